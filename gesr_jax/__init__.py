@@ -4,17 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gesr_jax import fitters, kernels, metrics
+    from gesr_jax import editors, fitters, kernels, metrics
     from gesr_jax.api import fit, search
+    from gesr_jax.evolution.paper import PaperStrategy
     from gesr_jax.language.population import Population, decode, encode
     from gesr_jax.results.formula import Formula
     from gesr_jax.results.result import Result
 
 __all__ = [
     "Formula",
+    "PaperStrategy",
     "Population",
     "Result",
     "decode",
+    "editors",
     "encode",
     "fit",
     "fitters",
@@ -26,6 +29,7 @@ __all__ = [
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
     "Formula": "results.formula",
+    "PaperStrategy": "evolution.paper",
     "Population": "language.population",
     "Result": "results.result",
     "decode": "language.population",
@@ -36,7 +40,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("fitters", "kernels", "metrics"):
+    if name in ("editors", "fitters", "kernels", "metrics"):
         return importlib.import_module(f"gesr_jax.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("gesr-jax")

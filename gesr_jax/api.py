@@ -2,12 +2,18 @@
 
 import dataclasses
 import inspect
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gesr_jax.clock import Clock
 from gesr_jax.driver import Driver
+from gesr_jax.editors.guidance import Guidance, check_guidance, gene_editor, invitation
+from gesr_jax.editors.weights import Editors, load_editors
+from gesr_jax.evolution.islands import Evolution
+from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
+from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.fitters import Fitter, resolve
 from gesr_jax.kernels import backends
 from gesr_jax.language.parsing import parse_named
@@ -39,11 +45,14 @@ def search(
     max_size: int = DEFAULT_MAX_SIZE,
     weights: Any = None,
     sigma: Any = None,
-    fitter: str | Fitter = "lm",
+    fitter: str | Fitter | None = None,
     backend: str = "auto",
     scaling: bool = True,
     polish: bool = True,
     snap: bool = True,
+    guidance: str | Guidance = "auto",
+    editors: str | os.PathLike[str] | Editors | None = None,
+    strategy: str | PaperStrategy = "archive",
     **unknown: Any,
 ) -> Result:
     """Finds a formula for `y` in the columns of `X`.
@@ -65,10 +74,16 @@ def search(
             absolute, and gives each formula a `reduced_chi_square`.
         fitter: The optimiser of each candidate's constants: "lm", "lbfgs", "bfgs", "cg",
             "nelder-mead", "pso", "de", "dual-annealing", "none", or one of `gesr_jax.fitters`.
+            By default "lm", or "bfgs" under `strategy="paper"`.
         backend: "cpu" for the C++ kernel, "jax" for the JAX machine, or "auto".
         scaling: Whether candidates get a free scale and offset, and the table may be rescaled.
         polish: Whether finalists are refitted in float64 and simplified.
         snap: Whether polishing may replace constants by exact ones such as 2, 1/2 or pi.
+        guidance: Which edits the learned editors make: "none", "mutation", "both" (crossover too),
+            or a `gesr_jax.editors.Guidance`. Under "auto" they join a search that is not soon
+            over, and take a small share of its time.
+        editors: The folder that `gesr train` wrote; by default the package's own editors.
+        strategy: "archive", or "paper" for the GESR paper's Algorithm 1, or a `PaperStrategy`.
 
     Raises:
         ValueError: If the data or an option is unusable. The message names the place.
@@ -88,10 +103,31 @@ def search(
         snap=snap,
     )
     clock = Clock(options.time_limit)
-    chosen_fitter, shows = resolve(fitter), check_switch("progress", progress)
+    paper, shows = _paper_strategy(strategy), check_switch("progress", progress)
+    chosen_fitter = resolve(("bfgs" if paper else "lm") if fitter is None else fitter)
+    loaded = None if editors is None else load_editors(editors)
+    chosen_guidance = check_guidance(guidance, loaded)
     problem, chosen_backend = check_problem(X, y, weights, sigma), backends.choose(backend)
     with clock.catching_interrupts(), showing(problem, shows) as display:
-        return Driver(problem, options, chosen_backend, chosen_fitter, clock).run(display)
+        parts = (problem, options, chosen_backend, chosen_fitter)
+        evolution: Strategy = (
+            PaperEvolution(*parts, paper, gene_editor(chosen_guidance, loaded, chosen_backend))
+            if paper
+            else Evolution(
+                *parts, invitation(chosen_guidance, loaded, chosen_backend, chosen_fitter)
+            )
+        )
+        return Driver(problem, options, chosen_backend, evolution, clock).run(display)
+
+
+def _paper_strategy(strategy: Any) -> PaperStrategy | None:
+    if isinstance(strategy, PaperStrategy):
+        return strategy
+    if not isinstance(strategy, str) or strategy not in ("archive", "paper"):
+        raise ValueError(
+            f"strategy must be 'archive', 'paper' or a PaperStrategy, got {strategy!r}."
+        )
+    return PaperStrategy() if strategy == "paper" else None
 
 
 def fit(

@@ -3,9 +3,8 @@
 import math
 
 from gesr_jax.clock import Clock
-from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.leaders import Leader
-from gesr_jax.fitters import Fitter
+from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
@@ -22,10 +21,15 @@ PLAINLY_SHORT = 8  # nodes; an exact formula this small is not shortened
 
 class Driver:
     def __init__(
-        self, problem: Problem, options: Options, backend: Backend, fitter: Fitter, clock: Clock
+        self,
+        problem: Problem,
+        options: Options,
+        backend: Backend,
+        evolution: Strategy,
+        clock: Clock,
     ) -> None:
         self.options, self.backend, self.clock = options, backend, clock
-        self.evolution = Evolution(problem, options, backend, fitter)
+        self.evolution = evolution
         self.chooser = Chooser(problem, options)
         self.examined: list[Node] = []
         self.exact: Verdict | None = None
@@ -49,6 +53,7 @@ class Driver:
             self.backend.NAME,
             self.clock.elapsed(),
             self.clock.compile_seconds,
+            self.evolution.guided_evaluations,
         )
 
     def _evolve(self, display: Display) -> StopReason:

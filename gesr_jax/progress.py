@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.evolution.islands import Evolution
+from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.language.printing import to_text
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import loss_and_r2
@@ -25,7 +25,7 @@ class Display:
         self._live, self._drawn = live, -math.inf
         self._sample = problem.sample(SHOWN_ROWS, np.random.default_rng(0))
 
-    def update(self, evolution: Evolution, seconds: float) -> None:
+    def update(self, evolution: Strategy, seconds: float) -> None:
         if self._live is None or seconds - self._drawn < REDRAW_SECONDS:
             return
         from rich.table import Table
@@ -43,7 +43,7 @@ class Display:
             table.add_row(str(size), f"{r2:.7f}", Text(text))  # Text: names are not markup
         self._live.update(table, refresh=True)
 
-    def _front(self, evolution: Evolution) -> list[tuple[int, float, str]]:
+    def _front(self, evolution: Strategy) -> list[tuple[int, float, str]]:
         front, record = [], -math.inf
         for tree in sorted(
             (leader.formula() for leader in evolution.leaders.finalists()), key=lambda t: t.size

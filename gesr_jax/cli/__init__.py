@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from gesr_jax.cli import fit
+from gesr_jax.cli import fit, train
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -15,7 +15,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="gesr", description="Finds the formula behind a table of numbers."
     )
-    fit.add_command(parser.add_subparsers(title="commands", required=True, metavar="COMMAND"))
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for command in (fit, train):
+        command.add_command(commands)
     options = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():

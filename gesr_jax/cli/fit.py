@@ -18,6 +18,9 @@ SEARCH_OPTIONS = (
     "max_size",
     "fitter",
     "backend",
+    "guidance",
+    "editors",
+    "strategy",
 )
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
@@ -56,6 +59,9 @@ def add_command(commands: Any) -> None:
     add("--max-size", type=int, metavar="N", help="the most nodes in a formula (default: 40)")
     add("--fitter", metavar="NAME", help="the constant optimiser (default: lm)")
     add("--backend", metavar="NAME", help="auto, cpu or jax")
+    add("--guidance", metavar="NAME", help="what the editors guide: auto, none, mutation or both")
+    add("--editors", metavar="DIR", help="the folder of `gesr train` (default: the package's own)")
+    add("--strategy", metavar="NAME", help="archive (the default), or paper")
 
     add = parser.add_argument_group("fitting your own formula").add_argument
     add("--formula", metavar="TEXT", help="such as 'a * exp(-k * t)'; nothing is searched")
@@ -89,7 +95,14 @@ def run(options: argparse.Namespace) -> int:
     X = {name: table.numbers(name) for name in features}
     result = gesr_jax.search(X, **data, **searching)
     if options.json:
-        facts = ("evaluations", "stop_reason", "backend", "seconds", "compile_seconds")
+        facts = (
+            "evaluations",
+            "guided_evaluations",
+            "stop_reason",
+            "backend",
+            "seconds",
+            "compile_seconds",
+        )
         _print_json(result.best, result.front, roles["y"], {f: getattr(result, f) for f in facts})
     else:
         print(f"{result}\n\n{roles['y']} = {result.best.summary()}")

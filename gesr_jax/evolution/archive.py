@@ -69,17 +69,7 @@ def choose_parents(draws: Draws, archive: Archive, count: int) -> Parents:
 
 def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Archive:
     """Puts children (`tokens` [I, C, L], `fit` flat) in the cells whose holders they beat."""
-    islands, children, slots = tokens.shape
-    brood = children // parents.loss.shape[1]
-    size, shape = _size_and_shape(tokens)
-    loss = jnp.maximum(fit.loss.reshape(islands, children), LOSS_FLOOR)
-    parent_size = jnp.repeat(parents.size, brood, axis=1)
-    parent_loss = jnp.repeat(parents.loss, brood, axis=1)
-    padded_parent = (size > parent_size) & (jnp.abs(loss - parent_loss) < SAME_LOSS * loss)
-    loss = jnp.where(padded_parent, jnp.inf, loss).reshape(-1)
-
-    row = jnp.arange(islands, dtype=np.int32)[:, None] * slots + jnp.maximum(size - 1, 0)
-    cell = (row * SHAPES + shape).reshape(-1)
+    cell, loss = _claims(tokens, fit, parents)
     held = archive.loss.reshape(-1)
     best = held.at[cell].min(loss)
     # Of children that tie for a cell, the first wins, so the outcome never depends on threads.
@@ -100,6 +90,25 @@ def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Ar
         put(archive.line, jnp.stack([fit.scale, fit.offset], axis=-1)),
         best.reshape(archive.loss.shape),
     )
+
+
+def would_enter(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> jax.Array:
+    """[I, C]: whether `admit` would take each child, were it the only one."""
+    cell, loss = _claims(tokens, fit, parents)
+    return (loss < pick(archive.loss.reshape(-1), cell)).reshape(tokens.shape[:2])
+
+
+def _claims(tokens: jax.Array, fit: Fit, parents: Parents) -> tuple[jax.Array, jax.Array]:
+    """Each child's cell, and the loss with which it competes there; both flat."""
+    islands, children, slots = tokens.shape
+    brood = children // parents.loss.shape[1]
+    size, shape = _size_and_shape(tokens)
+    loss = jnp.maximum(fit.loss.reshape(islands, children), LOSS_FLOOR)
+    parent_size = jnp.repeat(parents.size, brood, axis=1)
+    parent_loss = jnp.repeat(parents.loss, brood, axis=1)
+    padded_parent = (size > parent_size) & (jnp.abs(loss - parent_loss) < SAME_LOSS * loss)
+    row = jnp.arange(islands, dtype=np.int32)[:, None] * slots + jnp.maximum(size - 1, 0)
+    return (row * SHAPES + shape).reshape(-1), jnp.where(padded_parent, jnp.inf, loss).reshape(-1)
 
 
 def _size_and_shape(tokens: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,6 +11,8 @@ import numpy as np
 
 from gesr_jax.evolution.grammar import TABLE_SIZE
 
+Key = tuple[jax.Array, jax.Array]  # a seed [2] and a generation, both uint32
+
 
 class Draws:
     """Hands out independent random numbers while a function is traced."""

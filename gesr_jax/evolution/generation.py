@@ -5,6 +5,7 @@ little. And XLA would otherwise fuse the work around each gather into its scalar
 CPU makes variation several times slower.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from gesr_jax.evolution import repeats, variation
 from gesr_jax.evolution.archive import Archive, Parents
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.stages import keep_buffers_mapped, stage
+from gesr_jax.evolution.stages import Stage, keep_buffers_mapped, stage, unfinished
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape
 from gesr_jax.kernels.contract import Backend, Data, Fit, Objective
@@ -48,6 +49,30 @@ class Tally(NamedTuple):
     generation: Any  # [] uint32
     allowance: Any  # [] int32: evaluations that may still be spent
     memory: Any  # see `repeats`
+    guided: Any  # [] int32: evaluations spent on a guide's children, since the host last looked
+
+
+class Offspring(NamedTuple):
+    """Children before they are fitted. Those of one parent stand together."""
+
+    genes: Any  # [I, C, L]
+    guided: Any  # [I, C] bool
+
+
+class Brood(NamedTuple):
+    parents: Parents
+    children: Population  # [I, C, L], blank where a child was dropped
+    guided: jax.Array  # [I, C]
+    prints: jax.Array  # [I, C]
+    fitted: Fit  # flat
+
+
+# Replaces some of the random children by its own.
+Editing = Callable[[Parents, Offspring, Tally, Settings], Offspring]
+
+
+def first_tally(allowance: int = 0) -> Tally:
+    return Tally(np.uint32(0), np.int32(allowance), repeats.empty_memory(), np.int32(0))
 
 
 def _draws(settings: Settings, tally: Tally, stream: int) -> Draws:
@@ -115,19 +140,15 @@ def fit(
 
 
 @jax.named_scope("select")
-def select(
-    archive: Archive,
-    tally: Tally,
-    parents: Parents,
-    tokens: jax.Array,
-    prints: jax.Array,
-    fitted: Fit,
-) -> tuple[Archive, Tally]:
-    spent = jnp.sum(tokens[..., 0] != op.PAD, dtype=jnp.int32)
+def select(archive: Archive, tally: Tally, brood: Brood) -> tuple[Archive, Tally]:
+    spent = brood.children.tokens[..., 0] != op.PAD
     tally = Tally(
-        tally.generation + 1, tally.allowance - spent, repeats.remember(tally.memory, prints)
+        tally.generation + 1,
+        tally.allowance - jnp.sum(spent, dtype=jnp.int32),
+        repeats.remember(tally.memory, brood.prints),
+        tally.guided + jnp.sum(spent & brood.guided, dtype=jnp.int32),
     )
-    return archives.admit(archive, tokens, fitted, parents), tally
+    return archives.admit(archive, brood.children.tokens, brood.fitted, brood.parents), tally
 
 
 class Generation:
@@ -156,19 +177,28 @@ class Generation:
         self.drop = start(drop_repeats, self.copy.outputs, tally, settings)
         children, prints = self.drop.outputs
         self.fit = start(fit, children, data, tally, settings, static=(backend, fitter))
-        arguments = (archive, tally, self.choose.outputs, children.tokens, prints, self.fit.outputs)
-        self.select = start(select, *arguments, donated=(0, 1))
+        self.unguided = jax.device_put(np.zeros(prints.shape, bool), device)
+        brood = Brood(self.choose.outputs, children, self.unguided, prints, self.fit.outputs)
+        self.select = start(select, archive, tally, brood, donated=(0, 1))
 
     def compiling(self) -> list[Future[Any]]:
-        return [own.compiled for own in vars(self).values() if not own.compiled.done()]
+        return unfinished(own for own in vars(self).values() if isinstance(own, Stage))
 
-    def __call__(
-        self, archive: Archive, tally: Tally, settings: Settings, data: Data
-    ) -> tuple[Archive, Tally]:
-        """Queues one generation; the old archive and tally are used up."""
+    def breed(
+        self,
+        archive: Archive,
+        tally: Tally,
+        settings: Settings,
+        data: Data,
+        editing: Editing | None = None,
+    ) -> Brood:
+        """Queues all of a generation but `select`, which uses up the old archive and tally."""
         parents = self.choose(archive, tally, settings)
         pool = self.pool(parents, tally, settings)
         genes = self.copy(pool, self.locate(self.edit(pool, tally, settings), settings))
-        children, prints = self.drop(genes, tally, settings)
+        offspring = Offspring(genes, self.unguided)
+        if editing:
+            offspring = editing(parents, offspring, tally, settings)
+        children, prints = self.drop(offspring.genes, tally, settings)
         fitted = self.fit(children, data, tally, settings)
-        return self.select(archive, tally, parents, children.tokens, prints, fitted)
+        return Brood(parents, children, offspring.guided, prints, fitted)

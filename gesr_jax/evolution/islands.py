@@ -11,18 +11,17 @@ import jax
 import numpy as np
 
 from gesr_jax.evolution.archive import empty_archive
-from gesr_jax.evolution.generation import Generation, Settings, Sizes, Tally
-from gesr_jax.evolution.grammar import Grammar, make_grammar
+from gesr_jax.evolution.generation import Generation, Sizes, first_tally
+from gesr_jax.evolution.guides import Guide, Invitation
 from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.plans import Plan, plans, residual_plan
-from gesr_jax.evolution.repeats import empty_memory
+from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
 from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
 from gesr_jax.kernels import backends
-from gesr_jax.kernels.contract import OFFSET, SCALE, Backend, Data
+from gesr_jax.kernels.contract import Backend
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.views import Arrays
 
 FIRST_ROWS, MOST_ROWS = 128, 2048
 GROWTH_EVALUATIONS = 250_000  # spent on a sample before noise makes it grow fourfold
@@ -36,51 +35,68 @@ PROGRESS = 0.2  # the fall in log loss, beyond that price, that counts as progre
 @dataclasses.dataclass
 class _Island:
     plan: Plan
-    arrays: Arrays
-    grammar: Grammar
-    salt: int
+    sight: Sight
     record: float = math.inf
     record_generation: int = 0
+
+
+def fits_slowly(backend: Backend, fitter: Fitter) -> bool:
+    is_interpreted = backend.NAME == "jax" and backends.device_of(backend).platform == "cpu"
+    return is_interpreted or not isinstance(fitter, LevenbergMarquardt | NoFit)
 
 
 class Evolution:
     """The state of a search. Every decision depends on the seed and the data, never on a clock."""
 
     def __init__(
-        self, problem: Problem, options: Options, backend: Backend, fitter: Fitter
+        self,
+        problem: Problem,
+        options: Options,
+        backend: Backend,
+        fitter: Fitter,
+        invitation: Invitation | None = None,
     ) -> None:
-        self.evaluations = self.generations = 0
+        self.evaluations = self.guided_evaluations = self.generations = 0
+        self._invitation = invitation
+        self._guide: Guide | None = None
         self.leaders = Leaders()
         self._problem, self._options = problem, options
         self._backend, self._fitter, self._device = backend, fitter, backends.device_of(backend)
         self._rng = np.random.default_rng(options.seed)
         self._seed = self._rng.integers(2**32, size=2, dtype=np.uint32)
-        is_slow = backend.NAME == "jax" and self._device.platform == "cpu"
-        is_slow |= not isinstance(fitter, LevenbergMarquardt | NoFit)
-        self._is_small = is_slow or options.max_evaluations <= SMALL_BUDGET
+        self._is_small = fits_slowly(backend, fitter) or options.max_evaluations <= SMALL_BUDGET
         slots = 40 if options.max_size <= 40 else 64
         self._sizes = Sizes(*(SMALL if self._is_small else LARGE), slots)
         self._sample, self._next_growth = problem.sample(FIRST_ROWS, self._rng), GROWTH_EVALUATIONS
         self._plans: Iterator[Plan] = plans(problem.sample(MOST_ROWS, self._rng), options)
         self._islands = [self._found(next(self._plans)) for _ in range(self._sizes.islands)]
         self._archive = self._put(empty_archive(self._sizes.islands, slots))
-        self._tally = self._put(Tally(np.uint32(0), np.int32(0), empty_memory()))
+        self._tally = self._put(first_tally())
         self._generation: Generation | None = None
         self._upload()
 
     def prepare(self) -> list[Future[Any]]:
-        """Starts whatever compilation `advance` needs, and returns what is still under way."""
-        return self._compiled().compiling()
+        generation = self._compiled()
+        if self._invitation and self.evaluations >= self._invitation.evaluations:
+            self._guide, self._invitation = self._invitation.build(self._sizes), None
+            self._guide.look([island.sight for island in self._islands])
+        guiding = (
+            self._guide.prepare(generation, self._tally, self._settings) if self._guide else []
+        )
+        return generation.compiling() + guiding
 
     def advance(self) -> list[Leader]:
-        """Runs a short stretch of generations on the device, and returns the new leaders."""
         count = 1 if self._is_small or self._sample.rows > FIRST_ROWS else 3
         allowance = int(min(self._options.max_evaluations - self.evaluations, 2**30))
-        self._tally = self._tally._replace(allowance=self._put(np.int32(allowance)))
+        counts = self._put({"allowance": np.int32(allowance), "guided": np.int32(0)})
+        self._tally = self._tally._replace(**counts)
         for _ in range(count):
-            state = self._compiled()(self._archive, self._tally, self._settings, self._data)
-            self._archive, self._tally = state
+            brood = self._compiled().breed(
+                self._archive, self._tally, self._settings, self._data, self._guide
+            )
+            self._archive, self._tally = self._compiled().select(self._archive, self._tally, brood)
         self.evaluations += allowance - int(self._tally.allowance)
+        self.guided_evaluations += int(self._tally.guided)
         self.generations += count
 
         views = [island.plan.view for island in self._islands]
@@ -97,7 +113,7 @@ class Evolution:
 
     def shorten(self, leader: Leader) -> None:
         """Sets every island to look for a smaller spelling of an exact leader."""
-        self._next_growth = 2**62
+        self._next_growth, self._invitation = 2**62, None
         plan = Plan(leader.view, self._options.operators, leader.size)
         self._plans = itertools.repeat(plan)
         self._islands = [self._found(plan) for _ in self._islands]
@@ -152,37 +168,14 @@ class Evolution:
         self._upload()
 
     def _found(self, plan: Plan) -> _Island:
-        columns = self._sample.columns
-        varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
-        grammar = make_grammar(plan.operators, varying or [0], plan.max_size)
-        salt = int(self._rng.integers(2**32))
-        return _Island(
-            plan, plan.view.arrays(self._sample), grammar, salt, math.inf, self.generations
-        )
+        return _Island(plan, make_sight(plan, self._sample, self._rng), math.inf, self.generations)
 
     def _upload(self) -> None:
-        self._data = self._put(_padded([island.arrays for island in self._islands]))
-        grammars = zip(*(island.grammar for island in self._islands), strict=True)
-        self._settings = self._put(
-            Settings(
-                Grammar(*map(np.stack, grammars)),
-                np.array([island.salt for island in self._islands], np.uint32),
-                np.array([island.arrays.variance for island in self._islands], np.float32),
-                np.int32(SCALE | OFFSET if self._options.scaling else 0),
-                self._seed,
-            )
-        )
+        sights = [island.sight for island in self._islands]
+        if self._guide:
+            self._guide.look(sights)
+        self._data = self._put(padded_data(sights))
+        self._settings = self._put(settings_for(sights, self._options.scaling, self._seed))
 
     def _put(self, arrays: Any) -> Any:
         return jax.device_put(arrays, self._device)
-
-
-def _padded(tables: list[Arrays]) -> Data:
-    """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
-    width, rows = tables[0].columns.shape
-    padded_rows = max(32, 1 << (rows - 1).bit_length())
-    columns: Any = np.ones((len(tables), 16 if width <= 16 else 256, padded_rows), np.float32)
-    target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
-    for index, table in enumerate(tables):
-        columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table[:3]
-    return Data(columns, target, weights)

@@ -1,12 +1,14 @@
 """Compiles functions ahead of their first call, side by side and in the background."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+HURRY: dict[str, Any] = {"xla_backend_optimization_level": 1}
 
 
 class Stage(NamedTuple):
@@ -23,18 +25,30 @@ def stage(
     *arguments: Any,
     static: tuple[Any, ...] = (),
     donated: tuple[int, ...] = (),
+    hurried: bool = False,
 ) -> Stage:
-    """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes."""
+    """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes.
+
+    `hurried` suits code whose time goes to matrix products, which LLVM's passes do not touch.
+    """
     sharding = jax.sharding.SingleDeviceSharding(device)
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
     )
-    return _start(function, static, donated, shapes)
+    return _start(function, static, donated, shapes, hurried and device.platform == "cpu")
+
+
+def unfinished(stages: Iterable[Stage]) -> list[Future[Any]]:
+    return [own.compiled for own in stages if not own.compiled.done()]
 
 
 @functools.lru_cache(maxsize=128)
 def _start(
-    function: Callable[..., Any], static: tuple[Any, ...], donated: tuple[int, ...], shapes: Any
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    donated: tuple[int, ...],
+    shapes: Any,
+    hurried: bool,
 ) -> Stage:
     bound = functools.wraps(function)(functools.partial(function, *static))
     del bound.__wrapped__  # keeps the name for profiles, but not the longer signature
@@ -42,7 +56,7 @@ def _start(
     with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
         lowered = jax.jit(bound, donate_argnums=donated).lower(*shapes)
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
-    compiled = worker.submit(lowered.compile)
+    compiled = worker.submit(lowered.compile, HURRY if hurried else None)
     worker.shutdown(wait=False)
     return Stage(compiled, lowered.out_info)
 

@@ -1,7 +1,7 @@
 """Many programs as fixed-length arrays. Axes: P programs, L token slots."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, from_preorder
+
+Record = TypeVar("Record")
 
 
 class Population(NamedTuple):
@@ -40,6 +42,11 @@ def decode(population: Population, names: Sequence[str] | None = None) -> list[s
 
 
 def from_trees(trees: Sequence[Node], length: int | None = None) -> Population:
+    return jax.device_put(Population(*host_arrays(trees, length)))
+
+
+def host_arrays(trees: Sequence[Node], length: int | None = None) -> tuple[Any, Any]:
+    """The tokens and float64 constants of `from_trees`, in NumPy."""
     longest = max((tree.size for tree in trees), default=1)
     length = -(-longest // 16) * 16 if length is None else length
     if longest > length:
@@ -49,7 +56,12 @@ def from_trees(trees: Sequence[Node], length: int | None = None) -> Population:
     for row, tree in enumerate(trees):
         for slot, node in enumerate(tree.walk()):
             tokens[row, slot], constants[row, slot] = node.token, node.value
-    return Population(jax.device_put(tokens), jax.device_put(constants))
+    return tokens, constants
+
+
+def stacked(parts: Sequence[Record]) -> Record:
+    """Records of host arrays as one record, with a new first axis."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
 
 
 def arities(tokens: jax.Array) -> jax.Array:

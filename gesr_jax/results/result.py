@@ -22,6 +22,7 @@ class Result:
         backend: "cpu" for the C++ kernel, "jax" for the JAX machine.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
+        guided_evaluations: How many of the candidates the editors made.
     """
 
     best: Formula
@@ -31,6 +32,7 @@ class Result:
     backend: str
     seconds: float
     compile_seconds: float
+    guided_evaluations: int = 0
 
     def predict(self, X: Any) -> np.ndarray:
         """The best formula's value on each row of `X`."""

@@ -38,6 +38,10 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     return list(dict.fromkeys(spellings))
 
 
+def spelled(form: Sum) -> Node:
+    return _Speller(pull_scale=True).sum(form)
+
+
 class _Speller:
     """With `pull_scale`, one coefficient stands before each sum, so that equal ones can show."""
 

@@ -1,0 +1,146 @@
+"""What the editors are told about a program besides its tokens.
+
+A small transformer cannot evaluate a formula, but the kernel can. So each node comes with how the
+fit would gain if the node were nudged along simple functions of each column: the partial
+correlation of that direction with the residual. Axes: S tables, G programs each, L slots, R rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gesr_jax.editors import symbols
+from gesr_jax.editors.tables import Bench
+from gesr_jax.evolution.crossover import subtree_sizes
+from gesr_jax.kernels.contract import Backend
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import Population
+
+NUDGE = 1 / 256
+_FEATURES = ((4,), (10,), (symbols.COLUMNS, 24))  # of the outline, the nodes and the pairs
+
+
+class Text(NamedTuple):
+    """A program as the editors read it. All but `symbols` is 0 where its shape is not known."""
+
+    symbols: jax.Array  # [..., L]
+    above: jax.Array  # [..., L]: the operator that each node is an argument of
+    outline: jax.Array  # [..., L, 4]: where in the tree it stands
+    sizes: jax.Array  # [..., L]: of its subtree
+
+
+class Hints(NamedTuple):
+    nodes: jax.Array  # [..., L, features]
+    pairs: jax.Array  # [..., L, COLUMNS, features]
+
+
+def as_text(programs: Population, in_sight: jax.Array) -> Text:
+    """Programs [S, ..., L], of which the editors see the columns `in_sight` [S, COLUMNS]."""
+    tokens, sizes = programs.tokens, subtree_sizes(programs.tokens)
+    in_sight = jnp.expand_dims(in_sight, range(1, tokens.ndim - 1))
+    own = symbols.read(jnp, tokens, programs.constants, in_sight)
+    slot = jax.lax.broadcasted_iota(jnp.int32, tokens.shape, tokens.ndim - 1)
+    node, other = slot[..., :, None], slot[..., None, :]
+    is_above = (other < node) & (node < other + sizes[..., None, :])
+    # The nearest ancestor is the last. Its slot and symbol share a number, to take one pass.
+    parent = jnp.max(jnp.where(is_above, other * 256 + own[..., None, :], 0), axis=-1)
+    depth = jnp.sum(is_above, axis=-1, dtype=jnp.float32)
+    is_first = (parent >> 8 == slot - 1).astype(jnp.float32)
+    size = jnp.log1p(sizes.astype(jnp.float32))
+    outline = [size - 1, jnp.broadcast_to(size[..., :1] - 2, size.shape), depth / 2 - 1, is_first]
+    return Text(own, parent & 255, jnp.stack(outline, axis=-1), sizes)
+
+
+def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Bench) -> jax.Array:
+    """[S, G, 2, L, R]: each subtree's values, and the program's with that subtree nudged."""
+    tables, count, length = programs.tokens.shape
+    node, slot = np.indices((length, length + 2))
+    times, factor, pad = range(length, length + 3)
+    nudged = np.select(
+        [slot < node, slot == node, slot == node + 1], [slot, times, factor], slot - 2
+    )
+    index = np.stack([np.minimum(node + slot, length - 1), nudged]).astype(np.int32)
+    ends = jnp.stack([sizes, jnp.where(sizes > 0, length + 2, 0)], axis=2)
+    index = jnp.where(
+        slot[None, None, None].astype(np.int32) < ends[..., None], index[None, None], pad
+    )
+
+    def spelt(own: jax.Array, extra: list[float]) -> jax.Array:
+        tail = np.broadcast_to(np.array(extra, own.dtype), (tables, count, 3))
+        rows = jnp.concatenate([own, tail], axis=-1)
+        flat = index.reshape(tables, count, -1)
+        return jnp.take_along_axis(rows, flat, axis=-1, mode="promise_in_bounds").reshape(
+            -1, length + 2
+        )
+
+    variants = Population(
+        spelt(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD]),
+        spelt(programs.constants, [0, 1 + NUDGE, 0]),
+    )
+    dataset = np.repeat(np.arange(tables, dtype=np.int32), count * 2 * length)
+    return backend.evaluate(variants, bench.columns, dataset).reshape(tables, count, 2, length, -1)
+
+
+def hints(tried: jax.Array, bench: Bench) -> Hints:
+    root, target = bench.root_weights[:, None, None], bench.target[:, None, None]
+    values, nudged = tried[:, :, 0], tried[:, :, 1]
+    whole = values[:, :, :1]
+    scale = jnp.max(jnp.abs(whole), axis=-1, keepdims=True) + 1e-30
+    centred = _finite(root * (whole / scale - _dot(root * root, whole / scale)))
+    spread = jnp.sqrt(_dot(centred, centred))
+    fit = jnp.where(spread > 1e-6, centred / spread, 0)
+    slope = _dot(fit, target)
+    residual = (target - slope * fit) * jnp.where(slope < 0, -1, 1)
+    error = jnp.sqrt(_dot(residual, residual) + 1e-12)
+
+    # How the program moves as a node is scaled, shifted, or raised to a power.
+    scaling = _finite((nudged - whole) / (NUDGE * scale))
+    values = _finite(values)
+    logs = jnp.log(jnp.abs(values) + 1e-20)
+    moves = root[:, :, None] * _finite(
+        jnp.stack([scaling, scaling / values, scaling * logs], axis=2)
+    )
+    peak = jnp.max(jnp.abs(moves), axis=-1, keepdims=True) + 1e-30
+    moves /= peak
+    against = jnp.stack([residual / error, jnp.broadcast_to(root, fit.shape), fit])[:, :, :, None]
+    gain, level, along = jnp.einsum("asgmlr,srb->asgmlb", moves[None] * against, bench.basis)
+    total = jnp.einsum("sgmlr,srb->sgmlb", moves * moves, bench.basis**2)
+    # What the free scale and offset could do anyway does not count.
+    free = jnp.maximum(total - level**2 - along**2, 0) + 1e-4 * total + 1e-20
+    correlation = jnp.clip(gain * jax.lax.rsqrt(free), -1, 1)
+    promise = correlation * jax.lax.rsqrt(1.03 - correlation**2)
+    strength = peak[:, :, 0] * jnp.abs(slope) / (spread + 1e-6)
+    step = jnp.clip((gain / free)[:, :, 0] * error / (strength + 1e-9), -3, 3)
+
+    by_column = jnp.concatenate([promise, step[:, :, None]], axis=2)[..., 1:]
+    pairs = by_column.reshape(*by_column.shape[:-1], symbols.COLUMNS, -1).transpose(
+        0, 1, 3, 4, 2, 5
+    )
+    elasticity = jnp.clip(_finite(scaling * scale / whole), -4, 4)
+    facts = jnp.stack(
+        [jnp.sign(values), logs / 3, jnp.abs(logs) / 3, elasticity, jnp.abs(elasticity)], axis=-2
+    )
+    means = jnp.clip(facts.mean(axis=-1), -3, 3)
+    levels = [
+        jnp.log(strength + 1e-4) / 3,
+        jnp.broadcast_to(1 + jnp.log(error) / 3, strength.shape),
+    ]
+    nodes = jnp.concatenate([jnp.moveaxis(promise[..., 0], 2, -1), means, *levels], axis=-1)
+    return Hints(nodes, pairs.reshape(*pairs.shape[:4], -1))
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum(a * b, axis=-1, keepdims=True)
+
+
+def _finite(values: jax.Array) -> jax.Array:
+    return jnp.where(jnp.abs(values) < 1e30, values, 0)
+
+
+def masked_reading(shown: jax.Array) -> tuple[Text, Hints]:
+    """For symbols [..., L] with masks among them, which give neither a tree nor values."""
+    nothing = jnp.zeros_like(shown)
+    outline, nodes, pairs = (jnp.zeros(shown.shape + own, jnp.float32) for own in _FEATURES)
+    return Text(shown, nothing, outline, nothing), Hints(nodes, pairs)

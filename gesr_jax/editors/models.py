@@ -1,0 +1,186 @@
+"""The two editors. Axes: G programs of a table, L slots, d the width, V symbols, C columns.
+
+Any axes may stand before those shown. An editor points at columns instead of naming them: a
+variable is read as its column's data token, and written by a match against that token.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gesr_jax.editors import symbols
+from gesr_jax.editors.encoder import DataTokens, Encoder
+from gesr_jax.editors.hints import Hints, Text
+from gesr_jax.editors.layers import UNSET, Bert, Part
+from gesr_jax.editors.symbols import COLUMNS, FIRST_COLUMN
+
+NEVER = -1e9  # the logit of what cannot be chosen
+KEY_WIDTH = 16
+
+
+class Reading(NamedTuple):
+    """What one pass of the mutation editor gives."""
+
+    nodes: jax.Array  # [G, L, d]
+    keys: jax.Array  # [G, L, C, 2 * KEY_WIDTH]: each column, as seen from each node
+    places: jax.Array  # [G, L, 2]: logits of where to edit, so as to keep the size or to grow
+
+
+class Pen(NamedTuple):
+    """The state of a span that is being written."""
+
+    state: jax.Array  # [d]
+    context: jax.Array  # [2d]: of the node that the span replaces
+    keys: jax.Array  # [C, 2 * KEY_WIDTH]
+    uses: jax.Array  # [C]: how often each column has been written
+
+
+class Embedder(Part):
+    @nn.compact
+    def __call__(self, data: DataTokens, text: Text) -> tuple[jax.Array, jax.Array]:
+        """The data tokens [G, K, d], each marked with its uses, and the symbols [G, L, d]."""
+        own = jnp.where(text.symbols >= FIRST_COLUMN, symbols.STRANGER, text.symbols)
+        column = nn.one_hot(text.symbols - FIRST_COLUMN, data.tokens.shape[-2], dtype=self.dtype)
+        read = self.embedding(FIRST_COLUMN, name="by_symbol")(own)
+        read += jnp.einsum("...glk,...kd->...gld", column, self.dense()(data.tokens))
+        gates = self.param("neighbours", UNSET, (2, self.sizes.width))
+        before, after = jnp.expand_dims(gates.astype(self.dtype), range(1, read.ndim))
+        embedded = (
+            read
+            + before * jnp.roll(read, 1, axis=-2)
+            + after * jnp.roll(read, -1, axis=-2)
+            + self.embedding(FIRST_COLUMN, name="by_symbol_above")(text.above)
+            + self.embedding(self.sizes.length)(
+                jax.lax.broadcasted_iota(jnp.int32, own.shape, own.ndim - 1)
+            )
+            + self.dense()(jnp.concatenate([text.outline, _arity_counts(text.symbols)], axis=-1))
+        )
+        uses = jnp.minimum(column.sum(axis=-2), 3).astype(jnp.int32)
+        return data.tokens[..., None, :, :] + self.embedding(4)(uses), embedded
+
+
+def _arity_counts(shown: jax.Array) -> jax.Array:
+    """[L, 4]: what the visible symbols say of the masked ones, since transformers count badly."""
+    is_mask = shown == symbols.MASK
+    opened = jnp.where(is_mask | (shown == symbols.PAD), 0, symbols.arity(shown) - 1).astype(
+        jnp.float32
+    )
+    length = shown.shape[-1]
+    before = opened @ np.tri(length, k=-1, dtype=np.float32).T
+    total, masks = (
+        jnp.sum(own, axis=-1, keepdims=True, dtype=jnp.float32) for own in (opened, is_mask)
+    )
+    masked_arity = -2 * (1 + total) / jnp.maximum(masks, 1)
+    facts = jnp.broadcast_arrays(
+        before / 2, (total - before) / 2, masked_arity * is_mask, masks / 2
+    )
+    return jnp.stack(facts, axis=-1)
+
+
+class Chooser(Part):
+    """Logits [V] of the next or the masked symbol, from a state [d] and the columns' keys."""
+
+    @nn.compact
+    def __call__(self, state: jax.Array, keys: jax.Array) -> jax.Array:
+        query = self.dense(keys.shape[-1] + 1)(state)[..., None, :]
+        columns = jnp.sum(query[..., 1:] * keys, axis=-1) / 4 + query[..., 0]
+        named = self.embedding(FIRST_COLUMN, name="by_symbol").attend(state) / 3
+        return jnp.concatenate([named, columns], axis=-1).astype(jnp.float32)
+
+
+class Writer(Part):
+    """Writes a span in preorder, a symbol at a time, at a small part of the cost of a pass."""
+
+    def setup(self) -> None:
+        width = self.sizes.width
+        self.goal, self.by_symbol = self.embedding(2), self.embedding(FIRST_COLUMN)
+        self.context, self.of_column = self.dense(2 * width), self.dense()
+        self.widen, self.narrow, self.settle = self.dense(2 * width), self.dense(), self.norm()
+        self.chooser = self.part(Chooser)
+
+    def start(self, node: jax.Array, keys: jax.Array, grows: jax.Array) -> Pen:
+        state = node + self.goal(grows.astype(jnp.int32))
+        return Pen(state, self.context(state), keys, jnp.zeros(keys.shape[:-1], self.dtype))
+
+    def __call__(self, pen: Pen, last: jax.Array, owed: jax.Array) -> tuple[Pen, jax.Array]:
+        """After the symbol `last` (at first PAD), with `owed` subtrees still to write."""
+        column = nn.one_hot(last - FIRST_COLUMN, COLUMNS, dtype=self.dtype)
+        heard = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.STRANGER, last))
+        uses = pen.uses + column
+        # The column just written, and those that are still unwritten.
+        picked = (jnp.sum(own[..., None] * pen.keys, axis=-2) for own in (column, (uses == 0) / 2))
+        heard += self.of_column(jnp.concatenate([*picked, nn.one_hot(owed - 1, 4)], axis=-1))
+        hidden = self.widen(jnp.concatenate([pen.state, heard], axis=-1)) + pen.context
+        state = self.settle(pen.state + heard + self.narrow(nn.relu(hidden)))
+        logits = self.chooser(state, jnp.concatenate([pen.keys, 4 * uses[..., None]], axis=-1))
+        return pen._replace(state=state, uses=uses), logits
+
+
+class MutationEditor(Part):
+    """A BERT that fills in masked tokens, and says where a span should go and what it should be."""
+
+    def setup(self) -> None:
+        self.embed = self.part(Embedder)
+        self.bert = self.part(Bert, layers=self.sizes.mutation_layers)
+        self.of_pair, self.of_hints = self.dense(2 * KEY_WIDTH), self.dense()
+        self.of_column, self.place = self.dense(KEY_WIDTH), self.dense(2)
+        self.chooser, self.writer = self.part(Chooser), self.part(Writer)
+
+    def __call__(self, data: DataTokens, text: Text, hints: Hints) -> Reading:
+        has_node = text.symbols != symbols.PAD
+        has_column = data.present[..., None, None, :COLUMNS, None]
+        pairs = nn.relu(self.of_pair(hints.pairs)) * has_column
+        told = self.of_hints(jnp.concatenate([hints.nodes, pairs.max(axis=-2)], axis=-1))
+        marked, embedded = self.embed(data, text)
+        seen, nodes = self.bert(marked, data.present, embedded + told, has_node)
+        pairs = pairs[..., :KEY_WIDTH]
+        columns = jnp.broadcast_to(
+            self.of_column(seen[..., None, :COLUMNS, :]) * has_column, pairs.shape
+        )
+        places = jnp.where(has_node[..., None], self.place(nodes).astype(jnp.float32), NEVER)
+        return Reading(nodes, jnp.concatenate([columns, pairs], axis=-1), places)
+
+    def fill(self, reading: Reading) -> jax.Array:
+        """[G, L, V]: logits of the symbol at each slot, were it masked."""
+        return self.chooser(reading.nodes, reading.keys[..., :KEY_WIDTH])
+
+
+class CrossoverEditor(Part):
+    """A BERT over `host [SEP] donor`, with a head for the place in each."""
+
+    @nn.compact
+    def __call__(self, data: DataTokens, host: Text, donor: Text) -> tuple[jax.Array, jax.Array]:
+        """Logits of the host's place [G, L], and of the donor's given that one [G, L, L]."""
+        length = host.symbols.shape[-1]
+        pair = jax.tree.map(
+            lambda a, b: jnp.concatenate([a, b], axis=host.symbols.ndim - 2), host, donor
+        )
+        (marked, _), (first, second) = (
+            jnp.split(own, 2, axis=-3) for own in self.part(Embedder)(data, pair)
+        )
+        text = jnp.concatenate([first, jnp.zeros_like(first[..., :1, :]), second], axis=-2)
+        segment = np.repeat([0, 1, 2], [length, 1, length])  # 1 is the separator
+        text += jnp.broadcast_to(self.embedding(3)(segment), text.shape)
+        in_host, in_donor = host.symbols != symbols.PAD, donor.symbols != symbols.PAD
+        has_text = jnp.concatenate([in_host, jnp.ones_like(in_host[..., :1]), in_donor], axis=-1)
+        _, nodes = self.part(Bert, layers=self.sizes.crossover_layers)(
+            marked, data.present, text, has_text
+        )
+        wants = self.dense(KEY_WIDTH + 1)(nodes[..., :length, :]).astype(jnp.float32)
+        offers = self.dense(KEY_WIDTH + 1)(nodes[..., -length:, :]).astype(jnp.float32)
+        matches = jnp.einsum("...ik,...jk->...ij", wants[..., 1:], offers[..., 1:]) / 4
+        return (
+            jnp.where(in_host, wants[..., 0], NEVER),
+            jnp.where(in_donor[..., None, :], matches + offers[..., None, :, 0], NEVER),
+        )
+
+
+class Network(Part):
+    """All three, whose weights are stored together."""
+
+    def setup(self) -> None:
+        self.encoder = self.part(Encoder)
+        self.mutation, self.crossover = self.part(MutationEditor), self.part(CrossoverEditor)

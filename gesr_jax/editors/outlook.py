@@ -1,0 +1,71 @@
+"""What the editors know of the islands' tables. Each is described and encoded only once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+from flax.core import FrozenDict
+
+from gesr_jax.editors import passes, tables
+from gesr_jax.editors.choices import Limits, allowed_symbols
+from gesr_jax.editors.encoder import DataTokens
+from gesr_jax.editors.passes import Knowledge
+from gesr_jax.editors.weights import Editors
+from gesr_jax.evolution.sights import Sight
+from gesr_jax.evolution.stages import Stage, stage
+from gesr_jax.language.population import stacked
+
+
+class Outlook:
+    def __init__(self, editors: Editors, device: jax.Device, temperature: float) -> None:
+        self.sizes, self._device, self._temperature = editors.architecture, device, temperature
+        self._weights = _weights_on(editors, device)
+        self._seen: dict[Sight, Any] = {}
+        self._data: DataTokens | None = None
+
+    def look(self, sights: list[Sight]) -> None:
+        self._seen = {sight: self._seen.get(sight) or self._described(sight) for sight in sights}
+        portrait, bench, limits = stacked([self._seen[sight] for sight in sights])
+        seen = (portrait, bench, limits._replace(temperature=np.float32(self._temperature)))
+        self._portrait, self.bench, self._limits = jax.device_put(seen, self._device)
+        self._data = None
+
+    def stage(
+        self, function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
+    ) -> Stage:
+        return stage(function, self._device, *arguments, static=static, hurried=True)
+
+    @functools.cached_property
+    def encoder(self) -> Stage:
+        return self.stage(passes.encode, (self.sizes,), self._weights["encoder"], self._portrait)
+
+    def shapes(self, editor: str) -> Knowledge:
+        """Like `knowledge`, to compile for, without waiting for the encoder."""
+        return Knowledge(self._weights[editor], self.encoder.outputs, self._limits)
+
+    def knowledge(self, editor: str) -> Knowledge:
+        """For "mutation" or "crossover"."""
+        self._data = self._data or self.encoder(self._weights["encoder"], self._portrait)
+        return Knowledge(self._weights[editor], self._data, self._limits)
+
+    def _described(self, sight: Sight) -> Any:
+        columns, target, weights, _ = sight.arrays
+        in_sight = tables.columns_in_sight(
+            columns, target, sight.columns, np.random.default_rng(sight.salt)
+        )
+        table = stacked(
+            [tables.make_table(columns, target, weights, self.sizes.rows, sight.width, in_sight)]
+        )
+        allowed = allowed_symbols(sight.operators, len(in_sight))
+        described = jax.tree.map(lambda own: own[0], (tables.portrait(table), tables.bench(table)))
+        return *described, Limits(allowed, table.in_sight[0], np.int32(sight.max_size), 0)
+
+
+@functools.lru_cache(maxsize=4)
+def _weights_on(editors: Editors, device: jax.Device) -> dict[str, Any]:
+    """By part of the network, so that each pass is handed only its own."""
+    parts = jax.device_put(traverse_util.unflatten_dict(dict(editors.weights), sep="/"), device)
+    return {name: FrozenDict(params={name: own}) for name, own in parts.items()}

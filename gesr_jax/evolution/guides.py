@@ -1,0 +1,31 @@
+"""What evolution asks of whatever guides it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Protocol
+
+from gesr_jax.evolution.archive import Parents
+from gesr_jax.evolution.generation import Generation, Offspring, Settings, Sizes, Tally
+from gesr_jax.evolution.sights import Sight
+
+
+class Guide(Protocol):
+    def look(self, sights: list[Sight]) -> None:
+        """Called before the first generation that it guides, and whenever an island changes."""
+
+    def prepare(
+        self, generation: Generation, tally: Tally, settings: Settings
+    ) -> list[Future[Any]]:
+        """Starts whatever compilation it needs, and returns what is still under way."""
+
+    def __call__(
+        self, parents: Parents, offspring: Offspring, tally: Tally, settings: Settings
+    ) -> Offspring:
+        """Replaces some of the random children by its own."""
+
+
+class Invitation(NamedTuple):
+    """A guide that is not built, or even imported, until it is due."""
+
+    evaluations: int  # after which it joins
+    build: Callable[[Sizes], Guide]

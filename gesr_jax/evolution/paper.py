@@ -1,0 +1,174 @@
+"""`strategy="paper"`: the loop of the GESR paper's Algorithm 1."""
+
+import dataclasses
+import functools
+import numbers
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gesr_jax.evolution import generation, paper_steps
+from gesr_jax.evolution.archive import Archive, Parents, admit, empty_archive
+from gesr_jax.evolution.draws import Draws
+from gesr_jax.evolution.generation import Settings, Tally
+from gesr_jax.evolution.leaders import Leader, Leaders
+from gesr_jax.evolution.paper_steps import GeneEditor
+from gesr_jax.evolution.plans import Plan
+from gesr_jax.evolution.sights import make_sight, padded_data, settings_for
+from gesr_jax.evolution.stages import Stage, stage, unfinished
+from gesr_jax.fitters import Fitter
+from gesr_jax.kernels import backends
+from gesr_jax.kernels.contract import Backend, Fit
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import Population
+from gesr_jax.language.tree import Node
+from gesr_jax.problem import views
+from gesr_jax.problem.options import Options, check_whole
+from gesr_jax.problem.problem import Problem
+
+ROWS = 256
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PaperStrategy:
+    """The settings behind `strategy="paper"`. The paper gives only the mask rate.
+
+    Attributes:
+        population: N, the programs in a generation.
+        mask_rate: The share of each program's tokens that mutation masks.
+        crossover_rate: The share of the programs that are crossed.
+        elite: K, the best parents that compete with the children.
+    """
+
+    population: int = 256
+    mask_rate: float = 0.15
+    crossover_rate: float = 0.5
+    elite: int = 128
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "population", check_whole("population", self.population, 2, 65536))
+        object.__setattr__(self, "elite", check_whole("elite", self.elite, 0))
+        for name in ("mask_rate", "crossover_rate"):
+            if not (isinstance(value := getattr(self, name), numbers.Real) and 0 <= value <= 1):
+                raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
+
+
+class PaperEvolution:
+    """One population, on one view. The archive here only records the best of each size."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        options: Options,
+        backend: Backend,
+        fitter: Fitter,
+        strategy: PaperStrategy,
+        editor: GeneEditor | None,
+    ) -> None:
+        self.evaluations = self.guided_evaluations = self.generations = 0
+        self.leaders = Leaders()
+        self._options, self._strategy, self._editor = options, strategy, editor
+        self._fitting, self._device = (backend, fitter), backends.device_of(backend)
+        rng = np.random.default_rng(options.seed)
+        self._sample = sample = problem.sample(ROWS, rng)
+        self._view = views.make_view(sample) if options.scaling else views.plain_view(sample)
+        longest = min(options.max_size, editor.longest if editor else options.max_size)
+        self._sight = make_sight(Plan(self._view, options.operators, longest), sample, rng)
+        shape = (strategy.population, 40 if longest <= 40 else 64)
+        blank = Population(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+        self._state = self._put(
+            (blank, np.full(shape[0], np.inf, np.float32), empty_archive(1, shape[1]))
+        )
+        seed = rng.integers(2**32, size=2, dtype=np.uint32)
+        self._settings = self._put(settings_for([self._sight], options.scaling, seed))
+        self._data = self._put(padded_data([self._sight]))
+
+    def prepare(self) -> list[Future[Any]]:
+        return unfinished(self._stages)
+
+    def advance(self) -> list[Leader]:
+        (vary, fit, select), tally = self._stages, self._tally()
+        children = vary(self._context, self._state[0], tally, self._settings)
+        self._state = select(
+            self._state, children, fit(children, self._data, tally, self._settings)
+        )
+        spent = int(np.count_nonzero(np.asarray(children.tokens)[..., 0]))
+        self.evaluations += spent
+        self.guided_evaluations += spent if self._editor else 0
+        self.generations += 1
+        return self.leaders.record(self._state[2], [self._view], self._sample.rows)
+
+    def search_residual(self, base: Node) -> None:
+        """Algorithm 1 has no such step."""
+
+    def shorten(self, leader: Leader) -> None:
+        """Nor this one."""
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        return self._editor and self._editor.context(self._sight)
+
+    @functools.cached_property
+    def _stages(self) -> tuple[Stage, Stage, Stage]:
+        rest, device = (self._tally(), self._settings), self._device
+        vary = stage(
+            _vary,
+            device,
+            self._context,
+            self._state[0],
+            *rest,
+            static=(self._strategy, self._editor),
+        )
+        fit = stage(generation.fit, device, vary.outputs, self._data, *rest, static=self._fitting)
+        elite = min(self._strategy.elite, self._strategy.population)
+        return (
+            vary,
+            fit,
+            stage(_select, device, self._state, vary.outputs, fit.outputs, static=(elite,)),
+        )
+
+    def _tally(self) -> Tally:
+        allowance = min(self._options.max_evaluations - self.evaluations, 2**30)
+        return self._put(Tally(np.uint32(self.generations), np.int32(allowance), None, None))
+
+    def _put(self, arrays: Any) -> Any:
+        return jax.device_put(arrays, self._device)
+
+
+@jax.named_scope("edit")
+def _vary(
+    strategy: PaperStrategy,
+    editor: GeneEditor | None,
+    context: Any,
+    parents: Population,
+    tally: Tally,
+    settings: Settings,
+) -> Population:
+    """Lines 1 and 4 to 20. The children come back as one island's, blank past the allowance."""
+    draws, count = Draws(settings.seed, tally.generation), strategy.population
+    fresh = paper_steps.random_programs(draws, settings.grammar, *parents.tokens.shape)
+    programs = jax.tree.map(lambda a, b: jnp.where(tally.generation == 0, a, b), fresh, parents)
+    how = (editor, context, (~settings.seed, tally.generation), draws, settings.grammar)
+    programs = paper_steps.mutated(*how, programs, strategy.mask_rate)
+    programs = paper_steps.crossed(*how, programs, int(strategy.crossover_rate * count / 2))
+    tokens = jnp.where(
+        np.arange(count, dtype=np.int32)[:, None] < tally.allowance, programs.tokens, op.PAD
+    )
+    return Population(tokens[None], programs.constants[None])
+
+
+@jax.named_scope("select")
+def _select(
+    elite: int, state: tuple[Population, jax.Array, Archive], children: Population, fit: Fit
+) -> tuple[Population, jax.Array, Archive]:
+    """Lines 24 to 30. The loss is 1 - R²."""
+    parents, parent_loss, record = state
+    orphans = Parents(
+        children, jnp.full((1, 1), jnp.inf, jnp.float32), jnp.zeros((1, 1), jnp.int32)
+    )
+    fitted = Population(children.tokens[0], fit.constants)
+    kept = paper_steps.selected(fitted, fit.loss, parents, parent_loss, elite)
+    return *kept, admit(record, children.tokens, fit, orphans)

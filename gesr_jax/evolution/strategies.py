@@ -1,0 +1,26 @@
+"""What the driver asks of a strategy."""
+
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from gesr_jax.evolution.leaders import Leader, Leaders
+from gesr_jax.language.tree import Node
+
+
+class Strategy(Protocol):
+    evaluations: int
+    guided_evaluations: int
+    generations: int
+    leaders: Leaders
+
+    def prepare(self) -> list[Future[Any]]:
+        """Starts whatever compilation `advance` needs, and returns what is still under way."""
+
+    def advance(self) -> list[Leader]:
+        """Runs a short stretch of generations on the device, and returns the new leaders."""
+
+    def search_residual(self, base: Node) -> None:
+        """Hears of a formula that is nearer than float32 can improve on, but not exact."""
+
+    def shorten(self, leader: Leader) -> None:
+        """Hears of an exact formula, which may have a smaller spelling."""

@@ -1,0 +1,1 @@
+"""Pretraining of the editors: `gesr train RECIPE --out DIR`."""

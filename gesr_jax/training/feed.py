@@ -1,0 +1,159 @@
+"""Batches, made ahead of their use. A step's batch depends only on the recipe and its number.
+
+Each slot of the batch holds one group, and reads one shard for `shard_steps` steps. So a host makes
+only the shards of its own slots, and a run can resume anywhere, on any number of devices.
+"""
+
+import math
+import multiprocessing
+import random
+import signal
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+
+from gesr_jax.editors import tables
+from gesr_jax.language.population import stacked
+from gesr_jax.training.examples import Crossover
+from gesr_jax.training.losses import Part
+from gesr_jax.training.recipe import EDITORS, GROUP, Recipe
+from gesr_jax.training.shards import HELD_OUT, Folders, Shard, load_shard, teacher_folder
+from gesr_jax.training.sources import masking
+from gesr_jax.training.step import Batch, Share
+from gesr_jax.training.tasks import Tasks
+
+Block = dict[str, list[Shard]]  # by editor, a shard for each slot
+
+
+class Layout(NamedTuple):
+    """Where this process stands among all the devices."""
+
+    local_devices: int
+    process: int = 0
+    processes: int = 1
+
+    def slots(self, count: int) -> np.ndarray:
+        """[local devices, groups each]: slots of the batch, and -1 where they do not go round."""
+        devices = self.local_devices * self.processes
+        slots = np.arange(math.ceil(count / devices) * devices, dtype=np.int32)
+        return np.where(slots < count, slots, -1).reshape(self.processes, self.local_devices, -1)[
+            self.process
+        ]
+
+
+def blocks(recipe: Recipe, stage: int) -> list[Block]:
+    """A stage's shards. Each next one comes from the source that is furthest behind its share."""
+    made: Counter[tuple[str, str]] = Counter()
+    for own in recipe.stages[: stage + 1]:
+        needed = math.ceil(own.steps / recipe.data.shard_steps)
+        fresh: list[Block] = [{} for _ in range(math.ceil(needed / own.epochs))]
+        for editor in EDITORS:
+            shares, before = getattr(own, editor), made.copy()
+            for block in fresh if shares else ():
+                for _ in range(getattr(recipe.batch, editor) // GROUP):
+                    source = min(
+                        shares,
+                        key=lambda s: (made[editor, s] - before[editor, s] + 0.5) / shares[s],
+                    )
+                    shard = Shard(editor, source, made[editor, source], recipe.data.shard_steps)
+                    block.setdefault(editor, []).append(shard)
+                    made[editor, source] += 1
+    return [fresh[index % len(fresh)] for index in range(needed)]
+
+
+def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> Part:
+    table, examples = load_shard(recipe, shard, folders)
+    return Part(tables.portrait(table), tables.bench(table), examples)
+
+
+def specimens(recipe: Recipe) -> dict[str, Part]:
+    """One group for each editor, to give the shapes of their arrays."""
+    table, mutation = stacked(
+        [next(masking.tokens(Tasks(random.Random(0), recipe.data, recipe.model)))]
+    )
+    pairs = (
+        np.stack([own, own], axis=2)
+        for own in (mutation.tokens, mutation.constants, mutation.place)
+    )
+    part = Part(tables.portrait(table), tables.bench(table), mutation)
+    return {"mutation": part, "crossover": part._replace(examples=Crossover(*pairs))}
+
+
+def share_of(part: Part, slots: np.ndarray) -> Share:
+    """The groups of `part` at `slots`, laid out by device."""
+    return Share(jax.tree.map(lambda own: own[np.maximum(slots, 0)], part), slots)
+
+
+class Feed:
+    def __init__(self, recipe: Recipe, run: epath.Path, cache: str | None, layout: Layout) -> None:
+        self.recipe, self.layout, self._run, self._cache = recipe, layout, run, cache
+        self._makers: Executor = ThreadPoolExecutor(1, thread_name_prefix="gesr-feed")
+        if recipe.run.workers:
+            context = multiprocessing.get_context("spawn")
+            self._makers = ProcessPoolExecutor(recipe.run.workers, context, _start_worker)
+
+    def close(self) -> None:
+        self._makers.shutdown(cancel_futures=True)
+
+    def batches(self, stage: int, first: int) -> Iterator[Batch]:
+        """From the stage's own step `first`. Work on them starts at once."""
+        length, plan = self.recipe.data.shard_steps, blocks(self.recipe, stage)
+
+        def stream(ordered: dict[Shard, Future[Part]]) -> Iterator[Batch]:
+            for index in range(first // length, len(plan)):
+                ready, ordered = (
+                    ordered,
+                    self._order(plan[index + 1], stage) if index + 1 < len(plan) else {},
+                )
+                for step in range(max(first - index * length, 0), length):
+                    yield {
+                        editor: self._share(shards, ready, step)
+                        for editor, shards in plan[index].items()
+                    }
+
+        return stream(self._order(plan[first // length], stage))
+
+    def held_out(self, stage: int) -> dict[Shard, Future[Part]]:
+        groups, own = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
+        shards = [
+            Shard(editor, source, HELD_OUT, groups)
+            for editor in EDITORS
+            for source in getattr(own, editor)
+        ]
+        return {shard: self._make(shard, stage) for shard in shards}
+
+    def _order(self, block: Block, stage: int) -> dict[Shard, Future[Part]]:
+        wanted = dict.fromkeys(shard for shards in block.values() for shard in self._mine(shards))
+        return {shard: self._make(shard, stage) for shard in wanted}
+
+    def _mine(self, shards: list[Shard]) -> list[Shard]:
+        return [shards[max(slot, 0)] for slot in self.layout.slots(len(shards)).flat]
+
+    def _make(self, shard: Shard, stage: int) -> Future[Part]:
+        folders = Folders(str(teacher_folder(self._run, stage)), self._cache)
+        return self._makers.submit(prepared, self.recipe, shard, folders)
+
+    def _share(self, shards: list[Shard], ready: dict[Shard, Future[Part]], step: int) -> Share:
+        slots, parts = (
+            self.layout.slots(len(shards)),
+            [ready[shard].result() for shard in self._mine(shards)],
+        )
+
+        def gathered(*arrays: np.ndarray) -> np.ndarray:
+            return np.stack([own[step] for own in arrays]).reshape(
+                slots.shape + arrays[0].shape[1:]
+            )
+
+        return Share(jax.tree.map(gathered, *parts), slots)
+
+
+def _start_worker() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    # A scheduler signals every process of a job; the parent saves, and then ends its workers.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,199 @@
+"""Trains the editors by a recipe, on all devices, carrying on from the last checkpoint."""
+
+import contextlib
+import functools
+import signal
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from gesr_jax.kernels import backends
+from gesr_jax.training.feed import Feed, Layout, share_of, specimens
+from gesr_jax.training.losses import Part
+from gesr_jax.training.meter import Meter, rates, summed
+from gesr_jax.training.recipe import GROUP, Recipe
+from gesr_jax.training.shards import Shard
+from gesr_jax.training.step import DEVICES, Trainer
+from gesr_jax.training.storage import Storage
+
+PROFILED_STEPS = range(2, 5)  # counted from where this process starts
+
+
+def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = False) -> int:
+    """Returns 0 when the recipe is finished, or else the signal that stopped it."""
+    folder = epath.Path(out).resolve()
+    layout = Layout(jax.local_device_count(), jax.process_index(), jax.process_count())
+    with (
+        _catching_signals() as signals,
+        contextlib.closing(Storage(folder, recipe)) as storage,
+        contextlib.closing(Feed(recipe, folder, cache, layout)) as feed,
+    ):
+        return _Run(storage, feed, signals, profile).finish()
+
+
+class _Run:
+    def __init__(self, storage: Storage, feed: Feed, signals: list[int], profile: bool) -> None:
+        self.recipe, self.storage, self.feed, self.signals = storage.recipe, storage, feed, signals
+        self.step, self.meter = storage.saved_step, Meter()
+        self.profiled = [self.step + own for own in PROFILED_STEPS if profile]
+        self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
+        self.specimens = specimens(self.recipe)
+        self.state = self._copied(storage.restored(self.trainer.first_state(self.specimens)))
+        self.validate_step = jax.pmap(self.trainer.validate, DEVICES)
+        self.train_step = functools.cache(self._compiled)
+
+    def finish(self) -> int:
+        size = (
+            sum(own.size for own in jax.tree.leaves(self.state.weights))
+            // self.feed.layout.local_devices
+        )
+        _say(
+            f"{size:,} weights on {jax.device_count()} {jax.default_backend()} device(s), "
+            f"from step {self.step} of {self.recipe.steps}."
+        )
+        for index in range(len(self.recipe.stages)):
+            if self.step < self.recipe.first_step(index + 1) and (stop := self._stage(index)):
+                _say(f"Stopped, and saved at step {self.step}. The same command carries on.")
+                return stop
+        _say(f"Finished. Search with editors={str(self.storage.folder)!r}.")
+        return 0
+
+    def _stage(self, index: int) -> int:
+        recipe, settings, end = self.recipe, self.recipe.run, self.recipe.first_step(index + 1)
+        batches = self.feed.batches(index, self.step - recipe.first_step(index))
+        held_out, stop, pending = self.feed.held_out(index), 0, []
+        train_step = self.train_step(recipe.stages[index].editors)
+        with contextlib.ExitStack() as tracing:
+            while self.step < end and not stop:
+                if self.step in self.profiled[:1]:
+                    tracing.enter_context(
+                        jax.profiler.trace(
+                            str(self.storage.folder / "profile"), create_perfetto_trace=True
+                        )
+                    )
+                with self.meter.timing("waiting"):
+                    batch = next(batches)
+                with (
+                    self.meter.timing("training"),
+                    jax.profiler.StepTraceAnnotation("train", step_num=self.step),
+                ):
+                    self.state, report = train_step(self.state, batch, *self._scalars())
+                    self.step += 1
+                    is_last = self.step == end
+                    logs, validates, saves = (
+                        is_last or self.step % every == 0
+                        for every in (
+                            settings.log_every,
+                            settings.validate_every,
+                            settings.checkpoint_every,
+                        )
+                    )
+                    # Reports are read a step late, so that the devices never wait for the host.
+                    pending.append(report)
+                    while len(pending) > (0 if logs or validates or saves or stop else 1):
+                        stop = max(stop, self._note(pending.pop(0)))
+                if self.step - 1 in self.profiled[-1:]:
+                    jax.block_until_ready(self.state)
+                    tracing.close()
+                if logs or stop:
+                    self._log()
+                if validates and not stop:
+                    self._validate(held_out)
+                if saves or stop:
+                    self.storage.save(self.step, _one_copy(self.state))
+        return stop if self.step < recipe.steps else 0
+
+    def _compiled(self, editors: tuple[str, ...]) -> Any:
+        """Ahead of the first batch, which is being made meanwhile."""
+        batch = {
+            editor: share_of(self.specimens[editor], np.minimum(self._slots(editor), 0))
+            for editor in editors
+        }
+
+        def step(state: Any, batch: Any, number: Any, stop: Any) -> Any:
+            state, report = self.trainer.train(state, batch, number)
+            return state, (report, jax.lax.pmax(stop, DEVICES))  # so all hosts stop at one step
+
+        return (
+            jax.pmap(step, DEVICES, donate_argnums=0)
+            .lower(self.state, batch, *self._scalars())
+            .compile()
+        )
+
+    def _scalars(self) -> Any:
+        return self._copied((np.int32(self.step), np.int32(max(self.signals, default=0))))
+
+    def _note(self, outcome: Any) -> int:
+        report, stop = _one_copy(outcome)
+        if not np.isfinite(report["loss"]):
+            raise ValueError(
+                f"The loss is {report['loss']} near step {self.step}. Try a lower "
+                "optimiser.learning_rate; the checkpoints are as they were."
+            )
+        self.meter.add(report)
+        return int(stop)
+
+    def _log(self) -> None:
+        row = self.meter.read()
+        self.storage.log({"step": self.step} | row)
+        _say(
+            f"step {self.step}/{self.recipe.steps}  loss {row['loss']:.4f}  "
+            f"{row['examples_per_second']:,.0f} examples/s  "
+            f"{row['input_wait_share']:.1%} waiting for input"
+        )
+
+    def _validate(self, held_out: dict[Shard, Future[Part]]) -> None:
+        found = {}
+        for shard, coming in held_out.items():
+            part, name = coming.result(), f"{shard.model}/{shard.source}"
+            found[name] = self._rates(shard, part)
+            if shard.source == "tokens":
+                other = jax.tree.map(lambda own: np.roll(own, 1, axis=0), part.portrait)
+                found[f"{name}, other data"] = self._rates(shard, part._replace(portrait=other))
+        self.storage.log({"step": self.step, "validation": found})
+        for name, own in found.items():
+            _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in own.items()))
+
+    def _rates(self, shard: Shard, part: Part) -> dict[str, float]:
+        slots, size, found = (
+            self._slots(shard.model),
+            getattr(self.recipe.batch, shard.model) // GROUP,
+            [],
+        )
+        for first in range(0, shard.groups, size):
+            own = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
+            found.append(_one_copy(self.validate_step(self.state.weights, share_of(part, own))))
+        return rates(summed(found))
+
+    def _slots(self, editor: str) -> np.ndarray:
+        return self.feed.layout.slots(getattr(self.recipe.batch, editor) // GROUP)
+
+    def _copied(self, arrays: Any) -> Any:
+        """A copy for each of this process's devices."""
+        return jax.tree.map(lambda own: np.stack([own] * self.feed.layout.local_devices), arrays)
+
+
+def _one_copy(arrays: Any) -> Any:
+    return jax.tree.map(lambda own: np.array(np.asarray(own.addressable_data(0))[0]), arrays)
+
+
+def _say(line: str) -> None:
+    if jax.process_index() == 0:
+        print(line, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    caught: list[int] = []
+    numbers = (signal.SIGTERM, signal.SIGINT)
+    before = [signal.signal(number, lambda own, _: caught.append(own)) for number in numbers]
+    try:
+        yield caught
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,124 @@
+"""What the editors are scored on. Each function takes one group, and returns sums over it."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gesr_jax.editors import symbols
+from gesr_jax.editors.encoder import DataTokens
+from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
+from gesr_jax.editors.models import Network, Reading
+from gesr_jax.editors.tables import Bench, Portrait
+from gesr_jax.evolution.crossover import taken
+from gesr_jax.kernels.contract import Backend
+from gesr_jax.language.population import Population
+from gesr_jax.training.examples import NOWHERE, Crossover, Mutation
+
+BARRED = -20.0  # added to the logit of a column that the table lacks
+
+
+class Part(NamedTuple):
+    """The groups of one editor in a batch. They are the first axis of every array."""
+
+    portrait: Portrait
+    bench: Bench
+    examples: Any  # `Mutation` or `Crossover`
+
+
+class Tally(NamedTuple):
+    """Sums over one kind of question."""
+
+    loss: jax.Array  # in nats
+    wrong: jax.Array
+    asked: jax.Array
+
+
+Scores = dict[str, Tally]
+
+
+def inputs(backend: Backend, part: Part) -> tuple[Any, ...]:
+    """What the editor reads. The kernel runs all groups in one call, so this stands apart."""
+    examples = part.examples
+    programs = Population(examples.tokens, examples.constants)
+    text = as_text(programs, part.bench.in_sight)
+    if isinstance(examples, Crossover):
+        return tuple(jax.tree.map(lambda own, side=side: own[:, :, side], text) for side in (0, 1))
+    told = hints(trials(backend, programs, text.sizes, part.bench), part.bench)
+    is_masked = examples.answers != symbols.PAD
+    is_hole = examples.is_hole[..., None] & (
+        jnp.arange(is_masked.shape[-1])[None, None] == examples.place[..., None]
+    )
+    shown = jnp.where(is_masked, symbols.MASK, jnp.where(is_hole, symbols.HOLE, text.symbols))
+    # A program's shape and values would give its masked tokens away.
+    is_whole = ~is_masked.any(axis=-1)
+    text, told = jax.tree.map(
+        lambda own: own * jnp.expand_dims(is_whole, range(2, own.ndim)), (text, told)
+    )
+    return text._replace(symbols=shown), told
+
+
+def scores(network: Network, portrait: Portrait, examples: Any, *read: Any) -> Scores:
+    data = network.encoder(portrait)
+    if isinstance(examples, Crossover):
+        return _crossover(network, data, examples, *read)
+    return _mutation(network, data, examples, *read)
+
+
+def _mutation(
+    network: Network, data: DataTokens, examples: Mutation, text: Text, told: Hints
+) -> Scores:
+    reading = network.mutation(data, text, told)
+    exists = jnp.concatenate([np.ones(symbols.FIRST_COLUMN, bool), data.present[: symbols.COLUMNS]])
+    barred = jnp.where(exists, 0, BARRED)[None, None]
+    places = jnp.where(examples.grows[:, None], reading.places[..., 1], reading.places[..., 0])
+    return {
+        "token": _tally(
+            network.mutation.fill(reading) + barred,
+            examples.answers,
+            examples.answers != symbols.PAD,
+        ),
+        "place": _tally(places, examples.place, (examples.place != NOWHERE) & ~examples.is_hole),
+        "span": _tally(
+            _span_logits(network, reading, examples) + barred,
+            examples.span,
+            examples.span != symbols.PAD,
+        ),
+    }
+
+
+def _span_logits(network: Network, reading: Reading, examples: Mutation) -> jax.Array:
+    """[G, T, V]: each symbol of the span, given the true ones before it."""
+    writer, place = network.mutation.writer, jnp.maximum(examples.place, 0)
+    pen = writer.start(taken(reading.nodes, place), taken(reading.keys, place), examples.grows)
+    change = symbols.arity(examples.span) - 1
+    owed = 1 + jnp.cumsum(change, axis=1) - change
+    last = jnp.pad(examples.span[:, :-1], ((0, 0), (1, 0)))
+    steps = nn.scan(
+        lambda own, pen, *step: own(pen, *step),
+        variable_broadcast="params",
+        split_rngs={"params": False},
+        in_axes=1,
+        out_axes=1,
+    )
+    return steps(writer, pen, last, owed)[1]
+
+
+def _crossover(
+    network: Network, data: DataTokens, examples: Crossover, host: Text, donor: Text
+) -> Scores:
+    places, sources = network.crossover(data, host, donor)
+    place, source = examples.places.T
+    return {
+        "host": _tally(places, place, place != NOWHERE),
+        "donor": _tally(taken(sources, jnp.maximum(place, 0)), source, place != NOWHERE),
+    }
+
+
+def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> Tally:
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(answers, 0))
+    parts = (loss, jnp.argmax(logits, axis=-1) != answers, 1)
+    return Tally(*(jnp.sum(jnp.where(is_asked, own, 0), dtype=jnp.float32) for own in parts))

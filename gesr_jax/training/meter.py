@@ -1,0 +1,58 @@
+"""Adds up what training reports between two lines of its log."""
+
+import contextlib
+from collections.abc import Iterator
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+
+from gesr_jax.training.losses import Scores
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._reports: list[dict[str, Any]] = []
+        self._seconds = {"training": 0.0, "waiting": 0.0}
+
+    @contextlib.contextmanager
+    def timing(self, what: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._seconds[what] += perf_counter() - start
+
+    def add(self, report: dict[str, Any]) -> None:
+        self._reports.append(report)
+
+    def read(self) -> dict[str, Any]:
+        """The figures since the last reading."""
+        total, steps, seconds = (
+            summed(self._reports),
+            len(self._reports),
+            sum(self._seconds.values()),
+        )
+        examples, waiting = int(total["examples"]), self._seconds["waiting"]
+        self._reports, self._seconds = [], dict.fromkeys(self._seconds, 0.0)
+        return {
+            "loss": float(total["loss"] / steps),
+            "examples": examples,
+            "seconds": round(seconds, 3),
+            "examples_per_second": round(examples / seconds, 1),
+            "input_wait_share": round(waiting / seconds, 4),
+            **rates(total["scores"]),
+        }
+
+
+def summed(reports: list[Any]) -> Any:
+    return jax.tree.map(lambda *own: np.sum(own, dtype=float), *reports)
+
+
+def rates(scores: Scores) -> dict[str, float]:
+    """For each kind of question that was asked, the mean loss and the share answered wrongly."""
+    return {
+        f"{kind}_{name}": round(float(amount / own.asked), 4)
+        for kind, own in scores.items()
+        for name, amount in (("loss", own.loss), ("error", own.wrong))
+        if own.asked
+    }

@@ -1,0 +1,182 @@
+"""A training recipe: a TOML file, checked key by key."""
+
+import dataclasses
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gesr_jax.editors.architecture import Architecture, setting
+from gesr_jax.language import operators as op
+from gesr_jax.problem.options import DEFAULT_OPERATORS, suggestion
+
+GROUP = 8  # examples that share one table, and so one pass of the data encoder
+EDITORS = ("mutation", "crossover")
+MUTATION_SOURCES = ("tokens", "subtrees", "damage", "searches", "relaxed")
+CROSSOVER_SOURCES = ("searches", "guided")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    operators: tuple[str, ...] = DEFAULT_OPERATORS
+    natural: float = setting(0.9, 0, 1)  # the share of formulas that are shaped like laws
+    noisy: float = setting(0.25, 0, 1)  # the share of tables with noise
+    idle: float = setting(0.15, 0, 1)  # the share with columns that the formula lacks
+    mask_rate: float = setting(0.15, 0.01, 1)
+    shard_steps: int = setting(128)  # a shard feeds one place in the batch for this many steps
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimiserSettings:
+    learning_rate: float = setting(1e-3, 1e-9, 1)
+    warmup_steps: int = setting(100, 0)
+    decay_steps: int = setting(0, 0)  # the last steps, over which the rate falls to 0
+    weight_decay: float = setting(0.01, 0, 1)
+    clip_norm: float = setting(1.0, 1e-9)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """A stretch of training with fixed shares of the sources."""
+
+    steps: int = setting(100)
+    epochs: int = setting(1)
+    mutation: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    crossover: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def editors(self) -> tuple[str, ...]:
+        return tuple(editor for editor in EDITORS if getattr(self, editor))
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchSettings:
+    """Examples a step, over all devices."""
+
+    mutation: int = setting(128, GROUP)
+    crossover: int = setting(32, GROUP)
+    validation: int = setting(1024, GROUP)  # examples of each source that are held out
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    """What does not change the weights, and so may differ when a run resumes."""
+
+    log_every: int = setting(100)
+    validate_every: int = setting(1000)
+    checkpoint_every: int = setting(1000)
+    keep_checkpoints: int = setting(3)
+    workers: int = setting(0, 0)  # processes that make shards; with 0, one thread does
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    seed: int = setting(0, 0, 2**31 - 1)
+    model: Architecture = dataclasses.field(default_factory=Architecture)
+    data: DataSettings = DataSettings()
+    batch: BatchSettings = BatchSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+    run: RunSettings = RunSettings()
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.steps for stage in self.stages)
+
+    def first_step(self, stage: int) -> int:
+        return sum(own.steps for own in self.stages[:stage])
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        recipe = _section(Recipe, tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        _check_together(recipe)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return recipe
+
+
+def settings_of(recipe: Recipe) -> dict[str, Any]:
+    """Every setting that the weights depend on, by its dotted key."""
+
+    def flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict):
+            for name, own in value.items():
+                yield from flat(own, f"{key}.{name}".lstrip("."))
+        elif key == "stages":
+            for index, stage in enumerate(value):
+                yield from flat(stage, f"stages[{index}]")
+        elif not key.startswith("run."):
+            yield key, list(value) if isinstance(value, tuple) else value
+
+    return dict(flat(dataclasses.asdict(recipe), ""))
+
+
+def _section(kind: Any, table: Any, prefix: str) -> Any:
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    _check_keys(table, list(fields), prefix)
+    return kind(**{key: _value(fields[key], own, prefix + key) for key, own in table.items()})
+
+
+def _check_keys(table: Any, known: list[str], prefix: str) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"{prefix[:-1]} must be a table of keys, got {table!r}.")
+    for key in table:
+        if key not in known:
+            hint = suggestion(key, known) or f" The known ones are: {', '.join(known)}."
+            raise ValueError(f"{prefix}{key} is not a key of a recipe.{hint}")
+
+
+def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
+    if dataclasses.is_dataclass(field.type):
+        return _section(field.type, value, f"{key}.")
+    if field.type in (int, float):
+        return _number(field.type, value, key, **field.metadata)
+    if typing.get_origin(field.type) is Mapping:
+        sources = MUTATION_SOURCES if field.name == "mutation" else CROSSOVER_SOURCES
+        _check_keys(value, list(sources), f"{key}.")
+        shares = {name: _number(float, own, f"{key}.{name}", 0, 1e9) for name, own in value.items()}
+        return {name: shares[name] for name in sources if shares.get(name)}
+    if not isinstance(value, list):
+        raise ValueError(f"{key} must be a list, got {value!r}.")
+    if field.name == "stages":
+        return tuple(_section(Stage, own, f"{key}[{index}].") for index, own in enumerate(value))
+    for name in value:
+        if not isinstance(name, str) or name not in op.BY_NAME:
+            raise ValueError(
+                f"{key} holds the unknown {name!r}.{suggestion(str(name), op.BY_NAME)}"
+            )
+    return tuple(value)
+
+
+def _number(kind: Any, value: Any, key: str, least: float, most: float) -> Any:
+    if type(value) not in (int, kind) or not least <= value <= most or value == float("inf"):
+        what = "a whole number" if kind is int else "a number"
+        allowed = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise ValueError(f"{key} must be {what} {allowed}, got {value!r}.")
+    return kind(value)
+
+
+def _check_together(recipe: Recipe) -> None:
+    if not recipe.stages:
+        raise ValueError("stages is missing: give at least one [[stages]] table.")
+    for index, stage in enumerate(recipe.stages):
+        if not stage.mutation:
+            raise ValueError(f"stages[{index}].mutation must give some source a share.")
+    if "guided" in recipe.stages[0].crossover:
+        raise ValueError(
+            "stages[0].crossover.guided needs a trained mutation model, so a stage before it."
+        )
+    if recipe.model.width % recipe.model.heads:
+        raise ValueError("model.width must be a multiple of model.heads.")
+    for key, size in dataclasses.asdict(recipe.batch).items():
+        if size % GROUP:
+            raise ValueError(f"batch.{key} must be a multiple of {GROUP}, got {size}.")
+    if not {"+", "-", "*", "/"} <= set(recipe.data.operators):
+        raise ValueError("data.operators must hold at least + - * and /.")
+    if recipe.optimiser.warmup_steps + recipe.optimiser.decay_steps > recipe.steps:
+        raise ValueError(
+            "optimiser.warmup_steps and optimiser.decay_steps add up to more than the "
+            f"{recipe.steps} steps of the stages."
+        )

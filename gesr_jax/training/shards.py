@@ -1,0 +1,86 @@
+"""A shard is a fixed number of groups from one source. Its name alone decides what it holds."""
+
+import dataclasses
+import functools
+import hashlib
+import io
+import itertools
+import random
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+
+from gesr_jax.editors.tables import Table
+from gesr_jax.editors.weights import load_editors
+from gesr_jax.language.population import stacked
+from gesr_jax.training.examples import Crossover, Group, Mutation
+from gesr_jax.training.files import write_whole
+from gesr_jax.training.recipe import Recipe
+from gesr_jax.training.sources import damage, guided, masking, relaxed, searches
+from gesr_jax.training.tasks import Tasks
+
+VERSION = 1  # part of each cached file's name: count up when a source changes
+HELD_OUT = -1
+
+SOURCES: dict[tuple[str, str], Callable[..., Iterator[Group]]] = {
+    ("mutation", "tokens"): masking.tokens,
+    ("mutation", "subtrees"): masking.subtrees,
+    ("mutation", "damage"): damage.damage,
+    ("mutation", "searches"): searches.mutations,
+    ("mutation", "relaxed"): relaxed.relaxed,
+    ("crossover", "searches"): searches.crossovers,
+    ("crossover", "guided"): guided.guided,
+}
+
+
+class Shard(NamedTuple):
+    model: str  # "mutation" or "crossover"
+    source: str
+    number: int  # or HELD_OUT
+    groups: int
+
+
+class Folders(NamedTuple):
+    teacher: str  # the editors as they were when the stage began
+    cache: str | None
+
+
+def teacher_folder(run: epath.Path, stage: int) -> epath.Path:
+    return run / f"before-stage-{stage}"
+
+
+def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
+    name, source = _name(recipe, shard), SOURCES[shard.model, shard.source]
+    file_name = f"{shard.model}-{shard.source}-{name}"
+    if shard.source == "guided":
+        teacher = load_editors(folders.teacher)
+        source = functools.partial(source, teacher)
+        file_name += "-" + _digest(b"".join(own.tobytes() for own in teacher.weights.values()))
+    path = epath.Path(folders.cache) / f"{file_name}.npz" if folders.cache else None
+    if path and path.exists():
+        arrays = list(np.load(io.BytesIO(path.read_bytes())).values())
+        kind = Mutation if shard.model == "mutation" else Crossover
+        return Group(Table(*arrays[: len(Table._fields)]), kind(*arrays[len(Table._fields) :]))
+
+    tasks = Tasks(random.Random(name), recipe.data, recipe.model)
+    groups = list(itertools.islice(source(tasks), shard.groups))
+    tasks.rng.shuffle(groups)
+    made = stacked(groups)
+    if path:
+        np.savez(buffer := io.BytesIO(), *jax.tree.leaves(made))
+        write_whole(path, buffer.getvalue())
+    return made
+
+
+def _name(recipe: Recipe, shard: Shard) -> str:
+    """A hash of all that the examples depend on, which is also their seed."""
+    model, data = recipe.model, dataclasses.astuple(recipe.data)
+    facts = (VERSION, recipe.seed, model.rows, model.length, model.span, data, shard)
+    return _digest(repr(facts).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=8).hexdigest()

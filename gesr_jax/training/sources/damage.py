@@ -1,0 +1,105 @@
+"""The true formula is damaged step by step, and each example undoes one step.
+
+These parents resemble what a search holds when it is near the law, and the way back is often a
+longer span than random edits ever find.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.evolution.archive import LOSS_FLOOR
+from gesr_jax.fitters import LevenbergMarquardt
+from gesr_jax.kernels.contract import OFFSET, SCALE
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import host_arrays
+from gesr_jax.language.tree import Node, call, constant, variable
+from gesr_jax.training import examples
+from gesr_jax.training.examples import Group
+from gesr_jax.training.formulas import number, random_tree
+from gesr_jax.training.recipe import GROUP
+from gesr_jax.training.sources.fitting import fitted
+from gesr_jax.training.tasks import Task, Tasks
+
+TASKS, CHAINS, STEPS = 16, 8, 3
+NODE_PRICE = 0.05  # in log loss: an undoing must gain more than its nodes cost
+KINDS = {"drop": 7, "number": 2, "variable": 1.5, "operator": 2, "rewrite": 2, "junk": 1.5}
+
+
+def damage(tasks: Tasks) -> Iterator[Group]:
+    model = tasks.model
+    while True:
+        chosen = list(itertools.islice(tasks, TASKS))
+        trees = [tree for task in chosen for _ in range(CHAINS) for tree in _chain(tasks, task)]
+        tokens, starts = (
+            a.reshape(TASKS, -1, model.length) for a in host_arrays(trees, model.length)
+        )
+        constants, loss = fitted(
+            LevenbergMarquardt(), tokens, starts, chosen, model.rows, SCALE | OFFSET
+        )
+        written = examples.as_symbols(tokens, constants)
+        cost = np.log(loss + 1e3 * LOSS_FLOOR) + NODE_PRICE * np.sum(tokens != op.PAD, axis=-1)
+        for index, task in enumerate(chosen):
+            own, found = tokens[index], {}
+            for parent in range(len(own)):
+                child = parent - 1
+                if parent % (STEPS + 1) and cost[index, child] < cost[index, parent] < np.inf:
+                    parts = (
+                        own[parent],
+                        constants[index, parent],
+                        own[child],
+                        written[index, child],
+                    )
+                    found[own[parent].tobytes()] = examples.edit(*parts, model)
+            edits = [example for example in found.values() if example]
+            for first in range(0, len(edits) - GROUP + 2, GROUP):
+                yield examples.group(task, edits[first : first + GROUP], model)
+
+
+def _chain(tasks: Tasks, task: Task) -> list[Node]:
+    chain = [task.law]
+    for _ in range(STEPS):
+        nodes = list(chain[-1].walk())
+        weights = [1 if node.children else 0.25 for node in nodes]
+        (place,) = tasks.rng.choices(range(len(nodes)), weights)
+        tree = chain[-1].replace(place, _damaged(tasks, nodes[place], len(task.columns)))
+        chain.append(tree if tree.size <= tasks.model.length and tree.columns() else chain[-1])
+    return chain
+
+
+def _damaged(tasks: Tasks, node: Node, columns: int) -> Node:
+    rng = tasks.rng
+    (kind,) = rng.choices(list(KINDS), list(KINDS.values()))
+    if kind == "junk" or (not node.children and rng.random() < 0.4):
+        operator = _operator(tasks, rng.choice([1, 2, 2]))
+        extra = random_tree(rng, tasks.operators, rng.choice([1, 1, 1, 2, 3]), columns)
+        return call(operator, *rng.sample([node, extra][: operator.arity], operator.arity))
+    if kind == "number":
+        return constant(1) if rng.random() < 0.5 else number(rng)
+    if not node.children:
+        return variable(rng.randrange(columns))
+    if kind == "drop":
+        return rng.choices(
+            node.children, [own.size**1.5 * (0.1 if own.is_number else 1) for own in node.children]
+        )[0]
+    if kind == "operator":
+        operator = _operator(tasks, len(node.children))
+        if len(node.children) == 1 and op.POW in tasks.operators and rng.random() < 0.3:
+            return call(op.POW, node.children[0], constant(1))
+        return call(operator, *(node.children[:: rng.choice([1, 1, -1])] * 2)[: operator.arity])
+    return _stand_in(rng, tasks, node, 1 if kind == "variable" else rng.randint(2, 6))
+
+
+def _operator(tasks: Tasks, arity: int) -> op.Operator:
+    """Of that arity, if the recipe has any."""
+    fitting = [own for own in tasks.operators if own.arity == arity] or tasks.operators
+    return op.BY_TOKEN[random_tree(tasks.rng, fitting, 3, 1).token]
+
+
+def _stand_in(rng: random.Random, tasks: Tasks, node: Node, size: int) -> Node:
+    """A random tree in the variables of the subtree that it stands for."""
+    own = [variable(column) for column in node.columns()] or [constant(1)]
+    tree = random_tree(rng, tasks.operators, size, len(own))
+    return tree.map_leaves(lambda n: n if n.is_number else own[n.token - op.FIRST_VARIABLE])

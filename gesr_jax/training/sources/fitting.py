@@ -1,0 +1,48 @@
+"""Fits the programs of many tasks in one call of the kernel."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from gesr_jax.editors.tables import make_table
+from gesr_jax.evolution.generation import MAX_FREE
+from gesr_jax.fitters.base import Fitter, Landscape
+from gesr_jax.kernels import backends
+from gesr_jax.kernels.contract import Backend, Data, Fit, Objective
+from gesr_jax.language.population import Population, stacked
+from gesr_jax.training.tasks import Task
+
+
+def host_backend() -> Backend:
+    """Examples are made on the host wherever the kernel is, to leave accelerators to training."""
+    return backends.choose("auto" if backends.cpu.why_missing() else "cpu")
+
+
+def data_of(tasks: Sequence[Task], rows: int) -> tuple[Data, np.ndarray]:
+    """The tables, and their targets' variances."""
+    tables = stacked([make_table(*task[1:], rows) for task in tasks])
+    mean = np.sum(tables.weights * tables.target, axis=1, keepdims=True)
+    variance = np.sum(tables.weights * (tables.target - mean) ** 2, axis=1)
+    return Data(*tables[:3]), np.maximum(variance, np.float32(1e-30))
+
+
+def fitted(
+    fitter: Fitter, tokens: Any, constants: Any, tasks: Sequence[Task], rows: int, line: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For programs [tasks, P, L]: their constants, and 1 - R²."""
+    backend, (data, variance) = host_backend(), data_of(tasks, rows)
+    arguments = (Population(tokens, np.float32(constants)), data)
+    fit = _fit(backend, fitter, line, *jax.device_put(arguments, backends.device_of(backend)))
+    loss = np.asarray(fit.loss).reshape(tokens.shape[:2]) / variance[:, None]
+    return np.asarray(fit.constants).reshape(tokens.shape), loss
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _fit(backend: Backend, fitter: Fitter, line: int, programs: Population, data: Data) -> Fit:
+    tasks, count, slots = programs.tokens.shape
+    flat = jax.tree.map(lambda part: part.reshape(-1, slots), programs)
+    objective = Objective(line=line, dataset=np.repeat(np.arange(tasks, dtype=np.int32), count))
+    return fitter(jax.random.key(0), Landscape(backend, flat, data, objective, MAX_FREE))

@@ -1,0 +1,161 @@
+"""The paper's Algorithm 2: relax some nodes of a random tree, optimise them, and discretise.
+
+A relaxed node is a softmax-weighted sum of every operator of its arity and every variable.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import optimize, special
+
+from gesr_jax.editors import symbols
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import host_arrays
+from gesr_jax.language.tree import Node, constant, values
+from gesr_jax.training import examples
+from gesr_jax.training.examples import Group, Mutation
+from gesr_jax.training.recipe import GROUP
+from gesr_jax.training.tasks import Task, Tasks
+
+BFGS_STEPS, ATTEMPTS = 15, 4 * GROUP
+UNDEFINED = 1e30  # the error of a relaxed tree that has left its domain
+
+Pullback = Callable[[np.ndarray], None]
+
+
+def relaxed(tasks: Tasks) -> Iterator[Group]:
+    for task in tasks:
+        tried = (_example(tasks, task) for _ in range(ATTEMPTS))
+        if found := list(itertools.islice(filter(None, tried), GROUP)):
+            yield examples.group(task, found, tasks.model)
+
+
+class Relaxation:
+    """A tree whose nodes at `places` are relaxed. Their logits and its constants are free."""
+
+    def __init__(
+        self, tree: Node, places: list[int], operators: list[op.Operator], columns: np.ndarray
+    ) -> None:
+        self.tree, self.columns, self.nodes = tree, columns, list(tree.walk())
+        self.choices = {place: self._choices(self.nodes[place], operators) for place in places}
+        counts = [
+            len(self.choices.get(place, ())) or node.is_number
+            for place, node in enumerate(self.nodes)
+        ]
+        self.edges = np.cumsum([0, *counts])
+        self.start = np.repeat(
+            [node.value * (place not in places) for place, node in enumerate(self.nodes)], counts
+        )
+
+    def error(self, point: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
+        """The mean squared error, and its gradient by reverse accumulation."""
+        gradient = np.zeros_like(point)
+        predicted, pull = self._forward(itertools.count(), point, gradient)
+        pull(2 * (predicted - target) / len(target))
+        error = np.mean((predicted - target) ** 2)
+        is_sound = error < UNDEFINED and np.isfinite(gradient).all()
+        return (float(error), gradient) if is_sound else (UNDEFINED, np.zeros_like(point))
+
+    def discretised(self, point: np.ndarray) -> tuple[Node, list[int]]:
+        """The likeliest tree, and the place in the first tree of each of its nodes."""
+        counter = itertools.count()
+
+        def visit(node: Node) -> tuple[Node, list[int]]:
+            place = next(counter)
+            below, own = (
+                [visit(child) for child in node.children],
+                point[self.edges[place] : self.edges[place + 1]],
+            )
+            if place not in self.choices and node.is_number:
+                return constant(own[0]), [place]
+            token = self.choices[place][np.argmax(own)] if place in self.choices else node.token
+            below = below[: op.ARITY[token]]  # a node that becomes a variable loses its arguments
+            return Node(token, tuple(tree for tree, _ in below)), sum(
+                (own for _, own in below), [place]
+            )
+
+        return visit(self.tree)
+
+    def _choices(self, node: Node, operators: list[op.Operator]) -> list[int]:
+        """Nothing is protected, so an operator is left out where its arguments are not its own."""
+        alike = [own.token for own in operators if own.arity == len(node.children)]
+        defined = [
+            t for t in alike if np.all(np.abs(values(Node(t, node.children), self.columns)) < 1e6)
+        ]
+        return defined + [op.FIRST_VARIABLE + column for column in range(len(self.columns))]
+
+    def _forward(
+        self, counter: Iterator[int], point: np.ndarray, gradient: np.ndarray
+    ) -> tuple[np.ndarray, Pullback]:
+        place = next(counter)
+        node, own = self.nodes[place], slice(self.edges[place], self.edges[place + 1])
+        if node.is_number and place not in self.choices:
+            return np.full(self.columns.shape[1], point[own]), lambda slope: np.copyto(
+                gradient[own], slope.sum()
+            )
+        below = [self._forward(counter, point, gradient) for _ in node.children]
+        arguments, tokens = [value for value, _ in below], self.choices.get(place, [node.token])
+        shares = special.softmax(point[own]) if place in self.choices else np.ones(1)
+        outputs = np.array(
+            [
+                op.BY_TOKEN[t].apply(np, *arguments)
+                if t in op.BY_TOKEN
+                else self.columns[t - op.FIRST_VARIABLE]
+                for t in tokens
+            ]
+        )
+        mixed = shares @ outputs
+
+        def pull(slope: np.ndarray) -> None:
+            if place in self.choices:
+                gradient[own] = shares * ((outputs - mixed) @ slope)
+            totals = np.zeros((len(below), len(slope)))
+            for token, share, output in zip(tokens, shares, outputs, strict=True):
+                if token in op.BY_TOKEN:
+                    for total, partial in zip(
+                        totals, op.BY_TOKEN[token].partials(np, output, *arguments), strict=True
+                    ):
+                        total += share * partial
+            for (_, pull_below), total in zip(below, totals, strict=True):
+                pull_below(slope * total)
+
+        return mixed, pull
+
+
+def _example(tasks: Tasks, task: Task) -> Mutation | None:
+    first = tasks.random_tree(len(task.columns))
+    count = max(tasks.numbers.binomial(first.size, tasks.settings.mask_rate), 1)
+    places = tasks.rng.sample(range(first.size), count)
+    with np.errstate(all="ignore"):
+        if not _error(first, task) < UNDEFINED:
+            return None
+        relaxation = Relaxation(first, places, tasks.operators, task.columns)
+        best = optimize.minimize(
+            relaxation.error,
+            relaxation.start,
+            (task.target,),
+            "BFGS",
+            jac=True,
+            options={"maxiter": BFGS_STEPS},
+        )
+        second, origins = relaxation.discretised(best.x)
+        is_better = _error(second, task) < _error(first, task)
+    tokens, constants = host_arrays([first, second], tasks.model.length)
+    constants = constants.clip(-1e30, 1e30)
+    written = examples.as_symbols(tokens, constants)
+    shown, wanted = (0, 1) if is_better else (1, 0)
+    answers = np.full_like(written[0], symbols.PAD)
+    for slots in zip(origins, itertools.count()):
+        if tokens[0, slots[0]] != tokens[1, slots[1]]:
+            answers[slots[shown]] = written[wanted, slots[wanted]]
+    return (
+        examples.masked(tokens[shown], constants[shown], answers, tasks.model)
+        if answers.any()
+        else None
+    )
+
+
+def _error(tree: Node, task: Task) -> float:
+    """It ranks trees as R² does."""
+    return float(np.mean((values(tree, task.columns) - task.target) ** 2))

@@ -1,0 +1,164 @@
+"""Improving edits, logged from short unguided searches. Each task is one island of a search."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from gesr_jax.evolution.archive import LOSS_FLOOR, Archive, empty_archive, would_enter
+from gesr_jax.evolution.crossover import grafted
+from gesr_jax.evolution.generation import Brood, Generation, Settings, Sizes, first_tally
+from gesr_jax.evolution.grammar import make_grammar
+from gesr_jax.evolution.plans import ALGEBRAIC
+from gesr_jax.fitters import LevenbergMarquardt
+from gesr_jax.kernels import backends
+from gesr_jax.kernels.contract import OFFSET, SCALE
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import Population, stacked
+from gesr_jax.training import examples
+from gesr_jax.training.examples import Crossover, Group
+from gesr_jax.training.recipe import GROUP
+from gesr_jax.training.sources.fitting import data_of, host_backend
+from gesr_jax.training.tasks import Task, Tasks
+
+TASKS, PARENTS, BROOD, GENERATIONS = 16, 16, 16, 40
+KEPT = 5 * GROUP  # examples from one search
+MOST_GAIN, NODE_PRICE = 2.0, 0.03  # in log loss
+ENTRY_WORTH = 0.03  # of a child that is no larger than its parent, and only enters the archive
+
+Candidate = tuple[float, Callable[[], Any]]  # a random priority, and what makes the example
+
+
+class _Search:
+    def __init__(self, tasks: Tasks) -> None:
+        self.model, self.rng, backend = tasks.model, tasks.numbers, host_backend()
+        self.tasks = list(itertools.islice(tasks, TASKS))
+        data, variance = data_of(self.tasks, self.model.rows)
+        settings = Settings(
+            stacked(
+                [
+                    make_grammar(
+                        _operators(tasks, own), list(range(len(own.columns))), self.model.length
+                    )
+                    for own in self.tasks
+                ]
+            ),
+            self.rng.integers(2**32, size=TASKS, dtype=np.uint32),
+            variance,
+            np.int32(SCALE | OFFSET),
+            self.rng.integers(2**32, size=2, dtype=np.uint32),
+        )
+        self.device = backends.device_of(backend)
+        state = (empty_archive(TASKS, self.model.length), first_tally(2**30), settings, data)
+        self.archive, self.tally, self.settings, self.data = state = jax.device_put(
+            state, self.device
+        )
+        sizes = Sizes(TASKS, PARENTS, BROOD, self.model.length)
+        self.generation = Generation(backend, LevenbergMarquardt(), self.device, sizes, *state)
+        self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
+
+    def broods(self) -> Iterator[Brood]:
+        """Each generation's children, before they are selected."""
+        for _ in range(GENERATIONS):
+            brood = self.generation.breed(self.archive, self.tally, self.settings, self.data)
+            yield brood
+            self.archive, self.tally = self.generation.select(self.archive, self.tally, brood)
+
+    def log(self, brood: Brood, make: Callable[[int, int], Any]) -> None:
+        """Notes the worthy children. `make(island, child)` is called only for those kept."""
+        worth = _worth(self.archive, brood)
+        for island, child in np.argwhere(worth > 0).tolist():
+            priority = self.rng.exponential() / worth[island, child]
+            self.logs[island].append((priority, lambda a=island, b=child: make(a, b)))
+
+    def groups(self) -> Iterator[Group]:
+        """A sample of each log, in proportion to worth."""
+        for task, log in zip(self.tasks, self.logs, strict=True):
+            made = (make() for _, make in sorted(log, key=lambda own: own[0]))
+            found = list(itertools.islice(filter(None, made), KEPT))
+            for first in range(0, len(found) - GROUP + 1, GROUP):
+                yield examples.group(task, found[first : first + GROUP], self.model)
+
+
+def mutations(tasks: Tasks) -> Iterator[Group]:
+    while True:
+        search = _Search(tasks)
+        for brood in search.broods():
+            search.log(brood, _mutation_maker(jax.device_get(brood), tasks))
+        yield from search.groups()
+
+
+def crossovers(tasks: Tasks) -> Iterator[Group]:
+    """Plain crossovers at random places, tried beside the search on the parents that it chose."""
+    while True:
+        search = _Search(tasks)
+        for brood in itertools.islice(search.broods(), 2, None, 2):
+            hosts = jax.device_get(brood.parents.programs)
+            pairs = jax.tree.map(lambda a: np.stack([a, np.roll(a, 1, axis=1)], axis=2), hosts)
+            sizes = np.sum(pairs.tokens != op.PAD, axis=-1)[:, :, None]
+            places = (search.rng.random((TASKS, PARENTS, BROOD, 2)) * sizes).astype(np.int32)
+            children = _crossed(*jax.device_put((pairs, places), search.device))
+            fit = search.generation.fit(children, search.data, search.tally, search.settings)
+            search.log(
+                brood._replace(children=children, fitted=fit), _crossover_maker(pairs, places)
+            )
+        yield from search.groups()
+
+
+def _mutation_maker(brood: Brood, tasks: Tasks) -> Callable[[int, int], Any]:
+    parents, tokens = brood.parents.programs, np.asarray(brood.children.tokens)
+    constants = np.asarray(brood.fitted.constants).reshape(tokens.shape)
+
+    def make(island: int, child: int) -> Any:
+        own, parent = (
+            tokens[island, child],
+            (np.asarray(a)[island, child // BROOD] for a in parents),
+        )
+        written = examples.as_symbols(own, constants[island, child])
+        return examples.edit(next(parent), next(parent), own, written, tasks.model)
+
+    return make
+
+
+def _crossover_maker(pairs: Population, places: np.ndarray) -> Callable[[int, int], Any]:
+    def make(island: int, child: int) -> Crossover:
+        parent, sibling = divmod(child, BROOD)
+        tokens, constants = (part[island, parent] for part in pairs)
+        return Crossover(tokens, constants, places[island, parent, sibling])
+
+    return make
+
+
+@jax.jit
+def _crossed(pairs: Population, places: jax.Array) -> Population:
+    slots = pairs.tokens.shape[-1]
+    hosts, donors = (
+        jax.tree.map(lambda a, i=i: a[:, :, i].reshape(-1, slots), pairs) for i in (0, 1)
+    )
+    children = grafted(hosts, donors, *places.reshape(-1, BROOD, 2).transpose(2, 0, 1))
+    return jax.tree.map(lambda part: part.reshape(TASKS, -1, slots), children)
+
+
+_would_enter = jax.jit(would_enter)
+
+
+def _worth(archive: Archive, brood: Brood) -> np.ndarray:
+    """[I, C]: mostly, how far each child would move the front of size against loss."""
+    enters = np.asarray(_would_enter(archive, brood.children.tokens, brood.fitted, brood.parents))
+    size = np.sum(np.asarray(brood.children.tokens) != op.PAD, axis=-1)
+    growth = size - np.repeat(brood.parents.size, BROOD, axis=1)
+    front = np.minimum.accumulate(np.asarray(archive.loss).min(axis=-1), axis=1)
+    held = np.minimum(np.take_along_axis(front, np.maximum(size - 1, 0), axis=1), 1)
+    loss = np.clip(np.asarray(brood.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
+    gain = np.clip(np.log(held / loss) - NODE_PRICE * np.maximum(growth, 1), 0, MOST_GAIN)
+    has_parent = np.repeat(np.isfinite(brood.parents.loss), BROOD, axis=1)
+    return np.where(enters & has_parent, gain + ENTRY_WORTH * (growth <= 0), 0)
+
+
+def _operators(tasks: Tasks, task: Task) -> frozenset[int]:
+    """Mostly just those that the law needs, so that the log holds fewer mere approximations."""
+    allowed = frozenset(operator.token for operator in tasks.operators)
+    needed = ALGEBRAIC | {node.token for node in task.law.walk()}
+    return allowed & needed if tasks.rng.random() < 0.7 else allowed

@@ -1,0 +1,133 @@
+"""One step of training, and one of validation, as each device runs it under `pmap`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gesr_jax.editors.models import Network
+from gesr_jax.kernels.contract import Backend
+from gesr_jax.training import losses
+from gesr_jax.training.examples import NOWHERE, Crossover
+from gesr_jax.training.losses import Part, Scores
+from gesr_jax.training.recipe import Recipe
+
+DEVICES = "devices"
+
+
+class State(NamedTuple):
+    weights: Any
+    moments: Any  # the optimiser's
+
+
+class Share(NamedTuple):
+    """One device's groups for one editor."""
+
+    part: Part
+    slots: Any  # [groups] int32: each one's place in the whole batch; -1 if it only pads
+
+
+Batch = dict[str, Share]  # by editor
+
+
+def learning_rate(recipe: Recipe) -> optax.Schedule:
+    """Rises, stays, and falls to nothing."""
+    own = recipe.optimiser
+
+    def rate(step: Any) -> Any:
+        rising, falling = (
+            (step + 1) / (own.warmup_steps + 1),
+            (recipe.steps - step) / (own.decay_steps + 1),
+        )
+        return own.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
+
+    return rate
+
+
+class Trainer:
+    """The result of a step does not depend on how its groups are shared out among devices."""
+
+    def __init__(self, recipe: Recipe, backend: Backend, platform: str) -> None:
+        self.recipe, self.backend = recipe, backend
+        self.dtype = jnp.float32 if platform == "cpu" else jnp.bfloat16
+        own = recipe.optimiser
+        self.optimiser = optax.chain(
+            optax.clip_by_global_norm(own.clip_norm),
+            optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=own.weight_decay),
+        )
+
+    def first_state(self, parts: dict[str, Part]) -> State:
+        """Only the shapes of `parts` matter."""
+
+        def touch_all(network: Network) -> None:
+            for part in parts.values():
+                arguments = (part.portrait, part.examples, *losses.inputs(self.backend, part))
+                losses.scores(network, *jax.tree.map(lambda own: own[0], arguments))
+
+        network, rng = Network(self.recipe.model), np.random.default_rng(self.recipe.seed)
+        shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), method=touch_all))
+        weights = jax.tree.map_with_path(functools.partial(self._first_weight, rng), shapes)
+        moments = jax.eval_shape(self.optimiser.init, weights)
+        return State(weights, jax.tree.map(lambda own: np.zeros(own.shape, own.dtype), moments))
+
+    def _first_weight(self, rng: np.random.Generator, path: Any, like: Any) -> np.ndarray:
+        """Drawn in NumPy, since compiling Flax's initialisers takes as long as a short run."""
+        owner, name = (step.key for step in path[-2:])
+        if name in ("bias", "scale"):
+            return np.full(like.shape, name == "scale", np.float32)
+        is_attention = owner in ("query", "key", "value", "out")
+        inputs = self.recipe.model.width if is_attention else like.shape[-2]
+        return rng.normal(0, inputs**-0.5 if name == "kernel" else 0.35, like.shape).astype(
+            np.float32
+        )
+
+    def train(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, dict[str, Any]]:
+        with jax.named_scope("hints"):
+            read = {name: losses.inputs(self.backend, own.part) for name, own in batch.items()}
+
+        def loss(weights: Any) -> tuple[jax.Array, Scores]:
+            found: Scores = {}
+            for name, share in batch.items():
+                with jax.named_scope(name):
+                    found |= self._scores(weights, share, read[name], step)
+            return sum(own.loss for own in found.values()) / self.recipe.batch.mutation, found
+
+        outcome = jax.value_and_grad(loss, has_aux=True)(state.weights)
+        (total, found), gradient = jax.lax.psum(outcome, DEVICES)
+        with jax.named_scope("update"):
+            updates, moments = self.optimiser.update(gradient, state.moments, state.weights)
+            weights = optax.apply_updates(state.weights, updates)
+        asked = sum(jnp.sum(_is_asked(own) * 1.0) for own in batch.values())
+        report = {"loss": total, "scores": found, "examples": jax.lax.psum(asked, DEVICES)}
+        return State(weights, moments), report
+
+    def validate(self, weights: Any, share: Share) -> Scores:
+        read = losses.inputs(self.backend, share.part)
+        return jax.lax.psum(self._scores(weights, share, read, None), DEVICES)
+
+    def _scores(
+        self, weights: Any, share: Share, read: tuple[Any, ...], step: jax.Array | None
+    ) -> Scores:
+        network = Network(self.recipe.model, self.dtype, training=step is not None)
+
+        def of_group(slot: jax.Array, *arguments: Any) -> Scores:
+            keys = (0 if step is None else step, jnp.maximum(slot, 0))
+            key = functools.reduce(jax.random.fold_in, keys, jax.random.key(self.recipe.seed))
+            found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
+            return jax.tree.map(lambda own: own * (slot >= 0), found)
+
+        found = jax.vmap(of_group)(share.slots, share.part.portrait, share.part.examples, *read)
+        return jax.tree.map(jnp.sum, found)
+
+
+def _is_asked(share: Share) -> jax.Array:
+    """[groups, G]: which examples do more than fill the batch up."""
+    own = share.part.examples
+    if isinstance(own, Crossover):
+        asks = own.places[..., 0] != NOWHERE
+    else:
+        asks = (own.place != NOWHERE) | own.answers.any(axis=-1)
+    return asks & (share.slots[:, None] >= 0)

@@ -1,0 +1,124 @@
+"""What the editors add: laws recovered with each kind of guidance, on paired seeds.
+
+`evaluations` gives every arm the same number of candidates, and `time` the same seconds. Run it
+again and it carries on where it stopped.
+"""
+
+import argparse
+import json
+import warnings
+from pathlib import Path
+
+import judge
+import numpy as np
+import problems
+from journal import Journal, Row
+from run import select
+from scipy import stats
+
+import gesr_jax
+from gesr_jax.editors import Guidance
+
+BUDGET = 40_000
+GUIDANCE = {"first population": Guidance(mutation=0.75, crossover=0, first_population_only=True)}
+# Unguided search also gets larger budgets, to show how many evaluations the editors are worth.
+ARMS = {
+    "evaluations": [
+        *(("none", budget) for budget in (BUDGET, 60_000, 100_000, 200_000)),
+        *((name, BUDGET) for name in ("first population", "mutation", "both")),
+    ],
+    "time": [(name, seconds) for seconds in (3, 10) for name in ("none", "auto")],
+}
+SAME_COURSE = 100_000  # evaluations, up to which a budget does not change the size of a generation
+
+
+def attempt(
+    problem: problems.Problem, mode: str, name: str, limit: int, seed: int, editors: str | None
+) -> Row:
+    budget = {"max_evaluations" if mode == "evaluations" else "time_limit": limit}
+    result = gesr_jax.search(
+        *problem.train,
+        **budget,
+        seed=seed,
+        guidance=GUIDANCE.get(name, name),
+        editors=editors,
+        progress=False,
+    )
+    facts = {
+        key: getattr(result, key)
+        for key in ("evaluations", "guided_evaluations", "stop_reason", "seconds")
+    }
+    return facts | judge.score(result.best.sympy(), problem, noisy=False)
+
+
+def repeats(mode: str, name: str, limit: int, earlier: Row) -> bool:
+    """Whether this arm would only repeat an earlier search that ended well inside its limit."""
+    if earlier["stop_reason"] != "exact":
+        return False
+    if mode == "evaluations":
+        is_alike = earlier["guidance"] == name and max(limit, earlier["limit"]) <= SAME_COURSE
+        return is_alike and earlier["evaluations"] < min(limit, earlier["limit"])
+    never_guided = earlier["evaluations"] < SAME_COURSE
+    return (earlier["guidance"] == name or never_guided) and earlier["seconds"] < 0.7 * earlier[
+        "limit"
+    ]
+
+
+def report(mode: str, outcomes: dict[tuple[str, int], list[list[Row]]]) -> None:
+    """Intervals are of 95%, by a bootstrap over problems that keeps each one's seeds together."""
+    found = {
+        arm: np.array([[row["recovered"] for row in own] for own in rows], float).mean(axis=1)
+        for arm, rows in outcomes.items()
+    }
+    for (name, limit), own in found.items():
+        gain = 100 * (own - found["none", limit if mode == "time" else BUDGET])
+        interval = stats.bootstrap([gain], np.mean, method="percentile", rng=0).confidence_interval
+        rows = [row for seeds in outcomes[name, limit] for row in seeds]
+        figures = {
+            "recovered": 100 * own.mean(),
+            "gain": gain.mean(),
+            "low": interval.low,
+            "high": interval.high,
+        }
+        figures["mean_seconds"] = np.mean([row["seconds"] for row in rows])
+        print(
+            json.dumps(
+                {"guidance": name, "limit": limit, "runs": len(rows)}
+                | {k: round(v, 2) for k, v in figures.items()}
+            )
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=ARMS)
+    parser.add_argument("suites", nargs="*", default=["feynman:3", "classic:3", "sciences:2"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--editors", help="a training run's folder")
+    parser.add_argument("--out", type=Path, default=Path("runs/ablation.jsonl"))
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    journal, outcomes = Journal(args.out), {arm: {} for arm in ARMS[args.mode]}
+    for seed in args.seeds:
+        for problem in (own for spec in args.suites for own in select(spec, seed, None)):
+            title, done = f"{problem.suite}/{problem.name}", []
+            for name, limit in ARMS[args.mode]:
+                key = {
+                    "problem": title,
+                    "seed": seed,
+                    "editors": args.editors,
+                    "guidance": name,
+                    "limit": limit,
+                }
+                if not (row := journal.find(key)):
+                    same = next((own for own in done if repeats(args.mode, name, limit, own)), None)
+                    outcome = same or attempt(problem, args.mode, name, limit, seed, args.editors)
+                    row = journal.add(key, {k: v for k, v in outcome.items() if k not in key})
+                done.append(row)
+                outcomes[name, limit].setdefault(title, []).append(row)
+    report(args.mode, {arm: list(own.values()) for arm, own in outcomes.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""How often an edit improves, guided against random, on the same parents of unguided searches.
+
+An edit improves if its child would enter the archive at no larger size than its parent.
+"""
+
+import argparse
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from run import select
+
+from gesr_jax.editors import Editors, Guidance, load_editors
+from gesr_jax.editors.guide import EditorGuide
+from gesr_jax.evolution import generation, islands, sights, variation
+from gesr_jax.evolution.archive import empty_archive, would_enter
+from gesr_jax.evolution.crossover import grafted
+from gesr_jax.evolution.generation import Generation, Offspring, Sizes
+from gesr_jax.evolution.plans import plans
+from gesr_jax.fitters import LevenbergMarquardt
+from gesr_jax.kernels import cpu
+from gesr_jax.language.population import lengths
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+
+SIZES = Sizes(*islands.SMALL, 40)
+SAMPLED_GENERATIONS = (5, 20, 45, 90)  # the last is near 40,000 evaluations
+EXACT = 1e-11
+
+
+@jax.jit
+def cross_at_random(parents, offspring, tally, settings) -> Offspring:
+    """The pairs that the crossover editor gets, at uniformly random places."""
+    mates = jax.tree.map(lambda own: jax.numpy.roll(own, -1, axis=1), parents.programs)
+    pair = jax.tree.map(lambda own: own.reshape(-1, SIZES.slots), (parents.programs, mates))
+    key = jax.random.fold_in(jax.random.key(settings.salt[0]), tally.generation)
+    luck = jax.random.uniform(key, (2, len(pair[0].tokens), SIZES.brood))
+    places = [
+        (own * lengths(side.tokens)[:, None]).astype(int)
+        for own, side in zip(luck, pair, strict=True)
+    ]
+    genes = variation.pack(*grafted(*pair, *places)).reshape(offspring.genes.shape)
+    return Offspring(genes, ~offspring.guided)
+
+
+@jax.jit
+def edit_at_random(parents, offspring, tally, settings) -> Offspring:
+    return offspring._replace(guided=~offspring.guided)
+
+
+@jax.jit
+def tally_up(archive, brood) -> dict:
+    sizes = lengths(brood.children.tokens)
+    is_no_larger = sizes <= jax.numpy.repeat(brood.parents.size, SIZES.brood, axis=1)
+    enters = would_enter(archive, brood.children.tokens, brood.fitted, brood.parents)
+    fitted = brood.guided & (sizes > 0)
+    return {
+        "drawn": sizes.size,
+        "fitted": fitted.sum(),
+        "improved": (fitted & enters & is_no_larger).sum(),
+    }
+
+
+def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterator[tuple[str, dict]]:
+    rng, problem = np.random.default_rng(seed), check_problem(X, y)
+    sample, device = problem.sample(islands.FIRST_ROWS, rng), jax.devices("cpu")[0]
+    chosen = itertools.islice(plans(sample, check_options()), SIZES.islands)
+    seen = [sights.make_sight(plan, sample, rng) for plan in chosen]
+    settings = sights.settings_for(seen, True, rng.integers(2**32, size=2, dtype=np.uint32))
+    first = (empty_archive(SIZES.islands, SIZES.slots), generation.first_tally(2**30))
+    archive, tally, settings, data = state = jax.device_put(
+        (*first, settings, sights.padded_data(seen)), device
+    )
+    stages = Generation(cpu, LevenbergMarquardt(), device, SIZES, *state)
+    arms = {"random mutation": edit_at_random, "random crossover": cross_at_random}
+    for name, share in (("guided mutation", 1), ("guided crossover", 0)):
+        arms[name] = guide = EditorGuide(
+            editors, Guidance(mutation=share, crossover=1 - share), cpu, SIZES
+        )
+        guide.look(seen)
+        guide.prepare(stages, tally, settings)
+    for number in range(max(SAMPLED_GENERATIONS) + 1):
+        if number in SAMPLED_GENERATIONS:
+            if np.min(archive.loss) < EXACT:
+                return  # a real search would be over
+            for name, editing in arms.items():
+                brood = stages.breed(archive, tally, settings, data, editing)
+                yield name, jax.tree.map(int, tally_up(archive, brood))
+        archive, tally = stages.select(archive, tally, stages.breed(archive, tally, settings, data))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["feynman", "classic", "sciences"])
+    parser.add_argument("--editors", help="a training run's folder")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    editors = load_editors(args.editors)
+    for spec in args.suites:
+        total: Counter = Counter()
+        for problem in select(spec, args.seed, None):
+            for name, own in counts(*problem.train, editors, args.seed):
+                total.update({(name, what): count for what, count in own.items()})
+        for kind, among in itertools.product(("mutation", "crossover"), ("drawn", "fitted")):
+            random, guided = (
+                total[f"{arm} {kind}", "improved"] / total[f"{arm} {kind}", among]
+                for arm in ("random", "guided")
+            )
+            chances = {
+                "random": round(random, 4),
+                "guided": round(guided, 4),
+                "ratio": round(guided / random, 2),
+            }
+            print(
+                json.dumps({"suite": spec, "edit": kind, "children": among} | chances), flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Adds the skeletons of the benchmark tables to the hashes that training leaves out."""
+
+import argparse
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+from gesr_jax.language.parsing import parse_named
+from gesr_jax.language.tree import Node
+from gesr_jax.training import skeletons
+
+SUITES = Path(__file__).resolve().parent / "suites"
+
+
+def formulas(table: Path) -> Iterator[Node]:
+    """Each formula of a table. Names that are no variables are constants."""
+    with table.open() as file:
+        for row in csv.DictReader(file):
+            names = (row.get("variables") or row.get("states") or "x y").split()
+            for text in (row.get("formula") or row["derivatives"]).split(";"):
+                if "digamma" in text:
+                    continue  # no operator spells it, so training cannot draw it
+                text = text.replace("Abs", "abs").replace("cot(", "1/tan(")
+                tree, constants = parse_named(text, names, None)
+                yield tree.with_free_values(1.37 + 0.21 * n for n in range(len(constants)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", type=Path, help="beside those in suites/")
+    path = Path(skeletons.__file__).with_name(skeletons.HASH_FILE)
+    hashes = set(path.read_text().split())
+    for table in [*SUITES.glob("*.csv"), *parser.parse_args().tables]:
+        hashes.update(*map(skeletons.skeleton_hashes, formulas(table)))
+    path.write_text("".join(f"{own}\n" for own in sorted(hashes)))
+
+
+if __name__ == "__main__":
+    main()
