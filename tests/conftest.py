@@ -1,3 +1,8 @@
+import os
+
+# Compiling is most of the tests' time, and this halves it. New processes inherit it.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+
 import jax
 import pytest
 

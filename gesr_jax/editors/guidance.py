@@ -92,7 +92,7 @@ def invitation(
     guidance: Guidance | None, editors: Editors | None, backend: Backend, fitter: Fitter
 ) -> Invitation | None:
     """For the archive strategy."""
-    chosen = guidance or _automatic(editors, backend, fitter)
+    chosen = guidance or automatic(editors, backend, fitter)
 
     def build(sizes: Sizes) -> Guide:
         from gesr_jax.editors.guide import EditorGuide  # an easy table should not wait for Flax
@@ -124,7 +124,7 @@ def gene_editor(
     )
 
 
-def _automatic(editors: Editors | None, backend: Backend, fitter: Fitter) -> Guidance:
+def automatic(editors: Editors | None, backend: Backend, fitter: Fitter) -> Guidance:
     """Larger editors than the package's own get fewer parents, and so about the same time."""
     is_cheap = backend.NAME == "cpu" and not fits_slowly(backend, fitter)
     guidance = CHEAP_CANDIDATES if is_cheap else DEAR_CANDIDATES

@@ -1,0 +1,186 @@
+"""Guided search, the paper's strategy, and the plug-in. They share compiled code, so one file."""
+
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gesr_jax
+from gesr_jax import PaperStrategy
+from gesr_jax.editors import Editor, Guidance, load_editors
+from gesr_jax.editors import guidance as guidances
+from gesr_jax.editors.architecture import Architecture
+from gesr_jax.fitters import BFGS, LevenbergMarquardt
+from gesr_jax.kernels import backends, cpu
+from gesr_jax.language import operators as op
+
+pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
+
+STORED = Path(__file__).parents[1] / "samples" / "run-v1"
+RNG = np.random.default_rng(0)
+X = RNG.uniform(1, 3, (100, 5))
+LAW = X[:, 0] ** 2 * np.sin(X[:, 1]) / (X[:, 2] * np.sqrt(X[:, 3]))
+NOISE = RNG.normal(size=100)
+
+
+def test_the_editors_find_a_law_in_fewer_evaluations():
+    for seed in range(2):
+        none, both = (
+            gesr_jax.search(X, LAW, max_evaluations=4000, guidance=g, seed=seed)
+            for g in ("none", "both")
+        )
+        assert (none.stop_reason, both.stop_reason) == ("max_evaluations", "exact")
+        assert (
+            0
+            == none.guided_evaluations
+            < both.evaluations / 3
+            < both.guided_evaluations
+            < both.evaluations
+        )
+
+
+def test_a_seed_repeats_a_guided_search_within_its_budget():
+    first, second = (
+        gesr_jax.search(X, LAW + NOISE, max_evaluations=1500, guidance="both") for _ in range(2)
+    )
+    assert (str(first), first.guided_evaluations) == (str(second), second.guided_evaluations)
+    assert first.evaluations == 1500
+    assert pickle.loads(pickle.dumps(first)).guided_evaluations == first.guided_evaluations
+
+
+def test_under_auto_the_editors_join_only_a_search_that_lasts():
+    assert gesr_jax.search(X, X[:, 0] * X[:, 1] + 2).guided_evaluations == 0
+    late = guidances.CHEAP_CANDIDATES.after
+    assert gesr_jax.search(X, NOISE, max_evaluations=late).guided_evaluations == 0
+    assert 0 < gesr_jax.search(X, NOISE, max_evaluations=late + 50_000).guided_evaluations < 10_000
+
+
+def test_auto_spends_more_where_candidates_are_dear_and_less_on_large_editors():
+    def auto(backend, fitter, editors=None):
+        return guidances.automatic(editors, backends.choose(backend), fitter)
+
+    cheap = auto("cpu", LevenbergMarquardt())
+    assert (
+        cheap.mutation < auto("cpu", BFGS()).mutation == auto("jax", LevenbergMarquardt()).mutation
+    )
+    large = gesr_jax.editors.Editors(Architecture(width=512, feedforward=2048), 1, True, {})
+    assert auto("cpu", LevenbergMarquardt(), large).period(32) > 50 * cheap.period(32)
+
+
+def test_editors_from_a_folder_guide_a_table_of_many_columns_with_operators_they_never_saw():
+    wide = RNG.uniform(0.2, 2, (100, 14))
+    y = np.arctan(wide[:, 12]) * wide[:, 3]
+    guidance = Guidance(mutation=1, crossover=0, greedy=True)
+    result = gesr_jax.search(
+        wide,
+        y,
+        max_evaluations=30_000,
+        operators=["*", "atan", "min"],
+        editors=STORED,
+        guidance=guidance,
+    )
+    assert str(result.best) == "x3*atan(x12)"
+    assert result.guided_evaluations > 0
+
+
+def test_the_first_population_alone_can_be_guided():
+    guidance = Guidance(first_population_only=True)
+    result = gesr_jax.search(X, NOISE, max_evaluations=3000, guidance=guidance)
+    assert 100 < result.guided_evaluations <= 512
+
+
+@pytest.mark.parametrize("guidance", ["auto", "none"])
+def test_the_papers_strategy_fits_within_the_operators_and_limits(guidance):
+    x = X[:, :1] - 2
+    y = x[:, 0] ** 3 + np.sin(2 * x[:, 0])
+    strategy = PaperStrategy(population=64, elite=32)
+    options = {"operators": ["+", "*", "sin"], "max_size": 15, "polish": False}
+    result = gesr_jax.search(
+        x, y, max_evaluations=1500, strategy=strategy, guidance=guidance, **options
+    )
+    assert result.best.r2 > 0.99
+    assert result.guided_evaluations == (0 if guidance == "none" else result.evaluations) <= 1500
+    assert all(
+        own.size <= 15 and "exp" not in str(own) and "cos" not in str(own) for own in result.front
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gesr_jax.search(X, LAW, guidance="mutations"), "Did you mean 'mutation'"),
+        (lambda: gesr_jax.search(X, LAW, guidance=True), "guidance must be one of"),
+        (lambda: gesr_jax.search(X, LAW, editors="no/such/run"), "does not exist"),
+        (lambda: gesr_jax.search(X, LAW, strategy="gesr"), "strategy must be"),
+        (lambda: Guidance(mutation=0.9, crossover=0.2), "more than 1"),
+        (lambda: Guidance(temperature=-1), "temperature"),
+        (lambda: PaperStrategy(population=1), "population"),
+        (lambda: PaperStrategy(mask_rate=2), "mask_rate"),
+        (lambda: Editor(X, LAW).mutate([["+", "x0"]]), "not one whole tree"),
+        (lambda: Editor(X, LAW).mutate([["x0", "x1"]]), "not one whole tree"),
+        (lambda: Editor(X, LAW).mutate([["sin", "x5"]]), "'x5' is no operator"),
+        (lambda: Editor(X, LAW).crossover([["x0"]], []), "1 hosts, but 0 donors"),
+    ],
+)
+def test_bad_settings_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+def test_editors_without_crossover_training_do_not_pretend_to_cross():
+    editors = load_editors()
+    untrained = type(editors)(editors.architecture, 1, False, editors.weights)
+    with pytest.raises(ValueError, match="guidance='mutation'"):
+        gesr_jax.search(X, LAW, guidance="both", editors=untrained)
+
+
+def is_tree(program):
+    owed = np.cumsum([(op.BY_NAME[own].arity if own in op.BY_NAME else 0) - 1 for own in program])
+    return owed[-1] == -1 and (owed[:-1] >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ("operators", "max_size"),
+    [(["+", "*", "erf"], 9), (["sin"], 3), (["/"], 1), (list(op.BY_NAME), 30)],
+)
+def test_descendants_are_whole_trees_within_the_operators_and_the_size(operators, max_size):
+    editor = Editor(X, LAW + NOISE, operators=operators, max_size=max_size, temperature=3)
+    programs, used, longest = editor.propose(32, 4), set(), 0
+    for _ in range(6):
+        broods = editor.mutate(programs, 4) + editor.crossover(programs, programs[::-1], 4)
+        children = [child for brood in broods for child in brood]
+        assert children and all(map(is_tree, children))
+        used |= {word for child in children for word in child if isinstance(word, str)}
+        longest = max(longest, *map(len, children))
+        programs = [children[index] for index in RNG.integers(len(children), size=32)]
+    assert used <= {*operators, "x0", "x1", "x2", "x3", "x4"}
+    assert min(max_size, 25) <= longest <= max_size
+    assert max_size == 1 or operators[-1] in used or len(operators) > 9
+
+
+def test_the_mutation_editor_supplies_what_a_parent_lacks():
+    parent = ["/", "*", "square", "x0", "sin", "x1", "sqrt", "x3"]
+    broods = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 30 + ["x0"]], 4)
+    children = [child for brood in broods for child in brood]
+    assert (
+        sum("x2" in child for child in children) > 5 * sum("x4" in child for child in children) + 10
+    )
+    assert broods[-1] == [] and parent not in children
+
+
+def test_a_crossover_puts_a_subtree_of_the_donor_into_the_host():
+    host, donor = ["*", "x0", "sin", 2.5], ["sqrt", "x3"]
+    holes = [([], []), (["*"], host[2:]), (host[:2], []), (host[:3], [])]
+    expected = [[*before, *part, *after] for before, after in holes for part in (donor, donor[1:])]
+    broods = Editor(X, LAW, temperature=20).crossover([host] * 20, [donor] * 20, 4)
+    assert {tuple(child) for brood in broods for child in brood} == set(map(tuple, expected))
+
+
+def test_the_example_guides_deap_to_a_law_that_it_misses_alone():
+    evolution = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "guide_deap.py"))[
+        "Evolution"
+    ]
+    alone, guided = (evolution(X, LAW, own).run(4000)[0].fitness.values[0] for own in (False, True))
+    assert guided < 1e-10 < 1e-4 < alone

@@ -1,0 +1,159 @@
+"""What the editors are shown: tables, hints, and their stored weights."""
+
+import dataclasses
+import io
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax import traverse_util
+
+from gesr_jax import encode
+from gesr_jax.editors import load_editors, passes, symbols, tables
+from gesr_jax.editors.models import Network
+from gesr_jax.kernels import backends
+from gesr_jax.language.population import stacked
+
+STORED = Path(__file__).parents[1] / "samples" / "run-v1"
+RNG = np.random.default_rng(0)
+COLUMNS = RNG.uniform(1, 3, (3, 64))
+TARGET = COLUMNS[0] * np.sin(COLUMNS[1]) / COLUMNS[2] ** 2
+
+
+def table(columns, target, rows=64):
+    return stacked([tables.make_table(columns, target, np.ones(len(target)), rows)])
+
+
+def network(editors):
+    weights = {"params": traverse_util.unflatten_dict(dict(editors.weights), sep="/")}
+    return Network(editors.architecture).bind(weights)
+
+
+encoded = jax.jit(lambda portrait: network(load_editors()).encoder(portrait).tokens)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 64, 1000])
+def test_the_encoder_ignores_the_order_of_rows(rows):
+    columns, order = RNG.normal(size=(3, rows)), RNG.permutation(rows)
+    target = np.round(columns[0] * columns[1])  # with ties
+    portrait = tables.portrait(table(columns, target))
+    np.testing.assert_equal(portrait, tables.portrait(table(columns[:, order], target[order])))
+    backwards = portrait._replace(rows=portrait.rows[:, ::-1], has_row=portrait.has_row[:, ::-1])
+    np.testing.assert_allclose(encoded(portrait), encoded(backwards), atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-300, 1e-30, 1e30, 1e300])
+def test_tables_of_any_magnitude_are_described_by_small_numbers(scale):
+    own = table(COLUMNS * [[scale], [1], [-scale]], TARGET * scale)
+    portrait, bench = tables.portrait(own), tables.bench(own)
+    assert all(
+        np.abs(part).max() < 100 for part in (portrait.rows, portrait.summaries, bench.basis)
+    )
+    assert np.isfinite(encoded(portrait)).all()
+
+
+def test_of_many_columns_the_useful_ones_are_in_sight():
+    columns = RNG.uniform(-2, 2, (100, 128))
+    target = columns[17] ** 2 + 1.5 * columns[93]
+    seen = [tables.columns_in_sight(columns, target, list(range(100)), RNG) for _ in range(5)]
+    assert all(len(set(own)) == 10 and {17, 93} < set(own) for own in seen)
+    assert len({tuple(own) for own in seen}) > 1
+
+
+def briefing(editors, formulas):
+    own = table(COLUMNS, TARGET, editors.architecture.rows)
+    programs = jax.tree.map(lambda part: part[None], encode(formulas, length=32))
+    brief = jax.jit(passes.brief, static_argnums=(0, 1))
+    return own, brief(editors.architecture, backends.choose("auto"), programs, tables.bench(own))
+
+
+def test_hints_are_partial_correlations_with_the_residual():
+    formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 14)]
+    _, (_, text, told) = briefing(load_editors(), formulas)
+    fit = COLUMNS[0] * np.sin(COLUMNS[1])
+
+    def beyond_the_line(own):
+        return own - np.polyval(np.polyfit(fit, own, 1), fit)
+
+    def promise(direction):
+        correlation = np.corrcoef(beyond_the_line(direction), beyond_the_line(TARGET))[0, 1]
+        return correlation / np.sqrt(1.03 - correlation**2)
+
+    logs = np.log(COLUMNS[2]) - np.log(COLUMNS[2]).mean()
+    assert told.pairs[0, 0, 0, 2, 0] == pytest.approx(promise(fit * logs), rel=0.02)
+    shifted = COLUMNS[0] * np.cos(COLUMNS[1]) * COLUMNS[2]  # x1 + c*x2 in the place of x1
+    assert told.pairs[0, 0, 3, 2, 7] == pytest.approx(promise(shifted), abs=0.02)
+    assert text.sizes[0, 0, :5].tolist() == [4, 1, 2, 1, 0]
+    assert text.above[0, 0, 1:4].tolist() == text.symbols[0, 0, np.array([0, 0, 2])].tolist()
+    assert not text.symbols[0, 2].any()  # too long to read
+    assert all(np.isfinite(part).all() for part in told)
+
+
+def test_symbols_keep_the_arities_of_their_tokens():
+    np.testing.assert_array_equal(symbols.arity(np.arange(symbols.COUNT)), symbols.ARITY)
+
+
+def stored_answers(editors):
+    own, (_, text, told) = briefing(editors, ["x0 * sin(x1) + 0.4"])
+
+    @jax.jit
+    def answers():
+        bound = network(editors)
+        data = bound.encoder(tables.portrait(own))
+        reading, writer = bound.mutation(data, text, told), bound.mutation.writer
+        pen = writer.start(reading.nodes[0, :, 0], reading.keys[0, :, 0], np.ones(1, bool))
+        span = writer(pen, np.int32([symbols.FIRST_COLUMN]), np.int32([2]))[1]
+        donor = bound.crossover(data, text, text)[1]
+        return (
+            reading.places[0, 0, :6, 1],
+            bound.mutation.fill(reading)[0, 0, 0, -12:-7],
+            span[0, -12:-7],
+            donor[0, 0, 1, :6],
+        )
+
+    return np.concatenate(answers())
+
+
+def test_stored_editors_of_format_1_give_the_answers_that_they_gave():
+    expected = json.loads(STORED.with_name("editors-v1-answers.json").read_text())
+    np.testing.assert_allclose(stored_answers(load_editors(STORED)), expected, atol=5e-3)
+
+
+def test_editors_survive_being_stored(tmp_path):
+    (tmp_path / "editors.npz").write_bytes(load_editors(STORED).to_bytes())
+    np.testing.assert_equal(*(dataclasses.asdict(load_editors(own)) for own in (tmp_path, STORED)))
+
+
+def changed(change):
+    arrays = dict(np.load(STORED / "editors.npz"))
+    change(arrays)
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "does not exist"),
+        (b"", "damaged"),
+        (b"some text", "damaged"),
+        ((STORED / "editors.npz").read_bytes()[:9000], "damaged"),
+        (changed(lambda own: own.pop("header.json")), "damaged"),
+        (
+            changed(
+                lambda own: own.update(
+                    {"header.json": '{"format": "gesr-jax editors", "version": 9}'}
+                )
+            ),
+            "Upgrade",
+        ),
+    ],
+    ids=["missing", "empty", "text", "cut short", "other arrays", "newer"],
+)
+def test_a_bad_file_of_editors_is_refused_with_the_cause(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "editors.npz").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        load_editors(tmp_path)

@@ -1,0 +1,158 @@
+"""Formulas, tables and examples, against NumPy on plain lists."""
+
+import itertools
+import random
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+from gesr_jax.editors import symbols
+from gesr_jax.editors.architecture import Architecture
+from gesr_jax.language import operators as op
+from gesr_jax.language.parsing import parse
+from gesr_jax.language.population import host_arrays
+from gesr_jax.language.tree import from_preorder, values
+from gesr_jax.training import examples, tasks
+from gesr_jax.training.formulas import Laws
+from gesr_jax.training.recipe import DataSettings
+from gesr_jax.training.skeletons import is_benchmark, skeleton_hashes
+from gesr_jax.training.sources import damage, masking, relaxed, searches
+
+MODEL = Architecture()
+SEARCH = Path(__file__).parents[2] / "search"
+
+
+def stream(seed=0, **settings):
+    return tasks.Tasks(random.Random(seed), DataSettings(**settings), MODEL)
+
+
+def test_every_formula_of_the_benchmark_tables_is_known_as_one():
+    formulas = runpy.run_path(str(SEARCH / "skeletons.py"))["formulas"]
+    trees = [tree for table in (SEARCH / "suites").glob("*.csv") for tree in formulas(table)]
+    assert len(trees) > 450
+    assert all(map(is_benchmark, trees))
+    # The stream checks formulas in its own spelling, which must not hide them.
+    assert all(is_benchmark(tasks.as_written(tree)) for tree in trees if tree.columns())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alike"),
+    [
+        ("x0*x1/x2**2", "3.7 * (x5/x1) * (x2/x1) - 4", True),
+        ("x0*(x1 + 2*x2)", "x1*x0 - 5*x2*x1", True),
+        ("x0*sin(2*x1)", "sin(x0)*x3", True),
+        ("x0**0.37", "x1**1.91", True),
+        ("x0*sin(x1)", "x0*sin(x0)", False),
+        ("x0*x1**2", "x0*x1**3", False),
+        ("x0*x1 + x0*sin(x2)", "x0*x1 + x2*sin(x0)", False),
+    ],
+)
+def test_a_skeleton_ignores_constants_names_and_order(first, second, alike):
+    assert bool(skeleton_hashes(parse(first)) & skeleton_hashes(parse(second))) == alike
+
+
+def test_the_stream_drops_benchmark_skeletons(monkeypatch):
+    drawn = itertools.cycle(["7*x3*x1/x0**2", "x2*sin(x0)**3/sqrt(x1 + x2)"])
+    monkeypatch.setattr(Laws, "draw", lambda _: parse(next(drawn)))
+    for task in itertools.islice(stream(natural=1), 10):
+        assert op.SIN.token in {node.token for node in task.law.walk()}
+
+
+def test_tasks_are_seeded_and_their_laws_explain_their_tables():
+    found = list(itertools.islice(stream(noisy=0, idle=0.5, natural=0.7), 150))
+    assert found[0].law == next(stream(noisy=0, idle=0.5, natural=0.7)).law != next(stream(1)).law
+    assert 50 < sum(len(task.columns) > len(task.law.columns()) for task in found) < 100
+    for law, columns, target, weights in found:
+        own = values(law, columns)
+        np.testing.assert_allclose(own / np.abs(own).max(), target, rtol=1e-9)
+        assert law.size <= MODEL.length and (weights > 0).all() and not is_benchmark(law)
+
+
+def applied(example):
+    """The child's tokens, by list surgery."""
+    old = [int(token) for token in example.tokens if token]
+
+    def subtree(start):
+        return old[start : start + from_preorder(old[start:], [0] * len(old[start:])).size]
+
+    place, new = int(example.place), []
+    for symbol in example.span[example.span != symbols.PAD]:
+        if symbol in symbols.COPIES:
+            starts = (
+                [place, place + 1]
+                + [place + 1 + len(subtree(place + 1))] * (symbol == symbols.LAST)
+                if symbol != symbols.SELF
+                else [place]
+            )
+            new += subtree(starts[-1])
+        elif symbol >= symbols.FIRST_COLUMN:
+            new.append(op.FIRST_VARIABLE + symbol - symbols.FIRST_COLUMN)
+        else:
+            new.append(symbols.TOKENS[symbol])
+    return old[:place] + new + old[place + len(subtree(place)) :]
+
+
+def test_an_edit_turns_its_parent_into_its_child():
+    source, rng = stream(), random.Random(0)
+    for _ in range(300):
+        parent = source.random_tree(3)
+        graft = rng.choice([source.random_tree(3), *parent.walk()])
+        child = parent.replace(rng.randrange(parent.size), rng.choice(list(graft.walk())))
+        tokens, constants = host_arrays([parent, child], 64)
+        written = examples.as_symbols(tokens[1], constants[1])
+        example = examples.edit(tokens[0], constants[0], tokens[1], written, Architecture(span=64))
+        assert (example is None) == (tokens[0] == tokens[1]).all()
+        if example:
+            assert applied(example) == [node.token for node in child.walk()]
+            assert example.grows == (child.size > parent.size)
+
+
+def each(group):
+    return [type(group.examples)(*own) for own in zip(*group.examples, strict=True)]
+
+
+def test_a_masked_subtree_and_its_span_make_up_the_law():
+    for group in itertools.islice(masking.subtrees(stream()), 20):
+        laws = {tuple(np.maximum(applied(own), op.FROZEN)) for own in each(group) if own.is_hole}
+        assert len(laws) == 1
+
+
+@pytest.mark.parametrize("source", [damage.damage, searches.mutations])
+def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source):
+    sizes = []
+    for group in itertools.islice(source(stream()), 20):
+        for own in (own for own in each(group) if own.place >= 0):
+            child = applied(own)
+            tree = from_preorder(child, [1] * len(child))
+            assert tree.size == len(child) <= MODEL.length
+            assert set(tree.columns()) <= set(group.table.in_sight)
+            sizes.append(own.grows)
+    assert 0.25 < np.mean(sizes) < 0.75
+
+
+def test_the_relaxed_gradient_matches_finite_differences_and_leads_to_the_right_symbols():
+    columns = np.random.default_rng(0).uniform(0.5, 2, (2, 40))
+    target = columns[0] * np.sin(1.5 * columns[1])
+    operators = [op.ADD, op.MUL, op.DIV, op.SIN, op.EXP, op.LOG]
+    relaxation = relaxed.Relaxation(parse("x0 + exp(1.2*x1)"), [0, 2], operators, columns)
+    point = relaxation.start + np.random.default_rng(1).normal(0, 0.3, relaxation.start.shape)
+    expected = approx_fprime(point, lambda own: relaxation.error(own, target)[0], 1e-7)
+    np.testing.assert_allclose(relaxation.error(point, target)[1], expected, rtol=1e-3, atol=1e-5)
+
+    point[:] = 0
+    point[[1, 5, -1]] = 30, 30, 1.5  # the logits of * and sin, and the constant
+    tree, origins = relaxation.discretised(point)
+    assert (tree, origins) == (parse("x0 * sin(1.5*x1)"), list(range(6)))
+    assert relaxation.error(point, target)[0] < 1e-20
+    point[5:10] = 0, 0, 0, 0, 30  # the function becomes x1, and loses its argument
+    assert relaxation.discretised(point) == (parse("x0 * x1"), [0, 1, 2])
+
+
+def test_algorithm_2_masks_only_tokens_that_it_changed():
+    for own in each(next(relaxed.relaxed(stream()))):
+        shown, is_masked = examples.as_symbols(own.tokens, own.constants), own.answers > 0
+        assert is_masked.any() and (shown[is_masked] != symbols.PAD).all()
+        assert (shown != own.answers)[is_masked].all()

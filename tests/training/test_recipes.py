@@ -1,0 +1,84 @@
+import re
+from collections import Counter
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from gesr_jax.editors import load_editors
+from gesr_jax.kernels import backends
+from gesr_jax.training import feed
+from gesr_jax.training.recipe import GROUP, read_recipe
+from gesr_jax.training.step import DEVICES, Trainer
+
+RECIPES = Path(__file__).parents[2] / "train"
+TINY = Path(__file__).with_name("tiny.toml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("width = 8", "widht = 8", "model.widht is not a key of a recipe. Did you mean 'width'?"),
+        ("[optimiser]", "[optimizer]", "Did you mean 'optimiser'?"),
+        ("width = 8", "width = 9", "model.width must be a multiple of model.heads"),
+        ("width = 8", 'width = "8"', "model.width must be a whole number"),
+        ("heads = 2", "heads = true", "model.heads must be a whole number"),
+        ("learning_rate = 1e-2", "learning_rate = nan", "optimiser.learning_rate must be"),
+        ("mutation = 24", "mutation = 20", "batch.mutation must be a multiple of 8"),
+        ("steps = 2\nmut", "steps = 0\nmut", "stages[1].steps"),
+        ("damage = 1", "damage = -1", "stages[0].mutation.damage"),
+        ("damage = 1", "guided = 1", "stages[0].mutation.guided is not a key"),
+        ("{ searches = 1 }", "{ guided = 1 }", "stages[0].crossover.guided needs"),
+        ("{ tokens = 1 }", "{ tokens = 0 }", "stages[1].mutation must give"),
+        ("{ tokens = 1 }", "3", "stages[1].mutation must be a table"),
+        ('"sin"', '"sine"', "data.operators holds the unknown 'sine'"),
+        ("decay_steps = 4", "decay_steps = 40", "optimiser.decay_steps"),
+        ("rows = 16", "rows = ", "line 12"),
+    ],
+)
+def test_a_bad_recipe_is_refused_by_its_key(tmp_path, old, new, named):
+    (tmp_path / "bad.toml").write_text(TINY.read_text().replace(old, new, 1))
+    with pytest.raises(ValueError, match=re.escape(named)):
+        read_recipe(tmp_path / "bad.toml")
+
+
+def test_the_shipped_editors_are_those_of_their_recipe():
+    recipe, editors = read_recipe(RECIPES / "shipped.toml"), load_editors()
+    assert (editors.architecture, editors.steps) == (recipe.model, recipe.steps)
+    assert len(editors.to_bytes()) < 8e6
+    assert recipe.steps * recipe.batch.mutation > 1e6
+
+
+def test_sources_get_their_shares_and_only_epochs_repeat_a_shard():
+    recipe = read_recipe(RECIPES / "smoke.toml")
+    first, second = (
+        [s for block in feed.blocks(recipe, i) for s in block["mutation"]] for i in (0, 1)
+    )
+    assert (
+        len(first) * recipe.data.shard_steps * GROUP
+        == recipe.stages[0].steps * recipe.batch.mutation
+    )
+    assert Counter(shard.source for shard in set(first)) == recipe.stages[0].mutation
+    assert set(Counter(first).values()) == {2}
+    assert not set(first) & set(second)
+
+
+@pytest.mark.parametrize(("devices", "processes"), [(1, 1), (3, 1), (2, 2), (4, 3)])
+def test_every_slot_goes_to_one_device(devices, processes):
+    slots = np.array([feed.Layout(devices, own, processes).slots(7) for own in range(processes)])
+    assert sorted(slots[slots >= 0]) == list(range(7))
+
+
+def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
+    recipe = read_recipe(RECIPES / "paper.toml")
+    trainer, specimens = Trainer(recipe, backends.choose("jax"), "gpu"), feed.specimens(recipe)
+    slots = np.zeros((1, recipe.batch.mutation // GROUP), np.int32)
+    batch = {editor: feed.share_of(part, slots) for editor, part in specimens.items()}
+    state = jax.tree.map(lambda own: own[None], trainer.first_state(specimens))
+    # The JAX machine holds nothing for one platform, so a single trace serves both.
+    traced = jax.pmap(trainer.train, DEVICES).trace(state, batch, np.zeros(1, np.int32))
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert "x2048xbf16>" in text and "all_reduce" in text
+    assert "gesr_evaluate" not in text
+    assert {own.dtype for own in jax.tree.leaves(state.weights)} == {np.dtype("float32")}

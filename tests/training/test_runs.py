@@ -1,0 +1,149 @@
+"""`gesr train` as a batch job runs it: in processes that are signalled, killed and resumed."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from etils import epath
+
+from gesr_jax.cli import main
+from gesr_jax.editors import load_editors
+from gesr_jax.editors.symbols import of_operator
+from gesr_jax.kernels import backends
+from gesr_jax.language import operators as op
+from gesr_jax.training.feed import specimens
+from gesr_jax.training.recipe import read_recipe
+from gesr_jax.training.step import Trainer
+from gesr_jax.training.storage import Storage
+
+RECIPE = Path(__file__).with_name("tiny.toml")
+STORED_RUN = Path(__file__).parents[1] / "samples" / "run-v1"  # RECIPE, stopped at step 15
+STEPS = 22
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """Runs share their shards and compiled code, which would otherwise be most of their time."""
+    return tmp_path_factory.mktemp("shared")
+
+
+def start(shared, out, *flags):
+    command = [sys.executable, "-m", "gesr_jax.cli", "train", RECIPE, "--out", out, *flags]
+    settings = {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_COMPILATION_CACHE_DIR": str(shared / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    command += ["--cache", shared / "shards"]
+    return subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process, status=0):
+    text = process.communicate(timeout=400)[1]
+    assert process.returncode == status, text
+    return text
+
+
+def rows(out):
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def losses(out):
+    return [row["loss"] for row in rows(out) if "loss" in row]
+
+
+@pytest.fixture(scope="module")
+def whole(shared):
+    finish(start(shared, shared / "whole", "--profile"))
+    return shared / "whole"
+
+
+def test_a_run_learns_and_leaves_its_metrics_trace_checkpoints_and_editors(whole):
+    logged = [row for row in rows(whole) if "loss" in row]
+    assert [row["step"] for row in logged] == list(range(1, STEPS + 1))
+    assert np.mean(losses(whole)[15:20]) < np.mean(losses(whole)[:5])
+    assert all(row["examples_per_second"] > 0 <= row["input_wait_share"] < 1 for row in logged)
+    first, second = (row["validation"] for row in rows(whole) if "validation" in row)
+    assert {"mutation/relaxed", "mutation/tokens, other data", "crossover/searches"} < set(first)
+    assert 0 < second["crossover/guided"]["host_loss"] < 5
+    assert sorted(own.name for own in (whole / "checkpoints").iterdir()) == ["20", "22"]
+    assert list(whole.glob("profile/**/*.xplane.pb"))
+    assert load_editors(whole).steps == STEPS
+
+
+def test_an_operator_that_training_never_drew_takes_after_the_others(whole):
+    table = load_editors(whole).weights["mutation/writer/chooser/by_symbol/embedding"]
+    seen = [of_operator(own.token) for own in (op.SIN, op.EXP, op.SQUARE, op.CUBE, op.SQRT)]
+    np.testing.assert_allclose(table[of_operator(op.ERF.token)], table[seen].mean(0), atol=1e-6)
+
+
+def test_a_run_that_is_killed_resumes_to_the_same_weights(shared, whole, tmp_path):
+    process = start(shared, tmp_path)
+    assert any(line.startswith("step 12/") for line in process.stderr)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    assert "from step 0" not in finish(start(shared, tmp_path))
+    assert losses(tmp_path) == losses(whole)
+    np.testing.assert_equal(dict(load_editors(tmp_path).weights), dict(load_editors(whole).weights))
+
+
+def test_four_devices_on_two_hosts_match_one_device_and_stop_together(shared, whole, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = ("--cpu-devices", "2", "--coordinator", address, "--processes", "2", "--process-id")
+    first, second = (start(shared, tmp_path, *flags, number) for number in "01")
+    try:
+        assert any(line.startswith("step 9/") for line in first.stderr)
+        second.send_signal(signal.SIGTERM)
+        for process in (first, second):
+            finish(process, 128 + signal.SIGTERM)
+    finally:
+        first.kill(), second.kill()
+    assert 9 <= len(losses(tmp_path)) < 20
+    assert "on 1 cpu device(s)" in finish(start(shared, tmp_path))
+    np.testing.assert_allclose(losses(tmp_path)[:20], losses(whole)[:20], rtol=0, atol=1e-4)
+
+
+def test_a_stored_run_of_format_1_opens_whole(tmp_path):
+    recipe, out = read_recipe(RECIPE), shutil.copytree(STORED_RUN, tmp_path / "run")
+    first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(specimens(recipe))
+    with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
+        weights, moments = storage.restored(first)
+        storage.log({"step": 16})
+    assert rows(out) == [*rows(STORED_RUN)[:15], {"step": 16}]
+    stored = load_editors(out).weights["mutation/bert/blocks/Dense_0/kernel"]
+    np.testing.assert_array_equal(
+        weights["params"]["mutation"]["bert"]["blocks"]["Dense_0"]["kernel"], stored
+    )
+    adam = moments[1][0]
+    assert adam.count == storage.saved_step == 15
+    assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            '"optimiser.learning_rate": 0.01',
+            '"optimiser.learning_rate": 0.5',
+            "learning_rate = 0.5",
+        ),
+        ('"version": 1', '"version": 2', "Upgrade gesr-jax"),
+        ('"settings"', "", "damaged"),
+    ],
+)
+def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path, capsys, old, new, message):
+    out = shutil.copytree(STORED_RUN, tmp_path / "run")
+    (out / "run.json").write_text((out / "run.json").read_text().replace(old, new))
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    assert main(["train", str(RECIPE), "--out", str(out)]) == 2
+    assert message in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
