@@ -61,15 +61,16 @@ class Driver:
         if flat and flat.exact:
             return "exact"
         stretch_seconds = 0.0
-        while True:
+        while not (reason := self._stop_reason(stretch_seconds)):
             self.clock.wait_for_compilation(self.evolution.prepare)
-            if reason := self._stop_reason(stretch_seconds):
-                return reason
+            if self.clock.interrupted:
+                return "interrupted"
             start = self.clock.elapsed()
             news = self.evolution.advance()
             stretch_seconds = self.clock.elapsed() - start
             self._examine(news)
             display.update(self.evolution, self.clock.elapsed())
+        return reason
 
     def _stop_reason(self, stretch_seconds: float) -> StopReason | None:
         if self.clock.interrupted:

@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+import statistics
 import subprocess
 import sys
 import time
@@ -24,6 +25,25 @@ def start() -> None:
         result = gesr_jax.search(*table(*shape), progress=False)
         seconds = time.perf_counter() - began
         print(f"{label}: {seconds:.2f} s ({result.compile_seconds:.2f} compiling): {result.best}")
+
+
+def joining() -> None:
+    """New processes that end after a few generations, so that the rest of their time is alike."""
+    script = (
+        "import numpy as np, gesr_jax; from gesr_jax.editors import Guidance\n"
+        "X = np.random.default_rng(0).normal(size=(100, 3))\n"
+        "gesr_jax.search(X[:, :2], X[:, 2], max_evaluations=600, polish=False, guidance={})"
+    )
+    arms = {"none": "'none'", "auto": "Guidance(mutation=1/16, crossover=0, after=1)"}
+    arms |= {"mutation": "'mutation'", "both": "'both'"}
+    seconds = {name: [] for name in arms}
+    for name in [*arms] * 3:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", script.format(arms[name])], check=True)
+        seconds[name].append(time.perf_counter() - began)
+    unguided = statistics.median(seconds.pop("none"))
+    for name, own in seconds.items():
+        print(f"{name}: {statistics.median(own) - unguided:.2f} s more than {unguided:.2f} s")
 
 
 def memory() -> None:
@@ -63,7 +83,7 @@ def fitters() -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (start, memory, share, fitters)}
+    measures = {measure.__name__: measure for measure in (start, joining, memory, share, fitters)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "measure", nargs="?", choices=measures, help="by default each, in a new process"

@@ -8,6 +8,7 @@ from pathlib import Path
 from gesr_jax.language.parsing import parse_named
 from gesr_jax.language.tree import Node
 from gesr_jax.training import skeletons
+from gesr_jax.training.tasks import as_written
 
 SUITES = Path(__file__).resolve().parent / "suites"
 
@@ -31,7 +32,10 @@ def main() -> None:
     path = Path(skeletons.__file__).with_name(skeletons.HASH_FILE)
     hashes = set(path.read_text().split())
     for table in [*SUITES.glob("*.csv"), *parser.parse_args().tables]:
-        hashes.update(*map(skeletons.skeleton_hashes, formulas(table)))
+        for tree in formulas(table):
+            # Training checks a formula in its own spelling, where a sine may become a cosine.
+            spellings = [tree, as_written(tree)] if tree.columns() else [tree]
+            hashes.update(*map(skeletons.skeleton_hashes, spellings))
     path.write_text("".join(f"{own}\n" for own in sorted(hashes)))
 
 

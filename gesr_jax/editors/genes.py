@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from gesr_jax.editors import passes, symbols
+from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import Litter, chosen
 from gesr_jax.editors.hints import masked_reading
 from gesr_jax.editors.models import NEVER, Network
@@ -23,16 +24,22 @@ Context = tuple[Knowledge, Knowledge]  # for mutation, and for crossover
 
 @dataclasses.dataclass(frozen=True)
 class BertEditor:
-    editors: Editors
+    """The weights travel in the context, so editors of one size share their compiled code."""
+
+    editors: Editors = dataclasses.field(compare=False)
+    sizes: Architecture = dataclasses.field(init=False)
     device: jax.Device
     mutates: bool = True
     crosses: bool = True
     greedy: bool = True
     temperature: float = 1.0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", self.editors.architecture)
+
     @property
     def longest(self) -> int:
-        return self.editors.architecture.length
+        return self.sizes.length
 
     def context(self, sight: Sight) -> Context:
         outlook = Outlook(self.editors, self.device, self.temperature)
@@ -47,7 +54,7 @@ class BertEditor:
         weights, data, limits = context[0]
         shown = symbols.read(jnp, programs.tokens, programs.constants, limits.in_sight)
         shown = jnp.where(masks, symbols.MASK, shown)[None, :, : self.longest]
-        editor = Network(self.editors.architecture).bind(weights).mutation
+        editor = Network(self.sizes).bind(weights).mutation
         logits = jnp.where(
             limits.allowed[None], editor.fill(editor(data, *masked_reading(shown)))[0], NEVER
         )
@@ -61,7 +68,7 @@ class BertEditor:
     ) -> tuple[jax.Array, jax.Array] | None:
         if not self.crosses:
             return None
-        litter = Litter(self.editors.architecture, 1, self.greedy)
+        litter = Litter(self.sizes, 1, self.greedy)
         hosts, donors = jax.tree.map(lambda own: own[None], (hosts, donors))
         here, there, _ = passes.places_to_cross(litter, context[1], hosts, donors, key)
         return here[:, 0], there[:, 0]

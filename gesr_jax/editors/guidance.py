@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from typing import Any
 
 from gesr_jax.editors.architecture import Architecture
@@ -14,7 +13,7 @@ from gesr_jax.evolution.paper_steps import GeneEditor
 from gesr_jax.fitters import Fitter
 from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import Backend
-from gesr_jax.problem.options import check_switch, check_whole, suggestion
+from gesr_jax.problem.options import check_between, check_switch, check_whole, suggestion
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,9 +39,7 @@ class Guidance:
 
     def __post_init__(self) -> None:
         for name, most in (("mutation", 1), ("crossover", 1), ("temperature", 100)):
-            value = getattr(self, name)
-            if not (isinstance(value, numbers.Real) and 0 <= value <= most):
-                raise ValueError(f"{name} must be a number from 0 to {most}, got {value!r}.")
+            check_between(name, getattr(self, name), 0, most)
         if self.mutation + self.crossover > 1 + 1e-9:
             raise ValueError(
                 "mutation and crossover are shares, and must not add up to more than 1."

@@ -85,8 +85,9 @@ class EditorGuide:
                 call(_mutate, (litter, self._sizes.slots), known("mutation"), briefing, key)
             )
         if crossed:
-            static = (litter, mutated, crossed)
-            news.append(call(_cross, static, known("crossover"), parents.programs, key))
+            news.append(
+                call(_cross, (litter, mutated, crossed), known("crossover"), parents.programs, key)
+            )
         only_first = self._guidance.first_population_only
         return call(_merge, (only_first,), genes, parents.loss, tuple(news))
 

@@ -61,10 +61,10 @@ def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Benc
     nudged = np.select(
         [slot < node, slot == node, slot == node + 1], [slot, times, factor], slot - 2
     )
-    index = np.stack([np.minimum(node + slot, length - 1), nudged]).astype(np.int32)
+    whole = np.stack([np.minimum(node + slot, length - 1), nudged]).astype(np.int32)
     ends = jnp.stack([sizes, jnp.where(sizes > 0, length + 2, 0)], axis=2)
     index = jnp.where(
-        slot[None, None, None].astype(np.int32) < ends[..., None], index[None, None], pad
+        slot[None, None, None].astype(np.int32) < ends[..., None], whole[None, None], pad
     )
 
     def spelt(own: jax.Array, extra: list[float]) -> jax.Array:

@@ -36,11 +36,12 @@ class Outlook:
     def stage(
         self, function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
     ) -> Stage:
-        return stage(function, self._device, *arguments, static=static, hurried=True)
+        return stage(function, self._device, *arguments, static=static, effort=1)
 
     @functools.cached_property
     def encoder(self) -> Stage:
-        return self.stage(passes.encode, (self.sizes,), self._weights["encoder"], self._portrait)
+        arguments = (self._weights["encoder"], self._portrait)
+        return stage(passes.encode, self._device, *arguments, static=(self.sizes,), effort=0)
 
     def shapes(self, editor: str) -> Knowledge:
         """Like `knowledge`, to compile for, without waiting for the encoder."""

@@ -91,7 +91,8 @@ class Editor:
 
     def propose(self, count: int, children: int = 8) -> list[Program]:
         """`count` whole programs for a first population, from the data alone. Some may repeat."""
-        count, found = check_whole("count", count, 0), []
+        count = check_whole("count", count, 0)
+        found: list[Program] = []
         while len(found) < count:
             found += [own for brood in self._mutants(self._arrays([]), children) for own in brood]
         return found[:count]

@@ -128,8 +128,8 @@ def bench(tables: Table) -> Bench:
         [np.ones((*weights.shape, 1)), basis.reshape(*weights.shape, -1)], axis=-1
     )
     target = centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-300)
-    singles = (part.astype(np.float32) for part in (weights**0.5, target, basis))
-    return Bench(tables.columns, *singles, tables.in_sight)
+    roots, target, basis = (part.astype(np.float32) for part in (weights**0.5, target, basis))
+    return Bench(tables.columns, roots, target, basis, tables.in_sight)
 
 
 def _seen(tables: Table) -> np.ndarray:
@@ -173,8 +173,8 @@ def _regression(scores: np.ndarray, used: np.ndarray) -> np.ndarray:
     significance = np.arcsinh(slopes / errors) / 3
     products = (x * left) @ x.mT / np.sqrt(unexplained) / used.sum(axis=-1, keepdims=True)
     interaction = 3 * np.abs(products).max(axis=-1, keepdims=True)
-    facts = [slopes[:, :COLUMNS].clip(-3, 3), *np.split(significance, 2, axis=1), interaction]
-    facts = np.pad(np.concatenate(facts, axis=-1), ((0, 0), (0, 1), (0, 0)))
+    parts = [slopes[:, :COLUMNS].clip(-3, 3), *np.split(significance, 2, axis=1), interaction]
+    facts = np.pad(np.concatenate(parts, axis=-1), ((0, 0), (0, 1), (0, 0)))
     return np.concatenate(
         [facts, np.broadcast_to(np.log(unexplained) / 6, facts[..., :1].shape)], axis=-1
     )

@@ -64,7 +64,7 @@ def mutants(
     """The genes [S, G, B, slots]. A parent that is read as a hole gets whole new programs."""
     tables, count, length = parents.tokens.shape
     site = _site(litter, reading, text, limits, Draws(*key))
-    pen = writer.start(*(_at(own, site.place) for own in (reading.nodes, reading.keys)), site.grows)
+    pen = writer.start(_at(reading.nodes, site.place), _at(reading.keys, site.place), site.grows)
     has_room = (site.end > site.place) & (site.size > 0)
     shifts = jnp.zeros((len(has_room), slots), jnp.int32)
     first = _Draft(jnp.int32(0), pen, shifts[:, 0], has_room.astype(jnp.int32), site.place, shifts)
@@ -135,12 +135,11 @@ def _genes(length: int, site: _Site, symbol: Any) -> tuple[jax.Array, jax.Array]
     """Where in the pool the genes of each `symbol` [N, K] start, and how many they are."""
     place, size, first, is_hole = (own[:, None] for own in (*site[:3], site.is_hole))
     copies = ((place, size * ~is_hole), (place + 1, first), (place + 1 + first, size - 1 - first))
-    start, extent = length + symbol, 1
-    for mark, own in zip(symbols.COPIES, copies, strict=True):
-        start, extent = (
-            jnp.where(symbol == mark, *pair) for pair in zip(own, (start, extent), strict=True)
-        )
-    return start, jnp.asarray(extent)
+    start, extent = length + symbol, jnp.int32(1)
+    for mark, (own_start, own_extent) in zip(symbols.COPIES, copies, strict=True):
+        start = jnp.where(symbol == mark, own_start, start)
+        extent = jnp.where(symbol == mark, own_extent, extent)
+    return start, extent
 
 
 def _at(of_parents: jax.Array, index: jax.Array) -> jax.Array:

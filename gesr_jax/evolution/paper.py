@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 from concurrent.futures import Future
 from typing import Any
 
@@ -26,7 +25,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node
 from gesr_jax.problem import views
-from gesr_jax.problem.options import Options, check_whole
+from gesr_jax.problem.options import Options, check_between, check_whole
 from gesr_jax.problem.problem import Problem
 
 ROWS = 256
@@ -52,8 +51,7 @@ class PaperStrategy:
         object.__setattr__(self, "population", check_whole("population", self.population, 2, 65536))
         object.__setattr__(self, "elite", check_whole("elite", self.elite, 0))
         for name in ("mask_rate", "crossover_rate"):
-            if not (isinstance(value := getattr(self, name), numbers.Real) and 0 <= value <= 1):
-                raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
+            check_between(name, getattr(self, name), 0, 1)
 
 
 class PaperEvolution:
@@ -78,7 +76,7 @@ class PaperEvolution:
         longest = min(options.max_size, editor.longest if editor else options.max_size)
         self._sight = make_sight(Plan(self._view, options.operators, longest), sample, rng)
         shape = (strategy.population, 40 if longest <= 40 else 64)
-        blank = Population(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+        blank = Population._make((np.zeros(shape, np.int32), np.zeros(shape, np.float32)))
         self._state = self._put(
             (blank, np.full(shape[0], np.inf, np.float32), empty_archive(1, shape[1]))
         )

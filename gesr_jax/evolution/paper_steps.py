@@ -73,7 +73,7 @@ def repaired(draws: Draws, grammar: Grammar, strings: Population, sizes: jax.Arr
     count, slots = strings.tokens.shape
     spares = draws.entries(grammar.variables, (1, slots, count))[0]
 
-    def read(owed: jax.Array, column: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    def read(owed: jax.Array, column: Any) -> tuple[jax.Array, jax.Array]:
         slot, token, spare = column
         token = jnp.where((token == op.PAD) | (slot + owed + arities(token) > sizes), spare, token)
         token = jnp.where(owed > 0, token, op.PAD)

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-HURRY: dict[str, Any] = {"xla_backend_optimization_level": 1}
-
 
 class Stage(NamedTuple):
     compiled: Future[Any]
@@ -25,17 +23,18 @@ def stage(
     *arguments: Any,
     static: tuple[Any, ...] = (),
     donated: tuple[int, ...] = (),
-    hurried: bool = False,
+    effort: int | None = None,
 ) -> Stage:
     """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes.
 
-    `hurried` suits code whose time goes to matrix products, which LLVM's passes do not touch.
+    `effort` lowers LLVM's level of optimisation on a CPU. 1 suits code whose time goes to matrix
+    products, which LLVM does not touch, and 0 code that seldom runs.
     """
     sharding = jax.sharding.SingleDeviceSharding(device)
     shapes = jax.tree.map(
         lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
     )
-    return _start(function, static, donated, shapes, hurried and device.platform == "cpu")
+    return _start(function, static, donated, shapes, effort if device.platform == "cpu" else None)
 
 
 def unfinished(stages: Iterable[Stage]) -> list[Future[Any]]:
@@ -48,7 +47,7 @@ def _start(
     static: tuple[Any, ...],
     donated: tuple[int, ...],
     shapes: Any,
-    hurried: bool,
+    effort: int | None,
 ) -> Stage:
     bound = functools.wraps(function)(functools.partial(function, *static))
     del bound.__wrapped__  # keeps the name for profiles, but not the longer signature
@@ -56,9 +55,16 @@ def _start(
     with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
         lowered = jax.jit(bound, donate_argnums=donated).lower(*shapes)
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
-    compiled = worker.submit(lowered.compile, HURRY if hurried else None)
+    compiled = worker.submit(lowered.compile, None if effort is None else _hurried(effort))
     worker.shutdown(wait=False)
     return Stage(compiled, lowered.out_info)
+
+
+def _hurried(effort: int) -> dict[str, Any]:
+    options = {"xla_backend_optimization_level": effort, "xla_cpu_parallel_codegen_split_count": 1}
+    if jax.version.__version_info__ < (0, 11):  # its older code generator takes half the time
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 def keep_buffers_mapped() -> None:

@@ -80,6 +80,11 @@ def check_whole(name: str, value: Any, least: int, most: float = math.inf) -> in
     return int(value)
 
 
+def check_between(name: str, value: Any, least: float, most: float) -> None:
+    if not (_is_number(value) and least <= value <= most):
+        raise ValueError(f"{name} must be a number from {least} to {most}, got {value!r}.")
+
+
 def _tokens(operators: Any) -> frozenset[int]:
     if isinstance(operators, str) or not isinstance(operators, Iterable):
         raise TypeError(f"operators must be a list such as ['+', '*', 'sin'], got {operators!r}.")

@@ -6,8 +6,10 @@ only the shards of its own slots, and a run can resume anywhere, on any number o
 
 import math
 import multiprocessing
+import os
 import random
 import signal
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -157,3 +159,11 @@ def _start_worker() -> None:
     # A scheduler signals every process of a job; the parent saves, and then ends its workers.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed outright cannot end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

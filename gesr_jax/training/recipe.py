@@ -67,7 +67,7 @@ class RunSettings:
     validate_every: int = setting(1000)
     checkpoint_every: int = setting(1000)
     keep_checkpoints: int = setting(3)
-    workers: int = setting(0, 0)  # processes that make shards; with 0, one thread does
+    workers: int = setting(1, 0)  # processes that make shards; with 0, one thread does
 
 
 @dataclasses.dataclass(frozen=True)

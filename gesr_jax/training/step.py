@@ -62,13 +62,14 @@ class Trainer:
     def first_state(self, parts: dict[str, Part]) -> State:
         """Only the shapes of `parts` matter."""
 
-        def touch_all(network: Network) -> None:
+        def touch_all(network: Network, parts: dict[str, Part]) -> None:
             for part in parts.values():
                 arguments = (part.portrait, part.examples, *losses.inputs(self.backend, part))
                 losses.scores(network, *jax.tree.map(lambda own: own[0], arguments))
 
         network, rng = Network(self.recipe.model), np.random.default_rng(self.recipe.seed)
-        shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), method=touch_all))
+        initialise = functools.partial(network.init, method=touch_all)
+        shapes = jax.eval_shape(initialise, jax.random.key(0), parts)
         weights = jax.tree.map_with_path(functools.partial(self._first_weight, rng), shapes)
         moments = jax.eval_shape(self.optimiser.init, weights)
         return State(weights, jax.tree.map(lambda own: np.zeros(own.shape, own.dtype), moments))
@@ -88,7 +89,7 @@ class Trainer:
         with jax.named_scope("hints"):
             read = {name: losses.inputs(self.backend, own.part) for name, own in batch.items()}
 
-        def loss(weights: Any) -> tuple[jax.Array, Scores]:
+        def loss(weights: Any) -> tuple[Any, Scores]:
             found: Scores = {}
             for name, share in batch.items():
                 with jax.named_scope(name):

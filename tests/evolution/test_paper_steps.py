@@ -13,7 +13,7 @@ from gesr_jax.language.population import Population, lengths, stacked, well_form
 from gesr_jax.language.tree import from_preorder
 
 KEY = (np.uint32([1, 2]), np.uint32(0))
-GRAMMAR = stacked([make_grammar(frozenset({op.ADD.token, op.SIN.token}), [7], 16)])
+GRAMMAR = jax.device_put(stacked([make_grammar(frozenset({op.ADD.token, op.SIN.token}), [7], 16)]))
 
 
 @jax.jit

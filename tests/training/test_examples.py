@@ -81,13 +81,8 @@ def applied(example):
     place, new = int(example.place), []
     for symbol in example.span[example.span != symbols.PAD]:
         if symbol in symbols.COPIES:
-            starts = (
-                [place, place + 1]
-                + [place + 1 + len(subtree(place + 1))] * (symbol == symbols.LAST)
-                if symbol != symbols.SELF
-                else [place]
-            )
-            new += subtree(starts[-1])
+            start = place + (symbol != symbols.SELF)
+            new += subtree(start + len(subtree(start)) * (symbol == symbols.LAST))
         elif symbol >= symbols.FIRST_COLUMN:
             new.append(op.FIRST_VARIABLE + symbol - symbols.FIRST_COLUMN)
         else:

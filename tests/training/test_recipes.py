@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 from gesr_jax.editors import load_editors
 from gesr_jax.kernels import backends
 from gesr_jax.training import feed
-from gesr_jax.training.recipe import GROUP, read_recipe
+from gesr_jax.training.recipe import GROUP, RunSettings, Stage, read_recipe
 from gesr_jax.training.step import DEVICES, Trainer
 
 RECIPES = Path(__file__).parents[2] / "train"
@@ -70,6 +72,17 @@ def test_every_slot_goes_to_one_device(devices, processes):
     assert sorted(slots[slots >= 0]) == list(range(7))
 
 
+def test_a_worker_process_makes_the_same_batches_as_a_thread(tmp_path):
+    def first_batch(workers):
+        recipe = read_recipe(TINY)
+        stages = (Stage(mutation={"tokens": 1, "subtrees": 1}),)
+        recipe = dataclasses.replace(recipe, stages=stages, run=RunSettings(workers=workers))
+        with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as own:
+            return next(own.batches(0, 7))
+
+    np.testing.assert_equal(first_batch(1), first_batch(0))
+
+
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     recipe = read_recipe(RECIPES / "paper.toml")
     trainer, specimens = Trainer(recipe, backends.choose("jax"), "gpu"), feed.specimens(recipe)
@@ -77,7 +90,7 @@ def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     batch = {editor: feed.share_of(part, slots) for editor, part in specimens.items()}
     state = jax.tree.map(lambda own: own[None], trainer.first_state(specimens))
     # The JAX machine holds nothing for one platform, so a single trace serves both.
-    traced = jax.pmap(trainer.train, DEVICES).trace(state, batch, np.zeros(1, np.int32))
+    traced = jax.jit(jax.pmap(trainer.train, DEVICES)).trace(state, batch, np.zeros(1, np.int32))
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "x2048xbf16>" in text and "all_reduce" in text
     assert "gesr_evaluate" not in text

@@ -34,7 +34,7 @@ def fitted(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For programs [tasks, P, L]: their constants, and 1 - R²."""
     backend, (data, variance) = host_backend(), data_of(tasks, rows)
-    arguments = (Population(tokens, np.float32(constants)), data)
+    arguments = (Population(tokens, constants.astype(np.float32)), data)
     fit = _fit(backend, fitter, line, *jax.device_put(arguments, backends.device_of(backend)))
     loss = np.asarray(fit.loss).reshape(tokens.shape[:2]) / variance[:, None]
     return np.asarray(fit.constants).reshape(tokens.shape), loss

@@ -48,7 +48,9 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
         flat = (own.reshape(1, -1, model.length) for own in (tokens, starts))
         constants, loss = fitted(BFGS(), next(flat), next(flat), [task], model.rows, line=0)
         constants, best = constants.reshape(tokens.shape), loss.reshape(PAIRS, 2, 2).min(axis=-1)
-        differ = np.isfinite(best).all(axis=1) & ~np.isclose(*best.T, rtol=1e-4, atol=0)
+        differ = np.isfinite(best).all(axis=1) & ~np.isclose(
+            best[:, 0], best[:, 1], rtol=1e-4, atol=0
+        )
         worse = np.argmax(best, axis=1)
         found = [
             Crossover(tokens[pair, worse[pair]], constants[pair, worse[pair]], places[pair])

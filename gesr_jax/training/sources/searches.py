@@ -1,5 +1,6 @@
 """Improving edits, logged from short unguided searches. Each task is one island of a search."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -71,7 +72,7 @@ class _Search:
         worth = _worth(self.archive, brood)
         for island, child in np.argwhere(worth > 0).tolist():
             priority = self.rng.exponential() / worth[island, child]
-            self.logs[island].append((priority, lambda a=island, b=child: make(a, b)))
+            self.logs[island].append((priority, functools.partial(make, island, child)))
 
     def groups(self) -> Iterator[Group]:
         """A sample of each log, in proportion to worth."""
