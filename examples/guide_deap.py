@@ -55,15 +55,16 @@ class Evolution:
         guided = int(GUIDED_SHARE * POPULATION) if self.editor else 0
         children = [self.tree(own) for own in self.editor.propose(guided, BROOD)] if guided else []
         children += [Individual(self.random_nodes(1, 3)) for _ in range(POPULATION - guided)]
-        best, spent = [], 0
+        best, errors = [], {}  # a repeat is not evaluated, or counted, again
         while True:
             for child in children:
-                child.fitness.values = (self.error(child), len(child))
-            spent += len(children)
+                if (key := tuple(words(child))) not in errors:
+                    errors[key] = self.error(child)
+                child.fitness.values = (errors[key], len(child))
             population = children + best
             best = tools.selBest(population, 4)
-            if spent >= evaluations or best[0].fitness.values[0] <= EXACT:
-                return best[0], spent
+            if len(errors) >= evaluations or best[0].fitness.values[0] <= EXACT:
+                return best[0], len(errors)
             children = self.guided_children(population, guided // BROOD) if guided else []
             parents = tools.selTournament(population, POPULATION - len(children), 4)
             children += [self.random_child(own, random.choice(parents)) for own in parents]

@@ -7,33 +7,41 @@ again and it carries on where it stopped.
 import argparse
 import json
 import warnings
+import zlib
 from pathlib import Path
 
 import judge
 import numpy as np
 import problems
+from controls import untrained
 from journal import Journal, Row
 from run import select
 from scipy import stats
 
 import gesr_jax
-from gesr_jax.editors import Guidance
+from gesr_jax.editors import Editors, Guidance, load_editors
+from gesr_jax.editors.guidance import automatic
+from gesr_jax.evolution import islands
+from gesr_jax.fitters import LevenbergMarquardt
+from gesr_jax.kernels import backends
 
 BUDGET = 40_000
-GUIDANCE = {"first population": Guidance(mutation=0.75, crossover=0, first_population_only=True)}
+GUIDANCE = {
+    "first population": Guidance(mutation=0.75, crossover=0, first_population_only=True),
+    "untrained": "both",
+}
 # Unguided search also gets larger budgets, to show how many evaluations the editors are worth.
 ARMS = {
     "evaluations": [
         *(("none", budget) for budget in (BUDGET, 60_000, 100_000, 200_000)),
-        *((name, BUDGET) for name in ("first population", "mutation", "both")),
+        *((name, BUDGET) for name in ("first population", "mutation", "both", "untrained")),
     ],
     "time": [(name, seconds) for seconds in (3, 10) for name in ("none", "auto")],
 }
-SAME_COURSE = 100_000  # evaluations, up to which a budget does not change the size of a generation
 
 
 def attempt(
-    problem: problems.Problem, mode: str, name: str, limit: int, seed: int, editors: str | None
+    problem: problems.Problem, mode: str, name: str, limit: int, seed: int, editors: Editors
 ) -> Row:
     budget = {"max_evaluations" if mode == "evaluations" else "time_limit": limit}
     result = gesr_jax.search(
@@ -41,7 +49,7 @@ def attempt(
         **budget,
         seed=seed,
         guidance=GUIDANCE.get(name, name),
-        editors=editors,
+        editors=untrained(editors) if name == "untrained" else editors,
         progress=False,
     )
     facts = {
@@ -51,17 +59,13 @@ def attempt(
     return facts | judge.score(result.best.sympy(), problem, noisy=False)
 
 
-def repeats(mode: str, name: str, limit: int, earlier: Row) -> bool:
+def repeats(mode: str, name: str, limit: int, earlier: Row, auto: Guidance) -> bool:
     """Whether this arm would only repeat an earlier search that ended well inside its limit."""
-    if earlier["stop_reason"] != "exact":
-        return False
-    if mode == "evaluations":
-        is_alike = earlier["guidance"] == name and max(limit, earlier["limit"]) <= SAME_COURSE
-        return is_alike and earlier["evaluations"] < min(limit, earlier["limit"])
-    never_guided = earlier["evaluations"] < SAME_COURSE
-    return (earlier["guidance"] == name or never_guided) and earlier["seconds"] < 0.7 * earlier[
-        "limit"
-    ]
+    is_alike = earlier["guidance"] == name or (
+        mode == "time" and earlier["evaluations"] < auto.after
+    )
+    used = earlier["evaluations"] if mode == "evaluations" else earlier["seconds"] / 0.7
+    return is_alike and earlier["stop_reason"] == "exact" and used < min(limit, earlier["limit"])
 
 
 def report(mode: str, outcomes: dict[tuple[str, int], list[list[Row]]]) -> None:
@@ -98,6 +102,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/ablation.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    editors = load_editors(args.editors)
+    auto = automatic(editors, backends.choose("auto"), LevenbergMarquardt())
+    weights = zlib.crc32(b"".join(own.tobytes() for own in editors.weights.values()))
+    if args.mode == "evaluations":  # they go further in small generations, so all arms get those
+        islands.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
     journal, outcomes = Journal(args.out), {arm: {} for arm in ARMS[args.mode]}
     for seed in args.seeds:
@@ -107,13 +116,15 @@ def main() -> None:
                 key = {
                     "problem": title,
                     "seed": seed,
-                    "editors": args.editors,
+                    "editors": None if name == "none" else f"{weights} {auto}",
                     "guidance": name,
                     "limit": limit,
                 }
                 if not (row := journal.find(key)):
-                    same = next((own for own in done if repeats(args.mode, name, limit, own)), None)
-                    outcome = same or attempt(problem, args.mode, name, limit, seed, args.editors)
+                    same = next(
+                        (own for own in done if repeats(args.mode, name, limit, own, auto)), None
+                    )
+                    outcome = same or attempt(problem, args.mode, name, limit, seed, editors)
                     row = journal.add(key, {k: v for k, v in outcome.items() if k not in key})
                 done.append(row)
                 outcomes[name, limit].setdefault(title, []).append(row)

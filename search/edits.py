@@ -1,6 +1,7 @@
 """How often an edit improves, guided against random, on the same parents of unguided searches.
 
-An edit improves if its child would enter the archive at no larger size than its parent.
+An edit improves if its child would enter the archive at no larger size than its parent. That
+rewards any edit that shrinks, so a stricter count also asks the child to beat its parent's loss.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from controls import untrained
 from run import select
 
 from gesr_jax.editors import Editors, Guidance, load_editors
@@ -28,7 +30,7 @@ from gesr_jax.problem.problem import check_problem
 
 SIZES = Sizes(*islands.SMALL, 40)
 SAMPLED_GENERATIONS = (5, 20, 45, 90)  # the last is near 40,000 evaluations
-EXACT = 1e-11
+EXACT, MARGIN = 1e-11, 0.99
 
 
 @jax.jit
@@ -57,10 +59,13 @@ def tally_up(archive, brood) -> dict:
     is_no_larger = sizes <= jax.numpy.repeat(brood.parents.size, SIZES.brood, axis=1)
     enters = would_enter(archive, brood.children.tokens, brood.fitted, brood.parents)
     fitted = brood.guided & (sizes > 0)
+    improved = fitted & enters & is_no_larger
+    parent_loss = jax.numpy.repeat(brood.parents.loss, SIZES.brood, axis=1)
+    is_better = brood.fitted.loss.reshape(sizes.shape) < MARGIN * parent_loss
     return {
-        "drawn": sizes.size,
         "fitted": fitted.sum(),
-        "improved": (fitted & enters & is_no_larger).sum(),
+        "improves": improved.sum(),
+        "beats": (improved & is_better).sum(),
     }
 
 
@@ -76,10 +81,12 @@ def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterato
     )
     stages = Generation(cpu, LevenbergMarquardt(), device, SIZES, *state)
     arms = {"random mutation": edit_at_random, "random crossover": cross_at_random}
-    for name, share in (("guided mutation", 1), ("guided crossover", 0)):
-        arms[name] = guide = EditorGuide(
-            editors, Guidance(mutation=share, crossover=1 - share), cpu, SIZES
-        )
+    for (arm, own), (kind, share) in itertools.product(
+        (("guided", editors), ("untrained", untrained(editors))),
+        (("mutation", 1), ("crossover", 0)),
+    ):
+        guidance = Guidance(mutation=share, crossover=1 - share)
+        arms[f"{arm} {kind}"] = guide = EditorGuide(own, guidance, cpu, SIZES)
         guide.look(seen)
         guide.prepare(stages, tally, settings)
     for number in range(max(SAMPLED_GENERATIONS) + 1):
@@ -99,24 +106,17 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     editors = load_editors(args.editors)
-    for spec in args.suites:
-        total: Counter = Counter()
-        for problem in select(spec, args.seed, None):
-            for name, own in counts(*problem.train, editors, args.seed):
-                total.update({(name, what): count for what, count in own.items()})
-        for kind, among in itertools.product(("mutation", "crossover"), ("drawn", "fitted")):
-            random, guided = (
-                total[f"{arm} {kind}", "improved"] / total[f"{arm} {kind}", among]
-                for arm in ("random", "guided")
-            )
-            chances = {
-                "random": round(random, 4),
-                "guided": round(guided, 4),
-                "ratio": round(guided / random, 2),
-            }
-            print(
-                json.dumps({"suite": spec, "edit": kind, "children": among} | chances), flush=True
-            )
+    total: Counter = Counter()
+    for problem in (own for spec in args.suites for own in select(spec, args.seed, None)):
+        for name, own in counts(*problem.train, editors, args.seed):
+            total.update({(name, what): count for what, count in own.items()})
+    for kind, count in itertools.product(("mutation", "crossover"), ("improves", "beats")):
+        chances = {
+            arm: round(total[f"{arm} {kind}", count] / total[f"{arm} {kind}", "fitted"], 4)
+            for arm in ("random", "untrained", "guided")
+        }
+        ratio = round(chances["guided"] / chances["random"], 2)
+        print(json.dumps({"edit": kind, "count": count, **chances, "ratio": ratio}))
 
 
 if __name__ == "__main__":

@@ -14,21 +14,28 @@ EXAMPLE = runpy.run_path(str(Path(__file__).resolve().parents[1] / "examples" / 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=["feynman:2"])
+    parser.add_argument("suites", nargs="*", default=["feynman:4"])
     parser.add_argument("--evaluations", type=int, default=4000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
-    chosen = [problem for spec in args.suites for problem in select(spec, args.seed, None)]
+    chosen = [
+        (own, seed)
+        for seed in args.seeds
+        for spec in args.suites
+        for own in select(spec, seed, None)
+    ]
     for guided in (False, True):
-        EXAMPLE["Evolution"](*chosen[-1].train, guided).run(500)  # so that compiling is not timed
+        EXAMPLE["Evolution"](*chosen[-1][0].train, guided).run(
+            500
+        )  # so that compiling is not timed
         start = time.perf_counter()
         runs = [
-            EXAMPLE["Evolution"](*own.train, guided, args.seed).run(args.evaluations)
-            for own in chosen
+            EXAMPLE["Evolution"](*own.train, guided, seed).run(args.evaluations)
+            for own, seed in chosen
         ]
         errors = np.array([best.fitness.values[0] for best, _ in runs])
         figures = {
-            "problems": len(runs),
+            "runs": len(runs),
             "exact": int(np.sum(errors <= EXAMPLE["EXACT"])),
             "mean_r2": round(1 - errors.mean(), 4),
         }

@@ -105,6 +105,8 @@ def gene_editor(
     """For the paper's strategy, in which an editor guides every edit of its kind, or none."""
     if guidance and not (guidance.mutation or guidance.crossover):
         return None
+    if guidance and (guidance.after or guidance.first_population_only):
+        raise ValueError("strategy='paper' has no use for `after` or `first_population_only`.")
     from gesr_jax.editors.genes import BertEditor
 
     loaded, device = load_editors(editors), backends.device_of(backend)

@@ -1,7 +1,7 @@
 """The editors inside a search: they take over the broods of some of each island's parents."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -38,11 +38,13 @@ class EditorGuide:
     ) -> None:
         self._outlook = Outlook(editors, backends.device_of(backend), guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, backend, sizes
-        self._turns = itertools.cycle(range(guidance.period(sizes.parents)))
+        self._turns: Iterator[int] = itertools.cycle(range(guidance.period(sizes.parents)))
         self._stages: dict[Any, Stage] = {}
 
     def look(self, sights: list[Sight]) -> None:
         self._outlook.look(sights)
+        if self._guidance.first_population_only:  # only now can an island be empty
+            self._turns = itertools.count()
 
     def prepare(
         self, generation: Generation, tally: Tally, settings: Settings

@@ -1,5 +1,6 @@
 """The editors for any other genetic programming, on programs that are lists in preorder."""
 
+import dataclasses
 import math
 import numbers
 import os
@@ -13,6 +14,7 @@ from gesr_jax.editors import passes
 from gesr_jax.editors.choices import Litter
 from gesr_jax.editors.guidance import Guidance, check_guidance
 from gesr_jax.editors.outlook import Outlook
+from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.evolution.plans import Plan
 from gesr_jax.evolution.sights import make_sight
@@ -35,6 +37,8 @@ Program = Sequence[str | float]  # such as ["+", "x0", "*", 2.5, "x1"]
 PARENTS = 16  # in one pass; longer lists take several
 MOST_CHILDREN = 256
 SAMPLED_ROWS = 512
+LARGEST = 1e30  # a larger number is read as this, to stay within float32
+FIRST_MARK = 1024  # above any number that the editors write
 
 
 class Editor:
@@ -75,9 +79,8 @@ class Editor:
         # The columns stay as they are, since the programs are in the user's units.
         view = views.View(views.plain_view(sample).columns, views.make_view(sample).target)
         self._outlook = Outlook(self._editors, backends.device_of(self._backend), temperature)
-        self._outlook.look(
-            [make_sight(Plan(view, options.operators, options.max_size), sample, self._rng)]
-        )
+        self._sight = make_sight(Plan(view, options.operators, options.max_size), sample, self._rng)
+        self._outlook.look([self._sight])
         self._tokens = {name: own.token for name, own in op.BY_NAME.items()}
         self._tokens |= {
             f"x{column}": op.FIRST_VARIABLE + column for column in range(len(sample.columns))
@@ -94,15 +97,20 @@ class Editor:
         count = check_whole("count", count, 0)
         found: list[Program] = []
         while len(found) < count:
-            found += [own for brood in self._mutants(self._arrays([]), children) for own in brood]
+            broods = self._mutants([[]] * PARENTS, self._arrays([]), children)
+            found += [own for brood in broods for own in brood]
         return found[:count]
 
     def mutate(self, programs: Sequence[Program], children: int = 8) -> list[list[Program]]:
         """Up to that many different children of each program."""
-        starts = range(0, len(programs), PARENTS)
-        chunks = [self._arrays(programs[first : first + PARENTS]) for first in starts]
-        broods = (brood for chunk in chunks for brood in self._mutants(chunk, children))
-        return [self._new(own, brood) for own, brood in zip(programs, broods, strict=False)]
+        broods = []
+        for first in range(0, len(programs), PARENTS):
+            some = programs[first : first + PARENTS]
+            arrays = self._arrays(some)
+            # One that is too long is read as a hole, and would get strangers for children.
+            for parent, brood in zip(some, self._mutants(some, arrays, children), strict=True):
+                broods.append(self._new(parent, brood) if len(parent) <= self.longest else [])
+        return broods
 
     def crossover(
         self, hosts: Sequence[Program], donors: Sequence[Program], children: int = 8
@@ -111,18 +119,47 @@ class Editor:
         check_guidance("both", self._editors)
         if len(hosts) != len(donors):
             raise ValueError(f"There are {len(hosts)} hosts, but {len(donors)} donors.")
-        own, broods = self._outlook, []
+        broods = []
         for first in range(0, len(hosts), PARENTS):
-            pair = (self._arrays(side[first : first + PARENTS]) for side in (hosts, donors))
-            arguments = (own.knowledge("crossover"), *pair, self._key())
-            broods += self._lists(self._run(passes.cross, (self._litter(children),), *arguments))
-        return [self._new(host, brood) for host, brood in zip(hosts, broods, strict=False)]
+            pair = [side[first : first + PARENTS] for side in (hosts, donors)]
+            arguments = (
+                self._outlook.knowledge("crossover"),
+                *map(self._arrays, pair),
+                self._key(),
+            )
+            chosen = self._run(passes.places_to_cross, (self._litter(children),), *arguments)
+            for host, donor, here, there, is_read in zip(
+                *pair, *jax.device_get(chosen), strict=False
+            ):
+                places = zip(here, there, strict=True) if is_read else ()
+                broods.append(self._new(host, [_grafted(host, donor, *own) for own in places]))
+        return broods
 
-    def _mutants(self, parents: Population, children: int) -> list[list[Program]]:
+    def _mutants(
+        self, programs: Sequence[Program], parents: Population, children: int
+    ) -> list[list[Program]]:
         own, static = self._outlook, (self._litter(children), SIZE_LIMIT)
+        if len(self._sight.columns) > COLUMNS:  # so that every column comes into sight in time
+            own.look([dataclasses.replace(self._sight, salt=int(self._rng.integers(2**32)))])
         briefing = self._run(passes.brief, (own.sizes, self._backend), parents, own.bench)
-        arguments = (own.knowledge("mutation"), briefing, self._key())
-        return self._lists(self._run(passes.mutate, static, *arguments))
+        # Children copy marks of the parent's slots, so that its words come back as they were given.
+        slots = np.indices(briefing.parents.tokens.shape, np.int32)[-1]
+        marks = Population._make((0 * slots + op.CONSTANT, np.float32(FIRST_MARK + slots)))
+        arguments = (own.knowledge("mutation"), briefing._replace(parents=marks), self._key())
+        genes = self._run(passes.mutate, static, *arguments)
+        tokens, constants = (a[0].tolist() for a in jax.device_get(self._run(unpack, (), genes)))
+        return [
+            [self._words(parent, *child) for child in zip(*brood, strict=True) if child[0][0]]
+            for parent, *brood in zip(programs, tokens, constants, strict=False)
+        ]
+
+    def _words(self, parent: Program, tokens: list[int], values: list[float]) -> Program:
+        def word(token: int, value: float) -> str | float:
+            if token != op.CONSTANT:
+                return self._names[token]
+            return parent[int(value) - FIRST_MARK] if value >= FIRST_MARK else round(value, 3)
+
+        return [word(*own) for own in zip(tokens, values, strict=True) if own[0] != op.PAD]
 
     def _run(self, function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
         return self._outlook.stage(function, static, *arguments)(*arguments)
@@ -135,11 +172,8 @@ class Editor:
         return self._rng.integers(2**32, size=2, dtype=np.uint32), np.uint32(0)
 
     def _new(self, parent: Program, brood: list[Program]) -> list[Program]:
-        if len(parent) > self.longest:
-            return []
         distinct = dict.fromkeys(tuple(own) for own in brood if len(own) <= self._max_size)
-        plain = [own if isinstance(own, str) else float(f"{own:.6g}") for own in parent]
-        return [list(own) for own in distinct if list(own) != plain]
+        return [list(own) for own in distinct if own != tuple(parent)]
 
     def _arrays(self, programs: Sequence[Program]) -> Population:
         tokens = np.zeros((1, PARENTS, SIZE_LIMIT), np.int32)
@@ -149,7 +183,8 @@ class Editor:
             if len(own) <= self.longest:
                 tokens[0, row, : len(own)] = own
                 constants[0, row, : len(own)] = [
-                    0 if isinstance(word, str) else word for word in program
+                    0 if isinstance(word, str) else min(max(word, -LARGEST), LARGEST)
+                    for word in program
                 ]
         return Population(tokens, constants)  # type: ignore[arg-type]
 
@@ -160,10 +195,10 @@ class Editor:
             )
         tokens, owed = [], 1
         for word in program:
-            is_number = isinstance(word, numbers.Real) and math.isfinite(word) and abs(word) < 1e38
+            is_number = isinstance(word, numbers.Real) and math.isfinite(word)
             if not (is_number or (isinstance(word, str) and word in self._tokens)):
                 raise ValueError(
-                    f"{word!r} is no operator, column or float32 number, in {list(program)}."
+                    f"{word!r} is no operator, column or finite number, in {list(program)}."
                 )
             tokens.append(self._tokens[word] if isinstance(word, str) else op.CONSTANT)
             owed = owed + op.ARITY[tokens[-1]] - 1 if owed > 0 else -1
@@ -171,20 +206,15 @@ class Editor:
             raise ValueError(f"{list(program)} is not one whole tree in preorder.")
         return tokens
 
-    def _lists(self, genes: jax.Array) -> list[list[Program]]:
-        tokens, constants = (
-            own[0].tolist() for own in jax.device_get(self._run(unpack, (), genes))
-        )
 
-        def words(own: list[int], values: list[float]) -> Program:
-            # A gene drops a number's last bit, so six digits are what it keeps.
-            return [
-                self._names.get(t) or float(f"{v:.6g}")
-                for t, v in zip(own, values, strict=True)
-                if t
-            ]
+def _grafted(host: Program, donor: Program, place: int, source: int) -> Program:
+    return [*host[:place], *donor[source : _end(donor, source)], *host[_end(host, place) :]]
 
-        return [
-            [words(*child) for child in zip(*brood, strict=True) if child[0][0]]
-            for brood in zip(tokens, constants, strict=True)
-        ]
+
+def _end(program: Program, slot: int) -> int:
+    """The slot just past the subtree that starts at `slot`."""
+    owed = 1
+    while owed:
+        operator = op.BY_NAME.get(str(program[slot]))
+        owed, slot = owed - 1 + (operator.arity if operator else 0), slot + 1
+    return slot

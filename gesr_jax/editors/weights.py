@@ -58,7 +58,7 @@ def load_editors(folder: str | os.PathLike[str] | Editors | None = None) -> Edit
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"editors must be the folder of a training run, got {folder!r}.")
     path = epath.Path(folder)
-    path = path if path.suffix == ".npz" else path / FILE_NAME
+    path = path if path.suffix == ".npz" and not path.is_dir() else path / FILE_NAME
     if not path.exists():
         raise ValueError(
             f"editors: {path} does not exist. `gesr train RECIPE --out DIR` writes it."
@@ -67,6 +67,8 @@ def load_editors(folder: str | os.PathLike[str] | Editors | None = None) -> Edit
         weights = dict(np.load(io.BytesIO(path.read_bytes())))
         header = json.loads(weights.pop(_HEADER).item())
         if (header["format"], header["version"]) == (FORMAT, VERSION):
+            if not all(np.isfinite(own).all() for own in weights.values()):
+                raise ValueError("Some weights are not finite.")
             sizes = Architecture(**header["architecture"])
             return Editors(sizes, header["steps"], header["has_crossover"], weights)
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -29,6 +29,7 @@ from gesr_jax.problem.options import Options, check_between, check_whole
 from gesr_jax.problem.problem import Problem
 
 ROWS = 256
+GLANCE = 16  # generations, after which the editors may be shown other columns of a wide table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,9 @@ class PaperEvolution:
         self.evaluations += spent
         self.guided_evaluations += spent if self._editor else 0
         self.generations += 1
+        if self._editor and self.generations % GLANCE == 0:
+            salt = self._sight.salt + self.generations
+            self._context = self._editor.context(dataclasses.replace(self._sight, salt=salt))
         return self.leaders.record(self._state[2], [self._view], self._sample.rows)
 
     def search_residual(self, base: Node) -> None:

@@ -4,15 +4,17 @@ Each slot of the batch holds one group, and reads one shard for `shard_steps` st
 only the shards of its own slots, and a run can resume anywhere, on any number of devices.
 """
 
+import functools
 import math
 import multiprocessing
 import os
 import random
 import signal
 import threading
+import warnings
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -30,6 +32,7 @@ from gesr_jax.training.step import Batch, Share
 from gesr_jax.training.tasks import Tasks
 
 Block = dict[str, list[Shard]]  # by editor, a shard for each slot
+Coming = Callable[[], Part]  # waits for a shard
 
 
 class Layout(NamedTuple):
@@ -106,7 +109,7 @@ class Feed:
         """From the stage's own step `first`. Work on them starts at once."""
         length, plan = self.recipe.data.shard_steps, blocks(self.recipe, stage)
 
-        def stream(ordered: dict[Shard, Future[Part]]) -> Iterator[Batch]:
+        def stream(ordered: dict[Shard, Coming]) -> Iterator[Batch]:
             for index in range(first // length, len(plan)):
                 ready, ordered = (
                     ordered,
@@ -120,7 +123,7 @@ class Feed:
 
         return stream(self._order(plan[first // length], stage))
 
-    def held_out(self, stage: int) -> dict[Shard, Future[Part]]:
+    def held_out(self, stage: int) -> dict[Shard, Coming]:
         groups, own = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
         shards = [
             Shard(editor, source, HELD_OUT, groups)
@@ -129,21 +132,36 @@ class Feed:
         ]
         return {shard: self._make(shard, stage) for shard in shards}
 
-    def _order(self, block: Block, stage: int) -> dict[Shard, Future[Part]]:
+    def _order(self, block: Block, stage: int) -> dict[Shard, Coming]:
         wanted = dict.fromkeys(shard for shards in block.values() for shard in self._mine(shards))
         return {shard: self._make(shard, stage) for shard in wanted}
 
     def _mine(self, shards: list[Shard]) -> list[Shard]:
         return [shards[max(slot, 0)] for slot in self.layout.slots(len(shards)).flat]
 
-    def _make(self, shard: Shard, stage: int) -> Future[Part]:
+    def _make(self, shard: Shard, stage: int) -> Coming:
         folders = Folders(str(teacher_folder(self._run, stage)), self._cache)
-        return self._makers.submit(prepared, self.recipe, shard, folders)
+        make = functools.partial(prepared, self.recipe, shard, folders)
+        try:
+            wait: Coming = self._makers.submit(make).result
+        except BrokenExecutor:
+            wait = make
 
-    def _share(self, shards: list[Shard], ready: dict[Shard, Future[Part]], step: int) -> Share:
+        @functools.cache
+        def result() -> Part:
+            # A scheduler signals the workers too, and all hosts must still reach a step to stop at.
+            try:
+                return wait()
+            except BrokenExecutor:
+                warnings.warn("A worker has ended; training makes its own examples.", stacklevel=1)
+                return make()
+
+        return result
+
+    def _share(self, shards: list[Shard], ready: dict[Shard, Coming], step: int) -> Share:
         slots, parts = (
             self.layout.slots(len(shards)),
-            [ready[shard].result() for shard in self._mine(shards)],
+            [ready[shard]() for shard in self._mine(shards)],
         )
 
         def gathered(*arrays: np.ndarray) -> np.ndarray:
@@ -156,9 +174,7 @@ class Feed:
 
 def _start_worker() -> None:
     jax.config.update("jax_platforms", "cpu")
-    # A scheduler signals every process of a job; the parent saves, and then ends its workers.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which saves
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -5,7 +5,6 @@ import functools
 import signal
 import sys
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from etils import epath
 
 from gesr_jax.kernels import backends
-from gesr_jax.training.feed import Feed, Layout, share_of, specimens
+from gesr_jax.training.feed import Coming, Feed, Layout, share_of, specimens
 from gesr_jax.training.losses import Part
 from gesr_jax.training.meter import Meter, rates, summed
 from gesr_jax.training.recipe import GROUP, Recipe
@@ -28,6 +27,10 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
     """Returns 0 when the recipe is finished, or else the signal that stopped it."""
     folder = epath.Path(out).resolve()
     layout = Layout(jax.local_device_count(), jax.process_index(), jax.process_count())
+    if layout.processes > 1:
+        # CPU hosts give up on connecting after 30 s, and their compiling may differ by more.
+        connect = jax.pmap(lambda own: jax.lax.psum(own, DEVICES), DEVICES)
+        jax.block_until_ready(connect(np.zeros(layout.local_devices, np.int32)))
     with (
         _catching_signals() as signals,
         contextlib.closing(Storage(folder, recipe)) as storage,
@@ -60,6 +63,8 @@ class _Run:
             if self.step < self.recipe.first_step(index + 1) and (stop := self._stage(index)):
                 _say(f"Stopped, and saved at step {self.step}. The same command carries on.")
                 return stop
+        # A run that was killed just after its last checkpoint has yet to write them.
+        self.storage.write_editors(self.storage.folder, self.step, _one_copy(self.state))
         _say(f"Finished. Search with editors={str(self.storage.folder)!r}.")
         return 0
 
@@ -119,11 +124,10 @@ class _Run:
             state, report = self.trainer.train(state, batch, number)
             return state, (report, jax.lax.pmax(stop, DEVICES))  # so all hosts stop at one step
 
-        return (
-            jax.pmap(step, DEVICES, donate_argnums=0)
-            .lower(self.state, batch, *self._scalars())
-            .compile()
-        )
+        mapped = jax.pmap(step, DEVICES, donate_argnums=0)
+        # A step on a copy, since across hosts a `pmap` that is compiled ahead cannot be called.
+        jax.block_until_ready(mapped(jax.tree.map(np.array, self.state), batch, *self._scalars()))
+        return mapped
 
     def _scalars(self) -> Any:
         return self._copied((np.int32(self.step), np.int32(max(self.signals, default=0))))
@@ -133,7 +137,7 @@ class _Run:
         if not np.isfinite(report["loss"]):
             raise ValueError(
                 f"The loss is {report['loss']} near step {self.step}. Try a lower "
-                "optimiser.learning_rate; the checkpoints are as they were."
+                "optimiser.learning_rate, with another --out."
             )
         self.meter.add(report)
         return int(stop)
@@ -147,14 +151,13 @@ class _Run:
             f"{row['input_wait_share']:.1%} waiting for input"
         )
 
-    def _validate(self, held_out: dict[Shard, Future[Part]]) -> None:
+    def _validate(self, held_out: dict[Shard, Coming]) -> None:
         found = {}
         for shard, coming in held_out.items():
-            part, name = coming.result(), f"{shard.model}/{shard.source}"
+            part, name = coming(), f"{shard.model}/{shard.source}"
             found[name] = self._rates(shard, part)
             if shard.source == "tokens":
-                other = jax.tree.map(lambda own: np.roll(own, 1, axis=0), part.portrait)
-                found[f"{name}, other data"] = self._rates(shard, part._replace(portrait=other))
+                found[f"{name}, other data"] = self._rates(shard, _with_other_data(part))
         self.storage.log({"step": self.step, "validation": found})
         for name, own in found.items():
             _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in own.items()))
@@ -176,6 +179,15 @@ class _Run:
     def _copied(self, arrays: Any) -> Any:
         """A copy for each of this process's devices."""
         return jax.tree.map(lambda own: np.stack([own] * self.feed.layout.local_devices), arrays)
+
+
+def _with_other_data(part: Part) -> Part:
+    """Groups of as many columns pass their tables round, so that the count gives nothing away."""
+    widths = part.portrait.has_column.sum(axis=1)
+    other = np.arange(len(widths))
+    for width in np.unique(widths):
+        other[widths == width] = np.roll(other[widths == width], 1)
+    return part._replace(portrait=jax.tree.map(lambda own: own[other], part.portrait))
 
 
 def _one_copy(arrays: Any) -> Any:

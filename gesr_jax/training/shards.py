@@ -1,11 +1,13 @@
 """A shard is a fixed number of groups from one source. Its name alone decides what it holds."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import io
 import itertools
 import random
+import zipfile
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from etils import epath
 from gesr_jax.editors.tables import Table
 from gesr_jax.editors.weights import load_editors
 from gesr_jax.language.population import stacked
+from gesr_jax.training import skeletons
 from gesr_jax.training.examples import Crossover, Group, Mutation
 from gesr_jax.training.files import write_whole
 from gesr_jax.training.recipe import Recipe
@@ -54,16 +57,20 @@ def teacher_folder(run: epath.Path, stage: int) -> epath.Path:
 
 def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
     name, source = _name(recipe, shard), SOURCES[shard.model, shard.source]
-    file_name = f"{shard.model}-{shard.source}-{name}"
+    file_name = f"{shard.model}-{shard.source}-{name}-{_digest(skeletons.listing().encode())}"
     if shard.source == "guided":
         teacher = load_editors(folders.teacher)
         source = functools.partial(source, teacher)
         file_name += "-" + _digest(b"".join(own.tobytes() for own in teacher.weights.values()))
     path = epath.Path(folders.cache) / f"{file_name}.npz" if folders.cache else None
     if path and path.exists():
-        arrays = list(np.load(io.BytesIO(path.read_bytes())).values())
         kind = Mutation if shard.model == "mutation" else Crossover
-        return Group(Table(*arrays[: len(Table._fields)]), kind(*arrays[len(Table._fields) :]))
+        with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError):  # then it is made again
+            arrays, count = (
+                list(np.load(io.BytesIO(path.read_bytes())).values()),
+                len(Table._fields),
+            )
+            return Group(Table(*arrays[:count]), kind(*arrays[count:]))
 
     tasks = Tasks(random.Random(name), recipe.data, recipe.model)
     groups = list(itertools.islice(source(tasks), shard.groups))

@@ -37,9 +37,14 @@ def skeleton_hashes(tree: Node) -> set[str]:
     return hashes
 
 
+def listing() -> str:
+    """The benchmarks' hashes, a line each."""
+    return resources.files(__package__).joinpath(HASH_FILE).read_text()
+
+
 @functools.cache
 def _benchmark_hashes() -> frozenset[str]:
-    return frozenset(resources.files(__package__).joinpath(HASH_FILE).read_text().split())
+    return frozenset(listing().split())
 
 
 def _with_tame_numbers(tree: Node) -> Node:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 from gesr_jax.editors.models import Network
 from gesr_jax.kernels.contract import Backend
@@ -97,17 +98,16 @@ class Trainer:
             return sum(own.loss for own in found.values()) / self.recipe.batch.mutation, found
 
         outcome = jax.value_and_grad(loss, has_aux=True)(state.weights)
-        (total, found), gradient = jax.lax.psum(outcome, DEVICES)
+        asked = sum(jnp.sum(_is_asked(own), dtype=jnp.float32) for own in batch.values())
+        ((total, found), gradient), asked = _summed_over_devices((outcome, asked))
         with jax.named_scope("update"):
             updates, moments = self.optimiser.update(gradient, state.moments, state.weights)
             weights = optax.apply_updates(state.weights, updates)
-        asked = sum(jnp.sum(_is_asked(own) * 1.0) for own in batch.values())
-        report = {"loss": total, "scores": found, "examples": jax.lax.psum(asked, DEVICES)}
-        return State(weights, moments), report
+        return State(weights, moments), {"loss": total, "scores": found, "examples": asked}
 
     def validate(self, weights: Any, share: Share) -> Scores:
         read = losses.inputs(self.backend, share.part)
-        return jax.lax.psum(self._scores(weights, share, read, None), DEVICES)
+        return _summed_over_devices(self._scores(weights, share, read, None))
 
     def _scores(
         self, weights: Any, share: Share, read: tuple[Any, ...], step: jax.Array | None
@@ -122,6 +122,12 @@ class Trainer:
 
         found = jax.vmap(of_group)(share.slots, share.part.portrait, share.part.examples, *read)
         return jax.tree.map(jnp.sum, found)
+
+
+def _summed_over_devices(arrays: Any) -> Any:
+    """As one message, since on CPUs each array would otherwise make its own round trips."""
+    flat, restore = ravel_pytree(arrays)
+    return restore(jax.lax.psum(flat, DEVICES))
 
 
 def _is_asked(share: Share) -> jax.Array:

@@ -1,6 +1,7 @@
 """A run's folder: its recipe, checkpoints, metrics and editors. Only process 0 writes files."""
 
 import json
+import math
 from typing import Any
 
 import jax
@@ -34,7 +35,7 @@ class Storage:
         metrics = folder / "metrics.jsonl"
         lines = metrics.read_text().splitlines() if metrics.exists() else []
         # What came after the checkpoint will be trained, and logged, again.
-        self._lines = [line for line in lines if json.loads(line)["step"] <= self.saved_step]
+        self._lines = [line for line in lines if _logged_step(line) <= self.saved_step]
 
     def close(self) -> None:
         self._checkpoints.close()
@@ -42,20 +43,28 @@ class Storage:
     def restored(self, first: State) -> State:
         if not self.saved_step:
             return first
-        stored = self._checkpoints.load(self.saved_step, _named(first))
+        try:
+            stored = self._checkpoints.load(self.saved_step, _named(first))
+        except (OSError, ValueError, KeyError) as error:
+            raise ValueError(
+                f"{self.folder / 'checkpoints' / str(self.saved_step)} cannot be read. If it is "
+                "damaged, remove it, and the run carries on from the checkpoint before."
+            ) from error
         return jax.tree.unflatten(
             jax.tree.structure(first), [stored[name] for name in _named(first)]
         )
 
     def save(self, step: int, state: State) -> None:
-        """The editors go first, so that no checkpoint is without those that a stage needs."""
-        content = _editors(self.recipe, step, state.weights).to_bytes()
-        self._write(self.folder / FILE_NAME, content)
+        """In an order that leaves a run to resume, wherever it is killed."""
         for index, stage in enumerate(self.recipe.stages):
             if "guided" in stage.crossover and self.recipe.first_step(index) == step:
-                self._write(teacher_folder(self.folder, index) / FILE_NAME, content)
+                self.write_editors(teacher_folder(self.folder, index), step, state)
         self._checkpoints.save(step, _named(state), force=True)
         self.saved_step = step
+        self.write_editors(self.folder, step, state)
+
+    def write_editors(self, folder: epath.Path, step: int, state: State) -> None:
+        self._write(folder / FILE_NAME, _editors(self.recipe, step, state.weights).to_bytes())
 
     def log(self, row: dict[str, Any]) -> None:
         self._lines.append(json.dumps(row))
@@ -65,22 +74,27 @@ class Storage:
         )
 
     def _claim(self) -> None:
-        """Refuses a folder that holds another recipe's run."""
+        """Refuses a folder in which this run would replace what it cannot carry on from."""
         path, settings = self.folder / "run.json", settings_of(self.recipe)
-        stored = _read_run(path) if path.exists() else None
-        if stored is None and (self.folder / FILE_NAME).exists():
-            raise ValueError(
-                f"{self.folder} holds editors that this run would replace. Give another --out."
-            )
-        for key in {**settings, **stored} if stored else ():
-            if (old := stored and stored.get(key)) != settings.get(key):
+        stored = _read_run(path) if path.exists() else {}
+        checkpoints = self.folder / "checkpoints"
+        has_saved = checkpoints.is_dir() and any(
+            own.name.isdigit() for own in checkpoints.iterdir()
+        )
+        for name in [FILE_NAME] if stored else [FILE_NAME, "metrics.jsonl", "checkpoints"]:
+            if (self.folder / name).exists() and not (stored and has_saved):
                 raise ValueError(
-                    f"{self.folder} holds a run with {key} = {old}, but this recipe has "
-                    f"{settings.get(key)}. Resume it with its own recipe, or give another --out."
+                    f"{self.folder} holds {name}, but no run to carry on from. Give another --out."
+                )
+        for key in settings | stored if has_saved else ():
+            if stored.get(key) != settings.get(key):
+                raise ValueError(
+                    f"{self.folder} holds a run with {key} = {stored.get(key)}, but this recipe "
+                    f"has {settings.get(key)}. Resume with its own recipe, or give another --out."
                 )
         if jax.process_count() > 1:
             multihost_utils.sync_global_devices("the folder is read")
-        if stored is None:
+        if not has_saved:
             run = {"format": FORMAT, "version": VERSION, "settings": settings}
             self._write(path, json.dumps(run, indent=1).encode())
 
@@ -100,6 +114,13 @@ def _read_run(path: epath.Path) -> dict[str, Any]:
         f"{path} is {run['format']!r}, version {run['version']}, but this release reads "
         f"{FORMAT!r} up to version {VERSION}. Upgrade gesr-jax."
     )
+
+
+def _logged_step(line: str) -> float:
+    try:
+        return json.loads(line)["step"]
+    except (ValueError, KeyError, TypeError):
+        return math.inf  # a broken line is no reason to stop a run
 
 
 def _named(state: State) -> dict[str, np.ndarray]:

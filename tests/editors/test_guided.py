@@ -115,6 +115,7 @@ def test_the_papers_strategy_fits_within_the_operators_and_limits(guidance):
         (lambda: gesr_jax.search(X, LAW, editors="no/such/run"), "does not exist"),
         (lambda: gesr_jax.search(X, LAW, strategy="gesr"), "strategy must be"),
         (lambda: Guidance(mutation=0.9, crossover=0.2), "more than 1"),
+        (lambda: gesr_jax.search(X, LAW, strategy="paper", guidance=Guidance(after=9)), "no use"),
         (lambda: Guidance(temperature=-1), "temperature"),
         (lambda: PaperStrategy(population=1), "population"),
         (lambda: PaperStrategy(mask_rate=2), "mask_rate"),
@@ -168,6 +169,22 @@ def test_the_mutation_editor_supplies_what_a_parent_lacks():
         sum("x2" in child for child in children) > 5 * sum("x4" in child for child in children) + 10
     )
     assert broods[-1] == [] and parent not in children
+
+
+def test_children_keep_their_parents_words_exactly():
+    parent = ["+", "*", -6.62607015e-34, "**", "x0", 1234567.891, "/", "x1", 1e60]
+    editor = Editor(X, LAW, operators=["-"], temperature=5)
+    for broods in (editor.mutate([parent] * 9, 4), editor.crossover([parent] * 9, [parent] * 9, 4)):
+        used = {word for brood in broods for child in brood for word in child}
+        assert set(parent) <= used
+        assert all(abs(word) <= 6 for word in used - set(parent) if not isinstance(word, str))
+        assert "^" not in used
+
+
+def test_every_column_of_a_wide_table_comes_into_sight():
+    wide = np.random.default_rng(0).uniform(1, 3, (100, 14))
+    programs = Editor(wide, NOISE, temperature=3).propose(1500, 4)
+    assert {f"x{column}" for column in range(14)} <= {word for own in programs for word in own}
 
 
 def test_a_crossover_puts_a_subtree_of_the_donor_into_the_host():

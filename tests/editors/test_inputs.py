@@ -141,6 +141,7 @@ def changed(change):
         (b"some text", "damaged"),
         ((STORED / "editors.npz").read_bytes()[:9000], "damaged"),
         (changed(lambda own: own.pop("header.json")), "damaged"),
+        (changed(lambda own: own["encoder/seeds"].fill(np.nan)), "damaged"),
         (
             changed(
                 lambda own: own.update(
@@ -150,7 +151,7 @@ def changed(change):
             "Upgrade",
         ),
     ],
-    ids=["missing", "empty", "text", "cut short", "other arrays", "newer"],
+    ids=["missing", "empty", "text", "cut short", "other arrays", "NaN", "newer"],
 )
 def test_a_bad_file_of_editors_is_refused_with_the_cause(tmp_path, content, message):
     if content is not None:

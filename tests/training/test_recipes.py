@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import multiprocessing
 import re
 from collections import Counter
 from pathlib import Path
@@ -72,15 +73,25 @@ def test_every_slot_goes_to_one_device(devices, processes):
     assert sorted(slots[slots >= 0]) == list(range(7))
 
 
-def test_a_worker_process_makes_the_same_batches_as_a_thread(tmp_path):
-    def first_batch(workers):
-        recipe = read_recipe(TINY)
+@pytest.mark.filterwarnings("ignore:A worker has ended")
+def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(tmp_path):
+    def first_batch(workers, killed=False, cache=None):
         stages = (Stage(mutation={"tokens": 1, "subtrees": 1}),)
-        recipe = dataclasses.replace(recipe, stages=stages, run=RunSettings(workers=workers))
-        with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as own:
-            return next(own.batches(0, 7))
+        recipe = dataclasses.replace(
+            read_recipe(TINY), stages=stages, run=RunSettings(workers=workers)
+        )
+        with contextlib.closing(feed.Feed(recipe, tmp_path, cache, feed.Layout(1))) as own:
+            batches = own.batches(0, 7)
+            for worker in multiprocessing.active_children() if killed else ():
+                worker.terminate()
+            return next(batches)
 
-    np.testing.assert_equal(first_batch(1), first_batch(0))
+    expected = first_batch(0, cache=str(tmp_path))
+    np.testing.assert_equal(first_batch(1), expected)
+    np.testing.assert_equal(first_batch(1, killed=True), expected)
+    (shard, *_) = tmp_path.glob("mutation-subtrees-*")
+    shard.write_bytes(shard.read_bytes()[:500])
+    np.testing.assert_equal(first_batch(0, cache=str(tmp_path)), expected)
 
 
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():

@@ -1,6 +1,7 @@
 """`gesr train` as a batch job runs it: in processes that are signalled, killed and resumed."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -52,6 +53,15 @@ def finish(process, status=0):
     return text
 
 
+def reach(process, step):
+    lines = []
+    for line in process.stderr:
+        if line.startswith(f"step {step}/"):
+            return
+        lines.append(line)
+    pytest.fail("".join(lines))
+
+
 def rows(out):
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
 
@@ -87,7 +97,7 @@ def test_an_operator_that_training_never_drew_takes_after_the_others(whole):
 
 def test_a_run_that_is_killed_resumes_to_the_same_weights(shared, whole, tmp_path):
     process = start(shared, tmp_path)
-    assert any(line.startswith("step 12/") for line in process.stderr)
+    reach(process, 12)
     process.kill()
     finish(process, -signal.SIGKILL)
     assert "from step 0" not in finish(start(shared, tmp_path))
@@ -101,7 +111,7 @@ def test_four_devices_on_two_hosts_match_one_device_and_stop_together(shared, wh
     flags = ("--cpu-devices", "2", "--coordinator", address, "--processes", "2", "--process-id")
     first, second = (start(shared, tmp_path, *flags, number) for number in "01")
     try:
-        assert any(line.startswith("step 9/") for line in first.stderr)
+        reach(first, 9)
         second.send_signal(signal.SIGTERM)
         for process in (first, second):
             finish(process, 128 + signal.SIGTERM)
@@ -128,22 +138,36 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
 
 
+def rewrite(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("change", "message"),
     [
+        (lambda out: rewrite(out / "run.json", 'rate": 0.01', 'rate": 0.5'), "learning_rate = 0.5"),
+        (lambda out: rewrite(out / "run.json", '"version": 1', '"version": 2'), "Upgrade gesr-jax"),
+        (lambda out: rewrite(out / "run.json", '"settings"', ""), "damaged"),
+        (lambda out: shutil.rmtree(out / "checkpoints"), "holds editors.npz, but no run"),
         (
-            '"optimiser.learning_rate": 0.01',
-            '"optimiser.learning_rate": 0.5',
-            "learning_rate = 0.5",
+            lambda out: [(out / own).unlink() for own in ("run.json", "editors.npz")],
+            "metrics.jsonl",
         ),
-        ('"version": 1', '"version": 2', "Upgrade gesr-jax"),
-        ('"settings"', "", "damaged"),
+        (lambda out: shutil.rmtree(out / "checkpoints/15/state/d"), "15 cannot be read"),
     ],
 )
-def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path, capsys, old, new, message):
-    out = shutil.copytree(STORED_RUN, tmp_path / "run")
-    (out / "run.json").write_text((out / "run.json").read_text().replace(old, new))
+def test_a_folder_that_cannot_be_resumed_is_refused_and_left_alone(
+    tmp_path, capsys, change, message
+):
+    change(out := shutil.copytree(STORED_RUN, tmp_path / "run"))
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     assert main(["train", str(RECIPE), "--out", str(out)]) == 2
     assert message in capsys.readouterr().err
     assert before == {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+
+def test_a_run_that_saved_nothing_can_start_again_with_another_recipe(tmp_path):
+    for seed in (1, 2):
+        Storage(epath.Path(tmp_path), dataclasses.replace(read_recipe(RECIPE), seed=seed)).close()
+        (tmp_path / "metrics.jsonl").write_text('{"step": 1, "lo')
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == 2
