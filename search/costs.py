@@ -30,11 +30,12 @@ def start() -> None:
 def joining() -> None:
     """New processes that end after a few generations, so that the rest of their time is alike."""
     script = (
-        "import numpy as np, gesr_jax; from gesr_jax.editors import Guidance\n"
+        "import numpy as np, gesr_jax; from dataclasses import replace\n"
+        "from gesr_jax.editors.guidance import CHEAP_CANDIDATES\n"
         "X = np.random.default_rng(0).normal(size=(100, 3))\n"
         "gesr_jax.search(X[:, :2], X[:, 2], max_evaluations=600, polish=False, guidance={})"
     )
-    arms = {"none": "'none'", "auto": "Guidance(mutation=1/16, crossover=0, after=1)"}
+    arms = {"none": "'none'", "auto": "replace(CHEAP_CANDIDATES, after=1)"}
     arms |= {"mutation": "'mutation'", "both": "'both'"}
     seconds = {name: [] for name in arms}
     for name in [*arms] * 3:

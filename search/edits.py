@@ -1,7 +1,8 @@
 """How often an edit improves, guided against random, on the same parents of unguided searches.
 
 An edit improves if its child would enter the archive at no larger size than its parent. That
-rewards any edit that shrinks, so a stricter count also asks the child to beat its parent's loss.
+rewards any edit that shrinks, so a second count is of the children, of any size, that move the
+front: their loss is a tenth lower than that of every formula in the archive that is no larger.
 """
 
 import argparse
@@ -30,7 +31,7 @@ from gesr_jax.problem.problem import check_problem
 
 SIZES = Sizes(*islands.SMALL, 40)
 SAMPLED_GENERATIONS = (5, 20, 45, 90)  # the last is near 40,000 evaluations
-EXACT, MARGIN = 1e-11, 0.99
+EXACT, MARGIN = 1e-11, 0.9
 
 
 @jax.jit
@@ -60,13 +61,10 @@ def tally_up(archive, brood) -> dict:
     enters = would_enter(archive, brood.children.tokens, brood.fitted, brood.parents)
     fitted = brood.guided & (sizes > 0)
     improved = fitted & enters & is_no_larger
-    parent_loss = jax.numpy.repeat(brood.parents.loss, SIZES.brood, axis=1)
-    is_better = brood.fitted.loss.reshape(sizes.shape) < MARGIN * parent_loss
-    return {
-        "fitted": fitted.sum(),
-        "improves": improved.sum(),
-        "beats": (improved & is_better).sum(),
-    }
+    front = jax.lax.cummin(archive.loss.min(axis=-1), axis=1)
+    held = jax.numpy.take_along_axis(front, jax.numpy.maximum(sizes - 1, 0), axis=1)
+    moves = fitted & (brood.fitted.loss.reshape(sizes.shape) < MARGIN * jax.numpy.minimum(held, 1))
+    return {"fitted": fitted.sum(), "improves": improved.sum(), "moves the front": moves.sum()}
 
 
 def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterator[tuple[str, dict]]:
@@ -110,7 +108,9 @@ def main() -> None:
     for problem in (own for spec in args.suites for own in select(spec, args.seed, None)):
         for name, own in counts(*problem.train, editors, args.seed):
             total.update({(name, what): count for what, count in own.items()})
-    for kind, count in itertools.product(("mutation", "crossover"), ("improves", "beats")):
+    for kind, count in itertools.product(
+        ("mutation", "crossover"), ("improves", "moves the front")
+    ):
         chances = {
             arm: round(total[f"{arm} {kind}", count] / total[f"{arm} {kind}", "fitted"], 4)
             for arm in ("random", "untrained", "guided")

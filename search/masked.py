@@ -46,7 +46,7 @@ def main() -> None:
     editors, by_width = load_editors(args.editors), {}
     for problem in itertools.chain(*(select(spec, 0, None) for spec in args.suites)):
         (X, y), text = problem.train, str(problem.truth).replace("Abs", "abs")
-        law = None if "digamma" in text else as_written(parse(text))
+        law = None if "polygamma" in text else as_written(parse(text))
         if law and law.size <= editors.architecture.length and X.shape[1] <= symbols.COLUMNS:
             by_width.setdefault(X.shape[1], []).append(Task(law, X.T, y, np.ones(len(y))))
     rng, own, other = random.Random(0), [], []

@@ -42,12 +42,19 @@ def allowed_symbols(operators: frozenset[int], columns: int) -> np.ndarray:
 
 
 def chosen(greedy: bool, draws: Draws, logits: jax.Array, limits: Limits) -> jax.Array:
-    """An index along the last axis: the likeliest, or one drawn by Gumbel's trick."""
-    noise = 0 if greedy else limits.temperature * jnp.log(-jnp.log(draws.uniform(logits.shape)))
-    level = jnp.where(logits > NEVER / 2, jnp.clip(logits - noise, -4000, 4000), -8000)
-    # The index rides in the lowest byte, since a plain maximum is much faster than argmax.
+    """An index along the last axis, of a logit above NEVER if there is any."""
+    level = jnp.where(jnp.isnan(logits), 0, logits)
+    gap = level - level.max(axis=-1, keepdims=True)
+    is_reached = gap == 0
+    if not greedy:
+        # One draw a row. Gumbel's trick takes two logarithms an entry, and doubles a span's cost.
+        odds = jnp.exp(gap / jnp.maximum(limits.temperature, 1e-6))
+        before = odds @ np.tri(logits.shape[-1], k=-1, dtype=np.float32).T
+        point = draws.uniform((*logits.shape[:-1], 1)) * odds.sum(axis=-1, keepdims=True)
+        is_reached = (odds > 0) & (before <= point)
+    # A plain maximum is much faster than argmax.
     index = jax.lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    return jnp.max((level * 1000).astype(jnp.int32) * 256 + index, axis=-1) & 255
+    return jnp.max(jnp.where(is_reached, index, 0), axis=-1)
 
 
 def chosen_places(litter: Litter, draws: Draws, logits: jax.Array, limits: Limits) -> jax.Array:

@@ -65,9 +65,10 @@ NAMED = {
 }
 
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
-# kernel fits by LM a candidate is cheap; with any other backend or fitter it is dear.
-CHEAP_CANDIDATES = Guidance(mutation=1 / 32, crossover=0, after=100_000)
-DEAR_CANDIDATES = Guidance(mutation=0.25, crossover=0, after=20_000)
+# kernel fits by LM, a guided child costs about twenty random ones, so only the leaders get any.
+# With any other backend or fitter, a child's fit costs more than its writing.
+CHEAP_CANDIDATES = Guidance(mutation=1 / 256, crossover=0, after=150_000)
+DEAR_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
 
 
 def check_guidance(guidance: Any, editors: Editors | None) -> Guidance | None:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from gesr_jax.editors.passes import Briefing, Knowledge
 from gesr_jax.editors.tables import Bench
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
-from gesr_jax.evolution.draws import Key
+from gesr_jax.evolution.draws import Key, pick
 from gesr_jax.evolution.generation import Generation, Offspring, Settings, Sizes, Tally
 from gesr_jax.evolution.repeats import fingerprints
 from gesr_jax.evolution.sights import Sight
@@ -29,9 +29,17 @@ from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 
+NODE_PRICE = 0.2  # in log loss
+
+
+class _Chosen(NamedTuple):
+    places: jax.Array  # [I, mutated + crossed]: among the island's parents
+    mutated: Population
+    crossed: tuple[Population, Population]  # hosts and donors
+
 
 class EditorGuide:
-    """The first parents of each island are mutated, and the next ones crossed."""
+    """The most promising parents of each island are mutated, and the next ones crossed."""
 
     def __init__(
         self, editors: Editors, guidance: Guidance, backend: Backend, sizes: Sizes
@@ -39,10 +47,11 @@ class EditorGuide:
         self._outlook = Outlook(editors, backends.device_of(backend), guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, backend, sizes
         self._turns: Iterator[int] = itertools.cycle(range(guidance.period(sizes.parents)))
+        self._sights: list[Sight] = []
         self._stages: dict[Any, Stage] = {}
 
     def look(self, sights: list[Sight]) -> None:
-        self._outlook.look(sights)
+        self._sights = sights  # described only when next used, by when some may have gone again
         if self._guidance.first_population_only:  # only now can an island be empty
             self._turns = itertools.count()
 
@@ -54,6 +63,7 @@ class EditorGuide:
             return self._stages[function].outputs
 
         if not self._stages:
+            self._outlook.look(self._sights)
             shapes = (generation.choose.outputs, generation.copy.outputs)
             self._edited(start, self._outlook.shapes, *shapes, (settings.seed, tally.generation))
         return unfinished([self._outlook.encoder, *self._stages.values()])
@@ -66,6 +76,7 @@ class EditorGuide:
 
         if next(self._turns):
             return offspring
+        self._outlook.look(self._sights)
         key = (settings.seed, tally.generation)
         return self._edited(run, self._outlook.knowledge, parents, offspring.genes, key)
 
@@ -80,22 +91,34 @@ class EditorGuide:
         """The chain of stages, walked once to compile them and then to run them."""
         litter = Litter(self._outlook.sizes, self._sizes.brood, bool(self._guidance.greedy))
         (mutated, crossed), news = self._guidance.parents(self._sizes.parents), []
+        chosen = call(_choose, (litter.sizes.length, mutated, crossed), parents)
         if mutated:
-            static = (litter.sizes, self._backend, mutated)
-            briefing = call(_brief, static, parents.programs, self._outlook.bench)
+            static = (litter.sizes, self._backend)
+            briefing = call(_brief, static, chosen.mutated, self._outlook.bench)
             news.append(
                 call(_mutate, (litter, self._sizes.slots), known("mutation"), briefing, key)
             )
         if crossed:
-            news.append(
-                call(_cross, (litter, mutated, crossed), known("crossover"), parents.programs, key)
-            )
+            news.append(call(_cross, (litter,), known("crossover"), *chosen.crossed, key))
         only_first = self._guidance.first_population_only
-        return call(_merge, (only_first,), genes, parents.loss, tuple(news))
+        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(news))
 
 
-def _some(programs: Population, first: int, count: int) -> Population:
-    return jax.tree.map(lambda own: jnp.roll(own, -first, axis=1)[:, :count], programs)
+@jax.named_scope("edit")
+def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chosen:
+    """Takes the parents that fit best for their size, among those that the editors can read."""
+    cost = jnp.minimum(jnp.log(parents.loss), 100) + NODE_PRICE * parents.size
+    islands, count = cost.shape
+    places = jnp.argsort(cost + 1000 * (parents.size > longest), axis=1)[:, : mutated + crossed]
+
+    def at(index: jax.Array) -> Population:
+        flat = index + count * np.arange(islands, dtype=np.int32)[:, None]
+        return jax.tree.map(
+            lambda own: pick(own.reshape(-1, own.shape[-1]), flat), parents.programs
+        )
+
+    hosts = places[:, mutated:]
+    return _Chosen(places, at(places[:, :mutated]), (at(hosts), at((hosts + 1) % count)))
 
 
 def _apart(key: Key) -> Key:
@@ -104,10 +127,8 @@ def _apart(key: Key) -> Key:
 
 
 @jax.named_scope("edit")
-def _brief(
-    sizes: Architecture, backend: Backend, count: int, parents: Population, bench: Bench
-) -> Briefing:
-    return passes.brief(sizes, backend, _some(parents, 0, count), bench)
+def _brief(sizes: Architecture, backend: Backend, parents: Population, bench: Bench) -> Briefing:
+    return passes.brief(sizes, backend, parents, bench)
 
 
 @jax.named_scope("edit")
@@ -119,26 +140,31 @@ def _mutate(
 
 @jax.named_scope("edit")
 def _cross(
-    litter: Litter, first: int, count: int, known: Knowledge, parents: Population, key: Key
+    litter: Litter, known: Knowledge, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
-    hosts, donors = _some(parents, first, count), _some(parents, first + 1, count)
     return passes.cross(litter, known, hosts, donors, _apart(key))
 
 
 @jax.named_scope("edit")
 def _merge(
-    only_first: bool, genes: jax.Array, parent_loss: jax.Array, news: tuple[jax.Array, ...]
+    only_first: bool,
+    genes: jax.Array,
+    parent_loss: jax.Array,
+    places: jax.Array,
+    news: tuple[jax.Array, ...],
 ) -> Offspring:
     """A random child keeps its place where the editors' is blank, or is a sibling over again."""
     new = jnp.concatenate(news, axis=1)
-    islands, count, brood, slots = new.shape
-    flat = new.reshape(islands, -1, slots)
-    prints = fingerprints(unpack(flat).tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])
+    islands, _, brood, slots = new.shape
+    flat = unpack(new.reshape(islands, -1, slots))
+    prints = fingerprints(flat.tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])
     is_earlier = np.tri(brood, k=-1, dtype=bool)[None, None]
     is_twin = jnp.any((prints[..., None] == prints[..., None, :]) & is_earlier, axis=-1)
     is_taken = (new[..., 0] != op.PAD) & ~is_twin
+    index = (np.arange(islands, dtype=np.int32)[:, None], places)
     if only_first:
-        is_taken &= jnp.isinf(parent_loss[:, :count, None])
-    rest = ((0, 0), (0, genes.shape[1] - count * brood))
-    guided = jnp.pad(is_taken.reshape(islands, -1), rest)
-    return Offspring(jnp.where(guided[..., None], jnp.pad(flat, (*rest, (0, 0))), genes), guided)
+        is_taken &= jnp.isinf(parent_loss[index])[..., None]
+    broods = genes.reshape(islands, -1, brood, slots)
+    merged = broods.at[index].set(jnp.where(is_taken[..., None], new, broods[index]))
+    guided = jnp.zeros(broods.shape[:3], bool).at[index].set(is_taken)
+    return Offspring(merged.reshape(genes.shape), guided.reshape(islands, -1))

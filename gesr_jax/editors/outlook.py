@@ -27,6 +27,8 @@ class Outlook:
         self._data: DataTokens | None = None
 
     def look(self, sights: list[Sight]) -> None:
+        if sights == list(self._seen):
+            return
         self._seen = {sight: self._seen.get(sight) or self._described(sight) for sight in sights}
         portrait, bench, limits = stacked([self._seen[sight] for sight in sights])
         seen = (portrait, bench, limits._replace(temperature=np.float32(self._temperature)))

@@ -9,10 +9,13 @@ import jax
 import numpy as np
 import pytest
 from flax import traverse_util
+from scipy.special import softmax
 
 from gesr_jax import encode
 from gesr_jax.editors import load_editors, passes, symbols, tables
-from gesr_jax.editors.models import Network
+from gesr_jax.editors.choices import Limits, chosen
+from gesr_jax.editors.models import NEVER, Network
+from gesr_jax.evolution.draws import Draws
 from gesr_jax.kernels import backends
 from gesr_jax.language.population import stacked
 
@@ -89,6 +92,18 @@ def test_hints_are_partial_correlations_with_the_residual():
     assert text.above[0, 0, 1:4].tolist() == text.symbols[0, 0, np.array([0, 0, 2])].tolist()
     assert not text.symbols[0, 2].any()  # too long to read
     assert all(np.isfinite(part).all() for part in told)
+
+
+@pytest.mark.parametrize("temperature", [0, 1, 3])
+def test_choices_follow_the_softmax_and_never_take_what_is_barred(temperature):
+    logits = np.float32([NEVER, 1, NEVER, 2.5, np.nan, -1, NEVER])
+    limits, draws = Limits(None, None, None, temperature), Draws(np.uint32([1, 2]), np.uint32(0))
+    choose = jax.jit(lambda own: [chosen(greedy, draws, own, limits) for greedy in (False, True)])
+    sampled, greedy = choose(np.tile(logits, (20_000, 1)))
+    counts = np.bincount(sampled, minlength=7)
+    expected = softmax(np.nan_to_num(logits.astype(float)) / max(temperature, 1e-9))
+    np.testing.assert_allclose(counts / 20_000, expected, atol=0.012)
+    assert not counts[logits == NEVER].any() and (greedy == 3).all()
 
 
 def test_symbols_keep_the_arities_of_their_tokens():
