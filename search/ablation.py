@@ -34,7 +34,7 @@ GUIDANCE = {
 ARMS = {
     "evaluations": [
         *(("none", budget) for budget in (BUDGET, 60_000, 100_000, 200_000)),
-        *((name, BUDGET) for name in ("first population", "mutation", "both", "untrained")),
+        *((name, BUDGET) for name in ("first population", "mutation", "both")),
     ],
     "time": [(name, seconds) for seconds in (3, 10) for name in ("none", "auto")],
 }
@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=["feynman:3", "classic:3", "sciences:2"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--editors", help="a training run's folder")
+    parser.add_argument("--untrained", action="store_true", help="add untrained editors as an arm")
     parser.add_argument("--out", type=Path, default=Path("runs/ablation.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -108,11 +109,12 @@ def main() -> None:
     if args.mode == "evaluations":  # they go further in small generations, so all arms get those
         islands.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
-    journal, outcomes = Journal(args.out), {arm: {} for arm in ARMS[args.mode]}
+    arms = ARMS[args.mode] + [("untrained", BUDGET)] * (args.untrained and args.mode != "time")
+    journal, outcomes = Journal(args.out), {arm: {} for arm in arms}
     for seed in args.seeds:
         for problem in (own for spec in args.suites for own in select(spec, seed, None)):
             title, done = f"{problem.suite}/{problem.name}", []
-            for name, limit in ARMS[args.mode]:
+            for name, limit in arms:
                 key = {
                     "problem": title,
                     "seed": seed,

@@ -1,13 +1,14 @@
-"""Masked-token error on benchmark formulas, with their own data and with another formula's.
+"""Masked-token error on unseen formulas, with their own data and with another formula's.
 
-Training saw none of their skeletons. The other formula has as many variables, so that the number of
-columns gives nothing away.
+The formulas are new draws of the training generator, or the benchmarks', whose skeletons training
+never saw. The other formula has as many columns, so that their number gives nothing away.
 """
 
 import argparse
 import itertools
 import json
 import random
+from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
@@ -24,13 +25,14 @@ from gesr_jax.training.recipe import DataSettings
 from gesr_jax.training.sources import masking
 from gesr_jax.training.tasks import Task, Tasks, as_written
 
-REPEATS = 4  # groups of masks for each formula
+REPEATS = 4  # groups of masks for each benchmark formula
+DRAWN = 4000
 
 
-class Benchmarks(Tasks):
+class Given(Tasks):
     """A stream of the given tasks, in place of random ones."""
 
-    def __init__(self, given: list[Task], model) -> None:
+    def __init__(self, given: Iterable[Task], model) -> None:
         super().__init__(random.Random(0), DataSettings(), model)
         self._given = iter(given)
 
@@ -38,23 +40,33 @@ class Benchmarks(Tasks):
         return next(self._given)
 
 
+def benchmark_tasks(suites: list[str], longest: int) -> Iterator[Task]:
+    for problem in itertools.chain(*(select(spec, 0, None) for spec in suites)):
+        (X, y), text = problem.train, str(problem.truth).replace("Abs", "abs")
+        law = None if "polygamma" in text else as_written(parse(text))
+        if law and law.size <= longest and X.shape[1] <= symbols.COLUMNS:
+            yield Task(law, X.T, y, np.ones(len(y)))
+
+
+def paired(tasks: list[Task]) -> Iterator[tuple[Task, Task]]:
+    """Each task, and its law with the table of another."""
+    rng, by_width = random.Random(0), {}
+    for task in tasks:
+        by_width.setdefault(len(task.columns), []).append(task)
+    for alike in by_width.values():
+        for task in alike:
+            rivals = (own for own in rng.choices(alike, k=20) if own.law != task.law)
+            if rival := next(rivals, None):
+                yield task, rival._replace(law=task.law)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["feynman", "classic", "sciences"])
     parser.add_argument("--editors", help="a training run's folder")
     args = parser.parse_args()
-    editors, by_width = load_editors(args.editors), {}
-    for problem in itertools.chain(*(select(spec, 0, None) for spec in args.suites)):
-        (X, y), text = problem.train, str(problem.truth).replace("Abs", "abs")
-        law = None if "polygamma" in text else as_written(parse(text))
-        if law and law.size <= editors.architecture.length and X.shape[1] <= symbols.COLUMNS:
-            by_width.setdefault(X.shape[1], []).append(Task(law, X.T, y, np.ones(len(y))))
-    rng, own, other = random.Random(0), [], []
-    for alike in by_width.values():
-        for task in alike * REPEATS:
-            if rivals := [rival for rival in alike if rival.law != task.law]:
-                own, other = [*own, task], [*other, rng.choice(rivals)._replace(law=task.law)]
-
+    editors = load_editors(args.editors)
+    sizes = editors.architecture
     weights = {"params": traverse_util.unflatten_dict(dict(editors.weights), sep="/")}
 
     @jax.jit
@@ -69,14 +81,16 @@ def main() -> None:
         )
         return found.wrong.sum() / found.asked.sum()
 
-    rates = {}
-    for name, given in (("own data", own), ("other data", other)):
-        table, examples = stacked(list(masking.tokens(Benchmarks(given, editors.architecture))))
-        rates[name] = round(
-            float(errors(losses.Part(tables.portrait(table), tables.bench(table), examples))), 4
-        )
-    lower = round(1 - rates["own data"] / rates["other data"], 3)
-    print(json.dumps({"formulas": len(own) // REPEATS, **rates, "lower by": lower}))
+    def error(tasks: tuple[Task, ...]) -> float:
+        table, examples = stacked(list(masking.tokens(Given(tasks, sizes))))
+        return float(errors(losses.Part(tables.portrait(table), tables.bench(table), examples)))
+
+    drawn = itertools.islice(Tasks(random.Random("unseen"), DataSettings(), sizes), DRAWN)
+    benchmarks = list(benchmark_tasks(args.suites, sizes.length)) * REPEATS
+    for name, tasks in (("drawn", list(drawn)), ("benchmarks", benchmarks)):
+        own, other = map(error, zip(*paired(tasks), strict=True))
+        rates = {"own data": own, "other data": other, "lower by": 1 - own / other}
+        print(json.dumps({"formulas": name} | {k: round(v, 3) for k, v in rates.items()}))
 
 
 if __name__ == "__main__":
