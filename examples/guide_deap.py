@@ -1,5 +1,6 @@
 """Genetic programming in DEAP, with and without the editors. It needs `pip install deap`."""
 
+import itertools
 import random
 
 import numpy as np
@@ -123,8 +124,8 @@ def words(individual):
 if __name__ == "__main__":
     X = np.random.default_rng(0).uniform(1, 3, (100, 5))
     y = X[:, 0] ** 2 * np.sin(X[:, 1]) / (X[:, 2] * np.sqrt(X[:, 3]))
-    for guided in (False, True):
-        best, spent = Evolution(X, y, guided).run(10_000)
+    for guided, seed in itertools.product((False, True), range(3)):
+        best, spent = Evolution(X, y, guided, seed).run(4000)
         print(
             f"guided={guided}: 1 - R² = {best.fitness.values[0]:.1e} after {spent:,} evaluations",
             words(best),

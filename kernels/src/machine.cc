@@ -155,14 +155,17 @@ class Worker {
       V* column = jacobian_ + use.parameter * kTile<T>;
       const bool tied = program_.parameters[use.parameter] != use.slot;
       const T factor = scale * tape_.sign(use.slot);
-      auto [slope, stride] = tape_.slope(use.slot);
-      for (int at = 0; at < vectors; at += kBlock<T>, slope += stride) {
-        for (int u = 0; u < kBlock<T>; ++u) {
-          // A row without a finite slope, such as sqrt(c * x) at x = 0, says nothing about c.
-          const V entry = abs(slope[u]) < T(kInfinity) ? slope[u] * factor * root[at + u] : V{};
-          column[at + u] = tied ? column[at + u] + entry : entry;
-        }
-      }
+      const auto rows = tape_.slope(use.slot);
+      auto fill = [&](auto store) GESR_LAMBDA {
+        const V* slope = rows.data;
+        for (int at = 0; at < vectors; at += kBlock<T>, slope += rows.block_stride)
+          for (int u = 0; u < kBlock<T>; ++u)
+            // A row without a finite slope, such as sqrt(c * x) at x = 0, says nothing about c.
+            store(column[at + u], abs(slope[u]) < T(kInfinity) ? slope[u] * factor * root[at + u] : V{});
+      };
+      // Two loops: with the choice inside one, GCC 12's AVX-512 code gives tied constants a wrong sum.
+      if (tied) fill([](V& sum, V entry) GESR_LAMBDA { sum += entry; });
+      else fill([](V& sum, V entry) GESR_LAMBDA { sum = entry; });
     }
   }
 

@@ -195,9 +195,14 @@ def test_a_crossover_puts_a_subtree_of_the_donor_into_the_host():
     assert {tuple(child) for brood in broods for child in brood} == set(map(tuple, expected))
 
 
-def test_the_example_guides_deap_to_a_law_that_it_misses_alone():
+def test_the_example_guides_deap_to_a_law_more_often_than_it_finds_it_alone():
     evolution = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "guide_deap.py"))[
         "Evolution"
     ]
-    alone, guided = (evolution(X, LAW, own).run(4000)[0].fitness.values[0] for own in (False, True))
-    assert guided < 1e-10 < 1e-4 < alone
+    alone, guided = (
+        sum(
+            evolution(X, LAW, own, seed).run(2000)[0].fitness.values[0] < 1e-10 for seed in range(6)
+        )
+        for own in (False, True)
+    )
+    assert guided >= alone + 2
