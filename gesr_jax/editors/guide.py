@@ -59,7 +59,10 @@ class EditorGuide:
         self, generation: Generation, tally: Tally, settings: Settings
     ) -> list[Future[Any]]:
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            self._stages[function] = self._outlook.stage(function, static, *arguments)
+            effort = 0 if function in (_choose, _cross) else 1  # these handle few programs
+            self._stages[function] = self._outlook.stage(
+                function, static, *arguments, effort=effort
+            )
             return self._stages[function].outputs
 
         if not self._stages:

@@ -36,14 +36,18 @@ class Outlook:
         self._data = None
 
     def stage(
-        self, function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
+        self,
+        function: Callable[..., Any],
+        static: tuple[Any, ...],
+        *arguments: Any,
+        effort: int = 1,
     ) -> Stage:
-        return stage(function, self._device, *arguments, static=static, effort=1)
+        return stage(function, self._device, *arguments, static=static, effort=effort)
 
     @functools.cached_property
     def encoder(self) -> Stage:
         arguments = (self._weights["encoder"], self._portrait)
-        return stage(passes.encode, self._device, *arguments, static=(self.sizes,), effort=0)
+        return self.stage(passes.encode, (self.sizes,), *arguments, effort=0)
 
     def shapes(self, editor: str) -> Knowledge:
         """Like `knowledge`, to compile for, without waiting for the encoder."""

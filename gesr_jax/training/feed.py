@@ -111,10 +111,9 @@ class Feed:
 
         def stream(ordered: dict[Shard, Coming]) -> Iterator[Batch]:
             for index in range(first // length, len(plan)):
-                ready, ordered = (
-                    ordered,
-                    self._order(plan[index + 1], stage) if index + 1 < len(plan) else {},
-                )
+                ready = ordered
+                if index + 1 < len(plan) and plan[index + 1] is not plan[index]:
+                    ordered = self._order(plan[index + 1], stage)
                 for step in range(max(first - index * length, 0), length):
                     yield {
                         editor: self._share(shards, ready, step)

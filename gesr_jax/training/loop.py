@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import signal
 import sys
 from collections.abc import Iterator
@@ -46,7 +47,7 @@ class _Run:
         self.profiled = [self.step + own for own in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
         self.specimens = specimens(self.recipe)
-        self.state = self._copied(storage.restored(self.trainer.first_state(self.specimens)))
+        self.state = self._placed(storage.restored(self.trainer.first_state(self.specimens)))
         self.validate_step = jax.pmap(self.trainer.validate, DEVICES)
         self.train_step = functools.cache(self._compiled)
 
@@ -73,6 +74,7 @@ class _Run:
         batches = self.feed.batches(index, self.step - recipe.first_step(index))
         held_out, stop, pending = self.feed.held_out(index), 0, []
         train_step = self.train_step(recipe.stages[index].editors)
+        batches = itertools.chain([next(batches)], batches)  # its sources compile, so is not timed
         with contextlib.ExitStack() as tracing:
             while self.step < end and not stop:
                 if self.step in self.profiled[:1]:
@@ -126,7 +128,7 @@ class _Run:
 
         mapped = jax.pmap(step, DEVICES, donate_argnums=0)
         # A step on a copy, since across hosts a `pmap` that is compiled ahead cannot be called.
-        jax.block_until_ready(mapped(jax.tree.map(np.array, self.state), batch, *self._scalars()))
+        jax.block_until_ready(mapped(self._placed(_one_copy(self.state)), batch, *self._scalars()))
         return mapped
 
     def _scalars(self) -> Any:
@@ -176,9 +178,16 @@ class _Run:
     def _slots(self, editor: str) -> np.ndarray:
         return self.feed.layout.slots(getattr(self.recipe.batch, editor) // GROUP)
 
+    def _placed(self, state: Any) -> Any:
+        """Laid out as a step leaves it, or the second step would compile again."""
+        return _as_mapped(self._copied(state))
+
     def _copied(self, arrays: Any) -> Any:
         """A copy for each of this process's devices."""
         return jax.tree.map(lambda own: np.stack([own] * self.feed.layout.local_devices), arrays)
+
+
+_as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
 
 
 def _with_other_data(part: Part) -> Part:

@@ -63,7 +63,7 @@ def test_sources_get_their_shares_and_only_epochs_repeat_a_shard():
         == recipe.stages[0].steps * recipe.batch.mutation
     )
     assert Counter(shard.source for shard in set(first)) == recipe.stages[0].mutation
-    assert set(Counter(first).values()) == {2}
+    assert set(Counter(first).values()) == {recipe.stages[0].epochs}
     assert not set(first) & set(second)
 
 

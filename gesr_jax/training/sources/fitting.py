@@ -36,7 +36,7 @@ def fitted(
     backend, (data, variance) = host_backend(), data_of(tasks, rows)
     arguments = (Population(tokens, constants.astype(np.float32)), data)
     fit = _fit(backend, fitter, line, *jax.device_put(arguments, backends.device_of(backend)))
-    loss = np.asarray(fit.loss).reshape(tokens.shape[:2]) / variance[:, None]
+    loss = np.asarray(fit.loss).reshape(tokens.shape[:2]).astype(float) / variance[:, None]
     return np.asarray(fit.constants).reshape(tokens.shape), loss
 
 
