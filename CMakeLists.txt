@@ -3,6 +3,8 @@ cmake_minimum_required(VERSION 3.18)
 project(gesr_jax LANGUAGES NONE)
 
 option(GESR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(GESR_CUDA "Build the CUDA kernels too" OFF)
+set(GESR_CUDA_ARCHITECTURES 75 80 90 CACHE STRING "The GPUs to build them for, oldest first")
 
 macro(install_without_kernel reason)
   message(WARNING "gesr-jax will use its slower JAX backend: ${reason}")

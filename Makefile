@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MAKEFLAGS += --no-print-directory
-KERNEL_SOURCES := CMakeLists.txt kernels/CMakeLists.txt $(wildcard kernels/src/*)
+KERNEL_SOURCES := CMakeLists.txt kernels/CMakeLists.txt $(wildcard kernels/src/*.h kernels/src/cpu/*)
+XLA_INCLUDE = $$($(BIN)/python -c "import jaxlib; print(jaxlib.__path__[0])")/include
+NVCC ?= $(shell command -v nvcc)
+NVCC_WHEEL = $$($(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/bin/nvcc
 
-.PHONY: demo test lint bench bench-fitters study sanitize check-aarch64 check-install
+.PHONY: demo test lint bench bench-fitters bench-machines study sanitize cuda-check gpu-check
+.PHONY: check-aarch64 check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/gesr fit examples/orbits.csv --target T --time-limit 5
 
-test: $(VENV)/.extra-test
+test: $(VENV)/.extra-test build/libgesr_emulator.so
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.extra-lint
@@ -24,6 +28,9 @@ bench: $(VENV)/.extra-bench
 bench-fitters: $(VENV)/.installed
 	$(BIN)/python kernels/bench_fitters.py
 
+bench-machines: $(VENV)/.installed
+	$(BIN)/python kernels/bench_machines.py
+
 study: $(VENV)/.extra-study
 	$(BIN)/python search/study.py
 
@@ -37,11 +44,27 @@ sanitize: $(VENV)/.extra-test
 	  ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -q -s -m kernel tests/kernels || exit 1; \
 	done
 
+# The CUDA kernels on the host. With -Og each `meet` keeps one address, which tells where a lane is.
+build/libgesr_emulator.so: $(wildcard kernels/src/*.h kernels/src/*/*) | $(VENV)/.installed
+	mkdir -p build
+	$(CXX) -std=c++17 -Og -Wall -Wextra -shared -fPIC -fvisibility=hidden -isystem $(XLA_INCLUDE) \
+	  kernels/src/warp/emulator.cc -o $@
+
+cuda-check: $(VENV)/.installed $(if $(NVCC),,$(VENV)/.extra-nvcc)
+	cmake -S . -B build/cuda -DXLA_INCLUDE_DIR=$(XLA_INCLUDE) -DGESR_CUDA=ON \
+	  -DGESR_NVCC=$(or $(NVCC),$(NVCC_WHEEL))
+	cmake --build build/cuda --target gesr_cuda
+	$(BIN)/python -c "import ctypes; ctypes.CDLL('build/cuda/kernels/libgesr_cuda.so').gesr_fit"
+
+# Installs nothing: PYTHON needs JAX with its CUDA plug-in, and the requirements of the tests.
+gpu-check:
+	$(PYTHON) kernels/gpu_check.py
+
 # Needs a cross compiler, such as Debian's g++-aarch64-linux-gnu.
 check-aarch64: $(VENV)/.installed
 	cmake -S . -B build/aarch64 -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
 	  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
-	  -DXLA_INCLUDE_DIR=$$($(BIN)/python -c "import jax; print(jax.ffi.include_dir())")
+	  -DXLA_INCLUDE_DIR=$(XLA_INCLUDE)
 	cmake --build build/aarch64 --parallel 2
 
 check-install:

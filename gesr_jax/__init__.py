@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gesr_jax import editors, fitters, kernels, metrics
     from gesr_jax.api import fit, search
+    from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
     from gesr_jax.language.population import Population, decode, encode
     from gesr_jax.results.formula import Formula
+    from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
 
 __all__ = [
     "Formula",
+    "Hardware",
     "PaperStrategy",
     "Population",
     "Result",
@@ -22,6 +25,7 @@ __all__ = [
     "fit",
     "fitters",
     "kernels",
+    "merge",
     "metrics",
     "search",
 ]
@@ -29,12 +33,14 @@ __all__ = [
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
     "Formula": "results.formula",
+    "Hardware": "evolution.hardware",
     "PaperStrategy": "evolution.paper",
     "Population": "language.population",
     "Result": "results.result",
     "decode": "language.population",
     "encode": "language.population",
     "fit": "api",
+    "merge": "results.merging",
     "search": "api",
 }
 

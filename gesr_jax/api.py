@@ -11,11 +11,11 @@ from gesr_jax.clock import Clock
 from gesr_jax.driver import Driver
 from gesr_jax.editors.guidance import Guidance, check_guidance, gene_editor, invitation
 from gesr_jax.editors.weights import Editors, load_editors
+from gesr_jax.evolution.hardware import Hardware, place
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
 from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.fitters import Fitter, resolve
-from gesr_jax.kernels import backends
 from gesr_jax.language.parsing import parse_named
 from gesr_jax.problem.model import check_model
 from gesr_jax.problem.options import (
@@ -46,7 +46,7 @@ def search(
     weights: Any = None,
     sigma: Any = None,
     fitter: str | Fitter | None = None,
-    backend: str = "auto",
+    backend: str | Hardware = "auto",
     scaling: bool = True,
     polish: bool = True,
     snap: bool = True,
@@ -75,7 +75,8 @@ def search(
         fitter: The optimiser of each candidate's constants: "lm", "lbfgs", "bfgs", "cg",
             "nelder-mead", "pso", "de", "dual-annealing", "none", or one of `gesr_jax.fitters`.
             By default "lm", or "bfgs" under `strategy="paper"`.
-        backend: "cpu" for the C++ kernel, "jax" for the JAX machine, or "auto".
+        backend: "cpu" for the C++ kernel, "cuda" for the CUDA kernels, "jax" for the JAX machine,
+            "auto", or a `Hardware`, which also sets the devices and threads.
         scaling: Whether candidates get a free scale and offset, and the table may be rescaled.
         polish: Whether finalists are refitted in float64 and simplified.
         snap: Whether polishing may replace constants by exact ones such as 2, 1/2 or pi.
@@ -107,17 +108,19 @@ def search(
     chosen_fitter = resolve(("bfgs" if paper else "lm") if fitter is None else fitter)
     loaded = None if editors is None else load_editors(editors)
     chosen_guidance = check_guidance(guidance, loaded)
-    problem, chosen_backend = check_problem(X, y, weights, sigma), backends.choose(backend)
+    problem = check_problem(X, y, weights, sigma)
+    placement = place(backend, problem.rows)
+    placement.devices.check_hosts_agree(
+        problem.digest, options, chosen_fitter, chosen_guidance, placement.population
+    )
     with clock.catching_interrupts(), showing(problem, shows) as display:
-        parts = (problem, options, chosen_backend, chosen_fitter)
+        parts = (problem, options, placement, chosen_fitter)
         evolution: Strategy = (
-            PaperEvolution(*parts, paper, gene_editor(chosen_guidance, loaded, chosen_backend))
+            PaperEvolution(*parts, paper, gene_editor(chosen_guidance, loaded, placement))
             if paper
-            else Evolution(
-                *parts, invitation(chosen_guidance, loaded, chosen_backend, chosen_fitter)
-            )
+            else Evolution(*parts, invitation(chosen_guidance, loaded, placement, chosen_fitter))
         )
-        return Driver(problem, options, chosen_backend, evolution, clock).run(display)
+        return Driver(problem, options, placement, evolution, clock).run(display)
 
 
 def _paper_strategy(strategy: Any) -> PaperStrategy | None:

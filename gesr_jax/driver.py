@@ -2,10 +2,12 @@
 
 import math
 
+import jax
+
 from gesr_jax.clock import Clock
+from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.leaders import Leader
 from gesr_jax.evolution.strategies import Strategy
-from gesr_jax.kernels.contract import Backend
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -24,12 +26,12 @@ class Driver:
         self,
         problem: Problem,
         options: Options,
-        backend: Backend,
+        placement: Placement,
         evolution: Strategy,
         clock: Clock,
     ) -> None:
-        self.options, self.backend, self.clock = options, backend, clock
-        self.evolution = evolution
+        self.problem, self.options, self.clock = problem, options, clock
+        self.backend, self.devices, self.evolution = placement.backend, placement.devices, evolution
         self.chooser = Chooser(problem, options)
         self.examined: list[Node] = []
         self.exact: Verdict | None = None
@@ -44,7 +46,10 @@ class Driver:
             reason = "interrupted"
         leaders = self.evolution.leaders.finalists()
         finalists = self.examined + [leader.formula() for leader in leaders]
-        best, front = self.chooser.choose(finalists, self.clock.seconds_left)
+        with jax.profiler.TraceAnnotation("polish"):
+            best, front = self.devices.from_first_host(
+                lambda: self.chooser.choose(finalists, self.clock.seconds_left)
+            )
         return Result(
             best,
             front,
@@ -54,6 +59,8 @@ class Driver:
             self.clock.elapsed(),
             self.clock.compile_seconds,
             self.evolution.guided_evaluations,
+            str(self.devices),
+            self.problem.digest,
         )
 
     def _evolve(self, display: Display) -> StopReason:
@@ -63,7 +70,7 @@ class Driver:
         stretch_seconds = 0.0
         while not (reason := self._stop_reason(stretch_seconds)):
             self.clock.wait_for_compilation(self.evolution.prepare)
-            if self.clock.interrupted:
+            if self._is_interrupted():
                 return "interrupted"
             start = self.clock.elapsed()
             news = self.evolution.advance()
@@ -73,17 +80,28 @@ class Driver:
         return reason
 
     def _stop_reason(self, stretch_seconds: float) -> StopReason | None:
-        if self.clock.interrupted:
+        if self._is_interrupted():
             return "interrupted"
         evaluations, seconds = self.evolution.evaluations, self.chooser.seconds_needed
         reason: StopReason | None = None
         if evaluations >= self.options.max_evaluations:
             reason = "max_evaluations"
-        elif evaluations and self.clock.seconds_left() < seconds + stretch_seconds:
+        elif evaluations and self._on_any_host(
+            self.clock.seconds_left() < seconds + stretch_seconds
+        ):
             reason = "time_limit"
         if self.exact and (reason or self.evolution.generations >= self.last_generation):
             return "exact"
         return reason
+
+    def _is_interrupted(self) -> bool:
+        is_interrupted = self._on_any_host(self.clock.interrupted)
+        if is_interrupted and not self.clock.interrupted:
+            self.clock.interrupt()
+        return is_interrupted
+
+    def _on_any_host(self, holds: bool) -> bool:
+        return any(self.devices.from_all_hosts(holds))
 
     def _examine(self, news: list[Leader]) -> None:
         close = [leader for leader in news if leader.loss < NEARLY_EXACT]
@@ -99,7 +117,10 @@ class Driver:
                     self.evolution.search_residual(verdict.tree)
 
     def _verdict(self, tree: Node) -> Verdict | None:
-        return examine(tree, self.chooser, lambda: self.clock.seconds_left() < 0)
+        with jax.profiler.TraceAnnotation("polish"):
+            return self.devices.from_first_host(
+                lambda: examine(tree, self.chooser, lambda: self.clock.seconds_left() < 0)
+            )
 
     def _accept(self, verdict: Verdict, leader: Leader) -> None:
         if self.exact and verdict.tree.size >= self.exact.tree.size:

@@ -9,12 +9,12 @@ if(GESR_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(gesr_cpu MODULE src/ffi.cc)
+add_library(gesr_cpu MODULE src/cpu/ffi.cc)
 target_include_directories(gesr_cpu SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 set_target_properties(gesr_cpu PROPERTIES PREFIX "lib" SUFFIX ".so")
 
 function(add_machine name vector_bytes)
-  add_library(machine_${name} OBJECT src/machine.cc)
+  add_library(machine_${name} OBJECT src/cpu/machine.cc)
   target_compile_definitions(machine_${name} PRIVATE GESR_ISA=${name} GESR_VECTOR_BYTES=${vector_bytes})
   target_compile_options(machine_${name} PRIVATE ${ARGN})
   target_sources(gesr_cpu PRIVATE $<TARGET_OBJECTS:machine_${name}>)
@@ -30,3 +30,22 @@ if(GESR_X86)
 endif()
 
 install(TARGETS gesr_cpu LIBRARY DESTINATION gesr_jax/kernels)
+
+# nvcc is called directly, since CMake's CUDA language does not find its way round NVIDIA's wheels.
+if(GESR_CUDA)
+  find_program(GESR_NVCC nvcc HINTS /usr/local/cuda/bin REQUIRED)
+  get_filename_component(nvcc_folder "${GESR_NVCC}" DIRECTORY)
+  foreach(architecture IN LISTS GESR_CUDA_ARCHITECTURES)
+    list(APPEND targets "-gencode=arch=compute_${architecture},code=sm_${architecture}")
+    set(newest "-gencode=arch=compute_${architecture},code=compute_${architecture}")  # for later GPUs
+  endforeach()
+  file(GLOB_RECURSE headers src/*.h)
+  add_custom_command(
+    OUTPUT libgesr_cuda.so
+    COMMAND "${GESR_NVCC}" -std=c++17 -O2 -shared -ftz=true -lineinfo --threads 0 --resource-usage
+            -Xcompiler=-fPIC,-fvisibility=hidden -isystem "${XLA_INCLUDE_DIR}" "-L${nvcc_folder}/../lib"
+            ${targets} ${newest} "${CMAKE_CURRENT_SOURCE_DIR}/src/warp/cuda.cu" -o libgesr_cuda.so
+    DEPENDS src/warp/cuda.cu ${headers} VERBATIM)
+  add_custom_target(gesr_cuda ALL DEPENDS libgesr_cuda.so)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/libgesr_cuda.so" DESTINATION gesr_jax/kernels)
+endif()

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from workload import losses, median_seconds, table, typical, workload
 
 from gesr_jax import Population, fitters, kernels
 from gesr_jax.fitters.base import Landscape
@@ -15,6 +14,7 @@ from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import Data, Objective
 from gesr_jax.language.operators import CONSTANT
 from gesr_jax.language.population import from_trees
+from gesr_jax.profiling.workload import losses, median_seconds, table, typical, workload
 
 BUDGETS = (16, 32, 48, 64, 96, 128, 192)  # of losses and gradients; the least that is enough
 

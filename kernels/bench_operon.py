@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from workload import losses, median_seconds, table, typical, workload
 
 from gesr_jax import kernels
 from gesr_jax.kernels import cpu
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import from_trees
 from gesr_jax.language.tree import Node
+from gesr_jax.profiling.workload import losses, median_seconds, table, typical, workload
 
 try:
     import pyoperon

@@ -21,9 +21,8 @@ from scipy import stats
 import gesr_jax
 from gesr_jax.editors import Editors, Guidance, load_editors
 from gesr_jax.editors.guidance import automatic
-from gesr_jax.evolution import islands
+from gesr_jax.evolution import hardware
 from gesr_jax.fitters import LevenbergMarquardt
-from gesr_jax.kernels import backends
 
 BUDGET = 40_000
 GUIDANCE = {
@@ -104,10 +103,10 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     editors = load_editors(args.editors)
-    auto = automatic(editors, backends.choose("auto"), LevenbergMarquardt())
+    auto = automatic(editors, hardware.place("auto", 0), LevenbergMarquardt())
     weights = zlib.crc32(b"".join(own.tobytes() for own in editors.weights.values()))
     if args.mode == "evaluations":  # they go further in small generations, so all arms get those
-        islands.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
+        hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
     arms = ARMS[args.mode] + [("untrained", BUDGET)] * (args.untrained and args.mode != "time")
     journal, outcomes = Journal(args.out), {arm: {} for arm in arms}

@@ -18,18 +18,17 @@ from run import select
 
 from gesr_jax.editors import Editors, Guidance, load_editors
 from gesr_jax.editors.guide import EditorGuide
-from gesr_jax.evolution import generation, islands, sights, variation
+from gesr_jax.evolution import generation, hardware, sights, variation
 from gesr_jax.evolution.archive import empty_archive, would_enter
 from gesr_jax.evolution.crossover import grafted
-from gesr_jax.evolution.generation import Generation, Offspring, Sizes
+from gesr_jax.evolution.generation import Generation, Offspring
 from gesr_jax.evolution.plans import plans
 from gesr_jax.fitters import LevenbergMarquardt
-from gesr_jax.kernels import cpu
 from gesr_jax.language.population import lengths
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 
-SIZES = Sizes(*islands.SMALL, 40)
+SIZES = hardware.sizes_of(hardware.SMALL, 40)
 SAMPLED_GENERATIONS = (5, 20, 45, 90)  # the last is near 40,000 evaluations
 EXACT, MARGIN = 1e-11, 0.9
 
@@ -69,7 +68,7 @@ def tally_up(archive, brood) -> dict:
 
 def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterator[tuple[str, dict]]:
     rng, problem = np.random.default_rng(seed), check_problem(X, y)
-    sample, device = problem.sample(islands.FIRST_ROWS, rng), jax.devices("cpu")[0]
+    sample, device = problem.sample(hardware.FIRST_ROWS, rng), jax.devices("cpu")[0]
     chosen = itertools.islice(plans(sample, check_options()), SIZES.islands)
     seen = [sights.make_sight(plan, sample, rng) for plan in chosen]
     settings = sights.settings_for(seen, True, rng.integers(2**32, size=2, dtype=np.uint32))
@@ -77,14 +76,15 @@ def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterato
     archive, tally, settings, data = state = jax.device_put(
         (*first, settings, sights.padded_data(seen)), device
     )
-    stages = Generation(cpu, LevenbergMarquardt(), device, SIZES, *state)
+    placement = hardware.place("cpu", problem.rows)
+    stages = Generation(placement.backend, LevenbergMarquardt(), device, SIZES, *state)
     arms = {"random mutation": edit_at_random, "random crossover": cross_at_random}
     for (arm, own), (kind, share) in itertools.product(
         (("guided", editors), ("untrained", untrained(editors))),
         (("mutation", 1), ("crossover", 0)),
     ):
         guidance = Guidance(mutation=share, crossover=1 - share)
-        arms[f"{arm} {kind}"] = guide = EditorGuide(own, guidance, cpu, SIZES)
+        arms[f"{arm} {kind}"] = guide = EditorGuide(own, guidance, placement, SIZES)
         guide.look(seen)
         guide.prepare(stages, tally, settings)
     for number in range(max(SAMPLED_GENERATIONS) + 1):

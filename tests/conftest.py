@@ -1,21 +1,49 @@
+import importlib.metadata
 import os
+from pathlib import Path
 
-# Compiling is most of the tests' time, and this halves it. New processes inherit it.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
+# Compiling is most of the tests' time, and each of these halves it. New processes inherit them.
+FLAGS = "--xla_backend_optimization_level=0"
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+os.environ["XLA_FLAGS"] = f"{FLAGS} {os.environ.get('XLA_FLAGS', '')}"
 
 import jax
 import pytest
 
-from gesr_jax.kernels import backends, cpu
+from gesr_jax.kernels import backends, cpu, cuda
+from gesr_jax.kernels.native import Kernel, Library
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+if (EMULATOR := Path(__file__).parents[1] / "build" / "libgesr_emulator.so").exists():
+    os.environ.setdefault("GESR_EMULATOR_LIBRARY", str(EMULATOR))
+EMULATED = Kernel(cuda.NAME, Library("emulator", "cpu", "`make test` builds the emulator"))
+BACKENDS = [
+    "jax",
+    pytest.param("cpu", marks=pytest.mark.kernel),
+    pytest.param("emulated", marks=pytest.mark.emulated),
+    *([pytest.param("cuda", marks=pytest.mark.gpu)] if os.environ.get("GESR_CUDA_LIBRARY") else []),
+]
 
-@pytest.fixture(params=["jax", pytest.param("cpu", marks=pytest.mark.kernel)])
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """Makes backend="cuda" run the GPU's kernels on the host, lane by lane."""
+    if EMULATED.why_missing():
+        pytest.skip(EMULATED.why_missing())
+    monkeypatch.setattr(cuda, "KERNEL", EMULATED)
+
+
+@pytest.fixture(params=BACKENDS)
 def backend(request):
     if request.param == "cpu" and cpu.why_missing():
         pytest.skip(cpu.why_missing())
-    return backends.choose(request.param)
+    if request.param == "emulated":
+        request.getfixturevalue("emulated")
+    chosen = backends.choose("cuda" if request.param == "emulated" else request.param)
+    with jax.default_device(backends.device_of(chosen)):
+        yield chosen
 
 
 @pytest.fixture

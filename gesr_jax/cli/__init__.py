@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from gesr_jax.cli import fit, train
+from gesr_jax.cli import fit, profile, train
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="gesr", description="Finds the formula behind a table of numbers."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (fit, train):
+    for command in (fit, train, profile):
         command.add_command(commands)
     options = parser.parse_args(arguments)
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gesr_jax
+from gesr_jax.cli import hardware
 from gesr_jax.cli.tables import Table
 
 SEARCH_OPTIONS = (
@@ -21,6 +22,8 @@ SEARCH_OPTIONS = (
     "guidance",
     "editors",
     "strategy",
+    "devices",
+    "threads",
 )
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
@@ -58,7 +61,8 @@ def add_command(commands: Any) -> None:
     add("--operators", type=_items, metavar="LIST", help="such as '+,-,*,/,sin'")
     add("--max-size", type=int, metavar="N", help="the most nodes in a formula (default: 40)")
     add("--fitter", metavar="NAME", help="the constant optimiser (default: lm)")
-    add("--backend", metavar="NAME", help="auto, cpu or jax")
+    add("--backend", metavar="NAME", help="auto, cpu, cuda or jax")
+    hardware.add_device_options(add)
     add("--guidance", metavar="NAME", help="what the editors guide: auto, none, mutation or both")
     add("--editors", metavar="DIR", help="the folder of `gesr train` (default: the package's own)")
     add("--strategy", metavar="NAME", help="archive (the default), or paper")
@@ -73,6 +77,7 @@ def add_command(commands: Any) -> None:
         help="a start for every constant",
     )
     add("--bounds", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="a side may be empty")
+    hardware.add_host_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -93,6 +98,9 @@ def run(options: argparse.Namespace) -> int:
 
     features = _features(options, table, list(roles.values()))
     X = {name: table.numbers(name) for name in features}
+    hardware.start_devices(options)
+    where = {name: searching.pop(name, None) for name in ("devices", "threads")}
+    searching["backend"] = gesr_jax.Hardware(searching.get("backend", "auto"), **where)
     result = gesr_jax.search(X, **data, **searching)
     if options.json:
         facts = (

@@ -20,11 +20,11 @@ from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.draws import Key, pick
 from gesr_jax.evolution.generation import Generation, Offspring, Settings, Sizes, Tally
+from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.repeats import fingerprints
 from gesr_jax.evolution.sights import Sight
-from gesr_jax.evolution.stages import Stage, unfinished
+from gesr_jax.evolution.stages import Stage, phase, unfinished
 from gesr_jax.evolution.variation import unpack
-from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
@@ -42,10 +42,10 @@ class EditorGuide:
     """The most promising parents of each island are mutated, and the next ones crossed."""
 
     def __init__(
-        self, editors: Editors, guidance: Guidance, backend: Backend, sizes: Sizes
+        self, editors: Editors, guidance: Guidance, placement: Placement, sizes: Sizes
     ) -> None:
-        self._outlook = Outlook(editors, backends.device_of(backend), guidance.temperature)
-        self._guidance, self._backend, self._sizes = guidance, backend, sizes
+        self._outlook = Outlook(editors, placement.devices, guidance.temperature)
+        self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
         self._turns: Iterator[int] = itertools.cycle(range(guidance.period(sizes.parents)))
         self._sights: list[Sight] = []
         self._stages: dict[Any, Stage] = {}
@@ -107,7 +107,7 @@ class EditorGuide:
         return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(news))
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chosen:
     """Takes the parents that fit best for their size, among those that the editors can read."""
     cost = jnp.minimum(jnp.log(parents.loss), 100) + NODE_PRICE * parents.size
@@ -129,26 +129,26 @@ def _apart(key: Key) -> Key:
     return ~key[0], key[1]
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _brief(sizes: Architecture, backend: Backend, parents: Population, bench: Bench) -> Briefing:
     return passes.brief(sizes, backend, parents, bench)
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _mutate(
     litter: Litter, slots: int, known: Knowledge, briefing: Briefing, key: Key
 ) -> jax.Array:
     return passes.mutate(litter, slots, known, briefing, _apart(key))
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _cross(
     litter: Litter, known: Knowledge, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
     return passes.cross(litter, known, hosts, donors, _apart(key))
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _merge(
     only_first: bool,
     genes: jax.Array,

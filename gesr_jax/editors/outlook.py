@@ -14,15 +14,17 @@ from gesr_jax.editors.choices import Limits, allowed_symbols
 from gesr_jax.editors.encoder import DataTokens
 from gesr_jax.editors.passes import Knowledge
 from gesr_jax.editors.weights import Editors
+from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.sights import Sight
 from gesr_jax.evolution.stages import Stage, stage
 from gesr_jax.language.population import stacked
 
 
 class Outlook:
-    def __init__(self, editors: Editors, device: jax.Device, temperature: float) -> None:
-        self.sizes, self._device, self._temperature = editors.architecture, device, temperature
-        self._weights = _weights_on(editors, device)
+    def __init__(self, editors: Editors, where: jax.Device | Devices, temperature: float) -> None:
+        self.sizes, self._temperature = editors.architecture, np.float32(temperature)
+        self._devices = Devices.of(where)
+        self._weights = _weights_on(editors, self._devices)
         self._seen: dict[Sight, Any] = {}
         self._data: DataTokens | None = None
 
@@ -30,9 +32,11 @@ class Outlook:
         if sights == list(self._seen):
             return
         self._seen = {sight: self._seen.get(sight) or self._described(sight) for sight in sights}
-        portrait, bench, limits = stacked([self._seen[sight] for sight in sights])
-        seen = (portrait, bench, limits._replace(temperature=np.float32(self._temperature)))
-        self._portrait, self.bench, self._limits = jax.device_put(seen, self._device)
+        parts = []
+        for own in self._devices.split(sights):
+            portrait, bench, limits = stacked([self._seen[sight] for sight in own])
+            parts.append((portrait, bench, limits._replace(temperature=self._temperature)))
+        self._portrait, self.bench, self._limits = self._devices.put(parts)
         self._data = None
 
     def stage(
@@ -42,7 +46,7 @@ class Outlook:
         *arguments: Any,
         effort: int = 1,
     ) -> Stage:
-        return stage(function, self._device, *arguments, static=static, effort=effort)
+        return stage(function, self._devices, *arguments, static=static, effort=effort)
 
     @functools.cached_property
     def encoder(self) -> Stage:
@@ -72,7 +76,7 @@ class Outlook:
 
 
 @functools.lru_cache(maxsize=4)
-def _weights_on(editors: Editors, device: jax.Device) -> dict[str, Any]:
+def _weights_on(editors: Editors, devices: Devices) -> dict[str, Any]:
     """By part of the network, so that each pass is handed only its own."""
-    parts = jax.device_put(traverse_util.unflatten_dict(dict(editors.weights), sep="/"), device)
+    parts = devices.put_copies(traverse_util.unflatten_dict(dict(editors.weights), sep="/"))
     return {name: FrozenDict(params={name: own}) for name, own in parts.items()}

@@ -19,6 +19,7 @@ from gesr_jax.editors.tables import Bench, Portrait
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.crossover import grafted, taken
 from gesr_jax.evolution.draws import Draws, Key
+from gesr_jax.evolution.stages import phase
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
@@ -38,7 +39,7 @@ class Briefing(NamedTuple):
     hints: Hints
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def encode(sizes: Architecture, weights: Any, portrait: Portrait) -> DataTokens:
     return Network(sizes).bind(weights).encoder(portrait)
 

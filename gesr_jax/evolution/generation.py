@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import repeats, variation
+from gesr_jax.evolution import migration, repeats, variation
 from gesr_jax.evolution.archive import Archive, Parents
+from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.stages import Stage, keep_buffers_mapped, stage, unfinished
+from gesr_jax.evolution.stages import Stage, keep_buffers_mapped, phase, stage, unfinished
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape
 from gesr_jax.kernels.contract import Backend, Data, Fit, Objective
@@ -33,6 +34,10 @@ class Sizes(NamedTuple):
     parents: int  # an island
     brood: int  # children a parent
     slots: int
+
+    @property
+    def children(self) -> int:
+        return self.islands * self.parents * self.brood
 
 
 class Settings(NamedTuple):
@@ -71,40 +76,45 @@ class Brood(NamedTuple):
 Editing = Callable[[Parents, Offspring, Tally, Settings], Offspring]
 
 
-def first_tally(allowance: int = 0) -> Tally:
-    return Tally(np.uint32(0), np.int32(allowance), repeats.empty_memory(), np.int32(0))
+def first_tally(allowance: int = 0, children: int = 0) -> Tally:
+    return Tally(np.uint32(0), np.int32(allowance), repeats.empty_memory(children), np.int32(0))
 
 
 def _draws(settings: Settings, tally: Tally, stream: int) -> Draws:
     return Draws(settings.seed, 4 * tally.generation + stream)
 
 
-@jax.named_scope("propose")
+@phase("propose")
 def choose(count: int, archive: Archive, tally: Tally, settings: Settings) -> Parents:
     return archives.choose_parents(_draws(settings, tally, 0), archive, count)
 
 
-@jax.named_scope("propose")
+@phase("propose")
 def pool_genes(parents: Parents, tally: Tally, settings: Settings) -> Pool:
     return variation.fill_pool(_draws(settings, tally, 1), settings.grammar, parents.programs)
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def edit(brood: int, pool: Pool, tally: Tally, settings: Settings) -> Span:
     return variation.draw_edits(_draws(settings, tally, 2), settings.grammar, pool, brood)
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def locate(slots: int, spans: Span, settings: Settings) -> jax.Array:
     return variation.gene_places(spans, slots, settings.grammar.max_size)
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def copy_genes(pool: Pool, places: jax.Array) -> jax.Array:
     return pick(pool.genes, places)
 
 
-@jax.named_scope("propose")
+@phase("propose")
+def migrate(parents: Parents, genes: jax.Array, settings: Settings) -> jax.Array:
+    return migration.with_migrants(parents, genes, settings.grammar.max_size)
+
+
+@phase("propose")
 def drop_repeats(
     genes: jax.Array, tally: Tally, settings: Settings
 ) -> tuple[Population, jax.Array]:
@@ -119,7 +129,7 @@ def drop_repeats(
     return Population(jnp.where(wanted[..., None], children.tokens, op.PAD), constants), prints
 
 
-@jax.named_scope("fit")
+@phase("fit")
 def fit(
     backend: Backend,
     fitter: Fitter,
@@ -139,7 +149,7 @@ def fit(
     return fitted._replace(loss=fitted.loss / jnp.repeat(settings.variance, count))
 
 
-@jax.named_scope("select")
+@phase("select")
 def select(archive: Archive, tally: Tally, brood: Brood) -> tuple[Archive, Tally]:
     spent = brood.children.tokens[..., 0] != op.PAD
     tally = Tally(
@@ -158,15 +168,17 @@ class Generation:
         self,
         backend: Backend,
         fitter: Fitter,
-        device: jax.Device,
+        where: jax.Device | Devices,
         sizes: Sizes,
         archive: Archive,
         tally: Tally,
         settings: Settings,
         data: Data,
     ) -> None:
+        devices = Devices.of(where)
+
         def start(function: Any, *arguments: Any, **how: Any) -> Any:
-            return stage(function, device, *arguments, **how)
+            return stage(function, devices, *arguments, **how)
 
         keep_buffers_mapped()
         self.choose = start(choose, archive, tally, settings, static=(sizes.parents,))
@@ -174,10 +186,12 @@ class Generation:
         self.edit = start(edit, self.pool.outputs, tally, settings, static=(sizes.brood,))
         self.locate = start(locate, self.edit.outputs, settings, static=(sizes.slots,))
         self.copy = start(copy_genes, self.pool.outputs, self.locate.outputs)
+        if len(devices) > 1:
+            self.migrate = start(migrate, self.choose.outputs, self.copy.outputs, settings)
         self.drop = start(drop_repeats, self.copy.outputs, tally, settings)
         children, prints = self.drop.outputs
         self.fit = start(fit, children, data, tally, settings, static=(backend, fitter))
-        self.unguided = jax.device_put(np.zeros(prints.shape, bool), device)
+        self.unguided = devices.put_copies(np.zeros(prints.shape[-2:], bool))
         brood = Brood(self.choose.outputs, children, self.unguided, prints, self.fit.outputs)
         self.select = start(select, archive, tally, brood, donated=(0, 1))
 
@@ -191,11 +205,14 @@ class Generation:
         settings: Settings,
         data: Data,
         editing: Editing | None = None,
+        migrates: bool = False,
     ) -> Brood:
         """Queues all of a generation but `select`, which uses up the old archive and tally."""
         parents = self.choose(archive, tally, settings)
         pool = self.pool(parents, tally, settings)
         genes = self.copy(pool, self.locate(self.edit(pool, tally, settings), settings))
+        if migrates:
+            genes = self.migrate(parents, genes, settings)
         offspring = Offspring(genes, self.unguided)
         if editing:
             offspring = editing(parents, offspring, tally, settings)

@@ -7,29 +7,24 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
-import jax
 import numpy as np
 
-from gesr_jax.evolution.archive import empty_archive
-from gesr_jax.evolution.generation import Generation, Sizes, first_tally
+from gesr_jax.evolution import migration
+from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
+from gesr_jax.evolution.generation import Generation, first_tally
 from gesr_jax.evolution.guides import Guide, Invitation
+from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.plans import Plan, plans, residual_plan
 from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
-from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
-from gesr_jax.kernels import backends
-from gesr_jax.kernels.contract import Backend
+from gesr_jax.fitters import Fitter
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 
-FIRST_ROWS, MOST_ROWS = 128, 2048
-GROWTH_EVALUATIONS = 250_000  # spent on a sample before noise makes it grow fourfold
-LARGE, SMALL = (8, 32, 32), (4, 16, 8)  # generations: islands, parents each, children a parent
-SMALL_BUDGET = 100_000  # evaluations; this few go further in small generations
+GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
 PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
-NODE_PRICE = 0.1  # the fall in log loss that pays for one more node
-PROGRESS = 0.2  # the fall in log loss, beyond that price, that counts as progress
+PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
 
 
 @dataclasses.dataclass
@@ -40,45 +35,44 @@ class _Island:
     record_generation: int = 0
 
 
-def fits_slowly(backend: Backend, fitter: Fitter) -> bool:
-    is_interpreted = backend.NAME == "jax" and backends.device_of(backend).platform == "cpu"
-    return is_interpreted or not isinstance(fitter, LevenbergMarquardt | NoFit)
-
-
 class Evolution:
-    """The state of a search. Every decision depends on the seed and the data, never on a clock."""
+    """The state of a search. Every decision depends on the seed and the data, never on a clock.
+
+    With several hosts, each keeps all of this state, and its devices hold their share of it.
+    """
 
     def __init__(
         self,
         problem: Problem,
         options: Options,
-        backend: Backend,
+        placement: Placement,
         fitter: Fitter,
         invitation: Invitation | None = None,
+        rows: int = FIRST_ROWS,
     ) -> None:
         self.evaluations = self.guided_evaluations = self.generations = 0
+        self.leaders, self.sizes = Leaders(), placement.sizes(fitter, options)
         self._invitation = invitation
         self._guide: Guide | None = None
-        self.leaders = Leaders()
-        self._problem, self._options = problem, options
-        self._backend, self._fitter, self._device = backend, fitter, backends.device_of(backend)
+        self._problem, self._options, self._fitter = problem, options, fitter
+        self._backend, self._devices = placement.backend, placement.devices
+        self._is_small = self.sizes.children < LARGE
+        self._growth = GROWTH_EVALUATIONS * len(self._devices) * self.sizes.children // LARGE
         self._rng = np.random.default_rng(options.seed)
-        self._seed = self._rng.integers(2**32, size=2, dtype=np.uint32)
-        self._is_small = fits_slowly(backend, fitter) or options.max_evaluations <= SMALL_BUDGET
-        slots = 40 if options.max_size <= 40 else 64
-        self._sizes = Sizes(*(SMALL if self._is_small else LARGE), slots)
-        self._sample, self._next_growth = problem.sample(FIRST_ROWS, self._rng), GROWTH_EVALUATIONS
+        self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
+        self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
         self._plans: Iterator[Plan] = plans(problem.sample(MOST_ROWS, self._rng), options)
-        self._islands = [self._found(next(self._plans)) for _ in range(self._sizes.islands)]
-        self._archive = self._put(empty_archive(self._sizes.islands, slots))
-        self._tally = self._put(first_tally())
+        count = len(self._devices) * self.sizes.islands
+        self._islands = [self._found(next(self._plans)) for _ in range(count)]
+        self._put_archive(empty_archive(count, self.sizes.slots))
+        self._tally = self._devices.put_copies(first_tally(0, self.sizes.children))
         self._generation: Generation | None = None
         self._upload()
 
     def prepare(self) -> list[Future[Any]]:
         generation = self._compiled()
         if self._invitation and self.evaluations >= self._invitation.evaluations:
-            self._guide, self._invitation = self._invitation.build(self._sizes), None
+            self._guide, self._invitation = self._invitation.build(self.sizes), None
             self._guide.look([island.sight for island in self._islands])
         guiding = (
             self._guide.prepare(generation, self._tally, self._settings) if self._guide else []
@@ -86,25 +80,34 @@ class Evolution:
         return generation.compiling() + guiding
 
     def advance(self) -> list[Leader]:
-        count = 1 if self._is_small or self._sample.rows > FIRST_ROWS else 3
         allowance = int(min(self._options.max_evaluations - self.evaluations, 2**30))
-        counts = self._put({"allowance": np.int32(allowance), "guided": np.int32(0)})
+        count = len(self._devices)
+        shares = [np.int32((allowance + own) // count) for own in range(count)]
+        counts = self._devices.put([{"allowance": own, "guided": np.int32(0)} for own in shares])
         self._tally = self._tally._replace(**counts)
-        for _ in range(count):
-            brood = self._compiled().breed(
-                self._archive, self._tally, self._settings, self._data, self._guide
-            )
-            self._archive, self._tally = self._compiled().select(self._archive, self._tally, brood)
-        self.evaluations += allowance - int(self._tally.allowance)
-        self.guided_evaluations += int(self._tally.guided)
-        self.generations += count
+        for _ in range(self._stretch()):
+            self.run_generation()
+        archive, left, guided = self._devices.get(
+            (self._archive, self._tally.allowance, self._tally.guided)
+        )
+        self.evaluations += allowance - int(left.sum())
+        self.guided_evaluations += int(guided.sum())
 
         views = [island.plan.view for island in self._islands]
-        news = self.leaders.record(self._archive, views, self._sample.rows)
+        news = self.leaders.record(archive, views, self._sample.rows)
+        self._losses = archive.loss.copy()
         self._restart({index: next(self._plans) for index in self._stale_islands()})
         if self.evaluations >= self._next_growth:
             self._grow_sample()
         return news
+
+    def run_generation(self) -> None:
+        """Queues it on the devices. Nothing comes back to the host."""
+        self.generations += 1
+        migrates = len(self._devices) > 1 and self.generations % migration.PERIOD == 0
+        state, stages = (self._archive, self._tally), self._compiled()
+        brood = stages.breed(*state, self._settings, self._data, self._guide, migrates)
+        self._archive, self._tally = stages.select(*state, brood)
 
     def search_residual(self, base: Node) -> None:
         """Gives two islands to what `base` leaves over, which float32 cannot see beside it."""
@@ -117,24 +120,29 @@ class Evolution:
         plan = Plan(leader.view, self._options.operators, leader.size)
         self._plans = itertools.repeat(plan)
         self._islands = [self._found(plan) for _ in self._islands]
-        cells = empty_archive(self._sizes.islands, self._sizes.slots)
+        cells = empty_archive(len(self._islands), self.sizes.slots)
         for part, value in zip(cells, (*leader[3:], leader.loss), strict=True):
             part[:, leader.size - 1, 0] = value
-        self._archive = self._put(cells)
+        self._put_archive(cells)
         self._upload()
+
+    def _stretch(self) -> int:
+        """Generations between two looks of the host."""
+        is_slow = self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS
+        return 1 if self._is_small or is_slow else 3 if self._devices.platform == "cpu" else 8
 
     def _compiled(self) -> Generation:
         if self._generation is None:
             state = (self._archive, self._tally, self._settings, self._data)
             self._generation = Generation(
-                self._backend, self._fitter, self._device, self._sizes, *state
+                self._backend, self._fitter, self._devices, self.sizes, *state
             )
         return self._generation
 
     def _stale_islands(self) -> Iterator[int]:
         patience = SMALL_PATIENCE if self._is_small else PATIENCE
-        prices = NODE_PRICE * np.arange(self._sizes.slots)
-        scores = np.min(np.log(np.asarray(self._archive.loss).min(axis=-1)) + prices, axis=-1)
+        prices = NODE_PRICE * np.arange(self.sizes.slots)
+        scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
             if score < island.record - PROGRESS:
                 island.record, island.record_generation = score, self.generations
@@ -144,15 +152,15 @@ class Evolution:
     def _restart(self, new_plans: dict[int, Plan]) -> None:
         if not new_plans:
             return
-        loss = np.array(self._archive.loss)
+        losses = self._losses.copy()
         for index, plan in new_plans.items():
-            self._islands[index], loss[index] = self._found(plan), np.inf
-        self._archive = self._archive._replace(loss=self._put(loss))
+            self._islands[index], losses[index] = self._found(plan), np.inf
+        self._put_losses(losses)
         self._upload()
 
     def _grow_sample(self) -> None:
         """More rows cost speed, and are worth it only against noise."""
-        self._next_growth = self.evaluations + GROWTH_EVALUATIONS
+        self._next_growth = self.evaluations + self._growth
         rows = self._sample.rows
         if (
             self._is_small
@@ -163,7 +171,7 @@ class Evolution:
         self._sample = self._problem.sample(4 * rows, self._rng)
         self._islands = [self._found(island.plan) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
-        self._archive = self._archive._replace(loss=self._put(np.asarray(self._archive.loss) + 1))
+        self._put_losses(self._losses + 1)
         self._generation = None
         self._upload()
 
@@ -174,8 +182,17 @@ class Evolution:
         sights = [island.sight for island in self._islands]
         if self._guide:
             self._guide.look(sights)
-        self._data = self._put(padded_data(sights))
-        self._settings = self._put(settings_for(sights, self._options.scaling, self._seed))
+        parts = zip(self._devices.split(sights), self._seeds, strict=True)
+        self._data, self._settings = self._devices.put(
+            [(padded_data(own), settings_for(own, self._options.scaling, s)) for own, s in parts]
+        )
 
-    def _put(self, arrays: Any) -> Any:
-        return jax.device_put(arrays, self._device)
+    def _put_archive(self, archive: Any) -> None:
+        self._losses = archive.loss.copy()
+        parts = zip(*map(self._devices.split, archive), strict=True)
+        self._archive: Archive = self._devices.put([Archive(*own) for own in parts])
+
+    def _put_losses(self, losses: np.ndarray) -> None:
+        # A copy, since a CPU device may take over the memory, and `select` then writes to it.
+        self._losses = losses.copy()
+        self._archive = self._archive._replace(loss=self._devices.put(self._devices.split(losses)))

@@ -13,14 +13,14 @@ from gesr_jax.evolution import generation, paper_steps
 from gesr_jax.evolution.archive import Archive, Parents, admit, empty_archive
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.evolution.generation import Settings, Tally
+from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.paper_steps import GeneEditor
 from gesr_jax.evolution.plans import Plan
 from gesr_jax.evolution.sights import make_sight, padded_data, settings_for
-from gesr_jax.evolution.stages import Stage, stage, unfinished
+from gesr_jax.evolution.stages import Stage, phase, stage, unfinished
 from gesr_jax.fitters import Fitter
-from gesr_jax.kernels import backends
-from gesr_jax.kernels.contract import Backend, Fit
+from gesr_jax.kernels.contract import Fit
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node
@@ -62,15 +62,19 @@ class PaperEvolution:
         self,
         problem: Problem,
         options: Options,
-        backend: Backend,
+        placement: Placement,
         fitter: Fitter,
         strategy: PaperStrategy,
         editor: GeneEditor | None,
     ) -> None:
+        if len(placement.devices) > 1 or placement.population:
+            raise ValueError(
+                "strategy='paper' has one population on one device. PaperStrategy sets its size."
+            )
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.leaders = Leaders()
         self._options, self._strategy, self._editor = options, strategy, editor
-        self._fitting, self._device = (backend, fitter), backends.device_of(backend)
+        self._fitting, self._device = (placement.backend, fitter), placement.devices.members[0]
         rng = np.random.default_rng(options.seed)
         self._sample = sample = problem.sample(ROWS, rng)
         self._view = views.make_view(sample) if options.scaling else views.plain_view(sample)
@@ -94,14 +98,14 @@ class PaperEvolution:
         self._state = select(
             self._state, children, fit(children, self._data, tally, self._settings)
         )
-        spent = int(np.count_nonzero(np.asarray(children.tokens)[..., 0]))
+        spent = int(np.count_nonzero(jax.device_get(children.tokens)[..., 0]))
         self.evaluations += spent
         self.guided_evaluations += spent if self._editor else 0
         self.generations += 1
         if self._editor and self.generations % GLANCE == 0:
             salt = self._sight.salt + self.generations
             self._context = self._editor.context(dataclasses.replace(self._sight, salt=salt))
-        return self.leaders.record(self._state[2], [self._view], self._sample.rows)
+        return self.leaders.record(jax.device_get(self._state[2]), [self._view], self._sample.rows)
 
     def search_residual(self, base: Node) -> None:
         """Algorithm 1 has no such step."""
@@ -140,7 +144,7 @@ class PaperEvolution:
         return jax.device_put(arrays, self._device)
 
 
-@jax.named_scope("edit")
+@phase("edit")
 def _vary(
     strategy: PaperStrategy,
     editor: GeneEditor | None,
@@ -162,7 +166,7 @@ def _vary(
     return Population(tokens[None], programs.constants[None])
 
 
-@jax.named_scope("select")
+@phase("select")
 def _select(
     elite: int, state: tuple[Population, jax.Array, Archive], children: Population, fit: Fit
 ) -> tuple[Population, jax.Array, Archive]:

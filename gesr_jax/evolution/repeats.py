@@ -8,12 +8,13 @@ from gesr_jax.evolution.draws import Draws, pick, scramble
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 
-MEMORY_SIZE = 1 << 18
+LEAST_MEMORY, REMEMBERED_GENERATIONS = 1 << 18, 32
 RETRY_SHARE = 0.15  # of repeats with constants, whose new start may end somewhere better
 
 
-def empty_memory() -> np.ndarray:
-    return np.zeros(MEMORY_SIZE, np.uint32)
+def empty_memory(children: int = 0) -> np.ndarray:
+    """For generations of that many."""
+    return np.zeros(max(LEAST_MEMORY, REMEMBERED_GENERATIONS * children), np.uint32)
 
 
 def fingerprints(tokens: jax.Array, salt: jax.Array) -> jax.Array:
@@ -28,7 +29,7 @@ def fingerprints(tokens: jax.Array, salt: jax.Array) -> jax.Array:
 
 def sort_out(draws: Draws, memory: jax.Array, prints: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Which programs are new, and which repeats get another try."""
-    new = pick(memory, _places(prints)) != prints
+    new = pick(memory, _places(memory, prints)) != prints
     return new, ~new & (prints & 1 > 0) & (draws.uniform(prints.shape) < RETRY_SHARE)
 
 
@@ -45,8 +46,9 @@ def new_starts(draws: Draws, programs: Population, retried: jax.Array) -> jax.Ar
 
 def remember(memory: jax.Array, prints: jax.Array) -> jax.Array:
     # Clearing and then taking the maximum settles clashes the same way on every device.
-    return memory.at[_places(prints)].set(0).at[_places(prints)].max(prints)
+    places = _places(memory, prints)
+    return memory.at[places].set(0).at[places].max(prints)
 
 
-def _places(prints: jax.Array) -> jax.Array:
-    return ((prints >> 1) % MEMORY_SIZE).astype(jnp.int32)
+def _places(memory: jax.Array, prints: jax.Array) -> jax.Array:
+    return ((prints >> 1) % len(memory)).astype(jnp.int32)

@@ -1,25 +1,67 @@
 """Compiles functions ahead of their first call, side by side and in the background."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Iterable
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+
+from gesr_jax.evolution.devices import Devices
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PHASES = ("propose", "edit", "fit", "select")
+_seconds: contextvars.ContextVar[dict[str, float] | None] = contextvars.ContextVar(
+    "seconds", default=None
+)
+
+
+def phase(name: str) -> Callable[[Function], Function]:
+    """Names a stage's part in a generation, for profiles: of the device, and of the host."""
+
+    def marked(function: Function) -> Function:
+        scoped: Any = jax.named_scope(name)(function)
+        scoped.phase = name
+        return scoped
+
+    return marked
 
 
 class Stage(NamedTuple):
     compiled: Future[Any]
     outputs: Any  # their shapes and types, to be given to the next stage
+    phase: str
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled.result()(*arguments)
+        run, seconds = self.compiled.result(), _seconds.get()
+        with jax.profiler.TraceAnnotation(self.phase):
+            if seconds is None:
+                return run(*arguments)
+            start = time.perf_counter()
+            outputs = jax.block_until_ready(run(*arguments))
+            seconds[self.phase] += time.perf_counter() - start
+            return outputs
+
+
+@contextlib.contextmanager
+def timing_phases() -> Iterator[dict[str, float]]:
+    """Waits for each stage before the next is queued, and adds up their seconds by phase."""
+    seconds: dict[str, float] = defaultdict(float)
+    token = _seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _seconds.reset(token)
 
 
 def stage(
     function: Callable[..., Any],
-    device: jax.Device,
+    where: jax.Device | Devices,
     *arguments: Any,
     static: tuple[Any, ...] = (),
     donated: tuple[int, ...] = (),
@@ -30,11 +72,12 @@ def stage(
     `effort` lowers LLVM's level of optimisation on a CPU. 1 suits code whose time goes to matrix
     products, which LLVM does not touch, and 0 code that seldom runs.
     """
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    devices = Devices.of(where)
     shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), arguments
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding), arguments
     )
-    return _start(function, static, donated, shapes, effort if device.platform == "cpu" else None)
+    effort = effort if devices.platform == "cpu" else None
+    return _start(function, devices, static, donated, shapes, effort)
 
 
 def unfinished(stages: Iterable[Stage]) -> list[Future[Any]]:
@@ -44,20 +87,26 @@ def unfinished(stages: Iterable[Stage]) -> list[Future[Any]]:
 @functools.lru_cache(maxsize=128)
 def _start(
     function: Callable[..., Any],
+    devices: Devices,
     static: tuple[Any, ...],
     donated: tuple[int, ...],
     shapes: Any,
     effort: int | None,
 ) -> Stage:
-    bound = functools.wraps(function)(functools.partial(function, *static))
-    del bound.__wrapped__  # keeps the name for profiles, but not the longer signature
+    def bound(*arguments: Any) -> Any:
+        return devices.on_each(functools.partial(function, *static))(*arguments)
+
+    name = getattr(function, "phase", "edit")
+    # A CPU's trace shows the name of each compiled function, but not the scopes inside it.
+    bound.__name__ = f"{name}.{function.__name__.strip('_')}"
+    jitted = jax.jit(bound, donate_argnums=donated, out_shardings=devices.sharding)
     # The search is in float32 whatever the user's JAX settings are.
     with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
-        lowered = jax.jit(bound, donate_argnums=donated).lower(*shapes)
+        lowered = jitted.lower(*shapes)
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
     compiled = worker.submit(lowered.compile, None if effort is None else _hurried(effort))
     worker.shutdown(wait=False)
-    return Stage(compiled, lowered.out_info)
+    return Stage(compiled, lowered.out_info, name)
 
 
 def _hurried(effort: int) -> dict[str, Any]:

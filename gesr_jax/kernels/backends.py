@@ -1,4 +1,4 @@
-"""The choice between backends."""
+"""The backends by name."""
 
 import functools
 import warnings
@@ -6,29 +6,51 @@ from typing import cast
 
 import jax
 
-from gesr_jax.kernels import cpu, portable
+from gesr_jax.kernels import cpu, cuda, portable
 from gesr_jax.kernels.contract import Backend
+from gesr_jax.kernels.native import Kernel
 
-NAMES = ("auto", "jax", "cpu")
+NAMES = ("auto", "jax", "cpu", "cuda")
 
 
-def choose(name: str) -> Backend:
-    """`auto` is the C++ kernel where there is one, except on a machine with an accelerator."""
+def check_name(name: object) -> None:
     if not isinstance(name, str) or name not in NAMES:
         raise ValueError(f"backend must be one of {', '.join(map(repr, NAMES))}, got {name!r}.")
-    if name == "jax" or (name == "auto" and jax.default_backend() != "cpu"):
+
+
+def choose(name: str, platform: str | None = None) -> Backend:
+    """`auto` is the fastest backend that runs on `platform`, by default on JAX's own."""
+    check_name(name)
+    if name == "auto":
+        name = _fastest(platform or jax.default_backend())
+    if name == "jax":
         return cast(Backend, portable)
-    reason = cpu.why_missing()
-    if reason is None:
-        return cast(Backend, cpu)
-    if name == "cpu":
-        raise ValueError(f"backend='cpu' needs the C++ kernel, which is missing: {reason}.")
-    _warn_once(reason)
-    return cast(Backend, portable)
+    module, title = (cpu, "the C++ kernel") if name == cpu.NAME else (cuda, "the CUDA kernels")
+    if reason := module.why_missing():
+        raise ValueError(f"backend={name!r} cannot use {title}: {reason}.")
+    return cast(Backend, module.KERNEL)
+
+
+def usable() -> list[str]:
+    return ["jax", *(module.NAME for module in (cpu, cuda) if not module.why_missing())]
+
+
+def platform_of(backend: Backend) -> str | None:
+    """Where it has to run; None for anywhere."""
+    return backend.library.platform if isinstance(backend, Kernel) else None
 
 
 def device_of(backend: Backend) -> jax.Device:
-    return jax.local_devices(backend="cpu" if backend.NAME == cpu.NAME else None)[0]
+    return jax.local_devices(backend=platform_of(backend))[0]
+
+
+def _fastest(platform: str) -> str:
+    if platform != "cpu":
+        is_trusted = platform == "gpu" and cuda.HAS_PASSED_ON_A_GPU and not cuda.why_missing()
+        return cuda.NAME if is_trusted else "jax"
+    if reason := cpu.why_missing():
+        _warn_once(reason)
+    return "jax" if reason else cpu.NAME
 
 
 @functools.cache
@@ -37,5 +59,5 @@ def _warn_once(reason: str) -> None:
         f"gesr-jax is using its much slower JAX backend, because the C++ kernel is missing: "
         f"{reason}. Install GCC or Clang, then reinstall gesr-jax with pip's --no-cache-dir.",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=5,
     )

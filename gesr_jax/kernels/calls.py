@@ -1,5 +1,6 @@
 """The kernels for one table, with the table as users hold it: [rows, features]."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -21,7 +22,8 @@ def evaluate(population: Population, X: Any, *, backend: str = "auto") -> jax.Ar
     """
     chosen = backends.choose(backend)
     X = _table(population, X)
-    return _evaluate_table(chosen, population, X)
+    with _placed(chosen):
+        return _evaluate_table(chosen, population, X)
 
 
 def fit(
@@ -48,7 +50,14 @@ def fit(
     for name, column in (("y", y), ("weights", weights)):
         if column.shape != X.shape[:1]:
             raise ValueError(f"{name} must be [{len(X)}], like X's rows, got shape {column.shape}.")
-    return _fit_table(chosen, population, X, y, weights, LOSSES.index(loss), steps)
+    with _placed(chosen):
+        return _fit_table(chosen, population, X, y, weights, LOSSES.index(loss), steps)
+
+
+def _placed(backend: Backend) -> contextlib.AbstractContextManager[Any]:
+    """The C++ kernel cannot run on an accelerator, where JAX would put the arrays."""
+    is_elsewhere = backends.platform_of(backend) == "cpu" != jax.default_backend()
+    return jax.default_device("cpu") if is_elsewhere else contextlib.nullcontext()
 
 
 def _array(values: Any) -> Any:

@@ -1,121 +1,166 @@
-"""The stack machine in plain JAX. It defines what a program means.
+"""The machine in plain JAX, which runs on any device.
 
-Programs run in step, slot by slot from the right, so that arguments come before their operator.
-The machine is vmapped by hand over programs: a slot computes only the operators that some program
-has there, where `vmap` of a `switch` would compute them all.
+Under `vmap` a stack machine computes every operator at every slot, padding included. This one takes
+the nodes of all programs in the order of a `Schedule`, a block of one kind at a time, so each node
+costs only its own operator. Axes: P programs, L slots, N rows, B nodes a block.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gesr_jax.kernels import maths
+from gesr_jax.kernels.schedule import KINDS, Schedule, make_schedule
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import arities, lengths, subtree_ends
+
+# Programs x rows that run at once: few enough for a CPU's cache, or enough to fill an accelerator.
+CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 15, 1 << 21
+CPU_BLOCK = 1 << 12  # nodes x rows
+
+
+class Programs(NamedTuple):
+    tokens: jax.Array  # [P, L], well-formed or blank
+    constants: jax.Array  # [P, L]
+    first_column: jax.Array  # [P]: where in the table each program's data set starts
+
+
+class Memory(NamedTuple):
+    """It is handed from one run to the next, since clearing it would cost more than a run."""
+
+    table: jax.Array  # [columns + turns + B, N]: every data set's columns, then each turn's value
+    edges: jax.Array  # [2 * (B + turns + B), N]: ones, then a slope in each argument of each turn
 
 
 class Trace(NamedTuple):
     values: jax.Array  # [P, N]
-    slopes: jax.Array  # [L, P, N]: d(value) / d(node), 0 where that is not finite
+    edges: jax.Array
+    edge_of: jax.Array  # [P, L]
+
+    def slopes(self, slots: jax.Array | None = None) -> jax.Array:
+        """d(value) / d(node) for `slots` [P, K], or all -> [P, K, N]; 0 where it is not finite."""
+        edge = self.edge_of
+        edge = edge if slots is None else jnp.take_along_axis(edge, slots, axis=1, mode="clip")
+        slopes = _rows(self.edges, edge)
+        return jnp.where(jnp.isfinite(slopes), slopes, 0)
 
 
-def values(
-    tokens: jax.Array, constants: jax.Array, columns: jax.Array, sets: jax.Array
-) -> jax.Array:
-    """Well-formed `tokens` [P, L] on `columns` [S, D, N], by data set `sets` [P] -> [P, N]."""
-    return _forward(tokens, constants, columns, sets, with_partials=False)[0]
+class _Places(NamedTuple):
+    """Where the values of some slots are."""
+
+    row: jax.Array  # of the table; -1 for a number
+    number: jax.Array
+
+    def read(self, table: jax.Array) -> jax.Array:
+        rows = table.at[self.row].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(self.row[..., None] < 0, self.number[..., None], rows)
 
 
-def trace(tokens: jax.Array, constants: jax.Array, columns: jax.Array, sets: jax.Array) -> Trace:
-    """The values, and their slope in every node, by one sweep back down the tree."""
-    result, partials = _forward(tokens, constants, columns, sets, with_partials=True)
-    parent, side = _parents(tokens)
-    programs = jnp.arange(len(tokens))
-
-    def chain(slot: jax.Array, slopes: jax.Array) -> jax.Array:
-        above = parent[:, slot]
-        return slopes.at[slot].set(
-            slopes[above, programs] * partials[above, side[:, slot], programs]
-        )
-
-    slopes = jnp.zeros((tokens.shape[1], *result.shape), result.dtype).at[0].set(1)
-    slopes = lax.fori_loop(1, jnp.max(lengths(tokens)), chain, slopes)
-    return Trace(result, jnp.where(jnp.isfinite(slopes), slopes, 0))
+def chunk_size(rows: int) -> int:
+    """How many programs to run at once."""
+    return max(1, (CPU_CHUNK if maths.on_cpu() else ACCELERATOR_CHUNK) // max(rows, 128))
 
 
-def leaves(token: jax.Array, constant: jax.Array, columns: jax.Array, sets: jax.Array) -> jax.Array:
-    """What the tokens [P] of one slot would push if they were leaves: [P, N]."""
-    column = jnp.clip(token - op.FIRST_VARIABLE, 0, columns.shape[1] - 1)
-    is_variable = token >= op.FIRST_VARIABLE
-    return jnp.where(is_variable[:, None], columns[sets, column], constant[:, None])
+def make_memory(columns: jax.Array, programs: int, slots: int, for_slopes: bool) -> Memory:
+    """For that many programs, on `columns` [S, D, N]."""
+    rows = columns.shape[-1]
+    turns, block = programs * slots, _block_size(programs, rows)
+    table = jnp.pad(columns.reshape(-1, rows), ((0, turns + block), (0, 0)))
+    return Memory(table, jnp.ones((2 * (turns + 2 * block) * for_slopes, rows), columns.dtype))
 
 
-def _parents(tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each slot's parent [P, L], and which of its arguments the slot is."""
-    slots = jnp.arange(tokens.shape[1], dtype=jnp.int32)
-    node, other = slots[None, :, None], slots[None, None, :]
-    encloses = (other < node) & (subtree_ends(tokens)[:, None, :] > node)
-    parent = jnp.max(jnp.where(encloses, other, 0), axis=-1)
-    return parent, (slots[None] > parent + 1).astype(jnp.int32)
+def values(memory: Memory, programs: Programs) -> tuple[Memory, jax.Array]:
+    """[P, N]."""
+    return _forward(memory, programs, make_schedule(programs.tokens), with_partials=False)
+
+
+def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
+    """The values, and their slope in every node, by one sweep back down the trees."""
+    plan = make_schedule(programs.tokens)
+    memory, result = _forward(memory, programs, plan, with_partials=True)
+    slot, block = jnp.arange(programs.tokens.size, dtype=jnp.int32), _block_size(*result.shape)
+    edge = 2 * (block + _rows(plan.turns, plan.parents)) + (slot > plan.parents + 1)
+    edge_of = jnp.where(slot == plan.parents, 0, edge)
+    above = jnp.pad(_rows(edge_of, plan.slots), (block, 0))
+    levels = jnp.pad(plan.groups // KINDS, (block, 0))
+
+    def chain(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        end, edges = state
+        level = _slice(levels, end, block)
+        is_ready = level == level[-1]
+        factor = jnp.where(is_ready[:, None], _rows(edges, _slice(above, end, block)), 1)
+        own = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
+        return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, own, 2 * end)
+
+    edges = lax.while_loop(lambda state: state[0] > 0, chain, (plan.count, memory.edges))[1]
+    return memory._replace(edges=edges), Trace(result, edges, edge_of.reshape(len(result), -1))
 
 
 def _forward(
-    tokens: jax.Array,
-    constants: jax.Array,
-    columns: jax.Array,
-    sets: jax.Array,
-    with_partials: bool,
-) -> tuple[jax.Array, jax.Array]:
-    count, slots = tokens.shape
-    shape, programs = (count, columns.shape[-1]), jnp.arange(count)
-    longest = jnp.max(lengths(tokens))
-    growth = jnp.where(tokens == op.PAD, 0, 1 - arities(tokens))
+    memory: Memory, programs: Programs, plan: Schedule, with_partials: bool
+) -> tuple[Memory, jax.Array]:
+    tokens = programs.tokens
+    block = _block_size(len(tokens), memory.table.shape[1])
+    first_turn = len(memory.table) - tokens.size - block
+    column = programs.first_column[:, None] + tokens - op.FIRST_VARIABLE
+    result = first_turn + plan.turns.reshape(tokens.shape)
+    row = jnp.where(tokens >= op.FIRST_VARIABLE, column, jnp.where(tokens > op.FROZEN, result, -1))
+    places = _Places(row.reshape(-1), programs.constants.reshape(-1))
+    slots, groups = (jnp.pad(own, (0, block)) for own in (plan.slots, plan.groups))
+    sides = [
+        _Places(*(_rows(own, _rows(side, slots)) for own in places)) for side in plan.arguments
+    ]
 
-    def run_slot(done: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        stack, depth, partials = state
-        slot = longest - 1 - done
-        first, second = stack[depth - 1, programs], stack[depth - 2, programs]
-        leaf = leaves(tokens[:, slot], constants[:, slot], columns, sets)
-        outputs = _apply(tokens[:, slot], leaf, first, second, with_partials)
-        depth = depth + growth[:, slot]
-        # Before a program starts its depth is 0, and this writes a spare row at the far end.
-        stack = stack.at[depth - 1, programs].set(outputs[0], unique_indices=True)
-        if with_partials:
-            partials = partials.at[slot].set(outputs[1:])
-        return stack, depth, partials
+    def run_block(state: tuple[jax.Array, Memory]) -> tuple[jax.Array, Memory]:
+        start, (table, edges) = state
 
-    stack = jnp.zeros((slots // 2 + 2, *shape), columns.dtype)
-    partials = jnp.zeros((slots if with_partials else 0, 2, *shape), columns.dtype)
-    start = (stack, jnp.zeros(count, jnp.int32), partials)
-    stack, _, partials = lax.fori_loop(0, longest, run_slot, start)
-    return stack[0], partials
+        def argument(side: int) -> jax.Array:
+            return _Places(*(_slice(own, start, block) for own in sides[side])).read(table)
+
+        # Partials use an argument several times; a value alone reads it as it computes.
+        read = [argument(0), argument(1)].__getitem__ if with_partials else argument
+        group = _slice(groups, start, block)
+        branches = [_branch(operator, read, with_partials) for operator in op.OPERATORS]
+        value, partials = lax.switch(group[0] % KINDS - op.ADD.token, branches)
+        # Past the end of its group a block computes rubbish, which the next one overwrites.
+        table = _write(table, value, first_turn + start)
+        edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges
+        return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
+
+    memory = lax.while_loop(lambda own: own[0] < plan.count, run_block, (jnp.int32(0), memory))[1]
+    return memory, _Places(*(own[:: tokens.shape[1]] for own in places)).read(memory.table)
 
 
-def _apply(
-    token: jax.Array, leaf: jax.Array, first: jax.Array, second: jax.Array, with_partials: bool
-) -> jax.Array:
-    """One slot of every program: [1, P, N] values, or [3, P, N] with both partials."""
+def _branch(
+    operator: op.Operator, read: Callable[[int], jax.Array], with_partials: bool
+) -> Callable[[], tuple[jax.Array, jax.Array | None]]:
+    def compute() -> tuple[jax.Array, jax.Array | None]:
+        """The values [B, N], and the partials [2 * B, N]."""
+        arguments = [read(side) for side in range(operator.arity)]
+        value = operator.apply(maths, *arguments)
+        if not with_partials:
+            return value, None
+        both = [*operator.partials(maths, value, *arguments), 0][:2]
+        stacked = jnp.stack([jnp.full_like(value, own) for own in both], axis=1)
+        return value, stacked.reshape(-1, value.shape[-1])
 
-    def branch(operator: op.Operator) -> Any:
-        def update(outputs: jax.Array) -> jax.Array:
-            arguments = (first, second)[: operator.arity]
-            new = [operator.apply(jnp, *arguments)]
-            if with_partials:
-                new = [*new, *operator.partials(jnp, new[0], *arguments), 0][:3]
-            stacked = jnp.stack([jnp.full_like(leaf, part) for part in new])
-            return jnp.where((token == operator.token)[None, :, None], stacked, outputs)
+    return compute
 
-        return update
 
-    def next_operator(after: jax.Array) -> jax.Array:
-        return jnp.min(jnp.where(token > after, token, op.FIRST_VARIABLE))
+def _block_size(programs: int, rows: int) -> int:
+    """A block too large is mostly padding, and one too small is mostly the loop's overhead."""
+    return max(1, min(programs // 8, CPU_BLOCK // max(rows, 64) if maths.on_cpu() else programs))
 
-    def run_operator(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        current, outputs = state
-        branches = [branch(operator) for operator in op.OPERATORS]
-        return next_operator(current), lax.switch(current - op.ADD.token, branches, outputs)
 
-    outputs = jnp.broadcast_to(leaf, (3 if with_partials else 1, *leaf.shape))
-    start = (next_operator(jnp.int32(op.FROZEN)), outputs)
-    return lax.while_loop(lambda state: state[0] < op.FIRST_VARIABLE, run_operator, start)[1]
+def _rows(array: jax.Array, index: jax.Array) -> jax.Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _slice(array: jax.Array, start: jax.Array, count: int) -> jax.Array:
+    return lax.dynamic_slice_in_dim(array, start, count, allow_negative_indices=False)
+
+
+def _write(array: jax.Array, rows: jax.Array, start: jax.Array) -> jax.Array:
+    return lax.dynamic_update_slice_in_dim(array, rows, start, 0, allow_negative_indices=False)

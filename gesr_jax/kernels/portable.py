@@ -1,4 +1,4 @@
-"""The contract on the JAX machine: the oracle for the other backends, on any device."""
+"""The contract on the JAX machine: on any device, and the oracle for the other backends."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,14 +20,13 @@ from gesr_jax.kernels.contract import (
     free_capacity,
     per_program,
 )
+from gesr_jax.kernels.machine import Memory, Programs
 from gesr_jax.language import operators as op
 from gesr_jax.language.constants import FreeConstants, free_constants
 from gesr_jax.language.population import Population, lengths, well_formed
 
 NAME = "jax"
 FIRST_DAMPING, DAMPING_FACTOR = 1e-3, 10.0
-# Programs x rows that run at once: few enough for a CPU's cache, or enough to fill an accelerator.
-CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 11, 1 << 21
 EXACT = lax.Precision.HIGHEST  # accelerators round matrix products to fewer bits by default
 
 
@@ -36,7 +35,14 @@ class _Batch(NamedTuple):
     constants: jax.Array  # [P, L]
     sets: jax.Array  # [P]
     line: jax.Array  # [P]
-    rules: Rules
+    rules: Rules | None
+
+    def programs(self, columns: jax.Array, constants: jax.Array | None = None) -> Programs:
+        own = self.constants if constants is None else constants
+        return Programs(self.tokens, own, self.sets * columns.shape[1])
+
+    def places(self, most: int) -> FreeConstants:
+        return free_constants(self.tokens, most, self.rules and self.rules.ties)
 
 
 class _Model(NamedTuple):
@@ -51,11 +57,11 @@ class _Model(NamedTuple):
 
 
 def evaluate(population: Population, columns: jax.Array, dataset: ArrayLike = 0) -> jax.Array:
-    def run(batch: _Batch) -> jax.Array:
-        values = machine.values(batch.tokens, batch.constants, columns, batch.sets)
-        return jnp.where(batch.tokens[:, :1] == op.PAD, jnp.nan, values)
+    def run(memory: Memory, batch: _Batch) -> tuple[Memory, jax.Array]:
+        memory, values = machine.values(memory, batch.programs(columns))
+        return memory, jnp.where(batch.tokens[:, :1] == op.PAD, jnp.nan, values)
 
-    return _in_chunks(run, columns, _batch(population, columns, Objective(dataset=dataset)))
+    return _in_chunks(run, columns, False, _batch(population, columns, Objective(dataset=dataset)))
 
 
 def evaluate_tangent(
@@ -63,15 +69,17 @@ def evaluate_tangent(
 ) -> jax.Array:
     """How the values [P, N] on the first data set change with the constants and columns."""
 
-    def run(batch: _Batch, d_constants: jax.Array) -> jax.Array:
-        slopes = machine.trace(batch.tokens, batch.constants, columns, batch.sets).slopes
+    def run(memory: Memory, batch: _Batch, d_constants: jax.Array) -> tuple[Memory, jax.Array]:
+        memory, trace = machine.trace(memory, batch.programs(columns))
         is_number = (batch.tokens == op.CONSTANT) | (batch.tokens == op.FROZEN)
-        d_leaves = jax.vmap(machine.leaves, (1, 1, None, None))(
-            batch.tokens, jnp.where(is_number, d_constants, 0), d_columns, batch.sets
+        d_leaves = jnp.where(
+            (batch.tokens >= op.FIRST_VARIABLE)[..., None],
+            d_columns[0][jnp.maximum(batch.tokens - op.FIRST_VARIABLE, 0)],
+            jnp.where(is_number, d_constants, 0)[..., None],
         )
-        return jnp.sum(slopes * d_leaves, axis=0)
+        return memory, jnp.sum(trace.slopes() * d_leaves, axis=1)
 
-    return _in_chunks(run, columns, _batch(population, columns, Objective()), d_constants)
+    return _in_chunks(run, columns, True, _batch(population, columns, Objective()), d_constants)
 
 
 def score(
@@ -84,20 +92,20 @@ def score(
 ) -> Score:
     count, starts, free = points.shape
 
-    def run(batch: _Batch, point: jax.Array) -> Score:
-        places = free_constants(batch.tokens, free, batch.rules.ties)
+    def run(memory: Memory, batch: _Batch, point: jax.Array) -> tuple[Memory, Score]:
+        places = batch.places(free)
         if with_gradient:
-            model = _model(batch, places, point, data, objective)
+            memory, model = _model(memory, batch, places, point, data, objective)
             defined = jnp.isfinite(model.loss)[:, None]
-            return Score(model.loss, jnp.where(defined, 2 * model.gradient, 0))
-        constants = places.put(batch.constants, point)
-        values = machine.values(batch.tokens, constants, data.columns, batch.sets)
-        return Score(_measure(batch, values, data, objective).loss, point[:, :0])
+            return memory, Score(model.loss, jnp.where(defined, 2 * model.gradient, 0))
+        programs = batch.programs(data.columns, places.put(batch.constants, point))
+        memory, values = machine.values(memory, programs)
+        return memory, Score(_measure(batch, values, data, objective).loss, point[:, :0])
 
     batch = _batch(population, data.columns, objective, rules)
     batch = jax.tree.map(lambda leaf: jnp.repeat(leaf, starts, axis=0), batch)
     points = points.reshape(count * starts, free).astype(data.columns.dtype)
-    loss, gradient = _in_chunks(run, data.columns, batch, points)
+    loss, gradient = _in_chunks(run, data.columns, with_gradient, batch, points)
     return Score(loss.reshape(count, starts), gradient.reshape(count, starts, gradient.shape[-1]))
 
 
@@ -111,8 +119,9 @@ def fit(
 ) -> Fit:
     capacity = free_capacity(population, max_free)
     return _in_chunks(
-        lambda batch: _levenberg_marquardt(batch, data, objective, effort, capacity),
+        lambda memory, own: _levenberg_marquardt(memory, own, data, objective, effort, capacity),
         data.columns,
+        True,
         _batch(population, data.columns, objective, rules),
     )
 
@@ -129,24 +138,25 @@ def _batch(
         population.constants,
         jnp.where(sound, sets, 0),
         per_program(objective.line, population),
-        Rules.none(population) if rules is None else rules,
+        rules,
     )
 
 
-def _in_chunks(run: Callable[..., Any], columns: jax.Array, batch: _Batch, *more: jax.Array) -> Any:
-    """Bounds memory. Programs of like length share a chunk, which ends with its longest."""
-    count = len(batch.tokens)
-    budget = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
-    size = max(1, budget // max(1, columns.shape[-1]))
+def _in_chunks(
+    run: Callable[..., Any], columns: jax.Array, for_slopes: bool, batch: _Batch, *more: jax.Array
+) -> Any:
+    """Bounds memory. Programs of like length share a chunk, so blank ones cost next to nothing."""
+    (count, slots), size = batch.tokens.shape, machine.chunk_size(columns.shape[-1])
+    memory = machine.make_memory(columns, min(count, size), slots, for_slopes)
     if count <= size:
-        return run(batch, *more)
+        return run(memory, batch, *more)[1]
 
-    def run_chunk(rows: jax.Array) -> Any:
-        chunk = jax.tree.map(lambda leaf: leaf[rows], (batch, *more))
-        return run(*chunk)
+    def run_chunk(memory: Memory, rows: jax.Array) -> Any:
+        return run(memory, *jax.tree.map(lambda leaf: leaf[rows], (batch, *more)))
 
     order = jnp.argsort(lengths(batch.tokens))
-    outputs = lax.map(run_chunk, jnp.pad(order, (0, -count % size), mode="edge").reshape(-1, size))
+    chunks = jnp.pad(order, (0, -count % size), mode="edge").reshape(-1, size)
+    outputs = lax.scan(run_chunk, memory, chunks)[1]
     place = jnp.zeros_like(order).at[order].set(jnp.arange(count, dtype=order.dtype))
     return jax.tree.map(lambda leaf: leaf[place // size, place % size], outputs)
 
@@ -164,20 +174,28 @@ def _measure(batch: _Batch, values: jax.Array, data: Data, objective: Objective)
 
 
 def _model(
-    batch: _Batch, places: FreeConstants, point: jax.Array, data: Data, objective: Objective
-) -> _Model:
+    memory: Memory,
+    batch: _Batch,
+    places: FreeConstants,
+    point: jax.Array,
+    data: Data,
+    objective: Objective,
+) -> tuple[Memory, _Model]:
     constants = places.put(batch.constants, point)
-    trace = machine.trace(batch.tokens, constants, data.columns, batch.sets)
+    memory, trace = machine.trace(memory, batch.programs(data.columns, constants))
     outcome = _measure(batch, trace.values, data, objective)
-    uses = places.uses().astype(constants.dtype)
-    jacobian = jnp.einsum("pfl,lpn->pfn", uses, trace.slopes, precision=EXACT)
+    if batch.rules is None:
+        jacobian = jnp.where(places.present[..., None], trace.slopes(places.first), 0)
+    else:
+        uses = places.uses().astype(constants.dtype)
+        jacobian = jnp.einsum("pfl,pln->pfn", uses, trace.slopes(), precision=EXACT)
     jacobian = jacobian * (outcome.scale[:, None] * outcome.root)[:, None, :]
     rows = jnp.concatenate([jacobian, outcome.line, outcome.residual[:, None]], axis=1)
     products = jnp.einsum("pfn,pgn->pfg", jacobian, rows, precision=EXACT)
     gram, along_line, gradient = products[..., :-3], products[..., -3:-1], products[..., -1]
     curvature = gram - jnp.einsum("pfk,pgk->pfg", along_line, along_line, precision=EXACT)
     norm = jnp.diagonal(gram, axis1=1, axis2=2)
-    return _Model(outcome.loss, outcome.scale, outcome.offset, gradient, curvature, norm)
+    return memory, _Model(*outcome[:3], gradient, curvature, norm)
 
 
 def _damped_step(model: _Model, held: jax.Array, damping: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -193,6 +211,7 @@ def _damped_step(model: _Model, held: jax.Array, damping: jax.Array) -> tuple[ja
 
 
 class _Descent(NamedTuple):
+    memory: Memory
     trials: jax.Array
     active: jax.Array  # [P]
     damping: jax.Array  # [P]
@@ -202,17 +221,18 @@ class _Descent(NamedTuple):
 
 
 def _levenberg_marquardt(
-    batch: _Batch, data: Data, objective: Objective, effort: Effort, capacity: int
-) -> Fit:
-    places = free_constants(batch.tokens, capacity, batch.rules.ties)
+    memory: Memory, batch: _Batch, data: Data, objective: Objective, effort: Effort, capacity: int
+) -> tuple[Memory, Fit]:
+    places = batch.places(capacity)
     dtype = data.columns.dtype
-    lower, upper = (places.take(bound.astype(dtype)) for bound in batch.rules[1:])
+    rules = batch.rules or Rules.none(Population(batch.tokens, batch.constants))
+    lower, upper = (places.take(bound.astype(dtype)) for bound in rules[1:])
     least_damping = 4 * float(jnp.finfo(dtype).eps)
 
     def try_point(state: _Descent) -> _Descent:
         # Programs that have finished are blanked, so that they cost the machine nothing.
         running = batch._replace(tokens=jnp.where(state.active[:, None], batch.tokens, op.PAD))
-        new = _model(running, places, state.trial, data, objective)
+        memory, new = _model(state.memory, running, places, state.trial, data, objective)
         moved = new.loss < state.model.loss
         point, model = jax.tree.map(
             jax.vmap(jnp.where, (0, 0, 0)),
@@ -233,7 +253,7 @@ def _levenberg_marquardt(
         active = state.active & ~(promised <= effort.tolerance * model.loss)
         active &= jnp.isfinite(model.loss)
         trial = jnp.clip(point + step, lower, upper)
-        return _Descent(state.trials + 1, active, damping, trial, point, model)
+        return _Descent(memory, state.trials + 1, active, damping, trial, point, model)
 
     start = jnp.clip(places.take(batch.constants), lower, upper)
     ones, zeros = jnp.ones(len(start), dtype), jnp.zeros_like(start)
@@ -241,6 +261,8 @@ def _levenberg_marquardt(
         ones * jnp.inf, ones, ones * 0, zeros, zeros[:, None] * zeros[..., None], zeros
     )
     damping = ones * (FIRST_DAMPING * DAMPING_FACTOR)  # measuring the start counts as a move
-    state = _Descent(jnp.int32(0), batch.tokens[:, 0] != op.PAD, damping, start, start, unknown)
+    state = _Descent(
+        memory, jnp.int32(0), batch.tokens[:, 0] != op.PAD, damping, start, start, unknown
+    )
     state = lax.while_loop(lambda s: (s.trials <= effort.steps) & s.active.any(), try_point, state)
-    return Fit(places.put(batch.constants, state.point), *state.model[:3])
+    return state.memory, Fit(places.put(batch.constants, state.point), *state.model[:3])

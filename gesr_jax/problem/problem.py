@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -47,6 +49,14 @@ class Problem:
             weights=self.weights[chosen] / mean,
             sigma=None if self.sigma is None else self.sigma / mean**0.5,
         )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """SHA-256 of all that a search takes from the table."""
+        digest = hashlib.sha256(json.dumps([self.names, self.precision, self.sigma]).encode())
+        for part in (self.columns, self.y, self.weights):
+            digest.update(np.ascontiguousarray(part, "<f8").data)
+        return digest.hexdigest()
 
     def distinct_points(self, columns: Iterable[int]) -> int:
         """How many different rows these columns have."""

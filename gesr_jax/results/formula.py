@@ -24,6 +24,7 @@ class Formula:
         names: The columns of the table, in order.
         loss: The mean squared error on the table, weighted if it had `weights` or `sigma`.
         r2: 1 - loss / variance of the target.
+        description_length: The nats that state the formula and its errors; None after `fit`.
     """
 
     _tree: Node
@@ -32,6 +33,7 @@ class Formula:
     r2: float
     _labelled: bool
     _uncertainty: Uncertainty = dataclasses.field(compare=False)
+    description_length: float | None = dataclasses.field(default=None, compare=False)
 
     @property
     def size(self) -> int:
@@ -143,8 +145,11 @@ class Formula:
         return columns
 
 
-def make_formula(tree: Node, problem: Problem, uncertainty: Uncertainty) -> Formula:
-    return Formula(tree, problem.names, *loss_and_r2(tree, problem), problem.labelled, uncertainty)
+def make_formula(
+    tree: Node, problem: Problem, uncertainty: Uncertainty, length: float | None = None
+) -> Formula:
+    loss, r2 = loss_and_r2(tree, problem)
+    return Formula(tree, problem.names, loss, r2, problem.labelled, uncertainty, length)
 
 
 def loss_and_r2(tree: Node, problem: Problem) -> tuple[float, float]:

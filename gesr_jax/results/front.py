@@ -61,7 +61,7 @@ class Chooser:
             if formula := self._formula(candidate, whole):
                 finished[formula] = candidate
         best = _best(finished, whole)
-        return best, _front_through(best, list(finished))
+        return best, front_through(best, list(finished))
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Criterion:
         """Errors of one size, unless the target spans decades and relative ones explain it."""
@@ -121,7 +121,9 @@ class Chooser:
             return None
         tree = round_constants(candidate.fitted, whole) if self.options.polish else candidate.tree
         spread = uncertainty.of_found(tree, whole)
-        return make_formula(tree, self.problem, spread) if spread else None
+        # In the target's own unit, so that it compares between runs with other models of errors.
+        length = candidate.length + self.problem.independent_rows * whole.log_unit
+        return make_formula(tree, self.problem, spread, length) if spread else None
 
 
 def _ranked(finalists: Sequence[Node], criterion: Criterion) -> list[_Ranked]:
@@ -171,14 +173,14 @@ def _best(finished: dict[Formula, Candidate], criterion: Criterion) -> Formula:
     return best
 
 
-def _front_through(best: Formula, formulas: list[Formula]) -> tuple[Formula, ...]:
+def front_through(best: Formula, formulas: list[Formula]) -> tuple[Formula, ...]:
     """A strictly falling front that holds `best`, and ends there if nothing is left to explain."""
 
     def error(formula: Formula) -> tuple[float, float]:
         return formula.loss, -formula.r2  # the loss alone may overflow or underflow
 
     front: list[Formula] = []
-    for formula in sorted(formulas, key=lambda f: f.size):
+    for formula in sorted(formulas, key=lambda f: (f.size, error(f))):
         before_best = formula.size < best.size and error(formula) > error(best)
         after_best = formula.size > best.size and best.r2 < 1
         falls = not front or error(formula) < error(front[-1])

@@ -19,10 +19,12 @@ class Result:
         front: Formulas by rising size and falling loss.
         evaluations: How many candidates were fitted and scored.
         stop_reason: "exact", "time_limit", "max_evaluations" or "interrupted".
-        backend: "cpu" for the C++ kernel, "jax" for the JAX machine.
+        backend: "cpu" for the C++ kernel, "cuda" for the CUDA kernels, "jax" for the JAX machine.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
         guided_evaluations: How many of the candidates the editors made.
+        devices: What it ran on, such as "4 x cpu".
+        data_hash: SHA-256 of the table's names, numbers and weights.
     """
 
     best: Formula
@@ -33,6 +35,8 @@ class Result:
     seconds: float
     compile_seconds: float
     guided_evaluations: int = 0
+    devices: str = ""
+    data_hash: str = ""
 
     def predict(self, X: Any) -> np.ndarray:
         """The best formula's value on each row of `X`."""

@@ -4,6 +4,21 @@
 #include <cstddef>
 #include <cstdint>
 
+// GESR_CODE marks what a GPU runs, and GESR_ANYWHERE what its host runs too.
+#ifdef __CUDACC__
+#define GESR_CODE __device__ __forceinline__
+#define GESR_INLINE GESR_CODE
+#define GESR_ANYWHERE __host__ GESR_CODE
+#define GESR_APART __device__ __noinline__
+#define GESR_LAMBDA
+#else
+#define GESR_CODE inline
+#define GESR_INLINE inline __attribute__((always_inline))
+#define GESR_ANYWHERE GESR_INLINE
+#define GESR_APART inline
+#define GESR_LAMBDA __attribute__((always_inline))
+#endif
+
 namespace gesr {
 
 // The ids of gesr_jax/language/operators.py.
@@ -19,12 +34,10 @@ enum Loss : int32_t { kSquared, kAbsolute, kHuber, kRelative, kLogistic };
 enum Line : int32_t { kScale = 1, kOffset = 2 };
 
 constexpr int kMaxSlots = 1024;
-constexpr int kBlockRows = 16;  // tables are padded to whole blocks, so no loop has a remainder
 constexpr int kTileRows = 128;  // rows per dispatch of a node; a program's tiles stay in L1
-constexpr int kAlignment = 64;
 
-// One data set without its masked rows. Padding repeats the last row, at weight 0, so that it is
-// finite exactly when the real rows are.
+// One data set, padded to whole blocks of rows, so that no loop has a remainder. Padding, and any
+// masked row that is left, repeats a real row at weight 0: it is finite exactly when they are.
 template <class T>
 struct Table {
   const T* columns;      // [D, padded_rows]
@@ -50,20 +63,18 @@ struct Job {
   T *out_values, *out_loss, *out_gradient, *out_constants, *out_scale, *out_offset;  // as the task needs
 };
 
-// One build of the machine. `run` does the programs [begin, end) in aligned scratch memory.
+// The rest of a call, in the device's memory. Those that its task does not have are null.
 template <class T>
-struct Entry {
-  size_t (*scratch_bytes)(const Job<T>&);
-  void (*run)(const Job<T>&, int64_t begin, int64_t end, char* scratch);
-};
+struct Inputs {
+  int64_t programs, rows;
+  const T *columns, *target, *weights;  // [S, D, rows], [S, rows], [S, rows]
+  const int32_t *loss, *steps;
+  const T *huber_delta, *tolerance;
 
-struct Machine {
-  Entry<float> f32;
-  Entry<double> f64;
+  GESR_ANYWHERE void read_settings(Job<T>& job) const {
+    if (loss) job.loss = *loss, job.huber_delta = *huber_delta;
+    if (steps) job.steps = *steps, job.tolerance = *tolerance;
+  }
 };
-
-namespace baseline { extern const Machine kMachine; }
-namespace avx2 { extern const Machine kMachine; }
-namespace avx512 { extern const Machine kMachine; }
 
 }  // namespace gesr

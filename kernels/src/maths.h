@@ -1,8 +1,8 @@
-// Elementary functions on vectors. float32 uses inlined polynomials (Chebyshev fits, good to a few
+// Elementary functions on all lanes. float32 uses inlined polynomials (Chebyshev fits, good to a few
 // units in the last place); float64 is for accuracy, not speed, and calls the C library per lane.
 #pragma once
 
-#include "simd.h"
+#include "lanes.h"
 
 namespace gesr::GESR_ISA {
 
@@ -19,8 +19,8 @@ GESR_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   else return polynomial(x, rest...) * x + first;
 }
 
-GESR_INLINE Floats abs(Floats x) { return Floats(Bits(x) & ~kSignBit); }
-GESR_INLINE Floats times_sign_of(Floats x, Floats sign) { return Floats(Bits(x) ^ (Bits(sign) & kSignBit)); }
+GESR_INLINE Floats abs(Floats x) { return from_bits(bits(x) & ~kSignBit); }
+GESR_INLINE Floats times_sign_of(Floats x, Floats sign) { return from_bits(bits(x) ^ (bits(sign) & kSignBit)); }
 
 GESR_INLINE Floats exp(Floats x) {
   // Past these limits the result is 0 or infinite anyway. NaN passes through both.
@@ -29,14 +29,14 @@ GESR_INLINE Floats exp(Floats x) {
   Floats r = x - n * kLn2High - n * kLn2Low;
   Floats e = polynomial(r, 1.f, 1.f, 0.5f, 0.166665763f, 0.0416665561f, 0.00836319476f, 0.00139262038f);
   // 2^n goes on in two halves, since it may itself be out of range where the product is not.
-  Bits whole = Bits(shifted) << 22, half = whole & 0xff800000u;
-  return e * Floats(half + 0x3f800000u) * Floats(whole + whole - half + 0x3f800000u);
+  Bits whole = bits(shifted) << 22, half = whole & 0xff800000u;
+  return e * from_bits(half + 0x3f800000u) * from_bits(whole + whole - half + 0x3f800000u);
 }
 
 GESR_INLINE Floats log(Floats x) {
-  Ints exponent = Ints(Bits(x) - 0x3f3504f3u) >> 23;  // leaves a mantissa in [sqrt(1/2), sqrt(2))
-  Floats r = Floats(Bits(x) - (Bits(exponent) << 23)) - 1.f;
-  Floats n = __builtin_convertvector(exponent, Floats);
+  Ints exponent = Ints(bits(x) - 0x3f3504f3u) >> 23;  // leaves a mantissa in [sqrt(1/2), sqrt(2))
+  Floats r = from_bits(bits(x) - (Bits(exponent) << 23)) - 1.f;
+  Floats n = to_floats(exponent);
   Floats tail = polynomial(r, -0.49999997f, 0.333336711f, -0.250011474f, 0.199720502f,
                            -0.165884882f, 0.14834787f, -0.141596466f, 0.0878726542f);
   Floats result = tail * (r * r) + n * kLn2Low + r + n * kLn2High;
@@ -47,7 +47,7 @@ GESR_INLINE Floats log(Floats x) {
 // sin(x - turns * pi) for turns that bring x within pi/2 of 0, negated where `odd` is.
 GESR_INLINE Floats reduced_sine(Floats x, Floats turns, Bits odd) {
   Floats r = x - turns * 0x1.92p+1f - turns * 0x1.fb4p-11f - turns * 0x1.444p-23f - turns * 0x1.68c234p-38f;
-  r = Floats(Bits(r) ^ (odd << 31));
+  r = from_bits(bits(r) ^ (odd << 31));
   Floats u = r * r;
   return polynomial(u, -0.166666657f, 0.00833324064f, -0.000198225927f, 2.63428251e-06f) * (u * r) + r;
 }
@@ -55,23 +55,23 @@ GESR_INLINE Floats reduced_sine(Floats x, Floats turns, Bits odd) {
 // The `near_` functions need |x| <= kMaxAngle.
 GESR_INLINE Floats near_sin(Floats x) {
   Floats shifted = x * kInversePi + kRounder;
-  return reduced_sine(x, shifted - kRounder, Bits(shifted));
+  return reduced_sine(x, shifted - kRounder, bits(shifted));
 }
 
 GESR_INLINE Floats near_cos(Floats x) {
   Floats shifted = (x * kInversePi + 0.5f) + kRounder;
-  return reduced_sine(x, (shifted - kRounder) - 0.5f, Bits(shifted));
+  return reduced_sine(x, (shifted - kRounder) - 0.5f, bits(shifted));
 }
 
-GESR_INLINE Floats far_sin(Floats x) { return each_lane(x, [](float a) { return __builtin_sinf(a); }); }
-GESR_INLINE Floats far_cos(Floats x) { return each_lane(x, [](float a) { return __builtin_cosf(a); }); }
+GESR_INLINE Floats far_sin(Floats x) { return each_lane(x, [](float a) { return GESR_LIBM(sinf)(a); }); }
+GESR_INLINE Floats far_cos(Floats x) { return each_lane(x, [](float a) { return GESR_LIBM(cosf)(a); }); }
 
 GESR_INLINE Floats pow(Floats a, Floats b) {
   Floats magnitude = a == 1.f ? a : exp(b * log(abs(a)));
   // A negative base needs a whole exponent. From 2^23 on, every float is whole.
   Floats size = abs(b), shifted = size < 0x1p23f ? size + 0x1p23f : size;
   Floats fraction = size < 0x1p23f ? (shifted - 0x1p23f) - size : Floats{};
-  Floats odd = size < 0x1p24f ? Floats(Bits(shifted) << 31) : Floats{};
+  Floats odd = size < 0x1p24f ? from_bits(bits(shifted) << 31) : Floats{};
   Floats negative = fraction == 0.f ? times_sign_of(magnitude, odd) : splat(kNan);
   return b == 0.f ? splat(1.f) : (a < 0.f ? negative : magnitude);
 }
@@ -115,8 +115,8 @@ GESR_INLINE Floats erf(Floats x) {
   return size < 1.f ? small : times_sign_of(1.f - exp(log_erfc), x);
 }
 
-#define GESR_PER_LANE(name, builtin) \
-  GESR_INLINE Doubles name(Doubles x) { return each_lane(x, [](double a) { return __builtin_##builtin(a); }); }
+#define GESR_PER_LANE(name, function) \
+  GESR_INLINE Doubles name(Doubles x) { return each_lane(x, [](double a) { return GESR_LIBM(function)(a); }); }
 GESR_PER_LANE(abs, fabs) GESR_PER_LANE(sqrt, sqrt) GESR_PER_LANE(exp, exp) GESR_PER_LANE(log, log)
 GESR_PER_LANE(near_sin, sin) GESR_PER_LANE(near_cos, cos) GESR_PER_LANE(far_sin, sin) GESR_PER_LANE(far_cos, cos)
 GESR_PER_LANE(tanh, tanh) GESR_PER_LANE(asin, asin) GESR_PER_LANE(acos, acos) GESR_PER_LANE(atan, atan)
@@ -124,8 +124,7 @@ GESR_PER_LANE(erf, erf)
 #undef GESR_PER_LANE
 
 GESR_INLINE Doubles pow(Doubles a, Doubles b) {
-  for (int lane = 0; lane < kLanes<double>; ++lane) a[lane] = __builtin_pow(a[lane], b[lane]);
-  return a;
+  return each_lane(a, b, [](double x, double y) { return GESR_LIBM(pow)(x, y); });
 }
 
 }  // namespace gesr::GESR_ISA

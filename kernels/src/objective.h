@@ -17,7 +17,7 @@ struct Outcome {
 // Sums f(index) over vectors, carrying each tile's sum into a double.
 template <class T, class F>
 GESR_INLINE double sum_over(int64_t count, F f) {
-  constexpr int kChains = 2 * kBlock<T>;  // independent sums hide the latency of addition
+  constexpr int kChains = kSumBlocks * kBlock<T>;
   double result = 0;
   for (int64_t start = 0; start < count; start += 8 * kTile<T>) {
     const int64_t end = lesser<int64_t>(count, start + 8 * kTile<T>);
@@ -25,7 +25,7 @@ GESR_INLINE double sum_over(int64_t count, F f) {
     int64_t at = start;
     for (; at + kChains <= end; at += kChains)
       for (int u = 0; u < kChains; ++u) sums[u] += f(at + u);
-    if (at < end)
+    if (kSumBlocks > 1 && at < end)
       for (int u = 0; u < kBlock<T>; ++u) sums[u] += f(at + u);
     for (int u = 1; u < kChains; ++u) sums[0] += sums[u];
     result += total(sums[0]);
@@ -36,40 +36,39 @@ GESR_INLINE double sum_over(int64_t count, F f) {
 template <class T>
 class Objective {
   using V = Vector<T>;
+  using M = Stored<T>;
 
  public:
   // After `measure`, for the Gauss-Newton step: half the loss's gradient in a parameter is the sum
   // of root * residual * d(prediction), and half its curvature that of (root * d(prediction))^2.
-  const V* root = nullptr;
-  V* const centred;  // root * (values - their mean, where the offset is free)
-  V* const residual;
+  const M* root = nullptr;
+  M* const centred;  // root * (values - their mean, where the offset is free)
+  M* const residual;
   double root_norm = 0, centred_norm = 0;  // sums of squares; 0 for a scale that is not fitted
 
-  Objective(Arena& arena, const Job<T>& job)
-      : centred(arena.take<V>(job.max_padded_rows / kLanes<T>)),
-        residual(arena.take<V>(job.max_padded_rows / kLanes<T>)),
-        values_(arena.take<V>(job.max_padded_rows / kLanes<T>)),
-        centred_target_(arena.take<V>(job.max_padded_rows / kLanes<T>)),
+  GESR_ANYWHERE Objective(Arena& arena, const Job<T>& job, int64_t rows)
+      : centred(arena.take<M>(rows / kLanes<T>)), residual(arena.take<M>(rows / kLanes<T>)),
+        values_(arena.take<M>(rows / kLanes<T>)), centred_target_(arena.take<M>(rows / kLanes<T>)),
         quadratic_(job.loss == kSquared || job.loss == kRelative),
-        working_root_(arena.take<V>(quadratic_ ? 0 : job.max_padded_rows / kLanes<T>)),
-        loss_(job.loss), delta_(job.huber_delta) {}
+        working_root_(arena.take<M>(rows / kLanes<T>)), loss_(job.loss), delta_(job.huber_delta) {}
 
-  void bind(const Table<T>& table, int32_t line) {
+  GESR_CODE void bind(const Table<T>& table, int32_t line) {
     if (&table == table_ && line == line_) return;
     table_ = &table, line_ = line, count_ = table.padded_rows / kLanes<T>;
-    target_ = reinterpret_cast<const V*>(table.target);
-    root = weight_root_ = reinterpret_cast<const V*>(table.root_weight);
-    if (quadratic_) aim_at([&](int64_t i) GESR_LAMBDA { return target_[i]; });
+    target_ = reinterpret_cast<const M*>(table.target);
+    root = weight_root_ = reinterpret_cast<const M*>(table.root_weight);
+    if (quadratic_) aim_at([&](int64_t i) GESR_LAMBDA { return V(target_[i]); });
   }
 
-  Outcome measure(Tape<T>& tape, bool only_moving) {
+  GESR_CODE Outcome measure(Tape<T>& tape, bool only_moving) {
     constexpr Outcome kUndefined = {kInfinity, 1, 0};
     for (int64_t tile = 0; tile < tape.tiles(); ++tile) {
       auto [from, stride] = tape.forward(tile, only_moving);
-      V *to = values_ + tile * kTile<T>, poison{};
+      M* to = values_ + tile * kTile<T>;
+      V poison{};
       for (int at = 0, count = tape.vectors_in(tile); at < count; at += kBlock<T>, from += stride) {
         V block{};
-        for (int u = 0; u < kBlock<T>; ++u) to[at + u] = from[u], block += from[u] * T(0);
+        for (int u = 0; u < kBlock<T>; ++u) block += (to[at + u] = V(from[u])) * T(0);
         poison += block;
       }
       if (total(poison) != 0) return kUndefined;
@@ -81,7 +80,7 @@ class Objective {
  private:
   template <class F>
   GESR_INLINE void aim_at(F target) {
-    const V* u = root;
+    const M* u = root;
     root_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return u[i] * u[i]; });
     target_mean_ = mean_of(target);
     for (int64_t i = 0; i < count_; ++i) centred_target_[i] = u[i] * (target(i) - target_mean_);
@@ -90,14 +89,14 @@ class Objective {
   template <class F>
   GESR_INLINE T mean_of(F f) const {
     if (!(line_ & kOffset)) return 0;
-    const V* u = root;
+    const M* u = root;
     return sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return u[i] * u[i] * f(i); }) / root_norm;
   }
 
-  Outcome least_squares() {
-    const V *u = root, *f = values_, *z = centred_target_;
-    V *c = centred, *r = residual;
-    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return f[i]; });
+  GESR_CODE Outcome least_squares() {
+    const M *u = root, *f = values_, *z = centred_target_;
+    M *c = centred, *r = residual;
+    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(f[i]); });
     const double spread = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
       const V value = c[i] = u[i] * (f[i] - mean);
       return value * value;
@@ -106,7 +105,7 @@ class Objective {
     centred_norm = 0;
     if (line_ & kScale) {
       // Values that differ only by rounding are a constant, and must not be scaled up into a fit.
-      constexpr double kRounding = 16 * (sizeof(T) == 4 ? __FLT_EPSILON__ : __DBL_EPSILON__);
+      constexpr double kRounding = 16 * (sizeof(T) == 4 ? 0x1p-23 : 0x1p-52);
       const bool varies = spread > kRounding * kRounding * mean * mean * root_norm;
       if (!finite(spread)) return {kInfinity, 1, 0};
       scale = varies ? sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return c[i] * z[i]; }) / spread : 0;
@@ -119,12 +118,12 @@ class Objective {
     return {loss, scale, double(target_mean_) - double(scale) * mean};
   }
 
-  Outcome reweighted() {
+  GESR_CODE Outcome reweighted() {
     Outcome outcome = {0, 1, 0};
     if (line_) {
       // For the logistic loss this first fit is Newton's step from a prediction of 0.
       root = weight_root_;
-      aim_at([&](int64_t i) GESR_LAMBDA { return loss_ == kLogistic ? T(4) * target_[i] - T(2) : target_[i]; });
+      aim_at([&](int64_t i) GESR_LAMBDA { return loss_ == kLogistic ? T(4) * target_[i] - T(2) : V(target_[i]); });
       outcome = least_squares();
     }
     for (int round = 0; line_ && round < kReweightings; ++round) {
@@ -135,7 +134,7 @@ class Objective {
     outcome.loss = linearise(outcome);
     // The step needs the columns of the scale and offset under the final weights.
     root_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return root[i] * root[i]; });
-    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return values_[i]; });
+    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(values_[i]); });
     for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values_[i] - mean);
     if (centred_norm > 0) centred_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return centred[i] * centred[i]; });
     // Reweighting stops short of the best line. The constants must not be blamed for the rest.
@@ -144,7 +143,7 @@ class Objective {
     return outcome;
   }
 
-  void remove_from_residual(const V* column, double norm) {
+  GESR_CODE void remove_from_residual(const M* column, double norm) {
     const T share = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return column[i] * residual[i]; }) / norm;
     for (int64_t i = 0; i < count_; ++i) residual[i] -= share * column[i];
   }
@@ -152,8 +151,9 @@ class Objective {
   GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values_[i] + T(at.offset); }
 
   // Sets `root` and `residual` about a prediction, and returns its loss.
-  double linearise(const Outcome& at) {
-    const V *w = weight_root_, one = splat(T(1)), delta = splat(delta_);
+  GESR_CODE double linearise(const Outcome& at) {
+    const M* w = weight_root_;
+    const V one = splat(T(1)), delta = splat(delta_);
     auto error = [&](int64_t i) GESR_LAMBDA { return predicted(at, i) - target_[i]; };
     // The absolute loss has no curvature; rows closer than this count as this close.
     const V closest = splat(T(loss_ != kAbsolute ? 0 : 1e-30 + 1e-4 * sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
@@ -180,13 +180,13 @@ class Objective {
     });
   }
 
-  V *const values_, *const centred_target_;
+  M *const values_, *const centred_target_;
   const bool quadratic_;
-  V* const working_root_;
+  M* const working_root_;
   const int32_t loss_;
   const T delta_;
   const Table<T>* table_ = nullptr;
-  const V *target_ = nullptr, *weight_root_ = nullptr;
+  const M *target_ = nullptr, *weight_root_ = nullptr;
   int32_t line_ = 0;
   int64_t count_ = 0;
   T target_mean_ = 0;

@@ -22,16 +22,16 @@ struct Program {
   Use* uses;                     // every slot that holds a free constant
   bool* moves;                   // by slot: whether a free constant lies below
   int16_t* stack;
-  int length, instruction_count, variable_count, number_count, parameter_count, use_count;
+  int instruction_count = 0, variable_count = 0, number_count = 0, parameter_count = 0, use_count = 0;
 
-  Program(Arena& arena, int slots)
+  GESR_ANYWHERE Program(Arena& arena, int slots)
       : instructions(arena.take<Instruction>(slots)), variables(arena.take<int16_t>(slots)),
         numbers(arena.take<int16_t>(slots)), parameters(arena.take<int16_t>(slots)),
         uses(arena.take<Use>(slots)), moves(arena.take<bool>(slots)), stack(arena.take<int16_t>(slots)) {}
 
   // False unless the slots hold one complete tree of known tokens and then only padding.
-  bool read(const int32_t* tokens, int slots, int columns) {
-    length = 0;
+  GESR_CODE bool read(const int32_t* tokens, int slots, int columns) {
+    int length = 0;
     for (int slot = 0; slot < slots; ++slot) length += tokens[slot] != kPad;
     instruction_count = variable_count = number_count = parameter_count = use_count = 0;
     int depth = 0;
@@ -49,13 +49,13 @@ struct Program {
         return false;
       }
       stack[depth++] = slot;
+      moves[slot] = false;
     }
     return depth == 1;
   }
 
   // Numbers the free constants from the left. Those past `max_free` are held as if frozen.
-  void find_parameters(const int32_t* tokens, const int32_t* ties, int max_free) {
-    __builtin_memset(moves, 0, length);
+  GESR_CODE void find_parameters(const int32_t* tokens, const int32_t* ties, int max_free) {
     for (int i = number_count - 1; i >= 0; --i) {
       const int16_t slot = numbers[i];
       if (tokens[slot] != kConstant) continue;
@@ -70,6 +70,11 @@ struct Program {
       const Instruction& step = instructions[i];
       moves[step.slot] = moves[step.argument[0]] | moves[step.argument[1]];
     }
+  }
+
+  // One lane reads a program, and the others then need to know its size.
+  GESR_CODE void share_counts() {
+    share(instruction_count), share(variable_count), share(number_count), share(parameter_count), share(use_count);
   }
 };
 

@@ -1,7 +1,7 @@
-// The normal equations of one program and their damped solution. Plain scalar code.
+// The normal equations of one program and their damped solution. Plain scalar code, for one lane.
 #pragma once
 
-#include "simd.h"
+#include "lanes.h"
 
 namespace gesr::GESR_ISA {
 
@@ -14,13 +14,12 @@ struct NormalEquations {
   double *along_offset, *along_scale;  // [count]: products with the columns of the line
   int count = 0;
 
-  NormalEquations(Arena& arena, size_t most)
+  GESR_ANYWHERE NormalEquations(Arena& arena, size_t most)
       : curvature(arena.take<double>(most * most)), factor(arena.take<double>(most * most)),
         gradient(arena.take<double>(most)), norm(arena.take<double>(most)), step(arena.take<double>(most)),
         along_offset(arena.take<double>(most)), along_scale(arena.take<double>(most)) {}
 
-  void clear(int parameters) {
-    count = parameters;
+  GESR_CODE void clear() {
     for (int i = 0; i < count; ++i) {
       gradient[i] = along_offset[i] = along_scale[i] = 0;
       for (int j = 0; j <= i; ++j) curvature[i * count + j] = 0;
@@ -29,7 +28,7 @@ struct NormalEquations {
 
   // Variable projection: what a change of scale or offset would undo is no real curvature.
   // The two columns are orthogonal. A norm of 0 stands for one that is not fitted.
-  void project_out_line(double offset_norm, double scale_norm) {
+  GESR_CODE void project_out_line(double offset_norm, double scale_norm) {
     const double per_offset = offset_norm > 0 ? 1 / offset_norm : 0, per_scale = scale_norm > 0 ? 1 / scale_norm : 0;
     for (int i = 0; i < count; ++i) {
       norm[i] = curvature[i * count + i];
@@ -38,11 +37,11 @@ struct NormalEquations {
     }
   }
 
-  void hold(int parameter) { norm[parameter] = 0; }
+  GESR_CODE void hold(int parameter) { norm[parameter] = 0; }
 
   // Solves (curvature + damping * diag(norm)) step = -gradient by LDL^T, and returns the decrease
   // in loss that the model promises. A parameter without a usable pivot stays where it is.
-  double solve(double damping) {
+  GESR_CODE double solve(double damping) {
     for (int i = 0; i < count; ++i) {
       double* row = factor + i * count;
       double pivot = curvature[i * count + i] + damping * norm[i], rest = -gradient[i];

@@ -5,70 +5,82 @@
 
 namespace gesr::GESR_ISA {
 
+// Reads all of a block before it writes any, so that the reads need not wait for one another.
+template <class T, class F>
+GESR_INLINE void fill_block(Stored<T>* block, F f) {
+  Vector<T> values[kBlock<T>];
+  for (int u = 0; u < kBlock<T>; ++u) values[u] = f(u);
+  for (int u = 0; u < kBlock<T>; ++u) block[u] = values[u];
+}
+
 template <class T>
 class Tape {
   using V = Vector<T>;
+  using M = Stored<T>;
   static constexpr int kUnroll = kBlock<T>;
   static constexpr int kKeptTiles = 16;  // beyond this the values would leave L2, so are recomputed
 
  public:
   // A node's rows in one tile. A number is a single block that is read again and again.
   struct Rows {
-    const V* data;
+    const M* data;
     int32_t block_stride;
   };
 
-  Tape(Arena& arena, const Program& program, int slots, int64_t max_padded_rows)
-      : program_(program),
-        capacity_(lesser<int64_t>(kKeptTiles, (max_padded_rows + kTileRows - 1) / kTileRows)),
-        values_(arena.take<V>(size_t(capacity_) * slots * kTile<T>)),
-        slope_store_(arena.take<V>(size_t(slots) * kTile<T>)),
-        blocks_(arena.take<V>(size_t(slots + 1) * kUnroll)),
-        sources_(arena.take<Source>(slots)), slopes_(arena.take<Rows>(slots)),
-        signs_(arena.take<T>(slots)), far_(arena.take<bool>(size_t(capacity_) * slots)) {}
+  Program program;  // held, not referred to: an object that points into itself cannot live in registers
 
-  int64_t tiles() const { return tiles_; }
-  int vectors_in(int64_t tile) const { return int(lesser<int64_t>(kTile<T>, vectors_ - tile * kTile<T>)); }
+  GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep)
+      : program(scratch.shared, slots),
+        capacity_(greater<int64_t>(1, lesser<int64_t>(kKeptTiles, (rows_to_keep + kTileRows - 1) / kTileRows))),
+        values_(scratch.rows.take<M>(size_t(capacity_) * slots * kTile<T>)),
+        slope_store_(scratch.rows.take<M>(size_t(slots) * kTile<T>)),
+        blocks_(scratch.rows.take<M>(size_t(slots + 1) * kUnroll)),
+        sources_(scratch.shared.take<Source>(slots)), slopes_(scratch.shared.take<Rows>(slots)),
+        signs_(scratch.shared.take<T>(slots)), far_(scratch.shared.take<bool>(size_t(capacity_) * slots)) {}
+
+  GESR_CODE int64_t tiles() const { return tiles_; }
+  GESR_CODE int vectors_in(int64_t tile) const { return int(lesser<int64_t>(kTile<T>, vectors_ - tile * kTile<T>)); }
 
   // Points the program at a table. `keep` holds on to every tile's values, if they fit.
-  void bind(const int32_t* tokens, const Table<T>& table, bool keep) {
+  GESR_CODE void bind(const int32_t* tokens, const Table<T>& table, bool keep) {
     vectors_ = table.padded_rows / kLanes<T>;
     tiles_ = (vectors_ + kTile<T> - 1) / kTile<T>;
     kept_ = tiles_ == 1 || (keep && tiles_ <= capacity_);
-    const V* columns = reinterpret_cast<const V*>(table.columns);
-    for (int i = 0; i < program_.variable_count; ++i) {
-      const int slot = program_.variables[i];
+    const M* columns = reinterpret_cast<const M*>(table.columns);
+    each(program.variable_count, [&](int i) {
+      const int slot = program.variables[i];
       sources_[slot] = {columns + (tokens[slot] - kFirstVariable) * vectors_, kTile<T>, kUnroll};
-    }
-    const int32_t tile_stride = kept_ ? program_.instruction_count * kTile<T> : 0;
-    for (int i = 0; i < program_.instruction_count; ++i)
-      sources_[program_.instructions[i].slot] = {values_ + i * kTile<T>, tile_stride, kUnroll};
-    for (int i = 0; i < program_.number_count; ++i)
-      sources_[program_.numbers[i]] = {block(program_.numbers[i]), 0, 0};
+    });
+    const int32_t tile_stride = kept_ ? program.instruction_count * kTile<T> : 0;
+    each(program.instruction_count, [&](int i) {
+      sources_[program.instructions[i].slot] = {values_ + i * kTile<T>, tile_stride, kUnroll};
+    });
+    each(program.number_count, [&](int i) { sources_[program.numbers[i]] = {block(program.numbers[i]), 0, 0}; });
   }
 
-  void set_number(int slot, T value) {
+  GESR_CODE void set_number(int slot, T value) {
     for (int u = 0; u < kUnroll; ++u) block(slot)[u] = splat(value);
   }
 
-  void set_numbers(const T* constants) {
-    for (int i = 0; i < program_.number_count; ++i) set_number(program_.numbers[i], constants[program_.numbers[i]]);
+  GESR_CODE void set_numbers(const T* constants) {
+    for (int i = 0; i < program.number_count; ++i) set_number(program.numbers[i], constants[program.numbers[i]]);
   }
 
   // With `only_moving`, kept values that no free constant affects are not computed again.
-  Rows forward(int64_t tile, bool only_moving = false) {
+  GESR_CODE Rows forward(int64_t tile, bool only_moving = false) {
     const int count = vectors_in(tile);
     const bool skip_still = only_moving && kept_;
-    for (int i = 0; i < program_.instruction_count; ++i) {
-      const Instruction step = program_.instructions[i];
-      if (skip_still && !program_.moves[step.slot]) continue;
+    for (int i = 0; i < program.instruction_count; ++i) {
+      const Instruction step = program.instructions[i];
+      if (skip_still && !program.moves[step.slot]) continue;
       const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile);
-      V* out = const_cast<V*>(rows(step.slot, tile).data);
-      const bool is_far = is_periodic(step.token) && (far(i, tile) = has_far_angle(left, count));
+      M* out = const_cast<M*>(rows(step.slot, tile).data);
+      const bool is_far = is_periodic(step.token) && has_far_angle(left, count);
+      if (is_periodic(step.token)) once([&] { far(i, tile) = is_far; });
       with_value<T>(step.token, is_far, [&](auto f) GESR_LAMBDA {
-        const V *a = left.data, *b = right.data;
+        const M *a = left.data, *b = right.data;
         for (int at = 0; at < count; at += kUnroll, a += left.block_stride, b += right.block_stride)
-          for (int u = 0; u < kUnroll; ++u) out[at + u] = f(a[u], b[u]);
+          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(a[u], b[u]); });
       });
     }
     return rows(0, tile);
@@ -76,37 +88,37 @@ class Tape {
 
   // Finds d(output)/d(node) along the paths that lead to a free constant, at the constants that
   // `forward` last saw. Read the result with `slope` and `sign`.
-  void backward(int64_t tile) {
+  GESR_CODE void backward(int64_t tile) {
     if (!kept_) forward(tile);
     const int count = vectors_in(tile);
     set_number(-1, 1);
-    slopes_[0] = {block(-1), 0};
-    signs_[0] = 1;
-    for (int i = program_.instruction_count - 1; i >= 0; --i) {
-      const Instruction step = program_.instructions[i];
-      if (!program_.moves[step.slot]) continue;
+    once([&] { slopes_[0] = {block(-1), 0}, signs_[0] = 1; });
+    for (int i = program.instruction_count - 1; i >= 0; --i) {
+      const Instruction step = program.instructions[i];
+      if (!program.moves[step.slot]) continue;
       for (int side = 0; side < arity(step.token); ++side) {
-        const int child = step.argument[side];
-        if (!program_.moves[child]) continue;
-        signs_[child] = step.token == kSub && side ? -signs_[step.slot] : signs_[step.slot];
-        slopes_[child] = step.token <= kSub ? slopes_[step.slot] : chain(i, side, tile, count);
+        const int child = side ? step.argument[1] : step.argument[0];
+        if (!program.moves[child]) continue;
+        const T sign = step.token == kSub && side ? -signs_[step.slot] : signs_[step.slot];
+        const Rows slope = step.token <= kSub ? slopes_[step.slot] : chain(i, side, tile, count);
+        once([&] { signs_[child] = sign, slopes_[child] = slope; });
       }
     }
   }
 
-  Rows slope(int slot) const { return slopes_[slot]; }
-  T sign(int slot) const { return signs_[slot]; }
+  GESR_CODE Rows slope(int slot) const { return slopes_[slot]; }
+  GESR_CODE T sign(int slot) const { return signs_[slot]; }
 
  private:
   struct Source {
-    const V* data;
+    const M* data;
     int32_t tile_stride, block_stride;
   };
 
-  V* block(int slot) const { return blocks_ + (slot + 1) * kUnroll; }  // slot -1 holds ones
-  bool& far(int instruction, int64_t tile) { return far_[instruction * capacity_ + (kept_ ? tile : 0)]; }
+  GESR_CODE M* block(int slot) const { return blocks_ + (slot + 1) * kUnroll; }  // slot -1 holds ones
+  GESR_CODE bool& far(int instruction, int64_t tile) { return far_[instruction * capacity_ + (kept_ ? tile : 0)]; }
 
-  Rows rows(int slot, int64_t tile) const {
+  GESR_CODE Rows rows(int slot, int64_t tile) const {
     return {sources_[slot].data + tile * sources_[slot].tile_stride, sources_[slot].block_stride};
   }
 
@@ -119,24 +131,23 @@ class Tape {
   }
 
   GESR_INLINE Rows chain(int instruction, int side, int64_t tile, int count) {
-    const Instruction step = program_.instructions[instruction];
+    const Instruction step = program.instructions[instruction];
     const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile), above = slopes_[step.slot];
     if (step.token == kMul && above.data == block(-1)) return side ? left : right;
-    const V* value = rows(step.slot, tile).data;
-    V* out = slope_store_ + step.argument[side] * kTile<T>;
+    const M* value = rows(step.slot, tile).data;
+    M* out = slope_store_ + (side ? step.argument[1] : step.argument[0]) * kTile<T>;
     with_slope<T>(step.token, side, is_periodic(step.token) && far(instruction, tile), [&](auto f) GESR_LAMBDA {
-      const V *a = left.data, *b = right.data, *g = above.data;
+      const M *a = left.data, *b = right.data, *g = above.data;
       for (int at = 0; at < count; at += kUnroll) {
-        for (int u = 0; u < kUnroll; ++u) out[at + u] = g[u] * f(value[at + u], a[u], b[u]);
+        fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return g[u] * f(value[at + u], a[u], b[u]); });
         a += left.block_stride, b += right.block_stride, g += above.block_stride;
       }
     });
     return {out, kUnroll};
   }
 
-  const Program& program_;
   const int64_t capacity_;  // in tiles
-  V *const values_, *const slope_store_, *const blocks_;
+  M *const values_, *const slope_store_, *const blocks_;
   Source* const sources_;
   Rows* const slopes_;
   T* const signs_;

@@ -12,8 +12,9 @@ from gesr_jax import PaperStrategy
 from gesr_jax.editors import Editor, Guidance, load_editors
 from gesr_jax.editors import guidance as guidances
 from gesr_jax.editors.architecture import Architecture
+from gesr_jax.evolution.hardware import place
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
-from gesr_jax.kernels import backends, cpu
+from gesr_jax.kernels import cpu
 from gesr_jax.language import operators as op
 
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
@@ -59,7 +60,7 @@ def test_under_auto_the_editors_join_only_a_search_that_lasts():
 
 def test_auto_spends_more_where_candidates_are_dear_and_less_on_large_editors():
     def auto(backend, fitter, editors=None):
-        return guidances.automatic(editors, backends.choose(backend), fitter)
+        return guidances.automatic(editors, place(backend, 100), fitter)
 
     cheap = auto("cpu", LevenbergMarquardt())
     assert (

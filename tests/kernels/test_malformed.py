@@ -7,12 +7,17 @@ import pytest
 from oracles import random_formula
 
 from gesr_jax import Population, encode, kernels
-from gesr_jax.kernels import cpu
 from gesr_jax.kernels.contract import Data, Effort, Objective, Rules
 
 COLUMNS = 3
 WILD = [-(2**31), -1, 0, 1, 2, 3, 9, 10, 26, 27, 63, 64, 66, 67, 320, 65536 + 64, 2**31 - 1]
-needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
+
+
+@pytest.fixture
+def native(backend):
+    if backend.NAME == "jax":
+        pytest.skip("JAX checks its own shapes and bounds")
+    return backend
 
 
 def is_sound(tokens):
@@ -48,11 +53,9 @@ def test_malformed_programs_are_undefined(backend, slots):
     np.testing.assert_array_equal(fitted.constants[~sound], population.constants[~sound])
 
 
-@needs_kernel
-@pytest.mark.kernel
 @pytest.mark.parametrize("loss", range(5))
 @pytest.mark.parametrize("rows", [1, 130, 2100])
-def test_wild_settings_stay_in_bounds(loss, rows):
+def test_wild_settings_stay_in_bounds(native, loss, rows):
     rng = np.random.default_rng(rows + loss)
     population = damaged_population(rng, 32)
     shape = population.tokens.shape
@@ -65,18 +68,16 @@ def test_wild_settings_stay_in_bounds(loss, rows):
     objective = Objective(loss, 1.0, rng.choice(WILD, shape[0]), rng.choice(WILD[:5], shape[0]))
     rules = Rules(jnp.asarray(rng.choice(WILD, shape)), wild_floats(*shape), wild_floats(*shape))
     population = population._replace(constants=wild_floats(*shape))
-    assert not np.isnan(cpu.fit(population, data, objective, Effort(), rules, 3).loss).any()
+    assert not np.isnan(native.fit(population, data, objective, Effort(), rules, 3).loss).any()
     points = wild_floats(shape[0], 2, 3)
-    assert not np.isnan(cpu.score(population, points, data, objective, rules).loss).any()
+    assert not np.isnan(native.score(population, points, data, objective, rules).loss).any()
 
 
-@needs_kernel
-@pytest.mark.kernel
-def test_mismatched_shapes_are_errors_not_reads():
+def test_mismatched_shapes_are_errors_not_reads(native):
     population = encode(["x0 + 1"])
     data = Data(jnp.ones((1, 1, 50)), jnp.ones((1, 5)), jnp.ones((1, 50)))
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="target"):
-        jax.block_until_ready(cpu.fit(population, data, Objective(), Effort()))
+        jax.block_until_ready(native.fit(population, data, Objective(), Effort()))
     short = population._replace(constants=jnp.ones((1, 2)))
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="constants"):
-        jax.block_until_ready(cpu.evaluate(short, data.columns))
+        jax.block_until_ready(native.evaluate(short, data.columns))

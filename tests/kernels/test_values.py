@@ -43,6 +43,19 @@ def test_random_formulas_match_python(backend, rows, x64):
     assert np.isclose(values, expected, rtol=1e-7, atol=1e-10, equal_nan=True).mean() > 0.998
 
 
+def test_long_formulas_with_many_constants(backend, x64):
+    """What a warp's lanes share no longer fits a GPU's fast memory, and depths pass 32."""
+    rng, texts = np.random.default_rng(0), []
+    for terms in (35, 40):
+        texts.append(" + ".join(f"{rng.uniform(1, 2):.3f} * sin(x{j})" for j in range(terms)))
+    X = rng.uniform(-2, 2, (200, 40))
+    population, y = encode(texts), np.sin(X[:, :35]) @ np.arange(1.0, 36)
+    values = kernels.evaluate(population, X, backend=backend.NAME)
+    np.testing.assert_allclose(values, [python_value(text, X) for text in texts], atol=1e-12)
+    fitted = kernels.fit(population, X, y, backend=backend.NAME)
+    np.testing.assert_allclose(kernels.evaluate(fitted, X, backend=backend.NAME), [y, y], atol=1e-6)
+
+
 def test_the_last_of_256_columns_and_the_deepest_stack(backend):
     X = np.random.default_rng(0).uniform(1, 2, (5, 256))
     chain = " + ".join(f"x{j}" for j in range(224, 256))

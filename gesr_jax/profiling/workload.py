@@ -17,7 +17,9 @@ UNARY = (op.SIN, op.COS, op.EXP, op.LOG, op.SQRT, op.SQUARE)
 def random_tree(rng: np.random.Generator, size: int) -> Node:
     if size == 1:
         return (
-            constant(rng.uniform(0.5, 2)) if rng.random() < 0.4 else variable(rng.integers(COLUMNS))
+            constant(rng.uniform(0.5, 2))
+            if rng.random() < 0.4
+            else variable(int(rng.integers(COLUMNS)))
         )
     if size == 2 or rng.random() < 0.2:
         return call(UNARY[rng.integers(len(UNARY))], random_tree(rng, size - 1))
@@ -25,11 +27,11 @@ def random_tree(rng: np.random.Generator, size: int) -> Node:
     return call(BINARY[rng.integers(4)], random_tree(rng, left), random_tree(rng, size - 1 - left))
 
 
-def workload(count: int, X: np.ndarray) -> list[Node]:
+def workload(count: int, X: np.ndarray, sizes: range = range(9, 30)) -> list[Node]:
     """Formulas with constants that are finite on every row, so that neither side can quit early."""
     rng, trees = np.random.default_rng(0), []
     while len(trees) < count:
-        tree = random_tree(rng, int(rng.integers(9, 30)))
+        tree = random_tree(rng, int(rng.integers(sizes.start, sizes.stop)))
         if tree.free_values() and np.all(np.abs(values(tree, X.T.astype(float))) < 1e6):
             trees.append(tree)
     return trees

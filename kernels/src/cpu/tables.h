@@ -7,17 +7,17 @@
 #include <new>
 #include <vector>
 
-#include "contract.h"
+#include "machine.h"
 
 namespace gesr {
 
 struct AlignedDelete {
-  void operator()(char* memory) const { ::operator delete(memory, std::align_val_t(kAlignment)); }
+  void operator()(char* memory) const { ::operator delete(memory, std::align_val_t(kCpuAlignment)); }
 };
 using AlignedBytes = std::unique_ptr<char, AlignedDelete>;
 
 inline AlignedBytes allocate(size_t bytes) {
-  return AlignedBytes(static_cast<char*>(::operator new(bytes, std::align_val_t(kAlignment))));
+  return AlignedBytes(static_cast<char*>(::operator new(bytes, std::align_val_t(kCpuAlignment))));
 }
 
 template <class T>
@@ -31,7 +31,7 @@ class Tables {
       kept.clear();
       for (int64_t row = 0; row < rows; ++row)
         if (!weight || weight[row] > 0) kept.push_back(row);
-      const int64_t count = kept.size(), padded = (count + kBlockRows - 1) / kBlockRows * kBlockRows;
+      const int64_t count = kept.size(), padded = (count + kCpuBlockRows - 1) / kCpuBlockRows * kCpuBlockRows;
       const bool leading = count == 0 || kept.back() == count - 1;
       auto copy = [&](const T* from, T* to) {
         if (leading) std::copy(from, from + count, to);
@@ -52,7 +52,6 @@ class Tables {
 
   void attach(Job<T>& job) const {
     job.tables = tables_.data();
-    job.table_count = tables_.size();
     job.max_padded_rows = 0;
     for (const Table<T>& table : tables_) job.max_padded_rows = std::max(job.max_padded_rows, table.padded_rows);
   }

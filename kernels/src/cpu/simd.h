@@ -5,7 +5,7 @@
 // of each, and could hand the AVX-512 copy to a processor without it.
 #pragma once
 
-#include "contract.h"
+#include "machine.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -13,12 +13,7 @@
 #include <arm_neon.h>
 #endif
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
-
-#define GESR_INLINE inline __attribute__((always_inline))
-#define GESR_LAMBDA __attribute__((always_inline))
+#define GESR_LIBM(name) __builtin_##name
 
 namespace gesr::GESR_ISA {
 
@@ -35,15 +30,37 @@ template <class T> struct VectorOf;
 template <> struct VectorOf<float> { typedef float type __attribute__((vector_size(GESR_VECTOR_BYTES))); };
 template <> struct VectorOf<double> { typedef double type __attribute__((vector_size(GESR_VECTOR_BYTES))); };
 template <class T> using Vector = typename VectorOf<T>::type;
+template <class T> using Stored = Vector<T>;
 
+constexpr int kBlockRows = kCpuBlockRows;
+constexpr int kSumBlocks = 2;  // independent sums hide the latency of addition
 template <class T> constexpr int kLanes = GESR_VECTOR_BYTES / sizeof(T);
-template <class T> constexpr int kBlock = kBlockRows / kLanes<T>;  // vectors per block
-template <class T> constexpr int kTile = kTileRows / kLanes<T>;    // vectors per tile
 
-template <class T> GESR_INLINE Vector<T> splat(T x) { return x - Vector<T>{}; }
-template <class T> GESR_INLINE bool finite(T x) { return x - x == 0; }
-template <class T> GESR_INLINE T lesser(T a, T b) { return a < b ? a : b; }
-template <class T> GESR_INLINE T greater(T a, T b) { return a > b ? a : b; }
+GESR_INLINE Bits bits(Floats x) { return Bits(x); }
+GESR_INLINE Floats from_bits(Bits x) { return Floats(x); }
+GESR_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+
+template <class F> GESR_INLINE void once(F f) { f(); }
+template <class F> GESR_INLINE auto ask_once(F f) { return f(); }
+template <class Value> GESR_INLINE void share(Value&) {}
+
+template <class F>
+GESR_INLINE void each(int64_t count, F f) {
+  for (int64_t i = 0; i < count; ++i) f(i);
+}
+
+// The first `count` rows of a block.
+template <class T>
+GESR_INLINE void copy_rows(T* to, const Stored<T>* block, int64_t count) {
+  if (count < kBlockRows) return void(__builtin_memcpy(to, block, count * sizeof(T)));
+  for (int u = 0; u < kBlockRows / kLanes<T>; ++u) __builtin_memcpy(to + u * kLanes<T>, block + u, sizeof *block);
+}
+
+template <class F>
+GESR_INLINE Doubles each_lane(Doubles x, Doubles y, F f) {
+  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = f(x[lane], y[lane]);
+  return x;
+}
 
 template <class V, class F>
 GESR_INLINE V each_lane(V x, F f) {
@@ -79,23 +96,5 @@ GESR_INLINE Floats sqrt(Floats x) {
   return each_lane(x, [](float lane) { return __builtin_sqrtf(lane); });
 #endif
 }
-
-// Hands out aligned pieces of scratch memory. With a null base it only adds up their sizes.
-struct Arena {
-  char* base;
-  size_t used = 0;
-
-  template <class Item>
-  Item* take(size_t count) {
-    size_t start = used;
-    used += (count * sizeof(Item) + kAlignment - 1) / kAlignment * kAlignment;
-#ifdef __SANITIZE_ADDRESS__
-    // A poisoned gap after each piece lets ASan see an overrun into the next.
-    used += kAlignment;
-    if (base) __asan_poison_memory_region(base + start + count * sizeof(Item), used - start - count * sizeof(Item));
-#endif
-    return base ? reinterpret_cast<Item*>(base + start) : nullptr;
-  }
-};
 
 }  // namespace gesr::GESR_ISA

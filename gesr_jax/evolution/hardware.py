@@ -1,0 +1,136 @@
+"""What a search runs on: the backend, the devices, and generations of a size that suits them."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+
+from gesr_jax.evolution.devices import Devices
+from gesr_jax.evolution.generation import Sizes
+from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
+from gesr_jax.kernels import backends, cpu
+from gesr_jax.kernels.contract import Backend
+from gesr_jax.problem.options import Options, check_whole
+
+FIRST_ROWS, MOST_ROWS = 128, 2048  # of a table, that the devices see
+SMALL, LARGE, HUGE = 512, 8192, 65536  # children a generation, on each device
+SMALL_BUDGET = 100_000  # evaluations a device; this few go further in small generations
+HUGE_BUDGET = 5_000_000
+
+# Fits x rows a second. The first is measured. The second, and the time that an accelerator needs
+# for a generation however few its rows, are estimated from the JAX machine's loops and traffic.
+CORE_RATE, ACCELERATOR_RATE, ACCELERATOR_LATENCY = 2e7, 4e8, 0.3
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """The settings behind `backend=`.
+
+    Attributes:
+        backend: "auto", "cpu", "cuda" or "jax".
+        devices: How many of this host's devices to use, or a list of them, or "all" for those of
+            every host that `jax.distributed` has joined. By default one.
+        threads: The most threads that the C++ kernel takes, on each device. By default all.
+        population: Children a generation, on each device. By default as suits it.
+    """
+
+    backend: str = "auto"
+    _: dataclasses.KW_ONLY
+    devices: int | str | Sequence[jax.Device] | None = None
+    threads: int | None = None
+    population: int | None = None
+
+    def __post_init__(self) -> None:
+        backends.check_name(self.backend)
+        for name, least, most in (("threads", 1, 4096), ("population", 64, 2**19)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check_whole(name, value, least, most))
+        object.__setattr__(self, "devices", _checked_devices(self.devices))
+
+
+class Placement(NamedTuple):
+    backend: Backend
+    devices: Devices
+    population: int | None = None
+
+    def fits_slowly(self, fitter: Fitter) -> bool:
+        is_interpreted = self.backend.NAME == "jax" and self.devices.platform == "cpu"
+        return is_interpreted or not isinstance(fitter, LevenbergMarquardt | NoFit)
+
+    def sizes(self, fitter: Fitter, options: Options) -> Sizes:
+        budget, is_cpu = options.max_evaluations / len(self.devices), self.devices.platform == "cpu"
+        if self.population:
+            children = self.population
+        elif budget <= SMALL_BUDGET or (is_cpu and self.fits_slowly(fitter)):
+            children = SMALL
+        else:
+            children = LARGE if is_cpu or budget <= HUGE_BUDGET else HUGE
+        return sizes_of(children, 40 if options.max_size <= 40 else 64)
+
+
+def sizes_of(children: int, slots: int) -> Sizes:
+    """A generation of at most that many."""
+    brood, islands = (8, 4) if children < LARGE else (32, min(max(children // 2048, 8), 32))
+    return Sizes(islands, children // (islands * brood), brood, slots)
+
+
+def place(hardware: Any, rows: int) -> Placement:
+    """For a search of a table with that many rows."""
+    hardware = hardware if isinstance(hardware, Hardware) else Hardware(hardware)
+    wanted, platform = hardware.devices, None
+    if isinstance(wanted, tuple):
+        platform = wanted[0].platform
+    elif wanted is None and hardware.backend == "auto" and _host_is_faster(rows):
+        platform = "cpu"
+    backend = backends.choose(hardware.backend, platform)
+    devices = _devices(wanted, backends.platform_of(backend), backend.NAME)
+    if hardware.threads and backend.NAME == cpu.NAME:
+        backend = cast(Backend, dataclasses.replace(cpu.KERNEL, threads=hardware.threads))
+    elif hardware.threads and hardware.backend != "auto":
+        raise ValueError(f"threads is for the C++ kernel, not for backend={backend.NAME!r}.")
+    return Placement(backend, Devices(devices), hardware.population)
+
+
+def _host_is_faster(rows: int) -> bool:
+    """Whether the C++ kernel beats the JAX machine on the accelerator."""
+    if cpu.why_missing() or backends.choose("auto").NAME != "jax":
+        return False
+    work = HUGE * min(rows, MOST_ROWS)
+    on_host = work / (CORE_RATE * (os.cpu_count() or 1))
+    return on_host < ACCELERATOR_LATENCY + work / ACCELERATOR_RATE
+
+
+def _checked_devices(devices: Any) -> Any:
+    if devices is None or (isinstance(devices, str) and devices == "all"):
+        return devices
+    if isinstance(devices, int):
+        return check_whole("devices", devices, 1)
+    members = tuple(devices) if isinstance(devices, list | tuple) else (devices,)
+    if not members or not all(isinstance(own, jax.Device) for own in members):
+        raise ValueError(
+            f"devices must be a count, 'all' or a list from jax.devices(), got {devices!r}."
+        )
+    if len(set(members)) < len(members) or len({own.platform for own in members}) > 1:
+        raise ValueError(f"devices must be different ones of one platform, got {devices!r}.")
+    return members
+
+
+def _devices(wanted: Any, platform: str | None, name: str) -> tuple[jax.Device, ...]:
+    if wanted == "all":
+        return tuple(jax.devices(platform))
+    if isinstance(wanted, tuple):
+        if platform and not set(wanted) <= set(jax.devices(platform)):
+            raise ValueError(f"backend={name!r} cannot run on {wanted[0].platform} devices.")
+        hosts = {own.process_index for own in wanted}
+        if hosts != {jax.process_index()} and len(hosts) < jax.process_count():
+            raise ValueError("devices must be this host's own, or include some of every host.")
+        return wanted
+    local = jax.local_devices(backend=platform)
+    if (wanted or 1) > len(local):
+        advice = " Set JAX_NUM_CPU_DEVICES before JAX starts." * (local[0].platform == "cpu")
+        raise ValueError(
+            f"devices={wanted}, but JAX has {len(local)} {local[0].platform} device(s).{advice}"
+        )
+    return tuple(local[: wanted or 1])

@@ -1,0 +1,46 @@
+"""`jax.numpy`, but with a sine and cosine that a CPU can vectorise; XLA's call the C library.
+
+The reduction and the polynomial are those of kernels/src/maths.h.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+MAX_ANGLE = 2e4  # the reduction is exact up to here
+PI_PARTS = [float.fromhex(own) for own in ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")]
+TAIL = np.float32([2.63428251e-06, -0.000198225927, 0.00833324064, -0.166666657])
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(jnp, name)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def sin(x: jax.Array) -> jax.Array:
+    return _wave(x, 0.0, jnp.sin)
+
+
+def cos(x: jax.Array) -> jax.Array:
+    return _wave(x, 0.5, jnp.cos)
+
+
+def _wave(x: jax.Array, lead: float, exact: Any) -> jax.Array:
+    """sin(x + lead * pi)."""
+    if x.dtype != jnp.float32 or not on_cpu():
+        return exact(x)
+    turns, angle = jnp.floor(x * (1 / np.pi) + (lead + 0.5)), x
+    for part in PI_PARTS:
+        angle -= (turns - lead) * part
+    angle = jnp.where(turns.astype(jnp.int32) & 1 > 0, -angle, angle)
+    square, tail = angle * angle, TAIL[0]
+    for coefficient in TAIL[1:]:
+        tail = tail * square + coefficient
+    near, is_far = tail * (square * angle) + angle, jnp.abs(x) > MAX_ANGLE
+    return lax.cond(is_far.any(), lambda: jnp.where(is_far, exact(x), near), lambda: near)

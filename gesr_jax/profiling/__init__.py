@@ -1,0 +1,1 @@
+"""Measures the kernels and the phases of a search."""

@@ -1,0 +1,40 @@
+"""Joins the results of independent searches of one table, such as those of a job array."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from gesr_jax.results.front import front_through
+from gesr_jax.results.result import Result
+
+
+def merge(results: Iterable[Result]) -> Result:
+    """One front from several. `best` is the runs' best with the shortest description of the data.
+
+    Evaluations and seconds add up. The rest is that of the run whose formula is `best`.
+
+    Raises:
+        ValueError: If the runs did not search the same rows, with the same names and weights.
+    """
+    runs = list(results)
+    if not runs or not all(isinstance(run, Result) for run in runs):
+        raise ValueError("merge takes a list of one or more results of `search`.")
+    for index, run in enumerate(runs):
+        if run.data_hash != runs[0].data_hash:
+            raise ValueError(
+                f"Result {index} comes from other data than result 0, so their losses do not "
+                f"compare. The rows, column names and weights must all be the same."
+            )
+    winner = min(runs, key=_rank)
+    return dataclasses.replace(
+        winner,
+        front=front_through(winner.best, [formula for run in runs for formula in run.front]),
+        evaluations=sum(run.evaluations for run in runs),
+        guided_evaluations=sum(run.guided_evaluations for run in runs),
+        seconds=sum(run.seconds for run in runs),
+        compile_seconds=sum(run.compile_seconds for run in runs),
+    )
+
+
+def _rank(run: Result) -> tuple[bool, int, float, str]:
+    is_exact = run.stop_reason == "exact"
+    return not is_exact, is_exact * run.best.size, run.best.description_length or 0, str(run.best)

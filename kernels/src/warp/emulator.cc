@@ -1,0 +1,127 @@
+// Runs the GPU's kernels on the host, for the tests. Each lane is a coroutine that runs alone until
+// it meets the others, so a missing `meet` or `once` gives a wrong result every time, and not by luck.
+#define GESR_WARP
+#define GESR_ISA emulated
+#undef _FORTIFY_SOURCE  // it takes a jump to another stack for a fault
+
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "../calls.h"
+#include "../cpu/subnormals.h"
+#include "kernels.h"
+
+namespace gesr::emulated {
+
+class Warp {
+ public:
+  static inline thread_local Warp* running;
+  int lane = 0;
+  uint64_t posted[2][kWarpLanes];  // in turns, so that a lane that is ahead does not overwrite them
+  int turn[kWarpLanes];
+
+  // Either order of the lanes hides half of the races.
+  void run(std::function<void()> kernel, bool backwards) {
+    running = this, kernel_ = std::move(kernel);
+    for (Lane& own : lanes_) own.is_started = own.is_done = false;
+    std::fill_n(turn, kWarpLanes, 0);
+    for (int done = 0; done < kWarpLanes;) {
+      for (int place = 0; place < kWarpLanes; ++place) {
+        resume(lanes_[lane = backwards ? kWarpLanes - 1 - place : place]);
+        done += lanes_[lane].is_done;
+      }
+      for (const Lane& own : lanes_)
+        if (own.place != lanes_[0].place) throw std::runtime_error("the lanes of a warp took different branches");
+    }
+  }
+
+  __attribute__((noinline)) void pause() {
+    lanes_[lane].place = __builtin_return_address(0);
+    if (!_setjmp(lanes_[lane].paused)) _longjmp(scheduler_, 1);
+  }
+
+ private:
+  static constexpr size_t kStackBytes = 256 << 10;
+
+  struct Lane {
+    std::unique_ptr<char[]> stack{new char[kStackBytes]};
+    jmp_buf paused;
+    void* place;
+    bool is_started, is_done;
+  };
+
+  static void start() {
+    running->kernel_();
+    running->lanes_[running->lane].is_done = true;
+    running->pause();
+  }
+
+  // Only the start needs a context; a jump is much quicker, since it makes no system call.
+  __attribute__((noinline)) void resume(Lane& own) {
+    if (_setjmp(scheduler_)) return;
+    if (own.is_started) _longjmp(own.paused, 1);
+    own.is_started = true;
+    getcontext(&context_);
+    context_.uc_stack.ss_sp = own.stack.get(), context_.uc_stack.ss_size = kStackBytes;
+    makecontext(&context_, start, 0);
+    setcontext(&context_);
+  }
+
+  std::function<void()> kernel_;
+  Lane lanes_[kWarpLanes];
+  jmp_buf scheduler_;
+  ucontext_t context_;
+};
+
+GESR_CODE int lane() { return Warp::running->lane; }
+GESR_INLINE void meet() { Warp::running->pause(); }
+GESR_CODE int64_t take_ticket(int64_t* counter) { return (*counter)++; }
+
+template <class Value>
+GESR_CODE Value from_lane(Value own, int other) {
+  uint64_t* posted = Warp::running->posted[Warp::running->turn[lane()] ^= 1];
+  memcpy(posted + lane(), &own, sizeof own);
+  meet();
+  memcpy(&own, posted + other, sizeof own);
+  return own;
+}
+
+struct OnHost {
+  using First = ffi::ThreadPool;
+  using Second = int32_t;
+  static auto bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int32_t>("threads"); }
+
+  OnHost(ffi::ThreadPool&, int32_t) {}
+
+  template <class T>
+  void run(const Job<T>& job, const Inputs<T>& inputs) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    launch_call(*this, job, inputs);
+  }
+
+  template <class Kernel>
+  int64_t resident_warps(const Kernel&, size_t) { return 6; }
+
+  // Filled with NaN, so that reading what was never written shows.
+  void* allocate(size_t bytes) { return memory_.emplace_back(bytes, char(0xff)).data(); }
+
+  template <class Kernel>
+  void launch(const Kernel& kernel, int64_t warps, size_t shared_bytes) {
+    const auto lanes = std::make_unique<Warp>();
+    for (int64_t warp = 0; warp < warps; ++warp) {
+      std::vector<char> shared(shared_bytes, char(0xff));
+      lanes->run([&] { kernel(warp, warps, shared.data()); }, /*backwards=*/(warp + warps) % 2);
+    }
+  }
+
+ private:
+  std::vector<std::vector<char>> memory_;
+};
+
+}  // namespace gesr::emulated
+
+GESR_DEFINE_CALLS(gesr::emulated::OnHost)

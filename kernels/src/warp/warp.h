@@ -1,0 +1,95 @@
+// The lanes of a warp. Each runs the machine's code on its own rows, and all take the same branches.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "../contract.h"
+
+#define GESR_LIBM(name) ::name
+
+namespace gesr::GESR_ISA {
+
+// All that the device provides: cuda.cu for a GPU, emulator.cc for the tests.
+GESR_CODE int lane();
+GESR_CODE void meet();  // waits for all lanes, and lets each see what the others wrote
+template <class Value> GESR_CODE Value from_lane(Value own, int other);
+GESR_CODE int64_t take_ticket(int64_t* counter);
+
+using Floats = float;
+using Doubles = double;
+using Bits = uint32_t;
+using Ints = int32_t;
+template <class T> using Vector = T;
+
+constexpr int kWarpLanes = 32;
+constexpr int kBlockRows = kTileRows;
+constexpr int kSumBlocks = 1;
+template <class T> constexpr int kLanes = kWarpLanes;
+
+// 32 neighbouring rows, of which a lane only ever touches its own. So they need no `meet`.
+template <class T>
+struct Stored {
+  T rows[kWarpLanes];
+
+  Stored(const Stored&) = delete;
+  GESR_INLINE operator T() const { return rows[lane()]; }
+  GESR_INLINE T operator=(T value) { return rows[lane()] = value; }
+  GESR_INLINE void operator+=(T value) { rows[lane()] += value; }
+  GESR_INLINE void operator-=(T value) { rows[lane()] -= value; }
+};
+
+template <class To, class From>
+GESR_INLINE To reread(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+GESR_INLINE Bits bits(float x) { return reread<Bits>(x); }
+GESR_INLINE float from_bits(Bits x) { return reread<float>(x); }
+GESR_INLINE float to_floats(Ints x) { return float(x); }
+GESR_INLINE float sqrt(float x) { return ::sqrtf(x); }
+
+// For the C library's functions, which are long and seldom needed.
+template <class T, class F> GESR_APART T each_lane(T x, F f) { return f(x); }
+template <class F> GESR_APART double each_lane(double x, double y, F f) { return f(x, y); }
+
+// Pairs add the same two numbers, so all lanes end with the same bits.
+template <class T>
+GESR_INLINE double total(T x) {
+  for (int gap = kWarpLanes / 2; gap; gap /= 2) x += from_lane(x, lane() ^ gap);
+  return x;
+}
+
+template <class Value> GESR_INLINE void share(Value& value) { value = from_lane(value, 0); }
+
+template <class F>
+GESR_INLINE void once(F f) {
+  meet();
+  if (lane() == 0) f();
+  meet();
+}
+
+template <class F>
+GESR_INLINE bool ask_once(F f) {
+  int answer = 0;
+  once([&] { answer = f(); });
+  return from_lane(answer, 0);
+}
+
+template <class F>
+GESR_INLINE void each(int64_t count, F f) {
+  meet();
+  for (int64_t i = lane(); i < count; i += kWarpLanes) f(i);
+  meet();
+}
+
+// The first `count` rows of a block.
+template <class T>
+GESR_INLINE void copy_rows(T* to, const Stored<T>* block, int64_t count) {
+  for (int u = 0; u < kBlockRows / kWarpLanes; ++u)
+    if (const int row = u * kWarpLanes + lane(); row < count) to[row] = block[u];
+}
+
+}  // namespace gesr::GESR_ISA

@@ -1,0 +1,190 @@
+// The three tasks of the contract, one program at a time, on a CPU's thread or a GPU's warp.
+#pragma once
+
+#include "objective.h"
+#include "step.h"
+
+namespace gesr::GESR_ISA {
+
+template <class T>
+class Worker {
+  using V = Vector<T>;
+  using M = Stored<T>;
+
+ public:
+  GESR_ANYWHERE Worker(Scratch scratch, const Job<T>& job)
+      : job_(job), tape_(scratch, job.slots, fitted_rows(job)),
+        objective_(scratch.rows, job, fitted_rows(job)), equations_(scratch.shared, job.max_free),
+        jacobian_(scratch.rows.take<M>(size_t(job.max_free) * kTile<T>)), trial_(scratch.shared.take<T>(job.max_free)) {}
+
+  // The rows from `begin`, which starts a tile, up to `end`.
+  GESR_CODE void evaluate(int64_t index, int64_t begin, int64_t end) {
+    T* out = job_.out_values + index * job_.tables[0].rows;
+    if (!load(index)) return each(end - begin, [&](int64_t row) { out[begin + row] = kNan; });
+    tape_.set_numbers(job_.constants + index * job_.slots);
+    for (int64_t row = begin; row < end;) {
+      auto [from, stride] = tape_.forward(row / kTileRows);
+      for (const int64_t last = lesser(end, row + kTileRows); row < last; row += kBlockRows, from += stride)
+        copy_rows<T>(out + row, from, last - row);
+    }
+  }
+
+  GESR_CODE void score(int64_t index) {
+    const bool loaded = load(index);
+    if (loaded) tape_.set_numbers(job_.constants + index * job_.slots);
+    bool has_values = false;  // of the subtrees without free constants, on every tile
+    for (int64_t start = index * job_.starts; start < (index + 1) * job_.starts; ++start) {
+      const int count = loaded ? program().parameter_count : 0;
+      each(count, [&](int i) { trial_[i] = job_.points[start * job_.max_free + i]; });
+      const Outcome outcome = loaded ? measure_trial(has_values) : Outcome{kInfinity, 1, 0};
+      once([&] { job_.out_loss[start] = outcome.loss; });
+      has_values |= finite(outcome.loss);
+      if (!job_.out_gradient) continue;
+      if (finite(outcome.loss)) differentiate</*curvature=*/false>(outcome);
+      each(job_.max_free, [&](int i) {
+        job_.out_gradient[start * job_.max_free + i] = i < count && finite(outcome.loss) ? 2 * equations_.gradient[i] : 0;
+      });
+    }
+  }
+
+  GESR_CODE void fit(int64_t index) {
+    T* constants = job_.out_constants + index * job_.slots;
+    const T* first = job_.constants + index * job_.slots;
+    each(job_.slots, [&](int slot) { constants[slot] = first[slot]; });
+    const Outcome outcome = load(index) ? levenberg_marquardt(constants) : Outcome{kInfinity, 1, 0};
+    once([&] {
+      job_.out_loss[index] = outcome.loss;
+      job_.out_scale[index] = outcome.scale;
+      job_.out_offset[index] = outcome.offset;
+    });
+  }
+
+ private:
+  static GESR_ANYWHERE int64_t fitted_rows(const Job<T>& job) { return job.task == Task::kEvaluate ? 0 : job.max_padded_rows; }
+
+  GESR_INLINE Program& program() { return tape_.program; }
+
+  GESR_CODE bool load(int64_t index) {
+    first_slot_ = index * job_.slots;
+    const int32_t* tokens = job_.tokens + first_slot_;
+    const int32_t dataset = job_.dataset[index];
+    if (tokens[0] == kPad || dataset < 0 || dataset >= job_.table_count || job_.tables[dataset].rows == 0) return false;
+    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns); })) return false;
+    if (job_.task != Task::kEvaluate) {
+      once([&] { program().find_parameters(tokens, job_.ties ? job_.ties + first_slot_ : nullptr, job_.max_free); });
+      line_ = job_.line[index] & (kScale | kOffset);
+      objective_.bind(job_.tables[dataset], line_);
+    }
+    program().share_counts();
+    tape_.bind(tokens, job_.tables[dataset], /*keep=*/program().parameter_count > 0);
+    return true;
+  }
+
+  GESR_CODE Outcome levenberg_marquardt(T* constants) {
+    const int count = program().parameter_count;
+    auto current = [&](int i) { return constants[program().parameters[i]]; };
+    auto accept_trial = [&] {
+      each(program().use_count, [&](int i) { constants[program().uses[i].slot] = trial_[program().uses[i].parameter]; });
+    };
+    tape_.set_numbers(constants);
+    each(count, [&](int i) { trial_[i] = within_bounds(i, current(i)); });
+    accept_trial();
+    Outcome best = measure_trial(false);
+    if (count == 0 || !finite(best.loss)) return best;
+
+    double damping = kFirstDamping;
+    bool moved = true;
+    for (int step = 0; step < job_.steps; ++step) {
+      if (moved) {
+        differentiate</*curvature=*/true>(best);
+        once([&] {
+          equations_.project_out_line(line_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
+          for (int i = 0; job_.lower && i < count; ++i)
+            if (current(i) == (equations_.gradient[i] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
+        });
+      }
+      auto is_promising = [&] { return ask_once([&] { return equations_.solve(damping) > job_.tolerance * best.loss; }); };
+      if (!is_promising()) {
+        // Damping may hide a long, shallow valley, so look once without it before giving up.
+        damping = kLeastDamping<T>;
+        if (!moved || !is_promising()) break;
+      }
+      each(count, [&](int i) { trial_[i] = within_bounds(i, current(i) + equations_.step[i]); });
+      const Outcome outcome = measure_trial(true);
+      moved = outcome.loss < best.loss;
+      if (moved) best = outcome, accept_trial();
+      damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>)
+                      : greater(damping * kDampingFactor, kFirstDamping);
+    }
+    return best;
+  }
+
+  GESR_CODE int64_t slot_of(int parameter) { return first_slot_ + program().parameters[parameter]; }
+
+  GESR_CODE T within_bounds(int parameter, T value) {
+    return job_.lower ? lesser(job_.upper[slot_of(parameter)], greater(job_.lower[slot_of(parameter)], value)) : value;
+  }
+
+  GESR_CODE Outcome measure_trial(bool only_moving) {
+    for (int i = 0; i < program().use_count; ++i) tape_.set_number(program().uses[i].slot, trial_[program().uses[i].parameter]);
+    return objective_.measure(tape_, only_moving);
+  }
+
+  // Fills the normal equations at the point that was last measured.
+  template <bool kCurvature>
+  GESR_CODE void differentiate(const Outcome& at) {
+    const int count = equations_.count = program().parameter_count;
+    once([&] { equations_.clear(); });
+    for (int64_t tile = 0; count && tile < tape_.tiles(); ++tile) {
+      const int vectors = tape_.vectors_in(tile);
+      const int64_t first = tile * kTile<T>;
+      fill_jacobian(tile, T(at.scale));
+      for (int i = 0; i < count; ++i) {
+        const M* column = jacobian_ + i * kTile<T>;
+        auto add_dot = [&](double& sum, const M* other) GESR_LAMBDA {
+          const double dot = sum_over<T>(vectors, [&](int64_t v) GESR_LAMBDA { return column[v] * other[v]; });
+          once([&]() GESR_LAMBDA { sum += dot; });
+        };
+        add_dot(equations_.gradient[i], objective_.residual + first);
+        if (!kCurvature) continue;
+        if (line_ & kOffset) add_dot(equations_.along_offset[i], objective_.root + first);
+        if (line_ & kScale) add_dot(equations_.along_scale[i], objective_.centred + first);
+        for (int j = 0; j <= i; ++j) add_dot(equations_.curvature[i * count + j], jacobian_ + j * kTile<T>);
+      }
+    }
+  }
+
+  GESR_CODE void fill_jacobian(int64_t tile, T scale) {
+    tape_.backward(tile);
+    const M* root = objective_.root + tile * kTile<T>;
+    const int vectors = tape_.vectors_in(tile);
+    for (int i = 0; i < program().use_count; ++i) {
+      const Use use = program().uses[i];
+      M* column = jacobian_ + use.parameter * kTile<T>;
+      const bool tied = program().parameters[use.parameter] != use.slot;
+      const T factor = scale * tape_.sign(use.slot);
+      const auto rows = tape_.slope(use.slot);
+      auto fill = [&](auto store) GESR_LAMBDA {
+        const M* slope = rows.data;
+        for (int at = 0; at < vectors; at += kBlock<T>, slope += rows.block_stride)
+          for (int u = 0; u < kBlock<T>; ++u)
+            // A row without a finite slope, such as sqrt(c * x) at x = 0, says nothing about c.
+            store(column[at + u], abs(slope[u]) < T(kInfinity) ? slope[u] * factor * root[at + u] : V{});
+      };
+      // Two loops: with the choice inside one, GCC 12's AVX-512 code gives tied constants a wrong sum.
+      if (tied) fill([](M& sum, V entry) GESR_LAMBDA { sum += entry; });
+      else fill([](M& sum, V entry) GESR_LAMBDA { sum = entry; });
+    }
+  }
+
+  const Job<T>& job_;
+  Tape<T> tape_;
+  Objective<T> objective_;
+  NormalEquations equations_;
+  M* const jacobian_;  // [max_free, one tile]
+  T* const trial_;     // [max_free]
+  int64_t first_slot_ = 0;
+  int32_t line_ = 0;
+};
+
+}  // namespace gesr::GESR_ISA
