@@ -8,7 +8,7 @@ NVCC ?= $(shell command -v nvcc)
 NVCC_WHEEL = $$($(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/bin/nvcc
 
 .PHONY: demo test lint bench bench-fitters bench-machines study sanitize cuda-check gpu-check
-.PHONY: check-aarch64 check-install
+.PHONY: wheel check-aarch64 check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/gesr fit examples/orbits.csv --target T --time-limit 5
@@ -66,6 +66,12 @@ check-aarch64: $(VENV)/.installed
 	  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 	  -DXLA_INCLUDE_DIR=$(XLA_INCLUDE)
 	cmake --build build/aarch64 --parallel 2
+
+# For this machine's C library and later ones; auditwheel finds out which, and tags it so.
+wheel: $(VENV)/.extra-wheel
+	rm -rf build/wheel
+	$(BIN)/python -m build --wheel --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 check-install:
 	PYTHON=$(PYTHON) bash tests/check_install.sh

@@ -3,21 +3,34 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gesr_jax.extras import needed
+
 if TYPE_CHECKING:
     from gesr_jax import editors, fitters, kernels, metrics
-    from gesr_jax.api import fit, search
+    from gesr_jax.api import fit, replay, search
+    from gesr_jax.checkpoints import Checkpoint
+    from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
     from gesr_jax.language.population import Population, decode, encode
+    from gesr_jax.progress import Progress
+    from gesr_jax.results.doubts import DataWarning
     from gesr_jax.results.formula import Formula
     from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
+    from gesr_jax.results.storage import load
 
+__version__ = "0.1.0"
+
+# GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [
+    "Checkpoint",
+    "DataWarning",
     "Formula",
     "Hardware",
     "PaperStrategy",
     "Population",
+    "Progress",
     "Result",
     "decode",
     "editors",
@@ -25,22 +38,30 @@ __all__ = [
     "fit",
     "fitters",
     "kernels",
+    "load",
     "merge",
     "metrics",
+    "replay",
     "search",
 ]
 
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
+    "Checkpoint": "checkpoints",
+    "DataWarning": "results.doubts",
     "Formula": "results.formula",
+    "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",
     "PaperStrategy": "evolution.paper",
     "Population": "language.population",
+    "Progress": "progress",
     "Result": "results.result",
     "decode": "language.population",
     "encode": "language.population",
     "fit": "api",
+    "load": "results.storage",
     "merge": "results.merging",
+    "replay": "api",
     "search": "api",
 }
 
@@ -48,8 +69,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in ("editors", "fitters", "kernels", "metrics"):
         return importlib.import_module(f"gesr_jax.{name}")
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("gesr-jax")
+    if name == "GESRRegressor":
+        needed("sklearn", "sklearn")
     if name in _HOMES:
         return getattr(importlib.import_module(f"gesr_jax.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'gesr_jax' has no attribute {name!r}")

@@ -1,13 +1,18 @@
-"""`gesr_jax.search` and `gesr_jax.fit`."""
+"""`gesr_jax.search`, `gesr_jax.replay` and `gesr_jax.fit`."""
 
 import dataclasses
+import functools
 import inspect
+import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gesr_jax import recording
+from gesr_jax.checkpoints import Checkpoint
 from gesr_jax.clock import Clock
+from gesr_jax.displays import check_progress, showing
 from gesr_jax.driver import Driver
 from gesr_jax.editors.guidance import Guidance, check_guidance, gene_editor, invitation
 from gesr_jax.editors.weights import Editors, load_editors
@@ -23,14 +28,16 @@ from gesr_jax.problem.options import (
     DEFAULT_MAX_STEPS,
     DEFAULT_OPERATORS,
     check_options,
-    check_switch,
     check_whole,
     suggestion,
 )
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.progress import showing
+from gesr_jax.progress import Progress
+from gesr_jax.results.doubts import DataWarning
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
+
+_FIXED_BY_A_CHECKPOINT = ("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy")
 
 
 def search(
@@ -40,7 +47,7 @@ def search(
     time_limit: float | None = None,
     max_evaluations: int | None = None,
     seed: int = 0,
-    progress: bool = True,
+    progress: bool | str = True,
     operators: Sequence[str] = DEFAULT_OPERATORS,
     max_size: int = DEFAULT_MAX_SIZE,
     weights: Any = None,
@@ -53,6 +60,8 @@ def search(
     guidance: str | Guidance = "auto",
     editors: str | os.PathLike[str] | Editors | None = None,
     strategy: str | PaperStrategy = "archive",
+    callback: Callable[[Progress], Any] | None = None,
+    checkpoint: str | os.PathLike[str] | Checkpoint | None = None,
     **unknown: Any,
 ) -> Result:
     """Finds a formula for `y` in the columns of `X`.
@@ -66,7 +75,8 @@ def search(
             or no limit if `max_evaluations` is given.
         max_evaluations: The most candidates to fit. Alone, it makes the result repeatable.
         seed: Seeds every random choice.
-        progress: Whether to show the front while searching, if standard error is a terminal.
+        progress: Whether to show the front while searching. Outside a terminal or notebook, plain
+            lines go to standard error after 15 s; with "log" they do from the start.
         operators: The operators to build formulas from.
         max_size: The most nodes in a formula, up to 64.
         weights: One non-negative weight a row. Rows of weight 0 are ignored.
@@ -85,6 +95,12 @@ def search(
             over, and take a small share of its time.
         editors: The folder that `gesr train` wrote; by default the package's own editors.
         strategy: "archive", or "paper" for the GESR paper's Algorithm 1, or a `PaperStrategy`.
+        callback: Called with a `Progress` every few generations. A true value stops the search.
+        checkpoint: A file that keeps the state of the search. If it exists, the search carries on
+            from it, and `max_evaluations` includes what was spent before.
+
+    Warns:
+        DataWarning: If the data cannot decide something about the formula.
 
     Raises:
         ValueError: If the data or an option is unusable. The message names the place.
@@ -104,23 +120,73 @@ def search(
         snap=snap,
     )
     clock = Clock(options.time_limit)
-    paper, shows = _paper_strategy(strategy), check_switch("progress", progress)
+    paper, shows = _paper_strategy(strategy), check_progress(progress)
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
     chosen_fitter = resolve(("bfgs" if paper else "lm") if fitter is None else fitter)
     loaded = None if editors is None else load_editors(editors)
     chosen_guidance = check_guidance(guidance, loaded)
     problem = check_problem(X, y, weights, sigma)
     placement = place(backend, problem.rows)
-    placement.devices.check_hosts_agree(
-        problem.digest, options, chosen_fitter, chosen_guidance, placement.population
+    record = recording.recorded(
+        options, loaded, fitter=chosen_fitter, guidance=guidance, strategy=paper or "archive"
     )
-    with clock.catching_interrupts(), showing(problem, shows) as display:
+    placement.devices.check_hosts_agree(
+        problem.digest, record, placement.population, checkpoint is None
+    )
+
+    state = save = None
+    if checkpoint is not None:
+        kept = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+        identity = {name: record[name] for name in _FIXED_BY_A_CHECKPOINT}
+        identity |= {"data": problem.digest, "devices": len(placement.devices)}
+        state = placement.devices.from_first_host(lambda: kept.read(identity))
+        save = functools.partial(kept.write, identity)
+    if not paper:
+        children = placement.sizes(chosen_fitter, options).children
+        placement = placement._replace(
+            population=state["evolution"]["population"] if state else children
+        )
+
+    with clock.catching_interrupts(), showing(shows) as display:
         parts = (problem, options, placement, chosen_fitter)
         evolution: Strategy = (
             PaperEvolution(*parts, paper, gene_editor(chosen_guidance, loaded, placement))
             if paper
             else Evolution(*parts, invitation(chosen_guidance, loaded, placement, chosen_fitter))
         )
-        return Driver(problem, options, placement, evolution, clock).run(display)
+        driver = Driver(problem, options, placement, evolution, clock, callback, save)
+        if save and kept.path is None:  # memory does not outlive a kill, so only the end counts
+            driver.next_save = math.inf
+        if state:
+            driver.restore(state)
+        result = driver.run(display)
+    for message in result.warnings:
+        warnings.warn(message, DataWarning, stacklevel=2)
+    record |= {"backend": recording.plain(placement.settings())}
+    return dataclasses.replace(result, options=record, versions=recording.versions())
+
+
+def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
+    """Runs the search behind a result again, for as many evaluations, with no time limit.
+
+    With the same versions and kind of processor it finds the same formulas, unless the time limit
+    had cut their polishing short. `options` are those of `search`: give `weights` or `sigma` again.
+
+    Raises:
+        ValueError: If these are not the data that were searched.
+    """
+    if not (isinstance(result, Result) and result.options):
+        raise ValueError("replay takes a result of `search`, which records its options.")
+    if check_problem(X, y, options.get("weights"), options.get("sigma")).digest != result.data_hash:
+        raise ValueError(
+            "The result comes from other data. The rows, column names and weights must be the same."
+        )
+    if result.versions != recording.versions():
+        message = f"The result was found with {result.versions}, so its replay may differ."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    budget = {"time_limit": None, "max_evaluations": max(result.evaluations, 1)}
+    return search(X, y, **recording.revived(result.options | budget, options))
 
 
 def _paper_strategy(strategy: Any) -> PaperStrategy | None:

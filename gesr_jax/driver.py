@@ -1,17 +1,22 @@
 """Runs a search: stretches of evolution on the device, and between them the checks on the host."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 
 from gesr_jax.clock import Clock
+from gesr_jax.displays import Display
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.leaders import Leader
 from gesr_jax.evolution.strategies import Strategy
-from gesr_jax.language.tree import Node, constant
+from gesr_jax.language.tree import Node, constant, from_lists, to_lists
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.progress import Display
+from gesr_jax.progress import Progress
+from gesr_jax.results.doubts import warnings_about
 from gesr_jax.results.exactness import Verdict, examine
 from gesr_jax.results.front import Chooser
 from gesr_jax.results.result import Result, StopReason
@@ -19,6 +24,7 @@ from gesr_jax.results.result import Result, StopReason
 NEARLY_EXACT = 1e-7  # a leader that leaves less of the variance is examined in float64
 SHORTENING = 12  # generations spent on finding a smaller exact formula, before stopping
 PLAINLY_SHORT = 8  # nodes; an exact formula this small is not shortened
+SAVING_PAUSE, SAVING_SHARE = 1.0, 0.05  # the least seconds between checkpoints; their most time
 
 
 class Driver:
@@ -29,19 +35,30 @@ class Driver:
         placement: Placement,
         evolution: Strategy,
         clock: Clock,
+        callback: Callable[[Progress], Any] | None = None,
+        save: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         self.problem, self.options, self.clock = problem, options, clock
         self.backend, self.devices, self.evolution = placement.backend, placement.devices, evolution
+        self.callback, self.save, self.next_save = callback, save, 0.0
         self.chooser = Chooser(problem, options)
         self.examined: list[Node] = []
-        self.exact: Verdict | None = None
+        self.exact: Node | None = None
         self.last_generation = math.inf
         self.residual_length = math.inf
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.evolution.restore(state["evolution"])
+        self.examined = list(map(from_lists, state["examined"]))
+        self.exact = state["exact"] and from_lists(state["exact"])
+        self.last_generation = state["last_generation"]
+        self.residual_length = state["residual_length"]
 
     def run(self, display: Display) -> Result:
         try:
             reason = self._evolve(display)
-        except KeyboardInterrupt:  # raised by a signal handler of the user's own
+            self._save(is_last=True)
+        except KeyboardInterrupt:  # from a signal handler of the user's own, perhaps in mid-step
             self.clock.interrupt()
             reason = "interrupted"
         leaders = self.evolution.leaders.finalists()
@@ -50,6 +67,7 @@ class Driver:
             best, front = self.devices.from_first_host(
                 lambda: self.chooser.choose(finalists, self.clock.seconds_left)
             )
+        doubts, digest = warnings_about(best._tree, self.problem), self.problem.digest
         return Result(
             best,
             front,
@@ -60,15 +78,16 @@ class Driver:
             self.clock.compile_seconds,
             self.evolution.guided_evaluations,
             str(self.devices),
-            self.problem.digest,
+            digest,
+            doubts,
         )
 
     def _evolve(self, display: Display) -> StopReason:
         flat = self._verdict(constant(self.chooser.strict.mean))
         if flat and flat.exact:
             return "exact"
-        stretch_seconds = 0.0
-        while not (reason := self._stop_reason(stretch_seconds)):
+        stretch_seconds, is_called_off = 0.0, False
+        while not (reason := self._stop_reason(stretch_seconds, is_called_off)):
             self.clock.wait_for_compilation(self.evolution.prepare)
             if self._is_interrupted():
                 return "interrupted"
@@ -76,15 +95,40 @@ class Driver:
             news = self.evolution.advance()
             stretch_seconds = self.clock.elapsed() - start
             self._examine(news)
-            display.update(self.evolution, self.clock.elapsed())
+            self._save()
+            is_called_off = self._report(display)
         return reason
 
-    def _stop_reason(self, stretch_seconds: float) -> StopReason | None:
+    def _report(self, display: Display) -> bool:
+        """Whether the callback says to stop."""
+        seconds = self.clock.elapsed()
+        progress = functools.partial(Progress, self.evolution, self.problem, seconds)
+        display.update(seconds, progress)
+        return bool(self.callback and self.callback(progress()))
+
+    def _save(self, is_last: bool = False) -> None:
+        save, start = self.save, self.clock.elapsed()
+        if not (save and self._on_any_host(is_last or start >= self.next_save)):
+            return
+        state = {
+            "evolution": self.evolution.snapshot(),
+            "examined": list(map(to_lists, self.examined)),
+            "exact": self.exact and to_lists(self.exact),
+            "last_generation": self.last_generation,
+            "residual_length": self.residual_length,
+        }
+        self.devices.from_first_host(lambda: save(state))
+        now = self.clock.elapsed()
+        self.next_save = now + max(SAVING_PAUSE, (now - start) / SAVING_SHARE)
+
+    def _stop_reason(self, stretch_seconds: float, is_called_off: bool) -> StopReason | None:
         if self._is_interrupted():
             return "interrupted"
         evaluations, seconds = self.evolution.evaluations, self.chooser.seconds_needed
         reason: StopReason | None = None
-        if evaluations >= self.options.max_evaluations:
+        if self._on_any_host(is_called_off):
+            reason = "callback"
+        elif evaluations >= self.options.max_evaluations:
             reason = "max_evaluations"
         elif evaluations and self._on_any_host(
             self.clock.seconds_left() < seconds + stretch_seconds
@@ -108,7 +152,7 @@ class Driver:
         for leader in sorted(close, key=lambda leader: math.log(leader.loss) + leader.size)[:2]:
             verdict = self._verdict(leader.formula())
             if verdict and verdict.exact:
-                self._accept(verdict, leader)
+                self._accept(verdict.tree, leader)
                 return
             if verdict and not self.exact and verdict.length < self.residual_length - 10:
                 self.examined.append(verdict.tree)
@@ -122,11 +166,11 @@ class Driver:
                 lambda: examine(tree, self.chooser, lambda: self.clock.seconds_left() < 0)
             )
 
-    def _accept(self, verdict: Verdict, leader: Leader) -> None:
-        if self.exact and verdict.tree.size >= self.exact.tree.size:
+    def _accept(self, tree: Node, leader: Leader) -> None:
+        if self.exact and tree.size >= self.exact.size:
             return
-        self.examined.append(verdict.tree)
-        self.exact = verdict
-        more = SHORTENING if verdict.tree.size > PLAINLY_SHORT else 0
+        self.examined.append(tree)
+        self.exact = tree
+        more = SHORTENING if tree.size > PLAINLY_SHORT else 0
         self.last_generation = self.evolution.generations + more
         self.evolution.shorten(leader)

@@ -9,9 +9,9 @@ if(GESR_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(gesr_cpu MODULE src/cpu/ffi.cc)
+add_library(gesr_cpu SHARED src/cpu/ffi.cc)
 target_include_directories(gesr_cpu SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
-set_target_properties(gesr_cpu PROPERTIES PREFIX "lib" SUFFIX ".so")
+set_target_properties(gesr_cpu PROPERTIES PREFIX "lib" SUFFIX ".so" WINDOWS_EXPORT_ALL_SYMBOLS ON)
 
 function(add_machine name vector_bytes)
   add_library(machine_${name} OBJECT src/cpu/machine.cc)
@@ -29,7 +29,7 @@ if(GESR_X86)
   target_compile_definitions(gesr_cpu PRIVATE GESR_X86_VARIANTS)
 endif()
 
-install(TARGETS gesr_cpu LIBRARY DESTINATION gesr_jax/kernels)
+install(TARGETS gesr_cpu LIBRARY DESTINATION gesr_jax/kernels RUNTIME DESTINATION gesr_jax/kernels)
 
 # nvcc is called directly, since CMake's CUDA language does not find its way round NVIDIA's wheels.
 if(GESR_CUDA)

@@ -14,6 +14,8 @@ from gesr_jax.kernels import backends
 from gesr_jax.language.population import from_trees
 from gesr_jax.profiling import workload as load
 
+KINDS = {"evaluation": "", "fit": " fit"}
+
 
 def measure(programs: int, rows: int, names: list[str]) -> dict:
     """Through the public calls, so that checking, sorting and scheduling all count."""
@@ -39,6 +41,9 @@ def measure(programs: int, rows: int, names: list[str]) -> dict:
             "over_plain": round(seconds["plain"] / seconds[name], 1),
             "fits_a_second": round(programs / seconds[f"{name} fit"]),
         }
+    for name in set(names) - {"jax"} if "jax" in names else ():
+        ratios = {kind: seconds[f"jax{own}"] / seconds[name + own] for kind, own in KINDS.items()}
+        report[name]["over_jax"] = {kind: round(own, 1) for kind, own in ratios.items()}
     return report
 
 

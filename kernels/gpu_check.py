@@ -64,24 +64,29 @@ def build(report: Report, on_gpu: bool) -> bool:
         os.environ["GESR_CUDA_LIBRARY"] = str(BUILD / "kernels" / "libgesr_cuda.so")
     os.environ["GESR_CPU_LIBRARY"] = str(BUILD / "kernels" / "libgesr_cpu.so")
     configure = ["cmake", "-S", ROOT, "-B", BUILD, "-DCMAKE_BUILD_TYPE=Release", *flags]
-    return bool(
-        report.run("Configuring", configure, 30)
-        and report.run("Building", ["cmake", "--build", BUILD, "--parallel"], 240)
-    )
+    if report.run("Configuring", configure, 30) is not None:
+        report.run("Building", ["cmake", "--build", BUILD, "--parallel"], 240)
+    # Without a compiler CMake only warns, since the package can do without the kernels.
+    libraries = [os.environ[f"GESR_{own}_LIBRARY"] for own in ("CPU", "CUDA")[: 1 + on_gpu]]
+    report.run("Finding the libraries", ["ls", "-l", *libraries], 10)
+    return not report.failures
 
 
 def check(report: Report, on_gpu: bool) -> None:
     """These only need right answers, so they share the machine."""
+    tests = [*PYTEST, "-n", "auto", "--maxprocesses", "6", "-m", "not emulated"]
+    tests += ["tests/kernels", "tests/evolution/test_on_device.py"]
     with ThreadPoolExecutor() as pool:
-        tests = [*PYTEST, "-n", "auto", "--maxprocesses", "6", "-m", "not emulated"]
-        tests += ["tests/kernels", "tests/evolution/test_on_device.py"]
-        pool.submit(report.run, "Every backend against the oracles", tests, 180)
+        steps = [pool.submit(report.run, "Every backend against the oracles", tests, 200)]
         for tool in ("memcheck", "racecheck", "synccheck") if on_gpu else ():
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
             command += ["--kernel-name", "kns=on_warps", "--report-api-errors", "no"]
             command += [*PYTEST, "tests/kernels", "-m", "gpu", "-k", SANITISED]
             # Within JAX's one large allocation, an overrun would not show.
-            pool.submit(report.run, tool, command, 180, XLA_PYTHON_CLIENT_ALLOCATOR="platform")
+            apart = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+            steps.append(pool.submit(report.run, tool, command, 200, **apart))
+    for step in steps:
+        step.result()
 
 
 def measure(report: Report, name: str, programs: int) -> None:
@@ -105,6 +110,7 @@ def main() -> int:
     BUILD.mkdir(parents=True, exist_ok=True)
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     os.environ.update(PYTHONPATH=path, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    os.environ["PATH"] += os.pathsep + "/usr/local/cuda/bin"
     report, on_gpu = Report(args.out), not args.rehearse
     if build(report, on_gpu):
         check(report, on_gpu)

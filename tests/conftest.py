@@ -3,10 +3,13 @@ import os
 from pathlib import Path
 
 # Compiling is most of the tests' time, and each of these halves it. New processes inherit them.
-FLAGS = "--xla_backend_optimization_level=0"
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    FLAGS += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-os.environ["XLA_FLAGS"] = f"{FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+# XLA's GPU backend does not support the first.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 " * ("GESR_CUDA_LIBRARY" not in os.environ)
+    + "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    * importlib.metadata.version("jaxlib").startswith("0.10.")
+    + os.environ.get("XLA_FLAGS", "")
+).strip()
 
 import jax
 import pytest

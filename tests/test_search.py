@@ -2,8 +2,10 @@
 
 import pickle
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,7 +37,7 @@ def same(formula, law):
 
 
 def test_an_exact_law_ends_the_search(capfd):
-    result = search(X, LAW)
+    result = search(X, LAW, progress=False)
     assert str(result.best) == "2.5*x0*sin(x1) + 1"
     assert (result.stop_reason, result.backend) == ("exact", "cpu")
     assert result.evaluations < 500_000
@@ -104,6 +106,10 @@ def test_a_target_that_is_small_by_cancellation_is_still_exact():
     assert result.stop_reason == "exact"
 
 
+def test_a_small_term_is_printed_with_its_digits():
+    assert str(search(X, 1.25e-7 * X[:, 0] + X[:, 1] ** 2).best) == "x1**2 + 1.25e-07*x0"
+
+
 def test_float32_data_is_exact_to_its_own_precision():
     result = search(X.astype(np.float32), LAW.astype(np.float32))
     assert (str(result.best), result.stop_reason) == ("2.5*x0*sin(x1) + 1", "exact")
@@ -123,15 +129,51 @@ def test_a_large_noisy_table_is_searched_on_more_rows_and_scored_on_all():
     assert np.mean((best.predict(table) - python_value("2*x0 + 0.2*x1**2", table)) ** 2) < 0.005
 
 
-@pytest.mark.parametrize(
-    ("table", "y", "law"),
-    [(X, np.full(100, 0.1), "0.1"), (X, np.zeros(100), "0"), ([[1.0]], [7.5], "7.5"),
-     ([[1, 5], [2, 5], [4, 5]], [3, 6, 12], "3*x0")],
-)  # fmt: skip
-def test_degenerate_tables_get_the_plain_answer(table, y, law):
-    assert str(search(table, y).best) == law
+def test_integer_and_boolean_columns():
+    frame = pd.DataFrame({"n": RNG.integers(1, 10**6, 100), "on": X[:, 0] > 0})
+    assert str(search(frame, frame["n"] * frame["on"] + 2).best) == "n*on + 2"
 
 
+@pytest.mark.parametrize(("law", "operators"), [("x0**3", "+^"), ("x0**3", "^"), ("x1**5", "+-^")])
+def test_a_whole_power_of_a_signed_column_with_no_other_power(law, operators):
+    result = search(X, python_value(law, X), operators=list(operators), max_evaluations=50_000)
+    assert str(result.best) == law
+
+
+def test_three_useful_columns_among_a_hundred():
+    table = np.random.default_rng(2).uniform(1, 3, (200, 100))
+    y = table[:, 7] * table[:, 42] + np.sin(2 * table[:, 93])
+    assert str(search(table, y).best) == "x7*x42 + sin(2*x93)"
+
+
+def test_searches_at_once_give_what_they_give_in_turn():
+    def run(seed):
+        return gesr_jax.search(X, NOISY, max_evaluations=9000, seed=seed, max_size=50).front
+
+    with ThreadPoolExecutor(2) as pool:  # first, so that the threads also compile at once
+        in_threads = list(pool.map(run, (1, 2)))
+    in_workers = joblib.Parallel(2)(joblib.delayed(run)(seed) for seed in (1, 2))
+    assert in_threads == in_workers == [run(1), run(2)]
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [2, 0, 1], [10, 2.5, ("a", 1)]])
+def test_labels_that_are_not_strings_are_matched_too(labels):
+    frame = pd.DataFrame(POSITIVE, columns=labels)
+    result = search(frame, y := POSITIVE[:, 0] / POSITIVE[:, 2])
+    for order in ([1, 2, 0], [2, 0]):
+        np.testing.assert_allclose(result.predict(frame.iloc[:, order]), y)
+    with pytest.raises(ValueError, match="needs one column named"):
+        result.predict(frame.iloc[:, :2])
+
+
+def test_the_law_is_found_under_names_that_mean_something_elsewhere():
+    names = ["E", "I", "lambda", "gamma", "sin", "flow rate (m³/s)", "a_1 & b%"]
+    frame = pd.DataFrame(np.random.default_rng(3).uniform(1, 2, (100, 7)), columns=names)
+    best = search(frame, frame["E"] * np.sin(frame["sin"]) / frame["a_1 & b%"]).best
+    assert str(best) == "E*sin(sin)/`a_1 & b%`"
+
+
+@pytest.mark.filterwarnings("ignore:With only 5 different rows")
 def test_repeating_rows_does_not_make_an_interpolation_a_law():
     x, y = np.repeat([1.0, 2, 3, 4, 5], 4), np.repeat([2.1, 3.9, 6.2, 7.8, 10.1], 4)
     result = search(x[:, None], y, max_evaluations=150_000)

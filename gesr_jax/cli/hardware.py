@@ -47,3 +47,12 @@ def start_devices(options: argparse.Namespace) -> None:
     jax.distributed.initialize(
         *given, coordinator_bind_address=options.coordinator if is_local else None
     )
+
+
+def speaks_for_the_search(options: argparse.Namespace) -> bool:
+    """Hosts that share a search all get its result, and only the first gives it out."""
+    if options.devices != "all":
+        return True
+    import jax
+
+    return jax.process_index() == 0

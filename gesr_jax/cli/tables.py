@@ -1,50 +1,43 @@
-"""Reads a table of numbers from delimited text, as people and spreadsheets save it."""
+"""Reads a file's cells as numbers, or says which cell is in the way."""
 
-import csv
-import io
-import itertools
+import argparse
+import contextlib
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-SEPARATORS = ("\t", ";", ",", "|", " ")
-HEADER_SEARCH_LINES = 100
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+from gesr_jax.cli.sheets import NUMBER, TRUTH, looks_numeric, read_sheet
+
+_MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+NAMED_ROWS = 10
 
 
-class _Line(NamedTuple):
-    number: int
-    cells: list[str]
+def add_file_options(parser: argparse.ArgumentParser) -> Any:
+    add = parser.add_argument_group("reading the file").add_argument
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if ambiguous")
+    add("--sheet", metavar="NAME", help="of an Excel file, if ambiguous")
+    add("--encoding", metavar="NAME", help="of a text file (default: utf-8)")
+    return add
 
 
 class Table:
-    """A file's cells as text. The header is the line that names `target`, in any letter case."""
+    """The header is the line that names `target`, in any letter case."""
 
-    def __init__(self, path: Path, target: str, decimal: str | None = None) -> None:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        self._path = path
-        separator, header = self._find_header(text, target)
-        self.names = header.cells
-        self._lines = [line for line in self._split(text, separator) if line.number > header.number]
-        if not self._lines:
-            raise ValueError(f"{path} has no rows below its header on line {header.number}.")
-        for line in self._lines:
-            # Between spaces a missing cell leaves no trace, and would shift the others.
-            is_short = separator == " " and len(line.cells) < len(self.names)
-            if is_short or len(line.cells) > len(self.names):
-                raise ValueError(
-                    f"Line {line.number} of {path} has {len(line.cells)} cells, "
-                    f"but the header on line {header.number} has {len(self.names)}."
-                )
-            line.cells.extend([""] * (len(self.names) - len(line.cells)))
-        self._decimal = decimal or self._decimal_mark(separator)
+    def __init__(
+        self,
+        path: Path,
+        target: str,
+        decimal: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._sheet = read_sheet(path, target, sheet, encoding)
+        self.names, self.source = self._sheet.names, self._sheet.source
+        self.rows, self._decimal = len(self._sheet.places), decimal or self._decimal_mark()
 
     def find(self, name: str) -> str:
         """The header's own spelling of a column name."""
@@ -54,23 +47,18 @@ class Table:
         ]
         if len(matches) != 1:
             raise ValueError(
-                f"{self._path} has {len(matches) or 'no'} columns named {name!r}. "
-                f"Its columns are: {', '.join(self.names)}."
+                f"{self.source} has {len(matches) or 'no'} columns named {name!r}. "
+                f"Its columns are: {', '.join(self.names)[:300]}."
             )
         return matches[0]
-
-    def numbers(self, name: str) -> list[float]:
-        index = self.names.index(self.find(name))
-        return [self._number(line, index) for line in self._lines]
 
     def features(self, besides: Sequence[str]) -> list[str]:
         """The other columns. Those without a name or without any number are left out, aloud."""
         kept = []
-        for index, name in enumerate(self.names):
+        for index, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
             if name and name in besides:
                 continue
-            cells = [line.cells[index] for line in self._lines]
-            if name and any(map(_looks_numeric, cells)):
+            if name and (not isinstance(cells, list) or any(map(looks_numeric, cells))):
                 kept.append(name)
             elif name or any(cells):
                 cause = (
@@ -81,78 +69,100 @@ class Table:
                 warnings.warn(f"Leaving out column {cause}.", stacklevel=2)
         return kept
 
-    def _split(self, text: str, separator: str) -> Iterator[_Line]:
-        """The lines that hold anything, without their empty cells at the end."""
-        # NumPy's savetxt, gnuplot and the like write the header as a comment.
-        lines = io.StringIO(re.sub(r"(?m)^# +|^#(?=[^\W\d])", "", text))
-        reader = csv.reader(
-            map(str.strip, lines) if separator == " " else lines,
-            delimiter=separator,
-            skipinitialspace=True,
-        )
-        try:
-            for row in reader:
-                cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield _Line(reader.line_num, cells)
-        except csv.Error as error:
-            raise ValueError(f"Line {reader.line_num} of {self._path}: {error}.") from None
+    def numbers(self, name: str) -> list[float]:
+        return self.complete_rows([name])[name].tolist()
 
-    def _find_header(self, text: str, target: str) -> tuple[str, _Line]:
-        """Of the lines that name the target, the one with the most numbers right below it."""
-        found, widest = [], ["nothing"]
-        for separator in SEPARATORS:
-            lines = list(itertools.islice(self._split(text, separator), HEADER_SEARCH_LINES))
-            for line, below in zip(lines, [*lines[1:], _Line(0, [])], strict=False):
-                if target.strip().casefold() in map(str.casefold, line.cells):
-                    numbers = sum(map(_looks_numeric, below.cells[: len(line.cells)]))
-                    found.append(((numbers, len(line.cells) == len(below.cells)), separator, line))
-            if lines and len(lines[0].cells) > len(widest) - (widest == ["nothing"]):
-                widest = lines[0].cells
-        if not found:
+    def complete_rows(
+        self, names: Sequence[str], weights: str | None = None, may_drop: bool = False
+    ) -> dict[str, Any]:
+        """The columns by name. A row whose `weights` is 0 may hold anything, and is left out."""
+        import numpy as np
+
+        counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
+        columns = {name: self._column(name, counts) for name in names}
+        gaps = np.flatnonzero(counts & ~np.all([np.isfinite(own) for own in columns.values()], 0))
+        if gaps.size and not may_drop:
+            name = next(name for name, own in columns.items() if not np.isfinite(own[gaps[0]]))
+            advice = f"--drop-incomplete leaves out the {self._described(gaps)}."
+            raise self._fault(name, gaps[0], advice)
+        if gaps.size:
+            warnings.warn(f"Leaving out {self._described(gaps)}.", stacklevel=2)
+        counts[gaps] = False
+        if not counts.any():
             raise ValueError(
-                f"{self._path} has no column named {target!r}. "
-                f"Its first line holds: {', '.join(widest):.300}."
+                f"{self.source} has no complete row{' of weight above 0' * bool(weights)}."
             )
-        return max(found, key=lambda option: option[0])[1:]
+        return {name: own[counts] for name, own in columns.items()}
 
-    def _decimal_mark(self, separator: str) -> str:
+    def all_rows(self, names: Iterable[str]) -> tuple[dict[str, Any], Any]:
+        """The columns by name, with NaN in their gaps, and the rows that have one."""
+        import numpy as np
+
+        columns = {name: self._column(name, True) for name in names}
+        gaps = np.flatnonzero(~np.all([np.isfinite(own) for own in columns.values()], axis=0))
+        if gaps.size:
+            warnings.warn(f"Giving nan for {self._described(gaps)}.", stacklevel=2)
+        return columns, gaps
+
+    def _described(self, rows: Any) -> str:
+        places = ", ".join(str(self._sheet.places[row]) for row in rows[:NAMED_ROWS])
+        plural, more = "s" * (len(rows) > 1), ", ..." * (len(rows) > NAMED_ROWS)
+        return f"{len(rows)} incomplete row{plural} ({self._sheet.unit.lower()}{plural} {places}{more})"
+
+    def _cells(self, name: str) -> Any:
+        return self._sheet.columns[self.names.index(self.find(name))]
+
+    def _column(self, name: str, counts: Any) -> Any:
+        """NaN where there is no number. One in another notation is never taken for a gap."""
+        import numpy as np
+
+        cells = self._cells(name)
+        if not isinstance(cells, list):
+            return cells
+        text = "\n".join(cells)
+        if not re.search(f"[^-+0-9eE\n{self._decimal}]", text) and text.count("\n") < len(cells):
+            with contextlib.suppress(ValueError):
+                return np.array(text.replace(",", ".").split("\n"), float)
+        values = np.array([self._number(cell) for cell in cells])
+        for row in np.flatnonzero(np.isnan(values) & counts):
+            if looks_numeric(cells[row]):
+                raise self._fault(name, row)
+        return values
+
+    def _number(self, cell: str) -> float:
+        if NUMBER.fullmatch(cell) and self._other_mark() not in cell:
+            return float(cell.replace(",", "."))
+        return TRUTH.get(cell.lower(), math.nan)
+
+    def _other_mark(self) -> str:
+        return "," if self._decimal == "." else "."
+
+    def _fault(self, name: str, row: int, advice: str = "") -> ValueError:
+        cell = str(self._cells(name)[row])
+        cause = f"holds {cell!r:.60}, not a number" if cell else "is empty"
+        if self._other_mark() in cell and looks_numeric(cell):
+            cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
+        elif math.isinf(self._number(cell)):
+            cause = f"holds {cell!r}, which is too large"
+        place = f"{self._sheet.unit} {self._sheet.places[row]} of {self.source}"
+        return ValueError(f"{place}: column {self.find(name)!r} {cause}. {advice}".strip())
+
+    def _decimal_mark(self) -> str:
         """The mark that some number proves; 1,234 alone could be either."""
         unsure = None
-        for line in self._lines:
-            for cell in line.cells:
-                mark = "," if "," in cell else "." if "." in cell else None
-                if mark and _NUMBER.fullmatch(cell):
-                    if not _MAYBE_THOUSANDS.fullmatch(cell):
-                        return mark
-                    if mark == "," or separator == ";":
-                        unsure = unsure or (line.number, cell)
+        for cells in (own for own in self._sheet.columns if isinstance(own, list)):
+            for match in _MARKED.finditer("\n".join(cells)):
+                if not _MAYBE_THOUSANDS.fullmatch(match[0]):
+                    return match[1]
+                if (
+                    not unsure
+                    and match[0] in cells
+                    and (match[1] == "," or self._sheet.separator == ";")
+                ):
+                    unsure = self._sheet.places[cells.index(match[0])], match[0]
         if unsure:
             raise ValueError(
-                f"Line {unsure[0]} of {self._path} holds {unsure[1]}, which could be a fraction "
-                f"or a number of thousands. Pass --decimal with the file's decimal mark."
+                f"{self._sheet.unit} {unsure[0]} of {self.source} holds {unsure[1]}, which could be "
+                f"a fraction or a number of thousands. Pass --decimal with the file's decimal mark."
             )
         return "."
-
-    def _number(self, line: _Line, index: int) -> float:
-        cell, other_mark = line.cells[index], "," if self._decimal == "." else "."
-        if _NUMBER.fullmatch(cell) and other_mark not in cell:
-            if math.isfinite(value := float(cell.replace(",", "."))):
-                return value
-            cause = f"holds {cell!r}, which is too large"
-        elif not cell:
-            cause = "is empty"
-        elif other_mark in cell and _looks_numeric(cell):
-            cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
-        else:
-            cause = f"holds {cell!r:.60}, not a number"
-        raise ValueError(
-            f"Line {line.number} of {self._path}: column {self.names[index]!r} {cause}."
-        )
-
-
-def _looks_numeric(cell: str) -> bool:
-    """Also true of 1,234.5 and 12 %, so that such a column is refused and not taken for text."""
-    return bool(_NUMBER.fullmatch(re.sub(r"[\s.,'%$€£]", "", cell)))

@@ -1,7 +1,7 @@
 """The editors inside a search: they take over the broods of some of each island's parents."""
 
-import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -46,14 +46,17 @@ class EditorGuide:
     ) -> None:
         self._outlook = Outlook(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
-        self._turns: Iterator[int] = itertools.cycle(range(guidance.period(sizes.parents)))
+        self.turn = 0
+        self._period = (
+            math.inf if guidance.first_population_only else guidance.period(sizes.parents)
+        )
         self._sights: list[Sight] = []
         self._stages: dict[Any, Stage] = {}
 
     def look(self, sights: list[Sight]) -> None:
         self._sights = sights  # described only when next used, by when some may have gone again
         if self._guidance.first_population_only:  # only now can an island be empty
-            self._turns = itertools.count()
+            self.turn = 0
 
     def prepare(
         self, generation: Generation, tally: Tally, settings: Settings
@@ -77,7 +80,8 @@ class EditorGuide:
         def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
             return self._stages[function](*arguments)
 
-        if next(self._turns):
+        turn, self.turn = self.turn, int((self.turn + 1) % self._period)
+        if turn:
             return offspring
         self._outlook.look(self._sights)
         key = (settings.seed, tally.generation)

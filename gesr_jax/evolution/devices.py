@@ -106,7 +106,13 @@ class Devices:
         if not self.spans_hosts:
             return decide()
         is_first = jax.process_index() == self.members[0].process_index
-        message = pickle.dumps(decide()) if is_first else b""
+        try:
+            message = pickle.dumps((decide(), None)) if is_first else b""
+        except Exception as error:  # the others would wait for ever
+            message = pickle.dumps((None, error))
         room = 1 << max(self.from_all_hosts(len(message))[0].bit_length(), 12)
         sent = self.get(self.put_copies(np.frombuffer(message.ljust(room), np.uint8)))
-        return pickle.loads(sent[:room].tobytes())
+        decision, failure = pickle.loads(sent[:room].tobytes())
+        if failure:
+            raise failure
+        return decision

@@ -19,8 +19,9 @@ TABLE_SIZE = 1024
 #   N  a new operand: a variable, a random tree, or a subtree of this or another parent
 #   U, B  a random operator of one or two arguments
 #   c  a random constant         0, 1  a free constant that starts there
+#   k  a whole exponent, frozen, since a negative base has no other powers
 # Patterns with 0 or 1 start as good as their parent, so a few fitting steps show what they add.
-MARKS = ("", "S", "A", "Z", "N", "U", "B", "c", "0", "1")
+MARKS = ("", "S", "A", "Z", "N", "U", "B", "c", "0", "1", "k")
 EDITS = {
     "N": 14,
     "c": 2,
@@ -42,6 +43,7 @@ EDITS = {
     "* 1 S": 2,
     "+ S 0": 2,
     "^ S 1": 1,
+    "^ S k": 0.5,
     "+ S * 0 N": 6,
     "+ S * 0 U N": 2,
     "+ S * 0 U * c N": 4,
@@ -84,6 +86,8 @@ def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -
     missing = {o.name for o in op.OPERATORS if o.token not in operators}
     missing |= {mark for mark, tokens in (("U", unary), ("B", binary)) if not tokens}
     edits = [weight * missing.isdisjoint(edit.split()) for edit, weight in EDITS.items()]
+    if not {op.SQUARE.token, op.CUBE.token} <= operators:
+        edits[list(EDITS).index("^ S k")] *= 10
     node_weights = np.array([1, 0.8, 0.3 * bool(unary), 0.6 * bool(binary)])  # favours small trees
     nodes, sizes = tree_shapes()
     shapes = node_weights[nodes].prod(axis=1) * (sizes[:, 0] > 1)

@@ -10,6 +10,8 @@ from gesr_jax.evolution.sights import Sight
 
 
 class Guide(Protocol):
+    turn: int  # its only state: the generations since it last guided one
+
     def look(self, sights: list[Sight]) -> None:
         """Called before the first generation that it guides, and whenever an island changes."""
 

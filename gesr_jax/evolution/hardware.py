@@ -55,6 +55,11 @@ class Placement(NamedTuple):
     devices: Devices
     population: int | None = None
 
+    def settings(self) -> Hardware:
+        """What gives the same search again."""
+        devices = "all" if self.devices.spans_hosts else len(self.devices)
+        return Hardware(self.backend.NAME, devices=devices, population=self.population)
+
     def fits_slowly(self, fitter: Fitter) -> bool:
         is_interpreted = self.backend.NAME == "jax" and self.devices.platform == "cpu"
         return is_interpreted or not isinstance(fitter, LevenbergMarquardt | NoFit)

@@ -1,7 +1,6 @@
 """Islands that evolve side by side, each on its own view of the table, and restart when stale."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.evolution import migration
+from gesr_jax.evolution import migration, snapshots
 from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
 from gesr_jax.evolution.generation import Generation, first_tally
 from gesr_jax.evolution.guides import Guide, Invitation
@@ -25,6 +24,7 @@ from gesr_jax.problem.problem import Problem
 GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
 PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
 PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
+_SAMPLED = ("columns", "y", "weights", "sigma")
 
 
 @dataclasses.dataclass
@@ -54,6 +54,7 @@ class Evolution:
         self.leaders, self.sizes = Leaders(), placement.sizes(fitter, options)
         self._invitation = invitation
         self._guide: Guide | None = None
+        self._guide_turn: int | None = None  # of a guide that had joined a restored search
         self._problem, self._options, self._fitter = problem, options, fitter
         self._backend, self._devices = placement.backend, placement.devices
         self._is_small = self.sizes.children < LARGE
@@ -61,9 +62,11 @@ class Evolution:
         self._rng = np.random.default_rng(options.seed)
         self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
-        self._plans: Iterator[Plan] = plans(problem.sample(MOST_ROWS, self._rng), options)
+        self._plans = plans(problem.sample(MOST_ROWS, self._rng), options)
+        self._plans_drawn = 0
+        self._only_plan: Plan | None = None
         count = len(self._devices) * self.sizes.islands
-        self._islands = [self._found(next(self._plans)) for _ in range(count)]
+        self._islands = [self._found(self._next_plan()) for _ in range(count)]
         self._put_archive(empty_archive(count, self.sizes.slots))
         self._tally = self._devices.put_copies(first_tally(0, self.sizes.children))
         self._generation: Generation | None = None
@@ -74,6 +77,7 @@ class Evolution:
         if self._invitation and self.evaluations >= self._invitation.evaluations:
             self._guide, self._invitation = self._invitation.build(self.sizes), None
             self._guide.look([island.sight for island in self._islands])
+            self._guide.turn = self._guide_turn or 0
         guiding = (
             self._guide.prepare(generation, self._tally, self._settings) if self._guide else []
         )
@@ -96,7 +100,7 @@ class Evolution:
         views = [island.plan.view for island in self._islands]
         news = self.leaders.record(archive, views, self._sample.rows)
         self._losses = archive.loss.copy()
-        self._restart({index: next(self._plans) for index in self._stale_islands()})
+        self._restart({index: self._next_plan() for index in self._stale_islands()})
         if self.evaluations >= self._next_growth:
             self._grow_sample()
         return news
@@ -118,13 +122,67 @@ class Evolution:
         """Sets every island to look for a smaller spelling of an exact leader."""
         self._next_growth, self._invitation = 2**62, None
         plan = Plan(leader.view, self._options.operators, leader.size)
-        self._plans = itertools.repeat(plan)
+        self._only_plan = plan
         self._islands = [self._found(plan) for _ in self._islands]
         cells = empty_archive(len(self._islands), self.sizes.slots)
         for part, value in zip(cells, (*leader[3:], leader.loss), strict=True):
             part[:, leader.size - 1, 0] = value
         self._put_archive(cells)
         self._upload()
+
+    def snapshot(self) -> dict[str, Any]:
+        archive, tally = self._devices.get((self._archive, self._tally))
+        islands = [
+            {
+                "plan": snapshots.of_plan(own.plan),
+                "salt": own.sight.salt,
+                "record": float(own.record),
+                "record_generation": own.record_generation,
+            }
+            for own in self._islands
+        ]
+        return {
+            "counts": [self.evaluations, self.guided_evaluations, self.generations],
+            "population": self.sizes.children,
+            "leaders": snapshots.of_leaders(self.leaders),
+            "islands": islands,
+            "archive": archive._asdict(),
+            "memory": tally.memory,
+            "sample": {name: getattr(self._sample, name) for name in _SAMPLED},
+            "next_growth": self._next_growth,
+            "plans_drawn": self._plans_drawn,
+            "only_plan": self._only_plan and snapshots.of_plan(self._only_plan),
+            "guide_turn": self._guide.turn if self._guide else self._guide_turn,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.evaluations, self.guided_evaluations, self.generations = state["counts"]
+        self.leaders, self._next_growth = (
+            snapshots.to_leaders(state["leaders"]),
+            state["next_growth"],
+        )
+        self._sample = dataclasses.replace(self._sample, **state["sample"])
+        while self._plans_drawn < state["plans_drawn"]:
+            self._next_plan()
+        self._only_plan = state["only_plan"] and snapshots.to_plan(state["only_plan"])
+        self._guide_turn = state["guide_turn"]
+        if self._only_plan and self._guide_turn is None:
+            self._invitation = None
+        for index, own in enumerate(state["islands"]):
+            plan = snapshots.to_plan(own["plan"])
+            sight = dataclasses.replace(self._found(plan).sight, salt=own["salt"])
+            self._islands[index] = _Island(plan, sight, own["record"], own["record_generation"])
+        self._rng.bit_generator.state = state["rng"]
+        self._put_archive(Archive(**state["archive"]))
+        first = first_tally()._replace(generation=np.uint32(self.generations))
+        memories = self._devices.split(state["memory"])
+        self._tally = self._devices.put([first._replace(memory=own) for own in memories])
+        self._upload()
+
+    def _next_plan(self) -> Plan:
+        self._plans_drawn += not self._only_plan
+        return self._only_plan or next(self._plans)
 
     def _stretch(self) -> int:
         """Generations between two looks of the host."""

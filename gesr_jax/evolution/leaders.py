@@ -26,7 +26,7 @@ class Leaders:
     """One program for each size, view and sample; only within those do losses compare."""
 
     def __init__(self) -> None:
-        self._books: dict[tuple[View, int], dict[int, Leader]] = {}
+        self.books: dict[tuple[View, int], dict[int, Leader]] = {}
 
     def record(self, archive: Archive, views: list[View], rows: int) -> list[Leader]:
         """Takes in an archive whose islands saw `views` of that many rows; returns new leaders."""
@@ -35,7 +35,7 @@ class Leaders:
         for island, (view, losses) in enumerate(
             zip(views, loss.min(axis=-1).tolist(), strict=True)
         ):
-            book = self._books.setdefault((view, rows), {})
+            book = self.books.setdefault((view, rows), {})
             for row, own in enumerate(losses):
                 if own < (book[row].loss if row in book else math.inf):
                     cell = (island, row, shapes[island, row])
@@ -47,7 +47,7 @@ class Leaders:
     def finalists(self) -> list[Leader]:
         """The leaders that beat every smaller one that they compare with."""
         finalists = []
-        for book in self._books.values():
+        for book in self.books.values():
             record = math.inf
             for _, leader in sorted(book.items()):
                 if leader.loss < record:
@@ -57,7 +57,7 @@ class Leaders:
 
     def noise_rules(self, rows: int) -> bool:
         """Whether large formulas gain little on small ones in the main views of that many rows."""
-        books = [book for (_, own_rows), book in self._books.items() if own_rows == rows and book]
+        books = [book for (_, own_rows), book in self.books.items() if own_rows == rows and book]
         return all(
             min(leader.loss for leader in book.values())
             > 0.3 * min((leader.loss for leader in book.values() if leader.size <= 16), default=0)

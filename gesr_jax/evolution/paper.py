@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.evolution import generation, paper_steps
+from gesr_jax.evolution import generation, paper_steps, snapshots
 from gesr_jax.evolution.archive import Archive, Parents, admit, empty_archive
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.evolution.generation import Settings, Tally
@@ -103,9 +103,26 @@ class PaperEvolution:
         self.guided_evaluations += spent if self._editor else 0
         self.generations += 1
         if self._editor and self.generations % GLANCE == 0:
-            salt = self._sight.salt + self.generations
-            self._context = self._editor.context(dataclasses.replace(self._sight, salt=salt))
+            del self._context
         return self.leaders.record(jax.device_get(self._state[2]), [self._view], self._sample.rows)
+
+    def snapshot(self) -> dict[str, Any]:
+        programs, loss, record = jax.device_get(self._state)
+        return {
+            "counts": [self.evaluations, self.guided_evaluations, self.generations],
+            "leaders": snapshots.of_leaders(self.leaders),
+            "programs": programs._asdict(),
+            "loss": loss,
+            "record": record._asdict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["programs"]["tokens"].shape != self._state[0].tokens.shape:
+            raise ValueError("The checkpoint was made with editors that read another length.")
+        self.evaluations, self.guided_evaluations, self.generations = state["counts"]
+        self.leaders = snapshots.to_leaders(state["leaders"])
+        parts = (Population(**state["programs"]), state["loss"], Archive(**state["record"]))
+        self._state = self._put(parts)
 
     def search_residual(self, base: Node) -> None:
         """Algorithm 1 has no such step."""
@@ -115,7 +132,8 @@ class PaperEvolution:
 
     @functools.cached_property
     def _context(self) -> Any:
-        return self._editor and self._editor.context(self._sight)
+        salt = self._sight.salt + self.generations // GLANCE * GLANCE
+        return self._editor and self._editor.context(dataclasses.replace(self._sight, salt=salt))
 
     @functools.cached_property
     def _stages(self) -> tuple[Stage, Stage, Stage]:

@@ -31,7 +31,8 @@ class Sight:
 
 def make_sight(plan: Plan, sample: Problem, rng: np.random.Generator) -> Sight:
     columns = sample.columns
-    varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist() or [0]
+    varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
+    varying = [own for own in varying if own not in sample.copies] or [0]
     width, salt = 16 if len(columns) <= 16 else 256, int(rng.integers(2**32))
     return Sight(plan.view.arrays(sample), width, varying, plan.operators, plan.max_size, salt)
 

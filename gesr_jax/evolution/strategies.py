@@ -19,6 +19,12 @@ class Strategy(Protocol):
     def advance(self) -> list[Leader]:
         """Runs a short stretch of generations on the device, and returns the new leaders."""
 
+    def snapshot(self) -> dict[str, Any]:
+        """All that a new one with the same table and options needs, to go on as this one would."""
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Takes up a snapshot, before the first `prepare`."""
+
     def search_residual(self, base: Node) -> None:
         """Hears of a formula that is nearer than float32 can improve on, but not exact."""
 

@@ -23,9 +23,10 @@ AT_ROOT = 0.15
 # Where a new operand comes from: a variable, a random tree, the parent itself; else another parent.
 VARIABLE, RANDOM_TREE, OWN_SUBTREE = np.cumsum([0.4, 0.25, 0.1]).tolist()
 
-# The pool starts with one of each token, so a token's id is its place. Free constants follow.
-ZERO, ONE, FIRST_NUMBER = op.VOCABULARY, op.VOCABULARY + 1, op.VOCABULARY + 2
-NUMBERS = 256
+# The pool starts with one of each token, so a token's id is its place. Constants follow.
+EXPONENTS, NUMBERS = np.float32([2, 2, 3, 3, 4, 5, -1, -2, -3]), 256
+FIRST_EXPONENT, ZERO = op.VOCABULARY, op.VOCABULARY + len(EXPONENTS)
+ONE, FIRST_NUMBER = ZERO + 1, ZERO + 2
 
 
 class Pool(NamedTuple):
@@ -73,7 +74,12 @@ def fill_pool(draws: Draws, grammar: Grammar, parents: Population) -> Pool:
     fresh = pack(lax.select_n(nodes, nodes, leaves, unary, binary), draws.constants(shape))
 
     numbers = jnp.concatenate([np.array([0, 1], np.float32), draws.constants((NUMBERS,))])
-    singles = (jnp.arange(op.VOCABULARY, dtype=np.uint32), pack(jnp.int32(op.CONSTANT), numbers))
+    whole = pack(jnp.int32(op.FROZEN), jnp.asarray(EXPONENTS))
+    singles = (
+        np.arange(op.VOCABULARY, dtype=np.uint32),
+        whole,
+        pack(jnp.int32(op.CONSTANT), numbers),
+    )
     genes = jnp.concatenate([*singles, fresh.reshape(-1), pack(*parents).reshape(-1)])
     ends = subtree_ends(parents.tokens.reshape(-1, slots))
     parent_sizes = ends - np.arange(slots, dtype=np.int32)[None]
@@ -115,6 +121,7 @@ def draw_edits(draws: Draws, grammar: Grammar, pool: Pool, brood: int) -> Span:
         "c": (FIRST_NUMBER + draws.below(NUMBERS, shape), 1),
         "0": (ZERO, 1),
         "1": (ONE, 1),
+        "k": (FIRST_EXPONENT + draws.below(len(EXPONENTS), shape), 1),
     }
     words = jnp.moveaxis(
         pick(jnp.asarray(rules.patterns()), draws.entries(grammar.edits, shape)), -1, 0

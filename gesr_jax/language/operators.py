@@ -33,6 +33,8 @@ def _erf(xp: Any, a: Any) -> Any:
         from scipy.special import erf
 
         return erf(a)
+    if hasattr(xp, "erf"):
+        return xp.erf(a)
     from jax import lax
 
     return lax.erf(a)

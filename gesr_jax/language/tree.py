@@ -14,6 +14,7 @@ from gesr_jax.language.operators import (
     DIV,
     FIRST_VARIABLE,
     FROZEN,
+    MAX_COLUMNS,
     MUL,
     POW,
     Operator,
@@ -119,6 +120,27 @@ def from_preorder(tokens: Iterable[int], constants: Iterable[float]) -> Node:
         return Node(int(token), tuple(read() for _ in range(ARITY[token])))
 
     return read()
+
+
+def to_lists(tree: Node) -> dict[str, list[Any]]:
+    """As it is stored."""
+    nodes = list(tree.walk())
+    return {"tokens": [own.token for own in nodes], "constants": [own.value for own in nodes]}
+
+
+def from_lists(lists: Any, columns: int = MAX_COLUMNS) -> Node:
+    """Raises ValueError unless they hold one whole tree over that many columns."""
+    tokens, owed = lists["tokens"], 1
+    for token in tokens:
+        is_leaf = token in (CONSTANT, FROZEN) or token in range(
+            FIRST_VARIABLE, FIRST_VARIABLE + columns
+        )
+        if not owed or not (is_leaf or token in BY_TOKEN):
+            raise ValueError(f"a formula holds the stray token {token!r}")
+        owed += -1 if is_leaf else BY_TOKEN[token].arity - 1
+    if owed:
+        raise ValueError("a formula is cut short")
+    return from_preorder(map(int, tokens), lists["constants"])
 
 
 def values(tree: Node, columns: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
 
     columns: list[np.ndarray]
     labels: list[str] | None  # None if X has no names of its own
+    numbers: list[int] | None = None  # its labels, if all are whole numbers, as pandas' default is
 
     @property
     def names(self) -> list[str]:
@@ -35,7 +36,9 @@ def split_columns(X: Any, vector_is_column: bool = False) -> Inputs:
         labels = list(X.keys())
         columns = [as_array(column, f"column {label!r}") for label, column in X.items()]
         numbered = labels == list(range(len(labels)))
-        inputs = Inputs(columns, None if numbered else [str(label) for label in labels])
+        whole = all(isinstance(label, numbers.Integral) for label in labels)
+        names = None if numbered else [str(label) for label in labels]
+        inputs = Inputs(columns, names, list(map(int, labels)) if whole else None)
     else:
         array = as_array(X, "X")
         if array.ndim == 1 and vector_is_column:
@@ -80,7 +83,17 @@ def as_array(values: Any, what: str) -> np.ndarray:
     return np.asarray(values, object) if array.dtype.kind in "US" else array
 
 
+def name_of(y: Any) -> str:
+    """The label of a Series, or of a DataFrame or dict with one column."""
+    label = y.name if is_pandas(y, "Series") else None
+    if is_pandas(y, "DataFrame") or isinstance(y, Mapping):
+        label = next(iter(y), None)
+    return label if isinstance(label, str) else "y"
+
+
 def as_vector(values: Any, what: str, rows: int) -> np.ndarray:
+    if isinstance(values, Mapping) and len(values) == 1:
+        (values,) = values.values()
     array = as_array(values, what)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

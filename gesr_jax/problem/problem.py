@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,6 +27,9 @@ class Problem:
     precision: float  # a fit to this relative error is exact
     labelled: bool  # whether the names are the user's own
     sigma: float | None  # if errors were given: that of a row of weight 1
+    target: str = "y"
+    numbered: bool = False  # whether the columns bore pandas' labels 0, 1, ...
+    copies: dict[int, int] = dataclasses.field(default_factory=dict)  # column: an earlier equal one
 
     @property
     def rows(self) -> int:
@@ -57,6 +61,24 @@ class Problem:
         for part in (self.columns, self.y, self.weights):
             digest.update(np.ascontiguousarray(part, "<f8").data)
         return digest.hexdigest()
+
+    @functools.cached_property
+    def constant_columns(self) -> list[int]:
+        return [index for index, own in enumerate(self.columns) if own.min() == own.max()]
+
+    def proportional_to(self, column: int) -> list[int]:
+        """The other columns that are multiples of it, to within rounding."""
+        own = self.columns[column]
+        peak = np.argmax(np.abs(own))
+        with np.errstate(all="ignore"):
+            factors = self.columns[:, peak] / own[peak]
+
+        def holds(other: int, rows: slice) -> bool:
+            multiple = factors[other] * own[rows]
+            return np.allclose(self.columns[other, rows], multiple, rtol=self.precision, atol=0)
+
+        others = (o for o in np.flatnonzero(np.isfinite(factors) & (factors != 0)) if o != column)
+        return [int(o) for o in others if holds(o, slice(16)) and holds(o, slice(None))]
 
     def distinct_points(self, columns: Iterable[int]) -> int:
         """How many different rows these columns have."""
@@ -147,7 +169,23 @@ def check_problem(
         FLOAT32_PRECISION if is_single else FLOAT64_PRECISION,
         table.labels is not None,
         None if sigma is None else float(sigma / np.sqrt(mean_weight)),
+        inputs.name_of(y),
+        table.labels is None and table.numbers is not None,
+        _copies(columns),
     )
+
+
+def _copies(columns: np.ndarray) -> dict[int, int]:
+    copies = {}
+    firsts: dict[bytes, list[int]] = defaultdict(list)
+    for index, column in enumerate(columns):
+        alike = firsts[column[:: len(column) // 256 + 1].tobytes()]
+        first = next((own for own in alike if np.array_equal(columns[own], column)), None)
+        if first is None:
+            alike.append(index)
+        else:
+            copies[index] = first
+    return copies
 
 
 def _checked_weights(weights: Any, sigma: Any, rows: int) -> tuple[np.ndarray, float | None]:
@@ -155,7 +193,7 @@ def _checked_weights(weights: Any, sigma: Any, rows: int) -> tuple[np.ndarray, f
     if sigma is None:
         weights = inputs.per_row(1 if weights is None else weights, "weights", rows)
         if not weights.any():
-            raise ValueError("weights is 0 in every row.")
+            raise ValueError("weights is 0 in every row. At least one weight must be above zero.")
         return weights / weights.max(), None
     if weights is not None:
         raise ValueError("Give weights or sigma, not both: sigma sets the weights to 1 / sigma^2.")

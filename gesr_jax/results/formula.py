@@ -1,15 +1,22 @@
 """One fitted formula."""
 
 import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gesr_jax.extras import needed
+from gesr_jax.files import write_whole
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.symbolic import to_sympy
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem import inputs
+from gesr_jax.problem.options import check_whole
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.exports import code, latex, plots, report, trainable
 from gesr_jax.results.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -25,6 +32,8 @@ class Formula:
         loss: The mean squared error on the table, weighted if it had `weights` or `sigma`.
         r2: 1 - loss / variance of the target.
         description_length: The nats that state the formula and its errors; None after `fit`.
+        rivals: For a search's `best`, other formulas that describe the data about as briefly.
+        target: The name of what it predicts.
     """
 
     _tree: Node
@@ -34,6 +43,14 @@ class Formula:
     _labelled: bool
     _uncertainty: Uncertainty = dataclasses.field(compare=False)
     description_length: float | None = dataclasses.field(default=None, compare=False)
+    rivals: "tuple[Formula, ...]" = dataclasses.field(default=(), compare=False)
+    target: str = dataclasses.field(default="y", compare=False)
+    _numbered: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the columns that it uses."""
+        return tuple(self.names[column] for column in self._tree.columns())
 
     @property
     def size(self) -> int:
@@ -101,6 +118,50 @@ class Formula:
         """The formula over plain symbols named as the columns. Snapped constants are exact."""
         return to_sympy(self._tree, self.names)
 
+    def latex(self, digits: int | None = None) -> str:
+        """For math mode, with amsmath. `digits` rounds the constants that are not exact."""
+        return latex.to_latex(
+            self._tree, self.names, digits and check_whole("digits", digits, 1, 17)
+        )
+
+    def code(self, language: str, name: str = "formula") -> str:
+        """The source of a function that stands alone, in "c", "numpy", "jax" or "torch"."""
+        return code.to_code(self._tree, self.names, language, name)
+
+    def jax(self) -> tuple[Callable[..., Any], dict[str, float]]:
+        """A function `f(constants, X)` for `jit`, `vmap` and `grad`, and the fitted `constants`.
+
+        `X` is [rows, features] by position. JAX computes in float32 outside its 64-bit mode.
+        """
+        own = self._uncertainty
+        return trainable.jax_function(own.tree, own.labels(), len(self.names)), self.constants
+
+    def torch(self) -> Any:
+        """A `torch.nn.Module` from [rows, features] to [rows], whose parameter is the constants."""
+        needed("torch", "torch")
+        from gesr_jax.results.exports.pytorch import FormulaModule
+
+        own = self._uncertainty
+        return FormulaModule(own.tree, own.labels(), self.constants, len(self.names))
+
+    def plot_fit(self, X: Any, y: Any, ax: Any = None) -> Any:
+        """The rows and the formula, on new or given matplotlib axes."""
+        return plots.fit(self, X, y, ax)
+
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None) -> Any:
+        """The errors, in which any pattern is something that the formula misses."""
+        return plots.residuals(self, X, y, ax)
+
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
+        """Writes one self-contained HTML page, with plots of these rows."""
+        write_whole(Path(path), report.page(self, None, X, y).encode(errors="replace"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `gesr_jax.load` reads."""
+        from gesr_jax.results.storage import save
+
+        save(self, path)
+
     def summary(self) -> str:
         """The formula, its fit, and its constants with their standard errors, as text."""
         lines = [str(self), f"  loss {self.loss:.6g}, R2 {self.r2:.9g}, size {self.size}"]
@@ -115,6 +176,7 @@ class Formula:
             else:
                 line += f" +/- {error:.3g}"
             lines.append(line)
+        lines += [f"  {own} fits about as well (loss {own.loss:.6g})" for own in self.rivals]
         return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
 
     def __str__(self) -> str:
@@ -124,32 +186,53 @@ class Formula:
         warning = "" if self.converged else ", not converged"
         return f"<Formula {self}, size {self.size}, loss {self.loss:.4g}{warning}>"
 
-    def _columns(self, X: Any) -> np.ndarray:
-        """[D, N], with zeros in the columns that the formula does not use."""
+    def _repr_latex_(self) -> str:
+        return f"$\\displaystyle {self.latex()}$"
+
+    def _columns(self, X: Any, used: list[int] | None = None) -> np.ndarray:
+        """[D, N], with zeros in the columns that are not `used`, by default by the formula."""
         table = inputs.split_columns(X, vector_is_column=len(self.names) == 1)
-        by_name = table.labels is not None and (
-            self._labelled or set(self.names) <= set(table.labels)
-        )
-        if not by_name and len(table.columns) != len(self.names):
+        labels = self._labels_of(table)
+        if labels is None and len(table.columns) != len(self.names):
             raise ValueError(
                 f"X has {len(table.columns)} columns, but the fitted table had {len(self.names)}."
             )
-        used = self._tree.columns()
+        used = self._tree.columns() if used is None else used
         columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
         for index in used:
             name = self.names[index]
-            if by_name and (count := table.names.count(name)) != 1:
+            if labels and (count := labels.count(name)) != 1:
                 raise ValueError(f"The formula needs one column named {name!r}, but X has {count}.")
-            column = table.columns[table.names.index(name) if by_name else index]
+            column = table.columns[labels.index(name) if labels else index]
             columns[index] = inputs.as_floats(column, f"Column {name!r} of X")
         return columns
+
+    def _labels_of(self, table: inputs.Inputs) -> list[str] | None:
+        """The names by which its columns are matched, or None if they go by position."""
+        if table.numbers is not None and self._numbered:
+            return [f"x{own}" for own in table.numbers]
+        if table.numbers is not None and all(own.isdecimal() for own in self.names):
+            return list(map(str, table.numbers))
+        is_named = self._labelled or set(self.names) <= set(table.labels or ())
+        return table.labels if is_named else None
 
 
 def make_formula(
     tree: Node, problem: Problem, uncertainty: Uncertainty, length: float | None = None
 ) -> Formula:
     loss, r2 = loss_and_r2(tree, problem)
-    return Formula(tree, problem.names, loss, r2, problem.labelled, uncertainty, length)
+    return Formula(
+        tree,
+        problem.names,
+        loss,
+        r2,
+        problem.labelled,
+        uncertainty,
+        length,
+        (),
+        problem.target,
+        problem.numbered,
+    )
 
 
 def loss_and_r2(tree: Node, problem: Problem) -> tuple[float, float]:

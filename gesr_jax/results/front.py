@@ -1,7 +1,8 @@
 """Chooses the front of size against loss, and the best formula on it, from the finalists."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from gesr_jax.language.tree import Node, constant, thawed
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import uncertainty
+from gesr_jax.results import doubts, uncertainty
 from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.polish import Candidate, Polisher, shortest
@@ -46,7 +47,8 @@ class Chooser:
         """The best formula and the front. The likeliest finalists are polished first."""
         criterion = self._model_of_errors(finalists)
         polisher = Polisher(criterion, self.options, lambda: seconds_left() < self._final_seconds)
-        candidates = _undominated(self._polished(_shortlist(finalists, criterion), polisher))
+        polished = self._polished(_shortlist(finalists, criterion), polisher)
+        candidates = _undominated(polished)
 
         whole = criterion.on(self.problem)
         finisher = Polisher(whole, self.options, lambda: seconds_left() < 0)
@@ -61,7 +63,24 @@ class Chooser:
             if formula := self._formula(candidate, whole):
                 finished[formula] = candidate
         best = _best(finished, whole)
+        rivals = self._rivals(finished[best], polished, criterion, finisher)
+        best = dataclasses.replace(best, rivals=tuple(rivals)[: doubts.MOST_RIVALS])
         return best, front_through(best, list(finished))
+
+    def _rivals(
+        self, best: Candidate, polished: list[Candidate], sampled: Criterion, finisher: Polisher
+    ) -> Iterator[Formula]:
+        whole = finisher.criterion
+        twins = [finisher.fit(own, steps=0) for own in doubts.with_twins(best.tree, self.problem)]
+        on_sample = best._replace(length=sampled.length(best.tree, sampled.loss(best.tree)))
+        for own in twins + doubts.rivals_of(on_sample, polished, sampled):
+            if whole is not sampled and not any(own is twin for twin in twins):
+                if finisher.out_of_time():
+                    return
+                own = self._on_all_rows(own, sampled, finisher, hurried=False)
+            is_near = own.length < best.length + doubts.RIVAL_MARGIN
+            if is_near and (formula := self._formula(own, whole)):
+                yield formula
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Criterion:
         """Errors of one size, unless the target spans decades and relative ones explain it."""
@@ -180,7 +199,7 @@ def front_through(best: Formula, formulas: list[Formula]) -> tuple[Formula, ...]
         return formula.loss, -formula.r2  # the loss alone may overflow or underflow
 
     front: list[Formula] = []
-    for formula in sorted(formulas, key=lambda f: (f.size, error(f))):
+    for formula in sorted({best, *formulas}, key=lambda f: (f.size, error(f), str(f))):
         before_best = formula.size < best.size and error(formula) > error(best)
         after_best = formula.size > best.size and best.r2 < 1
         falls = not front or error(formula) < error(front[-1])

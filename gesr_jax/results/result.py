@@ -1,13 +1,21 @@
 """What a search returns."""
 
 import dataclasses
-from typing import Any, Literal
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from gesr_jax.files import write_whole
+from gesr_jax.results.exports import plots, report, tables
 from gesr_jax.results.formula import Formula
+from gesr_jax.results.rescoring import rescored
 
-StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted"]
+if TYPE_CHECKING:
+    import pandas
+
+StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -18,13 +26,16 @@ class Result:
         best: The member of the front with the shortest description of the data.
         front: Formulas by rising size and falling loss.
         evaluations: How many candidates were fitted and scored.
-        stop_reason: "exact", "time_limit", "max_evaluations" or "interrupted".
+        stop_reason: "exact", "time_limit", "max_evaluations", "interrupted" or "callback".
         backend: "cpu" for the C++ kernel, "cuda" for the CUDA kernels, "jax" for the JAX machine.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
         guided_evaluations: How many of the candidates the editors made.
         devices: What it ran on, such as "4 x cpu".
         data_hash: SHA-256 of the table's names, numbers and weights.
+        warnings: What the data cannot decide. Each was also given as a `DataWarning`.
+        options: Those of the search, seed included, as plain data. `gesr_jax.replay` reads them.
+        versions: Of gesr-jax, Python and the libraries that the numbers depend on.
     """
 
     best: Formula
@@ -37,10 +48,55 @@ class Result:
     guided_evaluations: int = 0
     devices: str = ""
     data_hash: str = ""
+    warnings: tuple[str, ...] = ()
+    options: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
+    versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
 
     def predict(self, X: Any) -> np.ndarray:
         """The best formula's value on each row of `X`."""
         return self.best.predict(X)
+
+    def rescore(self, X: Any, y: Any, weights: Any = None) -> "Result":
+        """The same formulas, with their `loss` and `r2` on other rows. Nothing is refitted.
+
+        `best` is then the smallest whose loss is within a standard error of the lowest. One that
+        is undefined on any of the rows has an infinite loss.
+        """
+        best, front, digest = rescored(self.front, X, y, weights)
+        return dataclasses.replace(self, best=best, front=front, data_hash=digest)
+
+    def remarks(self) -> list[str]:
+        """The warnings, and a sentence on each rival of `best`."""
+        rivals = (f"{own} fits about as well (loss {own.loss:.3e})." for own in self.best.rivals)
+        return [*self.warnings, *rivals]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The front, a row a formula."""
+        return tables.data_frame(self)
+
+    def latex(self, digits: int | None = None) -> str:
+        """The front as a LaTeX `tabular`, with a star at `best`. See `Formula.latex`."""
+        return tables.latex_table(self, digits)
+
+    def plot_front(self, ax: Any = None) -> Any:
+        """Loss against size, on new or given matplotlib axes."""
+        return plots.front(self, ax)
+
+    def plot_fit(self, X: Any, y: Any, ax: Any = None) -> Any:
+        return self.best.plot_fit(X, y, ax)
+
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None) -> Any:
+        return self.best.plot_residuals(X, y, ax)
+
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
+        """Writes one self-contained HTML page, with plots of these rows."""
+        write_whole(Path(path), report.page(self.best, self, X, y).encode(errors="replace"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `gesr_jax.load` reads. An older file there is replaced whole or not at all."""
+        from gesr_jax.results.storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         lines = [f"  {'size':>4}  {'loss':>9}  {'R2':>9}  formula"]
@@ -50,3 +106,6 @@ class Result:
                 f"{mark} {formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}  {formula}"
             )
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return tables.html_front(self.front, self.best) + tables.html_remarks(self.remarks())

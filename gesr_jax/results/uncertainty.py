@@ -33,6 +33,10 @@ class Uncertainty:
     noise_floor: float | None
     converged: bool
 
+    def labels(self) -> list[str]:
+        """The name of each free leaf."""
+        return [list(self.values)[int(np.argmax(row))] for row in self.owners]
+
     def covariance(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             matrix = self.factor @ self.factor.T

@@ -17,10 +17,10 @@ from etils import epath
 
 from gesr_jax.editors.tables import Table
 from gesr_jax.editors.weights import load_editors
+from gesr_jax.files import write_whole
 from gesr_jax.language.population import stacked
 from gesr_jax.training import skeletons
 from gesr_jax.training.examples import Crossover, Group, Mutation
-from gesr_jax.training.files import write_whole
 from gesr_jax.training.recipe import Recipe
 from gesr_jax.training.sources import damage, guided, masking, relaxed, searches
 from gesr_jax.training.tasks import Tasks

@@ -13,8 +13,8 @@ from orbax.checkpoint import v1 as ocp
 
 from gesr_jax.editors import symbols
 from gesr_jax.editors.weights import FILE_NAME, Editors
+from gesr_jax.files import write_whole
 from gesr_jax.language import operators as op
-from gesr_jax.training.files import write_whole
 from gesr_jax.training.recipe import Recipe, settings_of
 from gesr_jax.training.shards import teacher_folder
 from gesr_jax.training.step import State

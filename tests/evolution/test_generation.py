@@ -34,7 +34,8 @@ def test_descendants_are_well_formed_and_keep_to_the_grammar(names):
         assert np.isfinite(children.constants).all()
         used, longest = used | set(tokens.ravel().tolist()), max(longest, (tokens > 0).sum(1).max())
         parents = jax.tree.map(lambda part, kept=kept: part[:, kept][:, :64], children)
-    assert used == operators | {op.PAD, op.CONSTANT, 64, 264}
+    exponents = {op.FROZEN} if "^" in names else set()
+    assert used == operators | exponents | {op.PAD, op.CONSTANT, 64, 264}
     assert longest <= 20 and (longest == 20 or len(names) == 1)
 
 

@@ -1,5 +1,6 @@
 // Runs the GPU's kernels on the host, for the tests. Each lane is a coroutine that runs alone until
-// it meets the others, so a missing `meet` or `once` gives a wrong result every time, and not by luck.
+// it meets the others, and warps take turns, so a race gives the same wrong result every time.
+// A shuffle counts as a barrier here, which CUDA does not promise; compute-sanitizer checks that.
 #define GESR_WARP
 #define GESR_ISA emulated
 #undef _FORTIFY_SOURCE  // it takes a jump to another stack for a fault
@@ -9,6 +10,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "../calls.h"
@@ -25,18 +27,20 @@ class Warp {
   int turn[kWarpLanes];
 
   // Either order of the lanes hides half of the races.
-  void run(std::function<void()> kernel, bool backwards) {
-    running = this, kernel_ = std::move(kernel);
+  void begin(std::function<void()> kernel, bool backwards) {
+    kernel_ = std::move(kernel), backwards_ = backwards;
     for (Lane& own : lanes_) own.is_started = own.is_done = false;
     std::fill_n(turn, kWarpLanes, 0);
-    for (int done = 0; done < kWarpLanes;) {
-      for (int place = 0; place < kWarpLanes; ++place) {
-        resume(lanes_[lane = backwards ? kWarpLanes - 1 - place : place]);
-        done += lanes_[lane].is_done;
-      }
-      for (const Lane& own : lanes_)
-        if (own.place != lanes_[0].place) throw std::runtime_error("the lanes of a warp took different branches");
-    }
+  }
+
+  // Takes every lane to its next `meet`. False once they have ended.
+  bool advance() {
+    running = this;
+    for (int place = 0; place < kWarpLanes && !lanes_[backwards_ ? 0 : kWarpLanes - 1].is_done; ++place)
+      resume(lanes_[lane = backwards_ ? kWarpLanes - 1 - place : place]);
+    for (const Lane& own : lanes_)
+      if (own.place != lanes_[0].place) throw std::runtime_error("the lanes of a warp took different branches");
+    return !lanes_[0].is_done;
   }
 
   __attribute__((noinline)) void pause() {
@@ -72,6 +76,7 @@ class Warp {
   }
 
   std::function<void()> kernel_;
+  bool backwards_;
   Lane lanes_[kWarpLanes];
   jmp_buf scheduler_;
   ucontext_t context_;
@@ -91,6 +96,7 @@ GESR_CODE Value from_lane(Value own, int other) {
 }
 
 struct OnHost {
+  static constexpr int64_t kResidentWarps = 4;
   using First = ffi::ThreadPool;
   using Second = int32_t;
   static auto bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int32_t>("threads"); }
@@ -104,17 +110,21 @@ struct OnHost {
   }
 
   template <class Kernel>
-  int64_t resident_warps(const Kernel&, size_t) { return 6; }
+  int64_t resident_warps(const Kernel&, size_t) { return kResidentWarps; }
 
   // Filled with NaN, so that reading what was never written shows.
   void* allocate(size_t bytes) { return memory_.emplace_back(bytes, char(0xff)).data(); }
 
   template <class Kernel>
   void launch(const Kernel& kernel, int64_t warps, size_t shared_bytes) {
-    const auto lanes = std::make_unique<Warp>();
-    for (int64_t warp = 0; warp < warps; ++warp) {
-      std::vector<char> shared(shared_bytes, char(0xff));
-      lanes->run([&] { kernel(warp, warps, shared.data()); }, /*backwards=*/(warp + warps) % 2);
+    std::vector<Warp> resident(kResidentWarps);
+    for (int64_t first = 0; first < warps; first += kResidentWarps) {
+      const int64_t count = std::min(kResidentWarps, warps - first);
+      std::vector<char> shared(count * shared_bytes, char(0xff));
+      for (int64_t own = 0; own < count; ++own)
+        resident[own].begin([&, own] { kernel(first + own, warps, shared.data() + own * shared_bytes); }, (own + warps) % 2);
+      for (bool is_running = true; std::exchange(is_running, false);)
+        for (int64_t own = 0; own < count; ++own) is_running |= resident[own].advance();
     }
   }
 

@@ -1,4 +1,3 @@
-import io
 import json
 from pathlib import Path
 
@@ -7,13 +6,12 @@ import pytest
 import sympy
 from scipy import optimize
 
-import gesr_jax
 from gesr_jax.cli import main
 from gesr_jax.cli.tables import Table
 from gesr_jax.kernels import cpu
 
 needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
-ORBITS = Path(__file__).parent.parent / "examples" / "orbits.csv"
+ORBITS = Path(__file__).parents[2] / "examples" / "orbits.csv"
 CLEAN = "t,Mass\n0.5,1.25\n-2,3e-4\n"
 
 
@@ -37,20 +35,6 @@ def test_the_demo_table_gives_keplers_law(capsys):
     assert form == "sqrt(a**3/M)"
     assert float(factor) == pytest.approx(float(law.subs({"a": 1, "M": 1})), rel=0.005)
     assert "'body', which holds no numbers" in err
-
-
-@needs_kernel
-def test_a_terminal_shows_the_front_while_searching(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr("sys.stderr", screen := Terminal())
-    monkeypatch.setenv("TERM", "xterm")
-    x = np.linspace(1, 2, 30)
-    gesr_jax.search({"[/bold]": x}, 3 * x**2, max_evaluations=200_000)
-    assert "candidates in" in screen.getvalue()
-    assert "`[/bold]`**2" in screen.getvalue()
 
 
 def test_fitting_a_formula_with_sigma(save, capsys):

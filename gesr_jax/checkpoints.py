@@ -1,0 +1,76 @@
+"""Keeps the state of a search, so that it can be resumed or extended."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.files import check_format, check_writable, write_whole
+
+FORMAT, VERSION = "gesr-jax checkpoint", 1
+_HEADER, _ARRAY = "header.json", "$array"
+_DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+class Checkpoint:
+    """What `checkpoint=` takes: a file, or without a path a place in memory, which pickles."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        if not (path is None or isinstance(path, str | os.PathLike)):
+            raise TypeError(f"checkpoint must be the path of a file, got {path!r}.")
+        self.path, self._content = None if path is None else Path(path), b""
+
+    def __str__(self) -> str:
+        return "The checkpoint" if self.path is None else f"The checkpoint {self.path}"
+
+    def read(self, identity: dict[str, Any]) -> dict[str, Any] | None:
+        """None if there is none yet. `identity` holds what must not change between calls."""
+        if self.path:
+            check_writable(self.path)
+        content = self.path.read_bytes() if self.path and self.path.exists() else self._content
+        if not content:
+            return None
+        try:
+            with np.lib.npyio.NpzFile(io.BytesIO(content)) as file:
+                arrays = dict(file)
+            header = json.loads(
+                arrays[_HEADER].tobytes(),
+                object_hook=lambda own: arrays[own[_ARRAY]] if _ARRAY in own else own,
+            )
+        except (OSError, *_DAMAGE) as error:
+            raise ValueError(f"{self} is damaged, or is not a {FORMAT}.") from error
+        check_format(self, header, {FORMAT: VERSION})
+        stored = header["identity"]
+        if stored["data"] != identity["data"]:
+            raise ValueError(
+                f"{self} belongs to other data. Its rows, column names and weights must be the "
+                f"same; for a new search, give another path."
+            )
+        for name, value in identity.items():
+            if stored.get(name) != value:
+                raise ValueError(
+                    f"{self} was made with {name}={stored.get(name)!r}, not {value!r}."
+                )
+        return header["state"]
+
+    def write(self, identity: dict[str, Any], state: dict[str, Any]) -> None:
+        """`state` is JSON, but for the NumPy arrays in it."""
+        arrays: dict[str, Any] = {}
+
+        def set_aside(array: np.ndarray) -> dict[str, str]:
+            arrays[name := str(len(arrays))] = array
+            return {_ARRAY: name}
+
+        header = {"format": FORMAT, "version": VERSION, "identity": identity, "state": state}
+        text = json.dumps(header, default=set_aside)
+        arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
+        np.savez_compressed(buffer := io.BytesIO(), **arrays)
+        if self.path:
+            write_whole(self.path, buffer.getvalue())
+        else:
+            self._content = buffer.getvalue()

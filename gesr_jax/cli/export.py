@@ -1,0 +1,32 @@
+"""`gesr export`: prints a saved formula in another notation."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gesr_jax
+from gesr_jax.cli import output
+
+NOTATIONS = ("text", "latex", "latex-table", "c", "numpy", "jax", "torch")
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("export", help="print LaTeX or code", description=__doc__)
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("result", type=Path, help="what `gesr fit --out` wrote")
+    add("--to", type=str.lower, choices=NOTATIONS, default="text", help="(default: text)")
+    add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
+    add("--digits", type=int, metavar="N", help="round the constants in LaTeX")
+
+
+def run(options: argparse.Namespace) -> int:
+    found = gesr_jax.load(options.result)
+    formula = output.member(found, options.size)
+    if options.to == "latex-table" and found is formula:
+        raise ValueError(f"{options.result} holds one formula, not a front. Use --to latex.")
+    if options.to.startswith("latex"):
+        print((formula if options.to == "latex" else found).latex(options.digits))
+    else:
+        print(str(formula) if options.to == "text" else formula.code(options.to).rstrip())
+    return 0

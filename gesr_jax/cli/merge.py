@@ -1,0 +1,25 @@
+"""`gesr merge`: joins saved searches of one table, such as those of a job array, into one front."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gesr_jax
+from gesr_jax.cli import output
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("merge", help="join saved results", description=__doc__)
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("results", type=Path, nargs="+", help="what `gesr fit --out` wrote")
+    add("--out", type=Path, metavar="RESULT", help="save the merged result")
+    add("--json", action="store_true", help="print it as JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    merged = gesr_jax.merge(map(gesr_jax.load, options.results))
+    if options.out:
+        merged.save(options.out)
+    output.show(merged, options.json)
+    return 0

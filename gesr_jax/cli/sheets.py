@@ -1,0 +1,209 @@
+"""Finds the header and the cells of a table in a file, as people and spreadsheets save it."""
+
+import csv
+import io
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gesr_jax.extras import needed
+
+SEPARATORS = ("\t", ";", ",", "|", " ")
+HEADER_SEARCH_LINES = 100
+NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
+TRUTH = {"true": 1.0, "false": 0.0}
+
+
+class Sheet(NamedTuple):
+    source: str  # for messages
+    unit: str  # "Line" or "Row"
+    names: list[str]
+    columns: Sequence[Any]  # each of text, or an array of numbers
+    places: Sequence[int]  # of each row in the file
+    separator: str = ""
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+Reading = Callable[[], Iterator[_Line]]
+
+
+def read_sheet(
+    path: Path, column: str, sheet: str | None = None, encoding: str | None = None
+) -> Sheet:
+    """The header is the line that names `column`, in any letter case. `-` is standard input."""
+    source, kind = "standard input" if str(path) == "-" else str(path), path.suffix.lower()
+    if kind in (".xlsx", ".xlsm"):
+        return _workbook(path, column, sheet)
+    if sheet is not None:
+        raise ValueError(f"--sheet is for Excel files, and {source} is none.")
+    if kind in (".xls", ".ods", ".numbers"):
+        raise ValueError(f"{path} is in a format that cannot be read. Save it as .xlsx or CSV.")
+    if kind in (".parquet", ".pq"):
+        return _parquet(path)
+    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    try:
+        text = content.decode(encoding or "utf-8").removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is unknown.") from None
+    except UnicodeError:
+        raise ValueError(
+            f"{source} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or pass "
+            f"--encoding, such as cp1252 or utf-16."
+        ) from None
+    readings: dict[str, Reading] = {own: partial(_split, text, own, source) for own in SEPARATORS}
+    separator, header = _best_header(readings, column, source)
+    return _below(header, readings[separator], source, "Line", separator)
+
+
+def looks_numeric(cell: str) -> bool:
+    """Also true of 1,234.5 and 12 %, so that such a column is refused and not taken for text."""
+    return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£]", "", cell))) or cell.lower() in TRUTH
+
+
+def _split(text: str, separator: str, source: str) -> Iterator[_Line]:
+    lines = io.StringIO(text.replace("\N{MINUS SIGN}", "-"), newline=None)
+    spaced = (" ".join(own.split()) for own in lines)
+    reader = csv.reader(
+        spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True
+    )
+    try:
+        yield from _filled((reader.line_num, row) for row in reader)
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} of {source}: {error}.") from None
+
+
+def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_Line]:
+    """The lines that hold anything, without their empty cells at the end."""
+    for number, row in rows:
+        cells = list(map(str.strip, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield _Line(number, cells)
+
+
+def _is_comment(line: _Line) -> bool:
+    return line.cells[0].partition(" ")[0] == "#"
+
+
+def _headers(reading: Reading, column: str, separator: str) -> Iterator[tuple[Any, _Line]]:
+    """Each line that names the column, rated by the numbers right below it."""
+    lines = list(itertools.islice(reading(), HEADER_SEARCH_LINES))
+    data = [own for own in lines if not _is_comment(own)]
+    if data and all(map(NUMBER.fullmatch, data[0].cells)):
+        names = [f"x{index}" for index in range(len(data[0].cells))]
+        lines.append(_Line(data[0].number - 1, names))
+    for number, (first, *rest) in lines:
+        # NumPy's savetxt, gnuplot and the like write the header as a comment.
+        is_mark = first == "#" and separator == " "
+        cells = rest if is_mark else [re.sub(r"^# +|^#(?=[^\W\d])", "", first), *rest]
+        if column.strip().casefold() in map(str.casefold, cells):
+            below = next((own.cells for own in data if own.number > number), [])
+            numbers = sum(map(looks_numeric, below[: len(cells)]))
+            yield (numbers, len(cells) == len(below)), _Line(number, cells)
+
+
+def _best_header(readings: dict[str, Reading], column: str, source: str) -> tuple[str, _Line]:
+    found = [
+        (*own, key) for key, reading in readings.items() for own in _headers(reading, column, key)
+    ]
+    if found:
+        _, header, key = max(found, key=lambda own: own[0])
+        return key, header
+    firsts = (next(reading(), _Line(0, [])).cells for reading in readings.values())
+    cells = max(firsts, key=len, default=[]) or ["nothing"]
+    advice = ""
+    if all(map(NUMBER.fullmatch, cells)):
+        advice = f" Without a header, its columns are x0 to x{len(cells) - 1}."
+    raise ValueError(
+        f"{source} has no column named {column!r}. "
+        f"Its first line holds: {', '.join(cells)[:300]}.{advice}"
+    )
+
+
+def _below(header: _Line, reading: Reading, source: str, unit: str, separator: str) -> Sheet:
+    width, places = len(header.cells), []
+    cells: list[str] = []
+    for line in reading():
+        if line.number <= header.number or _is_comment(line):
+            continue
+        # Between spaces a missing cell leaves no trace, and would shift the others.
+        if len(line.cells) > width or (separator == " " and len(line.cells) < width):
+            raise ValueError(
+                f"{unit} {line.number} of {source} has {len(line.cells)} cells, "
+                f"but the header on {unit.lower()} {header.number} has {width}."
+            )
+        places.append(line.number)
+        cells += line.cells + [""] * (width - len(line.cells))
+    if not places:
+        raise ValueError(
+            f"{source} has no rows below its header on {unit.lower()} {header.number}."
+        )
+    columns = [cells[index::width] for index in range(width)]
+    return Sheet(source, unit, header.cells, columns, places, separator)
+
+
+def _opened(path: Path, kind: str, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except FileNotFoundError:
+        raise
+    except Exception as error:  # each reader has errors of its own for a damaged file
+        raise ValueError(f"{path} cannot be read as {kind}: {error}") from error
+
+
+def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
+    needed("openpyxl", "excel")
+    import pandas as pd
+
+    how = {"sheet_name": None, "header": None, "dtype": object, "na_filter": False}
+    frames = _opened(path, "Excel", lambda: pd.read_excel(path, engine="openpyxl", **how))
+
+    def rows(frame: Any) -> Iterator[_Line]:
+        return _filled(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
+
+    readings: dict[str, Reading] = {
+        name: partial(rows, frame)
+        for name, frame in frames.items()
+        if wanted is None or name.casefold() == wanted.casefold()
+    }
+    if not readings:
+        raise ValueError(f"{path} has no sheet {wanted!r}. Its sheets are: {', '.join(frames)}.")
+    having = [
+        name
+        for name, reading in readings.items()
+        if any(numbers for (numbers, _), _ in _headers(reading, column, ""))
+    ]
+    if len(having) > 1:
+        raise ValueError(
+            f"Several sheets of {path} have a column {column!r}: {', '.join(having)}. Pass --sheet."
+        )
+    name, header = _best_header(readings, column, str(path))
+    return _below(header, readings[name], f"sheet {name!r} of {path}", "Row", "")
+
+
+def _parquet(path: Path) -> Sheet:
+    needed("pyarrow", "parquet")
+    import pandas as pd
+
+    frame = _opened(path, "Parquet", lambda: pd.read_parquet(path))
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    if frame.empty:
+        raise ValueError(f"{path} has no rows.")
+
+    def cells(column: Any) -> Any:
+        if not pd.api.types.is_numeric_dtype(column):
+            return ["" if pd.isna(own) is True else str(own).strip() for own in column]
+        # float32 stays so, which tells the search how exact a fit can be.
+        return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
+
+    names, columns = [str(own).strip() for own in frame], [cells(own) for _, own in frame.items()]
+    return Sheet(str(path), "Row", names, columns, range(1, len(frame) + 1))

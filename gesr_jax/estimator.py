@@ -1,0 +1,131 @@
+"""`search` as a scikit-learn regressor."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gesr_jax.api import search
+from gesr_jax.checkpoints import Checkpoint
+from gesr_jax.problem import inputs
+from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, check_options
+
+
+class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Finds a formula for each target. Its parameters are the options of `gesr_jax.search`.
+
+    Args:
+        time_limit: Seconds for a whole `fit`, which its targets share.
+        max_evaluations: For each target, in each `fit`.
+        random_state: The seed, or what scikit-learn draws one from.
+        warm_start: Whether each `fit` carries on from the last, on the same data.
+
+    Attributes:
+        results_: A `Result` for each target.
+        result_: The same, for a single target.
+        formula_: Its best formula.
+    """
+
+    def __init__(
+        self,
+        *,
+        time_limit: float | None = None,
+        max_evaluations: int | None = None,
+        random_state: Any = 0,
+        warm_start: bool = False,
+        operators: Any = DEFAULT_OPERATORS,
+        max_size: int = DEFAULT_MAX_SIZE,
+        fitter: Any = None,
+        backend: Any = "auto",
+        scaling: bool = True,
+        polish: bool = True,
+        snap: bool = True,
+        guidance: Any = "auto",
+        editors: Any = None,
+        strategy: Any = "archive",
+        progress: bool | str = False,
+        callback: Any = None,
+    ) -> None:
+        self.time_limit, self.max_evaluations = time_limit, max_evaluations
+        self.random_state, self.warm_start = random_state, warm_start
+        self.operators, self.max_size, self.fitter = operators, max_size, fitter
+        self.backend, self.scaling, self.polish, self.snap = backend, scaling, polish, snap
+        self.guidance, self.editors, self.strategy = guidance, editors, strategy
+        self.progress, self.callback = progress, callback
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "GESRRegressor":
+        """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""
+        names = list(map(str, y.columns)) if inputs.is_pandas(y, "DataFrame") else None
+        names = names or ([inputs.name_of(y)] if inputs.is_pandas(y, "Series") else None)
+        labels = list(X.columns) if inputs.is_pandas(X, "DataFrame") else []
+        is_warm = self.warm_start and hasattr(self, "results_")
+        numeric = {"dtype": (np.float64, np.float32), "ensure_all_finite": sample_weight is None}
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            reset=not is_warm,
+            validate_separately=(numeric, numeric | {"ensure_2d": False}),
+        )
+        if sample_weight is not None:
+            sample_weight = inputs.as_array(sample_weight, "sample_weight")
+        columns = y.reshape(len(y), -1).T
+        names = names or ([f"y{own}" for own in range(len(columns))] if y.ndim > 1 else ["y"])
+        if is_warm and len(columns) != len(self.results_):
+            raise ValueError(f"warm_start needs {len(self.results_)} targets, as the last fit had.")
+        self.results_: list[Any] = self._search(X, names, columns, sample_weight, is_warm)
+        self._labels, self._is_flat = labels, y.ndim == 1
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """NaN where a formula is undefined. A DataFrame's columns may come in any order."""
+        check_is_fitted(self, "results_")
+        if (
+            inputs.is_pandas(X, "DataFrame")
+            and self._labels
+            and set(self._labels) <= set(X.columns)
+        ):
+            X = X[self._labels]
+        X = validate_data(self, X, reset=False)
+        predictions = np.column_stack([own.predict(X) for own in self.results_])
+        return predictions[:, 0] if self._is_flat else predictions
+
+    @property
+    def result_(self) -> Any:
+        if len(self.results_) > 1:
+            raise AttributeError("There are several targets; see results_.")
+        return self.results_[0]
+
+    @property
+    def formula_(self) -> Any:
+        return self.result_.best
+
+    def _search(
+        self, X: np.ndarray, names: list[str], targets: np.ndarray, weights: Any, is_warm: bool
+    ) -> list[Any]:
+        options = self.get_params(deep=False)
+        state, _ = options.pop("random_state"), options.pop("warm_start")
+        limits = check_options(time_limit=self.time_limit, max_evaluations=self.max_evaluations)
+        is_seed = isinstance(state, numbers.Integral)
+        seed = state if is_seed else check_random_state(state).randint(2**31 - 1)
+        places = self._checkpoints if is_warm else [Checkpoint() for _ in targets]
+        labels = getattr(self, "feature_names_in_", None)
+        table = X if labels is None else dict(zip(labels, X.T, strict=True))
+        results, seconds = [], limits.time_limit
+        for index, (name, target, place) in enumerate(zip(names, targets, places, strict=True)):
+            earlier = self.results_[index] if is_warm else None
+            options |= {
+                "seed": earlier.options["seed"] if earlier else seed,
+                "time_limit": max(seconds / (len(targets) - index), 1e-3),
+                "max_evaluations": self.max_evaluations
+                and self.max_evaluations + (earlier.evaluations if earlier else 0),
+            }
+            results.append(
+                search(table, {name: target}, weights=weights, checkpoint=place, **options)
+            )
+            seconds -= results[-1].seconds
+        self._checkpoints: list[Checkpoint] = places
+        return results

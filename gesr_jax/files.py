@@ -1,0 +1,40 @@
+"""Writes files so that a kill leaves no half of one, and checks the tag and version of ours."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+def write_whole(path: Any, content: bytes) -> None:
+    """`path` is like a `pathlib.Path`, and may be in a bucket."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Before the work whose outcome goes there."""
+    folder = next(own for own in path.absolute().parents if own.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        cause = "it is a folder" if path.is_dir() else f"{folder} is no folder that may be written"
+        raise ValueError(f"Cannot write {path}: {cause}.")
+
+
+def check_format(path: object, header: Any, versions: Mapping[str, int]) -> str:
+    """The file's tag, if it is among those of `versions`, which gives the newest of each."""
+    tag = header.get("format") if isinstance(header, dict) else None
+    if not isinstance(tag, str) or tag not in versions:
+        raise ValueError(f"{path} is not a {' or a '.join(versions)}.")
+    if not isinstance(version := header.get("version"), int) or version < 1:
+        raise ValueError(f"{path} is damaged: its version is {version!r}.")
+    if version > versions[tag]:
+        raise ValueError(
+            f"{path} is a {tag} of version {version}, newer than this release, which reads up to "
+            f"version {versions[tag]}. Upgrade gesr-jax."
+        )
+    return tag

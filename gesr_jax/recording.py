@@ -1,0 +1,62 @@
+"""The options of a search as plain data, from which it can be run again."""
+
+import dataclasses
+import hashlib
+import math
+import platform
+from importlib import import_module
+from typing import Any
+
+import gesr_jax
+from gesr_jax import fitters
+from gesr_jax.editors.guidance import Guidance
+from gesr_jax.editors.weights import Editors
+from gesr_jax.evolution.hardware import Hardware
+from gesr_jax.evolution.paper import PaperStrategy
+from gesr_jax.language import operators as op
+from gesr_jax.problem.options import Options
+
+_SETTINGS = {
+    own.__name__: own
+    for own in (Guidance, Hardware, PaperStrategy, *map(type, fitters.BY_NAME.values()))
+}
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: import_module(name).__version__ for name in ("jax", "jaxlib", "numpy")}
+    return {"gesr-jax": gesr_jax.__version__, "python": platform.python_version()} | libraries
+
+
+def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[str, Any]:
+    """By the names that `search` takes. The user's own editors are known only by their hash."""
+    record = {name: None if own == math.inf else own for name, own in vars(options).items()}
+    record["operators"] = [op.BY_TOKEN[token].name for token in sorted(options.operators)]
+    record["editors"] = editors and {"type": "Editors", "sha256": _digest(editors)}
+    return record | {name: plain(own) for name, own in others.items()}
+
+
+def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Arguments for `search`. Those `given` replace what was recorded."""
+
+    def setting(name: str, own: Any) -> Any:
+        if not isinstance(own, dict) or "type" not in own:
+            return own
+        if own["type"] not in _SETTINGS:
+            raise ValueError(f"This search used your own {own['type']}. Pass it again as {name}=.")
+        return _SETTINGS[own["type"]](**{key: own[key] for key in own if key != "type"})
+
+    return {name: setting(name, own) for name, own in record.items() if name not in given} | given
+
+
+def plain(setting: Any) -> Any:
+    if not dataclasses.is_dataclass(setting):
+        return setting.item() if hasattr(setting, "item") else setting
+    name = type(setting).__name__
+    if _SETTINGS.get(name) is not type(setting):
+        return {"type": f"{type(setting).__module__}.{name}"}
+    return {"type": name} | {key: plain(own) for key, own in vars(setting).items()}
+
+
+def _digest(editors: Editors) -> str:
+    weights = (own.tobytes() for _, own in sorted(editors.weights.items()))
+    return hashlib.sha256(b"".join(weights)).hexdigest()

@@ -1,0 +1,95 @@
+"""What the data cannot decide: rival formulas, and columns or rows that say too little."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, values, variable
+from gesr_jax.problem.problem import Problem
+from gesr_jax.results.criterion import Criterion
+from gesr_jax.results.polish import Candidate
+
+RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1; a needless extra term costs more than this
+MOST_RIVALS, PROBES = 3, 256
+LEAST_SPARE_ROWS = 5
+NAMED_COLUMNS = 8
+
+
+class DataWarning(UserWarning):
+    """The data cannot decide something about the formula."""
+
+
+def rivals_of(
+    best: Candidate, others: Iterable[Candidate], criterion: Criterion
+) -> list[Candidate]:
+    """Those that describe the data about as briefly, and are other functions of the columns."""
+    if not best.tree.columns():
+        return []
+    probes = _probes(criterion.problem)
+    near = (own for own in others if own.length < best.length + RIVAL_MARGIN)
+    kept = [(best, values(best.tree, probes))]
+    for own in sorted(near, key=lambda own: own.length):
+        new = values(own.tree, probes)
+        if not any(_shape(own.tree) == _shape(o.tree) or _are_alike(new, old) for o, old in kept):
+            kept.append((own, new))
+    return [own for own, _ in kept[1 : 1 + MOST_RIVALS]]
+
+
+def with_twins(tree: Node, problem: Problem) -> Iterator[Node]:
+    """The formula with a column replaced by one that equals it."""
+    twins = ((own, first) for own, first in problem.copies.items() if first in tree.columns())
+    for own, first in itertools.islice(twins, MOST_RIVALS):
+        new, old = variable(own), variable(first)
+        yield tree.map_leaves(lambda leaf, new=new, old=old: new if leaf == old else leaf)  # type: ignore[misc]
+
+
+def warnings_about(tree: Node, problem: Problem) -> tuple[str, ...]:
+    found, rows, used = [], problem.independent_rows, tree.columns()
+    if rows < len(tree.free_values()) + LEAST_SPARE_ROWS:
+        count = f"{rows} different row{'s' * (rows > 1)}"
+        found.append(f"With only {count}, many formulas would fit as well as this one.")
+    if rows > 1 and np.ptp(problem.y) == 0:
+        found.append(f"{problem.target} is the same in every row, so the data show no dependence.")
+    elif rows > 1 and problem.constant_columns:
+        found.append(
+            f"The data cannot show the effect of {_listed(problem, problem.constant_columns)}, "
+            f"which is the same in every row. Any effect is hidden in the constants."
+        )
+    for column in used:
+        if alike := problem.proportional_to(column):
+            relation = (
+                "equals" if all(own in problem.copies for own in alike) else "is proportional to"
+            )
+            found.append(
+                f"{_listed(problem, [column])} {relation} {_listed(problem, alike)} in every row, "
+                f"so the data cannot decide which belongs in the formula."
+            )
+    return tuple(found)
+
+
+def _listed(problem: Problem, columns: list[int]) -> str:
+    more = f" and {len(columns) - NAMED_COLUMNS} more" * (len(columns) > NAMED_COLUMNS)
+    return ", ".join(repr(problem.names[own]) for own in columns[:NAMED_COLUMNS]) + more
+
+
+def _probes(problem: Problem) -> np.ndarray:
+    """Points between and just beyond the rows, where formulas that agree on them may part."""
+    rng = np.random.default_rng(0)
+    drawn = np.array([rng.choice(column, PROBES) for column in problem.columns])
+    spread = np.minimum(np.abs(drawn), np.ptp(drawn, axis=1, keepdims=True))
+    return drawn + spread * rng.uniform(-0.3, 0.3, drawn.shape)
+
+
+def _are_alike(new: np.ndarray, old: np.ndarray) -> bool:
+    """Whether they are one function in two spellings, with constants that were fitted apart."""
+    both = np.isfinite(new) & np.isfinite(old)
+    if not both.any():
+        return True
+    gap, spread = np.abs(new - old)[both], np.abs(old[both] - np.median(old[both]))
+    return bool(np.quantile(gap, 0.9) <= 1e-4 * np.quantile(spread, 0.9))
+
+
+def _shape(tree: Node) -> list[int]:
+    return [op.CONSTANT if node.is_number else node.token for node in tree.walk()]

@@ -1,0 +1,1 @@
+"""Formulas and results in other notations, libraries and media. Each loads when first used."""

@@ -1,0 +1,125 @@
+"""Formulas as source code that stands alone. Columns go by position; names appear only in comments."""
+
+import json
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, constant, values
+
+LANGUAGES = ("c", "numpy", "jax", "torch")
+_ALIASES = {"python": "numpy", "pytorch": "torch"}
+
+# {m} is the library. Any other operator is a function of its own name there.
+_SHARED = {
+    **{sign: f"({{0}} {sign} {{1}})" for sign in "+-*/"},
+    "expneg": "{m}exp(-{0})",
+}
+_PYTHON = {
+    **{"^": "({0} ** {1})", "square": "({0} ** 2)", "cube": "({0} ** 3)"},
+    **{"min": "{m}minimum({0}, {1})", "max": "{m}maximum({0}, {1})", "erf": "erf({0})"},
+    **{name: f"{{m}}arc{name[1:]}({{0}})" for name in ("asin", "acos", "atan")},
+    **{"step": "({m}ceil({m}clip({0}, 0, 1)))", "relu": "{m}clip({0}, 0, None)"},
+}
+_C = {
+    **{"^": "pow({0}, {1})", "square": "pow({0}, 2.0)", "cube": "pow({0}, 3.0)"},
+    **{"min": "{f}_min({0}, {1})", "max": "{f}_max({0}, {1})", "abs": "fabs({0})"},
+    **{"step": "{f}_step({0})", "relu": "{f}_max({0}, 0.0)"},
+}
+# C's fmin and fmax would hide a NaN.
+_C_HELPERS = {
+    "min": "(double a, double b) { return a < b || isnan(a) ? a : b; }",
+    "max": "(double a, double b) { return a > b || isnan(a) ? a : b; }",
+    "step": "(double a) { return isnan(a) ? a : a > 0.0; }",
+}
+# The import, the library's name, where erf lives, and how X is read.
+_LIBRARIES = {
+    "numpy": ("numpy as np", "np.", "scipy.special", "np.asarray(X, dtype=float)"),
+    "jax": ("jax.numpy as jnp", "jnp.", "jax.scipy.special", "jnp.asarray(X, dtype=float)"),
+    "torch": ("torch", "torch.", "torch", "X if X.is_floating_point() else X.double()"),
+}
+
+
+def to_code(tree: Node, names: Sequence[str], language: str, function: str) -> str:
+    language = _ALIASES.get(str(language).lower(), str(language).lower())
+    if language not in LANGUAGES:
+        raise ValueError(f"language must be one of {', '.join(LANGUAGES)}; got {language!r}.")
+    if not (isinstance(function, str) and function.isascii() and function.isidentifier()):
+        raise ValueError(f"name must be an identifier, got {function!r}.")
+    tree = folded(tree)
+    # Quoted and in ASCII, a name cannot end its comment or carry it on to the next line.
+    labels = {column: json.dumps(names[column]) for column in tree.columns()}
+    if language == "c":
+        return _c(tree, labels, function)
+    return _python(tree, labels, function, language)
+
+
+def folded(tree: Node) -> Node:
+    """With each part that has no column as one number, which every language reads alike."""
+    if not tree.children:
+        return tree
+    if not tree.columns():
+        return constant(values(tree, np.zeros((0, 1)))[0])
+    return tree._replace(children=tuple(map(folded, tree.children)))
+
+
+def _expression(tree: Node, language: str, function: str) -> str:
+    forms = _SHARED | (_C if language == "c" else _PYTHON)
+    library = "" if language == "c" else _LIBRARIES[language][1]
+
+    def write(node: Node, as_tensor: bool = False) -> str:
+        if node.is_number:
+            text = repr(node.value)
+            if not math.isfinite(node.value):
+                text = (
+                    text.upper().replace("INF", "INFINITY") if not library else f'float("{text}")'
+                )
+            if as_tensor:
+                return f"X.new_tensor({text})"
+            return f"({text})" if text.startswith("-") else text
+        if not node.children:
+            return f"x{node.token - op.FIRST_VARIABLE}"
+        name = op.BY_TOKEN[node.token].name
+        needs_tensors = language == "torch" and name in ("min", "max")
+        arguments = [write(child, needs_tensors) for child in node.children]
+        return forms.get(name, f"{{m}}{name}({{0}})").format(*arguments, m=library, f=function)
+
+    text = write(tree)
+    return text[1:-1] if text.startswith("(") else text
+
+
+def _c(tree: Node, labels: dict[int, str], function: str) -> str:
+    body = _expression(tree, "c", function)
+    helpers = [
+        f"static double {function}_{name}{definition}"
+        for name, definition in _C_HELPERS.items()
+        if f"{function}_{name}(" in body
+    ]
+    reads = [f"    const double x{own} = x[{own}];  // {label}" for own, label in labels.items()]
+    lines = [
+        *("#include <math.h>", ""),
+        *helpers,
+        "// x is one row, with the columns in the order of the fitted table.",
+        f"double {function}(const double *x) {{",
+        *(reads or ["    (void)x;"]),
+        f"    return {body};",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _python(tree: Node, labels: dict[int, str], function: str, language: str) -> str:
+    module, library, home_of_erf, reading = _LIBRARIES[language]
+    body = _expression(tree, language, function)
+    lines = [
+        f"import {module}",
+        *[f"from {home_of_erf} import erf"] * ("erf(" in body),
+        *("", "", f"def {function}(X):"),
+        '    """X is [rows, features], with the columns in the order of the fitted table."""',
+        f"    X = {reading}",
+        *(f"    x{own} = X[..., {own}]  # {label}" for own, label in labels.items()),
+        f"    return {body}" if labels else f"    return {library}full_like(X[..., 0], {body})",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,98 @@
+"""Plots of the front, the fit and the residuals. Each draws on matplotlib axes, and returns them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gesr_jax.extras import needed
+from gesr_jax.problem import inputs
+
+if TYPE_CHECKING:
+    from gesr_jax.results.formula import Formula
+    from gesr_jax.results.result import Result
+
+DATA, MODEL, GUIDE = "#2f6db5", "#d1495b", "#8a8f98"
+MOST_POINTS = 5000
+DECADES = 3  # positive values that span so many get a logarithmic axis
+
+
+def front(result: "Result", ax: Any) -> Any:
+    ax, sizes = _axes(ax), [own.size for own in result.front]
+    losses = np.array([own.loss for own in result.front])
+    is_drawable = (losses > 0) & (losses < np.inf)
+    # An exact formula has no place on a logarithmic axis, so it is drawn below the rest.
+    floor = losses[is_drawable].min() / 1000 if is_drawable.any() else 1.0
+    shown, best = np.where(losses == 0, floor, losses), result.front.index(result.best)
+    ax.step(sizes, shown, "o-", where="post", color=DATA, markersize=4)
+    label = "best, with a loss of 0" if result.best.loss == 0 else "best"
+    ax.plot(sizes[best], shown[best], "*", color=MODEL, markersize=14, label=label)
+    ax.set(yscale="log", xlabel="size", ylabel="mean squared error", title="The front")
+    ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    ax.legend(frameon=False)
+    return ax
+
+
+def fit(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
+    """Against its column if the formula has only one, and otherwise measured against predicted."""
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y)
+    _scatter(ax, along, measured, "measured")
+    _label(ax, name, formula.target, "The fit")
+    is_wide = _spans_decades(along)
+    ends = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
+    grid = curve = (np.geomspace if is_wide else np.linspace)(*ends, 400)
+    if along is not predicted:
+        curve = formula.predict(np.repeat(grid[:, None], len(formula.names), axis=1))
+    ax.set(xscale="log" if is_wide else "linear")
+    ax.set(yscale="log" if _spans_decades(measured) else "linear")
+    # A pole between the rows should show, but not flatten them.
+    ax.plot(grid, curve, color=MODEL, linewidth=1.2, label="formula", scaley=False)
+    ax.legend(frameon=False)
+    return ax
+
+
+def residuals(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y)
+    is_relative = _spans_decades(measured)
+    ax.axhline(0, color=GUIDE, linewidth=1)
+    _scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
+    difference = "(measured - predicted) / measured" if is_relative else "measured - predicted"
+    _label(ax, name, difference, "The residuals")
+    ax.set(xscale="log" if _spans_decades(along) else "linear")
+    return ax
+
+
+def _points(formula: "Formula", X: Any, y: Any) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
+    """What goes along the axis, its name, and the measured and predicted values."""
+    predicted = formula.predict(X)
+    measured = inputs.as_floats(inputs.as_vector(y, "y", len(predicted)), "y")
+    rows = np.flatnonzero(np.isfinite(measured))
+    if len(rows) > MOST_POINTS:
+        rows = np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
+    predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables
+    if len(used) != 1:
+        return predicted, f"predicted {formula.target}", measured[rows], predicted
+    return formula._columns(X)[-1][rows], used[0], measured[rows], predicted
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    finite = values[np.isfinite(values)]
+    return bool(finite.size and 0 < finite.min() < finite.max() / 10**DECADES)
+
+
+def _scatter(ax: Any, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
+    is_crowded = len(x) > 500
+    size, alpha = (5, 0.35) if is_crowded else (16, 0.8)
+    ax.scatter(x, y, size, DATA, alpha=alpha, linewidths=0, label=label, rasterized=is_crowded)
+
+
+def _label(ax: Any, x: str, y: str, title: str) -> None:
+    ax.set_title(title)
+    ax.set_xlabel(x, parse_math=False, usetex=False)
+    ax.set_ylabel(y, parse_math=False, usetex=False)
+
+
+def _axes(ax: Any) -> Any:
+    if ax is None:
+        ax = needed("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -1,0 +1,59 @@
+"""The front as a table: for pandas, LaTeX and HTML."""
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from gesr_jax.results.exports import latex
+
+if TYPE_CHECKING:
+    from gesr_jax.results.formula import Formula
+    from gesr_jax.results.result import Result
+
+
+def data_frame(result: "Result") -> Any:
+    import pandas as pd
+
+    fields = ("size", "loss", "r2", "description_length")
+    return pd.DataFrame(
+        {"formula": str(own)}
+        | {name: getattr(own, name) for name in fields}
+        | {"best": own == result.best}
+        for own in result.front
+    )
+
+
+def latex_table(result: "Result", digits: int | None) -> str:
+    rows = [
+        f"{own.size}{'*' * (own == result.best)} & ${latex.number(own.loss, 3)}$ & "
+        rf"${latex.number(own.r2, 6)}$ & $\displaystyle {own.latex(digits)}$ \\[1.5ex]"
+        for own in result.front
+    ]
+    heading = rf"Size & Loss & $R^2$ & ${latex.symbol(result.best.target)}$ \\"
+    lines = [r"\begin{tabular}{rrrl}", r"\hline", heading, r"\hline", *rows, r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}"])
+
+
+def html_table(headings: list[str], rows: list[list[str]], marked: int | None = None) -> str:
+    """Every cell is text. The last column is set to the left."""
+
+    def line(cells: list[str], tag: str, style: str = "") -> str:
+        sides = ["right"] * (len(cells) - 1) + ["left"]
+        parts = (
+            f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+            for cell, side in zip(cells, sides, strict=True)
+        )
+        return f"<tr{style}>{''.join(parts)}</tr>"
+
+    bold = ' style="font-weight:bold"'
+    body = "\n".join(line(row, "td", bold * (index == marked)) for index, row in enumerate(rows))
+    return f"<table>\n<thead>{line(headings, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+
+
+def html_front(front: "tuple[Formula, ...]", best: "Formula | None" = None) -> str:
+    rows = [[str(own.size), f"{own.loss:.3e}", f"{own.r2:.6f}", str(own)] for own in front]
+    marked = front.index(best) if best in front else None
+    return html_table(["size", "loss", "R²", "formula"], rows, marked)
+
+
+def html_remarks(remarks: list[str]) -> str:
+    return "".join(f'<p class="remark">{escape(own)}</p>' for own in remarks)

@@ -1,0 +1,38 @@
+"""Formulas as functions of their constants, in an array library that can differentiate them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node
+
+
+def evaluate(xp: Any, tree: Node, free: Iterable[Any], X: Any, number: Callable[..., Any]) -> Any:
+    """On `X` [..., features], with the `free` values in the tree's free leaves, from the left."""
+    remaining = iter(free)
+
+    def visit(node: Node) -> Any:
+        if node.children:
+            return op.BY_TOKEN[node.token].apply(xp, *map(visit, node.children))
+        if node.is_number:
+            return number(next(remaining) if node.token == op.CONSTANT else node.value)
+        return X[..., node.token - op.FIRST_VARIABLE]
+
+    return xp.broadcast_to(visit(tree), X.shape[:-1])
+
+
+def check_width(X: Any, count: int) -> None:
+    if X.ndim == 0 or X.shape[-1] != count:
+        raise ValueError(f"X must be [rows, {count}], like the fitted table; got {tuple(X.shape)}.")
+
+
+def jax_function(tree: Node, labels: list[str], width: int) -> Callable[..., Any]:
+    import jax.numpy as jnp
+
+    def formula(constants: Any, X: Any) -> Any:
+        X = jnp.asarray(X, float)
+        check_width(X, width)
+        free = (constants[label] for label in labels)
+        return evaluate(jnp, tree, free, X, lambda own: jnp.asarray(own, X.dtype))
+
+    return formula

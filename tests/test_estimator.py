@@ -1,0 +1,74 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import gesr_jax
+from gesr_jax import GESRRegressor
+from gesr_jax.kernels import cpu
+
+pytestmark = [
+    pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel"),
+    pytest.mark.filterwarnings("ignore::gesr_jax.DataWarning"),
+]
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.uniform(1, 3, (60, 2)), columns=["m", "v"])
+ENERGY = (FRAME["m"] * FRAME["v"] ** 2 / 2).rename("E")
+NOISY = ENERGY + RNG.normal(0, 0.05, 60)
+RANDOM = {"check_sample_weight_equivalence_on_dense_data": "repeated rows change the random draws"}
+
+
+@parametrize_with_checks(
+    [GESRRegressor(max_evaluations=1000, max_size=9)], expected_failed_checks=lambda _: RANDOM
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_it_is_a_shell_over_search():
+    weights = RNG.uniform(0.5, 2, 60)
+    model = GESRRegressor(max_evaluations=4000, random_state=5).fit(FRAME, NOISY, weights)
+    direct = gesr_jax.search(FRAME, NOISY, max_evaluations=4000, seed=5, weights=weights)
+    assert model.result_.front == direct.front
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict(FRAME[["v", "m"]]), direct.predict(FRAME))
+    with pytest.raises(ValueError, match="- v"):
+        model.predict(FRAME[["m"]])
+
+
+def test_pipelines_and_cross_validation():
+    model = GESRRegressor(max_evaluations=20_000)
+    assert cross_val_score(make_pipeline(StandardScaler(), model), FRAME, ENERGY, cv=2).min() > 0.99
+    grid = GridSearchCV(model, {"max_size": [1, 10]}, cv=2).fit(FRAME, ENERGY)
+    assert str(grid.best_estimator_.formula_) == "0.5*m*v**2"
+
+
+def test_several_targets():
+    targets = pd.DataFrame({"E": ENERGY, "p": FRAME["m"] * FRAME["v"]})
+    model = GESRRegressor(max_evaluations=20_000).fit(FRAME, targets)
+    laws = {own.best.target: str(own.best) for own in model.results_}
+    assert laws == {"E": "0.5*m*v**2", "p": "m*v"}
+    np.testing.assert_allclose(model.predict(FRAME), targets)
+
+
+def test_rows_of_weight_zero_may_hold_anything():
+    frame, y, weights = FRAME.copy(), ENERGY.copy(), np.ones(60)
+    frame.iloc[3], y[4], weights[3:5] = np.nan, np.inf, 0
+    model = GESRRegressor(max_evaluations=20_000).fit(frame, y, sample_weight=weights)
+    assert str(model.formula_) == "0.5*m*v**2"
+
+
+def test_warm_start_carries_on():
+    model = GESRRegressor(max_evaluations=700, warm_start=True, random_state=None).fit(FRAME, NOISY)
+    model = pickle.loads(pickle.dumps(model)).set_params(max_evaluations=6000).fit(FRAME, NOISY)
+    assert model.result_.evaluations == 6700
+    assert clone(model).fit(FRAME, NOISY).result_.evaluations == 6000
+    with pytest.raises(ValueError, match="other data"):
+        model.fit(FRAME, ENERGY)
+    assert model.result_.evaluations == 6700
