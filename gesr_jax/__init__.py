@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gesr_jax.extras import needed
+from gesr_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gesr_jax import editors, fitters, kernels, metrics
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
     from gesr_jax.results.storage import load
-
-__version__ = "0.1.0"
 
 # GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [

@@ -132,7 +132,7 @@ def search(
         options, loaded, fitter=chosen_fitter, guidance=guidance, strategy=paper or "archive"
     )
     placement.devices.check_hosts_agree(
-        problem.digest, record, placement.population, checkpoint is None
+        problem.digest, record, placement.settings(), checkpoint is None
     )
 
     state = save = None

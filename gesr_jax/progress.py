@@ -54,7 +54,8 @@ class Progress:
 
 
 def _improving(trees: list[Node], sample: Problem) -> list[Node]:
-    kept, record = [], -math.inf
+    kept: list[Node] = []
+    record = -math.inf
     scores = ((tree.size, -loss_and_r2(tree, sample)[1], tree) for tree in trees)
     for size, badness, tree in sorted(own for own in scores if math.isfinite(own[1])):
         if -badness > record + LEAST_GAIN * min(1 - record, 1) and not (

@@ -7,7 +7,6 @@ import platform
 from importlib import import_module
 from typing import Any
 
-import gesr_jax
 from gesr_jax import fitters
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.weights import Editors
@@ -15,6 +14,7 @@ from gesr_jax.evolution.hardware import Hardware
 from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.language import operators as op
 from gesr_jax.problem.options import Options
+from gesr_jax.version import __version__
 
 _SETTINGS = {
     own.__name__: own
@@ -24,7 +24,7 @@ _SETTINGS = {
 
 def versions() -> dict[str, str]:
     libraries = {name: import_module(name).__version__ for name in ("jax", "jaxlib", "numpy")}
-    return {"gesr-jax": gesr_jax.__version__, "python": platform.python_version()} | libraries
+    return {"gesr-jax": __version__, "python": platform.python_version()} | libraries
 
 
 def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[str, Any]:

@@ -5,7 +5,9 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 
@@ -83,8 +85,62 @@ def fitters() -> None:
         print(f"{fitter} on {backend}: {times}: {result.best}")
 
 
+def repeats() -> None:
+    """Resident memory over 200 searches of tables of many shapes; Linux only."""
+    import numpy as np
+
+    import gesr_jax
+
+    rng, sizes = np.random.default_rng(0), []
+    for seed in range(200):
+        X, y = table(int(rng.integers(20, 3000)), int(rng.integers(2, 30)), noise=0.1 * (seed % 2))
+        budget = 200_000 if seed % 10 == 9 else 3000  # the editors join the long ones
+        gesr_jax.search(X, y, max_evaluations=budget, seed=seed, progress=False)
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize())
+    growth = sizes[-1] / sizes[19] - 1
+    print(
+        f"{sizes[19] / 1e6:.0f} MB after 20 searches, {sizes[-1] / 1e6:.0f} after 200: {growth:+.1%}"
+    )
+
+
+def rows() -> None:
+    """Reading a CSV file, and a search so short that polishing is all of its time."""
+    import numpy as np
+
+    import gesr_jax
+    from gesr_jax.cli.tables import Table
+
+    gesr_jax.search(*table(200, 5), max_evaluations=1)
+    for count in (10_000, 100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "table.csv")
+            cells = np.column_stack(table(count, 5, noise=0.1))
+            np.savetxt(path, cells, "%.9g", ",", header="a,b,c,d,e,y", comments="")
+            began = time.perf_counter()
+            X = Table(path, "y").complete_rows([*"abcdey"])
+            reading, y = time.perf_counter() - began, X.pop("y")
+        result = gesr_jax.search(X, y, max_evaluations=10_000, progress=False)
+        print(
+            f"{count:,} rows: {reading:.2f} s to read, {result.seconds:.2f} s to search and polish"
+        )
+
+
+def usage() -> None:
+    def seconds() -> float:
+        began = time.perf_counter()
+        subprocess.run(
+            [Path(sys.executable).with_name("gesr"), "--help"], capture_output=True, check=True
+        )
+        return time.perf_counter() - began
+
+    print(f"gesr --help: {statistics.median(seconds() for _ in range(5)):.2f} s")
+
+
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (start, joining, memory, share, fitters)}
+    measures = {
+        measure.__name__: measure
+        for measure in (start, joining, memory, share, fitters, repeats, rows, usage)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "measure", nargs="?", choices=measures, help="by default each, in a new process"

@@ -45,7 +45,9 @@ def test_it_is_a_shell_over_search():
 def test_pipelines_and_cross_validation():
     model = GESRRegressor(max_evaluations=20_000)
     assert cross_val_score(make_pipeline(StandardScaler(), model), FRAME, ENERGY, cv=2).min() > 0.99
-    grid = GridSearchCV(model, {"max_size": [1, 10]}, cv=2).fit(FRAME, ENERGY)
+    grid = GridSearchCV(
+        model, {"operators": [["+", "sin"], ["*"]], "max_evaluations": [3000]}, cv=2
+    ).fit(FRAME, ENERGY)
     assert str(grid.best_estimator_.formula_) == "0.5*m*v**2"
 
 

@@ -86,6 +86,8 @@ def run(options: argparse.Namespace) -> int:
         found: Any = gesr_jax.fit(options.formula, X, **data, **given_formula.constants(options))
     else:
         hardware.start_devices(options)
+        if options.distributed or options.coordinator:
+            options.devices = searching.setdefault("devices", "all")
         where = {name: searching.pop(name, None) for name in ("devices", "threads")}
         searching["backend"] = gesr_jax.Hardware(searching.get("backend", "auto"), **where)
         searching["progress"] = {"none": False, None: True}.get(options.progress, options.progress)
@@ -132,7 +134,8 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
 def _features(options: argparse.Namespace, table: Table, taken: list[str]) -> list[str]:
     from gesr_jax.problem.inputs import check_names
 
-    known, names = {name.casefold() for name in table.names}, []
+    known = {name.casefold() for name in table.names}
+    names: list[str] = []
     for text in options.features or ():  # a name may itself hold a comma
         names += [text] if text.casefold() in known else next(csv.reader([text]), [])
     features = [name for name in map(str.strip, names) if name] or table.features(taken)

@@ -64,8 +64,8 @@ def read_sheet(
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also true of 1,234.5 and 12 %, so that such a column is refused and not taken for text."""
-    return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£]", "", cell))) or cell.lower() in TRUTH
+    """Also true of 1,234.5, (3) and 12 %, so that they are refused and not taken for text."""
+    return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", cell))) or cell.lower() in TRUTH
 
 
 def _split(text: str, separator: str, source: str) -> Iterator[_Line]:

@@ -107,7 +107,8 @@ class Table:
     def _described(self, rows: Any) -> str:
         places = ", ".join(str(self._sheet.places[row]) for row in rows[:NAMED_ROWS])
         plural, more = "s" * (len(rows) > 1), ", ..." * (len(rows) > NAMED_ROWS)
-        return f"{len(rows)} incomplete row{plural} ({self._sheet.unit.lower()}{plural} {places}{more})"
+        where = f"{self._sheet.unit.lower()}{plural} {places}{more}"
+        return f"{len(rows)} incomplete row{plural} ({where})"
 
     def _cells(self, name: str) -> Any:
         return self._sheet.columns[self.names.index(self.find(name))]
@@ -126,7 +127,7 @@ class Table:
         values = np.array([self._number(cell) for cell in cells])
         for row in np.flatnonzero(np.isnan(values) & counts):
             if looks_numeric(cells[row]):
-                raise self._fault(name, row)
+                raise self._fault(name, int(row))
         return values
 
     def _number(self, cell: str) -> float:
@@ -162,7 +163,7 @@ class Table:
                     unsure = self._sheet.places[cells.index(match[0])], match[0]
         if unsure:
             raise ValueError(
-                f"{self._sheet.unit} {unsure[0]} of {self.source} holds {unsure[1]}, which could be "
-                f"a fraction or a number of thousands. Pass --decimal with the file's decimal mark."
+                f"{self._sheet.unit} {unsure[0]} of {self.source} holds {unsure[1]}, which could "
+                f"be a fraction or thousands. Pass --decimal with the file's decimal mark."
             )
         return "."

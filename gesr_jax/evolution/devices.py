@@ -99,7 +99,9 @@ class Devices:
         if self.spans_hosts and any(
             self.from_all_hosts(self.from_first_host(lambda: settings) != settings)
         ):
-            raise ValueError("Every host must search the same table with the same options.")
+            raise ValueError(
+                "Every host must search the same table with the same options and backend."
+            )
 
     def from_first_host(self, decide: Callable[[], Value]) -> Value:
         """Hosts differ in their clocks and their rounding, and must still go on alike."""

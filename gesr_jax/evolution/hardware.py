@@ -103,7 +103,8 @@ def _host_is_faster(rows: int) -> bool:
     if cpu.why_missing() or backends.choose("auto").NAME != "jax":
         return False
     work = HUGE * min(rows, MOST_ROWS)
-    on_host = work / (CORE_RATE * (os.cpu_count() or 1))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    on_host = work / (CORE_RATE * (cores or 1))
     return on_host < ACCELERATOR_LATENCY + work / ACCELERATOR_RATE
 
 

@@ -41,6 +41,8 @@ class Evolution:
     With several hosts, each keeps all of this state, and its devices hold their share of it.
     """
 
+    _archive: Archive
+
     def __init__(
         self,
         problem: Problem,
@@ -248,7 +250,7 @@ class Evolution:
     def _put_archive(self, archive: Any) -> None:
         self._losses = archive.loss.copy()
         parts = zip(*map(self._devices.split, archive), strict=True)
-        self._archive: Archive = self._devices.put([Archive(*own) for own in parts])
+        self._archive = self._devices.put([Archive(*own) for own in parts])
 
     def _put_losses(self, losses: np.ndarray) -> None:
         # A copy, since a CPU device may take over the memory, and `select` then writes to it.

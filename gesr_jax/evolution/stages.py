@@ -101,7 +101,11 @@ def _start(
     bound.__name__ = f"{name}.{function.__name__.strip('_')}"
     jitted = jax.jit(bound, donate_argnums=donated, out_shardings=devices.sharding)
     # The search is in float32 whatever the user's JAX settings are.
-    with jax.enable_x64(False), jax.numpy_dtype_promotion("standard"):
+    with (
+        jax.enable_x64(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_device(devices.platform),  # tells the JAX machine what to suit
+    ):
         lowered = jitted.lower(*shapes)
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
     compiled = worker.submit(lowered.compile, None if effort is None else _hurried(effort))

@@ -24,7 +24,7 @@ AT_ROOT = 0.15
 VARIABLE, RANDOM_TREE, OWN_SUBTREE = np.cumsum([0.4, 0.25, 0.1]).tolist()
 
 # The pool starts with one of each token, so a token's id is its place. Constants follow.
-EXPONENTS, NUMBERS = np.float32([2, 2, 3, 3, 4, 5, -1, -2, -3]), 256
+EXPONENTS, NUMBERS = np.array([2, 2, 3, 3, 4, 5, -1, -2, -3], np.float32), 256
 FIRST_EXPONENT, ZERO = op.VOCABULARY, op.VOCABULARY + len(EXPONENTS)
 ONE, FIRST_NUMBER = ZERO + 1, ZERO + 2
 

@@ -94,7 +94,7 @@ def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
         own = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
         return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, own, 2 * end)
 
-    edges = lax.while_loop(lambda state: state[0] > 0, chain, (plan.count, memory.edges))[1]
+    edges = lax.while_loop(lambda state: state[0] > 0, chain, (plan.operators, memory.edges))[1]
     return memory._replace(edges=edges), Trace(result, edges, edge_of.reshape(len(result), -1))
 
 
@@ -129,7 +129,9 @@ def _forward(
         edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges
         return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
 
-    memory = lax.while_loop(lambda own: own[0] < plan.count, run_block, (jnp.int32(0), memory))[1]
+    memory = lax.while_loop(lambda own: own[0] < plan.operators, run_block, (jnp.int32(0), memory))[
+        1
+    ]
     return memory, _Places(*(own[:: tokens.shape[1]] for own in places)).read(memory.table)
 
 

@@ -12,7 +12,7 @@ from jax import lax
 
 MAX_ANGLE = 2e4  # the reduction is exact up to here
 PI_PARTS = [float.fromhex(own) for own in ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")]
-TAIL = np.float32([2.63428251e-06, -0.000198225927, 0.00833324064, -0.166666657])
+TAIL = (2.63428251e-06, -0.000198225927, 0.00833324064, -0.166666657)
 
 
 def __getattr__(name: str) -> Any:
@@ -20,7 +20,8 @@ def __getattr__(name: str) -> Any:
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
 def sin(x: jax.Array) -> jax.Array:
@@ -39,7 +40,7 @@ def _wave(x: jax.Array, lead: float, exact: Any) -> jax.Array:
     for part in PI_PARTS:
         angle -= (turns - lead) * part
     angle = jnp.where(turns.astype(jnp.int32) & 1 > 0, -angle, angle)
-    square, tail = angle * angle, TAIL[0]
+    square, tail = angle * angle, jnp.float32(TAIL[0])
     for coefficient in TAIL[1:]:
         tail = tail * square + coefficient
     near, is_far = tail * (square * angle) + angle, jnp.abs(x) > MAX_ANGLE

@@ -20,7 +20,7 @@ NEVER = np.iinfo(np.int32).max
 class Schedule(NamedTuple):
     """Slots are flat here: program * L + slot."""
 
-    count: jax.Array  # []: of operators, which have the first turns
+    operators: jax.Array  # []: how many there are; they have the first turns
     slots: jax.Array  # [T]: whose turn it is
     groups: jax.Array  # [T]: KINDS * (L - depth) + token; rising
     turns: jax.Array  # [P * L]: each operator's turn; T for any other slot

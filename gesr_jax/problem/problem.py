@@ -77,8 +77,8 @@ class Problem:
             multiple = factors[other] * own[rows]
             return np.allclose(self.columns[other, rows], multiple, rtol=self.precision, atol=0)
 
-        others = (o for o in np.flatnonzero(np.isfinite(factors) & (factors != 0)) if o != column)
-        return [int(o) for o in others if holds(o, slice(16)) and holds(o, slice(None))]
+        others = np.flatnonzero(np.isfinite(factors) & (factors != 0)).tolist()
+        return [o for o in others if o != column and holds(o, slice(16)) and holds(o, slice(None))]
 
     def distinct_points(self, columns: Iterable[int]) -> int:
         """How many different rows these columns have."""

@@ -39,14 +39,14 @@ def kernel_rates(placement: Placement, population: int, length: int, rows: int) 
     tokens, constants = (np.resize(a, (population, length)) for a in host_arrays(trees, length))
     programs, data = jax.device_put(
         (
-            Population(tokens, constants.astype(np.float32)),
+            Population._make((tokens, constants.astype(np.float32))),
             Data._make((X.T[None], y[None], np.ones_like(y)[None])),
         ),
         device,
     )
     start = time.perf_counter()
     evaluate = jax.jit(backend.evaluate).lower(programs, data.columns).compile()
-    fit = jax.jit(lambda *own: backend.fit(*own, Objective(), Effort(8), max_free=10))
+    fit = jax.jit(lambda own, rows: backend.fit(own, rows, Objective(), Effort(8), max_free=10))
     compiled_fit = fit.lower(programs, data).compile()
     compiling = time.perf_counter() - start
     evaluating, fitting = median_seconds(

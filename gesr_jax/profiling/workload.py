@@ -29,7 +29,8 @@ def random_tree(rng: np.random.Generator, size: int) -> Node:
 
 def workload(count: int, X: np.ndarray, sizes: range = range(9, 30)) -> list[Node]:
     """Formulas with constants that are finite on every row, so that neither side can quit early."""
-    rng, trees = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    trees: list[Node] = []
     while len(trees) < count:
         tree = random_tree(rng, int(rng.integers(sizes.start, sizes.stop)))
         if tree.free_values() and np.all(np.abs(values(tree, X.T.astype(float))) < 1e6):

@@ -1,6 +1,5 @@
 """What the data cannot decide: rival formulas, and columns or rows that say too little."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,6 +12,7 @@ from gesr_jax.results.polish import Candidate
 
 RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1; a needless extra term costs more than this
 MOST_RIVALS, PROBES = 3, 256
+LIKENESS = 0.9  # the correlation at which one column is tried for another
 LEAST_SPARE_ROWS = 5
 NAMED_COLUMNS = 8
 
@@ -37,12 +37,21 @@ def rivals_of(
     return [own for own, _ in kept[1 : 1 + MOST_RIVALS]]
 
 
-def with_twins(tree: Node, problem: Problem) -> Iterator[Node]:
-    """The formula with a column replaced by one that equals it."""
-    twins = ((own, first) for own, first in problem.copies.items() if first in tree.columns())
-    for own, first in itertools.islice(twins, MOST_RIVALS):
-        new, old = variable(own), variable(first)
-        yield tree.map_leaves(lambda leaf, new=new, old=old: new if leaf == old else leaf)  # type: ignore[misc]
+def with_likes(tree: Node, sample: Problem) -> Iterator[Node]:
+    """The formula with one of its columns replaced by another that follows it closely."""
+    with np.errstate(all="ignore"):
+        scaled = sample.columns / np.abs(sample.columns).max(axis=1, keepdims=True)
+        centred = scaled - scaled.mean(axis=1, keepdims=True)
+        units = np.nan_to_num(centred / np.linalg.norm(centred, axis=1, keepdims=True))
+    for column in tree.columns():
+        likeness = np.abs(units @ units[column])
+        for other in np.argsort(-likeness, kind="stable")[: 1 + MOST_RIVALS].tolist():
+            if other != column and likeness[other] > LIKENESS:
+                yield _replaced(tree, variable(column), variable(other))
+
+
+def _replaced(tree: Node, old: Node, new: Node) -> Node:
+    return tree.map_leaves(lambda leaf: new if leaf == old else leaf)
 
 
 def warnings_about(tree: Node, problem: Problem) -> tuple[str, ...]:

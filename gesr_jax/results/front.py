@@ -63,18 +63,19 @@ class Chooser:
             if formula := self._formula(candidate, whole):
                 finished[formula] = candidate
         best = _best(finished, whole)
-        rivals = self._rivals(finished[best], polished, criterion, finisher)
-        best = dataclasses.replace(best, rivals=tuple(rivals)[: doubts.MOST_RIVALS])
+        late = Polisher(whole, self.options, lambda: seconds_left() < -OVERTIME)
+        rivals = tuple(self._rivals(finished[best], polished, criterion, late))
+        best = dataclasses.replace(best, rivals=rivals)
         return best, front_through(best, list(finished))
 
     def _rivals(
         self, best: Candidate, polished: list[Candidate], sampled: Criterion, finisher: Polisher
     ) -> Iterator[Formula]:
-        whole = finisher.criterion
-        twins = [finisher.fit(own, steps=0) for own in doubts.with_twins(best.tree, self.problem)]
-        on_sample = best._replace(length=sampled.length(best.tree, sampled.loss(best.tree)))
-        for own in twins + doubts.rivals_of(on_sample, polished, sampled):
-            if whole is not sampled and not any(own is twin for twin in twins):
+        whole, polisher = finisher.criterion, Polisher(sampled, self.options, finisher.out_of_time)
+        on_sample = polisher.fit(best.tree, steps=0)
+        near = polisher.near_misses(on_sample, doubts.with_likes(best.tree, self.sample))
+        for own in doubts.rivals_of(on_sample, polished + near, sampled):
+            if whole is not sampled:
                 if finisher.out_of_time():
                     return
                 own = self._on_all_rows(own, sampled, finisher, hurried=False)

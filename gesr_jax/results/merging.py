@@ -15,7 +15,7 @@ def merge(results: Iterable[Result]) -> Result:
     Raises:
         ValueError: If the runs did not search the same rows, with the same names and weights.
     """
-    runs = list(results)
+    runs = [results] if isinstance(results, Result) else list(results)
     if not runs or not all(isinstance(run, Result) for run in runs):
         raise ValueError("merge takes a list of one or more results of `search`.")
     for index, run in enumerate(runs):

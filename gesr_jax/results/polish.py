@@ -98,6 +98,15 @@ class Polisher:
             best = rival
         return best
 
+    def near_misses(self, best: Candidate, also: Iterable[Node]) -> list[Candidate]:
+        """The few formulas one step away that fit best, among them `also`."""
+        is_exact = self.criterion.is_exact(best.fitted.loss)
+        nearby = [*also, *(() if is_exact else self._cuts(best.tree)), *self._swaps(best)]
+        trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
+        trials.sort(key=lambda trial: trial.length)
+        hopeful = [trial for trial in trials[:4] if trial.length < best.length + 20]
+        return [self._respelled(self.settle(trial.tree)) for trial in hopeful]
+
     def shrink(self, best: Candidate) -> Candidate:
         """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
         while self.options.polish and best.tree.size > self.options.max_size:

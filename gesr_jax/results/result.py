@@ -93,7 +93,7 @@ class Result:
         write_whole(Path(path), report.page(self.best, self, X, y).encode(errors="replace"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON that `gesr_jax.load` reads. An older file there is replaced whole or not at all."""
+        """Writes JSON that `gesr_jax.load` reads. A kill leaves no half file."""
         from gesr_jax.results.storage import save
 
         save(self, path)

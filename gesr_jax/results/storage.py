@@ -56,7 +56,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         front = [_read_formula(own, table) for own in document["front"]]
         fields = {own.name: document[own.name] for own in dataclasses.fields(Result)}
         fields["front"] = tuple(best if own == best else own for own in front)
-        return Result(**fields | {"best": best, "warnings": tuple(fields["warnings"])})
+        fields.update(best=best, warnings=tuple(fields["warnings"]))
+        return Result(**fields)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}.") from error

@@ -65,7 +65,7 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
 
 def pretend(monkeypatch, platform, cores):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    monkeypatch.setattr("os.cpu_count", lambda: cores)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
 
 
 @needs_kernel
@@ -139,6 +139,7 @@ def test_runs_merge_into_one_front():
     merged = gesr_jax.merge(runs)
     assert merged.best == runs[1].best == gesr_jax.merge(runs[::-1]).best
     assert merged.best in merged.front
+    assert gesr_jax.merge([merged, *runs]).front == merged.front
     assert merged.evaluations == 30_900
     assert np.all(np.diff([own.size for own in merged.front]) > 0)
     assert np.all(np.diff([own.loss for own in merged.front]) < 0)

@@ -1,4 +1,4 @@
-"""Formulas as source code that stands alone. Columns go by position; names appear only in comments."""
+"""Formulas as source code that stands alone. Columns go by position, with names in comments."""
 
 import json
 import math

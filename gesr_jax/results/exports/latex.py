@@ -122,7 +122,7 @@ class _Writer:
 
     def _number(self, node: Node) -> Piece:
         exact = exact_form(node.value) if node.token == op.FROZEN else None
-        if exact is None or (exact.denominator, exact.pi_power) == (1, 0):
+        if exact is None or len(repr(node.value).removesuffix(".0")) <= 7:
             text = number(node.value, None if exact else self.digits)
             return text, PRODUCT if "^" in text else ATOM
 

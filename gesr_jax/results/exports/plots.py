@@ -1,4 +1,4 @@
-"""Plots of the front, the fit and the residuals. Each draws on matplotlib axes, and returns them."""
+"""Plots of the front, the fit and the residuals. Each returns its matplotlib axes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -38,8 +38,8 @@ def fit(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
     _scatter(ax, along, measured, "measured")
     _label(ax, name, formula.target, "The fit")
     is_wide = _spans_decades(along)
-    ends = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
-    grid = curve = (np.geomspace if is_wide else np.linspace)(*ends, 400)
+    low, high = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
+    grid = curve = np.geomspace(low, high, 400) if is_wide else np.linspace(low, high, 400)
     if along is not predicted:
         curve = formula.predict(np.repeat(grid[:, None], len(formula.names), axis=1))
     ax.set(xscale="log" if is_wide else "linear")

@@ -24,7 +24,7 @@ class _AsNumPy:
 
 
 class FormulaModule(torch.nn.Module):
-    """Maps [rows, features] to [rows]. `constants` is its one parameter, in the order of `names`."""
+    """Maps [rows, features] to [rows]. Its parameter `constants` is in the order of `names`."""
 
     def __init__(self, tree: Node, labels: list[str], values: dict[str, float], width: int) -> None:
         super().__init__()

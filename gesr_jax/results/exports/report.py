@@ -111,7 +111,7 @@ def _plot(title: str, draw: Callable[..., Any]) -> str:
 
 def _typeset(source: str, text: str) -> str:
     figure = needed("matplotlib.figure", "plot").Figure((0.1, 0.1))
-    source = source.replace(r"\frac", r"\dfrac")
+    source = source.replace(r"\frac", r"\dfrac").replace(r"\&", r"\text{&}")
     figure.text(0, 0, f"${source}$", fontsize=20, math_fontfamily="stix", usetex=False)
     try:
         return _image(figure, text, "law", bbox_inches="tight")

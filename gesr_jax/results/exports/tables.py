@@ -25,7 +25,7 @@ def data_frame(result: "Result") -> Any:
 def latex_table(result: "Result", digits: int | None) -> str:
     rows = [
         f"{own.size}{'*' * (own == result.best)} & ${latex.number(own.loss, 3)}$ & "
-        rf"${latex.number(own.r2, 6)}$ & $\displaystyle {own.latex(digits)}$ \\[1.5ex]"
+        rf"${latex.number(round(own.r2, 6) + 0.0)}$ & $\displaystyle {own.latex(digits)}$ \\[1.5ex]"
         for own in result.front
     ]
     heading = rf"Size & Loss & $R^2$ & ${latex.symbol(result.best.target)}$ \\"
