@@ -104,13 +104,16 @@ def repeats() -> None:
 
 
 def rows() -> None:
-    """Reading a CSV file, and a search so short that polishing is all of its time."""
+    """Reading a CSV file, and polishing the same finalists on it."""
     import numpy as np
 
-    import gesr_jax
     from gesr_jax.cli.tables import Table
+    from gesr_jax.language.parsing import parse
+    from gesr_jax.problem.options import check_options
+    from gesr_jax.problem.problem import check_problem
+    from gesr_jax.results.front import Chooser
 
-    gesr_jax.search(*table(200, 5), max_evaluations=1)
+    texts = ["0.9*x0*x1 + 1.1", "2*x0*tanh(x1) + 1.1", "2.4*x0*sin(1.02*x1) + 0.9 + 0.01*x2"]
     for count in (10_000, 100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "table.csv")
@@ -118,11 +121,11 @@ def rows() -> None:
             np.savetxt(path, cells, "%.9g", ",", header="a,b,c,d,e,y", comments="")
             began = time.perf_counter()
             X = Table(path, "y").complete_rows([*"abcdey"])
-            reading, y = time.perf_counter() - began, X.pop("y")
-        result = gesr_jax.search(X, y, max_evaluations=10_000, progress=False)
-        print(
-            f"{count:,} rows: {reading:.2f} s to read, {result.seconds:.2f} s to search and polish"
-        )
+            read, y = time.perf_counter(), X.pop("y")
+        chooser = Chooser(check_problem(X, y), check_options())
+        best, _ = chooser.choose(list(map(parse, texts)), lambda: np.inf)
+        seconds = f"{read - began:.2f} s to read, {time.perf_counter() - read:.2f} s to polish"
+        print(f"{count:,} rows: {seconds}: {best}")
 
 
 def usage() -> None:

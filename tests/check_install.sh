@@ -28,11 +28,12 @@ echo "From a git URL"
 pip install "git+file://$repo"
 expect cpu 0
 
-echo "From a wheel built from the source archive"
+echo "From a portable wheel built from the source archive"
 git clone --quiet "$repo" clone
-pip install build
+pip install auditwheel build patchelf
 env/bin/python -m build --outdir dist clone >/dev/null
-pip install --force-reinstall --no-deps dist/*.whl
+PATH="$work/env/bin:$PATH" auditwheel repair --strip --wheel-dir portable dist/*.whl 2>/dev/null
+CXX=false CC=false pip install --force-reinstall --no-deps portable/*manylinux*.whl
 expect cpu 0
 
 echo "Without a compiler"

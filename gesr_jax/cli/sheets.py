@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gesr_jax.extras import needed
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
-HEADER_SEARCH_LINES = 100
+HEADER_SEARCH_LINES, BLOCK_ROWS = 100, 200
 NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -22,7 +22,7 @@ class Sheet(NamedTuple):
     source: str  # for messages
     unit: str  # "Line" or "Row"
     names: list[str]
-    columns: Sequence[Any]  # each of text, or an array of numbers
+    columns: Sequence[Any]  # each an array of numbers, or one text with a line for each cell
     places: Sequence[int]  # of each row in the file
     separator: str = ""
 
@@ -58,7 +58,10 @@ def read_sheet(
             f"{source} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or pass "
             f"--encoding, such as cp1252 or utf-16."
         ) from None
-    readings: dict[str, Reading] = {own: partial(_split, text, own, source) for own in SEPARATORS}
+    content = text.replace("\N{MINUS SIGN}", "-").encode()
+    readings: dict[str, Reading] = {
+        own: partial(_split, content, own, source) for own in SEPARATORS
+    }
     separator, header = _best_header(readings, column, source)
     return _below(header, readings[separator], source, "Line", separator)
 
@@ -68,8 +71,8 @@ def looks_numeric(cell: str) -> bool:
     return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", cell))) or cell.lower() in TRUTH
 
 
-def _split(text: str, separator: str, source: str) -> Iterator[_Line]:
-    lines = io.StringIO(text.replace("\N{MINUS SIGN}", "-"), newline=None)
+def _split(content: bytes, separator: str, source: str) -> Iterator[_Line]:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     spaced = (" ".join(own.split()) for own in lines)
     reader = csv.reader(
         spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True
@@ -130,25 +133,34 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
 
 
 def _below(header: _Line, reading: Reading, source: str, unit: str, separator: str) -> Sheet:
-    width, places = len(header.cells), []
-    cells: list[str] = []
-    for line in reading():
-        if line.number <= header.number or _is_comment(line):
-            continue
-        # Between spaces a missing cell leaves no trace, and would shift the others.
-        if len(line.cells) > width or (separator == " " and len(line.cells) < width):
-            raise ValueError(
-                f"{unit} {line.number} of {source} has {len(line.cells)} cells, "
-                f"but the header on {unit.lower()} {header.number} has {width}."
-            )
-        places.append(line.number)
-        cells += line.cells + [""] * (width - len(line.cells))
+    width = len(header.cells)
+    lines = (own for own in reading() if own.number > header.number and not _is_comment(own))
+    places: list[int] = []
+    blocks = []
+    while block := list(itertools.islice(lines, BLOCK_ROWS)):
+        for number, cells in (own for own in block if len(own.cells) != width):
+            # Between spaces a missing cell leaves no trace, and would shift the others.
+            if len(cells) > width or separator == " ":
+                raise ValueError(
+                    f"{unit} {number} of {source} has {len(cells)} cells, "
+                    f"but the header on {unit.lower()} {header.number} has {width}."
+                )
+            cells += [""] * (width - len(cells))
+        places += [own.number for own in block]
+        blocks.append([_joined(own) for own in zip(*(own.cells for own in block), strict=True)])
     if not places:
         raise ValueError(
             f"{source} has no rows below its header on {unit.lower()} {header.number}."
         )
-    columns = [cells[index::width] for index in range(width)]
+    columns = ["\n".join(own) for own in zip(*blocks, strict=True)]
     return Sheet(source, unit, header.cells, columns, places, separator)
+
+
+def _joined(cells: Sequence[str]) -> str:
+    """A string for each cell of a large file would take ten times the memory."""
+    text = "\n".join(cells)
+    is_plain = text.count("\n") < len(cells)
+    return text if is_plain else "\n".join(own.replace("\n", " ") for own in cells)
 
 
 def _opened(path: Path, kind: str, read: Callable[[], Any]) -> Any:
@@ -201,7 +213,7 @@ def _parquet(path: Path) -> Sheet:
 
     def cells(column: Any) -> Any:
         if not pd.api.types.is_numeric_dtype(column):
-            return ["" if pd.isna(own) is True else str(own).strip() for own in column]
+            return _joined(["" if pd.isna(own) is True else str(own).strip() for own in column])
         # float32 stays so, which tells the search how exact a fit can be.
         return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
 

@@ -58,9 +58,9 @@ class Table:
         for index, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
             if name and name in besides:
                 continue
-            if name and (not isinstance(cells, list) or any(map(looks_numeric, cells))):
+            if name and (not isinstance(cells, str) or any(map(looks_numeric, cells.split("\n")))):
                 kept.append(name)
-            elif name or any(cells):
+            elif name or len(cells) >= self.rows:
                 cause = (
                     f"{name!r}, which holds no numbers"
                     if name
@@ -117,13 +117,13 @@ class Table:
         """NaN where there is no number. One in another notation is never taken for a gap."""
         import numpy as np
 
-        cells = self._cells(name)
-        if not isinstance(cells, list):
-            return cells
-        text = "\n".join(cells)
-        if not re.search(f"[^-+0-9eE\n{self._decimal}]", text) and text.count("\n") < len(cells):
+        text = self._cells(name)
+        if not isinstance(text, str):
+            return text
+        if not re.search(f"[^-+0-9eE\n{self._decimal}]", text):
             with contextlib.suppress(ValueError):
                 return np.array(text.replace(",", ".").split("\n"), float)
+        cells = text.split("\n")
         values = np.array([self._number(cell) for cell in cells])
         for row in np.flatnonzero(np.isnan(values) & counts):
             if looks_numeric(cells[row]):
@@ -139,7 +139,8 @@ class Table:
         return "," if self._decimal == "." else "."
 
     def _fault(self, name: str, row: int, advice: str = "") -> ValueError:
-        cell = str(self._cells(name)[row])
+        cells = self._cells(name)
+        cell = cells.split("\n")[row] if isinstance(cells, str) else str(cells[row])
         cause = f"holds {cell!r:.60}, not a number" if cell else "is empty"
         if self._other_mark() in cell and looks_numeric(cell):
             cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
@@ -151,16 +152,12 @@ class Table:
     def _decimal_mark(self) -> str:
         """The mark that some number proves; 1,234 alone could be either."""
         unsure = None
-        for cells in (own for own in self._sheet.columns if isinstance(own, list)):
-            for match in _MARKED.finditer("\n".join(cells)):
+        for text in (own for own in self._sheet.columns if isinstance(own, str)):
+            for match in _MARKED.finditer(text):
                 if not _MAYBE_THOUSANDS.fullmatch(match[0]):
                     return match[1]
-                if (
-                    not unsure
-                    and match[0] in cells
-                    and (match[1] == "," or self._sheet.separator == ";")
-                ):
-                    unsure = self._sheet.places[cells.index(match[0])], match[0]
+                if not unsure and (match[1] == "," or self._sheet.separator == ";"):
+                    unsure = self._sheet.places[text.count("\n", 0, match.start())], match[0]
         if unsure:
             raise ValueError(
                 f"{self._sheet.unit} {unsure[0]} of {self.source} holds {unsure[1]}, which could "
