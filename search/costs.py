@@ -98,9 +98,7 @@ def repeats() -> None:
         gesr_jax.search(X, y, max_evaluations=budget, seed=seed, progress=False)
         sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize())
     growth = sizes[-1] / sizes[19] - 1
-    print(
-        f"{sizes[19] / 1e6:.0f} MB after 20 searches, {sizes[-1] / 1e6:.0f} after 200: {growth:+.1%}"
-    )
+    print(f"{sizes[19] / 1e6:.0f} MB after 20 searches, and {growth:+.1%} after 200")
 
 
 def rows() -> None:
