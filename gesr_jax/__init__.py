@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
+    from gesr_jax.language.own import Operator
     from gesr_jax.language.population import Population, decode, encode
+    from gesr_jax.problem.knowledge.constraints import Constraints
+    from gesr_jax.problem.knowledge.losses import Huber
+    from gesr_jax.problem.knowledge.units import Units
     from gesr_jax.progress import Progress
     from gesr_jax.results.doubts import DataWarning
     from gesr_jax.results.formula import Formula
@@ -24,13 +28,17 @@ if TYPE_CHECKING:
 # GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [
     "Checkpoint",
+    "Constraints",
     "DataWarning",
     "Formula",
     "Hardware",
+    "Huber",
+    "Operator",
     "PaperStrategy",
     "Population",
     "Progress",
     "Result",
+    "Units",
     "decode",
     "editors",
     "encode",
@@ -47,14 +55,18 @@ __all__ = [
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
     "Checkpoint": "checkpoints",
+    "Constraints": "problem.knowledge.constraints",
     "DataWarning": "results.doubts",
     "Formula": "results.formula",
     "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",
+    "Huber": "problem.knowledge.losses",
+    "Operator": "language.own",
     "PaperStrategy": "evolution.paper",
     "Population": "language.population",
     "Progress": "progress",
     "Result": "results.result",
+    "Units": "problem.knowledge.units",
     "decode": "language.population",
     "encode": "language.population",
     "fit": "api",

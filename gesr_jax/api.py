@@ -1,9 +1,7 @@
 """`gesr_jax.search`, `gesr_jax.replay` and `gesr_jax.fit`."""
 
 import dataclasses
-import functools
 import inspect
-import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,16 +10,19 @@ from typing import Any
 from gesr_jax import recording
 from gesr_jax.checkpoints import Checkpoint
 from gesr_jax.clock import Clock
-from gesr_jax.displays import check_progress, showing
-from gesr_jax.driver import Driver
-from gesr_jax.editors.guidance import Guidance, check_guidance, gene_editor, invitation
+from gesr_jax.displays import check_progress
+from gesr_jax.editors.guidance import Guidance, check_guidance
 from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.evolution.hardware import Hardware, place
-from gesr_jax.evolution.islands import Evolution
-from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
-from gesr_jax.evolution.strategies import Strategy
-from gesr_jax.fitters import Fitter, resolve
+from gesr_jax.evolution.paper import PaperStrategy
+from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
+from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
+from gesr_jax.launch import Method, Setup, run
+from gesr_jax.problem.knowledge.checking import informed
+from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
+from gesr_jax.problem.knowledge.losses import Huber
+from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.model import check_model
 from gesr_jax.problem.options import (
     DEFAULT_MAX_SIZE,
@@ -31,13 +32,11 @@ from gesr_jax.problem.options import (
     check_whole,
     suggestion,
 )
-from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.progress import Progress
 from gesr_jax.results.doubts import DataWarning
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
-
-_FIXED_BY_A_CHECKPOINT = ("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy")
 
 
 def search(
@@ -48,7 +47,7 @@ def search(
     max_evaluations: int | None = None,
     seed: int = 0,
     progress: bool | str = True,
-    operators: Sequence[str] = DEFAULT_OPERATORS,
+    operators: Sequence[Any] = DEFAULT_OPERATORS,
     max_size: int = DEFAULT_MAX_SIZE,
     weights: Any = None,
     sigma: Any = None,
@@ -62,6 +61,12 @@ def search(
     strategy: str | PaperStrategy = "archive",
     callback: Callable[[Progress], Any] | None = None,
     checkpoint: str | os.PathLike[str] | Checkpoint | None = None,
+    loss: str | Huber | Callable[..., Any] = "squared",
+    units: Mapping[Any, Any] | Units | None = None,
+    constraints: Mapping[str, Any] | Constraints | None = None,
+    template: str | None = None,
+    guesses: Sequence[str] = (),
+    groups: Any = None,
     **unknown: Any,
 ) -> Result:
     """Finds a formula for `y` in the columns of `X`.
@@ -77,7 +82,7 @@ def search(
         seed: Seeds every random choice.
         progress: Whether to show the front while searching. Outside a terminal or notebook, plain
             lines go to standard error after 15 s; with "log" they do from the start.
-        operators: The operators to build formulas from.
+        operators: What formulas are built from: names, or your own `Operator`s or JAX functions.
         max_size: The most nodes in a formula, up to 64.
         weights: One non-negative weight a row. Rows of weight 0 are ignored.
         sigma: Each row's measurement error, or one for all. It weights the rows, makes error bars
@@ -98,6 +103,14 @@ def search(
         callback: Called with a `Progress` every few generations. A true value stops the search.
         checkpoint: A file that keeps the state of the search. If it exists, the search carries on
             from it, and `max_evaluations` includes what was spent before.
+        loss: "squared", "absolute", "huber", "relative", "logistic", a `Huber`, or a JAX function
+            of (prediction, y), row by row.
+        units: Of every column and of the target, by name, or a `Units`.
+        constraints: A `Constraints`, or a dict of its fields: limits on form and shape.
+        template: The form of the answer, such as "f(x0) * g(x1, x2) + b * x3".
+        guesses: Formulas to start from.
+        groups: Each row's experiment, or the name of the column of `X` that holds it. One formula
+            is found for all, with constants that are shared or differ.
 
     Warns:
         DataWarning: If the data cannot decide something about the formula.
@@ -123,62 +136,65 @@ def search(
     paper, shows = _paper_strategy(strategy), check_progress(progress)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
-    chosen_fitter = resolve(("bfgs" if paper else "lm") if fitter is None else fitter)
-    loaded = None if editors is None else load_editors(editors)
-    chosen_guidance = check_guidance(guidance, loaded)
-    problem = check_problem(X, y, weights, sigma)
-    placement = place(backend, problem.rows)
-    record = recording.recorded(
-        options, loaded, fitter=chosen_fitter, guidance=guidance, strategy=paper or "archive"
-    )
-    placement.devices.check_hosts_agree(
-        problem.digest, record, placement.settings(), checkpoint is None
-    )
-
-    state = save = None
-    if checkpoint is not None:
-        kept = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
-        identity = {name: record[name] for name in _FIXED_BY_A_CHECKPOINT}
-        identity |= {"data": problem.digest, "devices": len(placement.devices)}
-        state = placement.devices.from_first_host(lambda: kept.read(identity))
-        save = functools.partial(kept.write, identity)
-    if not paper:
-        children = placement.sizes(chosen_fitter, options).children
-        placement = placement._replace(
-            population=state["evolution"]["population"] if state else children
+    table = check_problem(X, y, weights, sigma, groups=groups)
+    known = {
+        "loss": loss,
+        "units": units if units is None or isinstance(units, Units) else Units(units),
+        "constraints": None if constraints is None else as_constraints(constraints),
+        "template": template,
+        "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
+    }
+    with op.using(options.own):
+        problem = informed(table, options, **known)
+        given = [name for name, own in known.items() if own and own != "squared"]
+        if paper and (
+            given := given
+            + ["groups"] * (groups is not None)
+            + ["your own operators"] * bool(options.own)
+        ):
+            raise ValueError(
+                f"strategy='paper' is Algorithm 1 as printed, which has no {given[0]}."
+            )
+        placement = place(backend, problem.rows, problem.knowledge)
+        chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
+        loaded = None if editors is None else load_editors(editors)
+        method = Method(chosen, check_guidance(guidance, loaded), loaded, paper)
+        record = recording.recorded(
+            options, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
         )
-
-    with clock.catching_interrupts(), showing(shows) as display:
-        parts = (problem, options, placement, chosen_fitter)
-        evolution: Strategy = (
-            PaperEvolution(*parts, paper, gene_editor(chosen_guidance, loaded, placement))
-            if paper
-            else Evolution(*parts, invitation(chosen_guidance, loaded, placement, chosen_fitter))
-        )
-        driver = Driver(problem, options, placement, evolution, clock, callback, save)
-        if save and kept.path is None:  # memory does not outlive a kill, so only the end counts
-            driver.next_save = math.inf
-        if state:
-            driver.restore(state)
-        result = driver.run(display)
+        setup = Setup(problem, options, placement, method, record, table.digest)
+        result = run(setup, clock, shows, callback, checkpoint)
     for message in result.warnings:
         warnings.warn(message, DataWarning, stacklevel=2)
-    record |= {"backend": recording.plain(placement.settings())}
-    return dataclasses.replace(result, options=record, versions=recording.versions())
+    return result
+
+
+def _default_fitter(problem: Problem, paper: PaperStrategy | None) -> str | Fitter:
+    if problem.group_labels:  # each group starts from the constants of all
+        return LevenbergMarquardt(steps=10)
+    if not problem.knowledge.loss.is_least_squares:  # much of such a loss is beyond any formula
+        return LevenbergMarquardt(tolerance=1e-3)
+    return "bfgs" if paper else "lm"
 
 
 def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
     """Runs the search behind a result again, for as many evaluations, with no time limit.
 
     With the same versions and kind of processor it finds the same formulas, unless the time limit
-    had cut their polishing short. `options` are those of `search`: give `weights` or `sigma` again.
+    had cut their polishing short. `options` are those of `search`: give
+    `weights`, `sigma`, `groups` and any functions of your own again.
 
     Raises:
         ValueError: If these are not the data that were searched.
     """
     if not (isinstance(result, Result) and result.options):
         raise ValueError("replay takes a result of `search`, which records its options.")
-    if check_problem(X, y, options.get("weights"), options.get("sigma")).digest != result.data_hash:
+    options.setdefault("groups", result.best._extras.group_column)
+    rows = {name: options.get(name) for name in ("weights", "sigma", "groups")}
+    if (
+        check_problem(X, y, rows["weights"], rows["sigma"], groups=rows["groups"]).digest
+        != result.data_hash
+    ):
         raise ValueError(
             "The result comes from other data. The rows, column names and weights must be the same."
         )

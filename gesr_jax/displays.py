@@ -56,8 +56,9 @@ def showing(wanted: bool | str) -> Iterator[Display]:
 
 
 def _log(progress: Progress) -> None:
-    best = progress.best
-    line = f"gesr: {_status(progress)} R2 {best.r2:.7f}, size {best.size}: {_short(best)}"
+    line = f"gesr: {_status(progress)}"
+    if best := progress.best:
+        line += f" R2 {best.r2:.7f}, size {best.size}: {_short(best)}"
     print(" ".join(line.split()), file=sys.stderr, flush=True)
 
 
@@ -116,5 +117,5 @@ def _rows(progress: Progress) -> list[list[str]]:
 def _short(formula: Formula) -> str:
     tree = formula._tree
     return to_text(
-        tree.with_free_values(float(f"{own:.4g}") for own in tree.free_values()), formula.names
+        tree.with_free_values(float(f"{own:.4g}") for own in tree.free_values()), formula._symbols
     )

@@ -18,6 +18,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.progress import Progress
 from gesr_jax.results.doubts import warnings_about
 from gesr_jax.results.exactness import Verdict, examine
+from gesr_jax.results.formula import Formula
 from gesr_jax.results.front import Chooser
 from gesr_jax.results.result import Result, StopReason
 
@@ -61,13 +62,8 @@ class Driver:
         except KeyboardInterrupt:  # from a signal handler of the user's own, perhaps in mid-step
             self.clock.interrupt()
             reason = "interrupted"
-        leaders = self.evolution.leaders.finalists()
-        finalists = self.examined + [leader.formula() for leader in leaders]
         with jax.profiler.TraceAnnotation("polish"):
-            best, front = self.devices.from_first_host(
-                lambda: self.chooser.choose(finalists, self.clock.seconds_left)
-            )
-        doubts, digest = warnings_about(best._tree, self.problem), self.problem.digest
+            best, front = self.devices.from_first_host(self._choose)
         return Result(
             best,
             front,
@@ -78,14 +74,26 @@ class Driver:
             self.clock.compile_seconds,
             self.evolution.guided_evaluations,
             str(self.devices),
-            digest,
-            doubts,
+            warnings=warnings_about(best, self.problem),
         )
 
+    def _choose(self) -> tuple[Formula, tuple[Formula, ...]]:
+        def promise(leader: Leader) -> float:
+            return min(self.problem.rows, 128) * math.log(leader.loss) / 2 + 4 * leader.size
+
+        leaders = sorted(self.evolution.leaders.finalists(), key=promise)
+        trees = [*self.problem.knowledge.guesses, *(leader.formula() for leader in leaders)]
+        finalists = self.chooser.finalists(trees, self.clock.seconds_left)
+        starts = self.problem.knowledge.starting_points()
+        if self.options.polish:
+            finalists += [self.chooser.strict.fit(own).tree for own in starts]
+        return self.chooser.choose(self.examined + finalists + starts, self.clock.seconds_left)
+
     def _evolve(self, display: Display) -> StopReason:
-        flat = self._verdict(constant(self.chooser.strict.mean))
-        if flat and flat.exact:
-            return "exact"
+        for tree in (constant(self.chooser.strict.mean), *self.problem.knowledge.starting_points()):
+            if (verdict := self._verdict(tree)) and verdict.exact:
+                self.examined.append(verdict.tree)
+                return "exact"
         stretch_seconds, is_called_off = 0.0, False
         while not (reason := self._stop_reason(stretch_seconds, is_called_off)):
             self.clock.wait_for_compilation(self.evolution.prepare)
@@ -148,7 +156,8 @@ class Driver:
         return any(self.devices.from_all_hosts(holds))
 
     def _examine(self, news: list[Leader]) -> None:
-        close = [leader for leader in news if leader.loss < NEARLY_EXACT]
+        limit = NEARLY_EXACT ** (self.problem.knowledge.loss.power / 2)
+        close = [leader for leader in news if leader.loss < limit]
         for leader in sorted(close, key=lambda leader: math.log(leader.loss) + leader.size)[:2]:
             verdict = self._verdict(leader.formula())
             if verdict and verdict.exact:
@@ -157,13 +166,22 @@ class Driver:
             if verdict and not self.exact and verdict.length < self.residual_length - 10:
                 self.examined.append(verdict.tree)
                 self.residual_length = verdict.length
-                if self.options.scaling and verdict.tree.size + 2 <= self.options.max_size:
+                if self._may_add_terms() and verdict.tree.size + 2 <= self.options.max_size:
                     self.evolution.search_residual(verdict.tree)
+
+    def _may_add_terms(self) -> bool:
+        knowledge = self.problem.knowledge
+        is_plain = knowledge.loss.is_least_squares and not self.problem.group_labels
+        return self.options.scaling and is_plain and not knowledge.template
 
     def _verdict(self, tree: Node) -> Verdict | None:
         with jax.profiler.TraceAnnotation("polish"):
             return self.devices.from_first_host(
-                lambda: examine(tree, self.chooser, lambda: self.clock.seconds_left() < 0)
+                lambda: examine(
+                    self.chooser.finalists([tree], self.clock.seconds_left)[0],
+                    self.chooser,
+                    lambda: self.clock.seconds_left() < 0,
+                )
             )
 
     def _accept(self, tree: Node, leader: Leader) -> None:

@@ -48,6 +48,11 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         strategy: Any = "archive",
         progress: bool | str = False,
         callback: Any = None,
+        loss: Any = "squared",
+        units: Any = None,
+        constraints: Any = None,
+        template: str | None = None,
+        guesses: Any = (),
     ) -> None:
         self.time_limit, self.max_evaluations = time_limit, max_evaluations
         self.random_state, self.warm_start = random_state, warm_start
@@ -55,8 +60,10 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.backend, self.scaling, self.polish, self.snap = backend, scaling, polish, snap
         self.guidance, self.editors, self.strategy = guidance, editors, strategy
         self.progress, self.callback = progress, callback
+        self.loss, self.units, self.constraints = loss, units, constraints
+        self.template, self.guesses = template, guesses
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "GESRRegressor":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "GESRRegressor":
         """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""
         names = list(map(str, y.columns)) if inputs.is_pandas(y, "DataFrame") else None
         names = names or ([inputs.name_of(y)] if inputs.is_pandas(y, "Series") else None)
@@ -76,11 +83,13 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         names = names or ([f"y{own}" for own in range(len(columns))] if y.ndim > 1 else ["y"])
         if is_warm and len(columns) != len(self.results_):
             raise ValueError(f"warm_start needs {len(self.results_)} targets, as the last fit had.")
-        self.results_: list[Any] = self._search(X, names, columns, sample_weight, is_warm)
+        self.results_: list[Any] = self._search(
+            X, names, columns, {"weights": sample_weight, "groups": groups}, is_warm
+        )
         self._labels, self._is_flat = labels, y.ndim == 1
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """NaN where a formula is undefined. A DataFrame's columns may come in any order."""
         check_is_fitted(self, "results_")
         if (
@@ -90,7 +99,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ):
             X = X[self._labels]
         X = validate_data(self, X, reset=False)
-        predictions = np.column_stack([own.predict(X) for own in self.results_])
+        predictions = np.column_stack([own.predict(X, groups) for own in self.results_])
         return predictions[:, 0] if self._is_flat else predictions
 
     @property
@@ -104,7 +113,12 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self.result_.best
 
     def _search(
-        self, X: np.ndarray, names: list[str], targets: np.ndarray, weights: Any, is_warm: bool
+        self,
+        X: np.ndarray,
+        names: list[str],
+        targets: np.ndarray,
+        rows: dict[str, Any],
+        is_warm: bool,
     ) -> list[Any]:
         options = self.get_params(deep=False)
         state, _ = options.pop("random_state"), options.pop("warm_start")
@@ -123,9 +137,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 "max_evaluations": self.max_evaluations
                 and self.max_evaluations + (earlier.evaluations if earlier else 0),
             }
-            results.append(
-                search(table, {name: target}, weights=weights, checkpoint=place, **options)
-            )
+            results.append(search(table, {name: target}, **rows, checkpoint=place, **options))
             seconds -= results[-1].seconds
         self._checkpoints: list[Checkpoint] = places
         return results

@@ -6,12 +6,15 @@ import math
 import numpy as np
 
 from gesr_jax.evolution.strategies import Strategy
+from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results import uncertainty
 from gesr_jax.results.criterion import Criterion
-from gesr_jax.results.formula import Formula, loss_and_r2, make_formula
+from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.results.scores import loss_and_r2
 from gesr_jax.results.spelling import rewrites
+from gesr_jax.results.spreads import Spreads
 
 SCORED_ROWS = 256
 LEAST_GAIN = 0.02  # of the unexplained variance, for a larger formula to be listed
@@ -34,23 +37,30 @@ class Progress:
     @functools.cached_property
     def front(self) -> tuple[Formula, ...]:
         """By rising size and falling loss. It is worked out only when asked for."""
-        sample = self._problem.sample(SCORED_ROWS, np.random.default_rng(0))
-        criterion, formulas = Criterion(sample), []
-        trees = [constant(criterion.mean), *(leader.formula() for leader in self._leaders)]
+        sample = self._problem.sample(SCORED_ROWS, np.random.default_rng(0)).with_indicators()
+        criterion, knowledge, formulas = Criterion(sample), sample.knowledge, []
+        with op.using(knowledge.operators):
+            trees = [constant(criterion.mean), *(leader.formula() for leader in self._leaders)]
         spelt = [
-            min([tree, *rewrites(tree, sample.columns)], key=lambda own: own.size)
-            for tree in _improving(trees, sample)
+            min(
+                [own, *(() if knowledge.template else rewrites(own, sample.columns))],
+                key=lambda t: t.size,
+            )
+            for own in _improving(trees, sample)
         ]
-        for tree in _improving(spelt, sample):
+        sound = [own for own in map(knowledge.mended, spelt) if not knowledge.faults(own)]
+        for tree in _improving(sound, sample):
+            if sample.group_labels:
+                tree = criterion.fit(Spreads.of(sample).everywhere(tree), steps=5).tree
             if spread := uncertainty.of_found(tree, criterion):
                 length = criterion.length(tree, criterion.loss(tree))
                 formulas.append(make_formula(tree, sample, spread, length))
         return tuple(formulas)
 
     @property
-    def best(self) -> Formula:
-        """The member of the front with the shortest description."""
-        return min(self.front, key=lambda own: own.description_length or 0)
+    def best(self) -> Formula | None:
+        """The member with the shortest description; None while nothing honours the constraints."""
+        return min(self.front, key=lambda own: own.description_length or 0, default=None)
 
 
 def _improving(trees: list[Node], sample: Problem) -> list[Node]:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import platform
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -13,12 +14,23 @@ from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.hardware import Hardware
 from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.language import operators as op
+from gesr_jax.problem.knowledge.constraints import Constraints
+from gesr_jax.problem.knowledge.losses import Huber
+from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import Options
 from gesr_jax.version import __version__
 
 _SETTINGS = {
     own.__name__: own
-    for own in (Guidance, Hardware, PaperStrategy, *map(type, fitters.BY_NAME.values()))
+    for own in (
+        Guidance,
+        Hardware,
+        PaperStrategy,
+        Units,
+        Constraints,
+        Huber,
+        *map(type, fitters.BY_NAME.values()),
+    )
 }
 
 
@@ -39,6 +51,10 @@ def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Arguments for `search`. Those `given` replace what was recorded."""
 
     def setting(name: str, own: Any) -> Any:
+        if name == "operators" and (unknown := [o for o in own if o not in op.BY_NAME]):
+            raise ValueError(
+                f"This search used your own {', '.join(unknown)}. Pass operators= again."
+            )
         if not isinstance(own, dict) or "type" not in own:
             return own
         if own["type"] not in _SETTINGS:
@@ -49,8 +65,15 @@ def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def plain(setting: Any) -> Any:
+    if isinstance(setting, Mapping):
+        return {str(key): plain(own) for key, own in setting.items()}
+    if isinstance(setting, list | tuple):
+        return list(map(plain, setting))
     if not dataclasses.is_dataclass(setting):
-        return setting.item() if hasattr(setting, "item") else setting
+        if callable(setting):
+            return {"type": f"function {getattr(setting, '__name__', '')}"}
+        setting = setting.item() if hasattr(setting, "item") else setting
+        return None if setting in (math.inf, -math.inf) else setting
     name = type(setting).__name__
     if _SETTINGS.get(name) is not type(setting):
         return {"type": f"{type(setting).__module__}.{name}"}

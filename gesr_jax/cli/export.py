@@ -17,6 +17,7 @@ def add_command(commands: Any) -> None:
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("--to", type=str.lower, choices=NOTATIONS, default="text", help="(default: text)")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
+    add("--group", metavar="LABEL", help="with that group's constants")
     add("--digits", type=int, metavar="N", help="round the constants in LaTeX")
 
 
@@ -25,6 +26,7 @@ def run(options: argparse.Namespace) -> int:
     formula = output.member(found, options.size)
     if options.to == "latex-table" and found is formula:
         raise ValueError(f"{options.result} holds one formula, not a front. Use --to latex.")
+    formula = formula if options.group is None else formula.for_group(options.group)
     if options.to.startswith("latex"):
         print((formula if options.to == "latex" else found).latex(options.digits))
     else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli import given_formula, hardware, output
+from gesr_jax.cli import given_formula, hardware, knowledge, output
 from gesr_jax.cli.tables import Table, add_file_options
 from gesr_jax.cli.values import items
 from gesr_jax.extras import needed
@@ -66,6 +66,7 @@ def add_command(commands: Any) -> None:
     add("--guidance", metavar="NAME", help="what the editors guide: auto, none, mutation or both")
     add("--editors", metavar="DIR", help="the folder of `gesr train` (default: the package's own)")
     add("--strategy", metavar="NAME", help="archive (the default), or paper")
+    knowledge.add_options(parser)
     given_formula.add_options(parser)
     hardware.add_host_options(parser)
 
@@ -78,8 +79,9 @@ def run(options: argparse.Namespace) -> int:
     is_given = options.formula is not None
     if not is_given and (options.start or options.bounds):
         raise ValueError("--start and --bounds need --formula.")
-    if is_given and searching:
-        raise ValueError(f"--{next(iter(searching)).replace('_', '-')} does not go with --formula.")
+    others = [*searching, *(own for own in knowledge.OPTIONS if getattr(options, own) is not None)]
+    if is_given and others:
+        raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     _check_outputs(options)
     X, data = _read(options)
     if is_given:
@@ -91,7 +93,8 @@ def run(options: argparse.Namespace) -> int:
         where = {name: searching.pop(name, None) for name in ("devices", "threads")}
         searching["backend"] = gesr_jax.Hardware(searching.get("backend", "auto"), **where)
         searching["progress"] = {"none": False, None: True}.get(options.progress, options.progress)
-        found = gesr_jax.search(X, **data, **searching)
+        known = knowledge.arguments(options, [*X, *data["y"]])
+        found = gesr_jax.search(X, **data, **known, **searching)
     if not hardware.speaks_for_the_search(options):
         return 0
     try:
@@ -120,14 +123,17 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     table = Table(options.file, options.target, options.decimal, options.sheet, options.encoding)
     roles = {"y": options.target, "weights": options.weights, "sigma": options.sigma}
     roles = {role: table.find(name) for role, name in roles.items() if name}
+    groups = options.groups and table.find(options.groups)
     if options.formula is None:
-        features = _features(options, table, list(roles.values()))
+        features = _features(options, table, [*roles.values(), *filter(None, [groups])])
     else:
         features = given_formula.columns(options, table, roles["y"])
     columns = table.complete_rows(
-        [*roles.values(), *features], roles.get("weights"), options.drop_incomplete
+        [*roles.values(), *features], roles.get("weights"), options.drop_incomplete, groups
     )
     data = {role: columns[name] for role, name in roles.items()}
+    if groups:
+        features, data = [*features, groups], data | {"groups": groups}
     return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
-    *("reduced_chi_square", "converged"),
+    *("reduced_chi_square", "converged", "known_constants", "parts"),
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),

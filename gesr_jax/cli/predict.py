@@ -17,6 +17,7 @@ def add_command(commands: Any) -> None:
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("file", type=Path, help="a table with the columns that the formula uses; - is stdin")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
+    add("--groups", metavar="COLUMN", help="each row's experiment (default: as in the search)")
     add("--json", action="store_true", help="print the formula and the predictions as JSON")
     add_file_options(parser)
 
@@ -30,8 +31,14 @@ def run(options: argparse.Namespace) -> int:
     table = Table(options.file, names[0], options.decimal, options.sheet, options.encoding)
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
-    columns, gaps = table.all_rows(names)
-    predictions = formula.predict(dict.fromkeys(formula.names, np.zeros(table.rows)) | columns)
+    (columns, gaps), labels = table.all_rows(names), None
+    if formula._extras.varying:
+        if not (groups := options.groups or formula._extras.group_column):
+            raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
+        labels = table.labels(groups)
+    predictions = formula.predict(
+        dict.fromkeys(formula.names, np.zeros(table.rows)) | columns, labels
+    )
     predictions[gaps] = np.nan
     if undefined := np.count_nonzero(~np.isfinite(predictions)) - len(gaps):
         warnings.warn(

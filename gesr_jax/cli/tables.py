@@ -73,7 +73,11 @@ class Table:
         return self.complete_rows([name])[name].tolist()
 
     def complete_rows(
-        self, names: Sequence[str], weights: str | None = None, may_drop: bool = False
+        self,
+        names: Sequence[str],
+        weights: str | None = None,
+        may_drop: bool = False,
+        labels: str | None = None,
     ) -> dict[str, Any]:
         """The columns by name. A row whose `weights` is 0 may hold anything, and is left out."""
         import numpy as np
@@ -92,7 +96,19 @@ class Table:
             raise ValueError(
                 f"{self.source} has no complete row{' of weight above 0' * bool(weights)}."
             )
+        columns |= {labels: self.labels(labels)} if labels else {}
         return {name: own[counts] for name, own in columns.items()}
+
+    def labels(self, name: str) -> Any:
+        """A column as it is written, with None where it is empty."""
+        import numpy as np
+
+        cells = self._cells(name)
+        return (
+            np.array([own or None for own in cells.split("\n")])
+            if isinstance(cells, str)
+            else cells
+        )
 
     def all_rows(self, names: Iterable[str]) -> tuple[dict[str, Any], Any]:
         """The columns by name, with NaN in their gaps, and the rows that have one."""

@@ -37,7 +37,7 @@ class Limits(NamedTuple):
 
 def allowed_symbols(operators: frozenset[int], columns: int) -> np.ndarray:
     allowed = symbols.TOKENS == op.CONSTANT
-    allowed[[symbols.of_operator(token) for token in operators]] = True
+    allowed[[symbols.of_operator(token) for token in operators if token in op.BY_TOKEN]] = True
     return np.concatenate([allowed, np.arange(symbols.COLUMNS) < columns])
 
 

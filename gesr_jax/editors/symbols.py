@@ -44,5 +44,8 @@ def read(xp: Any, tokens: Any, constants: Any, in_sight: Any) -> Any:
     is_column = tokens[..., None] - op.FIRST_VARIABLE == in_sight[..., None, :]
     own = np.arange(FIRST_COLUMN, COUNT, dtype=np.int32).reshape(*edges.shape[:-1], -1)
     column = xp.max(xp.where(is_column, own, STRANGER), axis=-1)
-    symbols = xp.where(tokens >= op.FIRST_VARIABLE, column, of_operator(tokens))
+    # The user's own operators are read as others that training never drew.
+    stand_in = xp.where(tokens >= op.OWN_IDS[2].start, op.MIN.token, op.ERF.token)
+    operator = of_operator(xp.where(tokens > op.RELU.token, stand_in, tokens))
+    symbols = xp.where(tokens >= op.FIRST_VARIABLE, column, operator)
     return xp.where(tokens == op.PAD, PAD, xp.where(tokens <= op.FROZEN, number, symbols))

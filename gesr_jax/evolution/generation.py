@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import migration, repeats, variation
+from gesr_jax.evolution import holes, migration, repeats, variation, vetting
 from gesr_jax.evolution.archive import Archive, Parents
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
@@ -22,9 +22,11 @@ from gesr_jax.evolution.grammar import Grammar
 from gesr_jax.evolution.stages import Stage, keep_buffers_mapped, phase, stage, unfinished
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape
-from gesr_jax.kernels.contract import Backend, Data, Fit, Objective
+from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
+from gesr_jax.problem.knowledge.rules import Knowledge
+from gesr_jax.problem.knowledge.template import Template
 
 MAX_FREE = 10  # constants fitted in one program
 
@@ -46,8 +48,12 @@ class Settings(NamedTuple):
     grammar: Grammar
     salt: Any  # [I] uint32, new at each restart, so that the island may try old programs again
     variance: Any  # [I] float32, of each island's target
-    line: Any  # [] int32: SCALE | OFFSET, or 0
+    line: Any  # [] or [I] int32: which of SCALE and OFFSET are free
     seed: Any  # [2] uint32
+    loss: Any = np.int32(SQUARED)
+    huber_delta: Any = np.float32(1)
+    shares: Any = None  # [I, G] float32: of each group in the loss; it has a data set of its own
+    checks: vetting.Checks | None = None
 
 
 class Tally(NamedTuple):
@@ -100,6 +106,20 @@ def edit(brood: int, pool: Pool, tally: Tally, settings: Settings) -> Span:
 
 
 @phase("edit")
+def edit_holes(
+    template: Template, brood: int, parents: Parents, pool: Pool, tally: Tally, settings: Settings
+) -> tuple[Span, jax.Array]:
+    draws = _draws(settings, tally, 2)
+    position, hole = holes.places(draws, template, brood, parents.programs.tokens)
+    return variation.draw_edits(draws, settings.grammar, pool, brood, position), hole
+
+
+@phase("edit")
+def confine(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
+    return holes.confined(template, genes, spans, hole)
+
+
+@phase("edit")
 def locate(slots: int, spans: Span, settings: Settings) -> jax.Array:
     return variation.gene_places(spans, slots, settings.grammar.max_size)
 
@@ -139,14 +159,28 @@ def fit(
     settings: Settings,
 ) -> Fit:
     islands, count, slots = children.tokens.shape
-    flat = jax.tree.map(lambda part: part.reshape(-1, slots), children)
-    island = np.repeat(np.arange(islands, dtype=np.int32), count)
-    landscape = Landscape(
-        backend, flat, data, Objective(line=settings.line, dataset=island), MAX_FREE
-    )
+    groups = 1 if settings.shares is None else settings.shares.shape[1]
+    flat = jax.tree.map(lambda own: jnp.repeat(own.reshape(-1, slots), groups, axis=0), children)
+    island, _, group = np.indices((islands, count, groups), np.int32).reshape(3, -1)
+    line = jnp.repeat(jnp.broadcast_to(settings.line, islands), count * groups)
+    objective = Objective(settings.loss, settings.huber_delta, line, island * groups + group)
     key = jax.random.wrap_key_data(settings.seed + tally.generation, impl="threefry2x32")
-    fitted = fitter(key, landscape)
+    fitted = fitter(key, Landscape(backend, flat, data, objective, MAX_FREE))
+    if groups > 1:
+        # Every constant may differ here; the host finds out which need to. Children get the mean.
+        shares = jnp.repeat(settings.shares, count, axis=0)
+        loss = jnp.sum(jnp.where(shares > 0, shares * fitted.loss.reshape(shares.shape), 0), axis=1)
+        mean = jax.tree.map(lambda own: own.reshape(-1, groups, *own.shape[1:]).mean(1), fitted)
+        is_free = flat.tokens[::groups] == op.CONSTANT
+        fitted = mean._replace(
+            loss=loss, constants=jnp.where(is_free, mean.constants, flat.constants[::groups])
+        )
     return fitted._replace(loss=fitted.loss / jnp.repeat(settings.variance, count))
+
+
+@phase("select")
+def vet(*arguments: Any) -> Fit:
+    return vetting.vetted(*arguments)
 
 
 @phase("select")
@@ -174,7 +208,9 @@ class Generation:
         tally: Tally,
         settings: Settings,
         data: Data,
+        knowledge: Knowledge | None = None,
     ) -> None:
+        knowledge = knowledge or Knowledge()
         devices = Devices.of(where)
 
         def start(function: Any, *arguments: Any, **how: Any) -> Any:
@@ -183,14 +219,28 @@ class Generation:
         keep_buffers_mapped()
         self.choose = start(choose, archive, tally, settings, static=(sizes.parents,))
         self.pool = start(pool_genes, self.choose.outputs, tally, settings)
-        self.edit = start(edit, self.pool.outputs, tally, settings, static=(sizes.brood,))
-        self.locate = start(locate, self.edit.outputs, settings, static=(sizes.slots,))
+        drawn = (self.pool.outputs, tally, settings)
+        if template := knowledge.template:
+            self.edit = start(
+                edit_holes, self.choose.outputs, *drawn, static=(template, sizes.brood)
+            )
+        else:
+            self.edit = start(edit, *drawn, static=(sizes.brood,))
+        spans = self.edit.outputs[0] if template else self.edit.outputs
+        self.locate = start(locate, spans, settings, static=(sizes.slots,))
         self.copy = start(copy_genes, self.pool.outputs, self.locate.outputs)
+        self.confine = template and start(
+            confine, self.copy.outputs, *self.edit.outputs, static=(template,)
+        )
         if len(devices) > 1:
             self.migrate = start(migrate, self.choose.outputs, self.copy.outputs, settings)
         self.drop = start(drop_repeats, self.copy.outputs, tally, settings)
         children, prints = self.drop.outputs
         self.fit = start(fit, children, data, tally, settings, static=(backend, fitter))
+        judged = (archive, children, self.fit.outputs, self.choose.outputs, settings.checks)
+        self.vet = settings.checks and start(
+            vet, *judged, static=(backend, knowledge.limits, template)
+        )
         self.unguided = devices.put_copies(np.zeros(prints.shape[-2:], bool))
         brood = Brood(self.choose.outputs, children, self.unguided, prints, self.fit.outputs)
         self.select = start(select, archive, tally, brood, donated=(0, 1))
@@ -210,7 +260,11 @@ class Generation:
         """Queues all of a generation but `select`, which uses up the old archive and tally."""
         parents = self.choose(archive, tally, settings)
         pool = self.pool(parents, tally, settings)
-        genes = self.copy(pool, self.locate(self.edit(pool, tally, settings), settings))
+        if self.confine:
+            spans, hole = self.edit(parents, pool, tally, settings)
+            genes = self.confine(self.copy(pool, self.locate(spans, settings)), spans, hole)
+        else:
+            genes = self.copy(pool, self.locate(self.edit(pool, tally, settings), settings))
         if migrates:
             genes = self.migrate(parents, genes, settings)
         offspring = Offspring(genes, self.unguided)
@@ -218,4 +272,6 @@ class Generation:
             offspring = editing(parents, offspring, tally, settings)
         children, prints = self.drop(offspring.genes, tally, settings)
         fitted = self.fit(children, data, tally, settings)
+        if self.vet:
+            fitted = self.vet(archive, children, fitted, parents, settings.checks)
         return Brood(parents, children, offspring.guided, prints, fitted)

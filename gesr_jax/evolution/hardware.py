@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -12,6 +13,9 @@ from gesr_jax.evolution.generation import Sizes
 from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
 from gesr_jax.kernels import backends, cpu
 from gesr_jax.kernels.contract import Backend
+from gesr_jax.kernels.extended import Extended
+from gesr_jax.problem.knowledge.losses import own_terms
+from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import Options, check_whole
 
 FIRST_ROWS, MOST_ROWS = 128, 2048  # of a table, that the devices see
@@ -81,9 +85,11 @@ def sizes_of(children: int, slots: int) -> Sizes:
     return Sizes(islands, children // (islands * brood), brood, slots)
 
 
-def place(hardware: Any, rows: int) -> Placement:
+def place(hardware: Any, rows: int, knowledge: Knowledge | None = None) -> Placement:
     """For a search of a table with that many rows."""
     hardware = hardware if isinstance(hardware, Hardware) else Hardware(hardware)
+    if knowledge and (knowledge.operators or knowledge.loss.function):
+        return _extended(hardware, rows, knowledge)
     wanted, platform = hardware.devices, None
     if isinstance(wanted, tuple):
         platform = wanted[0].platform
@@ -96,6 +102,22 @@ def place(hardware: Any, rows: int) -> Placement:
     elif hardware.threads and hardware.backend != "auto":
         raise ValueError(f"threads is for the C++ kernel, not for backend={backend.NAME!r}.")
     return Placement(backend, Devices(devices), hardware.population)
+
+
+def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
+    loss, operators = knowledge.loss, tuple(own.operator for own in knowledge.operators)
+    names = ", ".join([own.name for own in operators] + [loss.name] * bool(loss.function))
+    if hardware.backend not in ("auto", "jax"):
+        raise ValueError(f"backend={hardware.backend!r} cannot run your own functions: {names}.")
+    if hardware.backend == "auto":
+        message = (
+            f"Your own functions ({names}) leave the fast path: the search runs on the JAX machine, "
+            f"which on a CPU is about a hundred times slower. backend='jax' says so in advance."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    terms = loss.function and own_terms(loss.function, loss.is_centred)
+    placement = place(dataclasses.replace(hardware, backend="jax", threads=None), rows)
+    return placement._replace(backend=Extended(operators, terms))
 
 
 def _host_is_faster(rows: int) -> bool:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
 from gesr_jax.evolution import migration, snapshots
-from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
+from gesr_jax.evolution.archive import NODE_PRICE, SHAPES, Archive, empty_archive
 from gesr_jax.evolution.generation import Generation, first_tally
 from gesr_jax.evolution.guides import Guide, Invitation
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
@@ -17,14 +17,17 @@ from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.plans import Plan, plans, residual_plan
 from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
 from gesr_jax.fitters import Fitter
+from gesr_jax.language.population import host_arrays
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.views import Transform
 
 GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
 PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
 PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
-_SAMPLED = ("columns", "y", "weights", "sigma")
+UNFITTED = 1e20  # the loss of a guess
+_SAMPLED = ("columns", "y", "weights", "sigma", "groups")
 
 
 @dataclasses.dataclass
@@ -69,7 +72,7 @@ class Evolution:
         self._only_plan: Plan | None = None
         count = len(self._devices) * self.sizes.islands
         self._islands = [self._found(self._next_plan()) for _ in range(count)]
-        self._put_archive(empty_archive(count, self.sizes.slots))
+        self._put_archive(self._sown(empty_archive(count, self.sizes.slots), range(count)))
         self._tally = self._devices.put_copies(first_tally(0, self.sizes.children))
         self._generation: Generation | None = None
         self._upload()
@@ -195,7 +198,12 @@ class Evolution:
         if self._generation is None:
             state = (self._archive, self._tally, self._settings, self._data)
             self._generation = Generation(
-                self._backend, self._fitter, self._devices, self.sizes, *state
+                self._backend,
+                self._fitter,
+                self._devices,
+                self.sizes,
+                *state,
+                self._problem.knowledge,
             )
         return self._generation
 
@@ -215,8 +223,28 @@ class Evolution:
         losses = self._losses.copy()
         for index, plan in new_plans.items():
             self._islands[index], losses[index] = self._found(plan), np.inf
-        self._put_losses(losses)
+        knowledge = self._problem.knowledge
+        if knowledge.guesses or knowledge.template:
+            archive = Archive(*map(np.array, self._devices.get(self._archive)))
+            self._put_archive(self._sown(archive._replace(loss=losses), new_plans))
+        else:
+            self._put_losses(losses)
         self._upload()
+
+    def _sown(self, archive: Any, islands: Iterable[int]) -> Any:
+        """With the guesses, and a template's first programs, as parents that any child beats."""
+        knowledge = self._problem.knowledge
+        for island in islands:
+            plan = self._islands[island].plan
+            trees = knowledge.template.starters() if knowledge.template else []
+            if plan.starts_from_guesses and plan.view.transform is Transform.NONE:
+                trees += knowledge.guesses
+            programs = [own for own in map(plan.view.from_user, trees) if own.size <= plan.max_size]
+            arrays = zip(programs, *host_arrays(programs, self.sizes.slots), strict=True)
+            for index, (program, tokens, constants) in enumerate(arrays):
+                for part, value in zip(archive, (tokens, constants, (1, 0), UNFITTED), strict=True):
+                    part[island, program.size - 1, index % SHAPES] = value
+        return archive
 
     def _grow_sample(self) -> None:
         """More rows cost speed, and are worth it only against noise."""
@@ -228,7 +256,7 @@ class Evolution:
             or not self.leaders.noise_rules(rows)
         ):
             return
-        self._sample = self._problem.sample(4 * rows, self._rng)
+        self._sample = self._problem.sample(min(4 * rows, MOST_ROWS), self._rng)
         self._islands = [self._found(island.plan) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
         self._put_losses(self._losses + 1)

@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Iterator
-from itertools import cycle, repeat
+from itertools import count, cycle, repeat
 from typing import NamedTuple
 
+from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 from gesr_jax.problem import views
+from gesr_jax.problem.knowledge.constraints import NO_LIMIT
+from gesr_jax.problem.knowledge.frames import Frame
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.views import Transform, View
@@ -32,26 +35,57 @@ class Plan(NamedTuple):
     view: View
     operators: frozenset[int]
     max_size: int
+    starts_from_guesses: bool = False
 
 
 def plans(sample: Problem, options: Options) -> Iterator[Plan]:
     """An endless round of plans. The cycles have coprime lengths, so every pairing comes up."""
-    families = cycle(options.operators & family or options.operators for family in FAMILIES)
-    seen = _views(sample, options) if options.scaling else repeat(views.plain_view(sample))
-    return map(Plan, seen, families, repeat(options.max_size))
+    families = cycle(
+        options.operators & (family | set(options.own)) or options.operators for family in FAMILIES
+    )
+    # A wrong guess must not hold every island, nor a good one be forgotten.
+    guessing = (index % (2 if index < 8 else 8) == 0 for index in count())
+    return map(Plan, _views(sample, options), families, repeat(options.max_size), guessing)
 
 
 def residual_plan(sample: Problem, options: Options, base: Node) -> Plan:
-    view = views.make_view(sample, relative=sample.spans_decades, base=base)
+    frame = next(iter(sample.knowledge.frames), None)
+    view = views.make_view(sample, relative=sample.spans_decades, base=base, frame=frame)
     return Plan(view, options.operators, options.max_size)
 
 
 def _views(sample: Problem, options: Options) -> Iterator[View]:
-    usable = views.usable_transforms(sample, options.operators)
+    knowledge, limits = sample.knowledge, sample.knowledge.limits
+    frames: list[Frame | None] = list(knowledge.frames) or [None]
+    if knowledge.frames and knowledge.dimensions and knowledge.dimensions.constants_are_wild:
+        frames = [own if index % 3 == 1 else None for index, own in enumerate(frames)]
+    is_squared = knowledge.loss.is_least_squares
+    may_transform = is_squared and not (limits or knowledge.shape)
+    lines = [SCALE | OFFSET]
+    if limits and limits.max_depth < NO_LIMIT:  # the scale and the offset each take a level
+        lines = [own for own in (SCALE, SCALE | OFFSET, 0) if own.bit_count() < limits.max_depth]
+    if knowledge.template or not options.scaling:
+        lines = [0]
+
+    @functools.cache
+    def view(
+        decades: float, transform: Transform, relative: bool, frame: Frame | None, line: int
+    ) -> View:
+        if limits and not limits.offset and not (frame and frame.prefactor.powers):
+            line &= SCALE
+        seen = frame.reduced(sample) if frame else sample
+        if not (may_transform and transform in views.usable_transforms(seen, options.operators)):
+            transform = _NONE
+        return views.make_view(
+            sample, decades, transform, relative and is_squared, None, frame, line
+        )
+
     wide = sample.spans_decades
     return map(
-        functools.cache(functools.partial(views.make_view, sample)),
+        view,
         cycle((views.FAR_FROM_UNIT, views.NEAR_UNIT)),
-        cycle(transform if transform in usable else _NONE for transform in TRANSFORMS),
+        cycle(TRANSFORMS),
         cycle((wide, wide, not wide)),  # whether errors are relative
+        cycle(frames),
+        cycle((lines * 13)[:13]),
     )

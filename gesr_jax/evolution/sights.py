@@ -9,10 +9,13 @@ import numpy as np
 from gesr_jax.evolution.generation import Settings
 from gesr_jax.evolution.grammar import Grammar, make_grammar
 from gesr_jax.evolution.plans import Plan
-from gesr_jax.kernels.contract import OFFSET, SCALE, Data
+from gesr_jax.evolution.vetting import Checks
+from gesr_jax.kernels.contract import LOSSES, SQUARED, Data
 from gesr_jax.language.population import stacked
+from gesr_jax.problem.knowledge.constraints import NO_LIMIT
+from gesr_jax.problem.knowledge.shape import ON_DEVICE
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.views import Arrays
+from gesr_jax.problem.views import Arrays, View
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,37 +26,80 @@ class Sight:
     operators: frozenset[int]
     max_size: int
     salt: int  # new at each restart
+    view: View
+    sample: Problem
 
     @functools.cached_property
     def grammar(self) -> Grammar:
         return make_grammar(self.operators, self.columns, self.max_size)
 
+    @functools.cached_property
+    def tables(self) -> list[tuple[np.ndarray, ...]]:
+        """The columns, target and weights of each group."""
+        groups, whole = self.sample.groups, self.arrays[:3]
+        if groups is None:
+            return [whole]
+        return [
+            tuple(own[..., groups == group] for own in whole) for group in range(groups.max() + 1)
+        ]
+
+    @functools.cached_property
+    def checks(self) -> Checks | None:
+        knowledge, view = self.sample.knowledge, self.view
+        if not (knowledge.limits or knowledge.shape or knowledge.template):
+            return None
+        depth = (
+            knowledge.limits.max_depth if knowledge.limits else NO_LIMIT
+        ) - view.line.bit_count()
+        form = (np.int32(depth), np.bool_(view.frame is None))
+        if not (shape := knowledge.shape):
+            return Checks(*form, None, None, None, None, None)
+        probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0
+        columns, gain, bias = view.at(probes.columns)
+        padded = np.ones((self.width, len(gain)))
+        padded[: len(columns)] = columns
+        bounds = np.array([shape.lower, shape.upper])
+        parts = (padded, gain / unit, bias / unit, bounds / unit, probes.directions)
+        with np.errstate(over="ignore"):
+            return Checks(*form, *(own.astype(np.float32) for own in parts))
+
 
 def make_sight(plan: Plan, sample: Problem, rng: np.random.Generator) -> Sight:
-    columns = sample.columns
+    arrays, view = plan.view.arrays(sample), plan.view
+    columns, copies = (arrays.columns, {}) if view.frame else (sample.columns, sample.copies)
     varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
-    varying = [own for own in varying if own not in sample.copies] or [0]
-    width, salt = 16 if len(columns) <= 16 else 256, int(rng.integers(2**32))
-    return Sight(plan.view.arrays(sample), width, varying, plan.operators, plan.max_size, salt)
+    limits = None if view.frame else sample.knowledge.limits
+    varying = sorted({*varying} - {*copies} | {*(limits.required if limits else ())}) or [0]
+    width, salt = 16 if len(sample.columns) <= 16 else 256, int(rng.integers(2**32))
+    return Sight(arrays, width, varying, plan.operators, plan.max_size, salt, view, sample)
 
 
 def settings_for(sights: list[Sight], scaling: bool, seed: np.ndarray) -> Settings:
+    first, shares = sights[0], None
+    loss = first.sample.knowledge.loss
+    if first.sample.groups is not None:
+        sums = np.array([[table[2].sum(dtype=float) for table in own.tables] for own in sights])
+        shares = (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32)
     return Settings(
         stacked([sight.grammar for sight in sights]),
         np.array([sight.salt for sight in sights], np.uint32),
         np.array([sight.arrays.variance for sight in sights], np.float32),
-        np.int32(SCALE | OFFSET if scaling else 0),
+        np.array([sight.view.line * scaling for sight in sights], np.int32),
         seed,
+        np.int32(SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)),
+        np.float32(first.view.huber_delta(loss)),
+        shares,
+        first.checks and stacked([sight.checks for sight in sights]),
     )
 
 
 def padded_data(sights: list[Sight]) -> Data:
     """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
-    tables = [sight.arrays for sight in sights]
-    width, rows = tables[0].columns.shape
-    padded_rows = max(32, 1 << (rows - 1).bit_length())
+    tables = [table for sight in sights for table in sight.tables]
+    padded_rows = max(32, 1 << (max(len(own[1]) for own in tables) - 1).bit_length())
     columns: Any = np.ones((len(tables), sights[0].width, padded_rows), np.float32)
     target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
     for index, table in enumerate(tables):
-        columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table[:3]
+        width, rows = table[0].shape
+        columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table
     return Data(columns, target, weights)

@@ -7,23 +7,28 @@ import numpy as np
 from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.plans import Plan
 from gesr_jax.language.tree import from_lists, to_lists
+from gesr_jax.problem.knowledge.frames import Frame, Product
 from gesr_jax.problem.views import Scaling, Transform, View
 
 
 def of_view(view: View) -> dict[str, Any]:
-    return vars(view) | {
-        "transform": view.transform.name,
-        "base": view.base and to_lists(view.base),
-    }
+    parts = {"base": view.base and to_lists(view.base), "frame": view.frame and vars(view.frame)}
+    return vars(view) | parts | {"transform": view.transform.name}
 
 
 def to_view(own: dict[str, Any]) -> View:
+    def product(powers: list[Any], factor: float) -> Product:
+        return Product(tuple(map(tuple, powers)), factor)
+
+    frame = own["frame"]
     return View(
         tuple(Scaling(*column) for column in own["columns"]),
         Scaling(*own["target"]),
         Transform[own["transform"]],
         own["relative"],
         own["base"] and from_lists(own["base"]),
+        frame and Frame(tuple(product(*g) for g in frame["groups"]), product(*frame["prefactor"])),
+        own["line"],
     )
 
 

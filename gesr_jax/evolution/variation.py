@@ -92,12 +92,15 @@ def fill_pool(draws: Draws, grammar: Grammar, parents: Population) -> Pool:
     return Pool(genes, jnp.concatenate(sizes), starts, jnp.asarray(trees))
 
 
-def draw_edits(draws: Draws, grammar: Grammar, pool: Pool, brood: int) -> Span:
-    """The spans [W, I, C] that make up `brood` children of each parent."""
+def draw_edits(
+    draws: Draws, grammar: Grammar, pool: Pool, brood: int, position: jax.Array | None = None
+) -> Span:
+    """The spans [W, I, C] that make up `brood` children of each parent, edited at `position`."""
     islands, count = pool.parents.shape
     shape = (islands, count * brood)
     whole = pool.subtree(jnp.repeat(pool.parents, brood, axis=1))
-    position = jnp.where(draws.uniform(shape) < AT_ROOT, 0, draws.below(whole.length, shape))
+    if position is None:
+        position = jnp.where(draws.uniform(shape) < AT_ROOT, 0, draws.below(whole.length, shape))
     edited = pool.subtree(whole.start + position)
     # A leaf stands in for its own arguments.
     arity = arities(pick(pool.genes, edited.start))

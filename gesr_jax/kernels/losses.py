@@ -4,7 +4,8 @@ Every loss is handled as weighted least squares about the current prediction (it
 reweighted least squares), so one Gauss-Newton step serves them all.
 """
 
-from typing import NamedTuple
+import contextvars
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ from jax import lax
 from gesr_jax.kernels.contract import ABSOLUTE, HUBER, LOGISTIC, OFFSET, RELATIVE, SCALE, Objective
 
 REWEIGHTINGS = 8
+# While this is set, it is the loss: (prediction, y, closest) -> each row's loss, slope and curvature.
+OWN: contextvars.ContextVar[Any] = contextvars.ContextVar("loss", default=None)
 
 
 class Outcome(NamedTuple):
@@ -51,7 +54,10 @@ def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Obje
         return Outcome(loss, fit.scale, fit.offset, last_root, residual, columns)
 
     robust = (kind == ABSOLUTE) | (kind == HUBER) | (kind == LOGISTIC)
-    fit = lax.cond(robust, reweighted, lambda: _least_squares(values, y, root, line))
+    if OWN.get():
+        fit = reweighted()
+    else:
+        fit = lax.cond(robust, reweighted, lambda: _least_squares(values, y, root, line))
     defined = jnp.isfinite(jnp.stack([fit.loss, fit.scale, fit.offset])).all() & kept.any()
     return fit._replace(
         loss=jnp.where(defined, fit.loss, jnp.inf),
@@ -101,6 +107,10 @@ def _linearise(
         return loss, chance - y, jnp.maximum(chance * (1 - chance), 1e-6)
 
     branch = jnp.where(objective.loss == LOGISTIC, 2, jnp.where(objective.loss == HUBER, 1, 0))
-    loss, slope, curvature = lax.switch(branch, [absolute, huber, logistic])
+    if own := OWN.get():
+        terms = own(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
+        loss, slope, curvature = (jnp.where(root > 0, term, 1) for term in terms)
+    else:
+        loss, slope, curvature = lax.switch(branch, [absolute, huber, logistic])
     half_root = jnp.sqrt(curvature / 2)
     return jnp.sum(root**2 * loss), root * half_root, root * slope / (2 * half_root)

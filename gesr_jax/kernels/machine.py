@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gesr_jax.kernels import maths
@@ -112,6 +113,8 @@ def _forward(
     sides = [
         _Places(*(_rows(own, _rows(side, slots)) for own in places)) for side in plan.arguments
     ]
+    operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
+    branch_of[[own.token for own in operators]] = range(len(operators))
 
     def run_block(state: tuple[jax.Array, Memory]) -> tuple[jax.Array, Memory]:
         start, (table, edges) = state
@@ -122,8 +125,8 @@ def _forward(
         # Partials use an argument several times; a value alone reads it as it computes.
         read = [argument(0), argument(1)].__getitem__ if with_partials else argument
         group = _slice(groups, start, block)
-        branches = [_branch(operator, read, with_partials) for operator in op.OPERATORS]
-        value, partials = lax.switch(group[0] % KINDS - op.ADD.token, branches)
+        branches = [_branch(operator, read, with_partials) for operator in operators]
+        value, partials = lax.switch(_rows(jnp.asarray(branch_of), group[0] % KINDS), branches)
         # Past the end of its group a block computes rubbish, which the next one overwrites.
         table = _write(table, value, first_turn + start)
         edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges

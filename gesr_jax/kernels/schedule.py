@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from gesr_jax.language import operators as op
 from gesr_jax.language.population import arities, subtree_ends
 
-KINDS = 32  # more than any operator's id
+KINDS = op.FIRST_VARIABLE  # more than any operator's id
 NEVER = np.iinfo(np.int32).max
 
 

@@ -1,7 +1,9 @@
 """The token ids and the one table that gives each operator its meaning."""
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,8 +110,55 @@ OPERATORS = (ADD, SUB, MUL, DIV, POW, MIN, MAX, SQUARE, CUBE, SQRT, EXP, EXPNEG,
              SIN, COS, TAN, TANH, ABS, ASIN, ACOS, ATAN, ERF, STEP, RELU)
 # fmt: on
 
-BY_TOKEN = {operator.token: operator for operator in OPERATORS}
+OWN_IDS = {1: range(32, 48), 2: range(48, 64)}  # by arity, for the user's own operators
+
+
+class OwnToken(int):
+    """An id that has its meaning only within one search, and so carries it along."""
+
+    operator: Operator
+    source: tuple[Any, ...]
+
+    def __reduce__(self) -> Any:
+        from gesr_jax.language.own import token_for
+
+        return token_for, self.source
+
+
+class _ByToken(dict[int, Operator]):
+    def __missing__(self, token: int) -> Operator:
+        if isinstance(token, OwnToken):
+            return token.operator
+        raise KeyError(token)
+
+
+BY_TOKEN = _ByToken({operator.token: operator for operator in OPERATORS})
 BY_NAME = {operator.name: operator for operator in OPERATORS} | {"**": POW, "exp(-x)": EXPNEG}
 
 ARITY = np.zeros(VOCABULARY, np.int32)  # by token id
 ARITY[list(BY_TOKEN)] = [operator.arity for operator in OPERATORS]
+ARITY[OWN_IDS[1]], ARITY[OWN_IDS[2]] = 1, 2
+
+_own: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("own", default=())
+
+
+@contextlib.contextmanager
+def using(tokens: Iterable[int]) -> Iterator[None]:
+    """In this thread, text and token arrays may then hold these operators of the user's."""
+    before = _own.set(tuple(tokens))
+    try:
+        yield
+    finally:
+        _own.reset(before)
+
+
+def in_use() -> tuple[Operator, ...]:
+    return (*OPERATORS, *(BY_TOKEN[own] for own in _own.get()))
+
+
+def named(name: str) -> Operator | None:
+    return BY_NAME.get(name) or next((own for own in in_use() if own.name == name), None)
+
+
+def numbered(token: int) -> Operator | None:
+    return BY_TOKEN.get(token) or next((own for own in in_use() if own.token == token), None)

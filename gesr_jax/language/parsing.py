@@ -10,6 +10,7 @@ from gesr_jax.language.tree import Node, call, constant, frozen, variable
 
 MAX_NODES = 256
 MAX_NESTING = 64
+HOLE = 31  # the token of a template's unknown function, which no program holds
 
 _LEXEME = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -45,8 +46,17 @@ def parse_named(
     return parser.formula(), parser.labels
 
 
+def parse_template(text: str, names: Sequence[str]) -> tuple[Node, list[str]]:
+    """As `parse_named`, but an unknown function of columns is a `HOLE`, and is among the names."""
+    parser = _Parser(text, names, None, frozen)
+    parser.takes_holes = True
+    return parser.formula(), parser.labels
+
+
 class _Parser:
     """Recursive descent with Python's precedence; `^` and `**` both mean a power."""
+
+    takes_holes = False
 
     def __init__(
         self,
@@ -157,9 +167,10 @@ class _Parser:
         raise self.error(f"unknown name {name!r}", lexeme)
 
     def function(self, name: _Lexeme) -> Node:
-        if name.text not in op.BY_NAME:
+        if (operator := op.named(name.text)) is None:
+            if self.takes_holes and name.text not in self.columns:
+                return self.hole(name)
             raise self.error(f"unknown function {name.text!r}", name)
-        operator = op.BY_NAME[name.text]
         self.take()
         arguments = [self.sum()]
         if operator.arity == 2:
@@ -169,6 +180,18 @@ class _Parser:
         if operator is op.EXP and (inner := _without_minus(arguments[0])):
             return call(op.EXPNEG, inner)
         return call(operator, *arguments)
+
+    def hole(self, name: _Lexeme) -> Node:
+        self.labels.append(name.text)
+        columns: list[Node] = []
+        while not columns or self.next.text == ",":
+            self.take()
+            start = self.next
+            columns.append(self.sum())
+            if columns[-1].token < op.FIRST_VARIABLE:
+                raise self.error(f"the arguments of {name.text!r} must be plain columns", start)
+        self.expect(")")
+        return Node(HOLE, tuple(dict.fromkeys(columns)))
 
 
 def _negated(tree: Node) -> Node:

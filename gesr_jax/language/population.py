@@ -69,6 +69,8 @@ def arities(tokens: jax.Array) -> jax.Array:
     # Comparisons vectorise where a table look-up would not; each arity's ids are contiguous.
     binary = (tokens >= op.ADD.token) & (tokens <= op.MAX.token)
     unary = (tokens >= op.SQUARE.token) & (tokens <= op.RELU.token)
+    binary |= tokens >> 4 == op.OWN_IDS[2].start >> 4
+    unary |= tokens >> 4 == op.OWN_IDS[1].start >> 4
     return jnp.where(binary, 2, unary.astype(jnp.int32)).astype(jnp.int32)
 
 
@@ -105,5 +107,7 @@ def well_formed(tokens: jax.Array, columns: int) -> jax.Array:
     owed = _open_arguments(tokens)
     is_column = (tokens >= op.FIRST_VARIABLE) & (tokens < op.FIRST_VARIABLE + columns)
     known = is_column | ((tokens > op.PAD) & (tokens <= op.RELU.token))
+    for own in op.in_use()[len(op.OPERATORS) :]:
+        known |= tokens == int(own.token)
     sound = known & jnp.where(slots == length - 1, owed == 0, owed > 0)
     return jnp.all(sound | (slots >= length), axis=-1) & (length[:, 0] > 0)

@@ -18,6 +18,7 @@ from gesr_jax.language.operators import (
     MUL,
     POW,
     Operator,
+    numbered,
 )
 
 
@@ -117,7 +118,9 @@ def from_preorder(tokens: Iterable[int], constants: Iterable[float]) -> Node:
         token, value = next(slots)
         if token in (CONSTANT, FROZEN):
             return Node(int(token), (), float(value))
-        return Node(int(token), tuple(read() for _ in range(ARITY[token])))
+        if operator := numbered(token) if token < FIRST_VARIABLE else None:
+            return Node(operator.token, tuple(read() for _ in range(operator.arity)))
+        return Node(int(token))
 
     return read()
 
@@ -128,16 +131,16 @@ def to_lists(tree: Node) -> dict[str, list[Any]]:
     return {"tokens": [own.token for own in nodes], "constants": [own.value for own in nodes]}
 
 
-def from_lists(lists: Any, columns: int = MAX_COLUMNS) -> Node:
+def from_lists(lists: Any, columns: int = 2 * MAX_COLUMNS) -> Node:
     """Raises ValueError unless they hold one whole tree over that many columns."""
     tokens, owed = lists["tokens"], 1
     for token in tokens:
         is_leaf = token in (CONSTANT, FROZEN) or token in range(
             FIRST_VARIABLE, FIRST_VARIABLE + columns
         )
-        if not owed or not (is_leaf or token in BY_TOKEN):
+        if not owed or not (is_leaf or numbered(token)):
             raise ValueError(f"a formula holds the stray token {token!r}")
-        owed += -1 if is_leaf else BY_TOKEN[token].arity - 1
+        owed += -1 if is_leaf else int(ARITY[int(token)]) - 1
     if owed:
         raise ValueError("a formula is cut short")
     return from_preorder(map(int, tokens), lists["constants"])

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gesr_jax.language import operators as op
+from gesr_jax.language.own import Operator, tokens_for
 
 DEFAULT_OPERATORS = (
     *("+", "-", "*", "/", "^", "square", "cube", "sqrt"),
@@ -29,6 +30,11 @@ class Options:
     scaling: bool
     polish: bool
     snap: bool
+
+    @property
+    def own(self) -> tuple[op.OwnToken, ...]:
+        """The user's own operators."""
+        return tuple(sorted(own for own in self.operators if isinstance(own, op.OwnToken)))
 
 
 def check_options(
@@ -88,7 +94,8 @@ def check_between(name: str, value: Any, least: float, most: float) -> None:
 def _tokens(operators: Any) -> frozenset[int]:
     if isinstance(operators, str) or not isinstance(operators, Iterable):
         raise TypeError(f"operators must be a list such as ['+', '*', 'sin'], got {operators!r}.")
-    names = list(operators)
+    given = [Operator(getattr(o, "__name__", ""), o) if callable(o) else o for o in operators]
+    names = [own for own in given if not isinstance(own, Operator)]
     for name in names:
         if not isinstance(name, str) or name not in op.BY_NAME:
             known = [operator.name for operator in op.OPERATORS]
@@ -96,6 +103,7 @@ def _tokens(operators: Any) -> frozenset[int]:
                 f"operators holds the unknown {name!r}.{suggestion(str(name), known)} "
                 f"The known ones are: {' '.join(known)}"
             )
-    if not names:
+    if not given:
         raise ValueError("operators is empty; give at least one.")
-    return frozenset(op.BY_NAME[name].token for name in names)
+    own = tokens_for([own for own in given if isinstance(own, Operator)])
+    return frozenset((*own, *(op.BY_NAME[name].token for name in names)))

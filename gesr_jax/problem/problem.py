@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from gesr_jax.problem import groups as grouping
 from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.rules import Knowledge
 
 FLOAT64_PRECISION = 3e-13  # room for rounding inside a formula, and for text with 15 digits
 FLOAT32_PRECISION = 5e-7
 SMALLEST_TARGET = 1e-280  # errors of such values are too near the end of float64
 WIDE_RATIO = 50
+LEAST_GROUP_ROWS = 32  # in a sample
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +33,10 @@ class Problem:
     target: str = "y"
     numbered: bool = False  # whether the columns bore pandas' labels 0, 1, ...
     copies: dict[int, int] = dataclasses.field(default_factory=dict)  # column: an earlier equal one
+    groups: np.ndarray | None = None  # [N]: places in `group_labels`
+    group_labels: tuple[Any, ...] = ()
+    group_column: str | None = None
+    knowledge: Knowledge = dataclasses.field(default_factory=Knowledge)
 
     @property
     def rows(self) -> int:
@@ -44,6 +51,10 @@ class Problem:
             priority = self.weights / (1 - rng.random(self.rows))
             drawn = np.argpartition(-priority, rows // 2)[: rows // 2].tolist() + drawn
         chosen = list(dict.fromkeys(self._extreme_rows[: rows // 8] + drawn))[:rows]
+        if self.groups is not None:
+            each = max(rows // len(self.group_labels), LEAST_GROUP_ROWS)
+            members = (np.flatnonzero(self.groups == own) for own in range(len(self.group_labels)))
+            chosen = [row for own in members for row in rng.permutation(own)[:each].tolist()]
         columns = np.ascontiguousarray(self.columns[:, chosen])
         mean = float(self.weights[chosen].mean())
         return dataclasses.replace(
@@ -52,7 +63,18 @@ class Problem:
             y=self.y[chosen],
             weights=self.weights[chosen] / mean,
             sigma=None if self.sigma is None else self.sigma / mean**0.5,
+            groups=None if self.groups is None else self.groups[chosen],
         )
+
+    def with_target(self, y: np.ndarray) -> "Problem":
+        return dataclasses.replace(self, y=y)
+
+    def with_indicators(self) -> "Problem":
+        """With a column for each group after the named ones, which is 1 in that group alone."""
+        if self.groups is None:
+            return self
+        own = grouping.indicators(self.groups, len(self.group_labels))
+        return dataclasses.replace(self, columns=np.vstack([self.columns, own]))
 
     @functools.cached_property
     def digest(self) -> str:
@@ -60,11 +82,14 @@ class Problem:
         digest = hashlib.sha256(json.dumps([self.names, self.precision, self.sigma]).encode())
         for part in (self.columns, self.y, self.weights):
             digest.update(np.ascontiguousarray(part, "<f8").data)
+        if self.groups is not None:
+            digest.update(json.dumps([self.group_labels, self.groups.tolist()]).encode())
         return digest.hexdigest()
 
     @functools.cached_property
     def constant_columns(self) -> list[int]:
-        return [index for index, own in enumerate(self.columns) if own.min() == own.max()]
+        measured = self.columns[: len(self.names) - len(self.knowledge.known)]
+        return [index for index, own in enumerate(measured) if own.min() == own.max()]
 
     def proportional_to(self, column: int) -> list[int]:
         """The other columns that are multiples of it, to within rounding."""
@@ -136,9 +161,16 @@ class Problem:
 
 
 def check_problem(
-    X: Any, y: Any, weights: Any = None, sigma: Any = None, vector_is_column: bool = False
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    sigma: Any = None,
+    vector_is_column: bool = False,
+    groups: Any = None,
 ) -> Problem:
     """Rows of weight 0 are left out, whatever they hold."""
+    group_column = groups if isinstance(groups, str) else None
+    X, labels = grouping.take_out(X, groups)
     table = inputs.split_columns(X, vector_is_column)
     inputs.check_names(table.names)
     rows = len(table.columns[0])
@@ -172,6 +204,8 @@ def check_problem(
         inputs.name_of(y),
         table.labels is None and table.numbers is not None,
         _copies(columns),
+        *((None, ()) if labels is None else grouping.numbered(labels, used)),
+        group_column,
     )
 
 

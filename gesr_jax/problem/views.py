@@ -11,12 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.problem.knowledge.frames import Frame
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
 
 NEAR_UNIT, FAR_FROM_UNIT = 1.2, 3.5  # decades from 1 at which a column is scaled: eager, or late
 NARROW = 1e-3  # values that spread less than this share of their size are shifted
+HUBER_DELTA = 0.05  # of the target's spread, unless the user gives one
+WILD_SPREADS = 2  # a robust loss sees no target further outside the middle four fifths
 
 
 class Transform(enum.Enum):
@@ -49,15 +54,19 @@ class View:
     transform: Transform = Transform.NONE
     relative: bool = False
     base: Node | None = None  # the target is what this formula leaves over
+    frame: Frame | None = None  # the columns are its dimensionless groups
+    line: int = SCALE | OFFSET  # which of the two are free
 
     def arrays(self, sample: Problem) -> Arrays:
         shifts, units = np.array(self.columns).T[..., None]
+        whole, sample, loss = sample, _seen(sample, self.base, self.frame), sample.knowledge.loss
         with np.errstate(all="ignore"):
-            y = sample.y if self.base is None else sample.y - values(self.base, sample.columns)
-            target, slope = _transformed((y - self.target.shift) / self.target.unit, self.transform)
+            y = (sample.y - self.target.shift) / self.target.unit
+            target, slope = _transformed(_reined_in(y) if loss.is_robust else y, self.transform)
             # Dividing by the slope keeps an error in the new target worth what it is in y.
-            floor = sample.target_floor if self.relative else None
-            root = np.nan_to_num(sample.error_weights(floor) / slope, posinf=0)
+            errors = sample if self.base is None else _seen(whole, None, self.frame)
+            floor = errors.target_floor if self.relative else None
+            root = np.nan_to_num(errors.error_weights(floor) / slope, posinf=0)
             root = root * (self.target.unit if self.relative else 1)
             # Rows too far from the typical for float32 to weigh or hold are left to the host.
             fits = (np.abs(target) < 1e15) & (np.abs(root) < 1e15)
@@ -65,8 +74,40 @@ class View:
             columns = (sample.columns - shifts) / units
             target, shares = np.where(fits, target, 0), weights / weights.sum()
             variance = np.sum(shares * (target - np.sum(shares * target)) ** 2)
+            if not loss.is_least_squares:
+                own = (
+                    dataclasses.replace(loss, delta=self.huber_delta(loss))
+                    if loss.name == "huber"
+                    else loss
+                )
+                levels = (0.0, np.median(target), np.sum(shares * target))
+                variance = np.nanmin([np.sum(shares * own.terms(at, target)[0]) for at in levels])
             singles = (part.astype(np.float32) for part in (columns, target, weights))
             return Arrays(*singles, float(variance) if variance > 1e-37 else 1.0)  # type: ignore[call-arg, arg-type]
+
+    def huber_delta(self, loss: Loss) -> float:
+        return loss.delta / abs(self.target.unit) if loss.delta and not self.frame else HUBER_DELTA
+
+    def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Other rows as it sees them, and the gain and bias from its target to y; gain 0 if undefined."""
+        gain = np.ones(columns.shape[1])
+        bias = 0 * gain if self.base is None else values(self.base, columns)
+        if self.frame:
+            gain = values(self.frame.prefactor.tree(), columns)
+            columns = np.array([values(own.tree(), columns) for own in self.frame.groups])
+        is_defined = np.isfinite([*columns, gain, bias]).all(axis=0)
+        gain, bias, columns = (np.where(is_defined, own, 0) for own in (gain, bias, columns))
+        shifts, units = np.array(self.columns).T[..., None]
+        return (columns - shifts) / units, gain * self.target.unit, bias + gain * self.target.shift
+
+    def from_user(self, tree: Node) -> Node:
+        """A program for a formula of y, but for a scale and an offset."""
+
+        def seen(leaf: Node) -> Node:
+            own = None if leaf.is_number else self.columns[leaf.token - op.FIRST_VARIABLE]
+            return _line(leaf, own.unit, own.shift) if own else leaf
+
+        return (self.frame.from_user(tree) if self.frame else tree).map_leaves(seen)
 
     def to_user(self, program: Node, scale: float, offset: float) -> Node:
         """The formula for y that `scale * program + offset` stands for in this view."""
@@ -79,6 +120,7 @@ class View:
                 tree = call(op.DIV, constant(unit), _line(tree, scale, offset))
             case _:
                 tree = _line(Node(self.transform.value, (_line(tree, scale, offset),)), unit, 0)
+        tree = self.frame.to_user(tree) if self.frame else tree
         return tree if self.base is None else call(op.ADD, self.base, tree)
 
     def _leaf_to_user(self, leaf: Node) -> Node:
@@ -94,20 +136,38 @@ def make_view(
     transform: Transform = Transform.NONE,
     relative: bool = False,
     base: Node | None = None,
+    frame: Frame | None = None,
+    line: int = SCALE | OFFSET,
 ) -> View:
     """Scales only the columns more than `decades` from unit size, since scaling hides sin(x)."""
-    columns = _column_scalings(sample.columns, decades)
-    y = sample.y if base is None else sample.y - values(base, sample.columns)
-    shift = _shift(y) if transform is Transform.NONE else 0.0
+    seen, loss = _seen(sample, base, frame), sample.knowledge.loss
+    if not line:
+        return View((Scaling(),) * len(seen.columns), Scaling(), frame=frame, line=line)
+    columns, y = _column_scalings(seen.columns, decades), seen.y
+    shift = _shift(y) if transform is Transform.NONE and line & OFFSET else 0.0
     sign = 1 if transform is Transform.NONE else np.sign(y[0])
     sizes = np.abs(y - shift)
     unit = _magnitude(sizes) if relative or transform is not Transform.NONE else sizes.max() or 1
-    return View(columns, Scaling(shift, float(sign * unit)), transform, relative, base)
+    unit = _magnitude(y - np.median(y)) if loss.is_robust else unit
+    target = Scaling() if loss.needs_raw_target else Scaling(shift, float(sign * unit))
+    return View(columns, target, transform, relative, base, frame, line)
 
 
 def plain_view(sample: Problem) -> View:
     """The table as it is."""
-    return View((Scaling(),) * len(sample.columns), Scaling())
+    return make_view(sample, line=0)
+
+
+def _seen(sample: Problem, base: Node | None, frame: Frame | None) -> Problem:
+    sample = sample if base is None else sample.with_target(sample.y - values(base, sample.columns))
+    return frame.reduced(sample) if frame else sample
+
+
+def _reined_in(y: np.ndarray) -> np.ndarray:
+    """How wild a row is changes no robust fit, but would drown the differences between fits."""
+    low, high = np.quantile(y, [0.1, 0.9])
+    reach = WILD_SPREADS * (high - low) or math.inf
+    return np.clip(y, low - reach, high + reach)
 
 
 def usable_transforms(sample: Problem, operators: frozenset[int]) -> list[Transform]:

@@ -67,25 +67,28 @@ class Criterion:
         return max(fitted.loss / spare_rows, self._expected_loss / self.problem.rows)
 
     def length(self, tree: Node, loss: float) -> float:
-        rows, nodes = self.problem.independent_rows, list(tree.walk())
-        if loss == math.inf or sum(n.token == op.CONSTANT for n in nodes) >= self.points(
-            tree, loss
-        ):
+        nodes = list(tree.walk())
+        constants = sum(node.token == op.CONSTANT for node in nodes)
+        if loss == math.inf or constants >= self.points(tree, loss):
             return math.inf
+        errors, digits = self._cost_of_errors(loss)
+        return errors + sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
+
+    def _cost_of_errors(self, loss: float) -> tuple[float, float]:
+        """Also that of a constant's digits."""
+        rows = self.problem.independent_rows
         if self.is_exact(loss):
             # Past an exact fit more digits are no burden, and the smaller formula should win.
-            errors, digits = 0.5 * rows * math.log(self.floor), 3.0
-        else:
-            level = max(loss, self._expected_loss)
-            errors = 0.5 * rows * (math.log(level) + loss / level - 1)
-            digits = 0.5 * math.log(rows / min(level, 1))  # as many as the errors warrant
-        return errors + sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
+            return 0.5 * rows * math.log(self.floor), 3.0
+        level = max(loss, self._expected_loss)
+        errors = 0.5 * rows * (math.log(level) + loss / level - 1)
+        return errors, 0.5 * math.log(rows / min(level, 1))  # as many as the errors warrant
 
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
         """The nats saved by stating a few wild errors one by one."""
         if self.problem.rows > FEW_ROWS or loss <= max(self._expected_loss, self.floor):
             return 0.0
-        rows, (columns, y, root) = self.problem.independent_rows, self.rows
+        rows, (columns, y, root, _) = self.problem.independent_rows, self.rows
         with np.errstate(all="ignore"):
             predicted, slopes = Program(tree).slopes(tree.free_values(), columns, root)
         slopes = slopes.T / (np.abs(slopes).max(axis=1, initial=0) + 1e-300)

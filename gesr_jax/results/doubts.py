@@ -8,6 +8,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, values, variable
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.criterion import Criterion
+from gesr_jax.results.formula import Formula
 from gesr_jax.results.polish import Candidate
 
 RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1; a needless extra term costs more than this
@@ -28,7 +29,7 @@ def rivals_of(
     if not best.tree.columns():
         return []
     probes = _probes(criterion.problem)
-    near = (own for own in others if own.length < best.length + RIVAL_MARGIN)
+    near = (own for own in others if own.is_sound and own.length < best.length + RIVAL_MARGIN)
     kept = [(best, values(best.tree, probes))]
     for own in sorted(near, key=lambda own: own.length):
         new = values(own.tree, probes)
@@ -54,9 +55,10 @@ def _replaced(tree: Node, old: Node, new: Node) -> Node:
     return tree.map_leaves(lambda leaf: new if leaf == old else leaf)
 
 
-def warnings_about(tree: Node, problem: Problem) -> tuple[str, ...]:
-    found, rows, used = [], problem.independent_rows, tree.columns()
-    if rows < len(tree.free_values()) + LEAST_SPARE_ROWS:
+def warnings_about(best: Formula, problem: Problem) -> tuple[str, ...]:
+    found, rows = [], problem.independent_rows
+    used = [problem.names.index(name) for name in best.variables]
+    if rows < len(best.constants) - len(best.snapped) + LEAST_SPARE_ROWS:
         count = f"{rows} different row{'s' * (rows > 1)}"
         found.append(f"With only {count}, many formulas would fit as well as this one.")
     if rows > 1 and np.ptp(problem.y) == 0:
@@ -66,7 +68,7 @@ def warnings_about(tree: Node, problem: Problem) -> tuple[str, ...]:
             f"The data cannot show the effect of {_listed(problem, problem.constant_columns)}, "
             f"which is the same in every row. Any effect is hidden in the constants."
         )
-    for column in used:
+    for column in (own for own in used if own not in problem.constant_columns):
         if alike := problem.proportional_to(column):
             relation = (
                 "equals" if all(own in problem.copies for own in alike) else "is proportional to"

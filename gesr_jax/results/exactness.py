@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from gesr_jax.language.tree import Node
 from gesr_jax.results.front import Chooser
-from gesr_jax.results.polish import Polisher
 
 FLOAT32_LIMIT = 1e-11  # below this share of the variance, the search cannot see what is left
 MOST_BASE_CONSTANTS = 6  # a close fit with more is an approximation, not a law that hides a term
@@ -23,15 +22,21 @@ def examine(tree: Node, chooser: Chooser, out_of_time: Callable[[], bool]) -> Ve
     fitted, limit = criterion.fit(tree), max(FLOAT32_LIMIT, criterion.floor)
     if fitted.loss > limit or (not options.polish and criterion.loss(tree) > limit):
         return None
-    polisher = Polisher(criterion, options, out_of_time)
+    polisher = chooser.polisher(criterion, options, out_of_time)
     own_constants = len(polisher.smallest_spelling(fitted.tree).free_values())
     if not criterion.is_exact(fitted.loss) and own_constants > MOST_BASE_CONSTANTS:
         return None
     candidate = polisher.simplify(fitted.tree if options.polish else tree)
+    if not candidate.is_sound:
+        candidate = polisher.prune(candidate)
+    if polisher.faults(candidate.tree, is_last=True) or (
+        options.polish and candidate.fitted.loss > 100 * limit
+    ):
+        return None
     # Many constants can thread a few rows by chance.
     points = criterion.points(candidate.tree, fitted.loss)
     most_constants = max(points // 3, min(2, points - 1))
-    if len(candidate.tree.free_values()) > most_constants or candidate.tree.size > options.max_size:
+    if len(candidate.tree.free_values()) > most_constants or candidate.size > options.max_size:
         return None
     proof = candidate.fitted if options.polish else fitted
     exact = criterion.is_exact(proof.loss)

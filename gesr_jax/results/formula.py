@@ -10,17 +10,24 @@ import numpy as np
 
 from gesr_jax.extras import needed
 from gesr_jax.files import write_whole
+from gesr_jax.language.operators import OwnToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.symbolic import to_sympy
 from gesr_jax.language.tree import Node, values
+from gesr_jax.problem import groups as grouping
 from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.options import check_whole
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results.exports import code, latex, plots, report, trainable
+from gesr_jax.results.exports import code, latex, plots, report, tables, trainable
+from gesr_jax.results.extras import Extras, in_one_group, separated
+from gesr_jax.results.scores import loss_and_r2
 from gesr_jax.results.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     import sympy
+
+_NO_EXTRAS = Extras()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -29,8 +36,8 @@ class Formula:
 
     Attributes:
         names: The columns of the table, in order.
-        loss: The mean squared error on the table, weighted if it had `weights` or `sigma`.
-        r2: 1 - loss / variance of the target.
+        loss: The mean loss on the table, by default the squared error, weighted if the table was.
+        r2: The share of the target's variance that it explains; McFadden's for a logistic loss.
         description_length: The nats that state the formula and its errors; None after `fit`.
         rivals: For a search's `best`, other formulas that describe the data about as briefly.
         target: The name of what it predicts.
@@ -46,11 +53,40 @@ class Formula:
     rivals: "tuple[Formula, ...]" = dataclasses.field(default=(), compare=False)
     target: str = dataclasses.field(default="y", compare=False)
     _numbered: bool = dataclasses.field(default=False, compare=False)
+    _extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The names of the columns that it uses."""
-        return tuple(self.names[column] for column in self._tree.columns())
+        return tuple(self.names[own] for own in self._tree.columns() if own < len(self.names))
+
+    @property
+    def known_constants(self) -> dict[str, float]:
+        """The value, in SI, of each constant given through `Units`. They print by name."""
+        return dict(self._extras.known)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """What was found for each function and constant of a `template`."""
+        return dict(self._extras.parts)
+
+    @property
+    def groups(self) -> tuple[Any, ...]:
+        """The labels of `groups=`. A constant that differs among them prints by name."""
+        return self._extras.groups
+
+    def for_group(self, label: Any) -> "Formula":
+        """With that group's constants. Its `loss` and `r2` are still those of all groups."""
+        if not self.groups:
+            raise ValueError("This formula was found without groups.")
+        (group,) = grouping.places(label, self.groups, 1)
+        parts = (self._tree, len(self.names), self._uncertainty, self._extras)
+        tree, uncertainty, extras = in_one_group(*parts, group)
+        return dataclasses.replace(self, _tree=tree, _uncertainty=uncertainty, _extras=extras)
+
+    def group_table(self) -> Any:
+        """A DataFrame with a row for each group, of each constant and its standard error."""
+        return tables.group_table(self)
 
     @property
     def size(self) -> int:
@@ -93,64 +129,68 @@ class Formula:
         """Whether the constants are at a minimum of the loss. If not, error bars mean little."""
         return self._uncertainty.converged
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """The value on each row of `X`, in float64; NaN where the formula is undefined.
 
         If both the fitted table and `X` have column names, columns are matched by name.
+        `groups` is each row's label, or one for all, unless a column of `X` gave them.
         """
-        return values(self._tree, self._columns(X))
+        return values(self._numeric, self._columns(X, groups=groups))
 
     def prediction_interval(
-        self, X: Any, level: float = 0.95, sigma: Any = None
+        self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Bounds that hold a new measurement at each row of `X`, with probability `level`.
 
         `sigma` is the error of those measurements, by default that of a typical fitted row; 0
         gives the band of the formula itself. The bounds assume that the formula is the right one.
         """
-        columns = self._columns(X)
+        columns = self._columns(X, groups=groups)
         noise = None if sigma is None else inputs.per_row(sigma, "sigma", columns.shape[1])
-        centre = values(self._tree, columns)
+        centre = values(self._numeric, columns)
         half = self._uncertainty.half_width(columns, level, noise)
         return centre - half, centre + half
 
     def sympy(self) -> "sympy.Expr":
         """The formula over plain symbols named as the columns. Snapped constants are exact."""
-        return to_sympy(self._tree, self.names)
+        return to_sympy(self._tree, self._symbols)
 
     def latex(self, digits: int | None = None) -> str:
         """For math mode, with amsmath. `digits` rounds the constants that are not exact."""
         return latex.to_latex(
-            self._tree, self.names, digits and check_whole("digits", digits, 1, 17)
+            self._tree, self._symbols, digits and check_whole("digits", digits, 1, 17)
         )
 
     def code(self, language: str, name: str = "formula") -> str:
         """The source of a function that stands alone, in "c", "numpy", "jax" or "torch"."""
-        return code.to_code(self._tree, self.names, language, name)
+        self._check_stands_alone(may_use_own=False)
+        return code.to_code(self._numeric, self.names, language, name)
 
     def jax(self) -> tuple[Callable[..., Any], dict[str, float]]:
         """A function `f(constants, X)` for `jit`, `vmap` and `grad`, and the fitted `constants`.
 
         `X` is [rows, features] by position. JAX computes in float32 outside its 64-bit mode.
         """
+        self._check_stands_alone(may_use_own=True)
         own = self._uncertainty
         return trainable.jax_function(own.tree, own.labels(), len(self.names)), self.constants
 
     def torch(self) -> Any:
         """A `torch.nn.Module` from [rows, features] to [rows], whose parameter is the constants."""
+        self._check_stands_alone(may_use_own=False)
         needed("torch", "torch")
         from gesr_jax.results.exports.pytorch import FormulaModule
 
         own = self._uncertainty
         return FormulaModule(own.tree, own.labels(), self.constants, len(self.names))
 
-    def plot_fit(self, X: Any, y: Any, ax: Any = None) -> Any:
+    def plot_fit(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
         """The rows and the formula, on new or given matplotlib axes."""
-        return plots.fit(self, X, y, ax)
+        return plots.fit(self, X, y, ax, groups)
 
-    def plot_residuals(self, X: Any, y: Any, ax: Any = None) -> Any:
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
         """The errors, in which any pattern is something that the formula misses."""
-        return plots.residuals(self, X, y, ax)
+        return plots.residuals(self, X, y, ax, groups)
 
     def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
         """Writes one self-contained HTML page, with plots of these rows."""
@@ -176,11 +216,16 @@ class Formula:
             else:
                 line += f" +/- {error:.3g}"
             lines.append(line)
+        lines += [f"  {name} = {own}" for name, own in self.parts.items()]
+        used = {self._symbols[own] for own in self._tree.columns()}
+        lines += [
+            f"  {n} = {v:.10g} (known, in SI)" for n, v in self.known_constants.items() if n in used
+        ]
         lines += [f"  {own} fits about as well (loss {own.loss:.6g})" for own in self.rivals]
         return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
 
     def __str__(self) -> str:
-        return to_text(self._tree, self.names)
+        return to_text(self._tree, self._symbols)
 
     def __repr__(self) -> str:
         warning = "" if self.converged else ", not converged"
@@ -189,7 +234,42 @@ class Formula:
     def _repr_latex_(self) -> str:
         return f"$\\displaystyle {self.latex()}$"
 
-    def _columns(self, X: Any, used: list[int] | None = None) -> np.ndarray:
+    @property
+    def _symbols(self) -> tuple[str, ...]:
+        return (*self.names, *self._extras.known, *self._extras.varying)
+
+    @property
+    def _numeric(self) -> Node:
+        """Over the columns, and then the groups' indicators."""
+        return self._tree if self._symbols == self.names else self._uncertainty.tree
+
+    def _check_stands_alone(self, may_use_own: bool) -> None:
+        if self._extras.varying:
+            raise ValueError("Its constants differ by group. Export formula.for_group(label).")
+        for node in () if may_use_own else self._tree.walk():
+            if isinstance(node.token, OwnToken):
+                name = node.token.operator.name
+                raise ValueError(
+                    f"It uses your own operator {name!r}, which only jax() can export."
+                )
+
+    def _columns(self, X: Any, used: list[int] | None = None, groups: Any = None) -> np.ndarray:
+        """[D, N], and then the groups' indicators."""
+        X, labels = grouping.take_out(X, self._groups_in(X) if groups is None else None)
+        columns, labels = self._own_columns(X, used), groups if labels is None else labels
+        if not self.groups or (labels is None and used is None and not self._extras.varying):
+            return columns
+        if labels is None:
+            raise ValueError("Its constants differ by group. Pass groups=, with each row's label.")
+        numbers = grouping.places(labels, self.groups, columns.shape[1])
+        padded = np.pad(columns, ((0, len(self.names) - len(columns)), (0, 0)))
+        return np.vstack([padded, grouping.indicators(numbers, len(self.groups))])
+
+    def _groups_in(self, X: Any) -> str | None:
+        column = self._extras.group_column
+        return column if column and hasattr(X, "keys") and column in X else None
+
+    def _own_columns(self, X: Any, used: list[int] | None) -> np.ndarray:
         """[D, N], with zeros in the columns that are not `used`, by default by the formula."""
         table = inputs.split_columns(X, vector_is_column=len(self.names) == 1)
         labels = self._labels_of(table)
@@ -197,7 +277,7 @@ class Formula:
             raise ValueError(
                 f"X has {len(table.columns)} columns, but the fitted table had {len(self.names)}."
             )
-        used = self._tree.columns() if used is None else used
+        used = [own for own in used or self._tree.columns() if own < len(self.names)]
         columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
         for index in used:
             name = self.names[index]
@@ -218,29 +298,26 @@ class Formula:
 
 
 def make_formula(
-    tree: Node, problem: Problem, uncertainty: Uncertainty, length: float | None = None
+    tree: Node,
+    problem: Problem,
+    uncertainty: Uncertainty,
+    length: float | None = None,
+    loss: Loss | None = None,
 ) -> Formula:
-    loss, r2 = loss_and_r2(tree, problem)
+    """`loss` is the problem's, once Huber's delta is known."""
+    loss = loss or problem.knowledge.loss
+    scores, (tree, uncertainty, extras) = (
+        loss_and_r2(tree, problem, loss),
+        separated(tree, problem, uncertainty),
+    )
     return Formula(
         tree,
-        problem.names,
-        loss,
-        r2,
+        problem.names[: len(problem.names) - len(extras.known)],
+        *scores,
         problem.labelled,
         uncertainty,
         length,
-        (),
-        problem.target,
-        problem.numbered,
+        target=problem.target,
+        _numbered=problem.numbered,
+        _extras=dataclasses.replace(extras, loss=loss),
     )
-
-
-def loss_and_r2(tree: Node, problem: Problem) -> tuple[float, float]:
-    y, weights = problem.y, problem.weights
-    unit = np.abs(y).max() or 1.0  # squares of raw values could overflow
-    with np.errstate(all="ignore"):
-        error = np.mean(weights * ((values(tree, problem.columns) - y) / unit) ** 2)
-        centred = (y - y[0]) / unit
-        variance = np.mean(weights * (centred - np.mean(weights * centred)) ** 2)
-        r2 = 1 - error / variance if variance else error < 1e-28
-        return float(error * unit * unit), float(r2)

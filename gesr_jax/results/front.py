@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.language.tree import Node, constant, thawed
+from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results import doubts, uncertainty
 from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.results.grouped import GroupPolisher
+from gesr_jax.results.other_losses import LossCriterion, Tamed, tamed
 from gesr_jax.results.polish import Candidate, Polisher, shortest
 from gesr_jax.results.snapping import round_constants
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
+GROUPED = 40  # finalists that are fitted to each group
 RELATIVE_MARGIN = 1.0  # nats a row by which relative errors must explain the data better
 MOST_RELATIVE_ERROR = 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
@@ -33,25 +36,49 @@ class _Ranked(NamedTuple):
 
 class Chooser:
     def __init__(self, problem: Problem, options: Options) -> None:
-        self.problem, self.options = problem, options
-        self.sample = problem.sample(POLISH_ROWS, np.random.default_rng(options.seed))
+        self.problem, self.options = problem.with_indicators(), options
+        self._loss = problem.knowledge.loss
+        self.polisher = GroupPolisher if problem.group_labels else Polisher
+        self.sample = self.problem.sample(POLISH_ROWS, np.random.default_rng(options.seed))
         # Where targets span decades, a fit is exact only if it is so on the small ones too.
         floor = self.sample.rounding_floor if self.sample.spans_decades else None
         self.strict = Criterion(self.sample, floor)
         self._final_seconds = min(0.25 * options.time_limit, SECONDS_A_ROW * problem.rows)
-        self.seconds_needed = min(0.25 * options.time_limit, 0.6) + self._final_seconds
+        polishing = 3 if problem.group_labels else 1.2 if problem.knowledge.restricts else 0.6
+        self.seconds_needed = min(0.25 * options.time_limit, polishing) + self._final_seconds
+
+    def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
+        """The search's formulas as `choose` takes them. The likeliest must come first."""
+        if not self.problem.group_labels:
+            return list(trees)
+        polisher = GroupPolisher(self.strict, self.options, lambda: False)
+        enough = self.seconds_needed * 0.6
+        wanted = (
+            own
+            for place, own in enumerate(trees[:GROUPED])
+            if place < FIRST or seconds_left() > enough
+        )
+        return [polisher.spread_out(own).tree for own in wanted]
 
     def choose(
         self, finalists: Sequence[Node], seconds_left: Callable[[], float]
     ) -> tuple[Formula, tuple[Formula, ...]]:
         """The best formula and the front. The likeliest finalists are polished first."""
         criterion = self._model_of_errors(finalists)
-        polisher = Polisher(criterion, self.options, lambda: seconds_left() < self._final_seconds)
-        polished = self._polished(_shortlist(finalists, criterion), polisher)
+        polisher = self.polisher(
+            criterion, self.options, lambda: seconds_left() < self._final_seconds
+        )
+        shortlist = _shortlist(finalists, criterion)
+        if self.problem.knowledge.restricts:
+            sound = _shortlist([own for own in finalists if not polisher.faults(own)], criterion)
+            shortlist = list(dict.fromkeys([*shortlist[:3], *sound, *shortlist]))
+        polished = self._polished(shortlist, polisher)
+        if self.problem.knowledge.shape:
+            polished = _densely_sound(polished, polisher)
         candidates = _undominated(polished)
 
         whole = criterion.on(self.problem)
-        finisher = Polisher(whole, self.options, lambda: seconds_left() < 0)
+        finisher = self.polisher(whole, self.options, lambda: seconds_left() < 0)
         finished: dict[Formula, Candidate] = {}
         while candidates and not (finished and seconds_left() < -OVERTIME):
             # The likeliest comes first, and then the smallest, which cost least.
@@ -60,10 +87,16 @@ class Chooser:
             if whole is not criterion:
                 hurried = bool(finished) and finisher.out_of_time()
                 candidate = self._on_all_rows(candidate, criterion, finisher, hurried)
-            if formula := self._formula(candidate, whole):
+            if formula := self._formula(candidate, finisher):
                 finished[formula] = candidate
+        if not finished:
+            broken = sorted({own for tree in shortlist[:FIRST] for own in polisher.faults(tree)})
+            raise ValueError(
+                f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
+                f"Search for longer, or loosen that."
+            )
         best = _best(finished, whole)
-        late = Polisher(whole, self.options, lambda: seconds_left() < -OVERTIME)
+        late = self.polisher(whole, self.options, lambda: seconds_left() < -OVERTIME)
         rivals = tuple(self._rivals(finished[best], polished, criterion, late))
         best = dataclasses.replace(best, rivals=rivals)
         return best, front_through(best, list(finished))
@@ -71,6 +104,8 @@ class Chooser:
     def _rivals(
         self, best: Candidate, polished: list[Candidate], sampled: Criterion, finisher: Polisher
     ) -> Iterator[Formula]:
+        if self.problem.group_labels:
+            return
         whole, polisher = finisher.criterion, Polisher(sampled, self.options, finisher.out_of_time)
         on_sample = polisher.fit(best.tree, steps=0)
         near = polisher.near_misses(on_sample, doubts.with_likes(best.tree, self.sample))
@@ -80,12 +115,19 @@ class Chooser:
                     return
                 own = self._on_all_rows(own, sampled, finisher, hurried=False)
             is_near = own.length < best.length + doubts.RIVAL_MARGIN
-            if is_near and (formula := self._formula(own, whole)):
+            if is_near and (formula := self._formula(own, finisher)):
                 yield formula
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Criterion:
         """Errors of one size, unless the target spans decades and relative ones explain it."""
         sample, plain = self.sample, Criterion(self.sample)
+        if not (loss := sample.knowledge.loss).is_least_squares:
+            if self.strict.is_exact(_ranked(finalists, self.strict)[0].loss):
+                return self.strict
+            if not loss.is_robust:
+                return LossCriterion(sample, loss)
+            criterion, self._loss = tamed(sample, finalists)
+            return criterion
         if not sample.spans_decades or sample.sigma is not None:
             return plain
         if self.strict.is_exact(_ranked(finalists, self.strict)[0].loss):
@@ -107,9 +149,9 @@ class Chooser:
         criterion = polisher.criterion
         candidates = [polisher.settle(constant(criterion.mean))]
         for place, tree in enumerate(shortlist):
-            exact = [c.tree.size for c in candidates if criterion.is_exact(c.fitted.loss)]
+            exact = [c.size for c in candidates if c.is_sound and criterion.is_exact(c.fitted.loss)]
             # Once a law is exact, only what may shrink below it is of interest.
-            if place == 0 or tree.size <= min(exact, default=math.inf) + 6:
+            if place == 0 or polisher.size(tree) <= min(exact, default=math.inf) + 6:
                 hurried = place > 0 and polisher.out_of_time()
                 candidates.append(polisher.tidy(tree) if hurried else polisher.simplify(tree))
             if place + 1 == min(FIRST, len(shortlist)):
@@ -118,9 +160,11 @@ class Chooser:
         if shortest(candidates).length < shortest(candidates[: 1 + FIRST + PRUNED]).length:
             candidates.append(polisher.prune(shortest(candidates)))
         candidates.sort(key=lambda c: c.length)
-        too_large = [c for c in candidates if c.tree.size > self.options.max_size]
+        too_large = [c for c in candidates if c.size > self.options.max_size]
         candidates += map(polisher.shrink, too_large[:FIRST])
-        fitting = (c for c in candidates if c.tree.size <= self.options.max_size)
+        # What breaks a rule by a term or two may still hold the best that does not.
+        candidates += map(polisher.prune, [c for c in candidates if not c.is_sound][:FIRST])
+        fitting = (c for c in candidates if c.is_sound and c.size <= self.options.max_size)
         return [c for c in fitting if c.length < math.inf]
 
     def _on_all_rows(
@@ -133,17 +177,29 @@ class Chooser:
             confirmed = finisher.fit(candidate.tree, steps=3)
             if finisher.criterion.is_exact(confirmed.fitted.loss):
                 return confirmed
-        return finisher.settle(thawed(candidate.tree), steps=8)
+        return finisher.settle(finisher.thawed(candidate.tree), steps=8)
 
-    def _formula(self, candidate: Candidate, whole: Criterion) -> Formula | None:
-        """None if it is undefined on a row that the sample lacked."""
-        if candidate.length == math.inf:
+    def _formula(self, candidate: Candidate, finisher: Polisher) -> Formula | None:
+        """None if it is undefined on a row that the sample lacked, or breaks what is known."""
+        whole, tree = finisher.criterion, candidate.tree
+        if candidate.length == math.inf or not candidate.is_sound:
             return None
-        tree = round_constants(candidate.fitted, whole) if self.options.polish else candidate.tree
-        spread = uncertainty.of_found(tree, whole)
+        if (
+            self.options.polish
+            and isinstance(whole, Tamed)
+            and not whole.is_exact(candidate.fitted.loss)
+        ):
+            robust = LossCriterion(self.problem, self._loss)
+            tree = round_constants(robust.fit(tree, steps=50), robust)
+        elif self.options.polish:
+            tree = round_constants(candidate.fitted, whole)
+        # Those last small moves of its constants may have crossed a bound.
+        sound = (own for own in (tree, candidate.tree) if not finisher.faults(own, is_last=True))
+        if not ((tree := next(sound, None)) and (spread := uncertainty.of_found(tree, whole))):  # type: ignore[assignment]
+            return None
         # In the target's own unit, so that it compares between runs with other models of errors.
         length = candidate.length + self.problem.independent_rows * whole.log_unit
-        return make_formula(tree, self.problem, spread, length) if spread else None
+        return make_formula(tree, self.problem, spread, length, self._loss)
 
 
 def _ranked(finalists: Sequence[Node], criterion: Criterion) -> list[_Ranked]:
@@ -162,12 +218,23 @@ def _shortlist(finalists: Sequence[Node], criterion: Criterion) -> list[Node]:
     ]
 
 
+def _densely_sound(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
+    """The dense check of a shape is slow, so it goes only to those that would be on the front."""
+    passed: list[Candidate] = []
+    while waiting := [own for own in _undominated(candidates) if not any(own is o for o in passed)]:
+        if polisher.faults((own := shortest(waiting)).tree, is_last=True):
+            candidates = [other for other in candidates if other is not own]
+        else:
+            passed.append(own)
+    return candidates
+
+
 def _undominated(candidates: list[Candidate]) -> list[Candidate]:
     """By rising size, those that beat every smaller one; of one size, the shortest to describe."""
     kept: list[Candidate] = []
-    for own in sorted(candidates, key=lambda c: (c.tree.size, c.length)):
+    for own in sorted(candidates, key=lambda c: (c.size, c.length)):
         if not kept or (
-            own.tree.size > kept[-1].tree.size
+            own.size > kept[-1].size
             and (own.fitted.loss < kept[-1].fitted.loss or own.length < shortest(kept).length)
         ):
             kept.append(own)

@@ -24,6 +24,9 @@ def merge(results: Iterable[Result]) -> Result:
                 f"Result {index} comes from other data than result 0, so their losses do not "
                 f"compare. The rows, column names and weights must all be the same."
             )
+        for name in ("loss", "units", "constraints", "template"):
+            if (run.options or {}).get(name) != (runs[0].options or {}).get(name):
+                raise ValueError(f"Result {index} was searched with another {name} than result 0.")
     winner = min(runs, key=_rank)
     return dataclasses.replace(
         winner,

@@ -1,5 +1,6 @@
 """Improves one finalist: refits it, simplifies it, snaps its constants and prunes it."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -7,20 +8,24 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, thawed, values
+from gesr_jax.problem.knowledge.frames import cleared
 from gesr_jax.problem.options import Options
-from gesr_jax.results.criterion import CLOSE, Criterion
+from gesr_jax.results.criterion import CLOSE, NODE_COST, Criterion
 from gesr_jax.results.refit import Fitted
-from gesr_jax.results.snapping import snap
+from gesr_jax.results.snapping import folded, snap
 from gesr_jax.results.spelling import rewrites
 
 # A rewrite may spell with these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
 _ALSO_SPELLS = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
+FAULT = 1e7  # nats for each thing that a formula breaks, so that polishing first mends them
 
 
 class Candidate(NamedTuple):
     length: float  # description length
     fitted: Fitted
+    size: int
+    is_sound: bool  # whether it honours all that is known
 
     @property
     def tree(self) -> Node:
@@ -39,18 +44,29 @@ class Polisher:
         self, criterion: Criterion, options: Options, out_of_time: Callable[[], bool]
     ) -> None:
         self.criterion, self.options, self.out_of_time = criterion, options, out_of_time
+        self.knowledge = criterion.problem.knowledge
         twins = {twin.token for own, twin in _ALSO_SPELLS.items() if own.token in options.operators}
         self._allowed = options.operators | _ARITHMETIC | twins
 
     def fit(self, tree: Node, steps: int = 25) -> Candidate:
-        return self._judged(self.criterion.fit(tree, steps if self.options.polish else 0))
+        return self._judged(
+            self.criterion.fit(self._mended(tree), steps if self.options.polish else 0)
+        )
 
     def settle(self, tree: Node, steps: int = 25) -> Candidate:
         """Refits and snaps."""
         candidate = self.fit(tree, steps)
         if not (self.options.polish and self.options.snap):
             return candidate
-        snapped = self._judged(snap(candidate.fitted, self.criterion, self.out_of_time))
+        fold = functools.partial(self._in_open_parts, folded)
+        fitted = snap(candidate.fitted, self.criterion, self.out_of_time, fold, self._snappable)
+        snapped = (
+            self._judged(fitted)
+            if self._mended(fitted.tree) is fitted.tree
+            else self.fit(fitted.tree, 0)
+        )
+        if snapped.length > candidate.length + FAULT / 2:
+            return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
         return (
             snapped if tree.children or self.criterion.is_exact(snapped.fitted.loss) else candidate
@@ -61,24 +77,23 @@ class Polisher:
         return self.fit(self.smallest_spelling(tree), steps=5)
 
     def smallest_spelling(self, tree: Node) -> Node:
-        return min(self._spellings(tree) or [tree], key=lambda t: t.size)
+        return min(self._spellings(tree) or [tree], key=self.size)
 
     def simplify(self, tree: Node) -> Candidate:
         """Takes turns at algebra and snapping, since each opens the way for the other."""
-        best, seen = self.fit(tree, steps=0), {_skeleton(tree)}
+        best, seen = self.fit(tree, steps=0), {skeleton(tree)}
         first = True
         while self.options.polish:
             spellings = self._spellings(best.tree)
             # A close fit may hold terms that cancel only once it is expanded and refitted.
-            room = min((t.size for t in spellings), default=0) + 12 * (best.fitted.loss < CLOSE)
-            fresh = {_skeleton(t): t for t in spellings if t.size <= room}
+            room = min(map(self.size, spellings), default=0) + 12 * (best.fitted.loss < CLOSE)
+            room += 6 * bool(self.knowledge.limits)  # a longer spelling may keep to them
+            fresh = {skeleton(t): t for t in spellings if self.size(t) <= room}
             trees = [t for key, t in fresh.items() if first or key not in seen] or [tree] * first
             seen |= set(fresh)
             rivals = [self.settle(t) for t in (trees[:1] if self.out_of_time() else trees)]
             # A larger rival may hold factors snapped to 0 or 1, which the next spelling removes.
-            rivals += [
-                self._respelled(rival) for rival in rivals if rival.tree.size > best.tree.size
-            ]
+            rivals += [self._respelled(rival) for rival in rivals if rival.size > best.size]
             rival = shortest([*rivals, best] if first else [best, *rivals])
             if rival is best:
                 return self.settle(tree) if first else best
@@ -109,22 +124,57 @@ class Polisher:
 
     def shrink(self, best: Candidate) -> Candidate:
         """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
-        while self.options.polish and best.tree.size > self.options.max_size:
+        while self.options.polish and best.size > self.options.max_size:
             if self.out_of_time():
                 break
             best = self.settle(shortest(self.fit(t, steps=3) for t in self._cuts(best.tree)).tree)
         return best
 
+    def size(self, tree: Node) -> int:
+        return tree.size
+
+    def faults(self, tree: Node, is_last: bool = False) -> list[str]:
+        return self.knowledge.faults(tree, is_last)
+
+    def thawed(self, tree: Node) -> Node:
+        return self._in_open_parts(thawed, tree)
+
+    def _in_open_parts(self, change: Callable[[Node], Node], tree: Node) -> Node:
+        template = self.knowledge.template
+        return template.changed(tree, change) if template else change(tree)
+
+    def _mended(self, tree: Node) -> Node:
+        return self.knowledge.mended(tree)
+
+    def _snappable(self, tree: Node) -> list[bool]:
+        return [True] * len(tree.free_values())
+
     def _judged(self, fitted: Fitted) -> Candidate:
-        return Candidate(self.criterion.length(fitted.tree, fitted.loss), fitted)
+        tree, limits = fitted.tree, self.knowledge.limits
+        size, faults = self.size(tree), self.faults(tree)
+        more_nodes = size - tree.size + (limits.extra_cost(tree) if limits else 0)
+        length = self.criterion.length(tree, fitted.loss) + NODE_COST * more_nodes
+        return Candidate(length + FAULT * len(faults), fitted, size, not faults)
 
     def _respelled(self, candidate: Candidate) -> Candidate:
         smaller = self.smallest_spelling(candidate.tree)
-        return self.settle(smaller) if smaller.size < candidate.tree.size else candidate
+        return self.settle(smaller) if self.size(smaller) < candidate.size else candidate
 
     def _spellings(self, tree: Node) -> list[Node]:
-        spellings = rewrites(tree, self.criterion.problem.columns) if self.options.polish else []
-        return [t for t in spellings if all(map(self._is_allowed, t.walk()))]
+        if not (self.options.polish and (template := self.knowledge.template)):
+            return self._rewritten(tree) if self.options.polish else []
+
+        def smallest(part: Node) -> Node:
+            return min([*self._rewritten(part), part], key=lambda own: own.size)
+
+        return [template.changed(tree, smallest)]
+
+    def _rewritten(self, tree: Node) -> list[Node]:
+        columns = self.criterion.problem.columns
+        spellings = rewrites(tree, columns)
+        if self.knowledge.frames:
+            spellings += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
+        return [own for own in spellings if all(map(self._is_allowed, own.walk()))]
 
     def _is_allowed(self, node: Node) -> bool:
         if not node.children or node.token in self._allowed:
@@ -141,7 +191,7 @@ class Polisher:
         if self.criterion.is_exact(best.fitted.loss):
             return
         tree, functions = (
-            thawed(best.tree),
+            self.thawed(best.tree),
             [t for t in sorted(self.options.operators) if op.ARITY[t] == 1],
         )
         for position, node in enumerate(tree.walk()):
@@ -152,7 +202,7 @@ class Polisher:
 
     def _cuts(self, tree: Node) -> Iterator[Node]:
         """The tree with one operator replaced by something below it, or by a constant."""
-        tree, seen = thawed(tree), set()
+        tree, seen = self.thawed(tree), set()
         some_rows = self.criterion.problem.columns[:, :101]
         for position, node in enumerate(tree.walk()):
             below = [
@@ -164,10 +214,10 @@ class Polisher:
                 typical = np.median(np.nan_to_num(values(node, some_rows), posinf=1, neginf=-1))
                 parts.append(constant(typical))
             for cut in (tree.replace(position, part) for part in parts):
-                if _skeleton(cut) not in seen:
-                    seen.add(_skeleton(cut))
+                if skeleton(cut) not in seen:
+                    seen.add(skeleton(cut))
                     yield cut
 
 
-def _skeleton(tree: Node) -> tuple[int, ...]:
+def skeleton(tree: Node) -> tuple[int, ...]:
     return tuple(op.CONSTANT if node.is_number else node.token for node in tree.walk())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gesr_jax.language.tree import Node
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results.slopes import Program
 
 CHUNK_ROWS = 1 << 13  # a formula's intermediate values then stay in cache, and memory stays flat
@@ -21,10 +22,11 @@ class Rows(NamedTuple):
     columns: np.ndarray  # [D, N]
     y: np.ndarray  # [N]
     root: np.ndarray  # [N]; the loss is sum((root * error) ** 2)
+    loss: Loss | None = None  # or else sum(root**2 * this)
 
     def chunks(self) -> Iterator["Rows"]:
         for start in range(0, len(self.y), CHUNK_ROWS):
-            yield Rows(*(part[..., start : start + CHUNK_ROWS] for part in self))
+            yield Rows(*(part[..., start : start + CHUNK_ROWS] for part in self[:3]), self.loss)
 
 
 class Fitted(NamedTuple):
@@ -103,19 +105,24 @@ def triangle_of(matrix: np.ndarray) -> np.ndarray:
 
 def _loss(program: Program, point: Any, rows: Rows) -> float:
     total = 0.0
-    for columns, y, root in rows.chunks():
-        error = (program.values(point, columns) - y) * root
-        total += float((error * error).sum())
+    for columns, y, root, other in rows.chunks():
+        values = program.values(point, columns)
+        own = root * root * other.terms(values, y)[0] if other else ((values - y) * root) ** 2
+        total += float(own.sum())
     return total if total < np.inf else np.inf
 
 
 def _linearise(program: Program, point: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
     loss, triangle = 0.0, np.zeros((len(point) + 1,) * 2)
-    for columns, y, root in rows.chunks():
+    for columns, y, root, other in rows.chunks():
         values, slopes = program.slopes(point, columns, root)
         error = (values - y) * root
-        loss += float((error * error).sum())
-        if not loss < np.inf:
+        if other:  # least squares about this prediction, with the same slope and curvature
+            own, slope, curvature = other.terms(values, y)
+            half = np.sqrt(curvature / 2)
+            slopes, error = slopes * half, root * slope / (2 * half)
+        loss += float((root * root * own if other else error * error).sum())
+        if not (loss < np.inf and (not other or np.isfinite(error).all())):
             return np.inf, triangle
         triangle = triangle_of(np.vstack([triangle, np.vstack([slopes, error]).T]))
     return loss, triangle

@@ -8,20 +8,22 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language.tree import values
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem, check_problem
-from gesr_jax.results.formula import Formula, loss_and_r2
+from gesr_jax.results.formula import Formula
+from gesr_jax.results.scores import loss_and_r2
 
 
 def rescored(
-    front: Sequence[Formula], X: Any, y: Any, weights: Any
+    front: Sequence[Formula], X: Any, y: Any, weights: Any, groups: Any
 ) -> tuple[Formula, tuple[Formula, ...], str]:
     """The best on these rows, all of them, and the rows' hash."""
     everyone = [own for member in front for own in (member, *member.rivals)]
     used = sorted({column for own in everyone for column in own._tree.columns()})
-    problem = check_problem(front[0]._columns(X, used).T, y, weights)
+    problem = check_problem(front[0]._columns(X, used, groups).T, y, weights)
 
     def scored(formula: Formula) -> Formula:
-        loss, r2 = loss_and_r2(formula._tree, problem)
+        loss, r2 = loss_and_r2(formula._numeric, problem, formula._extras.loss)
         return dataclasses.replace(
             formula,
             loss=math.inf if math.isnan(loss) else loss,
@@ -39,7 +41,14 @@ def _smallest_near_lowest(front: tuple[Formula, ...], problem: Problem) -> Formu
     floor = problem.target_floor if problem.spans_decades else None
     root = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
     with np.errstate(all="ignore"):
-        errors = [((values(own._tree, problem.columns) - problem.y) * root) ** 2 for own in front]
+        predictions, loss = (
+            (values(own._numeric, problem.columns) for own in front),
+            front[0]._extras.loss,
+        )
+        if loss == Loss():
+            errors = [((own - problem.y) * root) ** 2 for own in predictions]
+        else:
+            errors = [problem.weights * loss.of_rows(own, problem.y) for own in predictions]
         lowest = min(errors, key=lambda own: np.nan_to_num(own.mean(), nan=np.inf, posinf=np.inf))
         for formula, own in zip(front, errors, strict=True):
             excess = own - lowest

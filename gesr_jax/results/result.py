@@ -52,17 +52,17 @@ class Result:
     options: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
     versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """The best formula's value on each row of `X`."""
-        return self.best.predict(X)
+        return self.best.predict(X, groups)
 
-    def rescore(self, X: Any, y: Any, weights: Any = None) -> "Result":
+    def rescore(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> "Result":
         """The same formulas, with their `loss` and `r2` on other rows. Nothing is refitted.
 
         `best` is then the smallest whose loss is within a standard error of the lowest. One that
         is undefined on any of the rows has an infinite loss.
         """
-        best, front, digest = rescored(self.front, X, y, weights)
+        best, front, digest = rescored(self.front, X, y, weights, groups)
         return dataclasses.replace(self, best=best, front=front, data_hash=digest)
 
     def remarks(self) -> list[str]:
@@ -82,15 +82,15 @@ class Result:
         """Loss against size, on new or given matplotlib axes."""
         return plots.front(self, ax)
 
-    def plot_fit(self, X: Any, y: Any, ax: Any = None) -> Any:
-        return self.best.plot_fit(X, y, ax)
+    def plot_fit(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
+        return self.best.plot_fit(X, y, ax, groups)
 
-    def plot_residuals(self, X: Any, y: Any, ax: Any = None) -> Any:
-        return self.best.plot_residuals(X, y, ax)
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
+        return self.best.plot_residuals(X, y, ax, groups)
 
-    def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any, groups: Any = None) -> None:
         """Writes one self-contained HTML page, with plots of these rows."""
-        write_whole(Path(path), report.page(self.best, self, X, y).encode(errors="replace"))
+        write_whole(Path(path), report.page(self.best, self, X, y, groups).encode(errors="replace"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `gesr_jax.load` reads. A kill leaves no half file."""

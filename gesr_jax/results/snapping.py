@@ -24,15 +24,22 @@ class _Snap(NamedTuple):
     value: float
 
 
-def snap(fitted: Fitted, criterion: Criterion, out_of_time: Callable[[], bool]) -> Fitted:
+def snap(
+    fitted: Fitted,
+    criterion: Criterion,
+    out_of_time: Callable[[], bool],
+    fold: Callable[[Node], Node],
+    snappable: Callable[[Node], list[bool]],
+) -> Fitted:
     """Freezes constants at exact values, the likeliest first, refitting the rest each time."""
     refused: set[tuple[int, float]] = set()
     while fitted.loss < math.inf and len(refused) < (1 if out_of_time() else 4):
-        offers = [s for s in _offers(fitted, criterion.noise(fitted)) if s[1:] not in refused]
+        allowed, offers = snappable(fitted.tree), _offers(fitted, criterion.noise(fitted))
+        offers = [own for own in offers if allowed[own.which] and own[1:] not in refused]
         if not offers:
             break
         best = max(offers)
-        trial = criterion.fit(_applied(fitted, best), steps=10)
+        trial = criterion.fit(fold(_applied(fitted, best)), steps=10)
         if trial.loss - fitted.loss <= MAX_CHI_SQUARE * criterion.noise(fitted):
             fitted, refused = trial, set()
         else:
@@ -108,12 +115,12 @@ def _applied(fitted: Fitted, chosen: _Snap) -> Node:
         values += follow * (chosen.value - values[chosen.which]) * norms[chosen.which] / norms
     tree = fitted.tree.with_free_values(values)
     positions = [at for at, node in enumerate(tree.walk()) if node.token == op.CONSTANT]
-    return _folded(tree.replace(positions[chosen.which], frozen(chosen.value)))
+    return tree.replace(positions[chosen.which], frozen(chosen.value))
 
 
-def _folded(tree: Node) -> Node:
+def folded(tree: Node) -> Node:
     """Without the terms that are 0 and the factors that are 1."""
-    children = tuple(map(_folded, tree.children))
+    children = tuple(map(folded, tree.children))
     if len(children) == 2:
         operator, (left, right) = op.BY_TOKEN[tree.token], children
         neutral = {op.ADD: 0, op.SUB: 0, op.MUL: 1, op.DIV: 1, op.POW: 1}.get(operator, math.nan)

@@ -5,13 +5,18 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gesr_jax.files import check_format, write_whole
+from gesr_jax.language import operators as op
+from gesr_jax.language.own import token_for
 from gesr_jax.language.tree import from_lists, to_lists
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.results.extras import Extras
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
 from gesr_jax.results.uncertainty import Uncertainty
@@ -29,13 +34,22 @@ def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
     else:
         tag, first, body = FORMULA, saved, {"best": _formula(saved)}
     table = {key: getattr(first, name) for key, name in _TABLE.items()}
+    formulas = [
+        own for member in getattr(saved, "front", [first]) for own in (member, *member.rivals)
+    ]
+    tokens = {node.token for own in formulas for node in own._tree.walk()}
+    table["operators"] = {
+        own.operator.name: int(own) for own in tokens if isinstance(own, op.OwnToken)
+    }
     document = _plain({"format": tag, "version": VERSIONS[tag], "table": table} | body)
     text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, allow_nan=False)
     write_whole(Path(path), text.encode() + b"\n")
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
     """The `Result` or `Formula` that `save` wrote. Nothing in the file is run.
+
+    `functions` gives, by name, any operators or loss of your own that the search used.
 
     Raises:
         ValueError: If the file is damaged, of another kind, or from a newer release.
@@ -48,22 +62,37 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if document.pop("checksum") != _checksum(document):
             raise ValueError("its contents do not match its checksum")
-        table = {name: document["table"][key] for key, name in _TABLE.items()}
-        table["names"] = tuple(table["names"])
-        best = _read_formula(document["best"], table)
-        if tag == FORMULA:
-            return best
-        front = [_read_formula(own, table) for own in document["front"]]
-        fields = {own.name: document[own.name] for own in dataclasses.fields(Result)}
-        fields["front"] = tuple(best if own == best else own for own in front)
-        fields.update(best=best, warnings=tuple(fields["warnings"]))
-        return Result(**fields)
+        loss, operators = document["best"]["extras"]["loss"], document["table"]["operators"]
+        missing = [*operators, *[loss["name"]] * loss["function"]] - (functions or {}).keys()
+        if not missing:
+            return _read(tag, document, functions or {})
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}.") from error
+    wanted = ", ".join(f"{name!r}: ..." for name in sorted(missing))
+    raise ValueError(f"{path} uses functions of your own. Load it with functions={{{wanted}}}.")
+
+
+def _read(tag: str, document: dict[str, Any], functions: Mapping[str, Any]) -> Result | Formula:
+    table = {name: document["table"][key] for key, name in _TABLE.items()}
+    table["names"] = tuple(table["names"])
+    with op.using(
+        token_for(number, name, functions[name], int(op.ARITY[number]))
+        for name, number in document["table"]["operators"].items()
+    ):
+        best = _read_formula(document["best"], table, functions)
+        if tag == FORMULA:
+            return best
+        front = [_read_formula(own, table, functions) for own in document["front"]]
+    fields = {own.name: document[own.name] for own in dataclasses.fields(Result)}
+    fields["front"] = tuple(best if own == best else own for own in front)
+    fields.update(best=best, warnings=tuple(fields["warnings"]))
+    return Result(**fields)
 
 
 def _formula(formula: Formula) -> dict[str, Any]:
+    extras = formula._extras
+    loss = vars(extras.loss) | {"function": bool(extras.loss.function)}
     return {
         "formula": str(formula),
         "size": formula.size,
@@ -76,12 +105,24 @@ def _formula(formula: Formula) -> dict[str, Any]:
         # As pairs, since the order of an object's keys does not survive every tool.
         | {"values": list(formula.constants.items())},
         "rivals": list(map(_formula, formula.rivals)),
+        "extras": vars(extras) | {"loss": loss, "known": list(extras.known.items())},
     }
 
 
-def _read_formula(own: dict[str, Any], table: dict[str, Any]) -> Formula:
+def _read_formula(
+    own: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
+) -> Formula:
+    stored, loss = own["extras"], own["extras"]["loss"]
+    extras = Extras(
+        Loss(**loss | {"function": functions[loss["name"]] if loss["function"] else None}),
+        dict(stored["known"]),
+        tuple(stored["varying"]),
+        tuple(stored["groups"]),
+        stored["group_column"],
+        stored["parts"],
+    )
     spread, width = own["uncertainty"], len(table["names"])
-    count, tree = len(spread["values"]), from_lists(spread["tree"], width)
+    count, tree = len(spread["values"]), from_lists(spread["tree"], width + len(extras.groups))
 
     def matrix(name: str, rows: int) -> np.ndarray:
         return np.array(spread[name], float).reshape(rows, -1 if rows else 0)
@@ -101,12 +142,13 @@ def _read_formula(own: dict[str, Any], table: dict[str, Any]) -> Formula:
         bool(spread["converged"]),
     )
     return Formula(
-        _tree=from_lists(own["tree"], width),
+        _tree=from_lists(own["tree"], width + len(extras.known) + len(extras.varying)),
         loss=float(own["loss"]),
         r2=float(own["r2"]),
         _uncertainty=uncertainty,
         description_length=_number(own["description_length"]),
-        rivals=tuple(_read_formula(rival, table) for rival in own["rivals"]),
+        rivals=tuple(_read_formula(rival, table, functions) for rival in own["rivals"]),
+        _extras=extras,
         **table,
     )
 

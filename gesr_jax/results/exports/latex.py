@@ -107,7 +107,9 @@ class _Writer:
                 return rf"\sqrt{{{self.piece(first)[0]}}}", POWER
             case op.ABS:
                 return rf"\left|{self.piece(first)[0]}\right|", ATOM
-        name = _FUNCTIONS.get(operator.name, rf"\operatorname{{{operator.name}}}")
+        name = _FUNCTIONS.get(
+            operator.name, rf"\operatorname{{{''.join(map(_character, operator.name))}}}"
+        )
         arguments = ", ".join(self.piece(child)[0] for child in node.children)
         return rf"{name}\left({arguments}\right)", POWER
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gesr_jax.extras import needed
 from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.losses import Loss
 
 if TYPE_CHECKING:
     from gesr_jax.results.formula import Formula
@@ -26,22 +27,22 @@ def front(result: "Result", ax: Any) -> Any:
     ax.step(sizes, shown, "o-", where="post", color=DATA, markersize=4)
     label = "best, with a loss of 0" if result.best.loss == 0 else "best"
     ax.plot(sizes[best], shown[best], "*", color=MODEL, markersize=14, label=label)
-    ax.set(yscale="log", xlabel="size", ylabel="mean squared error", title="The front")
+    ax.set(yscale="log", xlabel="size", ylabel=str(result.best._extras.loss), title="The front")
     ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     ax.legend(frameon=False)
     return ax
 
 
-def fit(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
+def fit(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
     """Against its column if the formula has only one, and otherwise measured against predicted."""
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y)
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, groups)
     _scatter(ax, along, measured, "measured")
     _label(ax, name, formula.target, "The fit")
     is_wide = _spans_decades(along)
     low, high = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
     grid = curve = np.geomspace(low, high, 400) if is_wide else np.linspace(low, high, 400)
     if along is not predicted:
-        curve = formula.predict(np.repeat(grid[:, None], len(formula.names), axis=1))
+        curve = _expected(formula, np.repeat(grid[:, None], len(formula.names), axis=1), None)
     ax.set(xscale="log" if is_wide else "linear")
     ax.set(yscale="log" if _spans_decades(measured) else "linear")
     # A pole between the rows should show, but not flatten them.
@@ -50,8 +51,8 @@ def fit(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
     return ax
 
 
-def residuals(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y)
+def residuals(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, groups)
     is_relative = _spans_decades(measured)
     ax.axhline(0, color=GUIDE, linewidth=1)
     _scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
@@ -61,17 +62,25 @@ def residuals(formula: "Formula", X: Any, y: Any, ax: Any) -> Any:
     return ax
 
 
-def _points(formula: "Formula", X: Any, y: Any) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
+def _points(
+    formula: "Formula", X: Any, y: Any, groups: Any
+) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
     """What goes along the axis, its name, and the measured and predicted values."""
-    predicted = formula.predict(X)
+    predicted = _expected(formula, X, groups)
     measured = inputs.as_floats(inputs.as_vector(y, "y", len(predicted)), "y")
     rows = np.flatnonzero(np.isfinite(measured))
     if len(rows) > MOST_POINTS:
         rows = np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
     predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables
-    if len(used) != 1:
+    if len(used) != 1 or formula.groups:
         return predicted, f"predicted {formula.target}", measured[rows], predicted
     return formula._columns(X)[-1][rows], used[0], measured[rows], predicted
+
+
+def _expected(formula: "Formula", X: Any, groups: Any) -> np.ndarray:
+    """A logistic formula gives log-odds, which are drawn as chances."""
+    own = formula.predict(X, groups)
+    return (1 + np.tanh(own / 2)) / 2 if formula._extras.loss == Loss("logistic") else own
 
 
 def _spans_decades(values: np.ndarray) -> bool:

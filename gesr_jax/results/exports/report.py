@@ -30,13 +30,13 @@ pre { background: #f4f6f8; padding: 0.75rem; white-space: pre-wrap }
 """
 
 
-def page(best: "Formula", result: "Result | None", X: Any, y: Any) -> str:
+def page(best: "Formula", result: "Result | None", X: Any, y: Any, groups: Any = None) -> str:
     """Without a `result`, the formula is one that the user wrote."""
     plots = {
-        "The fit": functools.partial(best.plot_fit, X, y),
-        "The residuals": functools.partial(best.plot_residuals, X, y),
+        "The fit": functools.partial(best.plot_fit, X, y, groups=groups),
+        "The residuals": functools.partial(best.plot_residuals, X, y, groups=groups),
     } | ({"The front": result.plot_front} if result else {})
-    facts = f"R² {best.r2:.9g}, mean squared error {best.loss:.4g}, {best.size} nodes"
+    facts = f"R² {best.r2:.9g}, {escape(str(best._extras.loss))} {best.loss:.4g}, {best.size} nodes"
     if best.reduced_chi_square is not None:
         facts += f", reduced chi-square {best.reduced_chi_square:.4g}"
     title, equation = f"A formula for {best.target}", f"{latex.symbol(best.target)} = "
@@ -51,7 +51,7 @@ def page(best: "Formula", result: "Result | None", X: Any, y: Any) -> str:
         f"<h2>The front</h2>{tables.html_front(result.front, best)}" if result else "",
         "<h2>To take away</h2>",
         _folded("LaTeX", equation + best.latex()),
-        *(_folded(name, best.code(name)) for name in ("NumPy", "C")),
+        *_sources(best),
         _provenance(result) if result else "",
     ]
     return (
@@ -61,6 +61,13 @@ def page(best: "Formula", result: "Result | None", X: Any, y: Any) -> str:
         + "\n".join(parts)
         + "\n</body>\n</html>\n"
     )
+
+
+def _sources(formula: "Formula") -> list[str]:
+    try:
+        return [_folded(name, formula.code(name)) for name in ("NumPy", "C")]
+    except ValueError as error:  # it has groups, or an operator of the user's
+        return [f"<p>{escape(str(error))}</p>"]
 
 
 def _verdict(result: "Result | None") -> str:

@@ -22,6 +22,24 @@ def data_frame(result: "Result") -> Any:
     )
 
 
+def group_table(formula: "Formula") -> Any:
+    import pandas as pd
+
+    if not formula.groups:
+        raise ValueError("This formula was found without groups.")
+    rows = [
+        {
+            key: value
+            for name, error in own.standard_errors.items()
+            for key, value in ((name, own.constants[name]), (f"{name}_error", error))
+        }
+        for own in map(formula.for_group, formula.groups)
+    ]
+    return pd.DataFrame(
+        rows, pd.Index(formula.groups, name=formula._extras.group_column or "group")
+    )
+
+
 def latex_table(result: "Result", digits: int | None) -> str:
     rows = [
         f"{own.size}{'*' * (own == result.best)} & ${latex.number(own.loss, 3)}$ & "

@@ -1,0 +1,76 @@
+"""The options of `gesr fit` that say what is already known."""
+
+import argparse
+import dataclasses
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import gesr_jax
+from gesr_jax.cli.values import items, pairs
+
+OPTIONS = (
+    *("units", "constants", "fitted_constants_have_units", "constraints", "template", "guess"),
+    *("groups", "loss", "huber_delta"),
+)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what you already know").add_argument
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add("--units", **many, metavar="NAME=UNIT", help="of each column used, and of the target")
+    add("--constants", **many, metavar="NAME[=VALUE]", help="known ones, such as c G L='0.25 m'")
+    add("--fitted-constants-have-units", action="store_true", default=None, help="(default: none)")
+    add(
+        "--constraints",
+        **many,
+        metavar="TOML",
+        help="a file, or lines such as max_depth=5 'increasing=[\"t\"]'",
+    )
+    add("--template", metavar="TEXT", help="such as 'f(t) * g(p, V) + b * n'")
+    add("--guess", action="append", metavar="TEXT", help="a formula to start from; may be repeated")
+    add("--groups", metavar="COLUMN", help="each row's experiment, whose constants may differ")
+    add("--loss", metavar="NAME", help="squared, absolute, huber, relative or logistic")
+    add("--huber-delta", type=float, metavar="D", help="(default: from the errors)")
+
+
+def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+    """For `search`. `names` are the table's own spellings of its columns and its target."""
+
+    def spelt(name: Any) -> str:
+        alike = [own for own in names if own.casefold() == str(name).casefold()]
+        return alike[0] if len(alike) == 1 else name
+
+    found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
+    found["loss"] = (options.loss or "squared").lower()
+    if options.huber_delta is not None:
+        if options.loss and found["loss"] != "huber":
+            raise ValueError("--huber-delta is for --loss huber.")
+        found["loss"] = gesr_jax.Huber(options.huber_delta)
+    if options.units:
+        given = [own.partition("=") for text in options.constants or () for own in items(text)]
+        found["units"] = gesr_jax.Units(
+            {spelt(name): unit for name, unit in pairs(options.units)},
+            constants={name.strip(): value or None for name, _, value in given},
+            fitted_constants_have_units=bool(options.fitted_constants_have_units),
+        )
+    elif options.constants or options.fitted_constants_have_units:
+        raise ValueError("--constants and --fitted-constants-have-units need --units.")
+    if options.constraints:
+        own = _constraints(options.constraints)
+        columns = {
+            k: list(map(spelt, getattr(own, k))) for k in ("required", "increasing", "decreasing")
+        }
+        ranges = own.ranges and {spelt(name): ends for name, ends in own.ranges.items()}
+        found["constraints"] = dataclasses.replace(own, ranges=ranges, **columns)
+    return found
+
+
+def _constraints(texts: list[str]) -> Any:
+    from gesr_jax.problem.knowledge.constraints import as_constraints
+
+    lines = (own if "=" in own else Path(own).read_text("utf-8-sig") for own in texts)
+    try:
+        return as_constraints(tomllib.loads("\n".join(lines)))
+    except (tomllib.TOMLDecodeError, TypeError) as error:
+        raise ValueError(f"--constraints is not TOML of the right kind: {error}") from None

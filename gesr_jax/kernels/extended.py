@@ -1,0 +1,39 @@
+"""The JAX machine with the user's own operators or loss, which no compiled kernel can run."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gesr_jax.kernels import losses, portable
+from gesr_jax.language import operators as op
+
+
+@dataclasses.dataclass(frozen=True)
+class Extended:
+    """A backend. `loss` is like `losses.OWN`, and replaces whichever an objective names."""
+
+    operators: tuple[op.Operator, ...]
+    loss: Callable[..., Any] | None
+    NAME: str = portable.NAME
+
+    def evaluate(self, *arguments: Any, **options: Any) -> Any:
+        with self._extending():
+            return portable.evaluate(*arguments, **options)
+
+    def score(self, *arguments: Any, **options: Any) -> Any:
+        with self._extending():
+            return portable.score(*arguments, **options)
+
+    def fit(self, *arguments: Any, **options: Any) -> Any:
+        with self._extending():
+            return portable.fit(*arguments, **options)
+
+    @contextlib.contextmanager
+    def _extending(self) -> Iterator[None]:
+        before = losses.OWN.set(self.loss)
+        try:
+            with op.using(own.token for own in self.operators):
+                yield
+        finally:
+            losses.OWN.reset(before)

@@ -1,0 +1,127 @@
+"""Joins what the user knows to a problem, and refuses what contradicts itself."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.parsing import parse
+from gesr_jax.language.tree import Node
+from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.constraints import as_constraints, check_limits
+from gesr_jax.problem.knowledge.frames import frames_of
+from gesr_jax.problem.knowledge.losses import check_loss
+from gesr_jax.problem.knowledge.rules import Knowledge
+from gesr_jax.problem.knowledge.shape import check_shape
+from gesr_jax.problem.knowledge.template import check_template
+from gesr_jax.problem.knowledge.units import check_units
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+
+MOST_GUESSES = 100
+_ALWAYS = {own.token for own in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
+
+
+def informed(
+    problem: Problem,
+    options: Options,
+    loss: Any,
+    units: Any,
+    constraints: Any,
+    template: Any,
+    guesses: Any,
+) -> Problem:
+    parts: dict[str, Any] = {"loss": check_loss(loss, problem.y), "operators": options.own}
+    if problem.sigma is not None and loss != "squared":
+        raise ValueError("sigma describes errors for the squared loss. With another, give weights.")
+    if parts["loss"].name == "relative" and parts["loss"].is_least_squares:
+        weights = problem.weights * (np.abs(problem.y).min() / problem.y) ** 2
+        problem = dataclasses.replace(problem, weights=weights / weights.mean())
+    if units is not None:
+        parts["dimensions"], parts["known"] = check_units(units, problem.names, problem.target)
+        problem = _with_constants(problem, parts["known"])
+    if constraints is not None:
+        given = as_constraints(constraints)
+        parts["limits"] = check_limits(given, problem.names, options.max_size)
+        parts["shape"] = check_shape(given, problem.names, problem.columns)
+    if template is not None:
+        parts["template"] = check_template(template, problem.names, options.max_size)
+    sample = problem.sample(256, np.random.default_rng(0)) if len(parts) > 2 else problem
+    knowledge = Knowledge(**parts, some_rows=sample.columns[:, :64])
+    if knowledge.dimensions and not knowledge.template:
+        knowledge = dataclasses.replace(
+            knowledge, frames=tuple(frames_of(sample, knowledge.dimensions))
+        )
+        if not (knowledge.frames or knowledge.dimensions.constants_are_wild):
+            raise ValueError(
+                f"The unit of {problem.target!r} needs a root of a negative column, or a column that "
+                f"is 0. Give magnitudes, or set fitted_constants_have_units."
+            )
+    _check_agreement(knowledge, problem)
+    trees = _guesses(guesses, knowledge, problem, options)
+    return dataclasses.replace(problem, knowledge=dataclasses.replace(knowledge, guesses=trees))
+
+
+def _with_constants(problem: Problem, known: dict[str, float]) -> Problem:
+    if not known:
+        return problem
+    inputs.check_names(names := (*problem.names, *known))
+    rows = np.repeat(np.array([*known.values()])[:, None], problem.rows, axis=1)
+    return dataclasses.replace(problem, names=names, columns=np.vstack([problem.columns, rows]))
+
+
+def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
+    dimensions, limits, template = knowledge.dimensions, knowledge.limits, knowledge.template
+    for column in limits.required if limits else ():
+        cause = ""
+        if dimensions and not dimensions.can_appear(column):
+            cause = "no other unit can cancel its own"
+        elif template and column not in template.tree.columns():
+            cause = "the template does not have it"
+        if cause:
+            raise ValueError(f"{problem.names[column]!r} is required, but {cause}.")
+    if limits and template:
+        least = template.filled(lambda hole: hole.children[0])
+        if faults := set(limits.faults(least, knowledge.some_rows)) - {"required"}:
+            raise ValueError(f"The template itself breaks the constraint {min(faults)}.")
+    if dimensions and template and not dimensions.constants_are_wild:
+        raise ValueError(
+            "A template's constants and functions take whatever unit its form needs, so with units "
+            "it needs fitted_constants_have_units."
+        )
+    if dimensions and template:
+        least = template.starters()[0]
+        if not dimensions.is_sound(least):
+            raise ValueError("The template itself is not dimensionally sound.")
+    shape, y = knowledge.shape, problem.y
+    if (
+        shape
+        and not knowledge.loss.needs_raw_target
+        and (y.max() < shape.lower or y.min() > shape.upper)
+    ):
+        raise ValueError(f"Every value of {problem.target} lies outside the given sign or bounds.")
+
+
+def _guesses(
+    texts: Any, knowledge: Knowledge, problem: Problem, options: Options
+) -> tuple[Node, ...]:
+    if len(texts) > MOST_GUESSES:
+        raise ValueError(f"There are {len(texts)} guesses; the limit is {MOST_GUESSES}.")
+    allowed = options.operators | _ALWAYS
+    allowed |= (
+        {op.EXP.token, op.EXPNEG.token} if {op.EXP.token, op.EXPNEG.token} & allowed else set()
+    )
+    if knowledge.template:
+        allowed |= {node.token for node in knowledge.template.tree.walk()}
+    trees = []
+    for text in texts:
+        tree = knowledge.mended(parse(text, problem.names))
+        # Its shape may change when it is fitted, and what it lacks may be added.
+        faults = set(dataclasses.replace(knowledge, shape=None).faults(tree)) - {"required"}
+        faults |= {"max_size"} if tree.size > options.max_size else set()
+        faults |= {"operators" for own in tree.walk() if own.children and own.token not in allowed}
+        if faults:
+            raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(faults))}.")
+        trees.append(tree)
+    return tuple(trees)

@@ -1,0 +1,107 @@
+"""The dimension of a formula, and how constants can mend one that has none."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, values
+
+_ALIKE = {own.token for own in (op.ADD, op.SUB, op.MIN, op.MAX)}  # their arguments must agree
+_POWERS = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}
+_POWERS |= {op.ABS.token: 1, op.RELU.token: 1, op.STEP.token: 0}
+_WILD = None  # the dimension of what holds a constant that can take any
+
+
+class _Unsound(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dimensions:
+    bases: tuple[str, ...]  # such as "length"
+    powers: np.ndarray  # [D + 1, bases]: of each column, and last of the target
+    sizes: np.ndarray  # [D + 1]: of their units, in SI
+    constants_are_wild: bool
+
+    def lacking(self) -> str:
+        """What the columns lack to give the target's dimension; empty if nothing."""
+        given, wanted = self.powers[:-1], self.powers[-1]
+        if _spans(given, wanted):
+            return ""
+        absent = [
+            b for b, own, w in zip(self.bases, given.T, wanted, strict=True) if w and not own.any()
+        ]
+        if absent:
+            return f"none has {' or '.join(absent)}"
+        helping = zip(self.bases, np.eye(len(wanted)), strict=True)
+        cures = [base for base, own in helping if _spans(np.vstack([given, own]), wanted)]
+        return (
+            f"they lack a {' or a '.join(cures)}" if cures else "they lack two or more quantities"
+        )
+
+    def can_appear(self, column: int) -> bool:
+        others = np.delete(self.powers, column, axis=0)
+        return self.constants_are_wild or _spans(others, self.powers[column])
+
+    def is_sound(self, tree: Node) -> bool:
+        try:
+            return _agree(self._of(tree), self.powers[-1])
+        except _Unsound:
+            return False
+
+    def mended(self, tree: Node) -> Node:
+        """With a factor of 1 wherever a constant has to supply a unit."""
+        return self._mend(tree, self.powers[-1]) if self.constants_are_wild else tree
+
+    def made_wild(self, tree: Node) -> Node:
+        tree = self._mend(tree, _WILD)
+        return tree if self._of(tree) is _WILD else call(op.MUL, constant(1), tree)
+
+    def _of(self, node: Node) -> Any:
+        none = np.zeros(len(self.bases))
+        if node.is_number:
+            is_sign = node.token == op.FROZEN and abs(node.value) == 1
+            return _WILD if self.constants_are_wild and not is_sign else none
+        if not node.children:
+            return self.powers[node.token - op.FIRST_VARIABLE]
+        parts = [self._of(child) for child in node.children]
+        first, last = parts[0], parts[-1]
+        if node.token in _ALIKE and _agree(first, last):
+            return last if first is _WILD else first
+        if node.token in (op.MUL.token, op.DIV.token):
+            is_wild = first is _WILD or last is _WILD
+            return _WILD if is_wild else first + last * (1 if node.token == op.MUL.token else -1)
+        if (power := self._power(node)) is not None:
+            return none if power == 0 else _WILD if first is _WILD else first * power
+        if node.token not in _ALIKE and all(_agree(part, none) for part in parts):
+            return none
+        raise _Unsound
+
+    def _power(self, node: Node) -> float | None:
+        """A fitted exponent can match a dimension only by luck, or with a wild constant's help."""
+        exponent = node.children[-1]
+        if node.token != op.POW.token or exponent.columns():
+            return _POWERS.get(node.token)
+        is_fixed = self.constants_are_wild or not exponent.free_values()
+        return float(values(exponent, np.zeros((0, 1)))[0]) if is_fixed else None
+
+    def _mend(self, node: Node, wanted: Any) -> Node:
+        if node.token in _ALIKE:
+            left = self._mend(node.children[0], wanted)
+            right = self._mend(node.children[1], self._of(left) if wanted is _WILD else wanted)
+            return node._replace(children=(left, right))
+        if node.children:
+            is_free = node.token in (op.MUL.token, op.DIV.token) or self._power(node) is not None
+            inner = _WILD if is_free else np.zeros(len(self.bases))
+            node = node._replace(children=tuple(self._mend(own, inner) for own in node.children))
+        return node if _agree(self._of(node), wanted) else call(op.MUL, constant(1), node)
+
+
+def _agree(one: Any, other: Any) -> bool:
+    return one is _WILD or other is _WILD or bool(np.all(np.abs(one - other) < 1e-9))
+
+
+def _spans(rows: np.ndarray, wanted: np.ndarray) -> bool:
+    return _agree(np.linalg.lstsq(rows.T, wanted)[0] @ rows, wanted) if wanted.size else True

@@ -1,0 +1,182 @@
+"""A table as dimensionless groups (Buckingham's pi theorem).
+
+Any function of the groups, times one product with the target's dimension, is sound, and every
+sound law has that form. So a search of the groups needs no check of units, and has fewer columns.
+"""
+
+import dataclasses
+import functools
+import math
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, values, variable
+from gesr_jax.problem.knowledge.dimensions import Dimensions
+
+if TYPE_CHECKING:
+    from gesr_jax.problem.problem import Problem
+
+DRAWS, MOST_FRAMES, MOST_GROUPS = 200, 11, 10
+
+
+class Product(NamedTuple):
+    powers: tuple[tuple[int, float], ...]  # columns and their exponents
+    factor: float = 1.0  # converts between units of one dimension, such as km and m
+
+    def tree(self) -> Node:
+        return monomial(None if self.factor == 1 else constant(self.factor), dict(self.powers))
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """y is `prefactor` times a function of the `groups`."""
+
+    groups: tuple[Product, ...]
+    prefactor: Product
+
+    def reduced(self, sample: "Problem") -> "Problem":
+        """The same errors, as a problem in the groups. A row on which they fail has weight 0."""
+        columns = np.array([values(own.tree(), sample.columns) for own in self.groups])
+        unit = values(self.prefactor.tree(), sample.columns)
+        with np.errstate(all="ignore"):
+            y = sample.y / unit
+            usable = np.isfinite(columns).all(axis=0) & np.isfinite(y) & np.isfinite(unit)
+            sizes = np.where(usable, np.abs(unit), 0)
+            weights = sample.weights * (sizes / sizes.max()) ** (
+                2 - sample.knowledge.loss.is_robust
+            )
+        rows = np.where(usable, np.arange(len(y)), np.argmax(usable))
+        return dataclasses.replace(
+            sample, columns=columns[:, rows], y=y[rows], weights=weights / weights.mean(), copies={}
+        )
+
+    def to_user(self, tree: Node) -> Node:
+        def spelt(leaf: Node) -> Node:
+            return leaf if leaf.is_number else self.groups[leaf.token - op.FIRST_VARIABLE].tree()
+
+        return call(op.MUL, self.prefactor.tree(), tree.map_leaves(spelt))
+
+    def from_user(self, tree: Node) -> Node:
+        """A sound formula keeps its form when the columns that all groups share are set to 1."""
+        own = {}
+        for index, group in reversed(list(enumerate(self.groups))):
+            for column, power in group.powers[:1]:
+                own[column] = monomial(None, {index: 1 / power})
+        return tree.map_leaves(
+            lambda n: n if n.is_number else own.get(n.token - op.FIRST_VARIABLE, constant(1))
+        )
+
+
+def monomial(rest: Node | None, powers: dict[int, float]) -> Node:
+    """`rest` times these powers of columns."""
+
+    def raised(column: int, power: float) -> Node:
+        if operator := {2: op.SQUARE, 3: op.CUBE, 0.5: op.SQRT}.get(power):
+            return call(operator, variable(column))
+        return variable(column) if power == 1 else call(op.POW, variable(column), frozen(power))
+
+    times = functools.partial(call, op.MUL)
+    above = [rest] * (rest is not None) + [raised(c, p) for c, p in powers.items() if p > 0]
+    below = [raised(column, -power) for column, power in powers.items() if power < 0]
+    tree = functools.reduce(times, above or [frozen(1)])  # type: ignore[arg-type]
+    return call(op.DIV, tree, functools.reduce(times, below)) if below else tree
+
+
+def frames_of(sample: "Problem", dimensions: Dimensions) -> list[Frame]:
+    """The simplest choices of shared columns, first those that are defined on the most rows."""
+    if dimensions.lacking():
+        return []
+    rng, powers = np.random.default_rng(0), dimensions.powers[:-1]
+    usable = [own for own in range(len(powers)) if sample.columns[own].any()]
+    rated = []
+    for shared in {_independent(powers, rng.permutation(usable).tolist()) for _ in range(DRAWS)}:
+        frame = _frame(sample, dimensions, shared, [own for own in usable if own not in shared])
+        if frame and (rows := np.count_nonzero(frame.reduced(sample).weights > 0)):
+            products = (frame.prefactor, *frame.groups)
+            weight = sum(abs(p) + p % 1 * 4 for own in products for _, p in own.powers)
+            rated.append((-round(rows / sample.rows, 1), weight, shared, frame))
+    frames = [own[-1] for own in sorted(rated) if own[0] == min(rated)[0]][:MOST_FRAMES]
+    # Every second frame also offers the others' groups, one of which the law may use whole.
+    others = sorted({g for own in frames for g in own.groups}, key=lambda g: (len(g.powers), g))
+    return [
+        _widened(own, others, rng) if index % 2 else own
+        for index, own in enumerate((frames * MOST_FRAMES)[:MOST_FRAMES])
+    ]
+
+
+def _independent(powers: np.ndarray, order: list[int]) -> tuple[int, ...]:
+    chosen: list[int] = []
+    for column in order if powers.size else ():
+        if len(chosen) < powers.shape[1] and np.linalg.matrix_rank(powers[[*chosen, column]]) > len(
+            chosen
+        ):
+            chosen.append(column)
+    return tuple(sorted(chosen))
+
+
+def _frame(
+    sample: "Problem", dimensions: Dimensions, shared: tuple[int, ...], others: list[int]
+) -> Frame | None:
+    def exponents(row: int) -> list[Fraction] | None:
+        given, wanted = dimensions.powers[list(shared)].T, dimensions.powers[row]
+        solved = np.linalg.lstsq(given, wanted)[0] if shared else np.zeros(0)
+        is_met = np.allclose(given @ solved, wanted)
+        return [Fraction(own).limit_denominator(60) for own in solved.tolist()] if is_met else None
+
+    def product(powers: dict[int, Fraction], per: float = 1.0) -> Product:
+        kept = tuple((column, float(power)) for column, power in powers.items() if power)
+        factor = math.prod(float(dimensions.sizes[c]) ** p for c, p in kept) / per
+        return Product(kept, 1.0 if math.isclose(factor, 1, rel_tol=1e-12) else factor)
+
+    if (wanted := exponents(-1)) is None:
+        return None
+    groups = []
+    for column in others:
+        own = exponents(column) or []
+        # Whole powers read better, but an even one would lose a column's sign.
+        whole = math.lcm(*(e.denominator for e in own)) if sample.columns[column].min() >= 0 else 1
+        below = {other: -e * whole for other, e in zip(shared, own, strict=True)}
+        groups.append(product({column: Fraction(whole)} | below))
+    prefactor = product(dict(zip(shared, wanted, strict=True)), float(dimensions.sizes[-1]))
+    return Frame(tuple(groups) or (Product(()),), prefactor)
+
+
+def _widened(frame: Frame, others: list[Product], rng: np.random.Generator) -> Frame:
+    def columns(group: Product) -> frozenset[int]:
+        return frozenset(column for column, _ in group.powers)
+
+    taken = set(map(columns, frame.groups))
+    new = list({columns(own): own for own in others if columns(own) not in taken}.values())
+    count = max(0, min(MOST_GROUPS - len(frame.groups), len(frame.groups), len(new)))
+    drawn = rng.choice(len(new), count, replace=False).tolist() if count else []
+    return Frame((*frame.groups, *(new[own] for own in drawn)), frame.prefactor)
+
+
+def cleared(tree: Node, is_positive: np.ndarray) -> Node:
+    """With no column left in the denominator of a term: (a/b - 1)**2 becomes (a - b)**2/b**2."""
+
+    def split(node: Node) -> tuple[Node | None, dict[int, float]]:
+        if not node.children:
+            return (node, {}) if node.is_number else (None, {node.token - op.FIRST_VARIABLE: 1.0})
+        parts = [split(child) for child in node.children]
+        (left, own), (right, other) = parts[0], parts[-1]
+        if node.token in (op.MUL.token, op.DIV.token):
+            sign = 1 if node.token == op.MUL.token else -1
+            powers = {c: own.get(c, 0) + sign * other.get(c, 0) for c in own | other}
+            return (node._replace(children=(left or frozen(1), right)) if right else left), powers
+        if node.token in (op.ADD.token, op.SUB.token):
+            common = {c: min(own.get(c, 0), other.get(c, 0)) for c in own | other}
+            terms = (monomial(r, {c: p.get(c, 0) - common[c] for c in common}) for r, p in parts)
+            return node._replace(children=tuple(terms)), common
+        power = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}.get(node.token, math.nan)
+        if node.token == op.POW.token and node.children[1].token == op.FROZEN:
+            power = node.children[1].value
+        if power % 1 == 0 or (power % 0.5 == 0 and is_positive[list(own)].all()):
+            rest = left and node._replace(children=(left, *node.children[1:]))
+            return rest, {column: power * exponent for column, exponent in own.items()}
+        return node._replace(children=tuple(monomial(*part) for part in parts)), {}
+
+    return monomial(*split(tree))

@@ -1,0 +1,138 @@
+"""The loss that a search minimises, on the host."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gesr_jax.language.own import on_host, why_unusable
+from gesr_jax.problem.options import check_between, suggestion
+
+NAMES = ("squared", "absolute", "huber", "relative", "logistic")
+
+
+@dataclasses.dataclass(frozen=True)
+class Huber:
+    """For `loss=`: errors count squared up to `delta`, in the target's unit, and linearly beyond."""
+
+    delta: float
+
+    def __post_init__(self) -> None:
+        check_between("delta", self.delta, 1e-300, 1e300)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    name: str = "squared"
+    delta: float | None = None  # Huber's; None until it is taken from the errors
+    function: Callable[..., Any] | None = None  # the user's own, of (prediction, y)
+    is_centred: bool = False  # whether that is lowest where the two are equal
+    power: float = 2.0  # how it grows with a small error
+
+    @property
+    def is_robust(self) -> bool:
+        return self.function is None and self.name in ("absolute", "huber")
+
+    @property
+    def is_least_squares(self) -> bool:
+        """A relative loss is one, since the problem's weights hold its 1 / y^2."""
+        return self.function is None and self.name in ("squared", "relative")
+
+    @property
+    def needs_raw_target(self) -> bool:
+        return not (self.is_robust or self.is_least_squares)
+
+    def __str__(self) -> str:
+        if self.is_least_squares:
+            return f"mean squared {'relative ' * (self.name == 'relative')}error"
+        return f"mean {self.name} loss"
+
+    def of_rows(self, prediction: Any, y: np.ndarray) -> np.ndarray:
+        """As it is reported."""
+        if self.function:
+            return _hosted(self.function)(prediction, y)
+        if self.name == "relative":
+            return ((prediction - y) / y) ** 2
+        return (prediction - y) ** 2 if self.name == "squared" else self.terms(prediction, y)[0]
+
+    def terms(self, prediction: Any, y: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each row's loss, its slope, and a positive curvature that a step can trust."""
+        error = prediction - y
+        size = np.abs(error)
+        closest = 1e-6 * size.mean() + 1e-300
+        if self.function:
+            return _hosted(own_terms(self.function, self.is_centred))(prediction, y, closest)
+        if self.name == "logistic":
+            chance = (1 + np.tanh(prediction / 2)) / 2 + 0 * y
+            loss = np.logaddexp(0, np.where(y > 0, -prediction, prediction))
+            return loss, chance - y, np.maximum(chance * (1 - chance), 1e-12)
+        if self.name == "absolute" or self.delta is None:
+            curvature = 1 / np.maximum(size, closest)
+            return size, error * curvature, curvature
+        curvature = self.delta / np.maximum(size, self.delta)
+        loss = np.where(size <= self.delta, error**2 / 2, self.delta * (size - self.delta / 2))
+        return loss, error * curvature, curvature
+
+
+@functools.lru_cache(maxsize=16)
+def own_terms(function: Callable[..., Any], is_centred: bool) -> Callable[..., Any]:
+    """`Loss.terms` in JAX. Errors below `closest` count as that large, where the loss has a corner."""
+
+    def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
+        def with_slope(at: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return jax.jvp(
+                lambda own: function(own, y).astype(at.dtype), (at,), (jnp.ones_like(at),)
+            )
+
+        (loss, slope), (_, bend) = jax.jvp(with_slope, (prediction,), (jnp.ones_like(prediction),))
+        size = jnp.maximum(jnp.abs(prediction - y), closest)
+        curvature = jnp.fmax(jnp.fmax(bend, jnp.abs(slope) / size), 1e-30)
+        least = jnp.nan_to_num(function(y, y), posinf=0).astype(loss.dtype) if is_centred else 0
+        return jnp.maximum(loss - least, 0), slope, curvature
+
+    return terms
+
+
+_hosted = functools.lru_cache(maxsize=32)(on_host)
+
+
+def check_loss(loss: Any, y: np.ndarray) -> Loss:
+    if isinstance(loss, Huber):
+        return Loss("huber", float(loss.delta))
+    if callable(loss):
+        return _own(loss, y)
+    if not isinstance(loss, str) or loss not in NAMES:
+        raise ValueError(
+            f"loss must be one of {', '.join(map(repr, NAMES))}, a Huber, or a JAX function of "
+            f"(prediction, y); got {loss!r}.{suggestion(str(loss), NAMES)}"
+        )
+    if loss == "relative" and not y.all():
+        raise ValueError("loss='relative' divides by y, which is 0 in some row. Give it weight 0.")
+    if loss == "logistic" and set(np.unique(y).tolist()) != {0, 1}:
+        raise ValueError(
+            "loss='logistic' needs a y of 0 and 1, or False and True, with some of each."
+        )
+    return Loss(loss, power=1 if loss == "absolute" else 2)
+
+
+def _own(function: Callable[..., Any], y: np.ndarray) -> Loss:
+    name = getattr(function, "__name__", "")
+    name = name if name.isidentifier() else "loss"
+    if fault := why_unusable(function, 2):
+        raise ValueError(
+            f"loss must be a JAX function of (prediction, y), row by row, but {fault}."
+        )
+    y, step = y[:1000], 1e-3 * (np.std(y) or 1)
+    at = [_hosted(function)(y + own * step, y) for own in (0, -1, 1, -2, 2)]
+    rises = np.array([own - at[0] for own in at[1:]])
+    is_centred = bool(np.isfinite(rises).any() and not (rises < -1e-12 * np.abs(at[0])).any())
+    if not is_centred and (np.array(at) < 0).any():
+        raise ValueError("loss must be lowest where the prediction equals y, or never negative.")
+    near, far = np.nansum(rises[:2]), np.nansum(rises[2:])
+    power = math.log2(far / near) if is_centred and far > near > 0 else 2
+    return Loss(name, None, function, is_centred, min(max(round(power, 1), 1), 4))

@@ -1,0 +1,56 @@
+"""All that is known, and the one test of whether a formula honours it."""
+
+import dataclasses
+from typing import Any
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant
+from gesr_jax.problem.knowledge.constraints import Limits
+from gesr_jax.problem.knowledge.dimensions import Dimensions
+from gesr_jax.problem.knowledge.frames import Frame
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.knowledge.shape import Shape
+from gesr_jax.problem.knowledge.template import Template
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Knowledge:
+    loss: Loss = dataclasses.field(default_factory=Loss)
+    operators: tuple[op.OwnToken, ...] = ()
+    dimensions: Dimensions | None = None
+    known: dict[str, float] = dataclasses.field(default_factory=dict)  # the last columns
+    frames: tuple[Frame, ...] = ()
+    limits: Limits | None = None
+    shape: Shape | None = None
+    template: Template | None = None
+    guesses: tuple[Node, ...] = ()
+    some_rows: Any = None  # [D, a few]
+
+    @property
+    def restricts(self) -> bool:
+        return any((self.dimensions, self.limits, self.shape, self.template))
+
+    def faults(self, tree: Node, is_last: bool = False) -> list[str]:
+        """What the formula breaks. `is_last` checks its shape densely."""
+        found = []
+        if self.dimensions and not self.dimensions.is_sound(tree):
+            found.append("units")
+        if self.template and self.template.parts(tree) is None:
+            found.append("template")
+        if self.limits:
+            found += self.limits.faults(tree, self.some_rows)
+        if self.shape:
+            found += self.shape.faults(tree, is_last)
+        return found
+
+    def mended(self, tree: Node) -> Node:
+        if not self.dimensions or self.dimensions.is_sound(tree):
+            return tree
+        if self.template:
+            return self.template.changed(tree, self.dimensions.made_wild)
+        return self.dimensions.mended(tree)
+
+    def starting_points(self) -> list[Node]:
+        """Formulas that are worth a look before any search."""
+        products = {call(op.MUL, constant(1), own.prefactor.tree()): 0 for own in self.frames}
+        return [*self.guesses, *products, *(self.template.starters() if self.template else ())]

@@ -1,0 +1,112 @@
+"""What a formula carries beyond the table's columns: known constants, groups, parts and its loss."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.printing import to_text
+from gesr_jax.language.tree import Node, constant, frozen, variable
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.problem import Problem
+from gesr_jax.results.spreads import Spreads
+from gesr_jax.results.uncertainty import Uncertainty
+
+
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """In the printed tree, `known` and then `varying` follow the columns as further variables.
+
+    The tree of the error bars, which gives the values, has numbers and spreads in their place.
+    """
+
+    loss: Loss = dataclasses.field(default_factory=Loss)
+    known: dict[str, float] = dataclasses.field(default_factory=dict)
+    varying: tuple[str, ...] = ()
+    groups: tuple[Any, ...] = ()
+    group_column: str | None = None
+    parts: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def of_group(self, name: str, group: Any) -> str:
+        return f"{name}[{group}]"
+
+
+def separated(
+    tree: Node, problem: Problem, uncertainty: Uncertainty
+) -> tuple[Node, Uncertainty, Extras]:
+    """The printed tree, and the error bars over the table's own columns and the groups."""
+    knowledge, extras = problem.knowledge, Extras()
+    if problem.group_labels:
+        extras = Extras(groups=problem.group_labels, group_column=problem.group_column)
+        tree, uncertainty, extras = _with_named_spreads(tree, problem, uncertainty, extras)
+    parts = {}
+    if template := knowledge.template:
+        texts = (
+            to_text(own, (*problem.names, *extras.varying)) for own in template.parts(tree) or ()
+        )
+        parts = dict(zip(template.names, texts, strict=False))
+    values, first = list(knowledge.known.values()), len(problem.names) - len(knowledge.known)
+
+    def without_known(leaf: Node) -> Node:
+        place = leaf.token - op.FIRST_VARIABLE - first
+        if place < 0:
+            return leaf
+        return (
+            frozen(values[place]) if place < len(values) else variable(first + place - len(values))
+        )
+
+    uncertainty = dataclasses.replace(uncertainty, tree=uncertainty.tree.map_leaves(without_known))
+    extras = dataclasses.replace(extras, loss=knowledge.loss, known=knowledge.known, parts=parts)
+    return tree, uncertainty, extras
+
+
+def _with_named_spreads(
+    tree: Node, problem: Problem, uncertainty: Uncertainty, extras: Extras
+) -> tuple[Node, Uncertainty, Extras]:
+    spreads, names, varying = Spreads.of(problem), [], []
+    unused = (own for own in map("c{}".format, itertools.count()) if own not in problem.names)
+    for node in spreads.replaced(uncertainty.tree, lambda _: Node(op.PAD)).walk():
+        if node.token == op.CONSTANT:
+            names.append(next(unused))
+        elif node.token == op.PAD:
+            varying.append(next(unused))
+            names += [extras.of_group(varying[-1], own) for own in extras.groups]
+    new = dict(zip(uncertainty.values, names, strict=True))
+    columns = itertools.count(len(problem.names))
+    return (
+        spreads.replaced(tree, lambda _: variable(next(columns))),
+        dataclasses.replace(
+            uncertainty,
+            values={new[name]: own for name, own in uncertainty.values.items()},
+            snapped={new[name]: own for name, own in uncertainty.snapped.items()},
+        ),
+        dataclasses.replace(extras, varying=tuple(varying)),
+    )
+
+
+def in_one_group(
+    tree: Node, width: int, uncertainty: Uncertainty, extras: Extras, group: int
+) -> tuple[Node, Uncertainty, Extras]:
+    """For a table of `width` columns."""
+    own = {extras.of_group(name, extras.groups[group]): name for name in extras.varying}
+    every = {extras.of_group(name, label) for name in extras.varying for label in extras.groups}
+    kept = [place for place, n in enumerate(uncertainty.values) if n in own or n not in every]
+    values = {own.get(n, n): v for n, v in uncertainty.values.items() if n in own or n not in every}
+    first = op.FIRST_VARIABLE + width + len(extras.known)
+    return (
+        tree.map_leaves(
+            lambda n: n if n.token < first else constant(values[extras.varying[n.token - first]])
+        ),
+        dataclasses.replace(
+            uncertainty,
+            tree=Spreads(width, len(extras.groups)).instance(uncertainty.tree, group),
+            owners=np.eye(len(kept)),
+            values=values,
+            factor=uncertainty.factor[kept],
+            blind=uncertainty.blind[kept],
+            undetermined=uncertainty.undetermined[kept],
+        ),
+        Extras(extras.loss, extras.known, parts=extras.parts),
+    )

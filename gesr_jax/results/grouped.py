@@ -1,0 +1,77 @@
+"""Polishes a formula whose constants may differ by group.
+
+Such a constant is a *spread*: a sum over the groups of a free number times a column that is 1 in
+that group alone. Refitting, snapping and error bars then need know nothing of groups.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, constant
+from gesr_jax.results.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.results.spreads import Spreads
+
+
+class GroupPolisher(Polisher):
+    @property
+    def spreads(self) -> Spreads:
+        return Spreads.of(self.criterion.problem)
+
+    def settle(self, tree: Node, steps: int = 25) -> Candidate:
+        """Shares each constant that the data do not need to differ, and then snaps."""
+        best = self.fit(tree, steps)
+        while self.options.polish and not self.out_of_time():
+            trials = [
+                self.fit(best.tree.replace(place, constant(np.median(node.free_values()))), steps=8)
+                for place, node in enumerate(best.tree.walk())
+                if self.spreads.is_one(node)
+            ]
+            if (rival := shortest([best, *trials])) is best:
+                break
+            best = rival
+        return super().settle(best.tree, steps=2)
+
+    def spread_out(self, tree: Node) -> Candidate:
+        """Fits a formula of the search, with each of its constants free in every group."""
+        spelt = min([*Polisher._spellings(self, tree), tree], key=lambda own: own.size)
+        return self._judged(self.criterion.fit(self.spreads.everywhere(spelt), steps=15))
+
+    def size(self, tree: Node) -> int:
+        return self.spreads.instance(tree, 0).size
+
+    def faults(self, tree: Node, is_last: bool = False) -> list[str]:
+        if not self.knowledge.restricts:
+            return []
+        trees = self.spreads.instances(tree)[: None if self.knowledge.shape else 1]
+        return max((Polisher.faults(self, own, is_last) for own in trees), key=len)
+
+    def _mended(self, tree: Node) -> Node:
+        first = self.spreads.instance(tree, 0)
+        if super()._mended(first) is first:
+            return tree
+        return self.spreads.joined(list(map(super()._mended, self.spreads.instances(tree))))
+
+    def _snappable(self, tree: Node) -> list[bool]:
+        if self.spreads.is_one(tree):
+            return [False] * self.spreads.count
+        return [True] * (tree.token == op.CONSTANT) + [
+            own for child in tree.children for own in self._snappable(child)
+        ]
+
+    def _spellings(self, tree: Node) -> list[Node]:
+        return list(self._in_each_group(super()._spellings, tree))
+
+    def _cuts(self, tree: Node) -> Iterator[Node]:
+        return self._in_each_group(super()._cuts, tree)
+
+    def _in_each_group(
+        self, change: Callable[[Node], Iterable[Node]], tree: Node
+    ) -> Iterator[Node]:
+        first, *others = (list(change(own)) for own in self.spreads.instances(tree))
+        for index, own in enumerate(first):
+            alike = [o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(own)]
+            # A constant of another sign is spelt another way, and has to be found again.
+            is_whole = len(alike) == len(others)
+            yield self.spreads.joined([own, *alike]) if is_whole else self.spreads.everywhere(own)
