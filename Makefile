@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 MAKEFLAGS += --no-print-directory
 KERNEL_SOURCES := CMakeLists.txt kernels/CMakeLists.txt $(wildcard kernels/src/*.h kernels/src/cpu/*)
 XLA_INCLUDE = $$($(BIN)/python -c "import jaxlib; print(jaxlib.__path__[0])")/include
@@ -13,16 +14,16 @@ NVCC_WHEEL = $$($(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__
 demo: $(VENV)/.installed
 	$(BIN)/gesr fit examples/orbits.csv --target T --time-limit 5
 
-test: $(VENV)/.extra-test build/libgesr_emulator.so
+test: $(VENV)/.installed $(VENV)/.extra-test build/libgesr_emulator.so
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-lint: $(VENV)/.extra-lint
+lint: $(VENV)/.installed $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.extra-bench
+bench: $(VENV)/.installed $(VENV)/.extra-bench
 	$(BIN)/python kernels/bench_operon.py
 
 bench-fitters: $(VENV)/.installed
@@ -31,11 +32,11 @@ bench-fitters: $(VENV)/.installed
 bench-machines: $(VENV)/.installed
 	$(BIN)/python kernels/bench_machines.py
 
-study: $(VENV)/.extra-study
+study: $(VENV)/.installed $(VENV)/.extra-study
 	$(BIN)/python search/study.py
 
 # Python itself is not built with ASan, so its runtime goes in first; C++'s must follow for throws.
-sanitize: $(VENV)/.extra-test
+sanitize: $(VENV)/.installed $(VENV)/.extra-test
 	cmake -S . -B build/sanitize -DGESR_SANITIZE=ON -DPython_EXECUTABLE=$(abspath $(BIN))/python
 	cmake --build build/sanitize --parallel 2
 	for isa in $$($(BIN)/python -c "from gesr_jax.kernels import cpu; print(*{cpu.instruction_set(), 'baseline'})"); do \
@@ -45,12 +46,12 @@ sanitize: $(VENV)/.extra-test
 	done
 
 # The CUDA kernels on the host. With -Og each `meet` keeps one address, which tells where a lane is.
-build/libgesr_emulator.so: $(wildcard kernels/src/*.h kernels/src/*/*) | $(VENV)/.installed
+build/libgesr_emulator.so: $(wildcard kernels/src/*.h kernels/src/*/*) | $(VENV)/.required
 	mkdir -p build
 	$(CXX) -std=c++17 -Og -Wall -Wextra -shared -fPIC -fvisibility=hidden -isystem $(XLA_INCLUDE) \
 	  kernels/src/warp/emulator.cc -o $@
 
-cuda-check: $(VENV)/.installed $(if $(NVCC),,$(VENV)/.extra-nvcc)
+cuda-check: $(VENV)/.required $(if $(NVCC),,$(VENV)/.extra-nvcc)
 	cmake -S . -B build/cuda -DXLA_INCLUDE_DIR=$(XLA_INCLUDE) -DGESR_CUDA=ON \
 	  -DGESR_NVCC=$(or $(NVCC),$(NVCC_WHEEL))
 	cmake --build build/cuda --target gesr_cuda
@@ -79,12 +80,22 @@ check-install:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+$(VENV)/.installed: $(VENV)/.required $(VENV)/.built
 	touch $@
 
-# Installs an extra's requirements alone, so that the kernel is not built again.
-$(VENV)/.extra-%: $(VENV)/.installed
-	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
-	$(BIN)/python -m pip install --quiet --requirement $@.txt
+# The kernel is built apart from the requirements, so that `make -j2` does both at once.
+$(VENV)/.built: pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
+	$(PIP) --no-deps --editable .
 	touch $@
+
+$(VENV)/.required: pyproject.toml | $(BIN)/python
+	$(call install_listed,['dependencies'])
+
+$(VENV)/.extra-%: $(VENV)/.required
+	$(call install_listed,['optional-dependencies']['$*'])
+
+define install_listed
+$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$(1), sep='\n')" > $@.txt
+$(PIP) --requirement $@.txt
+touch $@
+endef

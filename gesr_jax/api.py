@@ -120,8 +120,8 @@ def search(
         TypeError: If an option is unknown.
     """
     for name in unknown:
-        known = set(inspect.signature(search).parameters) - {"unknown"}
-        raise TypeError(f"search() has no option {name!r}.{suggestion(name, known)}")
+        names = set(inspect.signature(search).parameters) - {"unknown"}
+        raise TypeError(f"search() has no option {name!r}.{suggestion(name, names)}")
     options = check_options(
         time_limit=time_limit,
         max_evaluations=max_evaluations,
@@ -137,7 +137,7 @@ def search(
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
     table = check_problem(X, y, weights, sigma, groups=groups)
-    known = {
+    known: dict[str, Any] = {
         "loss": loss,
         "units": units if units is None or isinstance(units, Units) else Units(units),
         "constraints": None if constraints is None else as_constraints(constraints),
@@ -146,15 +146,9 @@ def search(
     }
     with op.using(options.own):
         problem = informed(table, options, **known)
-        given = [name for name, own in known.items() if own and own != "squared"]
-        if paper and (
-            given := given
-            + ["groups"] * (groups is not None)
-            + ["your own operators"] * bool(options.own)
-        ):
-            raise ValueError(
-                f"strategy='paper' is Algorithm 1 as printed, which has no {given[0]}."
-            )
+        others = known | {"groups": groups is not None, "operators of your own": options.own}
+        if paper and (given := [name for name, own in others.items() if own and own != "squared"]):
+            raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")
         placement = place(backend, problem.rows, problem.knowledge)
         chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
         loaded = None if editors is None else load_editors(editors)

@@ -78,10 +78,7 @@ class Driver:
         )
 
     def _choose(self) -> tuple[Formula, tuple[Formula, ...]]:
-        def promise(leader: Leader) -> float:
-            return min(self.problem.rows, 128) * math.log(leader.loss) / 2 + 4 * leader.size
-
-        leaders = sorted(self.evolution.leaders.finalists(), key=promise)
+        leaders = self.evolution.leaders.likeliest_first(self.problem.rows)
         trees = [*self.problem.knowledge.guesses, *(leader.formula() for leader in leaders)]
         finalists = self.chooser.finalists(trees, self.clock.seconds_left)
         starts = self.problem.knowledge.starting_points()

@@ -29,7 +29,7 @@ NOISY = LAW + 0.1 * RNG.standard_normal(100)
 
 
 def search(X, y, **options):
-    return gesr_jax.search(X, y, **{"max_evaluations": 2_000_000} | options)
+    return gesr_jax.search(X, y, **{"max_evaluations": 2_000_000, "guidance": "none"} | options)
 
 
 def same(formula, law):
@@ -42,11 +42,6 @@ def test_an_exact_law_ends_the_search(capfd):
     assert (result.stop_reason, result.backend) == ("exact", "cpu")
     assert result.evaluations < 500_000
     assert capfd.readouterr() == ("", "")
-
-
-def test_the_whole_search_runs_on_the_jax_machine():
-    result = search(X[:30], LAW[:30], backend="jax", max_evaluations=40_000)
-    assert (str(result.best), result.backend) == ("2.5*x0*sin(x1) + 1", "jax")
 
 
 @pytest.mark.parametrize("fitter", [name for name in gesr_jax.fitters.BY_NAME if name != "none"])

@@ -111,13 +111,13 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
         raise ValueError(f"backend={hardware.backend!r} cannot run your own functions: {names}.")
     if hardware.backend == "auto":
         message = (
-            f"Your own functions ({names}) leave the fast path: the search runs on the JAX machine, "
-            f"which on a CPU is about a hundred times slower. backend='jax' says so in advance."
+            f"Your own functions ({names}) leave the fast path: the search runs on the JAX "
+            f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     terms = loss.function and own_terms(loss.function, loss.is_centred)
     placement = place(dataclasses.replace(hardware, backend="jax", threads=None), rows)
-    return placement._replace(backend=Extended(operators, terms))
+    return placement._replace(backend=cast(Backend, Extended(operators, terms)))
 
 
 def _host_is_faster(rows: int) -> bool:

@@ -225,7 +225,7 @@ class Evolution:
             self._islands[index], losses[index] = self._found(plan), np.inf
         knowledge = self._problem.knowledge
         if knowledge.guesses or knowledge.template:
-            archive = Archive(*map(np.array, self._devices.get(self._archive)))
+            archive = Archive._make(map(np.array, self._devices.get(self._archive)))
             self._put_archive(self._sown(archive._replace(loss=losses), new_plans))
         else:
             self._put_losses(losses)

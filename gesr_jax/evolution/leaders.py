@@ -55,6 +55,17 @@ class Leaders:
                     finalists.append(leader)
         return finalists
 
+    def likeliest_first(self, rows: int) -> list[Leader]:
+        """The finalists: by turns one that fits well for its size, and one of the smallest."""
+        finalists, weight = self.finalists(), min(rows, 128) / 2
+        likely = sorted(finalists, key=lambda own: weight * math.log(own.loss) + 4 * own.size)
+        of_size = {own.size: own for own in reversed(likely)}
+        small = [of_size[size] for size in sorted(of_size)]
+        turns = [
+            own for index, one in enumerate(likely) for own in (one, *small[index : index + 1])
+        ]
+        return list({id(own): own for own in turns}.values())
+
     def noise_rules(self, rows: int) -> bool:
         """Whether large formulas gain little on small ones in the main views of that many rows."""
         books = [book for (_, own_rows), book in self.books.items() if own_rows == rows and book]

@@ -15,7 +15,7 @@ from gesr_jax.language.population import stacked
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
 from gesr_jax.problem.knowledge.shape import ON_DEVICE
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.views import Arrays, View
+from gesr_jax.problem.views import Arrays
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,8 +26,8 @@ class Sight:
     operators: frozenset[int]
     max_size: int
     salt: int  # new at each restart
-    view: View
-    sample: Problem
+    view: Any = None  # these two are only for `settings_for` and `padded_data`
+    sample: Any = None
 
     @functools.cached_property
     def grammar(self) -> Grammar:
@@ -102,4 +102,4 @@ def padded_data(sights: list[Sight]) -> Data:
     for index, table in enumerate(tables):
         width, rows = table[0].shape
         columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table
-    return Data(columns, target, weights)
+    return Data._make((columns, target, weights))

@@ -86,7 +86,7 @@ def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> j
         broken |= (tokens == token) & (at(ends, argument) - argument > most)
     costs = sum(((cost - 1) * (tokens == own) for own, cost in limits.costs), tokens != op.PAD)
 
-    # Each count is the most of something on a way down from a node: nodes, added numbers, operators.
+    # Each count is the most on a way down from a node: of nodes, added numbers, or an operator.
     is_number = (tokens == op.CONSTANT) | (tokens == op.FROZEN)
     is_sum, beside_number = (tokens == op.ADD.token) | (tokens == op.SUB.token), at(is_number, last)
     is_linear = is_sum | ((tokens == op.DIV.token) & beside_number)

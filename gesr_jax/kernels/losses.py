@@ -14,7 +14,7 @@ from jax import lax
 from gesr_jax.kernels.contract import ABSOLUTE, HUBER, LOGISTIC, OFFSET, RELATIVE, SCALE, Objective
 
 REWEIGHTINGS = 8
-# While this is set, it is the loss: (prediction, y, closest) -> each row's loss, slope and curvature.
+# While this is set, it is the loss: (prediction, y, closest) -> loss, slope, curvature.
 OWN: contextvars.ContextVar[Any] = contextvars.ContextVar("loss", default=None)
 
 

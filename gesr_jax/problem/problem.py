@@ -192,6 +192,7 @@ def check_problem(
     if 0 < np.abs(target).max() < SMALLEST_TARGET:
         raise ValueError(f"y is below {SMALLEST_TARGET} in every row. Give it in a smaller unit.")
     is_single = _is_single(raw_y) or all(map(_is_single, table.columns))
+    numbers, order = (None, ()) if labels is None else grouping.numbered(labels, used)
     mean_weight = weights[used].mean()
     return Problem(
         tuple(table.names),
@@ -204,7 +205,8 @@ def check_problem(
         inputs.name_of(y),
         table.labels is None and table.numbers is not None,
         _copies(columns),
-        *((None, ()) if labels is None else grouping.numbered(labels, used)),
+        numbers,
+        order,
         group_column,
     )
 

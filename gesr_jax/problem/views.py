@@ -89,7 +89,7 @@ class View:
         return loss.delta / abs(self.target.unit) if loss.delta and not self.frame else HUBER_DELTA
 
     def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Other rows as it sees them, and the gain and bias from its target to y; gain 0 if undefined."""
+        """Other rows as it sees them, and the gain (0 if undefined) and bias that give y."""
         gain = np.ones(columns.shape[1])
         bias = 0 * gain if self.base is None else values(self.base, columns)
         if self.frame:

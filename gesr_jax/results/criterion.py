@@ -112,12 +112,16 @@ class Criterion:
         return max(self.problem.distinct_points(tree.columns()), 2)
 
 
+def is_rate_as_base(node: Node) -> bool:
+    return node.token == op.POW.token and node.children[0].token == op.CONSTANT
+
+
 def _extra_cost(node: Node, digits: float) -> float:
     if node.token == op.CONSTANT:
         return MAGNITUDE_COST + digits
     if node.token == op.FROZEN:
         exact = exact_form(node.value)
         return min(exact.cost - 1, digits) if exact else digits
-    if node.token == op.POW.token and node.children[0].token == op.CONSTANT:
+    if is_rate_as_base(node):
         return 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x
     return FUNCTION_COST * (op.EXP.token <= node.token < op.FIRST_VARIABLE)

@@ -1,4 +1,4 @@
-"""What a formula carries beyond the table's columns: known constants, groups, parts and its loss."""
+"""What a formula carries beyond the columns: known constants, groups, parts and its loss."""
 
 import dataclasses
 import itertools

@@ -21,6 +21,7 @@ from gesr_jax.problem.options import check_whole
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.exports import code, latex, plots, report, tables, trainable
 from gesr_jax.results.extras import Extras, in_one_group, separated
+from gesr_jax.results.matching import columns_for
 from gesr_jax.results.scores import loss_and_r2
 from gesr_jax.results.uncertainty import Uncertainty
 
@@ -135,7 +136,7 @@ class Formula:
         If both the fitted table and `X` have column names, columns are matched by name.
         `groups` is each row's label, or one for all, unless a column of `X` gave them.
         """
-        return values(self._numeric, self._columns(X, groups=groups))
+        return values(self._numeric, columns_for(self, X, groups=groups))
 
     def prediction_interval(
         self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
@@ -145,7 +146,7 @@ class Formula:
         `sigma` is the error of those measurements, by default that of a typical fitted row; 0
         gives the band of the formula itself. The bounds assume that the formula is the right one.
         """
-        columns = self._columns(X, groups=groups)
+        columns = columns_for(self, X, groups=groups)
         noise = None if sigma is None else inputs.per_row(sigma, "sigma", columns.shape[1])
         centre = values(self._numeric, columns)
         half = self._uncertainty.half_width(columns, level, noise)
@@ -252,49 +253,6 @@ class Formula:
                 raise ValueError(
                     f"It uses your own operator {name!r}, which only jax() can export."
                 )
-
-    def _columns(self, X: Any, used: list[int] | None = None, groups: Any = None) -> np.ndarray:
-        """[D, N], and then the groups' indicators."""
-        X, labels = grouping.take_out(X, self._groups_in(X) if groups is None else None)
-        columns, labels = self._own_columns(X, used), groups if labels is None else labels
-        if not self.groups or (labels is None and used is None and not self._extras.varying):
-            return columns
-        if labels is None:
-            raise ValueError("Its constants differ by group. Pass groups=, with each row's label.")
-        numbers = grouping.places(labels, self.groups, columns.shape[1])
-        padded = np.pad(columns, ((0, len(self.names) - len(columns)), (0, 0)))
-        return np.vstack([padded, grouping.indicators(numbers, len(self.groups))])
-
-    def _groups_in(self, X: Any) -> str | None:
-        column = self._extras.group_column
-        return column if column and hasattr(X, "keys") and column in X else None
-
-    def _own_columns(self, X: Any, used: list[int] | None) -> np.ndarray:
-        """[D, N], with zeros in the columns that are not `used`, by default by the formula."""
-        table = inputs.split_columns(X, vector_is_column=len(self.names) == 1)
-        labels = self._labels_of(table)
-        if labels is None and len(table.columns) != len(self.names):
-            raise ValueError(
-                f"X has {len(table.columns)} columns, but the fitted table had {len(self.names)}."
-            )
-        used = [own for own in used or self._tree.columns() if own < len(self.names)]
-        columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
-        for index in used:
-            name = self.names[index]
-            if labels and (count := labels.count(name)) != 1:
-                raise ValueError(f"The formula needs one column named {name!r}, but X has {count}.")
-            column = table.columns[labels.index(name) if labels else index]
-            columns[index] = inputs.as_floats(column, f"Column {name!r} of X")
-        return columns
-
-    def _labels_of(self, table: inputs.Inputs) -> list[str] | None:
-        """The names by which its columns are matched, or None if they go by position."""
-        if table.numbers is not None and self._numbered:
-            return [f"x{own}" for own in table.numbers]
-        if table.numbers is not None and all(own.isdecimal() for own in self.names):
-            return list(map(str, table.numbers))
-        is_named = self._labelled or set(self.names) <= set(table.labels or ())
-        return table.labels if is_named else None
 
 
 def make_formula(

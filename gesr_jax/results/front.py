@@ -1,4 +1,4 @@
-"""Chooses the front of size against loss, and the best formula on it, from the finalists."""
+"""Turns the finalists into formulas: chooses a model of the errors, and what to polish."""
 
 import dataclasses
 import math
@@ -15,6 +15,7 @@ from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.grouped import GroupPolisher
 from gesr_jax.results.other_losses import LossCriterion, Tamed, tamed
+from gesr_jax.results.pareto import best_of, front_through, undominated
 from gesr_jax.results.polish import Candidate, Polisher, shortest
 from gesr_jax.results.snapping import round_constants
 
@@ -75,7 +76,7 @@ class Chooser:
         polished = self._polished(shortlist, polisher)
         if self.problem.knowledge.shape:
             polished = _densely_sound(polished, polisher)
-        candidates = _undominated(polished)
+        candidates = undominated(polished)
 
         whole = criterion.on(self.problem)
         finisher = self.polisher(whole, self.options, lambda: seconds_left() < 0)
@@ -95,7 +96,7 @@ class Chooser:
                 f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
                 f"Search for longer, or loosen that."
             )
-        best = _best(finished, whole)
+        best = best_of(finished, whole)
         late = self.polisher(whole, self.options, lambda: seconds_left() < -OVERTIME)
         rivals = tuple(self._rivals(finished[best], polished, criterion, late))
         best = dataclasses.replace(best, rivals=rivals)
@@ -194,8 +195,11 @@ class Chooser:
         elif self.options.polish:
             tree = round_constants(candidate.fitted, whole)
         # Those last small moves of its constants may have crossed a bound.
-        sound = (own for own in (tree, candidate.tree) if not finisher.faults(own, is_last=True))
-        if not ((tree := next(sound, None)) and (spread := uncertainty.of_found(tree, whole))):  # type: ignore[assignment]
+        if finisher.faults(tree, is_last=True):
+            tree = candidate.tree
+            if finisher.faults(tree, is_last=True):
+                return None
+        if not (spread := uncertainty.of_found(tree, whole)):
             return None
         # In the target's own unit, so that it compares between runs with other models of errors.
         length = candidate.length + self.problem.independent_rows * whole.log_unit
@@ -221,56 +225,9 @@ def _shortlist(finalists: Sequence[Node], criterion: Criterion) -> list[Node]:
 def _densely_sound(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """The dense check of a shape is slow, so it goes only to those that would be on the front."""
     passed: list[Candidate] = []
-    while waiting := [own for own in _undominated(candidates) if not any(own is o for o in passed)]:
+    while waiting := [own for own in undominated(candidates) if not any(own is o for o in passed)]:
         if polisher.faults((own := shortest(waiting)).tree, is_last=True):
             candidates = [other for other in candidates if other is not own]
         else:
             passed.append(own)
     return candidates
-
-
-def _undominated(candidates: list[Candidate]) -> list[Candidate]:
-    """By rising size, those that beat every smaller one; of one size, the shortest to describe."""
-    kept: list[Candidate] = []
-    for own in sorted(candidates, key=lambda c: (c.size, c.length)):
-        if not kept or (
-            own.size > kept[-1].size
-            and (own.fitted.loss < kept[-1].fitted.loss or own.length < shortest(kept).length)
-        ):
-            kept.append(own)
-    return kept
-
-
-def _best(finished: dict[Formula, Candidate], criterion: Criterion) -> Formula:
-    """A larger formula must be shorter to describe both with and without allowing for outliers.
-
-    Otherwise a pole placed on one wild row would pay for itself.
-    """
-
-    def lenient(own: Candidate) -> float:
-        if criterion.is_exact(own.fitted.loss):
-            return -math.inf
-        return own.length - criterion.saving_on_outliers(own.tree, own.fitted.loss)
-
-    best, *larger = sorted(finished, key=lambda formula: formula.size)
-    for rival in larger:
-        new, old = finished[rival], finished[best]
-        if new.length < old.length - 1e-3 and lenient(new) <= lenient(old):
-            best = rival
-    return best
-
-
-def front_through(best: Formula, formulas: list[Formula]) -> tuple[Formula, ...]:
-    """A strictly falling front that holds `best`, and ends there if nothing is left to explain."""
-
-    def error(formula: Formula) -> tuple[float, float]:
-        return formula.loss, -formula.r2  # the loss alone may overflow or underflow
-
-    front: list[Formula] = []
-    for formula in sorted({best, *formulas}, key=lambda f: (f.size, error(f), str(f))):
-        before_best = formula.size < best.size and error(formula) > error(best)
-        after_best = formula.size > best.size and best.r2 < 1
-        falls = not front or error(formula) < error(front[-1])
-        if formula is best or ((before_best or after_best) and falls):
-            front.append(formula)
-    return tuple(front)

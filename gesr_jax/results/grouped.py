@@ -10,7 +10,9 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
+from gesr_jax.results.criterion import FUNCTION_COST, NODE_COST, is_rate_as_base
 from gesr_jax.results.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.results.refit import Fitted
 from gesr_jax.results.spreads import Spreads
 
 
@@ -46,6 +48,15 @@ class GroupPolisher(Polisher):
             return []
         trees = self.spreads.instances(tree)[: None if self.knowledge.shape else 1]
         return max((Polisher.faults(self, own, is_last) for own in trees), key=len)
+
+    def _judged(self, fitted: Fitted) -> Candidate:
+        """A spread costs its numbers, and is otherwise priced as the one constant that it is."""
+        candidate, one = super()._judged(fitted), self.spreads.instance(fitted.tree, 0)
+        hidden = sum(map(is_rate_as_base, one.walk())) - sum(
+            map(is_rate_as_base, fitted.tree.walk())
+        )
+        more = hidden * (2 * NODE_COST - FUNCTION_COST)
+        return candidate._replace(length=candidate.length + more)
 
     def _mended(self, tree: Node) -> Node:
         first = self.spreads.instance(tree, 0)

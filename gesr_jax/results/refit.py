@@ -26,7 +26,8 @@ class Rows(NamedTuple):
 
     def chunks(self) -> Iterator["Rows"]:
         for start in range(0, len(self.y), CHUNK_ROWS):
-            yield Rows(*(part[..., start : start + CHUNK_ROWS] for part in self[:3]), self.loss)
+            rows = slice(start, start + CHUNK_ROWS)
+            yield Rows(self.columns[:, rows], self.y[rows], self.root[rows], self.loss)
 
 
 class Fitted(NamedTuple):

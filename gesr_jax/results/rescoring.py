@@ -11,6 +11,7 @@ from gesr_jax.language.tree import values
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.results.formula import Formula
+from gesr_jax.results.matching import columns_for
 from gesr_jax.results.scores import loss_and_r2
 
 
@@ -20,7 +21,7 @@ def rescored(
     """The best on these rows, all of them, and the rows' hash."""
     everyone = [own for member in front for own in (member, *member.rivals)]
     used = sorted({column for own in everyone for column in own._tree.columns()})
-    problem = check_problem(front[0]._columns(X, used, groups).T, y, weights)
+    problem = check_problem(columns_for(front[0], X, used, groups).T, y, weights)
 
     def scored(formula: Formula) -> Formula:
         loss, r2 = loss_and_r2(formula._numeric, problem, formula._extras.loss)

@@ -53,10 +53,10 @@ def informed(
         knowledge = dataclasses.replace(
             knowledge, frames=tuple(frames_of(sample, knowledge.dimensions))
         )
-        if not (knowledge.frames or knowledge.dimensions.constants_are_wild):
+        if not (knowledge.frames or parts["dimensions"].constants_are_wild):
             raise ValueError(
-                f"The unit of {problem.target!r} needs a root of a negative column, or a column that "
-                f"is 0. Give magnitudes, or set fitted_constants_have_units."
+                f"The unit of {problem.target!r} needs a root of a negative column, or a column "
+                f"that is 0. Give magnitudes, or set fitted_constants_have_units."
             )
     _check_agreement(knowledge, problem)
     trees = _guesses(guesses, knowledge, problem, options)

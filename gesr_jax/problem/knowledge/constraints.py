@@ -103,7 +103,7 @@ class Limits(NamedTuple):
         return sum(costs.get(node.token, 1) - 1 for node in tree.walk()) if costs else 0
 
     def faults(self, tree: Node, rows: np.ndarray) -> Iterator[str]:
-        """`rows` [D, N] show which terms are constant."""
+        """`rows` [D, N] show which terms are constant, and which columns matter."""
         if _chain(tree, None) > self.max_depth:
             yield "max_depth"
         if self.costs and tree.size + self.extra_cost(tree) > self.max_cost:
@@ -115,7 +115,7 @@ class Limits(NamedTuple):
             for token, side, most in self.arguments:
                 if node.token == token and node.children[side].size > most:
                     yield "arguments"
-        yield from ("required" for _ in set(self.required) - set(tree.columns()))
+        yield from ("required" for own in self.required if not _depends_on(tree, own, rows))
         if not self.offset and _has_offset(tree, rows):
             yield "offset"
 
@@ -128,6 +128,13 @@ def _chain(node: Node, token: int | None) -> int:
     """The most such operators, or nodes, on a way down to a leaf."""
     own = token is None or same_operator(node.token) == token
     return own + max((_chain(child, token) for child in node.children), default=0)
+
+
+def _depends_on(tree: Node, column: int, rows: np.ndarray) -> bool:
+    """Not only by name, as x / x does."""
+    moved = rows.copy()
+    moved[column] = 1.01 * np.roll(rows[column], 1) + (not rows[column].any())
+    return not np.allclose(values(tree, moved), values(tree, rows), 1e-11, 0, equal_nan=True)
 
 
 def _has_offset(node: Node, rows: np.ndarray) -> bool:

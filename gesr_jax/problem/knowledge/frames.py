@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -79,9 +79,9 @@ def monomial(rest: Node | None, powers: dict[int, float]) -> Node:
         return variable(column) if power == 1 else call(op.POW, variable(column), frozen(power))
 
     times = functools.partial(call, op.MUL)
-    above = [rest] * (rest is not None) + [raised(c, p) for c, p in powers.items() if p > 0]
+    above = ([rest] if rest else []) + [raised(c, p) for c, p in powers.items() if p > 0]
     below = [raised(column, -power) for column, power in powers.items() if power < 0]
-    tree = functools.reduce(times, above or [frozen(1)])  # type: ignore[arg-type]
+    tree = functools.reduce(times, above or [frozen(1)])
     return call(op.DIV, tree, functools.reduce(times, below)) if below else tree
 
 
@@ -155,7 +155,7 @@ def _widened(frame: Frame, others: list[Product], rng: np.random.Generator) -> F
     return Frame((*frame.groups, *(new[own] for own in drawn)), frame.prefactor)
 
 
-def cleared(tree: Node, is_positive: np.ndarray) -> Node:
+def cleared(tree: Node, is_positive: Any) -> Node:
     """With no column left in the denominator of a term: (a/b - 1)**2 becomes (a - b)**2/b**2."""
 
     def split(node: Node) -> tuple[Node | None, dict[int, float]]:

@@ -18,7 +18,7 @@ NAMES = ("squared", "absolute", "huber", "relative", "logistic")
 
 @dataclasses.dataclass(frozen=True)
 class Huber:
-    """For `loss=`: errors count squared up to `delta`, in the target's unit, and linearly beyond."""
+    """For `loss=`: errors count squared up to `delta`, in y's unit, and linearly beyond."""
 
     delta: float
 
@@ -81,7 +81,7 @@ class Loss:
 
 @functools.lru_cache(maxsize=16)
 def own_terms(function: Callable[..., Any], is_centred: bool) -> Callable[..., Any]:
-    """`Loss.terms` in JAX. Errors below `closest` count as that large, where the loss has a corner."""
+    """`Loss.terms` in JAX. At a corner, errors below `closest` count as that large."""
 
     def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
         def with_slope(at: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from gesr_jax.extras import needed
 from gesr_jax.problem import inputs
 from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.results.matching import columns_for
 
 if TYPE_CHECKING:
     from gesr_jax.results.formula import Formula
@@ -74,7 +75,7 @@ def _points(
     predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables
     if len(used) != 1 or formula.groups:
         return predicted, f"predicted {formula.target}", measured[rows], predicted
-    return formula._columns(X)[-1][rows], used[0], measured[rows], predicted
+    return columns_for(formula, X)[-1][rows], used[0], measured[rows], predicted
 
 
 def _expected(formula: "Formula", X: Any, groups: Any) -> np.ndarray:

@@ -16,10 +16,12 @@ from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution import paper_steps
 from gesr_jax.evolution.draws import Draws
+from gesr_jax.evolution.generation import Settings
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.sights import Sight, settings_for
+from gesr_jax.evolution.sights import Sight
 from gesr_jax.fitters import BFGS
 from gesr_jax.kernels import backends
+from gesr_jax.language.population import stacked
 from gesr_jax.problem.views import Arrays
 from gesr_jax.training import examples
 from gesr_jax.training.examples import Crossover, Group
@@ -35,9 +37,8 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
     for task in tasks:
         columns = list(range(len(task.columns)))
         sight = Sight(Arrays(*task[1:], 1.0), COLUMNS, columns, operators, model.length, 0)
-        settings = settings_for(
-            [sight], False, tasks.numbers.integers(2**32, size=2, dtype=np.uint32)
-        )
+        seed = tasks.numbers.integers(2**32, size=2, dtype=np.uint32)
+        settings = Settings(stacked([sight.grammar]), None, None, None, seed)
         arguments = (
             editor.context(sight),
             settings.grammar,

@@ -1,0 +1,54 @@
+"""The front of size against loss among polished formulas, and the best one on it."""
+
+import math
+
+from gesr_jax.results.criterion import Criterion
+from gesr_jax.results.formula import Formula
+from gesr_jax.results.polish import Candidate, shortest
+
+
+def undominated(candidates: list[Candidate]) -> list[Candidate]:
+    """By rising size, those that beat every smaller one; of one size, the shortest to describe."""
+    kept: list[Candidate] = []
+    for own in sorted(candidates, key=lambda c: (c.size, c.length)):
+        if not kept or (
+            own.size > kept[-1].size
+            and (own.fitted.loss < kept[-1].fitted.loss or own.length < shortest(kept).length)
+        ):
+            kept.append(own)
+    return kept
+
+
+def best_of(finished: dict[Formula, Candidate], criterion: Criterion) -> Formula:
+    """A larger formula must be shorter to describe both with and without allowing for outliers.
+
+    Otherwise a pole placed on one wild row would pay for itself.
+    """
+
+    def lenient(own: Candidate) -> float:
+        if criterion.is_exact(own.fitted.loss):
+            return -math.inf
+        return own.length - criterion.saving_on_outliers(own.tree, own.fitted.loss)
+
+    best, *larger = sorted(finished, key=lambda formula: formula.size)
+    for rival in larger:
+        new, old = finished[rival], finished[best]
+        if new.length < old.length - 1e-3 and lenient(new) <= lenient(old):
+            best = rival
+    return best
+
+
+def front_through(best: Formula, formulas: list[Formula]) -> tuple[Formula, ...]:
+    """A strictly falling front that holds `best`, and ends there if nothing is left to explain."""
+
+    def error(formula: Formula) -> tuple[float, float]:
+        return formula.loss, -formula.r2  # the loss alone may overflow or underflow
+
+    front: list[Formula] = []
+    for formula in sorted({best, *formulas}, key=lambda f: (f.size, error(f), str(f))):
+        before_best = formula.size < best.size and error(formula) > error(best)
+        after_best = formula.size > best.size and best.r2 < 1
+        falls = not front or error(formula) < error(front[-1])
+        if formula is best or ((before_best or after_best) and falls):
+            front.append(formula)
+    return tuple(front)
