@@ -183,6 +183,8 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
     """
     if not (isinstance(result, Result) and result.options):
         raise ValueError("replay takes a result of `search`, which records its options.")
+    if result.origin == "merged":
+        raise ValueError("This result was merged from several searches. Replay each of those.")
     options.setdefault("groups", result.best._extras.group_column)
     rows = {name: options.get(name) for name in ("weights", "sigma", "groups")}
     if (

@@ -5,12 +5,11 @@ import json
 import os
 import zipfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gesr_jax.files import check_format, check_writable, write_whole
+from gesr_jax.files import check_format, check_writable, local_path, write_local
 
 FORMAT, VERSION = "gesr-jax checkpoint", 1
 _HEADER, _ARRAY = "header.json", "$array"
@@ -23,7 +22,7 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         if not (path is None or isinstance(path, str | os.PathLike)):
             raise TypeError(f"checkpoint must be the path of a file, got {path!r}.")
-        self.path, self._content = None if path is None else Path(path), b""
+        self.path, self._content = None if path is None else local_path(path), b""
 
     def __str__(self) -> str:
         return "The checkpoint" if self.path is None else f"The checkpoint {self.path}"
@@ -71,6 +70,6 @@ class Checkpoint:
         arrays[_HEADER] = np.frombuffer(text.encode(), np.uint8)
         np.savez_compressed(buffer := io.BytesIO(), **arrays)
         if self.path:
-            write_whole(self.path, buffer.getvalue())
+            write_local(self.path, buffer.getvalue())
         else:
             self._content = buffer.getvalue()

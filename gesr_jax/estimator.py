@@ -68,6 +68,10 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         names = list(map(str, y.columns)) if inputs.is_pandas(y, "DataFrame") else None
         names = names or ([inputs.name_of(y)] if inputs.is_pandas(y, "Series") else None)
         labels = list(X.columns) if inputs.is_pandas(X, "DataFrame") else []
+        for label in labels:  # scikit-learn would take a date for its count of ticks
+            if (column := np.asarray(X[label])).dtype.kind in "mM":
+                inputs.as_floats(column, f"Column {label!r} of X")
+        X = _with_text_labels(X)
         is_warm = self.warm_start and hasattr(self, "results_")
         numeric = {"dtype": (np.float64, np.float32), "ensure_all_finite": sample_weight is None}
         X, y = validate_data(
@@ -92,12 +96,11 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """NaN where a formula is undefined. A DataFrame's columns may come in any order."""
         check_is_fitted(self, "results_")
-        if (
-            inputs.is_pandas(X, "DataFrame")
-            and self._labels
-            and set(self._labels) <= set(X.columns)
-        ):
-            X = X[self._labels]
+        if self._labels and inputs.is_pandas(X, "DataFrame"):
+            for label in (own for own in self._labels if own not in X.columns):
+                if not isinstance(label, str):  # scikit-learn names those that are
+                    raise ValueError(f"X has no column {label!r}, which the fitted table had.")
+            X = _with_text_labels(X[self._labels] if set(self._labels) <= set(X.columns) else X)
         X = validate_data(self, X, reset=False)
         predictions = np.column_stack([own.predict(X, groups) for own in self.results_])
         return predictions[:, 0] if self._is_flat else predictions
@@ -141,3 +144,9 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             seconds -= results[-1].seconds
         self._checkpoints: list[Checkpoint] = places
         return results
+
+
+def _with_text_labels(X: Any) -> Any:
+    """scikit-learn ignores labels that are not text, and refuses a mix."""
+    is_named = inputs.is_pandas(X, "DataFrame") and list(X.columns) != list(range(X.shape[1]))
+    return X.set_axis(list(map(str, X.columns)), axis=1) if is_named else X

@@ -17,9 +17,25 @@ def write_whole(path: Any, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded, and through a link, so that writing replaces the file and not the link."""
+    own = Path(path).expanduser()
+    return own.resolve() if own.is_symlink() and own.is_file() else own
+
+
+def write_local(path: str | os.PathLike[str], content: bytes) -> None:
+    own = local_path(path)
+    if own.exists() and not own.is_file():  # such as /dev/null, which must stay what it is
+        own.write_bytes(content)
+    else:
+        write_whole(own, content)
+
+
 def check_writable(path: Path) -> None:
     """Before the work whose outcome goes there."""
-    folder = next(own for own in path.absolute().parents if own.exists())
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        return
+    folder = next(own for own in (*path.absolute().parents, path) if own.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         cause = "it is a folder" if path.is_dir() else f"{folder} is no folder that may be written"
         raise ValueError(f"Cannot write {path}: {cause}.")

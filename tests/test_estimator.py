@@ -42,6 +42,16 @@ def test_it_is_a_shell_over_search():
         model.predict(FRAME[["m"]])
 
 
+def test_labels_that_are_not_text_and_dates():
+    frame = FRAME.set_axis(["m", 20], axis=1)
+    model = GESRRegressor(max_evaluations=5000).fit(frame, ENERGY)
+    np.testing.assert_allclose(model.predict(frame[[20, "m"]]), ENERGY)
+    with pytest.raises(ValueError, match="no column 20"):
+        model.predict(FRAME.set_axis(["m", 30], axis=1))
+    with pytest.raises(ValueError, match="'day' of X holds dates"):
+        model.fit(pd.DataFrame({"day": pd.date_range("2026", periods=60)}), ENERGY)
+
+
 def test_pipelines_and_cross_validation():
     model = GESRRegressor(max_evaluations=20_000)
     assert cross_val_score(make_pipeline(StandardScaler(), model), FRAME, ENERGY, cv=2).min() > 0.99

@@ -77,7 +77,9 @@ def test_rescoring_on_held_out_rows():
         error = np.mean((formula.predict(HELD_OUT) - y) ** 2)
         assert formula.loss == (pytest.approx(error) if np.isfinite(error) else np.inf)
     assert str(again.best) == str(result.best)
-    assert result.best.rivals == ()
+    assert (result.best.rivals, again.data_hash) == ((), result.data_hash)
+    with pytest.raises(ValueError, match="Merge first"):
+        gesr_jax.merge([again, again])
 
 
 def test_a_formula_that_is_undefined_on_held_out_rows_is_not_chosen():

@@ -55,6 +55,14 @@ def test_a_saved_fit_keeps_what_is_not_finite(tmp_path):
     np.testing.assert_equal(facts(gesr_jax.load(tmp_path / "fit.json")), facts(formula))
 
 
+def test_saving_goes_to_the_home_folder_and_through_a_link(result, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "real.json").write_text("old")
+    (tmp_path / "link.json").symlink_to("real.json")
+    result.save("~/link.json")
+    assert (gesr_jax.load("~/real.json"), (tmp_path / "link.json").is_symlink()) == (result, True)
+
+
 def test_a_failed_save_leaves_the_old_file(result, tmp_path, monkeypatch):
     (path := tmp_path / "result.json").write_text("old")
 

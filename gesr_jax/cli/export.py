@@ -22,6 +22,8 @@ def add_command(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.digits is not None and not options.to.startswith("latex"):
+        raise ValueError("--digits is for LaTeX; the other notations keep every digit.")
     found = gesr_jax.load(options.result)
     formula = output.member(found, options.size)
     if options.to == "latex-table" and found is formula:

@@ -36,7 +36,7 @@ def add_command(commands: Any) -> None:
     add = parser.add_argument
     add("file", type=Path, help="CSV or other delimited text, Excel or Parquet; - is stdin")
     add("--target", required=True, metavar="COLUMN", help="the column to explain")
-    add("--features", nargs="+", action="extend", metavar="A,B", help="(default: all the others)")
+    add("--features", action="append", metavar="A,B", help="may be repeated (default: all others)")
     add("--weights", metavar="COLUMN", help="each row's weight")
     add("--sigma", metavar="COLUMN", help="each row's measurement error")
     add = add_file_options(parser)

@@ -6,6 +6,7 @@ from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import output
+from gesr_jax.files import check_writable
 
 
 def add_command(commands: Any) -> None:
@@ -18,6 +19,8 @@ def add_command(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.out:
+        check_writable(options.out)
     merged = gesr_jax.merge(map(gesr_jax.load, options.results))
     if options.out:
         merged.save(options.out)

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -68,6 +69,8 @@ def read_sheet(
 
 def looks_numeric(cell: str) -> bool:
     """Also true of 1,234.5, (3) and 12 %, so that they are refused and not taken for text."""
+    if re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{2,4}", cell):  # a date
+        return False
     return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", cell))) or cell.lower() in TRUTH
 
 
@@ -93,22 +96,28 @@ def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_Line]:
             yield _Line(number, cells)
 
 
-def _is_comment(line: _Line) -> bool:
-    return line.cells[0].partition(" ")[0] == "#"
+def _is_comment(line: _Line, separator: str) -> bool:
+    """In a row of several cells, "# 1" is more likely a label."""
+    is_whole_line = separator == " " or len(line.cells) == 1
+    return is_whole_line and line.cells[0].partition(" ")[0] == "#"
+
+
+def bare(name: str) -> str:
+    """NumPy's savetxt, gnuplot and the like write the header as a comment."""
+    return re.sub(r"^# +|^#(?=[^\W\d])", "", name.strip())
 
 
 def _headers(reading: Reading, column: str, separator: str) -> Iterator[tuple[Any, _Line]]:
     """Each line that names the column, rated by the numbers right below it."""
     lines = list(itertools.islice(reading(), HEADER_SEARCH_LINES))
-    data = [own for own in lines if not _is_comment(own)]
+    data = [own for own in lines if not _is_comment(own, separator)]
     if data and all(map(NUMBER.fullmatch, data[0].cells)):
         names = [f"x{index}" for index in range(len(data[0].cells))]
         lines.append(_Line(data[0].number - 1, names))
     for number, (first, *rest) in lines:
-        # NumPy's savetxt, gnuplot and the like write the header as a comment.
         is_mark = first == "#" and separator == " "
-        cells = rest if is_mark else [re.sub(r"^# +|^#(?=[^\W\d])", "", first), *rest]
-        if column.strip().casefold() in map(str.casefold, cells):
+        cells = rest if is_mark else [bare(first), *rest]
+        if bare(column).casefold() in (bare(own).casefold() for own in cells):
             below = next((own.cells for own in data if own.number > number), [])
             numbers = sum(map(looks_numeric, below[: len(cells)]))
             yield (numbers, len(cells) == len(below)), _Line(number, cells)
@@ -120,6 +129,14 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
     ]
     if found:
         _, header, key = max(found, key=lambda own: own[0])
+        names = set(map(str.casefold, header.cells))
+        for (numbers, _), other, own_key in found:
+            is_alike = len(names & set(map(str.casefold, other.cells))) >= min(2, len(names))
+            if own_key == key and other.number < header.number and numbers and is_alike:
+                raise ValueError(
+                    f"{source} has two tables, with headers on lines {other.number} and "
+                    f"{header.number}. Keep one table in it."
+                )
         return key, header
     firsts = (next(reading(), _Line(0, [])).cells for reading in readings.values())
     cells = max(firsts, key=len, default=[]) or ["nothing"]
@@ -134,10 +151,12 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
 
 def _below(header: _Line, reading: Reading, source: str, unit: str, separator: str) -> Sheet:
     width = len(header.cells)
-    lines = (own for own in reading() if own.number > header.number and not _is_comment(own))
+    lines = _without_comments((own for own in reading() if own.number > header.number), separator)
     places: list[int] = []
     blocks = []
     while block := list(itertools.islice(lines, BLOCK_ROWS)):
+        if separator:
+            _check_quotes(block, separator, source)
         for number, cells in (own for own in block if len(own.cells) != width):
             # Between spaces a missing cell leaves no trace, and would shift the others.
             if len(cells) > width or separator == " ":
@@ -154,6 +173,31 @@ def _below(header: _Line, reading: Reading, source: str, unit: str, separator: s
         )
     columns = ["\n".join(own) for own in zip(*blocks, strict=True)]
     return Sheet(source, unit, header.cells, columns, places, separator)
+
+
+def _without_comments(lines: Iterable[_Line], separator: str) -> Iterator[_Line]:
+    with_numbers = []
+    for line in lines:
+        if not _is_comment(line, separator):
+            yield line
+        elif line.cells[1:] and all(map(NUMBER.fullmatch, line.cells[1:])):
+            with_numbers.append(line.number)
+    if with_numbers:
+        places = f"{len(with_numbers)}, from line {with_numbers[0]} on"
+        warnings.warn(f"Leaving out the rows that start with # ({places}).", stacklevel=2)
+
+
+def _check_quotes(block: list[_Line], separator: str, source: str) -> None:
+    """A cell may span lines, but one that holds rows of numbers has swallowed them."""
+    if "\n" not in "".join(itertools.chain.from_iterable(own.cells for own in block)):
+        return
+    for number, cells in block:
+        for row in (row for cell in cells for row in cell.split("\n")[1:]):
+            if separator in row and any(
+                NUMBER.fullmatch(own.strip()) for own in row.split(separator)
+            ):
+                first = number - sum(own.count("\n") for own in cells)
+                raise ValueError(f"Line {first} of {source} opens a quote that it does not close.")
 
 
 def _joined(cells: Sequence[str]) -> str:

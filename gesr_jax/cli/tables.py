@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gesr_jax.cli.sheets import NUMBER, TRUTH, looks_numeric, read_sheet
+from gesr_jax.cli.sheets import NUMBER, TRUTH, bare, looks_numeric, read_sheet
 
 _MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_WHOLE = re.compile(r"(?m)^[-+]?[0-9]{1,3}$")
 NAMED_ROWS = 10
 
 
@@ -43,7 +44,7 @@ class Table:
         """The header's own spelling of a column name."""
         matches = [own for own in self.names if own == name]
         matches = matches or [
-            own for own in self.names if own.casefold() == name.strip().casefold()
+            own for own in self.names if bare(own).casefold() == bare(name).casefold()
         ]
         if len(matches) != 1:
             raise ValueError(
@@ -118,6 +119,9 @@ class Table:
         gaps = np.flatnonzero(~np.all([np.isfinite(own) for own in columns.values()], axis=0))
         if gaps.size:
             warnings.warn(f"Giving nan for {self._described(gaps)}.", stacklevel=2)
+        places = self._sheet.places
+        if skipped := places[-1] - places[0] + 1 - len(places):
+            warnings.warn(f"Giving nothing for {skipped} line(s) that hold no row.", stacklevel=2)
         return columns, gaps
 
     def _described(self, rows: Any) -> str:
@@ -169,10 +173,13 @@ class Table:
         """The mark that some number proves; 1,234 alone could be either."""
         unsure = None
         for text in (own for own in self._sheet.columns if isinstance(own, str)):
+            # Where decimal commas are usual, so are points between thousands.
+            separator = self._sheet.separator
+            is_suspect = separator == ";" or (separator == "\t" and _WHOLE.search(text))
             for match in _MARKED.finditer(text):
                 if not _MAYBE_THOUSANDS.fullmatch(match[0]):
                     return match[1]
-                if not unsure and (match[1] == "," or self._sheet.separator == ";"):
+                if not unsure and (match[1] == "," or is_suspect):
                     unsure = self._sheet.places[text.count("\n", 0, match.start())], match[0]
         if unsure:
             raise ValueError(

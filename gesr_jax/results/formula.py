@@ -3,13 +3,12 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gesr_jax.extras import needed
-from gesr_jax.files import write_whole
+from gesr_jax.files import write_local
 from gesr_jax.language.operators import OwnToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.symbolic import to_sympy
@@ -158,9 +157,8 @@ class Formula:
 
     def latex(self, digits: int | None = None) -> str:
         """For math mode, with amsmath. `digits` rounds the constants that are not exact."""
-        return latex.to_latex(
-            self._tree, self._symbols, digits and check_whole("digits", digits, 1, 17)
-        )
+        digits = None if digits is None else check_whole("digits", digits, 1, 17)
+        return latex.to_latex(self._tree, self._symbols, digits)
 
     def code(self, language: str, name: str = "formula") -> str:
         """The source of a function that stands alone, in "c", "numpy", "jax" or "torch"."""
@@ -185,17 +183,17 @@ class Formula:
         own = self._uncertainty
         return FormulaModule(own.tree, own.labels(), self.constants, len(self.names))
 
-    def plot_fit(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
-        """The rows and the formula, on new or given matplotlib axes."""
-        return plots.fit(self, X, y, ax, groups)
+    def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
+        """The rows and the formula, on new or given axes. `rows` are `weights` and `groups`."""
+        return plots.fit(self, X, y, ax, **rows)
 
-    def plot_residuals(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
         """The errors, in which any pattern is something that the formula misses."""
-        return plots.residuals(self, X, y, ax, groups)
+        return plots.residuals(self, X, y, ax, **rows)
 
-    def report(self, path: str | os.PathLike[str], X: Any, y: Any) -> None:
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any, **rows: Any) -> None:
         """Writes one self-contained HTML page, with plots of these rows."""
-        write_whole(Path(path), report.page(self, None, X, y).encode(errors="replace"))
+        write_local(path, report.page(self, None, X, y, **rows).encode(errors="replace"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `gesr_jax.load` reads."""

@@ -19,6 +19,8 @@ def merge(results: Iterable[Result]) -> Result:
     if not runs or not all(isinstance(run, Result) for run in runs):
         raise ValueError("merge takes a list of one or more results of `search`.")
     for index, run in enumerate(runs):
+        if run.origin == "rescored":
+            raise ValueError(f"Result {index} has been rescored. Merge first, and then rescore.")
         if run.data_hash != runs[0].data_hash:
             raise ValueError(
                 f"Result {index} comes from other data than result 0, so their losses do not "
@@ -30,6 +32,7 @@ def merge(results: Iterable[Result]) -> Result:
     winner = min(runs, key=_rank)
     return dataclasses.replace(
         winner,
+        origin="merged" if len(runs) > 1 else winner.origin,
         front=front_through(winner.best, [formula for run in runs for formula in run.front]),
         evaluations=sum(run.evaluations for run in runs),
         guided_evaluations=sum(run.guided_evaluations for run in runs),

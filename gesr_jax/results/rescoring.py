@@ -17,8 +17,8 @@ from gesr_jax.results.scores import loss_and_r2
 
 def rescored(
     front: Sequence[Formula], X: Any, y: Any, weights: Any, groups: Any
-) -> tuple[Formula, tuple[Formula, ...], str]:
-    """The best on these rows, all of them, and the rows' hash."""
+) -> tuple[Formula, tuple[Formula, ...]]:
+    """The best on these rows, and all of them."""
     everyone = [own for member in front for own in (member, *member.rivals)]
     used = sorted({column for own in everyone for column in own._tree.columns()})
     problem = check_problem(columns_for(front[0], X, used, groups).T, y, weights)
@@ -30,11 +30,12 @@ def rescored(
             loss=math.inf if math.isnan(loss) else loss,
             r2=-math.inf if math.isnan(r2) else r2,
             description_length=None,
+            _uncertainty=dataclasses.replace(formula._uncertainty, reduced_chi_square=None),
             rivals=tuple(map(scored, formula.rivals)),
         )
 
     new = tuple(map(scored, front))
-    return _smallest_near_lowest(new, problem), new, problem.digest
+    return _smallest_near_lowest(new, problem), new
 
 
 def _smallest_near_lowest(front: tuple[Formula, ...], problem: Problem) -> Formula:

@@ -2,12 +2,11 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gesr_jax.files import write_whole
+from gesr_jax.files import write_local
 from gesr_jax.results.exports import plots, report, tables
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.rescoring import rescored
@@ -36,6 +35,7 @@ class Result:
         warnings: What the data cannot decide. Each was also given as a `DataWarning`.
         options: Those of the search, seed included, as plain data. `gesr_jax.replay` reads them.
         versions: Of gesr-jax, Python and the libraries that the numbers depend on.
+        origin: "search", or "merged" or "rescored" for what those return.
     """
 
     best: Formula
@@ -51,6 +51,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     options: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
     versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
+    origin: Literal["search", "merged", "rescored"] = "search"
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """The best formula's value on each row of `X`."""
@@ -62,8 +63,8 @@ class Result:
         `best` is then the smallest whose loss is within a standard error of the lowest. One that
         is undefined on any of the rows has an infinite loss.
         """
-        best, front, digest = rescored(self.front, X, y, weights, groups)
-        return dataclasses.replace(self, best=best, front=front, data_hash=digest)
+        best, front = rescored(self.front, X, y, weights, groups)
+        return dataclasses.replace(self, best=best, front=front, origin="rescored")
 
     def remarks(self) -> list[str]:
         """The warnings, and a sentence on each rival of `best`."""
@@ -82,15 +83,15 @@ class Result:
         """Loss against size, on new or given matplotlib axes."""
         return plots.front(self, ax)
 
-    def plot_fit(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
-        return self.best.plot_fit(X, y, ax, groups)
+    def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
+        return self.best.plot_fit(X, y, ax, **rows)
 
-    def plot_residuals(self, X: Any, y: Any, ax: Any = None, groups: Any = None) -> Any:
-        return self.best.plot_residuals(X, y, ax, groups)
+    def plot_residuals(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
+        return self.best.plot_residuals(X, y, ax, **rows)
 
-    def report(self, path: str | os.PathLike[str], X: Any, y: Any, groups: Any = None) -> None:
+    def report(self, path: str | os.PathLike[str], X: Any, y: Any, **rows: Any) -> None:
         """Writes one self-contained HTML page, with plots of these rows."""
-        write_whole(Path(path), report.page(self.best, self, X, y, groups).encode(errors="replace"))
+        write_local(path, report.page(self.best, self, X, y, **rows).encode(errors="replace"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `gesr_jax.load` reads. A kill leaves no half file."""

@@ -6,12 +6,11 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gesr_jax.files import check_format, write_whole
+from gesr_jax.files import check_format, local_path, write_local
 from gesr_jax.language import operators as op
 from gesr_jax.language.own import token_for
 from gesr_jax.language.tree import from_lists, to_lists
@@ -43,7 +42,7 @@ def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
     }
     document = _plain({"format": tag, "version": VERSIONS[tag], "table": table} | body)
     text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, allow_nan=False)
-    write_whole(Path(path), text.encode() + b"\n")
+    write_local(path, text.encode() + b"\n")
 
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
@@ -55,7 +54,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         ValueError: If the file is damaged, of another kind, or from a newer release.
     """
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(local_path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged, or is not a {RESULT}: it is no JSON.") from error
     tag = check_format(path, document, VERSIONS)

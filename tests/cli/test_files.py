@@ -11,6 +11,7 @@ import pytest
 
 import gesr_jax
 from gesr_jax.cli import main
+from gesr_jax.cli.tables import Table
 from gesr_jax.kernels import cpu
 
 RNG = np.random.default_rng(0)
@@ -95,6 +96,26 @@ def test_incomplete_rows_are_refused_or_listed(tmp_path, capsys):
     assert "remove other marks" in refusal(capsys, "fit", path, *FIT, "--drop-incomplete")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('t,y,note\n1,2,ok\n2,4,"big\n3,6,ok\n4,8,ok', "Line 3 of .* opens a quote"),
+        ("t,y\n1,NA\n2,4\nt,y\n10,20\n20,40", "two tables, with headers on lines 1 and 4"),
+        ("t\ty\n1.200\t950\n800\t1.900", "could be a fraction or thousands"),
+    ],
+)
+def test_a_file_that_would_lose_rows_or_digits_is_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        Table(tmp_path / "a.csv", "y")
+
+
+def test_labels_with_a_hash_and_notes_of_two_lines_are_no_comments(tmp_path):
+    (tmp_path / "a.csv").write_text('# of run,y,note\n# 1,2,"two\nlines, here"\n# 2,4,\n# end')
+    table = Table(tmp_path / "a.csv", "# of run")
+    assert (table.numbers("y"), list(table.labels("# of run"))) == ([2, 4], ["# 1", "# 2"])
+
+
 def test_rows_of_weight_zero_may_hold_anything(tmp_path, capsys):
     (path := tmp_path / "a.csv").write_text(FRAME.assign(w=1).to_csv(index=False) + ",n/a,1e999,0")
     assert fitted(capsys, path, "--weights", "W") == (pytest.approx(EXPECTED), "")
@@ -120,7 +141,7 @@ def test_from_a_table_to_predictions_and_code(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = FRAME.assign(**{"rate, in 1/s": RNG.uniform(1, 2, 12)})
     frame.assign(y=frame["t"] / frame["rate, in 1/s"]).to_csv("a.csv", index=False)
-    command = ["fit", "a.csv", "--target", "Y", "--features", "T", "RATE, in 1/s"]
+    command = ["fit", "a.csv", "--target", "Y", "--features", "T", "--features", "RATE, in 1/s"]
     for seed in "01":
         more = ["--seed", seed, "--out", f"{seed}.json", "--report", "a.html"]
         assert main([*command, "--max-evaluations", "9000", *more]) == 0

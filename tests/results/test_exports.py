@@ -166,6 +166,8 @@ def test_plots_draw_the_rows_and_the_formula(found):
     np.testing.assert_allclose(points, np.column_stack([result.predict(table), measured]))
     points = result.plot_residuals(table, y, axes[1]).collections[0].get_offsets()
     np.testing.assert_allclose(points[:, 1], measured - result.predict(table))
+    ax = result.plot_fit(table, y, Figure().subplots(), weights=np.arange(40) % 2)
+    assert len(ax.collections[0].get_offsets()) == 20
     assert list(result.plot_front(axes[2]).lines[0].get_xdata()) == [f.size for f in result.front]
 
 

@@ -34,9 +34,9 @@ def front(result: "Result", ax: Any) -> Any:
     return ax
 
 
-def fit(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
+def fit(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
     """Against its column if the formula has only one, and otherwise measured against predicted."""
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, groups)
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, **rows)
     _scatter(ax, along, measured, "measured")
     _label(ax, name, formula.target, "The fit")
     is_wide = _spans_decades(along)
@@ -52,8 +52,8 @@ def fit(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
     return ax
 
 
-def residuals(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, groups)
+def residuals(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
+    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, **rows)
     is_relative = _spans_decades(measured)
     ax.axhline(0, color=GUIDE, linewidth=1)
     _scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
@@ -64,12 +64,13 @@ def residuals(formula: "Formula", X: Any, y: Any, ax: Any, groups: Any) -> Any:
 
 
 def _points(
-    formula: "Formula", X: Any, y: Any, groups: Any
+    formula: "Formula", X: Any, y: Any, groups: Any = None, weights: Any = None
 ) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
     """What goes along the axis, its name, and the measured and predicted values."""
     predicted = _expected(formula, X, groups)
     measured = inputs.as_floats(inputs.as_vector(y, "y", len(predicted)), "y")
-    rows = np.flatnonzero(np.isfinite(measured))
+    counts = inputs.per_row(1 if weights is None else weights, "weights", len(measured)) > 0
+    rows = np.flatnonzero(np.isfinite(measured) & counts)
     if len(rows) > MOST_POINTS:
         rows = np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
     predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables

@@ -30,11 +30,11 @@ pre { background: #f4f6f8; padding: 0.75rem; white-space: pre-wrap }
 """
 
 
-def page(best: "Formula", result: "Result | None", X: Any, y: Any, groups: Any = None) -> str:
+def page(best: "Formula", result: "Result | None", X: Any, y: Any, **rows: Any) -> str:
     """Without a `result`, the formula is one that the user wrote."""
     plots = {
-        "The fit": functools.partial(best.plot_fit, X, y, groups=groups),
-        "The residuals": functools.partial(best.plot_residuals, X, y, groups=groups),
+        "The fit": functools.partial(best.plot_fit, X, y, **rows),
+        "The residuals": functools.partial(best.plot_residuals, X, y, **rows),
     } | ({"The front": result.plot_front} if result else {})
     facts = f"R² {best.r2:.9g}, {escape(str(best._extras.loss))} {best.loss:.4g}, {best.size} nodes"
     if best.reduced_chi_square is not None:
@@ -73,6 +73,8 @@ def _sources(formula: "Formula") -> list[str]:
 def _verdict(result: "Result | None") -> str:
     if result is None:
         return "Its form was given, and its constants were fitted."
+    if result.origin == "rescored":
+        return "These scores are on rows that it was not fitted to."
     if result.stop_reason == "exact":
         return "It fits every row to within rounding."
     return "It is the best balance of fit and size that the search found, not a proven law."
