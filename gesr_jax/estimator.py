@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gesr_jax.api import search
 from gesr_jax.checkpoints import Checkpoint
 from gesr_jax.problem import inputs
+from gesr_jax.problem.groups import take_out
 from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, check_options
 
 
@@ -22,6 +23,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_evaluations: For each target, in each `fit`.
         random_state: The seed, or what scikit-learn draws one from.
         warm_start: Whether each `fit` carries on from the last, on the same data.
+        group_column: The column of a DataFrame that holds `groups`, as cross-validation needs.
 
     Attributes:
         results_: A `Result` for each target.
@@ -53,6 +55,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         constraints: Any = None,
         template: str | None = None,
         guesses: Any = (),
+        group_column: str | None = None,
     ) -> None:
         self.time_limit, self.max_evaluations = time_limit, max_evaluations
         self.random_state, self.warm_start = random_state, warm_start
@@ -61,12 +64,13 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.guidance, self.editors, self.strategy = guidance, editors, strategy
         self.progress, self.callback = progress, callback
         self.loss, self.units, self.constraints = loss, units, constraints
-        self.template, self.guesses = template, guesses
+        self.template, self.guesses, self.group_column = template, guesses, group_column
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "GESRRegressor":
         """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""
         names = list(map(str, y.columns)) if inputs.is_pandas(y, "DataFrame") else None
         names = names or ([inputs.name_of(y)] if inputs.is_pandas(y, "Series") else None)
+        X, groups = self._apart(X, groups)
         labels = list(X.columns) if inputs.is_pandas(X, "DataFrame") else []
         for label in labels:  # scikit-learn would take a date for its count of ticks
             if (column := np.asarray(X[label])).dtype.kind in "mM":
@@ -96,6 +100,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """NaN where a formula is undefined. A DataFrame's columns may come in any order."""
         check_is_fitted(self, "results_")
+        X, groups = self._apart(X, groups)
         if self._labels and inputs.is_pandas(X, "DataFrame"):
             for label in (own for own in self._labels if own not in X.columns):
                 if not isinstance(label, str):  # scikit-learn names those that are
@@ -115,6 +120,13 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def formula_(self) -> Any:
         return self.result_.best
 
+    def _apart(self, X: Any, groups: Any) -> tuple[Any, Any]:
+        if groups is None and self.group_column is not None:
+            return take_out(X, self.group_column)
+        if isinstance(groups, str) and inputs.is_pandas(X, "DataFrame") and groups in X:
+            raise ValueError(f"Set group_column={groups!r}; groups= takes the labels themselves.")
+        return X, groups
+
     def _search(
         self,
         X: np.ndarray,
@@ -124,7 +136,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         is_warm: bool,
     ) -> list[Any]:
         options = self.get_params(deep=False)
-        state, _ = options.pop("random_state"), options.pop("warm_start")
+        state, *_ = map(options.pop, ("random_state", "warm_start", "group_column"))
         limits = check_options(time_limit=self.time_limit, max_evaluations=self.max_evaluations)
         is_seed = isinstance(state, numbers.Integral)
         seed = state if is_seed else check_random_state(state).randint(2**31 - 1)

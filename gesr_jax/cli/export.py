@@ -26,6 +26,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--digits is for LaTeX; the other notations keep every digit.")
     found = gesr_jax.load(options.result)
     formula = output.member(found, options.size)
+    if options.to == "latex-table" and (options.group, options.size) != (None, None):
+        raise ValueError("latex-table is the whole front, and takes no --group or --size.")
     if options.to == "latex-table" and found is formula:
         raise ValueError(f"{options.result} holds one formula, not a front. Use --to latex.")
     formula = formula if options.group is None else formula.for_group(options.group)

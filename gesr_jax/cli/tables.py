@@ -85,9 +85,13 @@ class Table:
 
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
         columns = {name: self._column(name, counts) for name in names}
-        gaps = np.flatnonzero(counts & ~np.all([np.isfinite(own) for own in columns.values()], 0))
+        there = {name: np.isfinite(own) for name, own in columns.items()}
+        if labels:
+            columns[labels] = self.labels(labels)
+            there[labels] = np.array([own is not None and own == own for own in columns[labels]])
+        gaps = np.flatnonzero(counts & ~np.all([*there.values()], axis=0))
         if gaps.size and not may_drop:
-            name = next(name for name, own in columns.items() if not np.isfinite(own[gaps[0]]))
+            name = next(name for name, own in there.items() if not own[gaps[0]])
             advice = f"--drop-incomplete leaves out the {self._described(gaps)}."
             raise self._fault(name, gaps[0], advice)
         if gaps.size:
@@ -97,7 +101,6 @@ class Table:
             raise ValueError(
                 f"{self.source} has no complete row{' of weight above 0' * bool(weights)}."
             )
-        columns |= {labels: self.labels(labels)} if labels else {}
         return {name: own[counts] for name, own in columns.items()}
 
     def labels(self, name: str) -> Any:

@@ -1,6 +1,7 @@
 """What each new island is given to search: a view of the table, and a set of operators."""
 
 import functools
+import math
 from collections.abc import Iterator
 from itertools import count, cycle, repeat
 from typing import NamedTuple
@@ -62,6 +63,12 @@ def _views(sample: Problem, options: Options) -> Iterator[View]:
     is_squared = knowledge.loss.is_least_squares
     may_transform = is_squared and not (limits or knowledge.shape)
     lines = [SCALE | OFFSET]
+    if (shape := knowledge.shape) and (shape.lower, shape.upper) != (-math.inf, math.inf):
+        lines = [
+            SCALE | OFFSET,
+            0,
+            SCALE,
+        ]  # a fitted line tends to cross a bound that the law nears
     if limits and limits.max_depth < NO_LIMIT:  # the scale and the offset each take a level
         lines = [own for own in (SCALE, SCALE | OFFSET, 0) if own.bit_count() < limits.max_depth]
     if knowledge.template or not options.scaling:

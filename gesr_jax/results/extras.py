@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from typing import Any
 
 import numpy as np
@@ -110,3 +111,9 @@ def in_one_group(
         ),
         Extras(extras.loss, extras.known, parts=extras.parts),
     )
+
+
+def with_numbers(parts: dict[str, str], numbers: dict[str, str]) -> dict[str, str]:
+    """The texts with these in place of the constants' names; a name in backticks is a column's."""
+    word = re.compile(r"`(?:[^`]|``)*`|\w+")
+    return {n: word.sub(lambda own: numbers.get(own[0], own[0]), text) for n, text in parts.items()}

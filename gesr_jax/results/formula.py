@@ -19,7 +19,7 @@ from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.options import check_whole
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.exports import code, latex, plots, report, tables, trainable
-from gesr_jax.results.extras import Extras, in_one_group, separated
+from gesr_jax.results.extras import Extras, in_one_group, separated, with_numbers
 from gesr_jax.results.matching import columns_for
 from gesr_jax.results.scores import loss_and_r2
 from gesr_jax.results.uncertainty import Uncertainty
@@ -82,6 +82,8 @@ class Formula:
         (group,) = grouping.places(label, self.groups, 1)
         parts = (self._tree, len(self.names), self._uncertainty, self._extras)
         tree, uncertainty, extras = in_one_group(*parts, group)
+        numbers = {own: f"({uncertainty.values[own]!r})" for own in self._extras.varying}
+        extras = dataclasses.replace(extras, parts=with_numbers(extras.parts, numbers))
         return dataclasses.replace(self, _tree=tree, _uncertainty=uncertainty, _extras=extras)
 
     def group_table(self) -> Any:

@@ -201,6 +201,9 @@ class Chooser:
                 return None
         if not (spread := uncertainty.of_found(tree, whole)):
             return None
+        if isinstance(whole, Tamed):  # the robust minimum is not quite that of the tamed rows
+            is_settled = uncertainty.is_stationary(candidate.fitted.triangle, whole)
+            spread = dataclasses.replace(spread, converged=is_settled)
         # In the target's own unit, so that it compares between runs with other models of errors.
         length = candidate.length + self.problem.independent_rows * whole.log_unit
         return make_formula(tree, self.problem, spread, length, self._loss)

@@ -15,6 +15,7 @@ def columns_for(
     formula: "Formula", X: Any, used: list[int] | None = None, groups: Any = None
 ) -> np.ndarray:
     """[D, N], and then the groups' indicators."""
+    groups = None if isinstance(groups, str) and groups == _groups_in(formula, X) else groups
     X, labels = grouping.take_out(X, _groups_in(formula, X) if groups is None else None)
     columns, labels = _own_columns(formula, X, used), groups if labels is None else labels
     if not formula.groups or (labels is None and used is None and not formula._extras.varying):

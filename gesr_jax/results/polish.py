@@ -8,6 +8,7 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, thawed, values
+from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.frames import cleared
 from gesr_jax.problem.options import Options
 from gesr_jax.results.criterion import CLOSE, NODE_COST, Criterion
@@ -134,7 +135,13 @@ class Polisher:
         return tree.size
 
     def faults(self, tree: Node, is_last: bool = False) -> list[str]:
-        return self.knowledge.faults(tree, is_last)
+        found, limits = self.knowledge.faults(tree, is_last), self.knowledge.limits
+        if limits and not limits.offset and "offset" not in found:
+            # Such as abs(x + 5) or x*(1/x + 2), which only hide one. (x + 1)**2 does not.
+            plainer = rewrites(tree, self.criterion.problem.columns)
+            rows = self.knowledge.some_rows
+            found += ["offset"] * any(o.size <= tree.size and has_offset(o, rows) for o in plainer)
+        return found
 
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, frozen, thawed
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.refit import BLIND, Directions, triangle_of
 from gesr_jax.results.slopes import Program
@@ -160,6 +161,12 @@ def _estimate(
         factor = factor * deviation
     blind = directions.blends[~seen].T
     blind = np.where(np.abs(blind) > 1e-7, blind, 0)
+    noise, noise_floor = deviation * criterion.unit, criterion.relative
+    if problem.knowledge.loss == Loss("relative") and noise_floor is None:  # weights hold 1 / y^2
+        noise, noise_floor = (
+            noise / float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y))),
+            0.0,
+        )
     return Uncertainty(
         tree,
         owners_of(labels),
@@ -170,7 +177,7 @@ def _estimate(
         np.logical_or(blind.any(axis=1), deviation == math.inf),
         spare_rows,
         chi_square,
-        deviation * criterion.unit,
-        criterion.relative,
+        noise,
+        noise_floor,
         converged,
     )

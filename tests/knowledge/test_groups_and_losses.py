@@ -78,6 +78,7 @@ def test_exact_groups_end_the_search_in_the_estimator_too():
     model = gesr_jax.GESRRegressor(max_evaluations=20_000).fit(T[:, None], y, groups=GROUP)
     assert (str(model.formula_), model.result_.stop_reason) == ("c0*x0 + 2", "exact")
     np.testing.assert_allclose(model.predict(T[:, None], groups=GROUP), y)
+    assert model.set_params(group_column="run").fit(RUNS, y).score(RUNS, y) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("loss", ["huber", "absolute"])
@@ -115,12 +116,20 @@ def test_constants_minimise_the_loss_that_is_reported(name, tmp_path):
     assert [own.loss for own in result.front] == pytest.approx(
         [mean(own.predict(X[:, :1])) for own in result.front]
     )
+    assert result.best.converged or name == "own"
     result.save(path := tmp_path / "result.json")
     if name == "own":
         with pytest.raises(ValueError, match=r"functions=\{'pinball': \.\.\.\}"):
             gesr_jax.load(path)
     again = gesr_jax.load(path, {"pinball": pinball}).rescore(X[:, :1], y, weights)
     assert again.front[-1].loss == pytest.approx(result.front[-1].loss)
+
+
+def test_intervals_grow_with_the_value_under_a_relative_loss():
+    t = np.linspace(1, 3, 100)[:, None]
+    best = search(t, t[:, 0] ** 3 * (1 + 0.01 * NOISE), loss="relative", max_evaluations=2000).best
+    low, high = best.prediction_interval([[1], [3]])
+    assert (high - low) / 2 == pytest.approx(0.02 * NOISE.std() * np.array([1, 27]), rel=0.1)
 
 
 def test_a_logistic_formula_gives_log_odds():

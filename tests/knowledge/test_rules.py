@@ -133,6 +133,20 @@ def test_no_formula_leaves_its_shape_between_or_beyond_the_rows(seed):
         assert np.diff(values, axis=0).min() > -1e-9 < -np.diff(values, axis=1).max()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_offset_cannot_hide_in_a_longer_spelling(seed):
+    y = 2 * X[:, 0] + 5
+    for formula in search(y, X[:, :1], constraints={"offset": False}, seed=seed).front:
+        assert not np.allclose(formula.predict(X[:, :1]), y, rtol=1e-12) or formula.size > 9
+
+
+def test_a_guess_may_take_a_root_of_units():
+    units = Units({"L": "m", "y": "s"}, constants=["g"])
+    y = 2 * np.pi * np.sqrt(X[:, 0] / 9.80665)
+    best = search(y, {"L": X[:, 0]}, units=units, guesses="6*(L/g)**0.5").best
+    assert str(best) == "2*pi*sqrt(L/g)"
+
+
 TEMPLATE = "f(x0) * g(x1, x2) + b * x3"
 
 
@@ -186,6 +200,7 @@ def test_knowledge_is_saved_replayed_and_resumed(tmp_path):
         ({"units": MECHANICS | {"X4": "m"}}, "units names 'X4', which is no column"),
         ({"units": MECHANICS, "constraints": {"required": "x3"}}, "no other unit can cancel"),
         ({"units": MECHANICS, "guesses": "x0 * x1"}, "The guess 'x0 \\* x1' breaks units"),
+        ({"units": MECHANICS, "max_size": 2}, "unit takes 2 columns"),
         ({"constraints": {"maxdepth": 3}}, "Did you mean 'max_depth'"),
         ({"constraints": {"increasing": "x0", "decreasing": "x0"}}, "cannot be both"),
         ({"constraints": {"sign": "negative", "bounds": (1, 2)}}, "leave no room"),

@@ -7,11 +7,12 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
-from gesr_jax.language.tree import Node
+from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem import inputs
 from gesr_jax.problem.knowledge.constraints import as_constraints, check_limits
+from gesr_jax.problem.knowledge.dimensions import Dimensions
 from gesr_jax.problem.knowledge.frames import frames_of
-from gesr_jax.problem.knowledge.losses import check_loss
+from gesr_jax.problem.knowledge.losses import Loss, check_loss
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.shape import check_shape
 from gesr_jax.problem.knowledge.template import check_template
@@ -59,6 +60,8 @@ def informed(
                 f"that is 0. Give magnitudes, or set fitted_constants_have_units."
             )
     _check_agreement(knowledge, problem)
+    if knowledge.dimensions:
+        _check_units_leave_room(knowledge, knowledge.dimensions, options.max_size)
     trees = _guesses(guesses, knowledge, problem, options)
     return dataclasses.replace(problem, knowledge=dataclasses.replace(knowledge, guesses=trees))
 
@@ -103,6 +106,30 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
         raise ValueError(f"Every value of {problem.target} lies outside the given sign or bounds.")
 
 
+def _check_units_leave_room(knowledge: Knowledge, dimensions: Dimensions, max_size: int) -> None:
+    if knowledge.loss == Loss("logistic") and dimensions.powers[-1].any():
+        raise ValueError("loss='logistic' gives log-odds, so the target must have no unit.")
+    if dimensions.constants_are_wild or not knowledge.frames:
+        return
+    count = min(len(own.prefactor.powers) for own in knowledge.frames)
+    depth = knowledge.limits.max_depth if knowledge.limits else max_size
+    if 2 * count - 1 > max_size or count > 2 ** min(depth - 1, 10):
+        raise ValueError(
+            f"The target's unit takes {count} columns, too many for max_size or max_depth."
+        )
+
+
+def _with_fixed_powers(tree: Node) -> Node:
+    """Units need the 0.5 of (L/g)**0.5 to stay what it is."""
+    children = tuple(map(_with_fixed_powers, tree.children))
+    if tree.token == op.POW.token and not children[1].columns():
+        power = float(values(children[1], np.zeros((0, 1)))[0])
+        if power == 0.5:
+            return call(op.SQRT, children[0])
+        children = (children[0], frozen(power)) if 12 * power % 1 == 0 else children
+    return tree._replace(children=children)
+
+
 def _guesses(
     texts: Any, knowledge: Knowledge, problem: Problem, options: Options
 ) -> tuple[Node, ...]:
@@ -112,11 +139,15 @@ def _guesses(
     allowed |= (
         {op.EXP.token, op.EXPNEG.token} if {op.EXP.token, op.EXPNEG.token} & allowed else set()
     )
+    allowed |= {op.SQRT.token} if op.POW.token in allowed else set()
     if knowledge.template:
         allowed |= {node.token for node in knowledge.template.tree.walk()}
     trees = []
     for text in texts:
-        tree = knowledge.mended(parse(text, problem.names))
+        tree = parse(text, problem.names)
+        tree = knowledge.mended(
+            _with_fixed_powers(tree) if "units" in knowledge.faults(tree) else tree
+        )
         # Its shape may change when it is fitted, and what it lacks may be added.
         faults = set(dataclasses.replace(knowledge, shape=None).faults(tree)) - {"required"}
         faults |= {"max_size"} if tree.size > options.max_size else set()

@@ -116,7 +116,7 @@ class Limits(NamedTuple):
                 if node.token == token and node.children[side].size > most:
                     yield "arguments"
         yield from ("required" for own in self.required if not _depends_on(tree, own, rows))
-        if not self.offset and _has_offset(tree, rows):
+        if not self.offset and has_offset(tree, rows):
             yield "offset"
 
 
@@ -137,17 +137,20 @@ def _depends_on(tree: Node, column: int, rows: np.ndarray) -> bool:
     return not np.allclose(values(tree, moved), values(tree, rows), 1e-11, 0, equal_nan=True)
 
 
-def _has_offset(node: Node, rows: np.ndarray) -> bool:
-    own = values(node, rows)
-    if not node.columns() or np.ptp(own) <= 1e-9 * np.abs(own).max():
-        return bool(own.any())
+def has_offset(node: Node, rows: np.ndarray) -> bool:
+    def varies(part: Node) -> bool:
+        own = values(part, rows)
+        return not np.ptp(own) <= 1e-9 * np.abs(own).max()
+
+    if not varies(node):
+        return bool(values(node, rows).any())
     if node.token in (op.ADD.token, op.SUB.token):
-        return any(_has_offset(child, rows) for child in node.children)
-    varying = [child for child in node.children if child.columns()]
+        return any(has_offset(child, rows) for child in node.children)
+    varying = [child for child in node.children if varies(child)]
     is_scaled = node.token == op.MUL.token or (
-        node.token == op.DIV.token and varying[0] is node.children[0]
+        node.token == op.DIV.token and varying[:1] == [node.children[0]]
     )
-    return is_scaled and len(varying) == 1 and _has_offset(varying[0], rows)
+    return is_scaled and len(varying) == 1 and has_offset(varying[0], rows)
 
 
 def check_limits(given: Constraints, names: Sequence[str], max_size: int) -> Limits | None:
