@@ -13,6 +13,7 @@ from gesr_jax.results.slopes import Program
 
 NODE_COST = 2.0  # about log of the number of likely tokens
 FUNCTION_COST = 1.0  # on top, for the rarer operators
+BASE_COST = 2 * NODE_COST  # on top, so that a rate reads exp(-0.37*x), not 0.69**x
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
@@ -123,5 +124,5 @@ def _extra_cost(node: Node, digits: float) -> float:
         exact = exact_form(node.value)
         return min(exact.cost - 1, digits) if exact else digits
     if is_rate_as_base(node):
-        return 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x
+        return BASE_COST
     return FUNCTION_COST * (op.EXP.token <= node.token < op.FIRST_VARIABLE)

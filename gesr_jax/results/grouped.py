@@ -10,7 +10,7 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
-from gesr_jax.results.criterion import FUNCTION_COST, NODE_COST, is_rate_as_base
+from gesr_jax.results.criterion import BASE_COST, is_rate_as_base
 from gesr_jax.results.polish import Candidate, Polisher, shortest, skeleton
 from gesr_jax.results.refit import Fitted
 from gesr_jax.results.spreads import Spreads
@@ -55,8 +55,7 @@ class GroupPolisher(Polisher):
         hidden = sum(map(is_rate_as_base, one.walk())) - sum(
             map(is_rate_as_base, fitted.tree.walk())
         )
-        more = hidden * (2 * NODE_COST - FUNCTION_COST)
-        return candidate._replace(length=candidate.length + more)
+        return candidate._replace(length=candidate.length + hidden * BASE_COST)
 
     def _mended(self, tree: Node) -> Node:
         first = self.spreads.instance(tree, 0)
