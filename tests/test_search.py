@@ -228,6 +228,7 @@ def after_each_stretch(monkeypatch, action):
 
 
 def test_ctrl_c_returns_the_best_so_far(monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     after_each_stretch(
         monkeypatch, lambda e: e.generations < 16 or signal.raise_signal(signal.SIGINT)
     )
