@@ -9,6 +9,7 @@ from pathlib import Path
 import judge
 import numpy as np
 import problems
+from halves import half_of
 from journal import Journal, Row
 from methods import METHODS
 
@@ -44,13 +45,14 @@ def summary(rows: list[Row], limit: float) -> Row:
 
 
 def select(spec: str, seed: int, data: Path | None) -> list[problems.Problem]:
-    """NAME, NAME:K for every K-th problem, or NAME:PART for a part such as `classic:nguyen`."""
-    suite, _, part = spec.partition(":")
-    loaded = problems.load(suite, seed, data)
-    if not part or part.isdigit():
-        return loaded[:: int(part or 1)]
-    if not (chosen := [problem for problem in loaded if problem.suite == part]):
-        raise SystemExit(f"{suite} has no part named {part!r}.")
+    """NAME, then any of :K for every K-th problem, :tuning, :held-out, or a part like :nguyen."""
+    suite, *parts = spec.split(":")
+    chosen = problems.load(suite, seed, data)
+    for part in parts:
+        if part.isdigit():
+            chosen = chosen[:: int(part)]
+        elif not (chosen := [own for own in chosen if part in (own.suite, half_of(own.label))]):
+            raise SystemExit(f"{suite} has no part named {part!r}.")
     return chosen
 
 
@@ -77,7 +79,7 @@ def main() -> None:
     for spec in args.suites:
         rows = []
         for problem in select(spec, args.seed, args.data):
-            key = {"problem": f"{problem.suite}/{problem.name}"} | settings
+            key = {"problem": problem.label} | settings
             if not (warm or journal.find(key)):  # no problem's time includes the first compilation
                 X = np.random.default_rng(0).uniform(1, 2, (100, 2))
                 seconds = 120 if args.method == "pysr" else 2

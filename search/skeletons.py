@@ -2,28 +2,28 @@
 
 import argparse
 import csv
-from collections.abc import Iterator
 from pathlib import Path
 
 from gesr_jax.language.parsing import parse_named
-from gesr_jax.language.tree import Node
 from gesr_jax.training import skeletons
 from gesr_jax.training.tasks import as_written
 
 SUITES = Path(__file__).resolve().parent / "suites"
 
 
-def formulas(table: Path) -> Iterator[Node]:
-    """Each formula of a table. Names that are no variables are constants."""
-    with table.open() as file:
-        for row in csv.DictReader(file):
-            names = (row.get("variables") or row.get("states") or "x y").split()
-            for text in (row.get("formula") or row["derivatives"]).split(";"):
-                if "digamma" in text:
-                    continue  # no operator spells it, so training cannot draw it
-                text = text.replace("Abs", "abs").replace("cot(", "1/tan(")
-                tree, constants = parse_named(text, names, None)
-                yield tree.with_free_values(1.37 + 0.21 * n for n in range(len(constants)))
+def hashes_of(row: dict[str, str]) -> set[str]:
+    """Of each formula in a table's row. Names that are no variables are constants."""
+    names, hashes = (row.get("variables") or row.get("states") or "x y").split(), set()
+    for text in (row.get("formula") or row["derivatives"]).split(";"):
+        if "digamma" in text:
+            continue  # no operator spells it, so training cannot draw it
+        text = text.replace("Abs", "abs").replace("cot(", "1/tan(")
+        tree, constants = parse_named(text, names, None)
+        tree = tree.with_free_values(1.37 + 0.21 * n for n in range(len(constants)))
+        # Training checks a formula in its own spelling, where a sine may become a cosine.
+        spellings = [tree, as_written(tree)] if tree.columns() else [tree]
+        hashes.update(*map(skeletons.skeleton_hashes, spellings))
+    return hashes
 
 
 def main() -> None:
@@ -32,10 +32,8 @@ def main() -> None:
     path = Path(skeletons.__file__).with_name(skeletons.HASH_FILE)
     hashes = set(path.read_text().split())
     for table in [*SUITES.glob("*.csv"), *parser.parse_args().tables]:
-        for tree in formulas(table):
-            # Training checks a formula in its own spelling, where a sine may become a cosine.
-            spellings = [tree, as_written(tree)] if tree.columns() else [tree]
-            hashes.update(*map(skeletons.skeleton_hashes, spellings))
+        with table.open() as file:
+            hashes.update(*map(hashes_of, csv.DictReader(file)))
     path.write_text("".join(f"{own}\n" for own in sorted(hashes)))
 
 
