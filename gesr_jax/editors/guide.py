@@ -61,8 +61,10 @@ class EditorGuide:
     def prepare(
         self, generation: Generation, tally: Tally, settings: Settings
     ) -> list[Future[Any]]:
+        """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
+
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = 0 if function in (_choose, _cross) else 1  # these handle few programs
+            effort = int(function in (_brief, _mutate) and self._period == 1)
             self._stages[function] = self._outlook.stage(
                 function, static, *arguments, effort=effort
             )
