@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from gesr_jax import editors, fitters, kernels, metrics
     from gesr_jax.api import fit, replay, search
     from gesr_jax.checkpoints import Checkpoint
+    from gesr_jax.dynamics.discovery import discover_ode
+    from gesr_jax.dynamics.simulation import SimulationWarning
+    from gesr_jax.dynamics.system import System
+    from gesr_jax.loading import load
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
@@ -23,7 +27,6 @@ if TYPE_CHECKING:
     from gesr_jax.results.formula import Formula
     from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
-    from gesr_jax.results.storage import load
 
 # GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [
@@ -38,8 +41,11 @@ __all__ = [
     "Population",
     "Progress",
     "Result",
+    "SimulationWarning",
+    "System",
     "Units",
     "decode",
+    "discover_ode",
     "editors",
     "encode",
     "fit",
@@ -66,11 +72,14 @@ _HOMES = {
     "Population": "language.population",
     "Progress": "progress",
     "Result": "results.result",
+    "SimulationWarning": "dynamics.simulation",
+    "System": "dynamics.system",
     "Units": "problem.knowledge.units",
     "decode": "language.population",
+    "discover_ode": "dynamics.discovery",
     "encode": "language.population",
     "fit": "api",
-    "load": "results.storage",
+    "load": "loading",
     "merge": "results.merging",
     "replay": "api",
     "search": "api",

@@ -29,7 +29,7 @@ def is_pandas(value: Any, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
-def split_columns(X: Any, vector_is_column: bool = False) -> Inputs:
+def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> Inputs:
     if is_pandas(X, "Series") and vector_is_column:
         X = X.to_frame()
     if is_pandas(X, "DataFrame") or isinstance(X, Mapping):
@@ -40,32 +40,32 @@ def split_columns(X: Any, vector_is_column: bool = False) -> Inputs:
         names = None if numbered else [str(label) for label in labels]
         inputs = Inputs(columns, names, list(map(int, labels)) if whole else None)
     else:
-        array = as_array(X, "X")
+        array = as_array(X, what)
         if array.ndim == 1 and vector_is_column:
             array = array[:, None]
         if array.ndim != 2:
             raise ValueError(
-                f"X must be [rows, features], got shape {array.shape}. "
-                f"For one feature, pass X.reshape(-1, 1)."
+                f"{what} must be [rows, features], got shape {array.shape}. "
+                f"For one feature, pass {what}.reshape(-1, 1)."
             )
         inputs = Inputs(list(array.T), None)
     if not inputs.columns:
-        raise ValueError("X has no columns.")
+        raise ValueError(f"{what} has no columns.")
     for name, column in zip(inputs.names, inputs.columns, strict=True):
         if column.ndim != 1 or column.shape != inputs.columns[0].shape:
             raise ValueError(
-                f"Column {name!r} of X has shape {column.shape}, but every column must be a "
+                f"Column {name!r} of {what} has shape {column.shape}, but every column must be a "
                 f"vector of the same length."
             )
     return inputs
 
 
-def check_names(names: Sequence[str]) -> None:
+def check_names(names: Sequence[str], what: str = "X") -> None:
     if len(names) > MAX_COLUMNS:
-        raise ValueError(f"X has {len(names)} columns; the limit is {MAX_COLUMNS}.")
+        raise ValueError(f"{what} has {len(names)} columns; the limit is {MAX_COLUMNS}.")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise ValueError(f"X has {count} columns named {name!r}. Give each its own name.")
+        raise ValueError(f"{what} has {count} columns named {name!r}. Give each its own name.")
 
 
 def as_array(values: Any, what: str) -> np.ndarray:
@@ -91,7 +91,7 @@ def name_of(y: Any) -> str:
     return label if isinstance(label, str) else "y"
 
 
-def as_vector(values: Any, what: str, rows: int) -> np.ndarray:
+def as_vector(values: Any, what: str, rows: int, beside: str = "X") -> np.ndarray:
     if isinstance(values, Mapping) and len(values) == 1:
         (values,) = values.values()
     array = as_array(values, what)
@@ -100,7 +100,7 @@ def as_vector(values: Any, what: str, rows: int) -> np.ndarray:
     if array.ndim != 1:
         raise ValueError(f"{what} must have one value a row, got shape {array.shape}.")
     if len(array) != rows:
-        raise ValueError(f"X has {rows} rows but {what} has {len(array)}.")
+        raise ValueError(f"{beside} has {rows} rows but {what} has {len(array)}.")
     return array
 
 

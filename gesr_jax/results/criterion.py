@@ -1,6 +1,7 @@
 """Description length: the nats needed to state a formula, its constants and its errors."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -47,6 +48,11 @@ class Criterion:
         known = 0.0 if problem.sigma is None else min(problem.sigma / self.unit, 1e100)
         self._expected_loss = problem.rows * known * known
 
+    @property
+    def evidence(self) -> float:
+        """How many independent errors a loss is made of."""
+        return self.problem.independent_rows
+
     def on(self, problem: Problem) -> "Criterion":
         """The same model of the errors, for other rows."""
         return self if problem is self.problem else Criterion(problem, self.relative, self.guide)
@@ -72,12 +78,12 @@ class Criterion:
         constants = sum(node.token == op.CONSTANT for node in nodes)
         if loss == math.inf or constants >= self.points(tree, loss):
             return math.inf
-        errors, digits = self._cost_of_errors(loss)
-        return errors + sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
+        errors, digits = self.cost_of_errors(loss)
+        return errors + cost_of_nodes(nodes, digits)
 
-    def _cost_of_errors(self, loss: float) -> tuple[float, float]:
+    def cost_of_errors(self, loss: float) -> tuple[float, float]:
         """Also that of a constant's digits."""
-        rows = self.problem.independent_rows
+        rows = self.evidence
         if self.is_exact(loss):
             # Past an exact fit more digits are no burden, and the smaller formula should win.
             return 0.5 * rows * math.log(self.floor), 3.0
@@ -89,7 +95,7 @@ class Criterion:
         """The nats saved by stating a few wild errors one by one."""
         if self.problem.rows > FEW_ROWS or loss <= max(self._expected_loss, self.floor):
             return 0.0
-        rows, (columns, y, root, _) = self.problem.independent_rows, self.rows
+        rows, (columns, y, root, *_) = self.problem.independent_rows, self.rows
         with np.errstate(all="ignore"):
             predicted, slopes = Program(tree).slopes(tree.free_values(), columns, root)
         slopes = slopes.T / (np.abs(slopes).max(axis=1, initial=0) + 1e-300)
@@ -111,6 +117,10 @@ class Criterion:
         if loss > CLOSE:
             return max(self.problem.independent_rows, 2)
         return max(self.problem.distinct_points(tree.columns()), 2)
+
+
+def cost_of_nodes(nodes: Iterable[Node], digits: float) -> float:
+    return sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
 
 
 def is_rate_as_base(node: Node) -> bool:

@@ -41,7 +41,7 @@ class LossCriterion(Criterion):
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
         return 0.0
 
-    def _cost_of_errors(self, loss: float) -> tuple[float, float]:
+    def cost_of_errors(self, loss: float) -> tuple[float, float]:
         rows = self.problem.independent_rows
         if self.kind == Loss("logistic"):
             return loss * self.total, 0.5 * math.log(rows)

@@ -4,7 +4,7 @@ Polishing makes thousands of these fits. SciPy's solvers cost several times as m
 hold the whole Jacobian in memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +23,18 @@ class Rows(NamedTuple):
     y: np.ndarray  # [N]
     root: np.ndarray  # [N]; the loss is sum((root * error) ** 2)
     loss: Loss | None = None  # or else sum(root**2 * this)
+    # A linear map of the values [..., N] to what `y` holds. It mixes rows, so they stay together.
+    blend: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def errors(self, values: Any) -> np.ndarray:
+        if self.blend:
+            return self.blend(values * self.root) - self.y
+        return (values - self.y) * self.root
 
     def chunks(self) -> Iterator["Rows"]:
+        if self.blend:
+            yield self
+            return
         for start in range(0, len(self.y), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             yield Rows(self.columns[:, rows], self.y[rows], self.root[rows], self.loss)
@@ -106,18 +116,20 @@ def triangle_of(matrix: np.ndarray) -> np.ndarray:
 
 def _loss(program: Program, point: Any, rows: Rows) -> float:
     total = 0.0
-    for columns, y, root, other in rows.chunks():
+    for chunk in rows.chunks():
+        columns, y, root, other, _ = chunk
         values = program.values(point, columns)
-        own = root * root * other.terms(values, y)[0] if other else ((values - y) * root) ** 2
+        own = root * root * other.terms(values, y)[0] if other else chunk.errors(values) ** 2
         total += float(own.sum())
     return total if total < np.inf else np.inf
 
 
 def _linearise(program: Program, point: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
     loss, triangle = 0.0, np.zeros((len(point) + 1,) * 2)
-    for columns, y, root, other in rows.chunks():
+    for chunk in rows.chunks():
+        columns, y, root, other, blend = chunk
         values, slopes = program.slopes(point, columns, root)
-        error = (values - y) * root
+        error, slopes = chunk.errors(values), blend(slopes) if blend else slopes
         if other:  # least squares about this prediction, with the same slope and curvature
             own, slope, curvature = other.terms(values, y)
             half = np.sqrt(curvature / 2)

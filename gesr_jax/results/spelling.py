@@ -1,8 +1,10 @@
 """Writes normal forms back as trees, in as few nodes as it can."""
 
+import contextlib
 import functools
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,22 +22,34 @@ from gesr_jax.results.algebra import (
 )
 
 
-def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
-    """Other spellings with the same values on `columns` [D, N]. Coefficients come back free."""
+def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
+    """With brackets kept, and multiplied out. They have the tree's values on `columns` [D, N]."""
 
     @functools.cache
     def is_positive(base: Base) -> bool:
         return bool((values(_Speller(False).base(base), columns) >= 0).all())
 
-    spellings = []
+    forms = []
     for expand in (False, True):
-        try:
-            with np.errstate(all="ignore"):
-                form = Algebra(is_positive, expand).read(tree)
+        with _where_defined():
+            forms.append(Algebra(is_positive, expand).read(tree))
+    return forms
+
+
+def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
+    """Other spellings with the same values on `columns`. Coefficients come back free."""
+    spellings = []
+    for form in dict.fromkeys(normal_forms(tree, columns)):
+        with _where_defined():
             spellings += [_Speller(pull_scale).sum(form) for pull_scale in (False, True)]
-        except (ArithmeticError, ValueError):
-            continue  # a constant part overflows or is undefined, so the tree stays as it is
     return list(dict.fromkeys(spellings))
+
+
+@contextlib.contextmanager
+def _where_defined() -> Iterator[None]:
+    """If a constant part overflows or is undefined, the tree stays as it is."""
+    with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
+        yield
 
 
 def spelled(form: Sum) -> Node:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.files import check_format, local_path, write_local
+from gesr_jax.files import write_local
 from gesr_jax.language import operators as op
 from gesr_jax.language.own import token_for
 from gesr_jax.language.tree import from_lists, to_lists
@@ -25,13 +25,21 @@ VERSIONS = {RESULT: 1, FORMULA: 1}
 _TABLE = {"names": "names", "target": "target", "labelled": "_labelled", "numbered": "_numbered"}
 
 
+class MissingFunctions(Exception):
+    """Its arguments are their names."""
+
+
 def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
+    tag = RESULT if isinstance(saved, Result) else FORMULA
+    write(path, tag, VERSIONS[tag], body_of(saved))
+
+
+def body_of(saved: Result | Formula) -> dict[str, Any]:
     if isinstance(saved, Result):
-        tag, first = RESULT, saved.best
-        body = {own.name: getattr(saved, own.name) for own in dataclasses.fields(saved)}
+        first, body = saved.best, {o.name: getattr(saved, o.name) for o in dataclasses.fields(saved)}
         body |= {"best": _formula(saved.best), "front": list(map(_formula, saved.front))}
     else:
-        tag, first, body = FORMULA, saved, {"best": _formula(saved)}
+        first, body = saved, {"best": _formula(saved)}
     table = {key: getattr(first, name) for key, name in _TABLE.items()}
     formulas = [
         own for member in getattr(saved, "front", [first]) for own in (member, *member.rivals)
@@ -40,39 +48,25 @@ def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
     table["operators"] = {
         own.operator.name: int(own) for own in tokens if isinstance(own, op.OwnToken)
     }
-    document = _plain({"format": tag, "version": VERSIONS[tag], "table": table} | body)
-    text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, allow_nan=False)
+    return {"table": table} | body
+
+
+def write(path: str | os.PathLike[str], tag: str, version: int, body: dict[str, Any]) -> None:
+    document = _plain({"format": tag, "version": version} | body)
+    text = json.dumps(document | {"checksum": checksum(document)}, indent=1, allow_nan=False)
     write_local(path, text.encode() + b"\n")
 
 
-def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
-    """The `Result` or `Formula` that `save` wrote. Nothing in the file is run.
-
-    `functions` gives, by name, any operators or loss of your own that the search used.
-
-    Raises:
-        ValueError: If the file is damaged, of another kind, or from a newer release.
-    """
-    try:
-        document = json.loads(local_path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged, or is not a {RESULT}: it is no JSON.") from error
-    tag = check_format(path, document, VERSIONS)
-    try:
-        if document.pop("checksum") != _checksum(document):
-            raise ValueError("its contents do not match its checksum")
-        loss, operators = document["best"]["extras"]["loss"], document["table"]["operators"]
-        missing = [*operators, *[loss["name"]] * loss["function"]] - (functions or {}).keys()
-        if not missing:
-            return _read(tag, document, functions or {})
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is damaged: {cause}.") from error
-    wanted = ", ".join(f"{name!r}: ..." for name in sorted(missing))
-    raise ValueError(f"{path} uses functions of your own. Load it with functions={{{wanted}}}.")
+def check_functions(bodies: list[dict[str, Any]], functions: Mapping[str, Any]) -> None:
+    losses = [own["best"]["extras"]["loss"] for own in bodies]
+    needed = {name for own in bodies for name in own["table"]["operators"]}
+    if missing := (needed | {own["name"] for own in losses if own["function"]}) - functions.keys():
+        raise MissingFunctions(*sorted(missing))
 
 
-def _read(tag: str, document: dict[str, Any], functions: Mapping[str, Any]) -> Result | Formula:
+def read(document: dict[str, Any], functions: Mapping[str, Any]) -> Any:
+    """A `Result` if it is tagged so, or else a `Formula`."""
+    check_functions([document], functions)
     table = {name: document["table"][key] for key, name in _TABLE.items()}
     table["names"] = tuple(table["names"])
     with op.using(
@@ -80,7 +74,7 @@ def _read(tag: str, document: dict[str, Any], functions: Mapping[str, Any]) -> R
         for name, number in document["table"]["operators"].items()
     ):
         best = _read_formula(document["best"], table, functions)
-        if tag == FORMULA:
+        if document.get("format") != RESULT:
             return best
         front = [_read_formula(own, table, functions) for own in document["front"]]
     fields = {own.name: document[own.name] for own in dataclasses.fields(Result)}
@@ -167,7 +161,7 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _checksum(document: dict[str, Any]) -> str:
+def checksum(document: dict[str, Any]) -> str:
     """Of the values alone, so that reformatting the file does not change it."""
     alike = json.loads(json.dumps(document), parse_int=float, parse_float=lambda s: float(s) + 0)
     return hashlib.sha256(json.dumps(alike, sort_keys=True).encode()).hexdigest()

@@ -81,11 +81,11 @@ class _LeastSquares:
         self._leaves = [model.names.index(label) for label in model.labels]
 
     def errors(self, point: np.ndarray) -> np.ndarray:
-        columns, y, root, _ = self.criterion.rows
+        columns, y, root, *_ = self.criterion.rows
         return (self._program.values(point[self._leaves], columns) - y) * root
 
     def slopes(self, point: np.ndarray) -> np.ndarray:
-        columns, _, root, _ = self.criterion.rows
+        columns, _, root, *_ = self.criterion.rows
         return self._program.slopes(point[self._leaves], columns, root)[1].T @ self._owners
 
     def loss(self, point: np.ndarray) -> float:

@@ -19,15 +19,15 @@ DECADES = 3  # positive values that span so many get a logarithmic axis
 
 
 def front(result: "Result", ax: Any) -> Any:
-    ax, sizes = _axes(ax), [own.size for own in result.front]
+    ax, sizes = axes(ax), [own.size for own in result.front]
     losses = np.array([own.loss for own in result.front])
     is_drawable = (losses > 0) & (losses < np.inf)
     # An exact formula has no place on a logarithmic axis, so it is drawn below the rest.
     floor = losses[is_drawable].min() / 1000 if is_drawable.any() else 1.0
     shown, best = np.where(losses == 0, floor, losses), result.front.index(result.best)
     ax.step(sizes, shown, "o-", where="post", color=DATA, markersize=4)
-    label = "best, with a loss of 0" if result.best.loss == 0 else "best"
-    ax.plot(sizes[best], shown[best], "*", color=MODEL, markersize=14, label=label)
+    name = "best, with a loss of 0" if result.best.loss == 0 else "best"
+    ax.plot(sizes[best], shown[best], "*", color=MODEL, markersize=14, label=name)
     ax.set(yscale="log", xlabel="size", ylabel=str(result.best._extras.loss), title="The front")
     ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     ax.legend(frameon=False)
@@ -36,9 +36,9 @@ def front(result: "Result", ax: Any) -> Any:
 
 def fit(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
     """Against its column if the formula has only one, and otherwise measured against predicted."""
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, **rows)
-    _scatter(ax, along, measured, "measured")
-    _label(ax, name, formula.target, "The fit")
+    ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
+    scatter(ax, along, measured, "measured")
+    label(ax, name, formula.target, "The fit")
     is_wide = _spans_decades(along)
     low, high = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
     grid = curve = np.geomspace(low, high, 400) if is_wide else np.linspace(low, high, 400)
@@ -53,12 +53,12 @@ def fit(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
 
 
 def residuals(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
-    ax, (along, name, measured, predicted) = _axes(ax), _points(formula, X, y, **rows)
+    ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
     is_relative = _spans_decades(measured)
     ax.axhline(0, color=GUIDE, linewidth=1)
-    _scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
+    scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
     difference = "(measured - predicted) / measured" if is_relative else "measured - predicted"
-    _label(ax, name, difference, "The residuals")
+    label(ax, name, difference, "The residuals")
     ax.set(xscale="log" if _spans_decades(along) else "linear")
     return ax
 
@@ -90,19 +90,19 @@ def _spans_decades(values: np.ndarray) -> bool:
     return bool(finite.size and 0 < finite.min() < finite.max() / 10**DECADES)
 
 
-def _scatter(ax: Any, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
+def scatter(ax: Any, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
     is_crowded = len(x) > 500
     size, alpha = (5, 0.35) if is_crowded else (16, 0.8)
     ax.scatter(x, y, size, DATA, alpha=alpha, linewidths=0, label=label, rasterized=is_crowded)
 
 
-def _label(ax: Any, x: str, y: str, title: str) -> None:
+def label(ax: Any, x: str, y: str, title: str) -> None:
     ax.set_title(title)
     ax.set_xlabel(x, parse_math=False, usetex=False)
     ax.set_ylabel(y, parse_math=False, usetex=False)
 
 
-def _axes(ax: Any) -> Any:
+def axes(ax: Any) -> Any:
     if ax is None:
         ax = needed("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,1 @@
+"""Differential equations from trajectories, and their simulation."""

@@ -1,0 +1,222 @@
+"""`gesr_jax.discover_ode`."""
+
+import dataclasses
+import inspect
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gesr_jax import recording
+from gesr_jax.api import search
+from gesr_jax.clock import Clock
+from gesr_jax.displays import check_progress
+from gesr_jax.dynamics.equation import NOTHING, Equation
+from gesr_jax.dynamics.pieces import in_pieces
+from gesr_jax.dynamics.record import read_runs
+from gesr_jax.dynamics.surrogate import Surrogates
+from gesr_jax.dynamics.system import System
+from gesr_jax.dynamics.table import Table
+from gesr_jax.dynamics.turns import Seeker, checkpoint_for, take_turns
+from gesr_jax.language import operators as op
+from gesr_jax.language.parsing import parse_named
+from gesr_jax.language.tree import Node, values, variable
+from gesr_jax.problem.knowledge.checking import informed
+from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
+from gesr_jax.problem.knowledge.units import Units
+from gesr_jax.problem.options import SIZE_LIMIT, Options, check_options, check_whole, suggestion
+from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.results import uncertainty
+from gesr_jax.results.criterion import Criterion
+from gesr_jax.results.doubts import DataWarning
+from gesr_jax.results.formula import Formula, make_formula
+
+DEFAULT_SECONDS = 30.0
+FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equation
+_REFUSED = {
+    "groups": "Label several trajectories with `trajectory`; they share their constants.",
+    "loss": "Its errors are weighed by their covariance, which needs the squared loss.",
+    "sigma": "It estimates each state's noise. Give weights if some samples are better than others.",
+}
+
+
+def discover_ode(
+    t: Any,
+    states: Any,
+    *,
+    names: Sequence[str] | None = None,
+    order: int = 1,
+    controls: Any = None,
+    derivatives: Any = None,
+    known: Mapping[str, str] | None = None,
+    trajectory: Any = None,
+    weights: Any = None,
+    time_limit: float | None = None,
+    max_evaluations: int | None = None,
+    progress: bool | str = True,
+    **options: Any,
+) -> System:
+    """Finds the differential equations that noisy trajectories follow.
+
+    For several trajectories, `states` is a list. Each other argument that has a value for every
+    sample is then a list too, or serves them all. Where `states` is a DataFrame or a dict, such an
+    argument may instead name its columns.
+
+    Args:
+        t: The times, evenly spaced or not.
+        states: [samples, states]: an array, a DataFrame or a dict of columns.
+        names: Of the states. By default those of the columns, or x0, x1, ...
+        order: 2 for accelerations from positions alone. The velocity of `x` is called `x_dot`.
+        controls: Inputs that the equations may use, and that have no equation of their own.
+        derivatives: Measured left-hand sides: of all states, or a dict for some.
+        known: By state, terms that its equation has, such as {"v": "-9.81 * sin(x)"}.
+        trajectory: Each sample's label, where one table holds several trajectories.
+        weights: Of each sample, as the inverse of its variance. Those of weight 0 are ignored.
+        time_limit: Seconds for all equations, not counting one-off compilation. By default 30,
+            or no limit if `max_evaluations` is given.
+        max_evaluations: For all equations. Alone, it makes the result repeatable.
+        progress: As for `search`.
+        options: Those of `search`, but for `groups`, `loss` and `sigma`. `template`, `guesses` and
+            `constraints` may be dicts by state. `units` gives those of "t" and of every column.
+
+    Warns:
+        DataWarning: If samples were left out, or an equation does not explain its state.
+
+    Raises:
+        ValueError: If the data or an option is unusable. The message names the cause.
+        TypeError: If an option is unknown.
+    """
+    _check_names_of(options)
+    if time_limit is None and max_evaluations is None:
+        time_limit = DEFAULT_SECONDS
+    plain = {name: options[name] for name in inspect.signature(check_options).parameters.keys() & options.keys()}
+    plain.setdefault("max_size", SIZE_LIMIT)  # a sum may be longer than what is searched for
+    checked = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
+    clock, order = Clock(checked.time_limit), check_whole("order", order, 1, 2)
+    options["progress"] = check_progress(progress)
+    roles, runs = read_runs(t, states, names, controls, derivatives, weights, trajectory)
+    affordable = SAMPLES_A_SECOND * checked.time_limit / len(roles.states)
+    most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
+    table = Table.of(roles, in_pieces(roles, runs, most), order)
+
+    callback = options.pop("callback", None)
+    with op.using(checked.own), clock.catching_interrupts(), np.errstate(all="ignore"):
+        seekers = _seekers(table, known, options, checked, clock)
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            reason = take_turns(seekers, checked, clock, callback)
+        formulas = [own.equation.formula() for own in seekers]
+    unexplained = [
+        f"The equation for {own.target} leaves a pattern in its errors, so it is an approximation. "
+        f"A state or an input may be missing, or the search may need longer."
+        for own in seekers
+        if not own.equation.is_explained
+    ]
+    system = System(
+        (*_velocities(table), *formulas),
+        table.states,
+        roles.controls,
+        order,
+        dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
+        tuple(float(own.std() or abs(own[0]) or 1) for own in table.columns[: len(table.states)]),
+        sum(own.evaluations for own in seekers),
+        reason,
+        clock.elapsed(),
+        clock.compile_seconds,
+        (*table.pieces.notes, *table.doubts(), *unexplained),
+        recording.versions(),
+    )
+    for message in system.warnings:
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return system
+
+
+def _check_names_of(options: dict[str, Any]) -> None:
+    names = {own for f in (search, discover_ode) for own in inspect.signature(f).parameters}
+    names -= {"X", "y", "unknown", "options", *_REFUSED}
+    for name in options.keys() - names:
+        advice = f" {_REFUSED[name]}" if name in _REFUSED else suggestion(name, names)
+        raise TypeError(f"discover_ode() has no option {name!r}.{advice}")
+
+
+def _seekers(
+    table: Table, known: Any, options: dict[str, Any], checked: Options, clock: Clock
+) -> list[Seeker]:
+    if not (known is None or isinstance(known, Mapping)):
+        raise TypeError(f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}.")
+    states, parts = table.roles.states, []
+    for index, state in enumerate(states):  # all is checked before any work is done
+        target = f"d{table.states[index - len(states)]}/dt"
+        given = {name: options.get(name) for name in ("template", "guesses", "constraints")}
+        own = {name: _for_state(name, value, state, states) for name, value in given.items()}
+        own["guesses"] = [own["guesses"]] if isinstance(own["guesses"], str) else own["guesses"] or ()
+        own["constraints"] = own["constraints"] and as_constraints(own["constraints"])
+        own["units"] = options.get("units") and _units(options["units"], table, state, target)
+        problem = informed(_problem(table, table.derivative(index), target), checked, "squared", **own)
+        own = options | own | {"checkpoint": checkpoint_for(options.get("checkpoint"), index)}
+        parts.append((problem, _known_terms(_for_state("known", known, state, states), problem), own))
+
+    surrogates, reserve = Surrogates(table), min(0.05 * checked.time_limit, 0.1 * len(states))
+    seekers = []
+    for index, (problem, terms, own) in enumerate(parts):
+        equation = Equation(
+            problem, table, surrogates, index, terms, checked, lambda: clock.seconds_left() < reserve
+        )
+        seekers.append(Seeker(equation, table.names, problem.target, own))
+    return seekers
+
+
+def _problem(table: Table, y: np.ndarray, target: str) -> Problem:
+    problem = check_problem(dict(zip(table.names, table.columns, strict=True)), {target: y})
+    return dataclasses.replace(problem, labelled=table.roles.labelled)
+
+
+def _for_state(option: str, value: Any, state: str, states: tuple[str, ...]) -> Any:
+    fields = {own.name for own in dataclasses.fields(Constraints)}
+    if not isinstance(value, Mapping) or (option == "constraints" and value.keys() <= fields):
+        return value
+    for name in value.keys() - set(states):
+        known = [*states, *fields] if option == "constraints" else states
+        raise ValueError(f"{option} names {name!r}, which is no state.{suggestion(str(name), known)}")
+    return value.get(state)
+
+
+def _known_terms(text: str | None, problem: Problem) -> Node:
+    if text is None:
+        return NOTHING
+    tree, strangers = parse_named(text, problem.names, None)
+    if strangers:
+        raise ValueError(
+            f"known: {strangers[0]!r} is none of {', '.join(problem.names)}. Known terms take "
+            f"numbers; for a coefficient that is to be fitted, give a template."
+        )
+    if not math.isfinite(values(tree, problem.columns).sum()):
+        raise ValueError(f"known: {text!r} is undefined on some samples.")
+    return tree
+
+
+def _units(given: Any, table: Table, state: str, target: str) -> Units:
+    units = given if isinstance(given, Units) else Units(given)
+    for name in {"t", *table.roles.states} - units.columns.keys():
+        raise ValueError(f"units lacks {name!r}. Give the units of 't', the states and the controls.")
+
+    def rate(name: str, order: int) -> str:
+        return f"({units.columns[name] or 1}) / ({units.columns['t'] or 1})**{order}"
+
+    velocities = zip(table.states[len(table.roles.states) :], table.roles.states, strict=False)
+    columns = {name: own for name, own in units.columns.items() if name != "t" or name in table.names}
+    columns |= {name: rate(position, 1) for name, position in velocities}
+    return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})
+
+
+def _velocities(table: Table) -> list[Formula]:
+    """The equations that only say what the velocities of a second-order system are."""
+    count, formulas = len(table.roles.states), []
+    for index, name in enumerate(table.states[:-count]):
+        tree = variable(count + index)
+        problem = _problem(table, table.columns[count + index], f"d{name}/dt")
+        spread = uncertainty.of_found(tree, Criterion(problem))
+        assert spread
+        formulas.append(make_formula(tree, problem, spread))
+    return formulas

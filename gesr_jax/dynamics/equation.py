@@ -1,0 +1,215 @@
+"""The candidates for one right-hand side, and the choice among them."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from gesr_jax.dynamics.library import plain_terms, waves_in, with_multiples
+from gesr_jax.dynamics.surrogate import Pattern, Surrogates
+from gesr_jax.dynamics.table import Table
+from gesr_jax.dynamics.weak import Pilot, WeakCriterion
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, values
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.results import doubts, uncertainty
+from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.results.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.results.snapping import folded, round_constants
+from gesr_jax.results.sums import factors_of, short_sums, terms_of
+
+NOTHING = frozen(0)
+SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
+MOST_TURNS = 4
+MOST_FACTORS, LARGEST_FACTOR = 12, 12
+FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
+PATTERN = 8.0  # nats of evidence from which the errors are no longer taken for noise
+
+
+class Equation:
+    """`problem` holds the smoothed table and what is known; `known` is added to what is found."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        table: Table,
+        surrogates: Surrogates,
+        state: int,
+        known: Node,
+        options: Options,
+        out_of_time: Callable[[], bool],
+    ) -> None:
+        self._problem, self._table, self._surrogates = problem, table, surrogates
+        self._state, self._known, self._out_of_time = state, known, out_of_time
+        self._options = dataclasses.replace(options, polish=True)
+        self._varying = [own for own in range(len(table.columns)) if own not in problem.constant_columns]
+        self._terms = list(plain_terms(self._varying, options.operators))
+        self._pool: list[Candidate] = []
+        self._tried: set[Node] = set()
+        self.is_explained = False  # whether the best leaves nothing but noise
+
+        # The weights depend on the right-hand side, so the two are found by turns.
+        self._weigh(Pilot(np.full(problem.rows, problem.y.mean()), 0 * table.columns))
+        seen = set()
+        for turn in range(1, MOST_TURNS + 1):
+            rough = short_sums(self._terms, self._criterion, 1)[0]
+            is_last = skeleton(rough) in seen or turn == MOST_TURNS or (turn > 1 and out_of_time())
+            self._reweigh(rough, is_last)
+            if is_last:
+                break
+            seen.add(skeleton(rough))
+        self._clean = self._cleaned(rough)
+        if not self._is_explained(rough) and not out_of_time():
+            rest = self._clean[0] - values(rough, problem.columns)
+            self._terms += waves_in(rest, table.columns, options.operators)
+        knowledge = problem.knowledge
+        self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
+
+    @property
+    def best(self) -> Candidate | None:
+        """None while nothing honours what is known."""
+        sound = [own for own in self._pool if self._may_report(own)]
+        return shortest(sound) if sound else None
+
+    def rows_to_search(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Columns, what is to be found on them, and its standard errors."""
+        rows, (target, sigma) = self._surrogates.spread_rows, self._clean
+        # Without any noise the search would stop as soon as it had copied the surrogate.
+        noisy = target[rows] + sigma * rng.standard_normal(len(rows)) / 3
+        return self._table.columns[:, rows], noisy, sigma
+
+    def consider(self, trees: Iterable[Node], borrowed: Iterable[Node] = ()) -> None:
+        """Refits the trees, and tries sums of their terms. `borrowed` are other equations' factors."""
+        before, fresh, columns = self.best, self._fitted(trees), self._problem.columns
+        # A factor's constants are refitted inside a sum, and then other terms may suit it better.
+        for _ in range(0 if self._problem.knowledge.template else 2):
+            if self._pool and self._out_of_time():
+                break
+            leaders = sorted(self._pool + fresh, key=lambda own: own.length)
+            apart = [own.tree for own in (*leaders[:2], *fresh[:TAKEN_APART])]
+            factors = [*borrowed, *(own for tree in apart for own in factors_of(tree, columns))]
+            factors = _one_of_each(own for own in factors if own.size <= LARGEST_FACTOR)
+            terms = _one_of_each(own for tree in apart for own in terms_of(tree, columns))
+            terms += [o for own in factors[:MOST_FACTORS] for o in with_multiples(own, self._varying)]
+            terms = [own for own in (*self._terms, *terms) if self._suits(own)]
+            sums = self._fitted(short_sums(terms, self._criterion, SUMS, self._options.max_size))
+            fresh = sorted(fresh + sums, key=lambda own: own.length)
+            if not sums or _is_polynomial(sums[0].tree) or not self._pool:
+                break
+        # Algebra and snapping gain a few nats a node, and no more.
+        hopeful = [o for o in fresh if not before or o.length < before.length + 2 * o.size + 10]
+        hopeful = [own for own in hopeful[:SUMS] if _may_be_law(own)]
+        self._pool += fresh + [self._polished(own) for own in hopeful[:SIMPLIFIED]]
+        if (best := self.best) and best is not before:
+            if before and not self._out_of_time():
+                self._reweigh(best.tree)
+            self.is_explained = self._is_explained(best.tree)
+
+    def factors(self) -> list[Node]:
+        """Those of the best formula. One process often shows in several equations."""
+        best = self.best
+        return list(factors_of(best.tree, self._problem.columns)) if best else []
+
+    def _polished(self, candidate: Candidate) -> Candidate:
+        if self._pool and self._out_of_time():
+            return candidate
+        simple = self._polisher.shrink(self._polisher.simplify(candidate.tree))
+        leads = all(simple.length < own.length for own in self._pool)
+        # The choice of terms has left nothing to prune in a polynomial.
+        is_plain = simple.is_sound and _is_polynomial(simple.tree)
+        return self._polisher.prune(simple) if leads and not is_plain else simple
+
+    def formula(self) -> Formula:
+        """The best, with what was known, and with its rivals."""
+        if (best := self.best) and not _may_be_law(best):
+            self._pool.append(self._polisher.simplify(best.tree))
+        for best in sorted(filter(self._may_report, self._pool), key=lambda own: own.length):
+            if not self._polisher.faults(best.tree, is_last=True) and (found := self._formula(best)):
+                rivals = map(self._formula, doubts.rivals_of(best, self._pool, self._criterion))
+                return dataclasses.replace(found, rivals=tuple(filter(None, rivals)))
+        raise ValueError(
+            f"No formula for {self._problem.target} was found that honours all that was given. "
+            f"Search for longer, or loosen that."
+        )
+
+    def _formula(self, candidate: Candidate) -> Formula | None:
+        tree = round_constants(candidate.fitted, self._criterion)
+        if not (spread := uncertainty.of_found(tree, self._criterion)):
+            return None
+        whole = self._whole(tree)
+        scatter = float(np.std(values(whole, self._problem.columns) - self._problem.y))
+        spread = self._criterion.widened(spread, scatter)
+        if self._known != NOTHING:
+            spread = dataclasses.replace(spread, tree=call(op.ADD, self._known, spread.tree))
+        return make_formula(whole, self._problem, spread, candidate.length)
+
+    def _whole(self, tree: Node) -> Node:
+        return folded(call(op.ADD, self._known, tree))
+
+    def _may_report(self, own: Candidate) -> bool:
+        return own.is_sound and own.size <= self._options.max_size and own.length < math.inf
+
+    def _suits(self, term: Node) -> bool:
+        dimensions = self._problem.knowledge.dimensions
+        return not dimensions or dimensions.is_sound(call(op.MUL, constant(1), term))
+
+    def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
+        fitted: list[Candidate] = []
+        for tree in trees:
+            if tree not in self._tried and not (fitted and self._pool and self._out_of_time()):
+                self._tried.add(tree)
+                fitted.append(self._polisher.fit(tree, steps=8))
+        return sorted((own for own in fitted if own.length < math.inf), key=lambda own: own.length)
+
+    def _weigh(self, pilot: Pilot) -> None:
+        self._criterion = WeakCriterion(self._problem, self._table, self._state, self._known, pilot)
+        self._polisher = Polisher(self._criterion, self._options, self._out_of_time)
+        leaders = sorted(self._pool, key=lambda own: (not self._may_report(own), own.length))
+        self._pool = [self._polisher.fit(own.tree, steps=2) for own in leaders[: 2 * SUMS]]
+
+    def _reweigh(self, tree: Node, is_final: bool = True) -> None:
+        pattern, whole = self._pattern(tree), self._whole(tree)
+        columns, slopes = self._problem.columns, self._surrogates.slopes(pattern)
+        level = values(whole, columns)
+        for column in (own for own in whole.columns() if own < len(slopes)):
+            moved, step = columns.copy(), 1e-6 * (columns[column].std() or 1)
+            moved[column] += step
+            slopes[column] += np.nan_to_num((values(whole, moved) - level) / step, posinf=0, neginf=0)
+        self._weigh(Pilot(level + self._surrogates.values(pattern), slopes, is_final))
+
+    def _pattern(self, tree: Node) -> Pattern:
+        return self._surrogates.pattern(self._criterion.fit(tree, steps=0), self._criterion)
+
+    def _is_explained(self, tree: Node) -> bool:
+        pattern = self._pattern(self._criterion.fit(tree, steps=2).tree)
+        return pattern.evidence < PATTERN
+
+    def _cleaned(self, tree: Node) -> tuple[np.ndarray, np.ndarray]:
+        """The derivative less what is known [N], and its standard errors on the spread rows."""
+        fitted = self._criterion.fit(tree)
+        pattern, surrogates = self._pattern(fitted.tree), self._surrogates
+        drift = self._criterion.drift(pattern.errors)
+        target = values(fitted.tree, self._problem.columns) + drift
+        target += surrogates.values(pattern)
+        share = math.sqrt(self._criterion.noise(fitted) * len(fitted.triangle))
+        least = share * (target.std() or abs(target.mean()) or 1) + drift.std() / 3
+        return target, np.hypot(surrogates.doubt(pattern, surrogates.spread_rows), least)
+
+
+def _is_polynomial(tree: Node) -> bool:
+    plain = {own.token for own in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
+    return all(own.token in plain for own in tree.walk() if own.children)
+
+
+def _may_be_law(candidate: Candidate) -> bool:
+    return len(candidate.tree.free_values()) <= FEW_CONSTANTS
+
+
+def _one_of_each(trees: Iterable[Node]) -> list[Node]:
+    """The first with each skeleton."""
+    firsts: dict[tuple[int, ...], Node] = {}
+    for tree in trees:
+        firsts.setdefault(skeleton(tree), tree)
+    return list(firsts.values())

@@ -1,0 +1,62 @@
+"""Terms that are worth a try before any search: low powers and products, and waves."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, variable
+
+HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 300, 15
+MOST_CYCLES, SCANNED_ROWS = 150, 600
+
+
+def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
+    yield from products(columns, HIGHEST_DEGREE if op.MUL.token in operators else 1, MOST_PRODUCTS)
+    for wave in (own for own in (op.SIN, op.COS) if own.token in operators):
+        yield from (call(wave, variable(own)) for own in columns)
+
+
+def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:
+    yield factor
+    yield from (call(op.MUL, own, factor) for own in products(columns, 2, MOST_MULTIPLES))
+
+
+def products(columns: list[int], degree: int, most: int) -> Iterator[Node]:
+    """The columns, and their products up to that degree as long as there are not too many."""
+    higher = [own for own in range(2, degree + 1) if math.comb(len(columns) + own, own) <= most]
+    for count in (1, *higher):
+        for factors in itertools.combinations_with_replacement(columns, count):
+            powers = (_power(variable(own), factors.count(own)) for own in sorted(set(factors)))
+            yield functools.reduce(functools.partial(call, op.MUL), powers)
+
+
+def waves_in(errors: np.ndarray, columns: np.ndarray, operators: frozenset[int]) -> Iterator[Node]:
+    """For each column, the wave in it that the errors follow most.
+
+    A search seldom hits on the frequency of a forcing that goes through many cycles.
+    """
+    if op.SIN.token not in operators:
+        return
+    rows = np.random.default_rng(0).permutation(len(errors))[:SCANNED_ROWS]
+    errors = errors[rows] - errors[rows].mean()
+    for index, column in enumerate(columns[:, rows]):
+        if span := np.ptp(column):
+            step = math.pi / 2 / span
+            coarse = _loudest(column, errors, step * np.arange(8, 4 * MOST_CYCLES))[0]
+            rate, phase = _loudest(column, errors, coarse + step * np.linspace(-1, 1, 41))
+            angle = call(op.ADD, call(op.MUL, constant(rate), variable(index)), constant(phase))
+            yield call(op.SIN, angle)
+
+
+def _loudest(column: np.ndarray, errors: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
+    amplitudes = np.exp(-1j * np.outer(rates, column)) @ errors
+    best = np.argmax(np.abs(amplitudes))
+    return rates[best], float(np.angle(1j * amplitudes[best]))
+
+
+def _power(base: Node, exponent: int) -> Node:
+    return base if exponent == 1 else call(op.SQUARE if exponent == 2 else op.CUBE, base)

@@ -1,0 +1,126 @@
+"""Puts trajectories in order of time, and cuts them into unbroken pieces."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from gesr_jax.dynamics.record import Roles, Run
+
+SHORTEST_PIECE, LEAST_SAMPLES = 10, 20
+GAP = 10  # times the steps around it
+UNLIKE = 0.3  # of a state's deviation: samples of one time that differ more are not repeats
+FINE = 0.03  # of a state's deviation: samples that move less than this in a step may be averaged
+STRETCH = 500  # samples in each part that is kept of a long record
+
+
+class Pieces(NamedTuple):
+    whole: Run  # all pieces, end to end
+    slices: list[slice]
+    notes: list[str]  # on whatever was left out or changed
+
+
+def in_pieces(roles: Roles, runs: list[Run], most_samples: int) -> Pieces:
+    notes: list[str] = []
+    runs = _complete(roles, runs, notes)
+    parts = [part for run in runs for part in _unstacked(run)]
+    if len(parts) > len(runs):
+        notes.append(f"Time starts again, so the rows were taken as {len(parts)} trajectories.")
+    runs = [_without_repeats(roles, own.at(np.argsort(own.t, kind="stable"))) for own in parts]
+    if repeats := _samples(parts) - _samples(runs):
+        notes.append(f"Samples of one time were averaged; {repeats} repeated an earlier time.")
+    pieces = [own for run in runs for own in _between_gaps(run) if len(own.t) >= SHORTEST_PIECE]
+    if _samples(pieces) < LEAST_SAMPLES:
+        raise ValueError(
+            f"Too few samples: {LEAST_SAMPLES} are needed, in unbroken runs of {SHORTEST_PIECE} "
+            f"different times or more, and there are {_samples(pieces)} such of {_samples(runs)}. "
+            f"{' '.join(notes)}".strip()
+        )
+    if short := _samples(runs) - _samples(pieces):
+        notes.append(f"Left out {short} sample(s) in unbroken runs of under {SHORTEST_PIECE}.")
+    pieces = _thinned(pieces, most_samples)
+    ends = np.cumsum([0, *(len(own.t) for own in pieces)]).tolist()
+    t, values, weights = (np.concatenate(own, axis=-1) for own in zip(*pieces, strict=True))
+    return Pieces(Run(t, values, weights / weights.mean()), list(map(slice, ends, ends[1:])), notes)
+
+
+def _samples(runs: list[Run]) -> int:
+    return sum(len(own.t) for own in runs)
+
+
+def _complete(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
+    runs = [own.at(own.weights > 0) for own in runs]
+    missing = [~np.isfinite(np.vstack([own.t, own.values])) for own in runs]
+    kept = [run.at(~own.any(axis=0)) for run, own in zip(runs, missing, strict=True)]
+    if lost := _samples(runs) - _samples(kept):
+        names = ["t", *roles.states, *roles.controls, *(f"derivative of {o}" for o in roles.measured)]
+        where = [repr(n) for n, own in zip(names, np.hstack(missing), strict=True) if own.any()]
+        notes.append(f"Left out {lost} sample(s) with NaN or infinity in {', '.join(where)}.")
+    return [own for own in kept if len(own.t)]
+
+
+def _unstacked(run: Run) -> list[Run]:
+    """Runs that were written one under the other. Rows that are only out of order stay together."""
+    parts = _split(run, np.diff(run.t) < 0)
+    covered = sum(np.ptp(own.t) for own in parts)
+    are_long = np.median([len(own.t) for own in parts]) >= SHORTEST_PIECE
+    return parts if are_long and covered > 1.2 * np.ptp(run.t) else [run]
+
+
+def _without_repeats(roles: Roles, run: Run) -> Run:
+    firsts = np.flatnonzero(np.diff(run.t, prepend=-np.inf) > 0)
+    if len(firsts) == len(run.t):
+        return run
+    same, states = np.diff(run.t) == 0, run.values[: len(roles.states)]
+    apart = np.sqrt(np.mean(np.diff(states)[:, same] ** 2, axis=1) / 2)
+    if len(firsts) > 1 and (is_unlike := apart > UNLIKE * states.std(axis=1)).any():
+        raise ValueError(
+            f"Times such as {run.t[1:][same][0]:g} repeat with very different values of "
+            f"{roles.states[np.argmax(is_unlike)]!r}. If these are several trajectories, label "
+            f"each sample's with `trajectory`."
+        )
+    return _averaged(run, firsts)._replace(t=run.t[firsts])
+
+
+def _averaged(run: Run, firsts: np.ndarray) -> Run:
+    weights = np.add.reduceat(run.weights, firsts)
+    t, values = (np.add.reduceat(own * run.weights, firsts, axis=-1) / weights for own in run[:2])
+    return Run(t, values, weights)
+
+
+def _between_gaps(run: Run) -> list[Run]:
+    steps = np.diff(run.t)
+    return _split(run, steps > GAP * median_filter(steps, 41, mode="mirror")) if steps.size else [run]
+
+
+def _split(run: Run, breaks: np.ndarray) -> list[Run]:
+    ends = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(run.t)]
+    return [run.at(own) for own in map(slice, ends, ends[1:])]
+
+
+def _thinned(pieces: list[Run], most: int) -> list[Run]:
+    """Averages neighbours while that loses nothing, and then keeps evenly spread stretches."""
+    while _samples(pieces) > most and _are_oversampled(pieces):
+        pieces = [_averaged(own, np.arange(0, len(own.t), 2)) for own in pieces]
+    if _samples(pieces) <= most:
+        return pieces
+    stretches = [
+        own.at(rows)
+        for own in pieces
+        for rows in np.array_split(np.arange(len(own.t)), math.ceil(len(own.t) / STRETCH))
+    ]
+    count = max(len(stretches) * most // _samples(pieces), 1)
+    return [stretches[own * len(stretches) // count] for own in range(count)]
+
+
+def _are_oversampled(pieces: list[Run]) -> bool:
+    if min(len(own.t) for own in pieces) < 4 * SHORTEST_PIECE:
+        return False
+    # Noise adds the same to the change over one step and over two.
+    one, two = (
+        np.mean(np.hstack([own.values[:, lag:] - own.values[:, :-lag] for own in pieces]) ** 2, 1)
+        for lag in (1, 2)
+    )
+    variance = np.hstack([own.values for own in pieces]).var(axis=1)
+    return bool(np.all((two - one) / 3 <= FINE**2 * variance))

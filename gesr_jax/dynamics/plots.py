@@ -1,0 +1,109 @@
+"""Plots of a simulation beside the samples: against time, and in the phase plane."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gesr_jax.dynamics.record import Roles, Run, named_columns
+from gesr_jax.dynamics.simulation import by_name, checked_times
+from gesr_jax.extras import needed
+from gesr_jax.problem import inputs
+from gesr_jax.results.exports.plots import GUIDE, MODEL, axes, label, scatter
+
+if TYPE_CHECKING:
+    from gesr_jax.dynamics.system import System
+
+ARROWS = 24  # along each axis
+
+
+class Paths(NamedTuple):
+    t: np.ndarray
+    simulated: np.ndarray  # [S, N]
+    measured: np.ndarray  # [S, N], or [0, N]; velocities are numerical
+
+
+def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> Paths:
+    if states is None and start is None:
+        raise ValueError("Give the measured states, or a start to simulate from.")
+    if states is None:
+        times = checked_times(t)
+        return Paths(times, system.simulate(start, times, controls).T, np.empty((0, len(times))))
+    from gesr_jax.dynamics.pieces import in_pieces
+    from gesr_jax.dynamics.smoothing import smoothed
+
+    names = tuple(system.noise)
+    table, is_named = named_columns(states, "states", "x")
+    if not (is_named and (system.equations[0]._labelled or names[0] in table)):
+        table = named_columns(states, "states", "x", names)[0]
+    values = np.array([inputs.as_floats(own, "states") for own in by_name(table, names, "states")])
+    times = inputs.as_vector(table.get(t, t) if isinstance(t, str) else t, "t", values.shape[1], "states")
+    times = inputs.as_floats(times, "t")
+    if controls is None and system.controls:
+        controls = table
+    if system.controls and not callable(controls) and not hasattr(controls, "keys"):
+        controls = named_columns(controls, "controls", "u", system.controls)[0]
+    sampled = {n: controls[n] for n in system.controls if hasattr(controls, "keys") and np.ndim(controls.get(n))}
+    values = np.vstack([values, *(inputs.as_vector(c, n, len(times), "t") for n, c in sampled.items())])
+
+    run = Run(times, values.astype(float), np.ones(len(times)))
+    pieces = in_pieces(Roles(names, tuple(sampled), (), True), [run], len(times))
+    curves, (times, values, _) = smoothed(pieces, len(names)).curves[: system.order], pieces.whole
+    rows = slice(int(np.argmax(np.diff(times, append=-np.inf) < 0)) + 1)  # the first trajectory
+    if sampled:
+        controls = dict(controls) | dict(zip(sampled, values[len(names) :, rows], strict=True))
+    first = curves[..., 0].ravel() if start is None else start
+    measured = np.vstack([values[: len(names)], *curves[1:]])[:, rows]
+    return Paths(times[rows], system.simulate(first, times[rows], controls).T, measured)
+
+
+def series(system: "System", drawn: Paths, ax: Any) -> Any:
+    names = tuple(system.noise)
+    if ax is None:
+        size = (7, 1 + 1.4 * len(names))
+        pyplot = needed("matplotlib.pyplot", "plot")
+        ax = pyplot.subplots(len(names), sharex=True, figsize=size, layout="constrained")[1]
+    if len(panels := np.atleast_1d(ax).ravel()) != len(names):
+        raise ValueError(f"ax must hold {len(names)} axes, one for each state.")
+    for index, panel in enumerate(map(axes, panels)):
+        if len(drawn.measured):
+            scatter(panel, drawn.t, drawn.measured[index], "measured")
+        _line(panel, drawn.t, drawn.simulated[index], drawn)
+        label(panel, "t" * (index == len(names) - 1), names[index], "The time series" * (not index))
+    panels[0].legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1))
+    return panels
+
+
+def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -> Any:
+    """A system of one state gets its derivative against that state."""
+    names, ax = system.states, axes(ax)
+    if len(names) == 1:
+        line = np.linspace(*np.nanquantile(np.r_[drawn.simulated, drawn.measured], [0, 1]), 400)
+        if system.controls:
+            raise ValueError("One state with controls has no phase portrait. Use plot_series.")
+        ax.axhline(0, color=GUIDE, linewidth=1)
+        ax.plot(line, system[0].predict(line), color=MODEL)
+        label(ax, names[0], system[0].target, "The phase portrait")
+        return ax
+    pair = pair or (names[0], names[len(names) // 2 if system.order == 2 else 1])
+    if len(pair) != 2 or not set(pair) <= set(names):
+        raise ValueError(f"pair must be two of {', '.join(names)}; got {pair!r}.")
+    both = [names.index(own) for own in pair]
+    if len(drawn.measured):
+        scatter(ax, *drawn.measured[both], label="measured")
+    _line(ax, *drawn.simulated[both], drawn=drawn)
+    if len(names) == 2 and not system.controls and both[0] != both[1]:
+        grid = np.meshgrid(np.linspace(*ax.get_xlim(), ARROWS), np.linspace(*ax.get_ylim(), ARROWS))
+        flow = system.predict(np.column_stack([grid[own].ravel() for own in both])).T[both]
+        flow = np.ma.masked_invalid(flow).reshape(2, ARROWS, ARROWS)
+        ax.streamplot(*grid, *flow, color=GUIDE, linewidth=0.4, density=0.7, zorder=0)
+    label(ax, pair[0], pair[1], "The phase portrait")
+    ax.legend(frameon=False)
+    return ax
+
+
+def _line(ax: Any, x: np.ndarray, y: np.ndarray, drawn: Paths) -> None:
+    """A blow-up should show, but not flatten the samples."""
+    ax.autoscale_view()
+    scales = not len(drawn.measured)
+    ax.plot(x, y, color=MODEL, linewidth=0.9, label="simulated", scalex=scales, scaley=scales)

@@ -1,0 +1,158 @@
+"""The user's trajectories as checked numbers, before their times are put in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gesr_jax.problem import inputs
+from gesr_jax.problem.options import suggestion
+
+MOST_COLUMNS = 32
+
+
+class Roles(NamedTuple):
+    """What the rows of a run's `values` are, in this order."""
+
+    states: tuple[str, ...]
+    controls: tuple[str, ...]
+    measured: tuple[str, ...]  # the states whose left-hand side was measured
+    labelled: bool
+
+
+class Run(NamedTuple):
+    """One trajectory, or one unbroken piece of it."""
+
+    t: np.ndarray  # [N]
+    values: np.ndarray  # [C, N]
+    weights: np.ndarray  # [N]
+
+    def at(self, rows: Any) -> "Run":
+        return Run(self.t[rows], self.values[:, rows], self.weights[rows])
+
+
+def read_runs(
+    t: Any,
+    states: Any,
+    names: Sequence[str] | None,
+    controls: Any,
+    derivatives: Any,
+    weights: Any,
+    trajectory: Any,
+) -> tuple[Roles, list[Run]]:
+    count = len(states) if _are_several(t, states) else None
+    given = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
+    each = [_for_each(name, own, count) for name, own in (given | {"trajectory": trajectory}).items()]
+    roles, runs = None, []
+    for index, (table, *parts) in enumerate(zip(states if count else [states], *each, strict=True)):
+        try:
+            own_roles, own_runs = _read(table, names, roles, *parts)
+        except ValueError as error:
+            raise ValueError(f"Trajectory {index}: " * bool(count) + str(error)) from None
+        roles, runs = roles or own_roles, runs + own_runs
+    assert roles
+    return roles, runs
+
+
+def _are_several(t: Any, states: Any) -> bool:
+    if not isinstance(states, list | tuple):
+        return getattr(states, "ndim", 0) == 3
+    if not states:
+        raise ValueError("states is empty.")
+    is_table = hasattr(states[0], "keys") or np.ndim(states[0]) == 2
+    return is_table or (isinstance(t, list | tuple) and bool(t) and np.ndim(t[0]) == 1)
+
+
+def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
+    """One value may serve every trajectory."""
+    is_list = isinstance(value, list | tuple) and any(np.ndim(v) or hasattr(v, "keys") for v in value[:1])
+    is_stack = isinstance(value, np.ndarray) and value.ndim == (
+        3 if what in ("controls", "derivatives") else 2
+    )
+    if not (count and (is_list or is_stack)):
+        return [value] * (count or 1)
+    if len(value) != count:
+        raise ValueError(f"states holds {count} trajectories, but {what} holds {len(value)}.")
+    return list(value)
+
+
+def _read(
+    table: Any,
+    names: Sequence[str] | None,
+    first: Roles | None,
+    t: Any,
+    controls: Any,
+    derivatives: Any,
+    weights: Any,
+    trajectory: Any,
+) -> tuple[Roles, list[Run]]:
+    states, labelled = named_columns(table, "states", "x", names)
+    rows = len(next(iter(states.values())))
+
+    def taken(value: Any, what: str) -> np.ndarray:
+        if not isinstance(value, str):
+            return inputs.as_vector(value, what, rows, "states")
+        if value not in states:
+            raise ValueError(f"{what}: there is no column {value!r}.{suggestion(value, states)}")
+        return states.pop(value)
+
+    # Time may be a control too, so it leaves the table only after they have been looked up.
+    if isinstance(controls, str | list | tuple) and all(isinstance(o, str) for o in controls):
+        wanted = [controls] if isinstance(controls, str) else controls
+        controls = {name: taken(name, "controls") for name in wanted}
+    if controls is None or not len(controls):
+        controls = {}
+    else:
+        controls = named_columns(controls, "controls", "u")[0]
+    times = controls[t] if isinstance(t, str) and t in controls else taken(t, "t")
+    labels = None if trajectory is None else taken(trajectory, "trajectory")
+    shares = inputs.per_row(taken(weights, "weights") if weights is not None else 1, "weights", rows)
+    if isinstance(derivatives, Mapping):
+        derivatives = {str(name): taken(own, "derivatives") for name, own in derivatives.items()}
+    elif derivatives is not None:
+        derivatives = named_columns(derivatives, "derivatives", "x")
+        if not (derivatives[1] and derivatives[0].keys() <= states.keys()):
+            derivatives = named_columns(derivatives[0], "derivatives", "x", list(states))
+        derivatives = derivatives[0]
+
+    roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled)
+    roles = _checked(roles, first)
+    parts = zip(roles[:3], (states, controls, derivatives), ("", "", "The derivative of "), strict=True)
+    columns = [(f"{what}{name!r}", own[name]) for order, own, what in parts for name in order]
+    values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
+    run = Run(inputs.as_floats(times, "t"), np.array(values), shares)
+    if labels is None:
+        return roles, [run]
+    texts = labels.astype(str)
+    return roles, [run.at(texts == own) for own in dict.fromkeys(texts.tolist())]
+
+
+def named_columns(
+    table: Any, what: str, letter: str, names: Sequence[str] | None = None
+) -> tuple[dict[str, np.ndarray], bool]:
+    """Also whether the names are the user's own."""
+    split = inputs.split_columns(table, vector_is_column=True, what=what)
+    count = len(split.columns)
+    if count > inputs.MAX_COLUMNS:
+        raise ValueError(f"{what} has {count} columns. It must be [samples, {what}], not transposed.")
+    names = names.replace(",", " ").split() if isinstance(names, str) else names
+    if names is not None and len(names) != count:
+        raise ValueError(f"{what} has {count} columns, but there are {len(names)} names of states.")
+    labels = split.labels if names is None else list(map(str, names))
+    inputs.check_names(labels or ["x"], what)
+    keys = labels or [f"{letter}{index}" for index in range(count)]
+    return dict(zip(keys, split.columns, strict=True)), labels is not None
+
+
+def _checked(roles: Roles, first: Roles | None) -> Roles:
+    if not roles.states:
+        raise ValueError("states has no column beside the times and the controls.")
+    names = (*roles.states, *roles.controls)
+    if len(names) > MOST_COLUMNS:
+        raise ValueError(f"There are {len(names)} states and controls; the limit is {MOST_COLUMNS}.")
+    inputs.check_names(names, "states, with controls,")
+    for name in set(roles.measured) - set(roles.states):
+        raise ValueError(f"derivatives: {name!r} is no state.{suggestion(name, roles.states)}")
+    if first and list(map(set, roles[:3])) != list(map(set, first[:3])):
+        raise ValueError(f"its columns are {names}, unlike those of the first.")
+    return first or roles

@@ -1,0 +1,111 @@
+"""Integrates a system with SciPy's LSODA, which copes with stiff ones too."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.dynamics.record import named_columns
+from gesr_jax.language.tree import Node
+from gesr_jax.problem import inputs
+from gesr_jax.results.slopes import Program
+
+BLOWN_UP = 1e100
+PATIENCE, LEAST_HEADWAY = 3000, 1e-3  # steps that must pass a time of `t`, or this share of them all
+
+
+class SimulationWarning(RuntimeWarning):
+    """A simulation blew up, stalled, or reached a state where its equations are undefined."""
+
+
+def by_name(given: Any, names: Sequence[str], what: str) -> list[Any]:
+    """From a dict, a Series or a DataFrame, in the order of `names`."""
+    for name in names:
+        if name not in given:
+            raise ValueError(f"{what} lacks {name!r}. It needs {', '.join(names)}.")
+    return [given[name] for name in names]
+
+
+def checked_start(start: Any, names: Sequence[str]) -> np.ndarray:
+    is_named = isinstance(start, Mapping) or (hasattr(start, "keys") and names[0] in start)
+    array = np.atleast_1d(inputs.as_array(by_name(start, names, "start") if is_named else start, "start"))
+    if array.shape != (len(names),):
+        raise ValueError(f"start needs a value for each of {', '.join(names)}; got shape {array.shape}.")
+    if not np.isfinite(floats := inputs.as_floats(array, "start")).all():
+        raise ValueError(f"start must be finite, got {floats.tolist()}.")
+    return floats
+
+
+def checked_times(t: Any) -> np.ndarray:
+    times = inputs.as_floats(np.atleast_1d(inputs.as_array(t, "t")), "t")
+    steps = np.diff(times)
+    is_ordered = (steps >= 0).all() or (steps <= 0).all()
+    if times.ndim != 1 or not (times.size and np.isfinite(times).all() and is_ordered):
+        raise ValueError("t must be a vector of finite times that only rise, or only fall.")
+    return times
+
+
+def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable[[float], float]]:
+    """Each control as a function of time. Values at the times `t` are joined by straight lines."""
+    if controls is not None and not names:
+        raise ValueError("This system has no controls.")
+    if controls is None or hasattr(controls, "keys"):
+        given = by_name({} if controls is None else controls, names, "controls")
+    elif callable(controls):
+        given = [lambda now, own=own: np.atleast_1d(controls(now))[own] for own in range(len(names))]
+    else:
+        given = list(named_columns(controls, "controls", "u", names)[0].values())
+
+    def joined(own: Any, name: str) -> Callable[[float], float]:
+        what, order = f"The control {name!r}", np.argsort(t, kind="stable")
+        own = np.full(len(t), own) if np.ndim(own) == 0 else inputs.as_vector(own, what, len(t), "t")
+        times, levels = t[order], inputs.as_floats(own, what)[order]
+        inputs.check_finite(levels, what)
+        return lambda now: float(np.interp(now, times, levels))
+
+    return [own if callable(own) else joined(own, n) for own, n in zip(given, names, strict=True)]
+
+
+def simulated(
+    trees: Sequence[Node],
+    start: np.ndarray,
+    t: np.ndarray,
+    controls: Sequence[Callable[[float], float]],
+    tolerance: float,
+    sizes: np.ndarray,
+) -> tuple[np.ndarray, str]:
+    """The states [len(t), S], and what went wrong, if anything. From there on they are NaN."""
+    from scipy.integrate import LSODA
+
+    programs = [(Program(own), own.free_values()) for own in trees]
+
+    def slopes(now: float, state: np.ndarray) -> list[float]:
+        columns = np.array([*state, *(own(now) for own in controls)], float)
+        return [program.values(point, columns) for program, point in programs]
+
+    states, done = np.full((len(t), len(start)), np.nan), int(np.sum(t == t[0]))
+    states[:done], distances = start[None], np.abs(t - t[0])
+    # A long step could pass over a brief pulse in a control.
+    longest = np.abs(np.diff(t)).max(initial=0) if controls and len(t) > done else np.inf
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "lsoda")
+        solver = LSODA(slopes, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=tolerance * sizes)
+        steps, mark = 0, t[0]
+        while done < len(t):
+            before, steps = (solver.t, np.abs(solver.y / sizes).max()), steps + 1
+            solver.step()
+            if solver.status == "failed" or steps > PATIENCE or not np.abs(solver.y).max() < BLOWN_UP:
+                return states, _trouble(*before, is_stalled=steps > PATIENCE)
+            reached = int(np.searchsorted(distances, abs(solver.t - t[0]), side="right"))
+            if reached > done:
+                states[done:reached] = solver.dense_output()(t[done:reached]).T
+            if reached > done or abs(solver.t - mark) > LEAST_HEADWAY * distances[-1]:
+                done, steps, mark = reached, 0, solver.t
+    return states, ""
+
+
+def _trouble(now: float, size: float, is_stalled: bool) -> str:
+    cause = "left the states for which its equations are defined"
+    cause = "blew up" if size > 1e6 else "stalled, with ever shorter steps," if is_stalled else cause
+    return f"The simulation {cause} at t = {now:.6g}. Later states are NaN."

@@ -1,0 +1,83 @@
+"""Sparse operators that integrate and differentiate samples at uneven times."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gesr_jax.dynamics.pieces import Pieces
+
+WIDTH = 8  # samples under the integral of a first-order equation; one more for the others
+TAME = 4  # a rule of higher degree is taken only while it magnifies noise no more than this
+
+
+class Stencils(NamedTuple):
+    """For x' = f or x'' = f, `difference @ x` equals `integral @ f`. Each is [R, N]."""
+
+    difference: Any
+    integral: Any
+    doubt: Any  # what the integral would lose at a lower degree, and so a bound on its error
+    places: np.ndarray  # [R]: where among the samples each row is centred
+
+    def at(self, rows: np.ndarray) -> "Stencils":
+        return Stencils(*(own[rows] for own in self))
+
+
+def stencils(pieces: Pieces, order: int) -> Stencils:
+    t = pieces.whole.t
+    firsts = np.concatenate([np.arange(own.start, own.stop - order) for own in pieces.slices])
+    ends = firsts[:, None] + np.arange(order + 1)[None]
+    around = _around(pieces, firsts, WIDTH + order - 1, (WIDTH - 2) // 2)
+    centre, unit = t[ends].mean(axis=1, keepdims=True), np.ptp(t[around], axis=1, keepdims=True) / 2
+    difference = np.tile([-1.0, 1.0], (len(firsts), 1))
+    if order == 2:
+        before, after = (1 / np.diff(t[ends])).T
+        difference = np.column_stack([before, -before - after, after])
+    # The rule is exact for a power of t if it gives the difference of that power's antiderivative.
+    powers = np.arange(around.shape[1])[None, None] + order
+    antiderivatives = ((t[ends] - centre) / unit)[..., None] ** powers
+    antiderivatives /= powers * (powers - 1) ** (order - 1)
+    moments = np.einsum("re,rep->rp", difference, antiderivatives) * unit**order
+    integral, rough = _rules((t[around] - centre) / unit, moments, moments[:, :1])
+    return Stencils(
+        _matrix(difference, ends, len(t)),
+        _matrix(integral, around, len(t)),
+        _matrix(integral - rough, around, len(t)),
+        firsts + order / 2,
+    )
+
+
+def differentiator(pieces: Pieces) -> Any:
+    """[N, N], without any smoothing."""
+    t = pieces.whole.t
+    around = _around(pieces, np.arange(len(t)), WIDTH + 1, WIDTH // 2)
+    unit = np.ptp(t[around], axis=1, keepdims=True) / 2
+    moments = np.eye(WIDTH + 1)[1][None] / unit
+    rule, _ = _rules((t[around] - t[:, None]) / unit, moments, WIDTH / unit)
+    return _matrix(rule, around, len(t))
+
+
+def _around(pieces: Pieces, samples: np.ndarray, width: int, back: int) -> np.ndarray:
+    """[R, width]: the neighbours of each sample, within its own piece."""
+    starts, stops = np.array([(own.start, own.stop) for own in pieces.slices]).T
+    piece = np.searchsorted(stops, samples, side="right")
+    first = np.clip(samples - back, starts[piece], stops[piece] - width)
+    return first[:, None] + np.arange(width)[None]
+
+
+def _rules(points: np.ndarray, moments: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The least weights that meet the `moments`, to the highest tame degree and to two less."""
+    width = points.shape[1]
+    basis, triangle = np.linalg.qr(points[..., None] ** np.arange(width)[None, None])
+    triangle += 1e-14 * np.eye(width)[None]  # times that all but coincide
+    shares = np.linalg.solve(triangle.transpose(0, 2, 1), moments[..., None])
+    by_degree = np.cumsum(basis.transpose(0, 2, 1) * shares, axis=1)
+    is_tame = np.abs(by_degree).sum(axis=2) <= TAME * size
+    degree = np.maximum(np.cumprod(is_tame, axis=1).sum(axis=1) - 1, 2)
+    rows = np.arange(len(points))
+    return by_degree[rows, degree], by_degree[rows, degree - 2]
+
+
+def _matrix(weights: np.ndarray, columns: np.ndarray, samples: int) -> Any:
+    starts = np.arange(len(weights) + 1) * weights.shape[1]
+    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(weights), samples))

@@ -1,0 +1,101 @@
+"""A smooth function of the state that takes up whatever pattern a formula leaves in the errors.
+
+It is a kernel regression in the integral form. Each region of the state space is visited many
+times, so it gives the search far cleaner derivatives than smoothing along time can.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gesr_jax.dynamics.table import Table
+from gesr_jax.dynamics.weak import WeakCriterion
+from gesr_jax.language.tree import values
+from gesr_jax.results.refit import Fitted
+
+CENTRES, SPREAD_ROWS = 100, 384
+WIDTHS = (0.45, 1.2)  # of the kernel, as shares of the typical distance from the mean state
+SIZES = 10.0 ** np.arange(-5, 0.6, 0.25)  # under the prior, as shares of the derivative's deviation
+
+
+class Pattern(NamedTuple):
+    evidence: float  # nats by which it beats no pattern at all
+    width: float
+    weights: np.ndarray  # [M]: of the kernels
+    spread: np.ndarray  # [M, K]: their covariance is spread @ spread.T
+    errors: np.ndarray  # what it leaves, whitened
+
+
+class Surrogates:
+    def __init__(self, table: Table) -> None:
+        self._table, columns = table, table.columns
+        self._centre = columns.mean(axis=1, keepdims=True)
+        self._unit = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.inf)[:, None]
+        self._unit *= len(columns) ** 0.5
+        self.spread_rows = _far_apart(self._scaled(columns), SPREAD_ROWS)
+        count = min(CENTRES, columns.shape[1] // 4)
+        self._centres = self._scaled(columns[:, self.spread_rows[:count]])
+        self._kernels = functools.cache(self._of_width)
+        self._features = functools.lru_cache(len(WIDTHS))(self._as_judged)
+
+    def pattern(self, fitted: Fitted, criterion: WeakCriterion) -> Pattern:
+        errors = -criterion.rows.errors(values(fitted.tree, criterion.rows.columns))
+        noise, patterns = criterion.noise(fitted), []
+        variances = (SIZES[:, None] * (criterion.problem.y.std() or 1)) ** 2
+        for width in WIDTHS:
+            features, powers, blends = self._features(criterion, width)
+            pulls, ratios = blends.T @ (features.T @ errors), variances * powers[None] / noise
+            shares = variances / noise / (1 + ratios)
+            evidence = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
+            best = int(np.argmax(evidence))
+            weights, spread = blends @ (shares[best] * pulls), blends * np.sqrt(noise * shares[[best]])
+            patterns.append(Pattern(evidence[best], width, weights, spread, errors - features @ weights))
+        return max(patterns, key=lambda own: own.evidence)
+
+    def values(self, pattern: Pattern) -> np.ndarray:
+        return pattern.weights @ self._kernels(pattern.width)[0]
+
+    def slopes(self, pattern: Pattern) -> np.ndarray:
+        """[C, N]."""
+        points = self._scaled(self._table.columns)
+        weighted = pattern.weights[:, None] * self._kernels(pattern.width)[0]
+        towards = self._centres.T @ weighted - points.T * weighted.sum(axis=0, keepdims=True)
+        return towards / pattern.width**2 / self._unit
+
+    def doubt(self, pattern: Pattern, rows: np.ndarray) -> np.ndarray:
+        """The standard error of its value on those rows."""
+        return np.linalg.norm(pattern.spread.T @ self._kernels(pattern.width)[0][:, rows], axis=0)
+
+    def _scaled(self, columns: np.ndarray) -> np.ndarray:
+        return ((columns - self._centre) / self._unit).T
+
+    def _as_judged(self, criterion: WeakCriterion, width: float) -> tuple[np.ndarray, ...]:
+        """The whitened kernels [R, M], and their independent blends with the power of each."""
+        (kernels, mixing), offsets = self._kernels(width), criterion.offsets / self._unit
+        along = np.sum(self._scaled(self._table.columns).T * offsets, axis=0, keepdims=True)
+        moved = kernels * (1 + (self._centres @ offsets - along) / width**2)
+        features = criterion.whitened(criterion.stencils.integral @ moved.T)
+        powers, blends = np.linalg.eigh(mixing.T @ (features.T @ features) @ mixing)
+        return features, np.maximum(powers, 1e-13 * powers[-1]), mixing @ blends
+
+    def _of_width(self, width: float) -> tuple[np.ndarray, np.ndarray]:
+        """The kernels [M, N], and the blends of them that are independent under the prior."""
+
+        def kernels(points: np.ndarray) -> np.ndarray:
+            return np.exp(cdist(self._centres, points, "sqeuclidean") / (-2 * width**2))
+
+        powers, blends = np.linalg.eigh(kernels(self._centres))
+        kept = powers > 1e-9 * powers[-1]
+        return kernels(self._scaled(self._table.columns)), blends[:, kept] / powers[None, kept] ** 0.5
+
+
+def _far_apart(points: np.ndarray, count: int) -> np.ndarray:
+    """Each is the farthest from those before, so a brief transient counts like a long rest."""
+    chosen, distances = [0], np.full(len(points), np.inf)
+    while len(chosen) < min(count, len(points)):
+        distances = np.minimum(distances, cdist(points[chosen[-1:]], points, "sqeuclidean")[0])
+        distances[chosen[-1]] = -1
+        chosen.append(int(np.argmax(distances)))
+    return np.array(chosen)

@@ -1,0 +1,128 @@
+"""What `discover_ode` returns."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.dynamics import plots, simulation
+from gesr_jax.problem.options import check_between, suggestion
+from gesr_jax.results.exports.latex import symbol
+from gesr_jax.results.formula import Formula
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class System:
+    """Differential equations. `system["x"]` is the right-hand side of dx/dt.
+
+    Attributes:
+        equations: A `Formula` for each of `states`, over the states and then the controls. Its
+            `loss` and `r2` are against the numerical or the measured derivative.
+        states: Their names. In a second-order system the velocities follow the positions.
+        controls: The names of the inputs.
+        order: 1 or 2.
+        noise: The estimated deviation of the noise in each measured state.
+        sizes: The deviation of each state, which sets the absolute tolerance of a simulation.
+        evaluations: How many candidates the searches fitted.
+        stop_reason: "explained" if every equation leaves only noise, and no shorter one turned
+            up. Otherwise "time_limit", "max_evaluations", "interrupted" or "callback".
+        seconds: The whole call, less `compile_seconds`.
+        compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
+        warnings: What was left out or is in doubt. Each was also given as a `DataWarning`.
+        versions: Of gesr-jax, Python and the libraries that the numbers depend on.
+    """
+
+    equations: tuple[Formula, ...]
+    states: tuple[str, ...]
+    controls: tuple[str, ...]
+    order: int
+    noise: dict[str, float] = dataclasses.field(hash=False)
+    sizes: tuple[float, ...]
+    evaluations: int
+    stop_reason: str
+    seconds: float
+    compile_seconds: float
+    warnings: tuple[str, ...]
+    versions: dict[str, str] = dataclasses.field(hash=False)
+
+    def __getitem__(self, state: str | int) -> Formula:
+        if isinstance(state, str) and state not in self.states:
+            raise KeyError(f"There is no state {state!r}.{suggestion(state, self.states)}")
+        return self.equations[self.states.index(state) if isinstance(state, str) else state]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The derivatives [rows, states] on a table of the states and the controls."""
+        return np.column_stack([own.predict(X) for own in self.equations])
+
+    def simulate(self, start: Any, t: Any, controls: Any = None, tolerance: float = 1e-9) -> np.ndarray:
+        """The states [len(t), states] from `start` at `t[0]`.
+
+        Args:
+            start: A value for each of `states`, in order or by name.
+            t: The times, rising or falling.
+            controls: By name, a function of time, a number, or a value at each of `t`.
+            tolerance: The relative error allowed in each step.
+
+        Warns:
+            SimulationWarning: If it blows up or stalls. The states from there on are NaN.
+        """
+        check_between("tolerance", tolerance, 1e-13, 0.1)
+        times, first = simulation.checked_times(t), simulation.checked_start(start, self.states)
+        inputs = simulation.signals(controls, self.controls, times)
+        trees, sizes = [own._numeric for own in self.equations], np.array(self.sizes)
+        states, trouble = simulation.simulated(trees, first, times, inputs, tolerance, sizes)
+        if trouble:
+            warnings.warn(trouble, simulation.SimulationWarning, stacklevel=2)
+        return states
+
+    def latex(self, digits: int | None = None) -> str:
+        """An `aligned` block for math mode, with amsmath. See `Formula.latex`."""
+        count, dots = len(self.noise), "d" * self.order + "ot"
+        lines = []
+        for name, equation in zip(self.states, self.equations[-count:], strict=False):
+            right = equation.latex(digits)
+            for velocity, position in zip(self.states[count:], self.states, strict=False):
+                right = right.replace(symbol(velocity), rf"\dot{{{symbol(position)}}}")
+            lines.append(rf"\{dots}{{{symbol(name)}}} &= {right}")
+        return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+    def summary(self) -> str:
+        """Each equation with its constants' standard errors and its rivals, as text."""
+        return "\n".join(f"{own.target} = {own.summary()}" for own in self.equations)
+
+    def plot_series(
+        self, t: Any, states: Any = None, *, start: Any = None, controls: Any = None, ax: Any = None
+    ) -> Any:
+        """Each state against time, measured and simulated, on a matplotlib axes each.
+
+        `states` is one measured trajectory. `start` is by default its smoothed first sample.
+        """
+        return plots.series(self, plots.paths(self, t, states, start, controls), ax)
+
+    def plot_phase(
+        self,
+        t: Any,
+        states: Any = None,
+        *,
+        start: Any = None,
+        controls: Any = None,
+        pair: Sequence[str] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """One state against another, by default the first two. See `plot_series`."""
+        return plots.phase(self, plots.paths(self, t, states, start, controls), pair, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `gesr_jax.load` reads."""
+        from gesr_jax.dynamics.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{own.target} = {own}" for own in self.equations)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex(5)}$$"

@@ -1,0 +1,113 @@
+"""Takes formulas apart into terms, and finds the sums of those that describe the data briefly.
+
+With its inner constants held, each term is a column of a linear least-squares problem, so
+thousands of sums are tried for the price of a few refits.
+"""
+
+import functools
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.results.criterion import NODE_COST, Criterion, cost_of_nodes
+from gesr_jax.results.spelling import normal_forms, spelled
+
+BEAM = 8  # sums of each length that are extended and cut, in each sweep
+MOST_TERMS, LOOK_AHEAD = 14, 3  # some terms pay only together, so a sweep passes the best length
+REDUNDANT = 1e-13  # of a term's square, left beside the terms already chosen
+
+Choice = tuple[int, ...]
+
+
+def terms_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
+    """Without their coefficients, with brackets kept and multiplied out."""
+    for form in normal_forms(tree, columns):
+        yield from (spelled(((product, 1.0),)) for product, _ in form if product)
+
+
+def factors_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
+    """What is left of each term without its whole, positive powers of columns."""
+    for form in normal_forms(tree, columns):
+        for product, _ in form:
+            if rest := tuple((b, e) for b, e in product if b.arguments or e < 0 or e % 1):
+                yield spelled(((rest, 1.0),))
+
+
+def short_sums(
+    terms: Iterable[Node], criterion: Criterion, count: int, max_size: float = np.inf
+) -> list[Node]:
+    """The `count` best sums of these terms and a constant, with fitted coefficients."""
+    with np.errstate(all="ignore"):
+        regression = _Regression([constant(1), *dict.fromkeys(terms)], criterion, max_size)
+        return [regression.formula(own) for own in regression.best(count)]
+
+
+class _Regression:
+    def __init__(self, terms: list[Node], criterion: Criterion, max_size: float) -> None:
+        rows, self._criterion, self._max_size = criterion.rows, criterion, max_size
+        table = np.array([values(own, rows.columns) * rows.root for own in terms])
+        table, target = rows.blend(table) if rows.blend else table, -rows.errors(0.0)
+        norms = np.linalg.norm(table, axis=1)
+        usable = np.flatnonzero((norms > 0) & (norms < np.inf))
+        self._terms, self._norms = [terms[own] for own in usable], norms[usable]
+        self._table = np.linalg.qr(np.vstack([table[usable] / self._norms[:, None], target]).T, "r")
+        spelt = [list(_times(1.0, own).walk()) for own in self._terms]
+        self._sizes = [len(own) + 1 for own in spelt]
+        self._nodes = [cost_of_nodes(own, 0) + NODE_COST for own in spelt]
+        self._constants = [sum(node.token == op.CONSTANT for node in own) for own in spelt]
+        self._lengths: dict[int, dict[Choice, float]] = defaultdict(dict)
+        self._best: tuple[float, Choice] = (np.inf, ())
+        self._most = min(MOST_TERMS, len(target) // 3)
+
+    def best(self, count: int) -> list[Choice]:
+        visited: set[Choice] = set()
+        self._visit(())
+        rising = range(1, self._most + 1)
+        for size in (*rising, *reversed(rising), *rising):
+            if size <= len(self._best[1]) + LOOK_AHEAD:
+                known = self._lengths[size]
+                for choice in set(heapq.nsmallest(BEAM, known, key=known.__getitem__)) - visited:
+                    visited.add(choice)
+                    self._visit(choice)
+        scored = (pair for own in self._lengths.values() for pair in own.items())
+        return [own for own, _ in heapq.nsmallest(count, scored, key=lambda pair: pair[1])]
+
+    def formula(self, choice: Choice) -> Node:
+        weights = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
+        parts = (
+            _times(w / self._norms[own], self._terms[own])
+            for w, own in zip(weights, choice, strict=True)
+        )
+        return functools.reduce(functools.partial(call, op.ADD), parts)
+
+    def _visit(self, choice: Choice) -> None:
+        """Scores the sums with one term more, and with one less."""
+        basis, triangle = np.linalg.qr(self._table[:, choice])
+        along = basis.T @ self._table
+        rest = self._table - basis @ along
+        loss, squares = rest[:, -1] @ rest[:, -1], np.sum(rest[:, :-1] ** 2, axis=0)
+        gains = np.where(squares > REDUNDANT, (rest[:, -1] @ rest[:, :-1]) ** 2 / squares, -1)
+        for term in np.argsort(-gains)[: 2 * BEAM].tolist():
+            if gains[term] >= 0:
+                self._score(tuple(sorted((*choice, term))), loss - gains[term])
+        if len(choice) > 1:
+            inverse = np.linalg.inv(triangle)
+            rises = (inverse @ along[:, -1]) ** 2 / np.sum(inverse**2, axis=1)
+            for place, rise in enumerate(rises):
+                self._score(choice[:place] + choice[place + 1 :], loss + rise)
+
+    def _score(self, choice: Choice, loss: float) -> None:
+        known = self._lengths[len(choice)]
+        if choice not in known and sum(self._sizes[own] for own in choice) <= self._max_size + 1:
+            errors, digits = self._criterion.cost_of_errors(max(loss, 0))
+            known[choice] = errors + sum(self._nodes[t] + digits * self._constants[t] for t in choice)
+            self._best = min(self._best, (known[choice], choice))
+
+
+def _times(coefficient: float, term: Node) -> Node:
+    factor = constant(coefficient)
+    return factor if term.is_number else call(op.MUL, factor, term)
