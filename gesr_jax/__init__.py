@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from gesr_jax.dynamics.discovery import discover_ode
     from gesr_jax.dynamics.simulation import SimulationWarning
     from gesr_jax.dynamics.system import System
-    from gesr_jax.loading import load
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
     from gesr_jax.language.own import Operator
     from gesr_jax.language.population import Population, decode, encode
+    from gesr_jax.loading import load
     from gesr_jax.problem.knowledge.constraints import Constraints
     from gesr_jax.problem.knowledge.losses import Huber
     from gesr_jax.problem.knowledge.units import Units

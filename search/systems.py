@@ -72,6 +72,19 @@ def score(found: list[sympy.Expr], truth: Truth, observed: np.ndarray) -> dict:
     }
 
 
+def merit(found: list[sympy.Expr], truth: Truth) -> tuple[int, float]:
+    """For giving a peer its best settings. Only a sum of plain terms is looked at."""
+
+    def terms(total: sympy.Expr) -> set[sympy.Expr]:
+        return set(sympy.expand(total).as_coefficients_dict())
+
+    right = sum(
+        a != 0 and terms(a) == terms(b) for a, b in zip(found, truth.equations, strict=True)
+    )
+    some = truth.clean[::10]
+    return right, sum(_r2(_field(truth.equations, some), _field(found, some)))
+
+
 def _field(equations, states: np.ndarray) -> np.ndarray:
     return np.column_stack([evaluate(own, states) for own in equations])
 

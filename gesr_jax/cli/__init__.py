@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli import export, fit, merge, predict, profile, train
+from gesr_jax.cli import export, fit, merge, ode, predict, profile, train
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"gesr-jax {gesr_jax.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (fit, predict, export, merge, train, profile):
+    for command in (fit, ode, predict, export, merge, train, profile):
         command.add_command(commands)
     options = parser.parse_args(arguments)
     try:

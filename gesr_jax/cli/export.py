@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import gesr_jax
 from gesr_jax.cli import output
 
 NOTATIONS = ("text", "latex", "latex-table", "c", "numpy", "jax", "torch")
@@ -16,6 +15,7 @@ def add_command(commands: Any) -> None:
     add = parser.add_argument
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("--to", type=str.lower, choices=NOTATIONS, default="text", help="(default: text)")
+    add("--state", metavar="NAME", help="take this equation of what `gesr ode --out` wrote")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
     add("--group", metavar="LABEL", help="with that group's constants")
     add("--digits", type=int, metavar="N", help="round the constants in LaTeX")
@@ -24,7 +24,7 @@ def add_command(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.digits is not None and not options.to.startswith("latex"):
         raise ValueError("--digits is for LaTeX; the other notations keep every digit.")
-    found = gesr_jax.load(options.result)
+    found = output.load_formulas(options.result, options.state)
     formula = output.member(found, options.size)
     if options.to == "latex-table" and (options.group, options.size) != (None, None):
         raise ValueError("latex-table is the whole front, and takes no --group or --size.")

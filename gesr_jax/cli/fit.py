@@ -6,16 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli import given_formula, hardware, knowledge, output
+from gesr_jax.cli import given_formula, hardware, knowledge, output, searching
 from gesr_jax.cli.tables import Table, add_file_options
-from gesr_jax.cli.values import items
-from gesr_jax.extras import needed
-from gesr_jax.files import check_writable
 
-SEARCH_OPTIONS = (
-    *("time_limit", "max_evaluations", "seed", "operators", "max_size", "fitter", "backend"),
-    *("guidance", "editors", "strategy", "devices", "threads", "checkpoint", "progress"),
-)
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
   gesr fit decay.xlsx --target counts --formula 'a * exp(-k * t)' --sigma error
@@ -46,26 +39,8 @@ def add_command(commands: Any) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     add("--out", type=Path, metavar="RESULT", help="save it, for `gesr predict` or `gesr export`")
     add("--report", type=Path, metavar="PAGE", help="write one HTML page with plots")
-    add("--progress", choices=["log", "none"], help="plain lines from the start, or nothing")
 
-    add = parser.add_argument_group("searching").add_argument
-    add("--time-limit", type=float, metavar="S", help="seconds (default: 10)")
-    add(
-        "--max-evaluations",
-        type=int,
-        metavar="N",
-        help="candidates; alone, it lifts the time limit",
-    )
-    add("--seed", type=int, metavar="N", help="seeds every random choice (default: 0)")
-    add("--checkpoint", type=Path, metavar="FILE", help="keeps the search; carries on if it exists")
-    add("--operators", type=items, metavar="LIST", help="such as '+,-,*,/,sin'")
-    add("--max-size", type=int, metavar="N", help="the most nodes in a formula (default: 40)")
-    add("--fitter", metavar="NAME", help="the constant optimiser (default: lm)")
-    add("--backend", metavar="NAME", help="auto, cpu, cuda or jax")
-    hardware.add_device_options(add)
-    add("--guidance", metavar="NAME", help="what the editors guide: auto, none, mutation or both")
-    add("--editors", metavar="DIR", help="the folder of `gesr train` (default: the package's own)")
-    add("--strategy", metavar="NAME", help="archive (the default), or paper")
+    searching.add_options(parser, seconds=10)
     knowledge.add_options(parser)
     given_formula.add_options(parser)
     hardware.add_host_options(parser)
@@ -73,28 +48,26 @@ def add_command(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """The exit status is 1 for a given formula whose fit has not converged."""
-    searching = {
-        name: value for name in SEARCH_OPTIONS if (value := getattr(options, name)) is not None
-    }
     is_given = options.formula is not None
     if not is_given and (options.start or options.bounds):
         raise ValueError("--start and --bounds need --formula.")
-    others = [*searching, *(own for own in knowledge.OPTIONS if getattr(options, own) is not None)]
+    others = [
+        *searching.given(options),
+        *(own for own in knowledge.OPTIONS if getattr(options, own) is not None),
+    ]
     if is_given and others:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
-    _check_outputs(options)
+    output.check_paths(options, "report")
     X, data = _read(options)
     if is_given:
         found: Any = gesr_jax.fit(options.formula, X, **data, **given_formula.constants(options))
     else:
         hardware.start_devices(options)
-        if options.distributed or options.coordinator:
-            options.devices = searching.setdefault("devices", "all")
-        where = {name: searching.pop(name, None) for name in ("devices", "threads")}
-        searching["backend"] = gesr_jax.Hardware(searching.get("backend", "auto"), **where)
-        searching["progress"] = {"none": False, None: True}.get(options.progress, options.progress)
+        if (options.distributed or options.coordinator) and options.devices is None:
+            options.devices = "all"
+        how = searching.arguments(options)
         known = knowledge.arguments(options, [*X, *data["y"]])
-        found = gesr_jax.search(X, **data, **known, **searching)
+        found = gesr_jax.search(X, **data, **known, **how)
     if not hardware.speaks_for_the_search(options):
         return 0
     try:
@@ -105,17 +78,6 @@ def run(options: argparse.Namespace) -> int:
     finally:  # a full disk must not take the result with it
         output.show(found, options.json)
     return int(is_given and not found.converged)
-
-
-def _check_outputs(options: argparse.Namespace) -> None:
-    taken = {options.file.resolve(): "the table"}
-    for name in ("out", "report", "checkpoint"):
-        if path := getattr(options, name):
-            check_writable(path)
-            if (other := taken.setdefault(path.resolve(), f"--{name}")) != f"--{name}":
-                raise ValueError(f"--{name} {path} would overwrite {other}.")
-    if options.report:
-        needed("matplotlib", "plot")
 
 
 def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,8 +1,14 @@
 """Prints a result or a formula, as text or as JSON."""
 
+import argparse
 import json
 import math
+from pathlib import Path
 from typing import Any
+
+import gesr_jax
+from gesr_jax.extras import needed
+from gesr_jax.files import check_writable
 
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
@@ -12,6 +18,30 @@ RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
     *("compile_seconds", "warnings"),
 )
+
+
+def check_paths(options: argparse.Namespace, drawing: str) -> None:
+    """Before the work. `drawing` names the option whose file takes plots."""
+    taken = {options.file.resolve(): "the table"}
+    for name in ("out", drawing, "checkpoint"):
+        if path := getattr(options, name):
+            check_writable(path)
+            if (other := taken.setdefault(path.resolve(), f"--{name}")) != f"--{name}":
+                raise ValueError(f"--{name} {path} would overwrite {other}.")
+    if getattr(options, drawing):
+        needed("matplotlib", "plot")
+
+
+def load_formulas(path: Path, state: str | None) -> Any:
+    """A saved result or formula, or the equation of one state of a saved system."""
+    found = gesr_jax.load(path)
+    if not isinstance(found, gesr_jax.System):
+        if state is not None:
+            raise ValueError(f"--state is for what `gesr ode` saved, and {path} is not that.")
+        return found
+    if state not in found.states:
+        raise ValueError(f"{path} holds a system. Pass --state, one of {', '.join(found.states)}.")
+    return found[state]
 
 
 def best_of(found: Any) -> Any:
@@ -36,8 +66,8 @@ def show(found: Any, as_json: bool) -> None:
     front = found.front if is_search else [best]
     report = {
         "target": best.target,
-        "best": _described(best),
-        "front": list(map(_described, front)),
+        "best": described(best),
+        "front": list(map(described, front)),
     }
     print_json(report | {name: getattr(found, name) for name in RESULT_FIELDS if is_search})
 
@@ -46,7 +76,7 @@ def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(_finite(report), indent=2), flush=True)
 
 
-def _described(formula: Any) -> dict[str, Any]:
+def described(formula: Any) -> dict[str, Any]:
     fields = {name: getattr(formula, name) for name in FORMULA_FIELDS}
     return {"formula": str(formula), **fields, "rivals": list(map(str, formula.rivals))}
 

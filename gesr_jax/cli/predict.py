@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import gesr_jax
 from gesr_jax.cli import output
 from gesr_jax.cli.tables import Table, add_file_options
 
@@ -16,6 +15,7 @@ def add_command(commands: Any) -> None:
     add = parser.add_argument
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("file", type=Path, help="a table with the columns that the formula uses; - is stdin")
+    add("--state", metavar="NAME", help="take this equation of what `gesr ode --out` wrote")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
     add("--groups", metavar="COLUMN", help="each row's experiment (default: as in the search)")
     add("--json", action="store_true", help="print the formula and the predictions as JSON")
@@ -25,7 +25,7 @@ def add_command(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
-    formula = output.member(gesr_jax.load(options.result), options.size)
+    formula = output.member(output.load_formulas(options.result, options.state), options.size)
     # A constant needs no column, but the header is found by one.
     names = formula.variables or formula.names[:1]
     table = Table(options.file, names[0], options.decimal, options.sheet, options.encoding)

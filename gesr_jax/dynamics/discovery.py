@@ -38,7 +38,7 @@ FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equati
 _REFUSED = {
     "groups": "Label several trajectories with `trajectory`; they share their constants.",
     "loss": "Its errors are weighed by their covariance, which needs the squared loss.",
-    "sigma": "It estimates each state's noise. Give weights if some samples are better than others.",
+    "sigma": "It estimates each state's noise. Give weights if the samples differ in quality.",
 }
 
 
@@ -91,7 +91,10 @@ def discover_ode(
     _check_names_of(options)
     if time_limit is None and max_evaluations is None:
         time_limit = DEFAULT_SECONDS
-    plain = {name: options[name] for name in inspect.signature(check_options).parameters.keys() & options.keys()}
+    plain = {
+        name: options[name]
+        for name in inspect.signature(check_options).parameters.keys() & options.keys()
+    }
     plain.setdefault("max_size", SIZE_LIMIT)  # a sum may be longer than what is searched for
     checked = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
     clock, order = Clock(checked.time_limit), check_whole("order", order, 1, 2)
@@ -108,8 +111,9 @@ def discover_ode(
             reason = take_turns(seekers, checked, clock, callback)
         formulas = [own.equation.formula() for own in seekers]
     unexplained = [
-        f"The equation for {own.target} leaves a pattern in its errors, so it is an approximation. "
-        f"A state or an input may be missing, or the search may need longer."
+        f"The equation for {own.target} leaves a pattern in its errors, so it may be only an "
+        f"approximation. A state or an input may be missing, the noise may be correlated, or the "
+        f"search may need longer."
         for own in seekers
         if not own.equation.is_explained
     ]
@@ -144,24 +148,38 @@ def _seekers(
     table: Table, known: Any, options: dict[str, Any], checked: Options, clock: Clock
 ) -> list[Seeker]:
     if not (known is None or isinstance(known, Mapping)):
-        raise TypeError(f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}.")
+        raise TypeError(
+            f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}."
+        )
     states, parts = table.roles.states, []
     for index, state in enumerate(states):  # all is checked before any work is done
         target = f"d{table.states[index - len(states)]}/dt"
         given = {name: options.get(name) for name in ("template", "guesses", "constraints")}
         own = {name: _for_state(name, value, state, states) for name, value in given.items()}
-        own["guesses"] = [own["guesses"]] if isinstance(own["guesses"], str) else own["guesses"] or ()
+        own["guesses"] = (
+            [own["guesses"]] if isinstance(own["guesses"], str) else own["guesses"] or ()
+        )
         own["constraints"] = own["constraints"] and as_constraints(own["constraints"])
         own["units"] = options.get("units") and _units(options["units"], table, state, target)
-        problem = informed(_problem(table, table.derivative(index), target), checked, "squared", **own)
+        problem = informed(
+            _problem(table, table.derivative(index), target), checked, "squared", **own
+        )
         own = options | own | {"checkpoint": checkpoint_for(options.get("checkpoint"), index)}
-        parts.append((problem, _known_terms(_for_state("known", known, state, states), problem), own))
+        parts.append(
+            (problem, _known_terms(_for_state("known", known, state, states), problem), own)
+        )
 
     surrogates, reserve = Surrogates(table), min(0.05 * checked.time_limit, 0.1 * len(states))
     seekers = []
     for index, (problem, terms, own) in enumerate(parts):
         equation = Equation(
-            problem, table, surrogates, index, terms, checked, lambda: clock.seconds_left() < reserve
+            problem,
+            table,
+            surrogates,
+            index,
+            terms,
+            checked,
+            lambda: clock.seconds_left() < reserve,
         )
         seekers.append(Seeker(equation, table.names, problem.target, own))
     return seekers
@@ -178,7 +196,9 @@ def _for_state(option: str, value: Any, state: str, states: tuple[str, ...]) -> 
         return value
     for name in value.keys() - set(states):
         known = [*states, *fields] if option == "constraints" else states
-        raise ValueError(f"{option} names {name!r}, which is no state.{suggestion(str(name), known)}")
+        raise ValueError(
+            f"{option} names {name!r}, which is no state.{suggestion(str(name), known)}"
+        )
     return value.get(state)
 
 
@@ -199,13 +219,17 @@ def _known_terms(text: str | None, problem: Problem) -> Node:
 def _units(given: Any, table: Table, state: str, target: str) -> Units:
     units = given if isinstance(given, Units) else Units(given)
     for name in {"t", *table.roles.states} - units.columns.keys():
-        raise ValueError(f"units lacks {name!r}. Give the units of 't', the states and the controls.")
+        raise ValueError(
+            f"units lacks {name!r}. Give the units of 't', the states and the controls."
+        )
 
     def rate(name: str, order: int) -> str:
         return f"({units.columns[name] or 1}) / ({units.columns['t'] or 1})**{order}"
 
     velocities = zip(table.states[len(table.roles.states) :], table.roles.states, strict=False)
-    columns = {name: own for name, own in units.columns.items() if name != "t" or name in table.names}
+    columns = {
+        name: own for name, own in units.columns.items() if name != "t" or name in table.names
+    }
     columns |= {name: rate(position, 1) for name, position in velocities}
     return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})
 

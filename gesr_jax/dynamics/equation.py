@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gesr_jax.dynamics.library import plain_terms, waves_in, with_multiples
+from gesr_jax.dynamics.library import plain_factors, plain_terms, waves_in, with_multiples
 from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import Table
 from gesr_jax.dynamics.weak import Pilot, WeakCriterion
@@ -26,6 +26,7 @@ MOST_TURNS = 4
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
 PATTERN = 8.0  # nats of evidence from which the errors are no longer taken for noise
+DRIFT = 0.03  # of the derivative's deviation; a smaller drift is overlooked
 
 
 class Equation:
@@ -44,7 +45,9 @@ class Equation:
         self._problem, self._table, self._surrogates = problem, table, surrogates
         self._state, self._known, self._out_of_time = state, known, out_of_time
         self._options = dataclasses.replace(options, polish=True)
-        self._varying = [own for own in range(len(table.columns)) if own not in problem.constant_columns]
+        self._varying = [
+            own for own in range(len(table.columns)) if own not in problem.constant_columns
+        ]
         self._terms = list(plain_terms(self._varying, options.operators))
         self._pool: list[Candidate] = []
         self._tried: set[Node] = set()
@@ -66,6 +69,10 @@ class Equation:
             self._terms += waves_in(rest, table.columns, options.operators)
         knowledge = problem.knowledge
         self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
+        for column in self._varying:
+            if not (self._is_settled() or out_of_time()):
+                size = float(np.median(np.abs(table.columns[column]))) or 1.0
+                self.consider([], plain_factors(column, size, options.operators))
 
     @property
     def best(self) -> Candidate | None:
@@ -81,7 +88,7 @@ class Equation:
         return self._table.columns[:, rows], noisy, sigma
 
     def consider(self, trees: Iterable[Node], borrowed: Iterable[Node] = ()) -> None:
-        """Refits the trees, and tries sums of their terms. `borrowed` are other equations' factors."""
+        """Refits the trees, and tries sums of their terms. `borrowed` are further factors."""
         before, fresh, columns = self.best, self._fitted(trees), self._problem.columns
         # A factor's constants are refitted inside a sum, and then other terms may suit it better.
         for _ in range(0 if self._problem.knowledge.template else 2):
@@ -90,9 +97,12 @@ class Equation:
             leaders = sorted(self._pool + fresh, key=lambda own: own.length)
             apart = [own.tree for own in (*leaders[:2], *fresh[:TAKEN_APART])]
             factors = [*borrowed, *(own for tree in apart for own in factors_of(tree, columns))]
+            borrowed = []
             factors = _one_of_each(own for own in factors if own.size <= LARGEST_FACTOR)
             terms = _one_of_each(own for tree in apart for own in terms_of(tree, columns))
-            terms += [o for own in factors[:MOST_FACTORS] for o in with_multiples(own, self._varying)]
+            terms += [
+                o for own in factors[:MOST_FACTORS] for o in with_multiples(own, self._varying)
+            ]
             terms = [own for own in (*self._terms, *terms) if self._suits(own)]
             sums = self._fitted(short_sums(terms, self._criterion, SUMS, self._options.max_size))
             fresh = sorted(fresh + sums, key=lambda own: own.length)
@@ -112,6 +122,9 @@ class Equation:
         best = self.best
         return list(factors_of(best.tree, self._problem.columns)) if best else []
 
+    def _is_settled(self) -> bool:
+        return bool(self.is_explained and self.best and len(self.best.tree.free_values()) < 4)
+
     def _polished(self, candidate: Candidate) -> Candidate:
         if self._pool and self._out_of_time():
             return candidate
@@ -126,7 +139,9 @@ class Equation:
         if (best := self.best) and not _may_be_law(best):
             self._pool.append(self._polisher.simplify(best.tree))
         for best in sorted(filter(self._may_report, self._pool), key=lambda own: own.length):
-            if not self._polisher.faults(best.tree, is_last=True) and (found := self._formula(best)):
+            if not self._polisher.faults(best.tree, is_last=True) and (
+                found := self._formula(best)
+            ):
                 rivals = map(self._formula, doubts.rivals_of(best, self._pool, self._criterion))
                 return dataclasses.replace(found, rivals=tuple(filter(None, rivals)))
         raise ValueError(
@@ -135,7 +150,9 @@ class Equation:
         )
 
     def _formula(self, candidate: Candidate) -> Formula | None:
-        tree = round_constants(candidate.fitted, self._criterion)
+        tree = round_constants(
+            candidate.fitted, self._criterion, 1e-4 * self._criterion.noise(candidate.fitted)
+        )
         if not (spread := uncertainty.of_found(tree, self._criterion)):
             return None
         whole = self._whole(tree)
@@ -176,7 +193,9 @@ class Equation:
         for column in (own for own in whole.columns() if own < len(slopes)):
             moved, step = columns.copy(), 1e-6 * (columns[column].std() or 1)
             moved[column] += step
-            slopes[column] += np.nan_to_num((values(whole, moved) - level) / step, posinf=0, neginf=0)
+            slopes[column] += np.nan_to_num(
+                (values(whole, moved) - level) / step, posinf=0, neginf=0
+            )
         self._weigh(Pilot(level + self._surrogates.values(pattern), slopes, is_final))
 
     def _pattern(self, tree: Node) -> Pattern:
@@ -184,7 +203,10 @@ class Equation:
 
     def _is_explained(self, tree: Node) -> bool:
         pattern = self._pattern(self._criterion.fit(tree, steps=2).tree)
-        return pattern.evidence < PATTERN
+        drifts = self._criterion.drift(pattern.errors).std() > DRIFT * self._problem.y.std()
+        return pattern.evidence < PATTERN and not (
+            drifts and self._criterion.drift_evidence > 3 * PATTERN
+        )
 
     def _cleaned(self, tree: Node) -> tuple[np.ndarray, np.ndarray]:
         """The derivative less what is known [N], and its standard errors on the spread rows."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, variable
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 300, 15
 MOST_CYCLES, SCANNED_ROWS = 150, 600
@@ -18,6 +18,16 @@ def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]
     yield from products(columns, HIGHEST_DEGREE if op.MUL.token in operators else 1, MOST_PRODUCTS)
     for wave in (own for own in (op.SIN, op.COS) if own.token in operators):
         yield from (call(wave, variable(own)) for own in columns)
+
+
+def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
+    """The least that each operator can make of a column of that typical size, with one constant."""
+    x = variable(column)
+    for function in (op.EXPNEG, op.TANH, op.SIN):
+        if function.token in operators:
+            yield call(function, call(op.MUL, constant(1 / size), x))
+    for power in (1, 2) if op.DIV.token in operators else ():
+        yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
 
 
 def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:

@@ -54,7 +54,12 @@ def _complete(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
     missing = [~np.isfinite(np.vstack([own.t, own.values])) for own in runs]
     kept = [run.at(~own.any(axis=0)) for run, own in zip(runs, missing, strict=True)]
     if lost := _samples(runs) - _samples(kept):
-        names = ["t", *roles.states, *roles.controls, *(f"derivative of {o}" for o in roles.measured)]
+        names = [
+            "t",
+            *roles.states,
+            *roles.controls,
+            *(f"derivative of {o}" for o in roles.measured),
+        ]
         where = [repr(n) for n, own in zip(names, np.hstack(missing), strict=True) if own.any()]
         notes.append(f"Left out {lost} sample(s) with NaN or infinity in {', '.join(where)}.")
     return [own for own in kept if len(own.t)]
@@ -91,7 +96,9 @@ def _averaged(run: Run, firsts: np.ndarray) -> Run:
 
 def _between_gaps(run: Run) -> list[Run]:
     steps = np.diff(run.t)
-    return _split(run, steps > GAP * median_filter(steps, 41, mode="mirror")) if steps.size else [run]
+    return (
+        _split(run, steps > GAP * median_filter(steps, 41, mode="mirror")) if steps.size else [run]
+    )
 
 
 def _split(run: Run, breaks: np.ndarray) -> list[Run]:

@@ -37,14 +37,22 @@ def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> P
     if not (is_named and (system.equations[0]._labelled or names[0] in table)):
         table = named_columns(states, "states", "x", names)[0]
     values = np.array([inputs.as_floats(own, "states") for own in by_name(table, names, "states")])
-    times = inputs.as_vector(table.get(t, t) if isinstance(t, str) else t, "t", values.shape[1], "states")
+    times = inputs.as_vector(
+        table.get(t, t) if isinstance(t, str) else t, "t", values.shape[1], "states"
+    )
     times = inputs.as_floats(times, "t")
     if controls is None and system.controls:
         controls = table
     if system.controls and not callable(controls) and not hasattr(controls, "keys"):
         controls = named_columns(controls, "controls", "u", system.controls)[0]
-    sampled = {n: controls[n] for n in system.controls if hasattr(controls, "keys") and np.ndim(controls.get(n))}
-    values = np.vstack([values, *(inputs.as_vector(c, n, len(times), "t") for n, c in sampled.items())])
+    sampled = {
+        n: controls[n]
+        for n in system.controls
+        if hasattr(controls, "keys") and np.ndim(controls.get(n))
+    }
+    values = np.vstack(
+        [values, *(inputs.as_vector(c, n, len(times), "t") for n, c in sampled.items())]
+    )
 
     run = Run(times, values.astype(float), np.ones(len(times)))
     pieces = in_pieces(Roles(names, tuple(sampled), (), True), [run], len(times))

@@ -42,7 +42,9 @@ def read_runs(
 ) -> tuple[Roles, list[Run]]:
     count = len(states) if _are_several(t, states) else None
     given = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
-    each = [_for_each(name, own, count) for name, own in (given | {"trajectory": trajectory}).items()]
+    each = [
+        _for_each(name, own, count) for name, own in (given | {"trajectory": trajectory}).items()
+    ]
     roles, runs = None, []
     for index, (table, *parts) in enumerate(zip(states if count else [states], *each, strict=True)):
         try:
@@ -65,7 +67,9 @@ def _are_several(t: Any, states: Any) -> bool:
 
 def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
     """One value may serve every trajectory."""
-    is_list = isinstance(value, list | tuple) and any(np.ndim(v) or hasattr(v, "keys") for v in value[:1])
+    is_list = isinstance(value, list | tuple) and any(
+        np.ndim(v) or hasattr(v, "keys") for v in value[:1]
+    )
     is_stack = isinstance(value, np.ndarray) and value.ndim == (
         3 if what in ("controls", "derivatives") else 2
     )
@@ -106,7 +110,9 @@ def _read(
         controls = named_columns(controls, "controls", "u")[0]
     times = controls[t] if isinstance(t, str) and t in controls else taken(t, "t")
     labels = None if trajectory is None else taken(trajectory, "trajectory")
-    shares = inputs.per_row(taken(weights, "weights") if weights is not None else 1, "weights", rows)
+    shares = inputs.per_row(
+        taken(weights, "weights") if weights is not None else 1, "weights", rows
+    )
     if isinstance(derivatives, Mapping):
         derivatives = {str(name): taken(own, "derivatives") for name, own in derivatives.items()}
     elif derivatives is not None:
@@ -117,7 +123,9 @@ def _read(
 
     roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled)
     roles = _checked(roles, first)
-    parts = zip(roles[:3], (states, controls, derivatives), ("", "", "The derivative of "), strict=True)
+    parts = zip(
+        roles[:3], (states, controls, derivatives), ("", "", "The derivative of "), strict=True
+    )
     columns = [(f"{what}{name!r}", own[name]) for order, own, what in parts for name in order]
     values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
     run = Run(inputs.as_floats(times, "t"), np.array(values), shares)
@@ -134,7 +142,9 @@ def named_columns(
     split = inputs.split_columns(table, vector_is_column=True, what=what)
     count = len(split.columns)
     if count > inputs.MAX_COLUMNS:
-        raise ValueError(f"{what} has {count} columns. It must be [samples, {what}], not transposed.")
+        raise ValueError(
+            f"{what} has {count} columns. It must be [samples, {what}], not transposed."
+        )
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     if names is not None and len(names) != count:
         raise ValueError(f"{what} has {count} columns, but there are {len(names)} names of states.")
@@ -149,7 +159,9 @@ def _checked(roles: Roles, first: Roles | None) -> Roles:
         raise ValueError("states has no column beside the times and the controls.")
     names = (*roles.states, *roles.controls)
     if len(names) > MOST_COLUMNS:
-        raise ValueError(f"There are {len(names)} states and controls; the limit is {MOST_COLUMNS}.")
+        raise ValueError(
+            f"There are {len(names)} states and controls; the limit is {MOST_COLUMNS}."
+        )
     inputs.check_names(names, "states, with controls,")
     for name in set(roles.measured) - set(roles.states):
         raise ValueError(f"derivatives: {name!r} is no state.{suggestion(name, roles.states)}")

@@ -12,7 +12,10 @@ from gesr_jax.problem import inputs
 from gesr_jax.results.slopes import Program
 
 BLOWN_UP = 1e100
-PATIENCE, LEAST_HEADWAY = 3000, 1e-3  # steps that must pass a time of `t`, or this share of them all
+PATIENCE, LEAST_HEADWAY = (
+    3000,
+    1e-3,
+)  # steps that must pass a time of `t`, or this share of them all
 
 
 class SimulationWarning(RuntimeWarning):
@@ -29,9 +32,13 @@ def by_name(given: Any, names: Sequence[str], what: str) -> list[Any]:
 
 def checked_start(start: Any, names: Sequence[str]) -> np.ndarray:
     is_named = isinstance(start, Mapping) or (hasattr(start, "keys") and names[0] in start)
-    array = np.atleast_1d(inputs.as_array(by_name(start, names, "start") if is_named else start, "start"))
+    array = np.atleast_1d(
+        inputs.as_array(by_name(start, names, "start") if is_named else start, "start")
+    )
     if array.shape != (len(names),):
-        raise ValueError(f"start needs a value for each of {', '.join(names)}; got shape {array.shape}.")
+        raise ValueError(
+            f"start needs a value for each of {', '.join(names)}; got shape {array.shape}."
+        )
     if not np.isfinite(floats := inputs.as_floats(array, "start")).all():
         raise ValueError(f"start must be finite, got {floats.tolist()}.")
     return floats
@@ -53,13 +60,17 @@ def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable
     if controls is None or hasattr(controls, "keys"):
         given = by_name({} if controls is None else controls, names, "controls")
     elif callable(controls):
-        given = [lambda now, own=own: np.atleast_1d(controls(now))[own] for own in range(len(names))]
+        given = [
+            lambda now, own=own: np.atleast_1d(controls(now))[own] for own in range(len(names))
+        ]
     else:
         given = list(named_columns(controls, "controls", "u", names)[0].values())
 
     def joined(own: Any, name: str) -> Callable[[float], float]:
         what, order = f"The control {name!r}", np.argsort(t, kind="stable")
-        own = np.full(len(t), own) if np.ndim(own) == 0 else inputs.as_vector(own, what, len(t), "t")
+        own = (
+            np.full(len(t), own) if np.ndim(own) == 0 else inputs.as_vector(own, what, len(t), "t")
+        )
         times, levels = t[order], inputs.as_floats(own, what)[order]
         inputs.check_finite(levels, what)
         return lambda now: float(np.interp(now, times, levels))
@@ -90,12 +101,18 @@ def simulated(
     longest = np.abs(np.diff(t)).max(initial=0) if controls and len(t) > done else np.inf
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")
-        solver = LSODA(slopes, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=tolerance * sizes)
+        solver = LSODA(
+            slopes, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=tolerance * sizes
+        )
         steps, mark = 0, t[0]
         while done < len(t):
             before, steps = (solver.t, np.abs(solver.y / sizes).max()), steps + 1
             solver.step()
-            if solver.status == "failed" or steps > PATIENCE or not np.abs(solver.y).max() < BLOWN_UP:
+            if (
+                solver.status == "failed"
+                or steps > PATIENCE
+                or not np.abs(solver.y).max() < BLOWN_UP
+            ):
                 return states, _trouble(*before, is_stalled=steps > PATIENCE)
             reached = int(np.searchsorted(distances, abs(solver.t - t[0]), side="right"))
             if reached > done:
@@ -107,5 +124,7 @@ def simulated(
 
 def _trouble(now: float, size: float, is_stalled: bool) -> str:
     cause = "left the states for which its equations are defined"
-    cause = "blew up" if size > 1e6 else "stalled, with ever shorter steps," if is_stalled else cause
+    cause = (
+        "blew up" if size > 1e6 else "stalled, with ever shorter steps," if is_stalled else cause
+    )
     return f"The simulation {cause} at t = {now:.6g}. Later states are NaN."

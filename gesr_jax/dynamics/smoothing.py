@@ -60,5 +60,7 @@ def _spline(t: np.ndarray, values: np.ndarray, weights: np.ndarray, spacing: flo
     inner = max(int((len(t) - degree - 1) / spacing) - 1, 0)
     # The end intervals hold more coefficients than the others, and so get more samples.
     places = np.linspace(degree / 2, len(t) - 1 - degree / 2, inner + 2)[1:-1]
-    knots = np.r_[[t[0]] * (degree + 1), np.interp(places, np.arange(len(t)), t), [t[-1]] * (degree + 1)]
+    knots = np.r_[
+        [t[0]] * (degree + 1), np.interp(places, np.arange(len(t)), t), [t[-1]] * (degree + 1)
+    ]
     return make_lsq_spline(t, values.T, knots, degree, np.sqrt(weights))

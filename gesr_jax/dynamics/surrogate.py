@@ -50,8 +50,13 @@ class Surrogates:
             shares = variances / noise / (1 + ratios)
             evidence = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
             best = int(np.argmax(evidence))
-            weights, spread = blends @ (shares[best] * pulls), blends * np.sqrt(noise * shares[[best]])
-            patterns.append(Pattern(evidence[best], width, weights, spread, errors - features @ weights))
+            weights, spread = (
+                blends @ (shares[best] * pulls),
+                blends * np.sqrt(noise * shares[[best]]),
+            )
+            patterns.append(
+                Pattern(evidence[best], width, weights, spread, errors - features @ weights)
+            )
         return max(patterns, key=lambda own: own.evidence)
 
     def values(self, pattern: Pattern) -> np.ndarray:
@@ -88,7 +93,9 @@ class Surrogates:
 
         powers, blends = np.linalg.eigh(kernels(self._centres))
         kept = powers > 1e-9 * powers[-1]
-        return kernels(self._scaled(self._table.columns)), blends[:, kept] / powers[None, kept] ** 0.5
+        return kernels(self._scaled(self._table.columns)), blends[:, kept] / powers[
+            None, kept
+        ] ** 0.5
 
 
 def _far_apart(points: np.ndarray, count: int) -> np.ndarray:

@@ -57,7 +57,9 @@ class System:
         """The derivatives [rows, states] on a table of the states and the controls."""
         return np.column_stack([own.predict(X) for own in self.equations])
 
-    def simulate(self, start: Any, t: Any, controls: Any = None, tolerance: float = 1e-9) -> np.ndarray:
+    def simulate(
+        self, start: Any, t: Any, controls: Any = None, tolerance: float = 1e-9
+    ) -> np.ndarray:
         """The states [len(t), states] from `start` at `t[0]`.
 
         Args:

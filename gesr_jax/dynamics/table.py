@@ -97,7 +97,9 @@ class Table:
         return self._integrals if self.measured(state) is None else self._means
 
     def doubts(self) -> list[str]:
-        shares = self.smooth.noise / (self.pieces.whole.values[: len(self.roles.states)].std(axis=1) + 1e-300)
+        shares = self.smooth.noise / (
+            self.pieces.whole.values[: len(self.roles.states)].std(axis=1) + 1e-300
+        )
         found = [
             f"{name!r} looks like noise from one sample to the next, by {share:.0%} of its "
             f"deviation. If that is its motion, the steps are too long to show the equations."
@@ -106,7 +108,9 @@ class Table:
         ]
         return found + [
             f"{name!r} never changes, so the data cannot show its effect."
-            for name, own in zip((*self.roles.states, *self.roles.controls), self.pieces.whole.values, strict=False)
+            for name, own in zip(
+                (*self.roles.states, *self.roles.controls), self.pieces.whole.values, strict=False
+            )
             if not np.ptp(own)
         ]
 

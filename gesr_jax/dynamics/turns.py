@@ -54,7 +54,10 @@ def checkpoint_for(given: Any, index: int) -> Any:
 
 
 def take_turns(
-    seekers: list[Seeker], options: Options, clock: Clock, callback: Callable[[Progress], Any] | None
+    seekers: list[Seeker],
+    options: Options,
+    clock: Clock,
+    callback: Callable[[Progress], Any] | None,
 ) -> str:
     """Why it stopped."""
     calls_off: list[bool] = []
@@ -88,7 +91,9 @@ def take_turns(
         clock.compile_seconds += result.compile_seconds
         seeker.is_spent = result.stop_reason == "exact"
         seeker.evaluations = result.evaluations
-        found = sorted((*result.front, *result.best.rivals), key=lambda f: f.description_length or 0)
+        found = sorted(
+            (*result.front, *result.best.rivals), key=lambda f: f.description_length or 0
+        )
         borrowed = [o for own in seekers if own is not seeker for o in own.equation.factors()]
         seeker.equation.consider((own._tree for own in found), borrowed)
     return "explained"

@@ -27,7 +27,9 @@ from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.refit import Fitted, Rows
 from gesr_jax.results.uncertainty import Uncertainty
 
-LEAST_CHI_SQUARE = 0.5  # a row; the noise is only estimated, but fitting closer than this earns little
+LEAST_CHI_SQUARE = (
+    0.5  # a row; the noise is only estimated, but fitting closer than this earns little
+)
 LEAST_EVIDENCE, NUDGE = 50, 1e-3
 MOST_LINES = 8  # pieces; the errors of more lines average out
 DRIFTS = 10.0 ** -np.arange(0, 11, 0.75)  # of the most that the errors allow
@@ -62,7 +64,9 @@ class WeakCriterion(Criterion):
             band[0] += (LEAST_NOISE * (np.abs(measured).max() or 1)) ** 2 / 10
         drifts = [0, *(np.mean(errors**2 / spans) * DRIFTS)]
         trials = [_factor(band, drift * spans) for drift in drifts]
-        best = int(np.argmin([_surprise(own, errors) for own in trials]))
+        surprises = [_surprise(own, errors) for own in trials]
+        best = int(np.argmin(surprises))
+        self.drift_evidence = surprises[0] - surprises[best]  # nats
         self._drift, self._factor, self._scale = drifts[best], trials[best], 1.0
 
         self._shared, self._relief = _shared_errors(table, pilot, stencils, self._factor)

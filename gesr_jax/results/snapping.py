@@ -47,10 +47,11 @@ def snap(
     return fitted
 
 
-def round_constants(fitted: Fitted, criterion: Criterion) -> Node:
+def round_constants(fitted: Fitted, criterion: Criterion, allowed: float | None = None) -> Node:
     """Keeps only the digits that the loss depends on, so that what is printed is all there is."""
     values = fitted.tree.free_values()
-    allowed = criterion.floor / 100 if criterion.is_exact(fitted.loss) else 1e-7 * fitted.loss
+    if allowed is None:  # the rise in loss
+        allowed = criterion.floor / 100 if criterion.is_exact(fitted.loss) else 1e-7 * fitted.loss
     slack = math.sqrt(allowed) / max(len(values), 1) / column_norms(fitted.triangle)
     rounded = fitted.tree.with_free_values(map(_shortest, values, slack))
     return rounded if criterion.loss(rounded) <= fitted.loss + 10 * allowed else fitted.tree

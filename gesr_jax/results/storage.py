@@ -36,7 +36,10 @@ def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
 
 def body_of(saved: Result | Formula) -> dict[str, Any]:
     if isinstance(saved, Result):
-        first, body = saved.best, {o.name: getattr(saved, o.name) for o in dataclasses.fields(saved)}
+        first, body = (
+            saved.best,
+            {o.name: getattr(saved, o.name) for o in dataclasses.fields(saved)},
+        )
         body |= {"best": _formula(saved.best), "front": list(map(_formula, saved.front))}
     else:
         first, body = saved, {"best": _formula(saved)}

@@ -104,7 +104,9 @@ class _Regression:
         known = self._lengths[len(choice)]
         if choice not in known and sum(self._sizes[own] for own in choice) <= self._max_size + 1:
             errors, digits = self._criterion.cost_of_errors(max(loss, 0))
-            known[choice] = errors + sum(self._nodes[t] + digits * self._constants[t] for t in choice)
+            known[choice] = errors + sum(
+                self._nodes[t] + digits * self._constants[t] for t in choice
+            )
             self._best = min(self._best, (known[choice], choice))
 
 
