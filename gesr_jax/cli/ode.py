@@ -132,7 +132,8 @@ def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, p
     first = {name: own[rows] for name, own in columns.items()}
     count = len(system.noise)
     figure = Figure(figsize=(12, max(1.4 * count + 1, 4.5)), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 2))
+    grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))
+    left, right = (figure.add_subfigure(grid[own]) for own in (0, 1))
     system.plot_series(first[time], first, ax=left.subplots(count, sharex=True))
     if len(system.states) > 1 or not system.controls:
         with warnings.catch_warnings(action="ignore", category=gesr_jax.SimulationWarning):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from gesr_jax.dynamics.covariance import Pilot
 from gesr_jax.dynamics.library import plain_factors, plain_terms, waves_in, with_multiples
 from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import Table
-from gesr_jax.dynamics.weak import Pilot, WeakCriterion
+from gesr_jax.dynamics.weak import WeakCriterion
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
 from gesr_jax.problem.options import Options

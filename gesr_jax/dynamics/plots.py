@@ -86,9 +86,10 @@ def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -
     """A system of one state gets its derivative against that state."""
     names, ax = system.states, axes(ax)
     if len(names) == 1:
-        line = np.linspace(*np.nanquantile(np.r_[drawn.simulated, drawn.measured], [0, 1]), 400)
         if system.controls:
             raise ValueError("One state with controls has no phase portrait. Use plot_series.")
+        seen = drawn.measured if len(drawn.measured) else drawn.simulated
+        line = np.linspace(np.nanmin(seen), np.nanmax(seen), 400)
         ax.axhline(0, color=GUIDE, linewidth=1)
         ax.plot(line, system[0].predict(line), color=MODEL)
         label(ax, names[0], system[0].target, "The phase portrait")
@@ -98,10 +99,10 @@ def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -
         raise ValueError(f"pair must be two of {', '.join(names)}; got {pair!r}.")
     both = [names.index(own) for own in pair]
     if len(drawn.measured):
-        scatter(ax, *drawn.measured[both], label="measured")
-    _line(ax, *drawn.simulated[both], drawn=drawn)
+        scatter(ax, drawn.measured[both[0]], drawn.measured[both[1]], "measured")
+    _line(ax, drawn.simulated[both[0]], drawn.simulated[both[1]], drawn)
     if len(names) == 2 and not system.controls and both[0] != both[1]:
-        grid = np.meshgrid(np.linspace(*ax.get_xlim(), ARROWS), np.linspace(*ax.get_ylim(), ARROWS))
+        grid = np.meshgrid(*(np.linspace(a, b, ARROWS) for a, b in (ax.get_xlim(), ax.get_ylim())))
         flow = system.predict(np.column_stack([grid[own].ravel() for own in both])).T[both]
         flow = np.ma.masked_invalid(flow).reshape(2, ARROWS, ARROWS)
         ax.streamplot(*grid, *flow, color=GUIDE, linewidth=0.4, density=0.7, zorder=0)

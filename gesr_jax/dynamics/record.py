@@ -45,7 +45,8 @@ def read_runs(
     each = [
         _for_each(name, own, count) for name, own in (given | {"trajectory": trajectory}).items()
     ]
-    roles, runs = None, []
+    roles: Roles | None = None
+    runs: list[Run] = []
     for index, (table, *parts) in enumerate(zip(states if count else [states], *each, strict=True)):
         try:
             own_roles, own_runs = _read(table, names, roles, *parts)

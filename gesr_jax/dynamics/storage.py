@@ -21,4 +21,5 @@ def read(document: dict[str, Any], functions: Mapping[str, Any]) -> System:
     fields |= {name: tuple(own) for name, own in fields.items() if isinstance(own, list)}
     storage.check_functions(document["equations"], functions)
     equations = tuple(storage.read(own, functions) for own in document["equations"])
-    return System(**fields | {"equations": equations, "noise": dict(document["noise"])})
+    fields.update(equations=equations, noise=dict(document["noise"]))
+    return System(**fields)

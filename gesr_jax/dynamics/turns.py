@@ -75,7 +75,7 @@ def take_turns(
         if left < 1 or clock.seconds_left() < SHORTEST_ROUND:
             return "max_evaluations" if left < 1 else "time_limit"
         seconds = max(SEARCH_SHARE * clock.seconds_left() / len(waiting), SHORTEST_ROUND)
-        goal = max(GROWTH * seeker.evaluations, FIRST_ROUND)
+        goal: float = max(GROWTH * seeker.evaluations, FIRST_ROUND)
         goal = seeker.wanted if seeker.wanted < GROWTH * goal else goal
         goal = math.ceil(min(goal, seeker.evaluations + left / len(waiting)))
         columns, target, sigma = seeker.equation.rows_to_search(np.random.default_rng(options.seed))

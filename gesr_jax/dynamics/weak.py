@@ -12,14 +12,10 @@ along the trajectory could earn its place by cancelling that noise.
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import cholesky_banded
-from scipy.linalg.lapack import dtbtrs
 
-from gesr_jax.dynamics.stencils import Stencils
+from gesr_jax.dynamics.covariance import Pilot, Whitener, bands_of, noise_effects, shared_effects
 from gesr_jax.dynamics.table import LEAST_NOISE, Table
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.problem import Problem
@@ -27,21 +23,10 @@ from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.refit import Fitted, Rows
 from gesr_jax.results.uncertainty import Uncertainty
 
-LEAST_CHI_SQUARE = (
-    0.5  # a row; the noise is only estimated, but fitting closer than this earns little
-)
+# For each row. The noise is only an estimate, but to fit closer than this earns little.
+LEAST_CHI_SQUARE = 0.5
 LEAST_EVIDENCE, NUDGE = 50, 1e-3
-MOST_LINES = 8  # pieces; the errors of more lines average out
 DRIFTS = 10.0 ** -np.arange(0, 11, 0.75)  # of the most that the errors allow
-
-
-@dataclasses.dataclass(frozen=True)
-class Pilot:
-    """A right-hand side that is near enough to tell how noise passes through the true one."""
-
-    level: np.ndarray  # [N]: its values
-    slopes: np.ndarray  # [C, N]: in each column
-    is_final: bool = False  # whether its errors are all that no formula will explain
 
 
 class WeakCriterion(Criterion):
@@ -50,7 +35,7 @@ class WeakCriterion(Criterion):
     def __init__(self, problem: Problem, table: Table, state: int, known: Node, pilot: Pilot):
         super().__init__(problem)
         self.stencils = stencils = table.stencils_for(state)
-        measured, effects = table.measured(state), _effects(table, state, pilot)
+        measured, effects = table.measured(state), noise_effects(table, state, pilot)
         left = stencils.difference @ table.samples(state)
         left = left if measured is None else stencils.integral @ measured
         errors = left - stencils.integral @ (pilot.level + np.sum(pilot.slopes * table.offsets, 0))
@@ -58,20 +43,19 @@ class WeakCriterion(Criterion):
         # Besides the samples' noise, the state may drift: by chance, or by what the pilot lacks.
         spans = stencils.integral @ (1 / table.pieces.whole.weights)
         spans = np.abs(spans) + 1e-9 * np.abs(spans).mean()
-        band = _covariance(effects)
+        band, shared = bands_of(effects), shared_effects(table, state, pilot)
         band[0] += (stencils.doubt @ pilot.level) ** 2
         if measured is not None:
             band[0] += (LEAST_NOISE * (np.abs(measured).max() or 1)) ** 2 / 10
         drifts = [0, *(np.mean(errors**2 / spans) * DRIFTS)]
-        trials = [_factor(band, drift * spans) for drift in drifts]
+        trials = [Whitener(band, drift * spans, shared) for drift in drifts]
         surprises = [_surprise(own, errors) for own in trials]
         best = int(np.argmin(surprises))
         self.drift_evidence = surprises[0] - surprises[best]  # nats
-        self._drift, self._factor, self._scale = drifts[best], trials[best], 1.0
+        self._drift, self._whitener, self._scale = drifts[best], trials[best], 1.0
 
-        self._shared, self._relief = _shared_errors(table, pilot, stencils, self._factor)
         self.offsets = table.offsets.copy()
-        pulls = _solved(self._factor, _solved(self._factor, errors), "T")
+        pulls = self._whitener.pulls(self._whitener(errors))
         for column, source, operator in table.sources:
             if source in effects:
                 noise = operator @ (table.deviations(source) * (effects[source].T @ pulls))
@@ -98,12 +82,11 @@ class WeakCriterion(Criterion):
         return max(fitted.loss, self._expected_loss) / self.evidence
 
     def whitened(self, errors: np.ndarray) -> np.ndarray:
-        apart = _solved(self._factor, errors) / self._scale
-        return apart - self._shared @ (self._relief @ apart) if self._shared.size else apart
+        return self._whitener(errors) / self._scale
 
     def drift(self, errors: np.ndarray) -> np.ndarray:
         """[N]: the likeliest addition to the derivative, for whitened `errors`."""
-        rates = self._drift * self._scale * _solved(self._factor, errors, "T")
+        rates = self._drift * self._scale * self._whitener.pulls(errors)
         return np.interp(np.arange(self.problem.rows), self.stencils.places, rates)
 
     def widened(self, spread: Uncertainty, scatter: float) -> Uncertainty:
@@ -116,59 +99,11 @@ class WeakCriterion(Criterion):
         return self.whitened(self.stencils.integral @ (smooth + (nudged - smooth) / NUDGE).T).T
 
 
-def _effects(table: Table, state: int, pilot: Pilot) -> dict[int, Any]:
-    """By state, [R, N]: on the errors, of one deviation of noise in each of its samples."""
-    stencils = table.stencils_for(state)
-    effects = {state: stencils.difference}
-    for column, source, operator in table.sources:
-        if pilot.slopes[column].any():
-            through = stencils.integral @ sparse.diags_array(pilot.slopes[column]) @ operator
-            effects[source] = effects[source] - through if source in effects else -through
-    return {s: own @ sparse.diags_array(table.deviations(s)) for s, own in effects.items()}
-
-
-def _covariance(effects: dict[int, Any]) -> np.ndarray:
-    """Its lower bands."""
-    stacked = sparse.hstack(list(effects.values()), "csr")
-    lower = sparse.tril(stacked @ stacked.T, format="coo")
-    band = np.zeros((np.max(lower.row - lower.col, initial=0) + 1, lower.shape[0]))
-    band[lower.row - lower.col, lower.col] = lower.data
-    band[0] *= 1 + 1e-11
-    return band
-
-
-def _shared_errors(
-    table: Table, pilot: Pilot, stencils: Stencils, factor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A straight line's own error is common to all rows. Taking A @ B off them divides it out."""
-    t, moves = table.pieces.whole.t, []
-    for state in np.flatnonzero(table.smooth.is_straight):
-        for piece in table.pieces.slices[:MOST_LINES]:
-            ramp = (t[piece] - t[piece].mean()) / t[piece].std()
-            for shape in (1, ramp):
-                moves.append(np.zeros_like(t))
-                moves[-1][piece] = shape * table.deviations(state)[piece] / len(ramp) ** 0.5
-                moves[-1] *= pilot.slopes[state]
-    effects = _solved(factor, stencils.integral @ np.reshape(moves, (-1, len(t))).T)
-    directions, sizes, _ = np.linalg.svd(effects, full_matrices=False)
-    return directions, (1 - 1 / np.hypot(1, sizes))[:, None] * directions.T
-
-
-def _factor(band: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
-    return cholesky_banded(np.vstack([band[0] + diagonal, band[1:]]), lower=True)
-
-
-def _solved(factor: np.ndarray, right: np.ndarray, transposed: str = "N") -> np.ndarray:
-    if not right.size:
-        return right
-    return dtbtrs(factor, right.reshape(len(right), -1), "L", transposed)[0].reshape(right.shape)
-
-
-def _surprise(factor: np.ndarray, errors: np.ndarray) -> float:
+def _surprise(whitener: Whitener, errors: np.ndarray) -> float:
     """Minus the log likelihood, with the covariance free to scale."""
-    chi_square = np.mean(_solved(factor, errors) ** 2)
+    chi_square = np.mean(whitener(errors) ** 2)
     scale = max(chi_square, LEAST_CHI_SQUARE)
-    return float(np.log(factor[0]).sum() + len(errors) / 2 * (np.log(scale) + chi_square / scale))
+    return float(whitener.log_size + len(errors) / 2 * (np.log(scale) + chi_square / scale))
 
 
 def _memory(errors: np.ndarray, least_square: float) -> float:

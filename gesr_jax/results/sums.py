@@ -54,7 +54,8 @@ class _Regression:
         norms = np.linalg.norm(table, axis=1)
         usable = np.flatnonzero((norms > 0) & (norms < np.inf))
         self._terms, self._norms = [terms[own] for own in usable], norms[usable]
-        self._table = np.linalg.qr(np.vstack([table[usable] / self._norms[:, None], target]).T, "r")
+        table = np.vstack([table[usable] / self._norms[:, None], target])
+        self._table = np.asarray(np.linalg.qr(table.T, "r"))
         spelt = [list(_times(1.0, own).walk()) for own in self._terms]
         self._sizes = [len(own) + 1 for own in spelt]
         self._nodes = [cost_of_nodes(own, 0) + NODE_COST for own in spelt]

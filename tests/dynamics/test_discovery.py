@@ -45,6 +45,7 @@ def assert_terms(equations, wanted, rel=0.03):
 
 
 @pytest.mark.usefixtures("unsearched")
+@pytest.mark.filterwarnings("error::gesr_jax.DataWarning")
 class TestPlainLaws:
     def test_a_conserved_quantity_adds_no_terms(self):
         system = discovered(T, solved(predation, [10, 5], noise=0.02))
