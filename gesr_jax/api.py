@@ -134,8 +134,7 @@ def search(
     )
     clock = Clock(options.time_limit)
     paper, shows = _paper_strategy(strategy), check_progress(progress)
-    if not (callback is None or callable(callback)):
-        raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
+    check_callback(callback)
     table = check_problem(X, y, weights, sigma, groups=groups)
     known: dict[str, Any] = {
         "loss": loss,
@@ -161,6 +160,12 @@ def search(
     for message in result.warnings:
         warnings.warn(message, DataWarning, stacklevel=2)
     return result
+
+
+def check_callback(callback: Any) -> Callable[[Progress], Any] | None:
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
+    return callback
 
 
 def _default_fitter(problem: Problem, paper: PaperStrategy | None) -> str | Fitter:

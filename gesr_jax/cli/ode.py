@@ -14,7 +14,7 @@ from gesr_jax.cli.values import items, pairs
 from gesr_jax.files import write_local
 
 FIELDS = (
-    *("states", "controls", "order", "noise", "evaluations", "stop_reason", "seconds"),
+    *("states", "controls", "time", "order", "noise", "evaluations", "stop_reason", "seconds"),
     *("compile_seconds", "warnings"),
 )
 EXAMPLES = """examples:
@@ -97,23 +97,22 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _table(options: argparse.Namespace) -> tuple[Table, str]:
-    def read(time: str) -> tuple[Table, str]:
-        table = Table(options.file, time, options.decimal, options.sheet, options.encoding)
-        return table, table.find(time)
+    def read(time: str) -> Table:
+        return Table(options.file, time, options.decimal, options.sheet, options.encoding)
 
-    if options.time or str(options.file) == "-":
-        return read(options.time or "t")
-    # `time` goes first, since a column T beside it is more likely a temperature.
-    try:
-        return read("time")
-    except ValueError as error:
-        if "named 'time'" not in str(error):
-            raise
-    try:
-        return read("t")
-    except ValueError as error:
-        advice = " Name the column of times with --time." * ("named 't'" in str(error))
-        raise ValueError(f"{error}{advice}") from None
+    if options.time:
+        return (table := read(options.time)), table.find(options.time)
+    if str(options.file) == "-":  # which can be read only once
+        raise ValueError("For standard input, name the column of times with --time.")
+    for time in ("time", "t"):
+        try:
+            table = read(time)
+            if (found := table.find(time)) != "T":  # more likely a temperature
+                return table, found
+        except ValueError as error:
+            if f"named {time!r}" not in str(error):
+                raise
+    raise ValueError(f"{options.file} has no column 'time' or 't'. Name its times with --time.")
 
 
 def _by_state(arguments: list[str], find: Callable[[str], str]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gesr_jax import recording
-from gesr_jax.api import search
+from gesr_jax.api import check_callback, search
 from gesr_jax.clock import Clock
 from gesr_jax.displays import check_progress
 from gesr_jax.dynamics.equation import NOTHING, Equation
@@ -18,8 +18,9 @@ from gesr_jax.dynamics.pieces import in_pieces
 from gesr_jax.dynamics.record import read_runs
 from gesr_jax.dynamics.surrogate import Surrogates
 from gesr_jax.dynamics.system import System
-from gesr_jax.dynamics.table import Table
+from gesr_jax.dynamics.table import VELOCITY, Table
 from gesr_jax.dynamics.turns import Seeker, checkpoint_for, take_turns
+from gesr_jax.evolution.hardware import place
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
 from gesr_jax.language.tree import Node, values, variable
@@ -35,6 +36,7 @@ from gesr_jax.results.formula import Formula, make_formula
 
 DEFAULT_SECONDS = 30.0
 FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equation
+FIRST_LOOK = 0.75  # of an equation's share of the time: the most before any search
 _REFUSED = {
     "groups": "Label several trajectories with `trajectory`; they share their constants.",
     "loss": "Its errors are weighed by their covariance, which needs the squared loss.",
@@ -99,28 +101,33 @@ def discover_ode(
     checked = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
     clock, order = Clock(checked.time_limit), check_whole("order", order, 1, 2)
     options["progress"] = check_progress(progress)
+    callback = check_callback(options.pop("callback", None))
+    place(options.get("backend", "auto"), 1)  # checked now, since there may be no search
     roles, runs = read_runs(t, states, names, controls, derivatives, weights, trajectory)
     affordable = SAMPLES_A_SECOND * checked.time_limit / len(roles.states)
     most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
     table = Table.of(roles, in_pieces(roles, runs, most), order)
 
-    callback = options.pop("callback", None)
     with op.using(checked.own), clock.catching_interrupts(), np.errstate(all="ignore"):
         seekers = _seekers(table, known, options, checked, clock)
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             reason = take_turns(seekers, checked, clock, callback)
         formulas = [own.equation.formula() for own in seekers]
-    unexplained = [
-        f"The equation for {own.target} leaves a pattern in its errors, so it may be only an "
-        f"approximation. A state or an input may be missing, the noise may be correlated, or the "
-        f"search may need longer."
-        for own in seekers
-        if not own.equation.is_explained
-    ]
+    unexplained = [own.target for own in seekers if not own.equation.is_explained]
+    pattern = (
+        f"A pattern is left in the errors of {', '.join(unexplained)}, so what was found may be "
+        f"only an approximation. A state or an input may be missing, the noise may be correlated, "
+        f"or the search may need longer."
+    )
+    t, inputs = (
+        table.pieces.whole.t,
+        zip(roles.controls, table.columns[len(table.states) :], strict=True),
+    )
     system = System(
         (*_velocities(table), *formulas),
         table.states,
         roles.controls,
+        next((name for name, own in inputs if np.array_equal(own, t)), None),
         order,
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
         tuple(float(own.std() or abs(own[0]) or 1) for own in table.columns[: len(table.states)]),
@@ -128,7 +135,7 @@ def discover_ode(
         reason,
         clock.elapsed(),
         clock.compile_seconds,
-        (*table.pieces.notes, *table.doubts(), *unexplained),
+        (*table.pieces.notes, *table.doubts(), *[pattern] * bool(unexplained)),
         recording.versions(),
     )
     for message in system.warnings:
@@ -169,19 +176,20 @@ def _seekers(
             (problem, _known_terms(_for_state("known", known, state, states), problem), own)
         )
 
-    surrogates, reserve = Surrogates(table), min(0.05 * checked.time_limit, 0.1 * len(states))
-    seekers = []
+    surrogates, seekers = Surrogates(table), []
+    reserve = least_left = min(0.05 * checked.time_limit, 0.1 * len(states))
+
+    def out_of_time() -> bool:
+        return clock.seconds_left() < least_left
+
     for index, (problem, terms, own) in enumerate(parts):
-        equation = Equation(
-            problem,
-            table,
-            surrogates,
-            index,
-            terms,
-            checked,
-            lambda: clock.seconds_left() < reserve,
-        )
+        if checked.time_limit < math.inf:  # the first equations must leave the others their share
+            least_left = max(
+                clock.seconds_left() * (1 - FIRST_LOOK / (len(parts) - index)), reserve
+            )
+        equation = Equation(problem, table, surrogates, index, terms, checked, out_of_time)
         seekers.append(Seeker(equation, table.names, problem.target, own))
+    least_left = reserve
     return seekers
 
 
@@ -194,6 +202,7 @@ def _for_state(option: str, value: Any, state: str, states: tuple[str, ...]) -> 
     fields = {own.name for own in dataclasses.fields(Constraints)}
     if not isinstance(value, Mapping) or (option == "constraints" and value.keys() <= fields):
         return value
+    value = {n if n in states else str(n).removesuffix(VELOCITY): own for n, own in value.items()}
     for name in value.keys() - set(states):
         known = [*states, *fields] if option == "constraints" else states
         raise ValueError(

@@ -1,6 +1,7 @@
 """The candidates for one right-hand side, and the choice among them."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable
 
@@ -56,17 +57,16 @@ class Equation:
 
         # The weights depend on the right-hand side, so the two are found by turns.
         self._weigh(Pilot(np.full(problem.rows, problem.y.mean()), 0 * table.columns))
-        seen = set()
+        seen, self._rough = set(), short_sums(self._terms, self._criterion, 1)[0]
         for turn in range(1, MOST_TURNS + 1):
-            rough = short_sums(self._terms, self._criterion, 1)[0]
-            is_last = skeleton(rough) in seen or turn == MOST_TURNS or (turn > 1 and out_of_time())
-            self._reweigh(rough, is_last)
+            is_last = skeleton(self._rough) in seen or turn == MOST_TURNS or out_of_time()
+            self._reweigh(self._rough, is_last and turn > 1)
             if is_last:
                 break
-            seen.add(skeleton(rough))
-        self._clean = self._cleaned(rough)
-        if not self._is_explained(rough) and not out_of_time():
-            rest = self._clean[0] - values(rough, problem.columns)
+            seen.add(skeleton(self._rough))
+            self._rough = short_sums(self._terms, self._criterion, 1)[0]
+        if not (out_of_time() or self._is_explained(self._rough)):
+            rest = self._clean[0] - values(self._rough, problem.columns)
             self._terms += waves_in(rest, table.columns, options.operators)
         knowledge = problem.knowledge
         self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
@@ -114,9 +114,10 @@ class Equation:
         hopeful = [own for own in hopeful[:SUMS] if _may_be_law(own)]
         self._pool += fresh + [self._polished(own) for own in hopeful[:SIMPLIFIED]]
         if (best := self.best) and best is not before:
-            if before and not self._out_of_time():
-                self._reweigh(best.tree)
             self.is_explained = self._is_explained(best.tree)
+            if (before or not self.is_explained) and not self._out_of_time():
+                self._reweigh(best.tree)
+                self.is_explained = self._is_explained((self.best or best).tree)
 
     def factors(self) -> list[Node]:
         """Those of the best formula. One process often shows in several equations."""
@@ -156,6 +157,8 @@ class Equation:
         )
         if not (spread := uncertainty.of_found(tree, self._criterion)):
             return None
+        if tree == NOTHING and self._known != NOTHING:  # that 0 is no constant of the formula
+            spread = uncertainty.of_written(tree, [], self._criterion, [])
         whole = self._whole(tree)
         scatter = float(np.std(values(whole, self._problem.columns) - self._problem.y))
         spread = self._criterion.widened(spread, scatter)
@@ -209,9 +212,10 @@ class Equation:
             drifts and self._criterion.drift_evidence > 3 * PATTERN
         )
 
-    def _cleaned(self, tree: Node) -> tuple[np.ndarray, np.ndarray]:
+    @functools.cached_property
+    def _clean(self) -> tuple[np.ndarray, np.ndarray]:
         """The derivative less what is known [N], and its standard errors on the spread rows."""
-        fitted = self._criterion.fit(tree)
+        fitted = self._criterion.fit(self._rough)
         pattern, surrogates = self._pattern(fitted.tree), self._surrogates
         drift = self._criterion.drift(pattern.errors)
         target = values(fitted.tree, self._problem.columns) + drift

@@ -10,7 +10,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, variable
 
-HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 300, 15
+HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 

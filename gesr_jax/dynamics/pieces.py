@@ -9,7 +9,7 @@ from scipy.ndimage import median_filter
 from gesr_jax.dynamics.record import Roles, Run
 
 SHORTEST_PIECE, LEAST_SAMPLES = 10, 20
-GAP = 10  # times the steps around it
+GAP, SPIKE = 10, 10  # times the steps around it: in time, and in a state
 UNLIKE = 0.3  # of a state's deviation: samples of one time that differ more are not repeats
 FINE = 0.03  # of a state's deviation: samples that move less than this in a step may be averaged
 STRETCH = 500  # samples in each part that is kept of a long record
@@ -21,7 +21,9 @@ class Pieces(NamedTuple):
     notes: list[str]  # on whatever was left out or changed
 
 
-def in_pieces(roles: Roles, runs: list[Run], most_samples: int) -> Pieces:
+def in_pieces(
+    roles: Roles, runs: list[Run], most_samples: int, least: int = LEAST_SAMPLES
+) -> Pieces:
     notes: list[str] = []
     runs = _complete(roles, runs, notes)
     parts = [part for run in runs for part in _unstacked(run)]
@@ -30,10 +32,14 @@ def in_pieces(roles: Roles, runs: list[Run], most_samples: int) -> Pieces:
     runs = [_without_repeats(roles, own.at(np.argsort(own.t, kind="stable"))) for own in parts]
     if repeats := _samples(parts) - _samples(runs):
         notes.append(f"Samples of one time were averaged; {repeats} repeated an earlier time.")
+    tame = [own.at(~_are_spikes(own.values[: len(roles.states)])) for own in runs]
+    if spikes := _samples(runs) - _samples(tame):
+        notes.append(f"Left out {spikes} sample(s) far from both of their neighbours.")
+    runs = tame
     pieces = [own for run in runs for own in _between_gaps(run) if len(own.t) >= SHORTEST_PIECE]
-    if _samples(pieces) < LEAST_SAMPLES:
+    if _samples(pieces) < least:
         raise ValueError(
-            f"Too few samples: {LEAST_SAMPLES} are needed, in unbroken runs of {SHORTEST_PIECE} "
+            f"Too few samples: {least} are needed, in unbroken runs of {SHORTEST_PIECE} "
             f"different times or more, and there are {_samples(pieces)} such of {_samples(runs)}. "
             f"{' '.join(notes)}".strip()
         )
@@ -92,6 +98,19 @@ def _averaged(run: Run, firsts: np.ndarray) -> Run:
     weights = np.add.reduceat(run.weights, firsts)
     t, values = (np.add.reduceat(own * run.weights, firsts, axis=-1) / weights for own in run[:2])
     return Run(t, values, weights)
+
+
+def _are_spikes(states: np.ndarray) -> np.ndarray:
+    """[N]: a leap away and back, far larger than the steps around it."""
+    if states.shape[1] < SHORTEST_PIECE:
+        return np.zeros(states.shape[1], bool)
+    steps = np.diff(states)
+    sizes = np.pad(np.abs(steps), ((0, 0), (1, 1)))
+    usual = median_filter(np.abs(steps), (1, 41), mode="mirror")[:, 1:]
+    around = np.max([usual, sizes[:, :-3], sizes[:, 3:]], axis=0)
+    leap = np.minimum(sizes[:, 1:-2], sizes[:, 2:-1]) * (steps[:, :-1] * steps[:, 1:] < 0)
+    is_wild = (leap > SPIKE * around) & (leap > UNLIKE * states.std(axis=1, keepdims=True))
+    return np.pad(is_wild.any(axis=0), 1)
 
 
 def _between_gaps(run: Run) -> list[Run]:

@@ -55,7 +55,7 @@ def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> P
     )
 
     run = Run(times, values.astype(float), np.ones(len(times)))
-    pieces = in_pieces(Roles(names, tuple(sampled), (), True), [run], len(times))
+    pieces = in_pieces(Roles(names, tuple(sampled), (), True), [run], len(times), least=1)
     curves, (times, values, _) = smoothed(pieces, len(names)).curves[: system.order], pieces.whole
     rows = slice(int(np.argmax(np.diff(times, append=-np.inf) < 0)) + 1)  # the first trajectory
     if sampled:
@@ -77,8 +77,8 @@ def series(system: "System", drawn: Paths, ax: Any) -> Any:
         if len(drawn.measured):
             scatter(panel, drawn.t, drawn.measured[index], "measured")
         _line(panel, drawn.t, drawn.simulated[index], drawn)
-        label(panel, "t" * (index == len(names) - 1), names[index], "The time series" * (not index))
-    panels[0].legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1))
+        label(panel, "t" * (index == len(names) - 1), names[index], "")
+    _legend(panels[0])
     return panels
 
 
@@ -106,9 +106,13 @@ def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -
         flow = system.predict(np.column_stack([grid[own].ravel() for own in both])).T[both]
         flow = np.ma.masked_invalid(flow).reshape(2, ARROWS, ARROWS)
         ax.streamplot(*grid, *flow, color=GUIDE, linewidth=0.4, density=0.7, zorder=0)
-    label(ax, pair[0], pair[1], "The phase portrait")
-    ax.legend(frameon=False)
+    label(ax, pair[0], pair[1], "")
+    _legend(ax)
     return ax
+
+
+def _legend(ax: Any) -> None:
+    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def _line(ax: Any, x: np.ndarray, y: np.ndarray, drawn: Paths) -> None:

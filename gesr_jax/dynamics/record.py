@@ -62,12 +62,25 @@ def _are_several(t: Any, states: Any) -> bool:
         return getattr(states, "ndim", 0) == 3
     if not states:
         raise ValueError("states is empty.")
+    is_vector = hasattr(t, "__len__") and not isinstance(t, str) and np.ndim(next(iter(t), 0)) == 0
+    if (
+        is_vector
+        and not hasattr(states[0], "keys")
+        and np.shape(states[0]) == (len(t),) != (len(states),)
+    ):
+        raise ValueError(
+            "states is a list of vectors, which could be states or trajectories. Give a dict of "
+            "states, or a list of times for the trajectories."
+        )
     is_table = hasattr(states[0], "keys") or np.ndim(states[0]) == 2
     return is_table or (isinstance(t, list | tuple) and bool(t) and np.ndim(t[0]) == 1)
 
 
 def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
     """One value may serve every trajectory."""
+    if count and isinstance(value, Mapping) and value:
+        each = zip(*(_for_each(repr(name), own, count) for name, own in value.items()), strict=True)
+        return [dict(zip(value, own, strict=True)) for own in each]
     is_list = isinstance(value, list | tuple) and any(
         np.ndim(v) or hasattr(v, "keys") for v in value[:1]
     )
@@ -91,36 +104,38 @@ def _read(
     weights: Any,
     trajectory: Any,
 ) -> tuple[Roles, list[Run]]:
-    states, labelled = named_columns(table, "states", "x", names)
+    states, labelled = named_columns(table, "states", "x")
     rows = len(next(iter(states.values())))
 
     def taken(value: Any, what: str) -> np.ndarray:
+        if isinstance(value, int) and hasattr(table, "keys"):
+            value = str(value) if labelled else f"x{value}"
         if not isinstance(value, str):
             return inputs.as_vector(value, what, rows, "states")
         if value not in states:
             raise ValueError(f"{what}: there is no column {value!r}.{suggestion(value, states)}")
         return states.pop(value)
 
-    # Time may be a control too, so it leaves the table only after they have been looked up.
-    if isinstance(controls, str | list | tuple) and all(isinstance(o, str) for o in controls):
-        wanted = [controls] if isinstance(controls, str) else controls
-        controls = {name: taken(name, "controls") for name in wanted}
-    if controls is None or not len(controls):
-        controls = {}
-    else:
-        controls = named_columns(controls, "controls", "u")[0]
-    times = controls[t] if isinstance(t, str) and t in controls else taken(t, "t")
+    times = taken(t, "t")
+    if (wanted := _as_names(controls)) is not None:
+        controls = {
+            n: times if isinstance(t, str) and n == t else taken(n, "controls") for n in wanted
+        }
+    controls = _sampled(controls, times)
     labels = None if trajectory is None else taken(trajectory, "trajectory")
-    shares = inputs.per_row(
-        taken(weights, "weights") if weights is not None else 1, "weights", rows
-    )
+    shares = inputs.per_row(1 if weights is None else taken(weights, "weights"), "weights", rows)
     if isinstance(derivatives, Mapping):
         derivatives = {str(name): taken(own, "derivatives") for name, own in derivatives.items()}
-    elif derivatives is not None:
-        derivatives = named_columns(derivatives, "derivatives", "x")
-        if not (derivatives[1] and derivatives[0].keys() <= states.keys()):
-            derivatives = named_columns(derivatives[0], "derivatives", "x", list(states))
-        derivatives = derivatives[0]
+    elif wanted := _as_names(derivatives):
+        derivatives = np.column_stack([taken(own, "derivatives") for own in wanted])
+    if states and names is not None:
+        states, labelled = named_columns(states, "states", "x", names)
+    if derivatives is not None and not isinstance(derivatives, Mapping):
+        # Columns with names of their own must be named after the states, or they could be swapped.
+        is_named = named_columns(derivatives, "derivatives", "x")[1]
+        derivatives = named_columns(
+            derivatives, "derivatives", "x", None if is_named else list(states)
+        )[0]
 
     roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled)
     roles = _checked(roles, first)
@@ -134,6 +149,30 @@ def _read(
         return roles, [run]
     texts = labels.astype(str)
     return roles, [run.at(texts == own) for own in dict.fromkeys(texts.tolist())]
+
+
+def _as_names(value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [value]
+    are_names = isinstance(value, list | tuple) and all(isinstance(own, str) for own in value)
+    return list(value) if are_names else None
+
+
+def _sampled(controls: Any, times: np.ndarray) -> dict[str, np.ndarray]:
+    """Each may be given by its values, a function of time, or one number."""
+
+    def values(own: Any) -> Any:
+        if callable(own):
+            return [own(now) for now in inputs.as_floats(times, "t")]
+        return np.full(len(times), own) if np.ndim(own) == 0 else own
+
+    if isinstance(controls, Mapping):
+        return (
+            named_columns({n: values(c) for n, c in controls.items()}, "controls", "u")[0]
+            if controls
+            else {}
+        )
+    return {} if controls is None else named_columns(values(controls), "controls", "u")[0]
 
 
 def named_columns(
@@ -165,7 +204,9 @@ def _checked(roles: Roles, first: Roles | None) -> Roles:
         )
     inputs.check_names(names, "states, with controls,")
     for name in set(roles.measured) - set(roles.states):
-        raise ValueError(f"derivatives: {name!r} is no state.{suggestion(name, roles.states)}")
+        raise ValueError(
+            f"derivatives: {name!r} is no state. Give them by the names {roles.states}."
+        )
     if first and list(map(set, roles[:3])) != list(map(set, first[:3])):
         raise ValueError(f"its columns are {names}, unlike those of the first.")
     return first or roles

@@ -124,7 +124,6 @@ def simulated(
 
 def _trouble(now: float, size: float, is_stalled: bool) -> str:
     cause = "left the states for which its equations are defined"
-    cause = (
-        "blew up" if size > 1e6 else "stalled, with ever shorter steps," if is_stalled else cause
-    )
-    return f"The simulation {cause} at t = {now:.6g}. Later states are NaN."
+    cause = "blew up" if size > 1e6 else "stalled" if is_stalled else cause
+    advice = " If it is only long, give more times in t." * (cause == "stalled")
+    return f"The simulation {cause} at t = {now:.6g}. Later states are NaN.{advice}"

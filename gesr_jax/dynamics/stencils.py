@@ -8,6 +8,7 @@ from scipy import sparse
 from gesr_jax.dynamics.pieces import Pieces
 
 WIDTH = 8  # samples under the integral of a first-order equation; one more for the others
+STRAIGHT_ERROR = 3e-3
 TAME = 4  # a rule of higher degree is taken only while it magnifies noise no more than this
 
 
@@ -23,7 +24,8 @@ class Stencils(NamedTuple):
         return Stencils(*(own[rows] for own in self))
 
 
-def stencils(pieces: Pieces, order: int) -> Stencils:
+def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Stencils:
+    """`jumps` [N] counts those of the integrand so far. No rule reaches across one."""
     t = pieces.whole.t
     firsts = np.concatenate([np.arange(own.start, own.stop - order) for own in pieces.slices])
     ends = firsts[:, None] + np.arange(order + 1)[None]
@@ -39,12 +41,21 @@ def stencils(pieces: Pieces, order: int) -> Stencils:
     antiderivatives /= powers * (powers - 1) ** (order - 1)
     moments = np.einsum("re,rep->rp", difference, antiderivatives) * unit**order
     integral, rough = _rules((t[around] - centre) / unit, moments, moments[:, :1])
+    jumps = np.zeros(len(t)) if jumps is None else jumps
+    is_near, is_under = (np.ptp(jumps[own], axis=1) > 0 for own in (around, ends))
+    # Near a jump, the integrand is taken to be straight between the row's own samples.
+    steps = np.diff(t[ends][is_near])
+    straight = steps * [[0.5, 0.5]] if order == 1 else steps @ np.array([[1, 2, 0], [0, 2, 1]]) / 6
+    integral[is_near] = np.einsum(
+        "re,rew->rw", straight, ends[is_near, :, None] == around[is_near, None]
+    )
+    rough[is_near] = (1 - STRAIGHT_ERROR) * integral[is_near]
     return Stencils(
         _matrix(difference, ends, len(t)),
         _matrix(integral, around, len(t)),
         _matrix(integral - rough, around, len(t)),
         firsts + order / 2,
-    )
+    ).at(np.flatnonzero(~is_under))
 
 
 def differentiator(pieces: Pieces) -> Any:

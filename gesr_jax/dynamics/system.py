@@ -23,12 +23,14 @@ class System:
             `loss` and `r2` are against the numerical or the measured derivative.
         states: Their names. In a second-order system the velocities follow the positions.
         controls: The names of the inputs.
+        time: The control that is the time itself, if any. A simulation need not be given it.
         order: 1 or 2.
         noise: The estimated deviation of the noise in each measured state.
         sizes: The deviation of each state, which sets the absolute tolerance of a simulation.
         evaluations: How many candidates the searches fitted.
         stop_reason: "explained" if every equation leaves only noise, and no shorter one turned
-            up. Otherwise "time_limit", "max_evaluations", "interrupted" or "callback".
+            up. Otherwise "time_limit", "max_evaluations", "interrupted", "callback", or "exact"
+            if a search could find nothing more.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
         warnings: What was left out or is in doubt. Each was also given as a `DataWarning`.
@@ -38,6 +40,7 @@ class System:
     equations: tuple[Formula, ...]
     states: tuple[str, ...]
     controls: tuple[str, ...]
+    time: str | None
     order: int
     noise: dict[str, float] = dataclasses.field(hash=False)
     sizes: tuple[float, ...]
@@ -73,6 +76,8 @@ class System:
         """
         check_between("tolerance", tolerance, 1e-13, 0.1)
         times, first = simulation.checked_times(t), simulation.checked_start(start, self.states)
+        if self.time and (controls is None or hasattr(controls, "keys")):
+            controls = {self.time: float} | dict({} if controls is None else controls)
         inputs = simulation.signals(controls, self.controls, times)
         trees, sizes = [own._numeric for own in self.equations], np.array(self.sizes)
         states, trouble = simulation.simulated(trees, first, times, inputs, tolerance, sizes)

@@ -97,22 +97,23 @@ class Table:
         return self._integrals if self.measured(state) is None else self._means
 
     def doubts(self) -> list[str]:
-        shares = self.smooth.noise / (
-            self.pieces.whole.values[: len(self.roles.states)].std(axis=1) + 1e-300
-        )
-        found = [
-            f"{name!r} looks like noise from one sample to the next, by {share:.0%} of its "
-            f"deviation. If that is its motion, the steps are too long to show the equations."
-            for name, share, own in zip(self.roles.states, shares, self.columns, strict=False)
-            if share > UNRESOLVED and np.ptp(own)
-        ]
-        return found + [
-            f"{name!r} never changes, so the data cannot show its effect."
-            for name, own in zip(
-                (*self.roles.states, *self.roles.controls), self.pieces.whole.values, strict=False
-            )
-            if not np.ptp(own)
-        ]
+        names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
+        found = []
+        for index, (name, own) in enumerate(zip(names, samples, strict=False)):
+            control, limit = index - len(self.roles.states), UNRESOLVED * own.std()
+            if not np.ptp(own):
+                found.append(f"{name!r} never changes, so the data cannot show its effect.")
+            elif control < 0 and self.smooth.noise[index] > limit:
+                found.append(
+                    f"{name!r} is mostly noise from one sample to the next. Either it hardly "
+                    f"changes, or the steps are too long to show its motion."
+                )
+            elif control >= 0 and not self._is_held[control] and np.diff(own, 2).std() > 3 * limit:
+                found.append(
+                    f"The control {name!r} leaps from sample to sample, but is taken to be smooth "
+                    f"between them. If it was held over each step, its coefficients are biased."
+                )
+        return found
 
     @property
     def _controls(self) -> np.ndarray:
@@ -120,12 +121,14 @@ class Table:
 
     @functools.cached_property
     def _integrals(self) -> Stencils:
-        """Without the rows that would integrate across a jump, whose time is unknown."""
-        whole, moves = stencils(self.pieces, self.order), np.diff(self._controls) != 0
-        jumps = np.cumsum(np.r_[0, moves[moves.mean(axis=1) < 1 - HELD].any(axis=0)])
-        under = jumps[whole.integral.indices].reshape(len(whole.places), -1)
-        clear = np.flatnonzero(np.ptp(under, axis=1) == 0)
-        return whole.at(clear) if len(clear) > len(under) / 10 else whole
+        moves = np.diff(self._controls) != 0
+        jumps = moves[self._is_held].any(axis=0)
+        is_usable = jumps.mean() < 0.9 / self.order  # or else no step would be left
+        return stencils(self.pieces, self.order, np.cumsum(np.r_[0, jumps]) if is_usable else None)
+
+    @property
+    def _is_held(self) -> np.ndarray:
+        return np.mean(np.diff(self._controls) == 0, axis=1) > HELD
 
     @functools.cached_property
     def _means(self) -> Stencils:

@@ -96,4 +96,4 @@ def take_turns(
         )
         borrowed = [o for own in seekers if own is not seeker for o in own.equation.factors()]
         seeker.equation.consider((own._tree for own in found), borrowed)
-    return "explained"
+    return "explained" if all(own.equation.is_explained for own in seekers) else "exact"

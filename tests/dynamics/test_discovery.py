@@ -78,13 +78,14 @@ class TestPlainLaws:
 
     def test_shuffled_rows_repeats_gaps_and_nan(self):
         X, rng = solved(rotation, [2, 0]), np.random.default_rng(0)
-        X[[7, 90], [0, 1]] = np.nan
+        X[[7, 90, 120], [0, 1, 0]] = np.nan, np.nan, 8
         rows = rng.permutation(np.r_[0:200, 300:500, 50:60])
         with pytest.warns(gesr_jax.DataWarning) as caught:
             assert_terms(discovered(T[rows], X[rows]).equations, ROTATION)
         assert [str(own.message) for own in caught] == [
             "Left out 2 sample(s) with NaN or infinity in 'x', 'y'.",
             "Samples of one time were averaged; 10 repeated an earlier time.",
+            "Left out 1 sample(s) far from both of their neighbours.",
         ]
 
     def test_second_order_from_positions_with_a_control(self):
@@ -99,13 +100,24 @@ class TestPlainLaws:
         np.testing.assert_allclose(path, solved(driven, [1.5, 0], noise=0), atol=0.1)
         assert r"\ddot{x} &=" in system.latex() and r"\dot{x}" in system.latex()
 
-    def test_a_control_that_jumps_between_samples(self):
+    @pytest.mark.parametrize("held", [2.3, 0.2])
+    def test_a_control_that_jumps_between_samples(self, held):
         def level(t):
-            return np.floor((t + 0.01) / 2.3) % 3
+            return np.floor((t + 0.01) / held) % 3
 
         X = solved(lambda t, x: 1.3 * level(t) - 2.9 * x, [1], noise=0.002, max_step=0.02)
         system = discovered(T, X, "x", controls={"u": level(T)})
-        assert_terms(system.equations, [{"x": -2.9, "u": 1.3}], rel=0.01)
+        assert_terms(system.equations, [{"x": -2.9, "u": 1.3}], rel=0.02)
+
+    def test_a_forcing_in_time_leaves_no_false_pattern(self):
+        X = solved(lambda t, x: np.sin(2 * t) - 0.77 * x, [2], T[:240], noise=0.02)
+        system = discovered(T[:240], X, "x", controls={"t": T[:240]})
+        np.testing.assert_allclose(system.simulate([2], T[:240]), X, atol=0.06)
+
+    def test_a_damped_spring_leaves_no_false_pattern(self):
+        X = solved(lambda _, s: (s[1], -2.1 * s[0] - 0.31 * s[1]), [2, 0], T[:240], noise=0.02)
+        system = discovered(T[:240], X[:, 0], "x", order=2, known={"x_dot": "-2.1 * x"})
+        assert_terms([system["x_dot"]], [{"x": -2.1, "x_dot": -0.31}])
 
     def test_measured_derivatives_need_no_smooth_trajectory(self):
         X = np.random.default_rng(0).uniform(1, 5, (200, 2))
@@ -117,6 +129,7 @@ class TestPlainLaws:
         system = discovered(T, X, known={"y": "-3.1 * atan(x)", "x": "y"})
         assert_terms(system.equations, [{"y": 1}, {"atan(x)": -3.1, "y": -0.27}])
         assert list(system["y"].constants.values()) == pytest.approx([-0.27], rel=0.03)
+        assert system["x"].constants == {}
 
     def test_a_forcing_is_found_through_a_noisy_clock(self):
         t = np.linspace(0, 100, 1500)
@@ -171,6 +184,9 @@ X = solved(rotation, [2, 0])
         (T, X, {"known": {"z": "x"}}, "'z', which is no state"),
         (T, X, {"known": {"x": "k * y"}}, "give a template"),
         (T, X, {"derivatives": {"z": T}}, "'z' is no state"),
+        (T, X, {"derivatives": pd.DataFrame(X, columns=["dy", "dx"])}, "is no state"),
+        (T, list(X.T), {}, "states or trajectories"),
+        (T, X, {"backend": "gpu"}, "backend"),
         (T, X, {"controls": {"x": T}}, "2 columns named 'x'"),
         (T, X, {"units": {"x": "m", "y": "m"}}, "units lacks 't'"),
         (T, X, {"sed": 1}, "Did you mean 'seed'"),

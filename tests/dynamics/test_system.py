@@ -85,3 +85,9 @@ def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys, monkeypat
     assert "--state, one of x, y" in capsys.readouterr().err
     assert main(["export", str(out), "--state", "y"]) == 0
     assert capsys.readouterr().out.strip() == str(gesr_jax.load(out)["y"])
+
+
+def test_a_temperature_is_not_taken_for_the_time(tmp_path, capsys):
+    (table := tmp_path / "cooling.csv").write_text("seconds,T\n0,90\n1,80\n")
+    assert main(["ode", str(table)]) == 2
+    assert "--time" in capsys.readouterr().err
