@@ -29,7 +29,10 @@ FAMILIES = (
     ALGEBRAIC | {op.EXP.token, op.EXPNEG.token, op.LOG.token, op.POW.token},
 )
 _NONE = Transform.NONE
-TRANSFORMS = (_NONE, _NONE, Transform.SQUARE, _NONE, Transform.INVERSE, _NONE, Transform.LOG)
+TRANSFORMS = (
+    *(_NONE, _NONE, Transform.SQUARE, _NONE),
+    *(Transform.INVERSE, Transform.EXP, Transform.LOG),
+)
 
 
 class Plan(NamedTuple):

@@ -20,6 +20,7 @@ from gesr_jax.problem.problem import Problem
 
 NEAR_UNIT, FAR_FROM_UNIT = 1.2, 3.5  # decades from 1 at which a column is scaled: eager, or late
 NARROW = 1e-3  # values that spread less than this share of their size are shifted
+LOGARITHMIC = (0.5, 12)  # a target with a range between these may be the logarithm of something
 HUBER_DELTA = 0.05  # of the target's spread, unless the user gives one
 WILD_SPREADS = 2  # a robust loss sees no target further outside the middle four fifths
 
@@ -31,6 +32,7 @@ class Transform(enum.Enum):
     LOG = op.EXP.token
     SQUARE = op.SQRT.token
     INVERSE = op.DIV.token
+    EXP = op.LOG.token
 
 
 class Scaling(NamedTuple):
@@ -119,7 +121,8 @@ class View:
             case Transform.INVERSE:
                 tree = call(op.DIV, constant(unit), _line(tree, scale, offset))
             case _:
-                tree = _line(Node(self.transform.value, (_line(tree, scale, offset),)), unit, 0)
+                inner = Node(self.transform.value, (_line(tree, scale, offset),))
+                tree = _line(inner, unit, shift)
         tree = self.frame.to_user(tree) if self.frame else tree
         return tree if self.base is None else call(op.ADD, self.base, tree)
 
@@ -150,6 +153,8 @@ def make_view(
     unit = _magnitude(sizes) if relative or transform is not Transform.NONE else sizes.max() or 1
     unit = _magnitude(y - np.median(y)) if loss.is_robust else unit
     target = Scaling() if loss.needs_raw_target else Scaling(shift, float(sign * unit))
+    if transform is Transform.EXP:  # any other unit would raise the law to a power
+        target = Scaling(float(np.median(y)))
     return View(columns, target, transform, relative, base, frame, line)
 
 
@@ -172,9 +177,11 @@ def _reined_in(y: np.ndarray) -> np.ndarray:
 
 def usable_transforms(sample: Problem, operators: frozenset[int]) -> list[Transform]:
     one_sign = (sample.y > 0).all() or (sample.y < 0).all()
-    if not one_sign or _shift(sample.y):
-        return []
-    return [transform for transform in Transform if transform.value in operators]
+    usable = [Transform.LOG, Transform.SQUARE, Transform.INVERSE] * bool(
+        one_sign and not _shift(sample.y)
+    )
+    usable += [Transform.EXP] * bool(LOGARITHMIC[0] < np.ptp(sample.y) < LOGARITHMIC[1])
+    return [own for own in usable if own.value in operators]
 
 
 def _transformed(y: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
@@ -186,6 +193,8 @@ def _transformed(y: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.nd
             return y * y, 2 * y
         case Transform.INVERSE:
             return 1 / y, 1 / (y * y)
+        case Transform.EXP:
+            return np.exp(y), np.exp(y)
     return y, np.ones_like(y)
 
 
