@@ -174,7 +174,8 @@ class Equation:
 
     def _suits(self, term: Node) -> bool:
         dimensions = self._problem.knowledge.dimensions
-        return not dimensions or dimensions.is_sound(call(op.MUL, constant(1), term))
+        is_sound = not dimensions or dimensions.is_sound(call(op.MUL, constant(1), term))
+        return is_sound and self._polisher.may_spell(term)
 
     def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
         fitted: list[Candidate] = []

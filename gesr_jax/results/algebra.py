@@ -150,7 +150,7 @@ class Algebra:
                 single(Base(GROUP, (inner,)), exponent), _in_range(abs(coefficient) ** exponent)
             )
         plain = tuple((b, e * exponent) for b, e in product if (b, e) not in signed)
-        sizes = (self.power(self.magnitude(_open(b)), e * exponent) for b, e in signed)
+        sizes = (self.power(self.magnitude(opened(b)), e * exponent) for b, e in signed)
         return functools.reduce(
             self.times, sizes, self._term(plain, _in_range(coefficient**exponent))
         )
@@ -182,7 +182,7 @@ class Algebra:
         parts = [
             base.arguments[0]
             if base.token == op.EXP.token
-            else _function(op.LOG.token, _open(base))
+            else _function(op.LOG.token, opened(base))
             for base, _ in product
         ]
         weighted = (scaled(part, e) for part, (_, e) in zip(parts, product, strict=True))
@@ -225,7 +225,7 @@ def _falls_open(base: Base, exponent: float, alone: bool) -> bool:
     return base.token == op.ABS.token and exponent % 2 == 0
 
 
-def _open(base: Base) -> Sum:
+def opened(base: Base) -> Sum:
     return base.arguments[0] if base.token == GROUP else single(base)
 
 

@@ -1,5 +1,6 @@
 """Description length: the nats needed to state a formula, its constants and its errors."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -9,13 +10,14 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results.refit import Fitted, Rows, loss_of, refit
+from gesr_jax.results.refit import Fitted, Rows, column_norms, loss_of, refit
 from gesr_jax.results.slopes import Program
 
 NODE_COST = 2.0  # about log of the number of likely tokens
 FUNCTION_COST = 1.0  # on top, for the rarer operators
 BASE_COST = 2 * NODE_COST  # on top, so that a rate reads exp(-0.37*x), not 0.69**x
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
+DELICATE = 5.0  # times the size of the target
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
 
@@ -90,6 +92,21 @@ class Criterion:
         level = max(loss, self._expected_loss)
         errors = 0.5 * rows * (math.log(level) + loss / level - 1)
         return errors, 0.5 * math.log(rows / min(level, 1))  # as many as the errors warrant
+
+    def cost_of_delicacy(self, fitted: Fitted) -> float:
+        """The further digits of constants that move the formula by much more than its own size.
+
+        Such are the frequency of a wave that threads the noise, and large terms that cancel.
+        """
+        if self.rows.loss or not self.floor < fitted.loss < math.inf:
+            return 0.0
+        with np.errstate(all="ignore"):
+            effects = np.abs(fitted.tree.free_values()) * column_norms(fitted.triangle)
+            return float(np.log(np.fmax(effects / (DELICATE * self._size), 1)).sum())
+
+    @functools.cached_property
+    def _size(self) -> float:
+        return max(float(np.linalg.norm(self.rows.errors(0.0))), 1.0)
 
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
         """The nats saved by stating a few wild errors one by one."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -16,11 +17,15 @@ from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.grouped import GroupPolisher
 from gesr_jax.results.other_losses import LossCriterion, Tamed, tamed
 from gesr_jax.results.pareto import best_of, front_through, undominated
+from gesr_jax.results.poles import PoleFinder
 from gesr_jax.results.polish import Candidate, Polisher, shortest
 from gesr_jax.results.snapping import round_constants
+from gesr_jax.results.sums import recombined
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
+SCREENED, TAKEN_APART = 60, 16  # finalists that are checked for poles, and that give terms to sums
+PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
 RELATIVE_MARGIN = 1.0  # nats a row by which relative errors must explain the data better
 MOST_RELATIVE_ERROR = 0.4
@@ -44,8 +49,9 @@ class Chooser:
         # Where targets span decades, a fit is exact only if it is so on the small ones too.
         floor = self.sample.rounding_floor if self.sample.spans_decades else None
         self.strict = Criterion(self.sample, floor)
+        self._poles = PoleFinder(self.sample)
         self._final_seconds = min(0.25 * options.time_limit, SECONDS_A_ROW * problem.rows)
-        polishing = 3 if problem.group_labels else 1.2 if problem.knowledge.restricts else 0.6
+        polishing = 3 if problem.group_labels else 1.2 if problem.knowledge.restricts else 0.9
         self.seconds_needed = min(0.25 * options.time_limit, polishing) + self._final_seconds
 
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
@@ -69,11 +75,16 @@ class Chooser:
         polisher = self.polisher(
             criterion, self.options, lambda: seconds_left() < self._final_seconds
         )
-        shortlist = _shortlist(finalists, criterion)
+        shortlist = _shortlist([*finalists, *self._sums(finalists, polisher)], criterion)
+        if not self.strict.is_exact(self.strict.loss(shortlist[0])):
+            tame = [own for own in finalists[:SCREENED] if not self._poles.has_pole(own)]
+            shortlist = list(
+                dict.fromkeys([*shortlist[:2], *_shortlist(tame, criterion)[:3], *shortlist])
+            )
         if self.problem.knowledge.restricts:
             sound = _shortlist([own for own in finalists if not polisher.faults(own)], criterion)
             shortlist = list(dict.fromkeys([*shortlist[:3], *sound, *shortlist]))
-        polished = self._polished(shortlist, polisher)
+        polished = [self._wary(own, criterion) for own in self._polished(shortlist, polisher)]
         if self.problem.knowledge.shape:
             polished = _densely_sound(polished, polisher)
         candidates = undominated(polished)
@@ -87,7 +98,9 @@ class Chooser:
             candidates = [other for other in candidates if other is not candidate]
             if whole is not criterion:
                 hurried = bool(finished) and finisher.out_of_time()
-                candidate = self._on_all_rows(candidate, criterion, finisher, hurried)
+                candidate = self._wary(
+                    self._on_all_rows(candidate, criterion, finisher, hurried), whole
+                )
             if formula := self._formula(candidate, finisher):
                 finished[formula] = candidate
         if not finished:
@@ -102,6 +115,27 @@ class Chooser:
         best = dataclasses.replace(best, rivals=rivals)
         return best, front_through(best, list(finished))
 
+    def _sums(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
+        """Of the terms that different islands found. Each may have only some of a law's."""
+        criterion, knowledge, options = polisher.criterion, self.problem.knowledge, self.options
+        may_add = options.polish and options.scaling and op.ADD.token in options.operators
+        is_bound = knowledge.template or self.problem.group_labels
+        if is_bound or not (may_add and knowledge.loss.is_least_squares):
+            return []
+        trees = [own.tree for own in _ranked(finalists[:SCREENED], criterion)[:TAKEN_APART]]
+        if self.strict.is_exact(self.strict.loss(trees[0])):
+            return []
+        sums = recombined(trees, criterion, options.max_size, polisher.out_of_time)
+        return list(filter(polisher.may_spell, sums))
+
+    def _wary(self, candidate: Candidate, criterion: Criterion) -> Candidate:
+        """With the price of any pole. Only a formula that fits exactly is trusted with one."""
+        if candidate.fitted.loss <= criterion.floor or not self.options.polish:
+            return candidate
+        return candidate._replace(
+            length=candidate.length + self._poles.price(candidate.tree, criterion.evidence)
+        )
+
     def _rivals(
         self, best: Candidate, polished: list[Candidate], sampled: Criterion, finisher: Polisher
     ) -> Iterator[Formula]:
@@ -110,11 +144,12 @@ class Chooser:
         whole, polisher = finisher.criterion, Polisher(sampled, self.options, finisher.out_of_time)
         on_sample = polisher.fit(best.tree, steps=0)
         near = polisher.near_misses(on_sample, doubts.with_likes(best.tree, self.sample))
+        on_sample, *near = (self._wary(own, sampled) for own in (on_sample, *near))
         for own in doubts.rivals_of(on_sample, polished + near, sampled):
             if whole is not sampled:
                 if finisher.out_of_time():
                     return
-                own = self._on_all_rows(own, sampled, finisher, hurried=False)
+                own = self._wary(self._on_all_rows(own, sampled, finisher, hurried=False), whole)
             is_near = own.length < best.length + doubts.RIVAL_MARGIN
             if is_near and (formula := self._formula(own, finisher)):
                 yield formula
@@ -155,6 +190,9 @@ class Chooser:
             if place == 0 or polisher.size(tree) <= min(exact, default=math.inf) + 6:
                 hurried = place > 0 and polisher.out_of_time()
                 candidates.append(polisher.tidy(tree) if hurried else polisher.simplify(tree))
+                # If snapping made it smaller, the free form has its own place on the front.
+                if not (hurried or exact) and candidates[-1].size < tree.size <= PLAIN:
+                    candidates.append(polisher.tidy(tree))
             if place + 1 == min(FIRST, len(shortlist)):
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])

@@ -14,7 +14,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.results.criterion import CLOSE, NODE_COST, Criterion
 from gesr_jax.results.refit import Fitted
 from gesr_jax.results.snapping import folded, snap
-from gesr_jax.results.spelling import rewrites
+from gesr_jax.results.spelling import rewrites, with_logarithms
 
 # A rewrite may spell with these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
@@ -143,6 +143,10 @@ class Polisher:
             found += ["offset"] * any(o.size <= tree.size and has_offset(o, rows) for o in plainer)
         return found
 
+    def may_spell(self, tree: Node) -> bool:
+        """Whether it keeps to the user's operators."""
+        return all(map(self._is_allowed, tree.walk()))
+
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
 
@@ -161,6 +165,7 @@ class Polisher:
         size, faults = self.size(tree), self.faults(tree)
         more_nodes = size - tree.size + (limits.extra_cost(tree) if limits else 0)
         length = self.criterion.length(tree, fitted.loss) + NODE_COST * more_nodes
+        length += self.criterion.cost_of_delicacy(fitted)
         return Candidate(length + FAULT * len(faults), fitted, size, not faults)
 
     def _respelled(self, candidate: Candidate) -> Candidate:
@@ -181,7 +186,7 @@ class Polisher:
         spellings = rewrites(tree, columns)
         if self.knowledge.frames:
             spellings += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
-        return [own for own in spellings if all(map(self._is_allowed, own.walk()))]
+        return list(filter(self.may_spell, spellings))
 
     def _is_allowed(self, node: Node) -> bool:
         if not node.children or node.token in self._allowed:
@@ -201,6 +206,8 @@ class Polisher:
             self.thawed(best.tree),
             [t for t in sorted(self.options.operators) if op.ARITY[t] == 1],
         )
+        if not self.knowledge.template:
+            yield from filter(self.may_spell, with_logarithms(tree, self.criterion.problem.columns))
         for position, node in enumerate(tree.walk()):
             others = [
                 token for token in functions if token != node.token and len(node.children) == 1

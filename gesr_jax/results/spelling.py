@@ -16,10 +16,16 @@ from gesr_jax.results.algebra import (
     Base,
     Product,
     Sum,
+    add,
     as_number,
     leading_coefficient,
+    number,
+    opened,
     scaled,
+    single,
 )
+
+FAINT = 0.2
 
 
 def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
@@ -43,6 +49,24 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
         with _where_defined():
             spellings += [_Speller(pull_scale).sum(form) for pull_scale in (False, True)]
     return list(dict.fromkeys(spellings))
+
+
+def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
+    """With each term of faint powers, c*u**e, in its limit c + c*e*log(u). None if it has none."""
+
+    def is_faint(product: Product) -> bool:
+        return bool(product) and all(abs(exponent) < FAINT for _, exponent in product)
+
+    def limit(product: Product) -> Sum:
+        logarithms = (scaled(single(Base(op.LOG.token, (opened(b),))), e) for b, e in product)
+        return add(number(1), *logarithms) if is_faint(product) else ((product, 1.0),)
+
+    trees = []
+    for form in dict.fromkeys(normal_forms(tree, columns)):
+        if any(is_faint(product) for product, _ in form):
+            with _where_defined():
+                trees.append(spelled(add(*(scaled(limit(product), c) for product, c in form))))
+    return trees
 
 
 @contextlib.contextmanager

@@ -7,18 +7,19 @@ thousands of sums are tried for the price of a few refits.
 import functools
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.language.tree import Node, call, constant, values, variable
 from gesr_jax.results.criterion import NODE_COST, Criterion, cost_of_nodes
 from gesr_jax.results.spelling import normal_forms, spelled
 
 BEAM = 8  # sums of each length that are extended and cut, in each sweep
 MOST_TERMS, LOOK_AHEAD = 14, 3  # some terms pay only together, so a sweep passes the best length
 REDUNDANT = 1e-13  # of a term's square, left beside the terms already chosen
+SUMMED_ROWS = 1000
 
 Choice = tuple[int, ...]
 
@@ -35,6 +36,24 @@ def factors_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
         for product, _ in form:
             if rest := tuple((b, e) for b, e in product if b.arguments or e < 0 or e % 1):
                 yield spelled(((rest, 1.0),))
+
+
+def recombined(
+    trees: list[Node], criterion: Criterion, max_size: int, out_of_time: Callable[[], bool]
+) -> list[Node]:
+    """The best sums of these formulas' terms and of the columns, with all constants refitted."""
+    sampled = criterion.on(criterion.problem.sample(SUMMED_ROWS, np.random.default_rng(0)))
+    columns, sums = sampled.problem.columns, list[Node]()
+    terms = [variable(own) for own in range(len(columns)) if own not in criterion.problem.copies]
+    for _ in range(2):  # refitted terms may suit others better
+        if out_of_time():
+            break
+        terms += [own for tree in trees for own in terms_of(tree, columns)]
+        trees = [
+            sampled.fit(own, steps=12).tree for own in short_sums(terms, sampled, 3, max_size + 8)
+        ]
+        sums += trees
+    return sums
 
 
 def short_sums(

@@ -9,8 +9,10 @@ from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem.views import Transform, make_view
 from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.front import Chooser
+from gesr_jax.results.poles import PoleFinder
 from gesr_jax.results.spelling import rewrites
 
 RNG = np.random.default_rng(0)
@@ -147,3 +149,57 @@ def test_a_pole_on_one_wild_row_is_not_chosen():
     y = 2.37 * x + 0.002 * NOISE[:30] + 0.2 * (np.arange(30) == 10)
     best, front = choose(["2 * x0", f"2.37 * x0 + 2e-5 / (x0 - {x[10] - 1e-4})"], y, x[:, None])
     assert (best.size, front[-1].size) == (3, 9)
+
+
+def test_terms_of_different_finalists_are_summed():
+    y = 1.37 * np.exp(X[:, 0]) - 2.21 * np.sin(1.93 * X[:, 2]) * X[:, 1]
+    best, _ = choose(["1.4 * exp(x0) + 0.1", "9.5 - 2 * x1 * sin(1.9 * x2)"], y)
+    np.testing.assert_allclose(best.predict(X), y, atol=1e-11)
+    assert best.size <= 13
+
+
+def test_a_faint_power_becomes_its_logarithm():
+    y = 2.37 * np.log(X[:, 0] + X[:, 1]) + 0.71 + 0.01 * NOISE
+    best, _ = choose(["2370 * (x0 + x1) ** 0.001 - 2369.29"], y)
+    assert "log(x0 + x1)" in str(best) and best.size == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "has_pole"),
+    [
+        ("x0 + 1e-3 / (x1 - 1.7)", True),
+        ("x0 + 1e-6 / (x1 - 1.7) ** 2", True),
+        ("x0 + 1e-3 * tan(x1)", True),
+        ("x0 + sqrt(3.01 - x1)", True),
+        ("x0 + 1 / x1", False),
+        ("x0 + sin(x2) / x2", False),
+    ],
+)
+def test_poles_between_or_just_beyond_the_rows_are_seen(text, has_pole):
+    assert PoleFinder(check_problem(X, X[:, 0])).has_pole(parse(text)) == has_pole
+
+
+def test_a_pole_must_earn_more_than_its_nodes():
+    pole = 0.004 / (X[:, 1] - 1.7)
+    scatter = 1.8 * pole.std() * NOISE
+    best, _ = choose(["1.3 * x0", "1.3 * x0 + 0.004 / (x1 - 1.7)"], 1.3 * X[:, 0] + pole + scatter)
+    assert best.variables == ("x0",)
+    best, _ = choose(
+        ["1.3 * x0", "1.3 * x0 + 0.4 / (x1 - 1.7)"], 1.3 * X[:, 0] + 100 * pole + scatter
+    )
+    assert best.variables == ("x0", "x1")
+
+
+def test_a_wave_that_threads_the_noise_pays_for_its_frequency():
+    criterion = Criterion(check_problem(X, X[:, 0] + NOISE))
+    fits = (criterion.fit(parse(f"x0 + sin({k} * x1)"), steps=0) for k in (1.1, 1100.1, 11001.1))
+    slow, fast, faster = map(criterion.cost_of_delicacy, fits)
+    assert slow == 0 < fast and faster - fast == pytest.approx(math.log(10), abs=0.2)
+
+
+def test_the_exponential_of_the_target_is_carried_back():
+    y = 3 + np.log(X[:, 0] + X[:, 1] ** 2)
+    view = make_view(problem := check_problem(X, y), transform=Transform.EXP)
+    scale = math.exp(3 - np.median(y))
+    np.testing.assert_allclose(view.arrays(problem).target, scale * (X[:, 0] + X[:, 1] ** 2), 1e-6)
+    np.testing.assert_allclose(values(view.to_user(parse("x0 + x1**2"), scale, 0), X.T), y)

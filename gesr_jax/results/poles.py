@@ -1,0 +1,95 @@
+"""Finds whether a formula runs wild between the rows of a table, or just beyond them."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, values
+from gesr_jax.problem.problem import Problem
+
+PROBES, NEIGHBOURS = 500, 4
+BEYOND = 0.1  # of a column's range, or of the distance to 0 if that is less
+WILD = 3  # ranges of the target, outside its range
+PAIRS, HALVINGS = 8, 14
+# Laws have poles too. So one is not forbidden, but must bring the loss down by a third.
+PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
+_KEEP_ZEROS = {own.token for own in (op.MUL, op.SQUARE, op.CUBE, op.ABS, op.SQRT)}
+
+
+class PoleFinder:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, reach = problem, WILD * np.ptp(problem.y)
+        self._low, self._high = problem.y.min() - reach, problem.y.max() + reach
+        self.has_pole = functools.cache(self._has_pole)
+
+    def price(self, tree: Node, rows: float) -> float:
+        """In nats."""
+        return (PRICE + PRICE_A_ROW * rows) * self.has_pole(tree)
+
+    def _has_pole(self, tree: Node) -> bool:
+        return bool(tree.columns()) and (
+            self._is_wild(tree, self._probes)
+            or any(self._is_wild(tree, self._zeros_of(own)) for own in _divisors(tree))
+        )
+
+    def _is_wild(self, tree: Node, points: np.ndarray) -> bool:
+        own = values(tree, points)
+        return not np.all((self._low <= own) & (own <= self._high))
+
+    @functools.cached_property
+    def _probes(self) -> np.ndarray:
+        """Rows, points on the way to their neighbours, and points a little further out.
+
+        They keep near the rows, since columns that go together leave most of their box empty.
+        """
+        rng = np.random.default_rng(0)
+        rows = self._problem.sample(PROBES, rng).columns
+        with np.errstate(all="ignore"):
+            ranges = np.ptp(rows, axis=1, keepdims=True)
+            scaled = np.nan_to_num((rows - rows.min(axis=1, keepdims=True)) / ranges)
+            squares = np.sum(scaled**2, axis=0, keepdims=True)
+            nearest = np.argsort(squares - 2 * scaled.T @ scaled, axis=1)[:, : NEIGHBOURS + 1]
+            own = np.resize(np.arange(rows.shape[1]), PROBES)
+            other = nearest[own, rng.integers(nearest.shape[1], size=PROBES)]
+            between = rows[:, own] + rng.random((1, PROBES)) * (rows[:, other] - rows[:, own])
+            outwards = 2 * (scaled - scaled.mean(axis=1, keepdims=True)).clip(-0.5, 0.5)
+            beyond = rows + BEYOND * outwards * np.minimum(ranges, np.abs(rows))
+        points = np.hstack([rows, between, beyond])
+        # Nothing lies between the two values of a switch, or between groups.
+        switches = [len(np.unique(column)) <= 2 for column in rows]
+        points[switches] = np.hstack([rows, rows[:, own], rows])[switches]
+        return points
+
+    def _zeros_of(self, divisor: Node) -> np.ndarray:
+        """Points very near where it changes sign, by bisection."""
+        own, points = values(divisor, self._probes), self._probes
+        above, below = (np.flatnonzero(side) for side in (own > 0, own < 0))
+        count = min(len(above), len(below), PAIRS)
+        high, low = (points[:, at[np.argsort(np.abs(own[at]))[:count]]] for at in (above, below))
+        for _ in range(HALVINGS if count else 0):
+            middle = high / 2 + low / 2
+            is_above = values(divisor, middle)[None] > 0
+            high, low = np.where(is_above, middle, high), np.where(is_above, low, middle)
+        return high
+
+
+def _divisors(tree: Node) -> Iterator[Node]:
+    for node in tree.walk():
+        if node.token == op.DIV.token:
+            yield from _factors(node.children[1])
+        elif node.token == op.POW.token and node.children[1].value < 0:
+            yield from _factors(node.children[0])
+        elif node.token == op.TAN.token:
+            yield call(op.COS, *node.children)
+
+
+def _factors(node: Node) -> Iterator[Node]:
+    """The parts whose zeros are its own, since a square does not change sign at them."""
+    if node.token in _KEEP_ZEROS or node.token == op.POW.token:
+        for child in node.children[: 1 if node.token == op.POW.token else 2]:
+            yield from _factors(child)
+    elif not node.is_number:
+        yield node
