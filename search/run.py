@@ -16,8 +16,11 @@ from methods import METHODS
 
 def attempt(problem: problems.Problem, settings: Row) -> Row:
     X, y = problem.train
-    noise = np.random.default_rng(settings["seed"]).standard_normal(len(y))
-    y = y + settings["noise"] * y.std() * noise
+    rng = np.random.default_rng(settings["seed"])
+    if settings["noise_kind"] == "span":
+        y = y + settings["noise"] * np.ptp(y) * rng.uniform(-1, 1, len(y))
+    else:
+        y = y + settings["noise"] * y.std() * rng.standard_normal(len(y))
     method, start = METHODS[settings["method"]], time.perf_counter()
     try:
         formula = method(X, y, settings["limit"], settings["seed"], **settings["options"])
@@ -45,12 +48,14 @@ def summary(rows: list[Row], limit: float) -> Row:
 
 
 def select(spec: str, seed: int, data: Path | None) -> list[problems.Problem]:
-    """NAME, then any of :K for every K-th problem, :tuning, :held-out, or a part like :nguyen."""
+    """NAME, then any of :K for every K-th problem, :tuning, :held-out, a part or a problem."""
     suite, *parts = spec.split(":")
     chosen = problems.load(suite, seed, data)
     for part in parts:
         if part.isdigit():
             chosen = chosen[:: int(part)]
+        elif named := [own for own in chosen if own.name == part]:
+            chosen = named
         elif not (chosen := [own for own in chosen if part in (own.suite, half_of(own.label))]):
             raise SystemExit(f"{suite} has no part named {part!r}.")
     return chosen
@@ -61,7 +66,15 @@ def main() -> None:
     parser.add_argument("suites", nargs="+", help=select.__doc__)
     parser.add_argument("--method", choices=METHODS, default="gesr")
     parser.add_argument("--seconds", type=float, default=10, help="the limit for each problem")
-    parser.add_argument("--noise", type=float, default=0, help="as a share of y's deviation")
+    parser.add_argument(
+        "--noise", type=float, default=0, help="as a share of y's deviation or span"
+    )
+    parser.add_argument(
+        "--noise-kind",
+        choices=["deviation", "span"],
+        default="deviation",
+        help="Gaussian, or uniform as in the GESR paper",
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--options", type=json.loads, default={}, help="JSON keywords of the method"
@@ -73,7 +86,9 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    settings = {key: getattr(args, key) for key in ("method", "noise", "seed", "options")}
+    settings = {
+        key: getattr(args, key) for key in ("method", "noise", "noise_kind", "seed", "options")
+    }
     settings["limit"] = args.seconds
     journal, warm = Journal(args.out), False
     for spec in args.suites:

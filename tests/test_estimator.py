@@ -1,8 +1,11 @@
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -84,3 +87,13 @@ def test_warm_start_carries_on():
     with pytest.raises(ValueError, match="other data"):
         model.fit(FRAME, ENERGY)
     assert model.result_.evaluations == 6700
+
+
+def test_the_srbench_method_gives_formulas_over_the_tables_names():
+    method = runpy.run_path(Path(__file__).parents[1] / "search" / "srbench" / "regressor.py")
+    est = clone(method["est"]).set_params(max_evaluations=1000, max_size=9)
+    members = method["get_population"](est.fit(FRAME.to_numpy(), NOISY))
+    assert len(members) > 1
+    for member in members:
+        function = sympy.lambdify(["m", "v"], method["model"](member, FRAME))
+        np.testing.assert_allclose(member.predict(FRAME.to_numpy()), function(*FRAME.to_numpy().T))

@@ -1,0 +1,71 @@
+"""Repeats the GESR paper's experiments, beside Operon and PySR. Run it again and it carries on."""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import experiments as e
+from paper_report import Report
+
+HERE = Path(__file__).resolve().parent
+PARTS = ("suites", "longer", "noise", "editors", "peers", "report")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}")
+    add("--data", type=Path, required=True, help="the folder of strogatz/ and blackbox/")
+    add("--pysr", help="the command for a Python that has PySR; without it PySR is left out")
+    add("--out", type=Path, default=Path("runs/suites.jsonl"))
+    add("--figure", type=Path, default=HERE.parent / "docs" / "figures" / "comparison.png")
+    args = parser.parse_args()
+
+    def run(job: e.Job) -> None:
+        python = shlex.split(args.pysr or "") if job.method == "pysr" else [sys.executable]
+        flags = job.settings | {
+            "options": json.dumps(job.options),
+            "data": args.data,
+            "out": args.out,
+        }
+        flags["seconds"] = flags.pop("limit")
+        if python and job.suites:
+            words = (f"--{name.replace('_', '-')}={own}" for name, own in flags.items())
+            subprocess.run([*python, HERE / "run.py", *job.suites, *words], check=True)
+
+    for part in args.parts:
+        if part == "suites":
+            jobs = [e.OURS, e.ONE_PERCENT]
+        elif part == "longer":
+            jobs = [e.longer(Report(args.out, args.data).missed())]
+        elif part == "editors":
+            recipe = HERE.parent / "train" / "brief.toml"
+            train = [
+                sys.executable,
+                "-m",
+                "gesr_jax.cli",
+                "train",
+                recipe,
+                "--out",
+                e.BRIEF_EDITORS,
+            ]
+            subprocess.run(train, check=True)
+            jobs = list(e.EDITORS.values())
+        elif part in ("noise", "peers"):
+            jobs = [
+                job for own in (e.NOISE if part == "noise" else e.PEERS).values() for job in own
+            ]
+        elif part == "report":
+            jobs = []
+            Report(args.out, args.data).show(args.figure)
+        else:
+            parser.error(f"There is no part named {part!r}.")
+        for job in jobs:
+            run(job)
+
+
+if __name__ == "__main__":
+    main()

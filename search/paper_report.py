@@ -1,0 +1,196 @@
+"""The tables and the figure of docs/comparison.md, from the journal of `paper.py`."""
+
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import experiments as e
+import numpy as np
+import sympy
+from halves import half_of
+from journal import Journal, Row
+from matplotlib.figure import Figure
+from run import select
+
+from gesr_jax import metrics
+
+# Tables 1, 2 and 8 of Li et al.: R2, nodes and seconds; and the normalised edit distance.
+PUBLISHED = {
+    "nguyen": (0.9999, 13.6, 81),
+    "keijzer": (0.9998, 14.7, 127),
+    "korns": (0.9964, 15.5, 120),
+    "constant": (0.9997, 24.7, 106),
+    "livermore": (0.9962, 31.5, 138),
+    "vladislavleva": (0.9992, 20.2, 117),
+    "r": (0.9991, 14.6, 128),
+    "jin": (0.9984, 17.1, 81),
+    "neat": (0.9987, 14.1, 181),
+    "others": (0.9944, 23.9, 148),
+    "feynman": (0.9946, 17.2, 118),
+    "strogatz": (0.9876, 21.7, 96),
+    "blackbox": (0.9364, 23.7, 83),
+}
+PUBLISHED_DISTANCES = {"srsd-easy": 0.496, "srsd-medium": 0.545, "srsd-hard": 0.602}
+COLOURS = {
+    "gesr-jax": "#d1495b",
+    "Operon": "#2f6db5",
+    "PySR": "#2a9d8f",
+    "GESR, published": "#8a8f98",
+}
+
+
+class Report:
+    def __init__(self, journal: Path, data: Path) -> None:
+        self._journal = Journal(journal)
+        self._select = functools.cache(lambda spec: select(spec, 0, data))
+
+    def rows(self, job: e.Job, *suites: str) -> list[Row]:
+        """Each with its law. None unless all have been run."""
+        problems = [own for spec in suites or job.suites for own in self._select(spec)]
+        rows = [self._journal.find({"problem": own.label} | job.settings) for own in problems]
+        pairs = zip(rows, problems, strict=True)
+        return [row | {"truth": own.truth} for row, own in pairs] if all(rows) else []
+
+    def missed(self) -> list[str]:
+        rows = self.rows(e.OURS, "feynman")
+        return [own["problem"].partition("/")[2] for own in rows if not own["recovered"]]
+
+    def show(self, figure: Path) -> None:
+        headings = "Suite|Recovered|Tuning half|Held-out half|SRBench's test|Mean R²|Size|Time"
+        srsd = [f"srsd:{own}" for own in PUBLISHED_DISTANCES]
+        specs = [own for name in e.WHOLE[:-1] for own in (srsd if name == "srsd" else [name])]
+        lines = [(f"`{own.split(':')[-1]}`", self.rows(e.OURS, own)) for own in specs]
+        lines.append(("`feynman:2`, 1% noise", self.rows(e.ONE_PERCENT)))
+        lines.append(("`feynman` missed, at 100 s", self.rows(e.longer(self.missed()))))
+        _table(headings, ([name, *_recovery(rows), *_fit(rows)] for name, rows in lines if rows))
+
+        ours = self.rows(e.OURS)
+        parts = {
+            name: [own for own in ours if own["problem"].startswith(f"{name}/")]
+            for name in PUBLISHED
+        }
+        cells = ([f"`{n}`", *_fit(rows), *map(str, PUBLISHED[n])] for n, rows in parts.items())
+        _table("Suite|Mean R²|Size|Time|GESR: R²|Size|Seconds", cells)
+        cells = (
+            [f"`{name}`", f"{_mean(self.rows(e.OURS, f'srsd:{name}'), _distance):.3f}", str(own)]
+            for name, own in PUBLISHED_DISTANCES.items()
+        )
+        _table("Suite|Edit distance|GESR", cells)
+
+        _table("Problems|Method|Recovered|Mean R²|Size|Time|Median R²", self._beside_peers())
+        arms = ((name, self.rows(job)) for name, job in e.EDITORS.items())
+        _table(
+            "Editors|Recovered|Mean R²|Size|Time", ([n, _count(r), *_fit(r)] for n, r in arms if r)
+        )
+        self._draw(parts).savefig(figure, dpi=80)
+
+    def _beside_peers(self) -> Iterable[list[str]]:
+        for spec in (*e.SAMPLED, "blackbox", "blackbox:8"):
+            for name in ("gesr-jax", *e.PEERS):
+                if rows := self._best_of(name, spec):
+                    name += ", with powers" * bool(rows[0]["options"])
+                    median = np.median([own["r2"] for own in rows])
+                    yield [f"`{spec}`", name, _count(rows), *_fit(rows), f"{median:.4f}"]
+
+    def _best_of(self, name: str, spec: str) -> list[Row]:
+        """A peer's better variant: by laws recovered, and then by the median R2."""
+
+        def merit(rows: list[Row]) -> tuple[int, float]:
+            return sum(bool(own["recovered"]) for own in rows), np.median(
+                [own["r2"] for own in rows]
+            )
+
+        runs = (self.rows(job, spec) for job in e.PEERS.get(name, [e.OURS]))
+        return max(filter(None, runs), key=merit, default=[])
+
+    def _draw(self, parts: dict[str, list[Row]]) -> Figure:
+        figure = Figure((13, 7.5), layout="constrained")
+        (fit, size, peers), (noise, width, editors) = figure.subplots(2, 3)
+        for ax, score, place in ((fit, "r2", 0), (size, "size", 1)):
+            series = {"gesr-jax": [_mean(rows, score) for rows in parts.values()]}
+            series["GESR, published"] = [own[place] for own in PUBLISHED.values()]
+            for name, own in series.items():
+                ax.plot(own, list(parts), "o", color=COLOURS[name], label=name)
+        fit.set(title="Mean R²"), size.set(title="Mean size", xlim=0)
+        for shift, name in enumerate(("gesr-jax", *e.PEERS)):
+            shares = [_mean(self._best_of(name, spec), "recovered") for spec in e.SAMPLED]
+            peers.bar(
+                np.arange(len(shares)) + shift / 4, shares, 1 / 4, color=COLOURS[name], label=name
+            )
+        peers.set(
+            title="Share recovered",
+            xticks=np.arange(len(shares)) + 1 / 4,
+            xticklabels=e.SAMPLED,
+            ylim=(0, 1.3),
+        )
+        for name, jobs in e.NOISE.items():
+            for score, line in (("r2", "o-"), ("recovered", "x--")):
+                curve = [_mean(self.rows(job), score) for job in jobs]
+                label = f"{name}: {'R²' if score == 'r2' else score}"
+                noise.plot(e.NOISE_LEVELS, curve, line, color=COLOURS[name], label=label)
+        noise.set(title="Noise", xlabel="uniform noise, as a share of the span")
+        laws = self.rows(e.OURS, "feynman", "classic", "sciences")
+        widths = range(1, 7)
+        groups = [
+            [own for own in laws if min(len(own["truth"].free_symbols), 6) == w] for w in widths
+        ]
+        for score, line, label in (("r2", "o-", "R²"), ("recovered", "x--", "recovered")):
+            width.plot(
+                widths,
+                [_mean(own, score) for own in groups],
+                line,
+                color=COLOURS["gesr-jax"],
+                label=label,
+            )
+        width.set(
+            title="Input dimension", xlabel="variables in the law (6: or more)", ylim=(0, 1.05)
+        )
+        shares = [_mean(self.rows(job), "recovered") for job in e.EDITORS.values()]
+        editors.barh(list(e.EDITORS), shares, color=COLOURS["gesr-jax"])
+        editors.set(title="Share recovered in 40,000 evaluations")
+        for ax in (fit, peers, noise, width):
+            ax.legend(frameon=False, ncols=3 if ax is peers else 1)
+        for ax in (fit, size, editors):
+            ax.invert_yaxis()
+        return figure
+
+
+def _mean(rows: list[Row], score: str | Callable[[Row], float]) -> float:
+    """NaN without rows. A crash has no size."""
+    scores = [score(own) if callable(score) else own.get(score) for own in rows]
+    return float(np.mean([own for own in scores if own is not None] or np.nan))
+
+
+def _by_metric(metric: Callable[..., float], failed: float, row: Row) -> float:
+    try:
+        return metric(sympy.sympify(row["formula"]), row["truth"])
+    except (KeyError, ValueError):  # a crash, or a function that the metrics cannot read
+        return failed
+
+
+_distance = functools.partial(_by_metric, metrics.normalised_edit_distance, 1)
+_is_symbolic = functools.partial(_by_metric, metrics.symbolic_recovery, 0)
+
+
+def _count(rows: list[Row]) -> str:
+    is_judged = rows and rows[0]["recovered"] is not None
+    return f"{sum(own['recovered'] for own in rows)} of {len(rows)}" if is_judged else ""
+
+
+def _recovery(rows: list[Row]) -> list[str]:
+    halves = ([own for own in rows if half_of(own["problem"]) == h] for h in ("tuning", "held-out"))
+    return [_count(rows), *map(_count, halves), f"{_mean(rows, _is_symbolic):.0%}"]
+
+
+def _fit(rows: list[Row]) -> list[str]:
+    return [
+        f"{_mean(rows, 'r2'):.4f}",
+        f"{_mean(rows, 'size'):.1f}",
+        f"{_mean(rows, 'seconds'):.1f} s",
+    ]
+
+
+def _table(headings: str, lines: Iterable[list[str]]) -> None:
+    names = headings.split("|")
+    print(f"| {' | '.join(names)} |\n" + "|---" * len(names) + "|")
+    print(*(f"| {' | '.join(own)} |" for own in lines), sep="\n", end="\n\n")
