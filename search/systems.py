@@ -97,22 +97,27 @@ def _r2(wanted: np.ndarray, got: np.ndarray) -> list:
 
 
 def _rollout(found: list[sympy.Expr], truth: Truth) -> float:
-    """The paper's Equation 24, with all windows stepped together by Runge-Kutta."""
+    """The paper's Equation 24."""
     firsts = np.linspace(0, truth.samples - ROLLOUT - 1, ROLLOUTS).astype(int)
     wanted = truth.clean[np.arange(ROLLOUT + 1)[:, None] + firsts]
     function = sympy.lambdify(symbols(len(found)), found, ["scipy", "numpy"])
+    return float(np.mean(_r2(wanted, stepped(function, wanted[0], truth.step, ROLLOUT, SUBSTEPS))))
+
+
+def stepped(function, first: np.ndarray, step: float, steps: int, substeps: int) -> np.ndarray:
+    """[steps + 1, ..., states] from `first` [..., states], all at once, by Runge-Kutta."""
 
     def field(x: np.ndarray) -> np.ndarray:
-        return np.column_stack(np.broadcast_arrays(*function(*x.T), x[:, 0])[:-1])
+        return np.stack(np.broadcast_arrays(*function(*np.moveaxis(x, -1, 0)), x[..., 0])[:-1], -1)
 
-    path, h = [wanted[0]], truth.step / SUBSTEPS
+    path, h = [first], step / substeps
     with np.errstate(all="ignore"):
-        for _ in range(ROLLOUT * SUBSTEPS):
+        for _ in range(steps * substeps):
             a = field(x := path[-1])
             b = field(x + h / 2 * a)
             c = field(x + h / 2 * b)
             path.append(x + h / 6 * (a + 2 * b + 2 * c + field(x + h * c)))
-    return float(np.mean(_r2(wanted, np.array(path[::SUBSTEPS]))))
+    return np.array(path[::substeps])
 
 
 def _has_terms_of(found: sympy.Expr, law: sympy.Expr, truth: Truth) -> bool:

@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gesr_jax.dynamics.covariance import Pilot
-from gesr_jax.dynamics.library import plain_factors, plain_terms, waves_in, with_multiples
+from gesr_jax.dynamics.library import (
+    MOST_MULTIPLES,
+    plain_factors,
+    plain_terms,
+    products,
+    waves_in,
+    with_multiples,
+)
 from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import Table
 from gesr_jax.dynamics.weak import WeakCriterion
@@ -24,9 +31,11 @@ from gesr_jax.results.sums import factors_of, short_sums, terms_of
 
 NOTHING = frozen(0)
 SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
-MOST_TURNS = 4
+MOST_TURNS, FEW_NODES = 4, 22
+SCALES = (0.2, 1, 3)  # at which a factor may bend, over the typical size of its column
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
+NEAR = 15.0  # nats behind the leader that pruning may make up
 PATTERN = 8.0  # nats of evidence from which the errors are no longer taken for noise
 DRIFT = 0.03  # of the derivative's deviation; a smaller drift is overlooked
 
@@ -72,8 +81,7 @@ class Equation:
         self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
         for column in self._varying:
             if not (self._is_settled() or out_of_time()):
-                size = float(np.median(np.abs(table.columns[column]))) or 1.0
-                self.consider([], plain_factors(column, size, options.operators))
+                self.consider(self._with_factors_in(column))
 
     @property
     def best(self) -> Candidate | None:
@@ -124,14 +132,27 @@ class Equation:
         best = self.best
         return list(factors_of(best.tree, self._problem.columns)) if best else []
 
+    def _with_factors_in(self, column: int) -> list[Node]:
+        """Beside few other terms, since many would beat a factor whose constant is only a guess."""
+        size = float(np.median(np.abs(self._table.columns[column]))) or 1.0
+        low, sums = list(products(self._varying, 2, MOST_MULTIPLES)), []
+        scales = (plain_factors(column, size * own, self._options.operators) for own in SCALES)
+        for factors in zip(*scales, strict=True):
+            multiples = (own for factor in factors for own in with_multiples(factor, self._varying))
+            terms = filter(self._suits, [*low, *multiples])
+            sums += short_sums(terms, self._criterion, 1, FEW_NODES)
+        return [] if self._problem.knowledge.template else sums
+
     def _is_settled(self) -> bool:
-        return bool(self.is_explained and self.best and len(self.best.tree.free_values()) < 4)
+        if not (self.is_explained and (best := self.best)):
+            return False
+        return best.size < 10 or (_is_polynomial(best.tree) and len(best.tree.free_values()) < 4)
 
     def _polished(self, candidate: Candidate) -> Candidate:
         if self._pool and self._out_of_time():
             return candidate
         simple = self._polisher.shrink(self._polisher.simplify(candidate.tree))
-        leads = all(simple.length < own.length for own in self._pool)
+        leads = all(simple.length < own.length + NEAR for own in self._pool)
         # The choice of terms has left nothing to prune in a polynomial.
         is_plain = simple.is_sound and _is_polynomial(simple.tree)
         return self._polisher.prune(simple) if leads and not is_plain else simple

@@ -1,6 +1,7 @@
 """Shares a budget among the searches for each equation, in rounds of growing length."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -62,10 +63,10 @@ def take_turns(
     """Why it stopped."""
     calls_off: list[bool] = []
 
-    def stops(progress: Progress) -> bool:
+    def stops(goal: float, progress: Progress) -> bool:
         if callback and callback(progress):
             calls_off.append(True)
-        return bool(calls_off) or clock.interrupted
+        return bool(calls_off) or clock.interrupted or progress.evaluations >= goal
 
     while waiting := [own for own in seekers if own.is_open]:
         seeker = min(waiting, key=lambda own: own.evaluations)
@@ -77,15 +78,16 @@ def take_turns(
         seconds = max(SEARCH_SHARE * clock.seconds_left() / len(waiting), SHORTEST_ROUND)
         goal: float = max(GROWTH * seeker.evaluations, FIRST_ROUND)
         goal = seeker.wanted if seeker.wanted < GROWTH * goal else goal
-        goal = math.ceil(min(goal, seeker.evaluations + left / len(waiting)))
+        # A round ends by callback, since a search with a small budget would take small generations.
+        most = math.ceil(seeker.evaluations + left / len(waiting)) if left < math.inf else None
         columns, target, sigma = seeker.equation.rows_to_search(np.random.default_rng(options.seed))
         result = search(
             dict(zip(seeker.names, columns, strict=True)),
             {seeker.target: target},
             sigma=sigma,
             time_limit=seconds,
-            max_evaluations=goal,
-            callback=stops,
+            max_evaluations=most,
+            callback=functools.partial(stops, goal),
             **seeker.options,
         )
         clock.compile_seconds += result.compile_seconds
