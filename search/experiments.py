@@ -28,7 +28,7 @@ def _edited(**options: Any) -> Job:
 
 
 OURS = Job(WHOLE)
-ONE_PERCENT = Job(("feynman:2",), noise=0.01)
+ONE_PERCENT = Job(("feynman:4",), noise=0.01)
 PEERS = {
     "Operon": [Job((*SAMPLED, "blackbox"), "operon", own) for own in POWERS],
     "PySR": [Job((*SAMPLED, "blackbox:8"), "pysr", own) for own in POWERS],

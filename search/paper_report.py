@@ -60,7 +60,7 @@ class Report:
         srsd = [f"srsd:{own}" for own in PUBLISHED_DISTANCES]
         specs = [own for name in e.WHOLE[:-1] for own in (srsd if name == "srsd" else [name])]
         lines = [(f"`{own.split(':')[-1]}`", self.rows(e.OURS, own)) for own in specs]
-        lines.append(("`feynman:2`, 1% noise", self.rows(e.ONE_PERCENT)))
+        lines.append(("`feynman:4`, 1% noise", self.rows(e.ONE_PERCENT)))
         lines.append(("`feynman` missed, at 100 s", self.rows(e.longer(self.missed()))))
         _table(headings, ([name, *_recovery(rows), *_fit(rows)] for name, rows in lines if rows))
 

@@ -2,28 +2,33 @@
 
 import argparse
 import csv
+from collections.abc import Iterator
 from pathlib import Path
 
 from gesr_jax.language.parsing import parse_named
+from gesr_jax.language.tree import Node
 from gesr_jax.training import skeletons
 from gesr_jax.training.tasks import as_written
 
 SUITES = Path(__file__).resolve().parent / "suites"
 
 
-def hashes_of(row: dict[str, str]) -> set[str]:
-    """Of each formula in a table's row. Names that are no variables are constants."""
-    names, hashes = (row.get("variables") or row.get("states") or "x y").split(), set()
+def formulas(row: dict[str, str]) -> Iterator[Node]:
+    """Those of a table's row. Names that are no variables are constants."""
+    names = (row.get("variables") or row.get("states") or "x y").split()
     for text in (row.get("formula") or row["derivatives"]).split(";"):
         if "digamma" in text:
             continue  # no operator spells it, so training cannot draw it
         text = text.replace("Abs", "abs").replace("cot(", "1/tan(")
         tree, constants = parse_named(text, names, None)
-        tree = tree.with_free_values(1.37 + 0.21 * n for n in range(len(constants)))
-        # Training checks a formula in its own spelling, where a sine may become a cosine.
-        spellings = [tree, as_written(tree)] if tree.columns() else [tree]
-        hashes.update(*map(skeletons.skeleton_hashes, spellings))
-    return hashes
+        yield tree.with_free_values(1.37 + 0.21 * n for n in range(len(constants)))
+
+
+def hashes_of(row: dict[str, str]) -> set[str]:
+    trees = list(formulas(row))
+    # Training checks a formula in its own spelling, where a sine may become a cosine.
+    trees += [as_written(own) for own in trees if own.columns()]
+    return set().union(*map(skeletons.skeleton_hashes, trees))
 
 
 def main() -> None:

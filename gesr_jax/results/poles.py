@@ -10,7 +10,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, values
 from gesr_jax.problem.problem import Problem
 
-PROBES, NEIGHBOURS = 500, 4
+ROWS, PROBES, NEIGHBOURS = 500, 2000, 8
 BEYOND = 0.1  # of a column's range, or of the distance to 0 if that is less
 WILD = 3  # ranges of the target, outside its range
 PAIRS, HALVINGS = 8, 14
@@ -32,6 +32,7 @@ class PoleFinder:
     def _has_pole(self, tree: Node) -> bool:
         return bool(tree.columns()) and (
             self._is_wild(tree, self._probes)
+            or bool(np.isnan(values(tree, self._mixed)).any())
             or any(self._is_wild(tree, self._zeros_of(own)) for own in _divisors(tree))
         )
 
@@ -41,12 +42,12 @@ class PoleFinder:
 
     @functools.cached_property
     def _probes(self) -> np.ndarray:
-        """Rows, points on the way to their neighbours, and points a little further out.
+        """Rows, points in the box that each spans with a neighbour, and some further out.
 
         They keep near the rows, since columns that go together leave most of their box empty.
         """
         rng = np.random.default_rng(0)
-        rows = self._problem.sample(PROBES, rng).columns
+        rows = self._problem.sample(ROWS, rng).columns
         with np.errstate(all="ignore"):
             ranges = np.ptp(rows, axis=1, keepdims=True)
             scaled = np.nan_to_num((rows - rows.min(axis=1, keepdims=True)) / ranges)
@@ -54,13 +55,22 @@ class PoleFinder:
             nearest = np.argsort(squares - 2 * scaled.T @ scaled, axis=1)[:, : NEIGHBOURS + 1]
             own = np.resize(np.arange(rows.shape[1]), PROBES)
             other = nearest[own, rng.integers(nearest.shape[1], size=PROBES)]
-            between = rows[:, own] + rng.random((1, PROBES)) * (rows[:, other] - rows[:, own])
+            shares = rng.uniform(-0.5, 1.5, (len(rows), PROBES)).clip(0, 1)  # corners, often
+            between = rows[:, own] + shares * (rows[:, other] - rows[:, own])
             outwards = 2 * (scaled - scaled.mean(axis=1, keepdims=True)).clip(-0.5, 0.5)
             beyond = rows + BEYOND * outwards * np.minimum(ranges, np.abs(rows))
         points = np.hstack([rows, between, beyond])
         # Nothing lies between the two values of a switch, or between groups.
         switches = [len(np.unique(column)) <= 2 for column in rows]
         points[switches] = np.hstack([rows, rows[:, own], rows])[switches]
+        return points
+
+    @functools.cached_property
+    def _mixed(self) -> np.ndarray:
+        """Each column from another row. A formula may be far off there, but must have a value."""
+        rng, named = np.random.default_rng(0), len(self._problem.names)
+        points = self._problem.columns[:, rng.integers(self._problem.rows, size=PROBES)]
+        points[:named] = rng.permuted(points[:named], axis=1)
         return points
 
     def _zeros_of(self, divisor: Node) -> np.ndarray:

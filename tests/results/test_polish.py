@@ -203,3 +203,10 @@ def test_the_exponential_of_the_target_is_carried_back():
     scale = math.exp(3 - np.median(y))
     np.testing.assert_allclose(view.arrays(problem).target, scale * (X[:, 0] + X[:, 1] ** 2), 1e-6)
     np.testing.assert_allclose(values(view.to_user(parse("x0 + x1**2"), scale, 0), X.T), y)
+
+
+def test_a_formula_must_have_a_value_where_columns_part_company():
+    table = np.column_stack([X[:, 0], X[:, 0] + 0.01 * X[:, 1]])
+    finder = PoleFinder(check_problem(table, X[:, 0]))
+    assert finder.has_pole(parse("sqrt(x1 - x0 + 2)"))
+    assert not finder.has_pole(parse("sqrt(x1 - x0 + 3)"))

@@ -1,5 +1,6 @@
 """Formulas, tables and examples, against NumPy on plain lists."""
 
+import csv
 import itertools
 import random
 import runpy
@@ -31,7 +32,8 @@ def stream(seed=0, **settings):
 
 def test_every_formula_of_the_benchmark_tables_is_known_as_one():
     formulas = runpy.run_path(str(SEARCH / "skeletons.py"))["formulas"]
-    trees = [tree for table in (SEARCH / "suites").glob("*.csv") for tree in formulas(table)]
+    tables = (own.read_text().splitlines() for own in (SEARCH / "suites").glob("*.csv"))
+    trees = [tree for table in tables for row in csv.DictReader(table) for tree in formulas(row)]
     assert len(trees) > 450
     assert all(map(is_benchmark, trees))
     # The stream checks formulas in its own spelling, which must not hide them.
