@@ -67,10 +67,13 @@ class PoleFinder:
 
     @functools.cached_property
     def _mixed(self) -> np.ndarray:
-        """Each column from another row. A formula may be far off there, but must have a value."""
+        """All over the rows' box. A formula may be far off there, but must have a value."""
         rng, named = np.random.default_rng(0), len(self._problem.names)
         points = self._problem.columns[:, rng.integers(self._problem.rows, size=PROBES)]
-        points[:named] = rng.permuted(points[:named], axis=1)
+        for own, column in zip(points[:named], self._problem.columns, strict=False):
+            own[:] = rng.choice(
+                [*rng.choice(column, 16), *[column.min(), column.max()] * 4], PROBES
+            )
         return points
 
     def _zeros_of(self, divisor: Node) -> np.ndarray:
