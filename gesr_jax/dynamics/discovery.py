@@ -119,15 +119,11 @@ def discover_ode(
         f"only an approximation. A state or an input may be missing, the noise may be correlated, "
         f"or the search may need longer."
     )
-    t, inputs = (
-        table.pieces.whole.t,
-        zip(roles.controls, table.columns[len(table.states) :], strict=True),
-    )
     system = System(
         (*_velocities(table), *formulas),
         table.states,
         roles.controls,
-        next((name for name, own in inputs if np.array_equal(own, t)), None),
+        table.time_control(),
         order,
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
         tuple(float(own.std() or abs(own[0]) or 1) for own in table.columns[: len(table.states)]),

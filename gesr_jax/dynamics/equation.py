@@ -80,7 +80,7 @@ class Equation:
         knowledge = problem.knowledge
         self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
         for column in self._varying:
-            if not (self._is_settled() or out_of_time()):
+            if not (knowledge.template or self._is_settled() or out_of_time()):
                 self.consider(self._with_factors_in(column))
 
     @property
@@ -141,7 +141,7 @@ class Equation:
             multiples = (own for factor in factors for own in with_multiples(factor, self._varying))
             terms = filter(self._suits, [*low, *multiples])
             sums += short_sums(terms, self._criterion, 1, FEW_NODES)
-        return [] if self._problem.knowledge.template else sums
+        return sums
 
     def _is_settled(self) -> bool:
         if not (self.is_explained and (best := self.best)):

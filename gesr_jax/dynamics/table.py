@@ -96,6 +96,11 @@ class Table:
     def stencils_for(self, state: int) -> Stencils:
         return self._integrals if self.measured(state) is None else self._means
 
+    def time_control(self) -> str | None:
+        """The control that is the time itself."""
+        t, pairs = self.pieces.whole.t, zip(self.roles.controls, self._controls, strict=True)
+        return next((name for name, own in pairs if np.allclose(own, t, 1e-14, 0)), None)
+
     def doubts(self) -> list[str]:
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
         found = []
