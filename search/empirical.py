@@ -14,13 +14,14 @@ import gesr_jax
 
 
 def is_of_the_form(found: gesr_jax.Formula, text: str, table: dict, law: gesr_jax.Formula) -> bool:
-    """Whether some constants make the law's skeleton into this very formula."""
+    """Whether some constants make the law's skeleton into this very formula, none of them 0."""
     y = found.predict(table)
     nearest = gesr_jax.fit(text, table, y, law.constants)
     return (
         set(found.variables) == set(law.variables)
         and found.size <= law.size + 4
         and nearest.r2 > 1 - 1e-11
+        and all(abs(own) > 1e-6 * abs(law.constants[c]) for c, own in nearest.constants.items())
     )
 
 

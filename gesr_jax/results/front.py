@@ -188,7 +188,8 @@ class Chooser:
             exact = [c.size for c in candidates if c.is_sound and criterion.is_exact(c.fitted.loss)]
             # Once a law is exact, only what may shrink below it is of interest.
             if place == 0 or polisher.size(tree) <= min(exact, default=math.inf) + 6:
-                hurried = place > 0 and polisher.out_of_time()
+                # Small ones cost little, and only snapping rids them of their free offset.
+                hurried = place > 0 and tree.size > PLAIN and polisher.out_of_time()
                 candidates.append(polisher.tidy(tree) if hurried else polisher.simplify(tree))
                 # If snapping made it smaller, the free form has its own place on the front.
                 if not (hurried or exact) and candidates[-1].size < tree.size <= PLAIN:

@@ -210,3 +210,14 @@ def test_a_formula_must_have_a_value_where_columns_part_company():
     finder = PoleFinder(check_problem(table, X[:, 0]))
     assert finder.has_pole(parse("sqrt(x1 - x0 + 2)"))
     assert not finder.has_pole(parse("sqrt(x1 - x0 + 3)"))
+
+
+def test_a_small_formula_loses_its_needless_offset_even_out_of_time():
+    chooser = Chooser(check_problem(X, 4.73 * X[:, 0] + NOISE), check_options(time_limit=1))
+    fitted = [
+        chooser.strict.fit(parse(own)).tree for own in ("4 * x0 + 1", "4 * x0 + 0.1 * x2 + 1")
+    ]
+    noise = int(np.argmax(np.abs(NOISE @ np.sin(np.outer(X[:, 1], np.arange(9000))))))
+    wave = chooser.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree
+    best, _ = chooser.choose([wave, *fitted], lambda: 0.0)
+    assert (best.size, best.variables) == (3, ("x0",))
