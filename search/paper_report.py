@@ -45,7 +45,7 @@ class Report:
         self._select = functools.cache(lambda spec: select(spec, 0, data))
 
     def rows(self, job: e.Job, *suites: str) -> list[Row]:
-        """Each with its law. None unless all have been run."""
+        """Each with its law; none unless all have been run."""
         problems = [own for spec in suites or job.suites for own in self._select(spec)]
         rows = [self._journal.find({"problem": own.label} | job.settings) for own in problems]
         pairs = zip(rows, problems, strict=True)
@@ -152,6 +152,8 @@ class Report:
             ax.legend(frameon=False, ncols=3 if ax is peers else 1)
         for ax in (fit, size, editors):
             ax.invert_yaxis()
+        noise.set_visible(any(self.rows(job) for jobs in e.NOISE.values() for job in jobs))
+        editors.set_visible(any(map(self.rows, e.EDITORS.values())))
         return figure
 
 

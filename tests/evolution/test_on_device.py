@@ -170,6 +170,8 @@ def test_profile_reports_rates_and_phases_and_traces_them(tmp_path, capsys):
 @needs_kernel
 def test_a_users_own_trace_shows_the_same_scopes(tmp_path):
     gesr_jax.search(X, Y, max_evaluations=1000)
-    with jax.profiler.trace(tmp_path, create_perfetto_trace=True):
+    quiet = jax.profiler.ProfileOptions()
+    quiet.python_tracer_level = 0  # or writing the trace takes half a minute
+    with jax.profiler.trace(tmp_path, create_perfetto_trace=True, profiler_options=quiet):
         gesr_jax.search(X, Y, max_evaluations=1000)
     assert {own.get("name") for own in events(tmp_path)} > {*stages.PHASES, "polish"}

@@ -94,7 +94,8 @@ def test_bad_options_are_refused_by_name(options, message):
 def test_a_view_is_near_unit_size_and_maps_back(transform):
     rng = np.random.default_rng(0)
     table = rng.uniform(1, 2, (50, 3)) * [1e-60, 1, 1] + [0, 1e9, 0]
-    problem = check_problem(table, -1e80 * rng.uniform(1, 2, 50))
+    size = 3 if transform is views.Transform.EXP else 1e80  # only a logarithm is exponentiated
+    problem = check_problem(table, -size * rng.uniform(1, 2, 50))
     view = views.make_view(problem, transform=transform)
     columns, target, *_ = view.arrays(problem)
     assert np.abs(columns).max(axis=1).min() > 0.1 and np.abs(columns).max() < 10
