@@ -11,7 +11,7 @@ import numpy as np
 
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
-FORMAT, VERSION = "gesr-jax checkpoint", 1
+FORMAT, VERSION = "gesr-jax checkpoint", 2
 _HEADER, _ARRAY = "header.json", "$array"
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 

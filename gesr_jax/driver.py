@@ -100,6 +100,7 @@ class Driver:
             news = self.evolution.advance()
             stretch_seconds = self.clock.elapsed() - start
             self._examine(news)
+            self._examine_proposals()
             self._save()
             is_called_off = self._report(display)
         return reason
@@ -166,6 +167,13 @@ class Driver:
                 if self._may_add_terms() and verdict.tree.size + 2 <= self.options.max_size:
                     self.evolution.search_residual(verdict.tree)
 
+    def _examine_proposals(self) -> None:
+        for verdict in filter(None, map(self._verdict, self.evolution.proposals)):
+            if verdict.exact:
+                self._accept(verdict.tree)
+            else:
+                self.examined.append(verdict.tree)
+
     def _may_add_terms(self) -> bool:
         knowledge = self.problem.knowledge
         is_plain = knowledge.loss.is_least_squares and not self.problem.group_labels
@@ -181,11 +189,12 @@ class Driver:
                 )
             )
 
-    def _accept(self, tree: Node, leader: Leader) -> None:
+    def _accept(self, tree: Node, leader: Leader | None = None) -> None:
         if self.exact and tree.size >= self.exact.size:
             return
         self.examined.append(tree)
         self.exact = tree
         more = SHORTENING if tree.size > PLAINLY_SHORT else 0
         self.last_generation = self.evolution.generations + more
-        self.evolution.shorten(leader)
+        if leader:
+            self.evolution.shorten(leader)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 WHOLE = ("feynman", "strogatz", "classic", "srsd", "sciences", "blackbox")
 SAMPLED = ("feynman:15", "classic:15", "strogatz:5", "srsd:20")
-NOISY, NOISE_LEVELS = ("feynman:20",), (0.02, 0.04, 0.06, 0.08, 0.1)
+NOISY, NOISE_LEVELS = ("feynman:10",), (0, 0.02, 0.05, 0.1)
 EDITED, BRIEF_EDITORS = ("feynman:8", "classic:9"), "runs/brief"
 POWERS: tuple[dict[str, bool], ...] = ({}, {"powers": True})
 

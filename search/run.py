@@ -32,6 +32,12 @@ def attempt(problem: problems.Problem, settings: Row) -> Row:
         return {"seconds": seconds, "r2": 0.0, "recovered": recovered, "error": repr(error)[:300]}
 
 
+def warm_up(method: str, options: Row) -> None:
+    """So that no problem's time includes the first compilation."""
+    X = np.random.default_rng(0).uniform(1, 2, (100, 2))
+    METHODS[method](X, X.prod(axis=1), 120 if method == "pysr" else 2, 0, **options)
+
+
 def summary(rows: list[Row], limit: float) -> Row:
     verdicts = [row["recovered"] for row in rows if row["recovered"] is not None]
     r2 = [row["r2"] for row in rows]
@@ -95,10 +101,8 @@ def main() -> None:
         rows = []
         for problem in select(spec, args.seed, args.data):
             key = {"problem": problem.label} | settings
-            if not (warm or journal.find(key)):  # no problem's time includes the first compilation
-                X = np.random.default_rng(0).uniform(1, 2, (100, 2))
-                seconds = 120 if args.method == "pysr" else 2
-                METHODS[args.method](X, X.prod(axis=1), seconds, 0, **args.options)
+            if not (warm or journal.find(key)):
+                warm_up(args.method, args.options)
                 warm = True
             rows.append(journal.find(key) or journal.add(key, attempt(problem, settings)))
         print(json.dumps({"suite": spec} | summary(rows, args.seconds)), flush=True)

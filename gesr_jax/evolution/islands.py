@@ -14,7 +14,9 @@ from gesr_jax.evolution.generation import Generation, first_tally
 from gesr_jax.evolution.guides import Guide, Invitation
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.leaders import Leader, Leaders
-from gesr_jax.evolution.plans import Plan, plans, residual_plan
+from gesr_jax.evolution.planner import Planner
+from gesr_jax.evolution.plans import Plan, residual_plan
+from gesr_jax.evolution.scout import Findings, Scout
 from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
 from gesr_jax.fitters import Fitter
 from gesr_jax.language.population import host_arrays
@@ -34,6 +36,7 @@ _SAMPLED = ("columns", "y", "weights", "sigma", "groups")
 class _Island:
     plan: Plan
     sight: Sight
+    founded: int
     record: float = math.inf
     record_generation: int = 0
 
@@ -67,8 +70,12 @@ class Evolution:
         self._rng = np.random.default_rng(options.seed)
         self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
-        self._plans = plans(problem.sample(MOST_ROWS, self._rng), options)
-        self._plans_drawn = 0
+        studied = problem.sample(MOST_ROWS, self._rng)
+        self._planner, self._scout = (
+            Planner(studied, options),
+            Scout(studied, options, self._devices),
+        )
+        self.proposals: list[Node] = []
         self._only_plan: Plan | None = None
         count = len(self._devices) * self.sizes.islands
         self._islands = [self._found(self._next_plan()) for _ in range(count)]
@@ -105,7 +112,12 @@ class Evolution:
         views = [island.plan.view for island in self._islands]
         news = self.leaders.record(archive, views, self._sample.rows)
         self._losses = archive.loss.copy()
-        self._restart({index: self._next_plan() for index in self._stale_islands()})
+        stale = {own: self._next_plan(self._islands[own].plan) for own in self._stale_islands()}
+        findings = Findings() if self._only_plan else self._scout.step(self.evaluations)
+        self.proposals = list(findings.formulas)
+        if findings.frame:
+            stale |= self._planner.takeovers(findings.frame, len(self._islands))
+        self._restart(stale)
         if self.evaluations >= self._next_growth:
             self._grow_sample()
         return news
@@ -141,6 +153,7 @@ class Evolution:
             {
                 "plan": snapshots.of_plan(own.plan),
                 "salt": own.sight.salt,
+                "founded": own.founded,
                 "record": float(own.record),
                 "record_generation": own.record_generation,
             }
@@ -155,21 +168,23 @@ class Evolution:
             "memory": tally.memory,
             "sample": {name: getattr(self._sample, name) for name in _SAMPLED},
             "next_growth": self._next_growth,
-            "plans_drawn": self._plans_drawn,
+            "scout": self._scout.snapshot(),
+            "planner": self._planner.snapshot(),
             "only_plan": self._only_plan and snapshots.of_plan(self._only_plan),
             "guide_turn": self._guide.turn if self._guide else self._guide_turn,
             "rng": self._rng.bit_generator.state,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        state = state if "planner" in state else snapshots.from_version_1(state)
         self.evaluations, self.guided_evaluations, self.generations = state["counts"]
         self.leaders, self._next_growth = (
             snapshots.to_leaders(state["leaders"]),
             state["next_growth"],
         )
         self._sample = dataclasses.replace(self._sample, **state["sample"])
-        while self._plans_drawn < state["plans_drawn"]:
-            self._next_plan()
+        self._scout.restore(state["scout"])
+        self._planner.restore(state["planner"])
         self._only_plan = state["only_plan"] and snapshots.to_plan(state["only_plan"])
         self._guide_turn = state["guide_turn"]
         if self._only_plan and self._guide_turn is None:
@@ -177,7 +192,9 @@ class Evolution:
         for index, own in enumerate(state["islands"]):
             plan = snapshots.to_plan(own["plan"])
             sight = dataclasses.replace(self._found(plan).sight, salt=own["salt"])
-            self._islands[index] = _Island(plan, sight, own["record"], own["record_generation"])
+            self._islands[index] = _Island(
+                plan, sight, own["founded"], own["record"], own["record_generation"]
+            )
         self._rng.bit_generator.state = state["rng"]
         self._put_archive(Archive(**state["archive"]))
         first = first_tally()._replace(generation=np.uint32(self.generations))
@@ -185,9 +202,8 @@ class Evolution:
         self._tally = self._devices.put([first._replace(memory=own) for own in memories])
         self._upload()
 
-    def _next_plan(self) -> Plan:
-        self._plans_drawn += not self._only_plan
-        return self._only_plan or next(self._plans)
+    def _next_plan(self, last: Plan | None = None) -> Plan:
+        return self._only_plan or self._planner.next_plan(last)
 
     def _stretch(self) -> int:
         """Generations between two looks of the host."""
@@ -212,7 +228,10 @@ class Evolution:
         prices = NODE_PRICE * np.arange(self.sizes.slots)
         scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
-            if score < island.record - PROGRESS:
+            age = (self.generations - island.founded) * self.sizes.parents * self.sizes.brood
+            if age >= island.plan.lifespan:
+                yield index
+            elif score < island.record - PROGRESS:
                 island.record, island.record_generation = score, self.generations
             elif self.generations - island.record_generation >= patience:
                 yield index
@@ -264,7 +283,8 @@ class Evolution:
         self._upload()
 
     def _found(self, plan: Plan) -> _Island:
-        return _Island(plan, make_sight(plan, self._sample, self._rng), math.inf, self.generations)
+        sight = make_sight(plan, self._sample, self._rng)
+        return _Island(plan, sight, self.generations, math.inf, self.generations)
 
     def _upload(self) -> None:
         sights = [island.sight for island in self._islands]

@@ -73,6 +73,7 @@ class PaperEvolution:
             )
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.leaders = Leaders()
+        self.proposals: list[Node] = []
         self._options, self._strategy, self._editor = options, strategy, editor
         self._fitting, self._device = (placement.backend, fitter), placement.devices.members[0]
         rng = np.random.default_rng(options.seed)

@@ -2,20 +2,21 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from itertools import count, cycle, repeat
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle, product, repeat
 from typing import NamedTuple
 
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node
+from gesr_jax.language.tree import Node, call, variable
 from gesr_jax.problem import views
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
-from gesr_jax.problem.knowledge.frames import Frame
+from gesr_jax.problem.knowledge.frames import MOST_FRAMES, Frame, Part, product_of
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.views import Transform, View
 
+NARROW_TABLE = 16  # columns; the kernels compile apart for tables with more
 ALGEBRAIC = frozenset(
     o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE, op.SQRT)
 )
@@ -33,6 +34,8 @@ TRANSFORMS = (
     *(_NONE, _NONE, Transform.SQUARE, _NONE),
     *(Transform.INVERSE, Transform.EXP, Transform.LOG),
 )
+GLANCED_POWERS = (1, -1, 2, -2, 0.5, -0.5)
+GLANCED_GROUPS, GLANCED_SIZE, GLANCE_CHILDREN = 3, 12, 6000
 
 
 class Plan(NamedTuple):
@@ -40,16 +43,52 @@ class Plan(NamedTuple):
     operators: frozenset[int]
     max_size: int
     starts_from_guesses: bool = False
+    lifespan: float = math.inf  # children; after them the island restarts, stale or not
 
 
 def plans(sample: Problem, options: Options) -> Iterator[Plan]:
     """An endless round of plans. The cycles have coprime lengths, so every pairing comes up."""
-    families = cycle(
-        options.operators & (family | set(options.own)) or options.operators for family in FAMILIES
-    )
+    knowledge = sample.knowledge
+    frames: list[Frame | None] = list(knowledge.frames) or [None]
+    if knowledge.frames and knowledge.dimensions and knowledge.dimensions.constants_are_wild:
+        frames = [own if index % 3 == 1 else None for index, own in enumerate(frames)]
     # A wrong guess must not hold every island, nor a good one be forgotten.
     guessing = (index % (2 if index < 8 else 8) == 0 for index in count())
-    return map(Plan, _views(sample, options), families, repeat(options.max_size), guessing)
+    seen = _views(sample, options, frames)
+    return map(Plan, seen, _families(options), repeat(options.max_size), guessing)
+
+
+def reduced_plans(sample: Problem, options: Options, frame: Frame) -> Iterator[Plan]:
+    """Some also offer the table's own columns, for a small effect that the reduction has lost."""
+    columns = [Part(variable(own)) for own in range(len(sample.columns))]
+    if list(frame.groups) == columns:
+        return iter(())
+    wide = Frame(tuple(dict.fromkeys([*frame.groups, *columns]))[:NARROW_TABLE], frame.prefactor)
+    frames = [wide if index % 3 == 2 else frame for index in range(MOST_FRAMES)]
+    return map(Plan, _views(sample, options, frames), _families(options), repeat(options.max_size))
+
+
+def glances(sample: Problem, options: Options, frame: Frame) -> Iterator[Plan]:
+    """Brief searches for a small formula, with a power of one group moved into the prefactor.
+
+    A law that holds a group twice is hard to come by, since neither part of it fits on its own.
+    With one of the two divided out, what is left is among the first formulas that are tried.
+    """
+    if len(frame.groups) > GLANCED_GROUPS:
+        return
+    for power, group in product(GLANCED_POWERS, frame.groups):
+        factor = product_of({group.tree(): abs(power)})
+        prefactor = call(op.MUL if power > 0 else op.DIV, frame.prefactor.tree(), factor)
+        moved = Frame(frame.groups, Part(prefactor))
+        if not (moved.is_spelt_with(options.operators) and moved.is_defined_on(sample)):
+            continue
+        usable = [_NONE, *views.usable_transforms(moved.reduced(sample), options.operators)]
+        for transform in (own for own in (_NONE, Transform.INVERSE) if own in usable):
+            view = views.make_view(
+                sample, transform=transform, relative=sample.spans_decades, frame=moved
+            )
+            size = min(GLANCED_SIZE, options.max_size)
+            yield Plan(view, options.operators, size, lifespan=GLANCE_CHILDREN)
 
 
 def residual_plan(sample: Problem, options: Options, base: Node) -> Plan:
@@ -58,11 +97,14 @@ def residual_plan(sample: Problem, options: Options, base: Node) -> Plan:
     return Plan(view, options.operators, options.max_size)
 
 
-def _views(sample: Problem, options: Options) -> Iterator[View]:
+def _families(options: Options) -> Iterator[frozenset[int]]:
+    return cycle(
+        options.operators & (family | set(options.own)) or options.operators for family in FAMILIES
+    )
+
+
+def _views(sample: Problem, options: Options, frames: Sequence[Frame | None]) -> Iterator[View]:
     knowledge, limits = sample.knowledge, sample.knowledge.limits
-    frames: list[Frame | None] = list(knowledge.frames) or [None]
-    if knowledge.frames and knowledge.dimensions and knowledge.dimensions.constants_are_wild:
-        frames = [own if index % 3 == 1 else None for index, own in enumerate(frames)]
     is_squared = knowledge.loss.is_least_squares
     may_transform = is_squared and not (limits or knowledge.shape)
     lines = [SCALE | OFFSET]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gesr_jax.evolution.generation import Settings
 from gesr_jax.evolution.grammar import Grammar, make_grammar
-from gesr_jax.evolution.plans import Plan
+from gesr_jax.evolution.plans import NARROW_TABLE, Plan
 from gesr_jax.evolution.vetting import Checks
 from gesr_jax.kernels.contract import LOSSES, SQUARED, Data
 from gesr_jax.language.population import stacked
@@ -70,7 +70,8 @@ def make_sight(plan: Plan, sample: Problem, rng: np.random.Generator) -> Sight:
     varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
     limits = None if view.frame else sample.knowledge.limits
     varying = sorted({*varying} - {*copies} | {*(limits.required if limits else ())}) or [0]
-    width, salt = 16 if len(sample.columns) <= 16 else 256, int(rng.integers(2**32))
+    width = NARROW_TABLE if len(sample.columns) <= NARROW_TABLE else 256
+    salt = int(rng.integers(2**32))
     return Sight(arrays, width, varying, plan.operators, plan.max_size, salt, view, sample)
 
 

@@ -1,5 +1,6 @@
 """The parts of a search's state as a checkpoint holds them: JSON, with NumPy arrays in it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,27 +8,39 @@ import numpy as np
 from gesr_jax.evolution.leaders import Leader, Leaders
 from gesr_jax.evolution.plans import Plan
 from gesr_jax.language.tree import from_lists, to_lists
-from gesr_jax.problem.knowledge.frames import Frame, Product
+from gesr_jax.problem.knowledge.frames import Frame, Part, Product
 from gesr_jax.problem.views import Scaling, Transform, View
 
 
+def of_frame(frame: Frame) -> dict[str, Any]:
+    def plain(own: Product | Part) -> Any:
+        return {"formula": to_lists(own.formula)} if isinstance(own, Part) else own
+
+    return {"groups": list(map(plain, frame.groups)), "prefactor": plain(frame.prefactor)}
+
+
+def to_frame(stored: dict[str, Any]) -> Frame:
+    def group(own: Any) -> Product | Part:
+        if isinstance(own, dict):
+            return Part(from_lists(own["formula"]))
+        return Product(tuple(map(tuple, own[0])), own[1])
+
+    return Frame(tuple(map(group, stored["groups"])), group(stored["prefactor"]))
+
+
 def of_view(view: View) -> dict[str, Any]:
-    parts = {"base": view.base and to_lists(view.base), "frame": view.frame and vars(view.frame)}
-    return vars(view) | parts | {"transform": view.transform.name}
+    base, frame = view.base and to_lists(view.base), view.frame and of_frame(view.frame)
+    return vars(view) | {"base": base, "frame": frame, "transform": view.transform.name}
 
 
 def to_view(own: dict[str, Any]) -> View:
-    def product(powers: list[Any], factor: float) -> Product:
-        return Product(tuple(map(tuple, powers)), factor)
-
-    frame = own["frame"]
     return View(
         tuple(Scaling(*column) for column in own["columns"]),
         Scaling(*own["target"]),
         Transform[own["transform"]],
         own["relative"],
         own["base"] and from_lists(own["base"]),
-        frame and Frame(tuple(product(*g) for g in frame["groups"]), product(*frame["prefactor"])),
+        own["frame"] and to_frame(own["frame"]),
         own["line"],
     )
 
@@ -37,7 +50,8 @@ def of_plan(plan: Plan) -> dict[str, Any]:
 
 
 def to_plan(own: dict[str, Any]) -> Plan:
-    return Plan(to_view(own["view"]), frozenset(own["operators"]), own["max_size"])
+    view, operators = to_view(own["view"]), frozenset(own["operators"])
+    return Plan(view, operators, own["max_size"], lifespan=own.get("lifespan", math.inf))
 
 
 def of_leaders(leaders: Leaders) -> list[dict[str, Any]]:
@@ -59,3 +73,13 @@ def to_leaders(books: list[dict[str, Any]]) -> Leaders:
             for loss, size, *program in zip(*parts, strict=True)
         }
     return leaders
+
+
+def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """The islands' state from before there was a scout, which therefore has yet to set out."""
+    drawn = state["plans_drawn"]
+    return state | {
+        "planner": {"drawn": {"plain": drawn}, "turn": drawn, "frame": None},
+        "scout": {"steps": 0, "is_back": False},
+        "islands": [own | {"founded": 0} for own in state["islands"]],
+    }

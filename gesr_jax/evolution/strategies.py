@@ -12,6 +12,7 @@ class Strategy(Protocol):
     guided_evaluations: int
     generations: int
     leaders: Leaders
+    proposals: list[Node]  # formulas that the last stretch came by on the host, and that seem exact
 
     def prepare(self) -> list[Future[Any]]:
         """Starts whatever compilation `advance` needs, and returns what is still under way."""

@@ -64,9 +64,9 @@ class View:
         whole, sample, loss = sample, _seen(sample, self.base, self.frame), sample.knowledge.loss
         with np.errstate(all="ignore"):
             y = (sample.y - self.target.shift) / self.target.unit
-            target, slope = _transformed(_reined_in(y) if loss.is_robust else y, self.transform)
+            target, slope = transformed(_reined_in(y) if loss.is_robust else y, self.transform)
             # Dividing by the slope keeps an error in the new target worth what it is in y.
-            errors = sample if self.base is None else _seen(whole, None, self.frame)
+            errors = self.frame.reduced(whole, self.relative) if self.frame else whole
             floor = errors.target_floor if self.relative else None
             root = np.nan_to_num(errors.error_weights(floor) / slope, posinf=0)
             root = root * (self.target.unit if self.relative else 1)
@@ -184,7 +184,7 @@ def usable_transforms(sample: Problem, operators: frozenset[int]) -> list[Transf
     return [own for own in usable if own.value in operators]
 
 
-def _transformed(y: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
+def transformed(y: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
     """The new target, and its slope in y."""
     match transform:
         case Transform.LOG:

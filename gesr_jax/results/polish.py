@@ -184,7 +184,8 @@ class Polisher:
     def _rewritten(self, tree: Node) -> list[Node]:
         columns = self.criterion.problem.columns
         spellings = rewrites(tree, columns)
-        if self.knowledge.frames:
+        # A law that was found in a frame, of units or of the scout's, is spelt in its ratios.
+        if self.knowledge.frames or (len(tree.columns()) > 1 and self.criterion.loss(tree) < CLOSE):
             spellings += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return list(filter(self.may_spell, spellings))
 

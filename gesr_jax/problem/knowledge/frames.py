@@ -30,21 +30,30 @@ class Product(NamedTuple):
         return monomial(None if self.factor == 1 else constant(self.factor), dict(self.powers))
 
 
+class Part(NamedTuple):
+    """A group that the rows have shown, and no units. It may hold sums."""
+
+    formula: Node
+
+    def tree(self) -> Node:
+        return self.formula
+
+
 @dataclasses.dataclass(frozen=True)
 class Frame:
     """y is `prefactor` times a function of the `groups`."""
 
-    groups: tuple[Product, ...]
-    prefactor: Product
+    groups: tuple[Any, ...]  # all `Product`s, or all `Part`s
+    prefactor: Any
 
-    def reduced(self, sample: "Problem") -> "Problem":
+    def reduced(self, sample: "Problem", relative: bool = False) -> "Problem":
         """The same errors, as a problem in the groups. A row on which they fail has weight 0."""
         columns = np.array([values(own.tree(), sample.columns) for own in self.groups])
         unit = values(self.prefactor.tree(), sample.columns)
         with np.errstate(all="ignore"):
             y = sample.y / unit
             usable = np.isfinite(columns).all(axis=0) & np.isfinite(y) & np.isfinite(unit)
-            sizes = np.where(usable, np.abs(unit), 0)
+            sizes = np.where(usable, 1.0 if relative else np.abs(unit), 0)
             weights = sample.weights * (sizes / sizes.max()) ** (
                 2 - sample.knowledge.loss.is_robust
             )
@@ -52,6 +61,15 @@ class Frame:
         return dataclasses.replace(
             sample, columns=columns[:, rows], y=y[rows], weights=weights / weights.mean(), copies={}
         )
+
+    def is_spelt_with(self, operators: frozenset[int]) -> bool:
+        trees = (self.to_user(variable(own)) for own in range(len(self.groups)))
+        return {node.token for own in trees for node in own.walk() if node.children} <= operators
+
+    def is_defined_on(self, sample: "Problem") -> bool:
+        """Whether it divides y by a number on nearly every row."""
+        unit = values(self.prefactor.tree(), sample.columns)
+        return bool(np.mean(np.isfinite(unit) & (unit != 0)) > 0.9)
 
     def to_user(self, tree: Node) -> Node:
         def spelt(leaf: Node) -> Node:
@@ -83,6 +101,14 @@ def monomial(rest: Node | None, powers: dict[int, float]) -> Node:
     below = [raised(column, -power) for column, power in powers.items() if power < 0]
     tree = functools.reduce(times, above or [frozen(1)])
     return call(op.DIV, tree, functools.reduce(times, below)) if below else tree
+
+
+def product_of(powers: dict[Node, float]) -> Node:
+    """The same for powers of any formulas."""
+    bases = list(powers)
+    return monomial(None, dict(enumerate(powers.values()))).map_leaves(
+        lambda leaf: leaf if leaf.is_number else bases[leaf.token - op.FIRST_VARIABLE]
+    )
 
 
 def frames_of(sample: "Problem", dimensions: Dimensions) -> list[Frame]:

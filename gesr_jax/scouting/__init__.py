@@ -1,0 +1,1 @@
+"""What the host can learn from a table without evolving anything."""

@@ -1,0 +1,131 @@
+"""Rewrites a table in fewer columns, as units would, but by the symmetries of its own rows.
+
+Each symmetry removes one column. It is kept if a surrogate then explains the rows better, and that
+closer surrogate shows the next symmetry more plainly.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, values, variable
+from gesr_jax.problem.knowledge.frames import Frame, Part, product_of
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.scouting.surrogate import Slopes, slopes_of
+from gesr_jax.scouting.symmetries import Symmetry, symmetries_of
+
+LEAST_ROWS, MOST_ROWS, MOST_COLUMNS = 30, 160, 12  # a surrogate costs the cube of its rows
+TRIES = 4  # symmetries in a row that may be refuted
+DOUBT = 8.0  # a misfit up to this many times the surrogate's error may be that error's doing
+CLOSE = 1e-4  # of a surrogate's spread; below it, rounding decides which of two is the closer
+SLACK = 0.05  # nats a row that a true symmetry may lose by chance
+# Shares of the target's spread that a surrogate may miss: the first one, and one that is believed.
+HOPELESS, TRUSTED = 0.7, 0.1
+
+Powers = dict[Node, float]
+
+
+class _Reduction(NamedTuple):
+    """y is `prefactor` times a function of the `groups`."""
+
+    groups: list[Powers]
+    prefactor: Powers
+
+    def table(self, columns: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        groups = np.array([values(product_of(own), columns) for own in self.groups])
+        return groups, y / values(product_of(self.prefactor), columns)
+
+    def frame(self) -> Frame:
+        prefactor, steps = self.prefactor, sorted(np.arange(-3, 3.5, 0.5).tolist(), key=abs)
+        for group in self.groups:
+            prefactor = min((_times(prefactor, group, own) for own in steps), key=_weight)
+        return Frame(
+            tuple(Part(product_of(own)) for own in self.groups), Part(product_of(prefactor))
+        )
+
+
+def reductions(sample: Problem, varying: list[int], options: Options) -> Iterator[Frame | None]:
+    """The furthest reduction so far, after each surrogate, so that the work comes in slices."""
+    rows = np.flatnonzero(sample.y)
+    rows = rows[:: max(len(rows) // MOST_ROWS, 1)][:MOST_ROWS]
+    columns, y = sample.columns[:, rows], sample.y[rows]
+    if len(y) < LEAST_ROWS or len(varying) > MOST_COLUMNS:
+        return
+    held, frame = _Reduction([{variable(own): 1} for own in varying], {}), None
+    spread = min(float(np.log(np.abs(y)).std()), 1)
+    forms = (False, True) if (y > 0).all() or (y < 0).all() else (False,)
+    fits = {form: own for form in forms if (own := _fitted(held, columns, y, form))}
+    if not fits:
+        return
+    logarithmic, slopes = min(fits.items(), key=lambda pair: pair[1].surprise)
+    waiting = _proposals(held, columns, y, slopes) if slopes.error < HOPELESS * spread else []
+    while True:
+        if slopes.error < TRUSTED * spread and held.frame().is_spelt_with(options.operators):
+            frame = held.frame()
+        yield frame
+        if not waiting:
+            return
+        reduced = waiting.pop(0)
+        closer = _fitted(reduced, columns, y, logarithmic)
+        if closer and (
+            closer.surprise < slopes.surprise + SLACK or closer.error < CLOSE * slopes.spread
+        ):
+            held, slopes, waiting = reduced, closer, _proposals(reduced, columns, y, closer)
+
+
+@np.errstate(all="ignore")
+def _fitted(
+    own: _Reduction, columns: np.ndarray, y: np.ndarray, logarithmic: bool
+) -> Slopes | None:
+    return slopes_of(*own.table(columns, y), logarithmic)
+
+
+@np.errstate(all="ignore")
+def _proposals(
+    held: _Reduction, columns: np.ndarray, y: np.ndarray, slopes: Slopes
+) -> list[_Reduction]:
+    if len(held.groups) == 1:
+        return []
+    limit = DOUBT * max(slopes.error, CLOSE * slopes.spread)
+    found = [own for own in symmetries_of(held.table(columns, y)[0], slopes) if own.misfit < limit]
+    # A rough surrogate overlooks weak columns, so doing without one comes last.
+    likeliest: dict[Hashable, Symmetry] = {}
+    for own in sorted(found, key=lambda own: own.misfit / own.effect):
+        likeliest.setdefault((own.kind, frozenset({own.column, *dict(own.partners)})), own)
+    tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
+    return [_without(held, own, columns) for own in tried]
+
+
+def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Reduction:
+    gone, groups = held.groups[symmetry.column], list(held.groups)
+    for partner, weight in symmetry.partners:
+        if symmetry.kind == "product":
+            groups[partner] = _whole(_times(groups[partner], gone, weight), columns)
+        else:
+            terms = [product_of(groups[partner]), product_of(gone)]
+            terms = terms if symmetry.kind == "sum" else [call(op.SQUARE, own) for own in terms]
+            groups[partner] = {call(op.ADD if weight > 0 else op.SUB, *terms): 1}
+    del groups[symmetry.column]
+    return _Reduction(groups, _times(held.prefactor, gone, symmetry.power))
+
+
+def _times(first: Powers, second: Powers, power: float) -> Powers:
+    powers = {base: first.get(base, 0) + power * second.get(base, 0) for base in first | second}
+    return {base: own for base, own in powers.items() if own}
+
+
+def _whole(group: Powers, columns: np.ndarray) -> Powers:
+    """Its power with the least whole exponents, unless that would lose a sign."""
+    doubled = [2 * own for own in group.values()]
+    if any(own % 1 for own in doubled) or any((values(b, columns) < 0).any() for b in group):
+        return group
+    divisor = math.gcd(*map(int, doubled))
+    return {base: 2 * own / divisor for base, own in group.items()}
+
+
+def _weight(powers: Powers) -> float:
+    return sum(base.size + abs(own) / 2 + 8 * (own % 1) for base, own in powers.items())

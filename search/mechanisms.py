@@ -1,0 +1,71 @@
+"""What each mechanism of the search gains: laws recovered without it, on paired seeds.
+
+Run it again and it carries on where it stopped.
+"""
+
+import argparse
+import contextlib
+import math
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from journal import Journal, Row
+from run import attempt, select, warm_up
+
+from gesr_jax.evolution import islands, plans, scout
+from gesr_jax.problem.views import Transform
+
+# What each arm replaces: a module or class, and the new values of its attributes.
+WITHOUT = {
+    "nothing": (plans, {}),
+    "scout": (scout, {"SETS_OUT": math.inf}),
+    "glances": (plans, {"GLANCED_GROUPS": 0}),
+    "transforms": (plans, {"TRANSFORMS": (Transform.NONE,)}),
+    "families": (plans, {"FAMILIES": (plans.EVERY,)}),
+    "restarts": (islands, {"PATIENCE": math.inf}),
+}
+
+
+def without(arm: str) -> contextlib.AbstractContextManager:
+    owner, attributes = WITHOUT[arm]
+    return mock.patch.multiple(owner, **attributes) if attributes else contextlib.nullcontext()
+
+
+def report(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
+    print("| Without | Recovered | By seed | Lost | Gained | Time |\n" + "|---" * 6 + "|")
+    whole = np.array([row["recovered"] for row in outcomes["nothing"]])
+    for arm, rows in outcomes.items():
+        found = np.array([row["recovered"] for row in rows])
+        by_seed = ", ".join(map(str, found.reshape(len(seeds), -1).sum(axis=1)))
+        changes = f"{np.sum(whole & ~found)} | {np.sum(found & ~whole)}"
+        seconds = np.mean([row["seconds"] for row in rows])
+        print(f"| {arm} | {found.sum()} of {len(rows)} | {by_seed} | {changes} | {seconds:.1f} s |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["composites"])
+    parser.add_argument("--arms", nargs="+", choices=WITHOUT, default=list(WITHOUT))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--out", type=Path, default=Path("runs/mechanisms.jsonl"))
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    journal, outcomes = Journal(args.out), {arm: [] for arm in ["nothing", *args.arms]}
+    warm_up("gesr", {})
+    for seed in args.seeds:
+        settings = {"method": "gesr", "noise": 0, "noise_kind": "deviation", "options": {}}
+        settings |= {"seed": seed, "limit": args.seconds}
+        for problem in (own for spec in args.suites for own in select(spec, seed, None)):
+            for arm, rows in outcomes.items():
+                key = {"problem": problem.label, "without": arm} | settings
+                with without(arm):
+                    rows.append(journal.find(key) or journal.add(key, attempt(problem, settings)))
+    report(outcomes, args.seeds)
+
+
+if __name__ == "__main__":
+    main()
