@@ -16,11 +16,14 @@ from run import attempt, select, warm_up
 
 from gesr_jax.evolution import islands, plans, scout
 from gesr_jax.problem.views import Transform
+from gesr_jax.scouting import pairs, reduction
 
 # What each arm replaces: a module or class, and the new values of its attributes.
 WITHOUT = {
     "nothing": (plans, {}),
     "scout": (scout, {"SETS_OUT": math.inf}),
+    "reduction": (reduction, {"MOST_COLUMNS": 0}),
+    "pairs": (pairs, {"MOST_COLUMNS": 0}),
     "glances": (plans, {"GLANCED_GROUPS": 0}),
     "transforms": (plans, {"TRANSFORMS": (Transform.NONE,)}),
     "families": (plans, {"FAMILIES": (plans.EVERY,)}),

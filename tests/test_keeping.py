@@ -115,6 +115,21 @@ def test_the_stored_checkpoints_carry_on(tmp_path, strategy):
     assert result.best.r2 > 0.999
 
 
+def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path):
+    path, seen = shutil.copy(SAMPLES / "checkpoint-v2.npz", tmp_path), []
+    result = search(checkpoint=path, max_evaluations=14_000, callback=seen.append, guidance="none")
+    assert 12_000 < seen[0].evaluations < result.evaluations == 14_000
+    assert result.best.r2 > 0.999
+
+
+@pytest.mark.parametrize("generations", [3, 7, 30])  # while it reduces, matches, and is back
+def test_a_search_resumes_wherever_its_scout_is(monkeypatch, generations):
+    monkeypatch.setattr("gesr_jax.evolution.scout.SETS_OUT", 500)
+    state, how = gesr_jax.Checkpoint(), {"max_evaluations": 20_000, "guidance": "none"}
+    search(checkpoint=state, callback=lambda now: now.generations >= generations, **how)
+    assert search(checkpoint=state, **how).front == search(**how).front
+
+
 def test_a_search_cut_by_the_clock_replays_from_its_file(tmp_path):
     first = search(max_evaluations=None, time_limit=1e6, callback=lambda now: now.generations > 5)
     first.save(tmp_path / "result.json")

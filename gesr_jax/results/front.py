@@ -12,6 +12,7 @@ from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results import doubts, uncertainty
+from gesr_jax.results.aliases import price_of_aliases
 from gesr_jax.results.criterion import Criterion
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.grouped import GroupPolisher
@@ -129,12 +130,12 @@ class Chooser:
         return list(filter(polisher.may_spell, sums))
 
     def _wary(self, candidate: Candidate, criterion: Criterion) -> Candidate:
-        """With the price of any pole. Only a formula that fits exactly is trusted with one."""
+        """With the price of any pole or alias. Only an exact formula is trusted with them."""
         if candidate.fitted.loss <= criterion.floor or not self.options.polish:
             return candidate
-        return candidate._replace(
-            length=candidate.length + self._poles.price(candidate.tree, criterion.evidence)
-        )
+        price = self._poles.price(candidate.tree, criterion.evidence)
+        price += price_of_aliases(candidate.tree, criterion.problem, criterion.evidence)
+        return candidate._replace(length=candidate.length + price)
 
     def _rivals(
         self, best: Candidate, polished: list[Candidate], sampled: Criterion, finisher: Polisher

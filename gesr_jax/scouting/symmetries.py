@@ -31,7 +31,7 @@ class Symmetry(NamedTuple):
 
 def symmetries_of(columns: np.ndarray, slopes: Slopes) -> list[Symmetry]:
     """The best of each kind for each column."""
-    sizes = np.abs(columns) + 1e-3 * np.abs(columns).mean(axis=1, keepdims=True)
+    sizes = np.maximum(np.abs(columns), 1e-3 * np.abs(columns).mean(axis=1, keepdims=True))
     coordinates: dict[Kind, tuple[np.ndarray, np.ndarray]] = {
         "product": (np.log(sizes), slopes.by_column * columns),
         "sum": (columns, slopes.by_column),

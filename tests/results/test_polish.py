@@ -197,6 +197,18 @@ def test_a_wave_that_threads_the_noise_pays_for_its_frequency():
     assert slow == 0 < fast and faster - fast == pytest.approx(math.log(10), abs=0.2)
 
 
+@pytest.mark.parametrize(
+    ("frequency", "height", "is_chosen"), [(907.3, 1.9, False), (907.3, 9, True), (9.3, 1.9, True)]
+)
+def test_a_wave_that_the_rows_cannot_follow_must_explain_most_of_the_rest(
+    frequency, height, is_chosen
+):
+    x = X[:60, 0]
+    y = 7.3 * x + height * np.sin(frequency * x) + NOISE[:60]
+    best, _ = choose(["7.3 * x0", f"7.3 * x0 + {height} * sin({frequency} * x0)"], y, x[:, None])
+    assert ("sin" in str(best)) == is_chosen
+
+
 def test_the_exponential_of_the_target_is_carried_back():
     y = 3 + np.log(X[:, 0] + X[:, 1] ** 2)
     view = make_view(problem := check_problem(X, y), transform=Transform.EXP)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from gesr_jax.language.tree import values
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.scouting.reduction import reductions
+from gesr_jax.scouting.surrogate import slopes_of
+
+RNG = np.random.default_rng(0)
+X, FAR = RNG.uniform(1, 3, (100, 5)), RNG.uniform(0.3, 9, (50, 5))
+
+
+def reduced(X, y, **options):
+    found = reductions(check_problem(X, y), list(range(X.shape[1])), check_options(**options))
+    return [None, *found][-1]
+
+
+@pytest.mark.parametrize("logarithmic", [False, True])
+def test_the_surrogates_slopes_are_those_of_finite_differences(logarithmic):
+    def law(columns):
+        return columns[0] ** 2 * (2 + np.sin(columns[1] - 2 * columns[2] / 3))
+
+    columns = X.T[:3] - np.array([[0], [0], [2]])  # the last one changes sign
+    slopes, steps = slopes_of(columns, law(columns), logarithmic), 1e-6 * np.eye(3)[..., None]
+    expected = np.array([law(columns + own) - law(columns - own) for own in steps]) / 2e-6
+    found = slopes.by_column / slopes.value * law(columns)
+    assert np.median(np.abs(found - expected)) < 1e-3 * np.median(np.abs(expected))
+
+
+@pytest.mark.parametrize(
+    ("law", "groups"),
+    [
+        (lambda a, b, c, d, e: a * b**2 * np.arctan(c * d / e), 1),
+        (lambda a, b, c, d, e: a / np.cosh((b - c) / d), 1),
+        (lambda a, b, c, d, e: -a * np.arcsinh(np.hypot(b, c) * d) / np.sqrt(e), 1),
+        (lambda a, b, c, d, e: e * np.arctan(a * b / 3) * np.arcsinh(c / d), 2),
+    ],
+)
+@pytest.mark.parametrize("noise", [0, 0.002])
+def test_a_reduction_holds_far_from_the_rows(law, groups, noise):
+    frame = reduced(X, law(*X.T) * (1 + noise * np.random.default_rng(1).standard_normal(100)))
+    assert len(frame.groups) == groups
+
+    def slopes(function):
+        steps = 1e-6 * np.eye(5)[..., None]
+        return np.array([function(FAR.T + own) - function(FAR.T - own) for own in steps]).T / 2e-6
+
+    # What is left of y is a function of the groups if its gradient is a mix of theirs.
+    rest = slopes(lambda at: law(*at) / values(frame.prefactor.tree(), at))
+    spans = np.stack([slopes(lambda at, g=g: values(g.tree(), at)) for g in frame.groups], axis=-1)
+    mixed = (spans @ np.linalg.pinv(spans) @ rest[..., None])[..., 0]
+    np.testing.assert_allclose(mixed, rest, atol=1e-5, rtol=1e-4)
+
+
+def test_a_law_without_a_symmetry_keeps_its_columns():
+    a, b = X.T[:2]
+    assert len(reduced(X[:, :2], np.sin(a) + np.exp(b) + a * b**2).groups) == 2
+
+
+def test_noise_has_no_reduction():
+    assert reduced(X, np.random.default_rng(2).standard_normal(100)) is None
+
+
+def test_a_reduction_keeps_to_the_users_operators():
+    y, allowed = X[:, 0] * np.arctan(X[:, 1] / X[:, 2]), ["+", "*", "atan"]
+    frame = reduced(X[:, :3], y, operators=allowed)
+    trees = [own.tree() for own in (frame.prefactor, *frame.groups)]
+    used = {node.token for tree in trees for node in tree.walk() if node.children}
+    assert used <= check_options(operators=allowed).operators

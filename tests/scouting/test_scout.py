@@ -1,0 +1,72 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import gesr_jax
+from gesr_jax.evolution import plans, scout
+from gesr_jax.evolution.devices import Devices
+from gesr_jax.kernels import cpu
+from gesr_jax.language.parsing import parse
+from gesr_jax.language.tree import values
+from gesr_jax.problem.knowledge.frames import Frame, Part
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem.views import make_view
+
+RNG = np.random.default_rng(0)
+X, FAR = RNG.uniform(1, 3, (80, 4)), RNG.uniform(0.5, 6, (30, 4))
+FRAME = Frame((Part(parse("x1 / x2")),), Part(parse("x0")))
+
+
+def law(a, b, c, d):
+    return a * d * np.log(1 + b * d / c) / np.tanh(b * d / c)
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
+def test_a_search_finds_a_law_that_holds_a_group_twice():
+    result = gesr_jax.search(X, law(*X.T), max_evaluations=600_000, guidance="none")
+    assert result.stop_reason == "exact"
+    np.testing.assert_allclose(result.best.predict(FAR), law(*FAR.T), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("columns", "y"),
+    [
+        (X * [1e150, 1e-150, 1, 1], X[:, 0] / X[:, 1] + X[:, 2]),
+        (X, 1e-250 * law(*X.T)),
+        (X, np.maximum(X[:, 0] - 2, 0)),
+        (X, np.ones(80)),
+        (np.round(X), np.round(X[:, 0]) * np.round(X[:, 1] - 2)),
+        (X[:, [0, 0, 1]] * [1, -2, 1], X[:, 0] ** 2 + X[:, 1]),
+        (1e9 + 1e-5 * X, law(*X.T)),
+        (X[:3], X[:3, 0]),
+    ],
+)
+def test_whatever_the_scout_brings_from_an_awkward_table_is_exact(columns, y):
+    way = scout.Scout(check_problem(columns, y), check_options(), Devices.of(jax.devices()[0]))
+    found = [own for _ in range(60) for own in way.step(scout.SETS_OUT).formulas]
+    assert way.snapshot()["is_back"]
+    for tree in found:
+        np.testing.assert_allclose(values(tree, columns.T), y, atol=1e-8 * np.abs(y).max())
+
+
+def test_every_glance_carries_its_target_back_to_y():
+    y = X[:, 0] * np.arctan(X[:, 1] / X[:, 2])
+    problem = check_problem(X, y)
+    glances = list(plans.glances(problem, check_options(), FRAME))
+    assert len({own.view for own in glances}) == 12
+    for view in (own.view for own in glances):
+        # With the view's target as a further column, that column is a perfect program.
+        groups = (Part(parse("x4")),)
+        perfect = type(view)(**vars(view) | {"frame": Frame(groups, view.frame.prefactor)})
+        columns = np.vstack([X.T, view.arrays(problem).target])
+        np.testing.assert_allclose(values(perfect.to_user(parse("x0"), 1, 0), columns), y, 1e-6)
+
+
+def test_relative_errors_in_a_frame_do_not_depend_on_the_prefactor():
+    wide = X * np.array([np.logspace(-3, 3, 80), *itertools.repeat(np.ones(80), 3)]).T
+    problem = check_problem(wide, wide[:, 0] * (5 + 0.01 * wide[:, 1]))
+    weights = make_view(problem, relative=True, frame=FRAME).arrays(problem).weights
+    assert weights.max() < 1.1 * weights.min()
