@@ -196,5 +196,5 @@ class Driver:
         self.exact = tree
         more = SHORTENING if tree.size > PLAINLY_SHORT else 0
         self.last_generation = self.evolution.generations + more
-        if leader:
+        if leader:  # without one the islands go on as they were, and may find a smaller one so
             self.evolution.shorten(leader)

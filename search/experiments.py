@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-WHOLE = ("feynman", "strogatz", "classic", "srsd", "sciences", "blackbox")
+WHOLE = ("feynman", "strogatz", "classic", "srsd", "sciences", "composites", "blackbox")
 SAMPLED = ("feynman:15", "classic:15", "strogatz:5", "srsd:20")
 NOISY, NOISE_LEVELS = ("feynman:10",), (0, 0.02, 0.05, 0.1)
 EDITED, BRIEF_EDITORS = ("feynman:8", "classic:9"), "runs/brief"
@@ -33,9 +33,15 @@ PEERS = {
     "Operon": [Job((*SAMPLED, "blackbox"), "operon", own) for own in POWERS],
     "PySR": [Job((*SAMPLED, "blackbox:8"), "pysr", own) for own in POWERS],
 }
-NOISE = {
-    name: [Job(NOISY, method, {}, 3, level, "span") for level in NOISE_LEVELS]
-    for name, method in (("gesr-jax", "gesr"), ("Operon", "operon"))
+NOISE = {  # each method's variants, each with a job for each level
+    name: [
+        [Job(NOISY, method, own, 3, level, "span") for level in NOISE_LEVELS] for own in variants
+    ]
+    for name, method, variants in (
+        ("gesr-jax", "gesr", ({},)),
+        ("Operon", "operon", POWERS),
+        ("PySR", "pysr", POWERS),
+    )
 }
 EDITORS = {
     "Unguided": _edited(guidance="none"),

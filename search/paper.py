@@ -54,10 +54,10 @@ def main() -> None:
             ]
             subprocess.run(train, check=True)
             jobs = list(e.EDITORS.values())
-        elif part in ("noise", "peers"):
-            jobs = [
-                job for own in (e.NOISE if part == "noise" else e.PEERS).values() for job in own
-            ]
+        elif part == "noise":
+            jobs = [job for variants in e.NOISE.values() for own in variants for job in own]
+        elif part == "peers":
+            jobs = [job for own in e.PEERS.values() for job in own]
         elif part == "report":
             jobs = []
             Report(args.out, args.data).show(args.figure)

@@ -78,6 +78,12 @@ class Report:
         _table("Suite|Edit distance|GESR", cells)
 
         _table("Problems|Method|Recovered|Mean R²|Size|Time|Median R²", self._beside_peers())
+        levels = "|".join(f"Noise {own:g}" for own in e.NOISE_LEVELS)
+        noisy = ((name, self._under_noise(name)) for name in e.NOISE)
+        _table(f"Method|{levels}", ([name, *map(_count_and_r2, runs)] for name, runs in noisy))
+        by_width = self._by_width().items()
+        cells = ([str(width), _count(rows), *_fit(rows)] for width, rows in by_width)
+        _table("Variables|Recovered|Mean R²|Size|Time", cells)
         arms = ((name, self.rows(job)) for name, job in e.EDITORS.items())
         _table(
             "Editors|Recovered|Mean R²|Size|Time", ([n, _count(r), *_fit(r)] for n, r in arms if r)
@@ -95,13 +101,21 @@ class Report:
     def _best_of(self, name: str, spec: str) -> list[Row]:
         """A peer's better variant: by laws recovered, and then by the median R2."""
 
-        def merit(rows: list[Row]) -> tuple[int, float]:
-            return sum(bool(own["recovered"]) for own in rows), np.median(
-                [own["r2"] for own in rows]
-            )
-
         runs = (self.rows(job, spec) for job in e.PEERS.get(name, [e.OURS]))
-        return max(filter(None, runs), key=merit, default=[])
+        return max(filter(None, runs), key=_merit, default=[])
+
+    def _under_noise(self, name: str) -> list[list[Row]]:
+        """The better variant at each level."""
+        levels = zip(*e.NOISE[name], strict=True)
+        return [max(filter(None, map(self.rows, own)), key=_merit, default=[]) for own in levels]
+
+    def _by_width(self) -> dict[int, list[Row]]:
+        """By the number of variables in the law. The last group has all with more."""
+        laws = self.rows(e.OURS, "feynman", "classic", "sciences")
+        return {
+            width: [own for own in laws if min(len(own["truth"].free_symbols), 6) == width]
+            for width in range(1, 7)
+        }
 
     def _draw(self, parts: dict[str, list[Row]]) -> Figure:
         figure = Figure((13, 7.5), layout="constrained")
@@ -123,17 +137,13 @@ class Report:
             xticklabels=e.SAMPLED,
             ylim=(0, 1.3),
         )
-        for name, jobs in e.NOISE.items():
+        for name in e.NOISE:
             for score, line in (("r2", "o-"), ("recovered", "x--")):
-                curve = [_mean(self.rows(job), score) for job in jobs]
+                curve = [_mean(rows, score) for rows in self._under_noise(name)]
                 label = f"{name}: {'R²' if score == 'r2' else score}"
                 noise.plot(e.NOISE_LEVELS, curve, line, color=COLOURS[name], label=label)
         noise.set(title="Noise", xlabel="uniform noise, as a share of the span")
-        laws = self.rows(e.OURS, "feynman", "classic", "sciences")
-        widths = range(1, 7)
-        groups = [
-            [own for own in laws if min(len(own["truth"].free_symbols), 6) == w] for w in widths
-        ]
+        widths, groups = zip(*self._by_width().items(), strict=True)
         for score, line, label in (("r2", "o-", "R²"), ("recovered", "x--", "recovered")):
             width.plot(
                 widths,
@@ -152,9 +162,15 @@ class Report:
             ax.legend(frameon=False, ncols=3 if ax is peers else 1)
         for ax in (fit, size, editors):
             ax.invert_yaxis()
-        noise.set_visible(any(self.rows(job) for jobs in e.NOISE.values() for job in jobs))
+        noise.set_visible(any(self._under_noise("gesr-jax")))
         editors.set_visible(any(map(self.rows, e.EDITORS.values())))
         return figure
+
+
+def _merit(rows: list[Row]) -> tuple[int, float]:
+    return sum(bool(own["recovered"]) for own in rows), float(
+        np.median([own["r2"] for own in rows])
+    )
 
 
 def _mean(rows: list[Row], score: str | Callable[[Row], float]) -> float:
@@ -177,6 +193,10 @@ _is_symbolic = functools.partial(_by_metric, metrics.symbolic_recovery, 0)
 def _count(rows: list[Row]) -> str:
     is_judged = rows and rows[0]["recovered"] is not None
     return f"{sum(own['recovered'] for own in rows)} of {len(rows)}" if is_judged else ""
+
+
+def _count_and_r2(rows: list[Row]) -> str:
+    return f"{_count(rows)}; {_mean(rows, 'r2'):.4f}" if rows else ""
 
 
 def _recovery(rows: list[Row]) -> list[str]:

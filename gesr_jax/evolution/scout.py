@@ -51,7 +51,8 @@ class Scout:
 def _slices(sample: Problem, options: Options) -> Iterator[Findings]:
     known = sample.knowledge
     is_bound = known.restricts or sample.groups is not None or not known.loss.is_least_squares
-    varying = [c for c, own in enumerate(sample.columns) if np.ptp(own) and c not in sample.copies]
+    idle = {*sample.constant_columns, *sample.copies}
+    varying = [own for own in range(len(sample.columns)) if own not in idle]
     if is_bound or not (varying and options.scaling):
         return
     frame = None

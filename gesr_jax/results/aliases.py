@@ -1,4 +1,4 @@
-"""Finds waves that are too fast for the rows to follow.
+"""Finds waves whose fitted frequency is too high for the rows to follow.
 
 Some frequency threads any noise on a few rows, or the digits that a digitised figure left behind.
 """
@@ -9,19 +9,16 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, values
-from gesr_jax.problem.problem import Problem
 
-# A variable star is seen once in many cycles too. So such a wave must cut the loss to a fifth.
-PRICE_A_ROW = 0.5 * math.log(5)
+# Nats. A variable star too is seen once in many cycles, so a clear wave or more rows outweigh it.
+PRICE = 25.0
 _WAVES = {op.SIN.token, op.COS.token, op.TAN.token}
 
 
-def price_of_aliases(tree: Node, problem: Problem, rows: float) -> float:
-    """In nats, for a formula with a wave that has fewer than two points to a cycle."""
-    phases = (
-        values(own.children[0], problem.columns) for own in tree.walk() if own.token in _WAVES
-    )
-    return PRICE_A_ROW * rows * any(map(_is_too_fast, phases))
+def price_of_aliases(tree: Node, columns: np.ndarray) -> float:
+    """For a formula with such a wave: one that has fewer than two points to a cycle."""
+    phases = (own.children[0] for own in tree.walk() if own.token in _WAVES)
+    return PRICE * any(own.free_values() and _is_too_fast(values(own, columns)) for own in phases)
 
 
 @np.errstate(all="ignore")

@@ -130,11 +130,11 @@ class Chooser:
         return list(filter(polisher.may_spell, sums))
 
     def _wary(self, candidate: Candidate, criterion: Criterion) -> Candidate:
-        """With the price of any pole or alias. Only an exact formula is trusted with them."""
+        """With the price of any pole or alias, from which an exact formula is exempt."""
         if candidate.fitted.loss <= criterion.floor or not self.options.polish:
             return candidate
         price = self._poles.price(candidate.tree, criterion.evidence)
-        price += price_of_aliases(candidate.tree, criterion.problem, criterion.evidence)
+        price += price_of_aliases(candidate.tree, criterion.problem.columns)
         return candidate._replace(length=candidate.length + price)
 
     def _rivals(

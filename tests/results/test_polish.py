@@ -198,15 +198,21 @@ def test_a_wave_that_threads_the_noise_pays_for_its_frequency():
 
 
 @pytest.mark.parametrize(
-    ("frequency", "height", "is_chosen"), [(907.3, 1.9, False), (907.3, 9, True), (9.3, 1.9, True)]
+    ("frequency", "height", "is_chosen"), [(907.3, 2.4, False), (907.3, 6, True), (9.3, 2.4, True)]
 )
-def test_a_wave_that_the_rows_cannot_follow_must_explain_most_of_the_rest(
-    frequency, height, is_chosen
-):
+def test_a_wave_that_the_rows_cannot_follow_needs_more_evidence(frequency, height, is_chosen):
     x = X[:60, 0]
     y = 7.3 * x + height * np.sin(frequency * x) + NOISE[:60]
     best, _ = choose(["7.3 * x0", f"7.3 * x0 + {height} * sin({frequency} * x0)"], y, x[:, None])
     assert ("sin" in str(best)) == is_chosen
+
+
+@pytest.mark.parametrize(("rows", "frequency"), [(200, 1.0), (200, 1.0371), (60, 1.0)])
+def test_a_clear_wave_is_kept_however_seldom_it_is_seen(rows, frequency):
+    x = 4.0 * np.arange(rows)
+    y = 2 * np.sin(frequency * x) + 0.05 * x + 0.9 * NOISE[:rows]
+    best, _ = choose(["0.05 * x0", f"2 * sin({frequency} * x0) + 0.05 * x0"], y, x[:, None])
+    assert "sin" in str(best)
 
 
 def test_the_exponential_of_the_target_is_carried_back():

@@ -35,6 +35,11 @@ class Part(NamedTuple):
 
     formula: Node
 
+    @property
+    def powers(self) -> tuple[tuple[int, float], ...]:
+        """None, since it cannot be solved for a column as a `Product` can."""
+        return ()
+
     def tree(self) -> Node:
         return self.formula
 
@@ -43,8 +48,8 @@ class Part(NamedTuple):
 class Frame:
     """y is `prefactor` times a function of the `groups`."""
 
-    groups: tuple[Any, ...]  # all `Product`s, or all `Part`s
-    prefactor: Any
+    groups: tuple[Product | Part, ...]
+    prefactor: Product | Part
 
     def reduced(self, sample: "Problem", relative: bool = False) -> "Problem":
         """The same errors, as a problem in the groups. A row on which they fail has weight 0."""
@@ -170,8 +175,8 @@ def _frame(
     return Frame(tuple(groups) or (Product(()),), prefactor)
 
 
-def _widened(frame: Frame, others: list[Product], rng: np.random.Generator) -> Frame:
-    def columns(group: Product) -> frozenset[int]:
+def _widened(frame: Frame, others: list[Product | Part], rng: np.random.Generator) -> Frame:
+    def columns(group: Product | Part) -> frozenset[int]:
         return frozenset(column for column, _ in group.powers)
 
     taken = set(map(columns, frame.groups))
