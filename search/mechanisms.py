@@ -24,7 +24,6 @@ WITHOUT = {
     "scout": (scout, {"SETS_OUT": math.inf}),
     "reduction": (reduction, {"MOST_COLUMNS": 0}),
     "pairs": (pairs, {"MOST_COLUMNS": 0}),
-    "glances": (plans, {"GLANCED_GROUPS": 0}),
     "transforms": (plans, {"TRANSFORMS": (Transform.NONE,)}),
     "families": (plans, {"FAMILIES": (plans.EVERY,)}),
     "restarts": (islands, {"PATIENCE": math.inf}),

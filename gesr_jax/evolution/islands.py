@@ -36,7 +36,6 @@ _SAMPLED = ("columns", "y", "weights", "sigma", "groups")
 class _Island:
     plan: Plan
     sight: Sight
-    founded: int
     record: float = math.inf
     record_generation: int = 0
 
@@ -112,7 +111,7 @@ class Evolution:
         views = [island.plan.view for island in self._islands]
         news = self.leaders.record(archive, views, self._sample.rows)
         self._losses = archive.loss.copy()
-        stale = {own: self._next_plan(self._islands[own].plan) for own in self._stale_islands()}
+        stale = {own: self._next_plan() for own in self._stale_islands()}
         findings = Findings() if self._only_plan else self._scout.step(self.evaluations)
         self.proposals = list(findings.formulas)
         if findings.frame:
@@ -153,7 +152,6 @@ class Evolution:
             {
                 "plan": snapshots.of_plan(own.plan),
                 "salt": own.sight.salt,
-                "founded": own.founded,
                 "record": float(own.record),
                 "record_generation": own.record_generation,
             }
@@ -192,9 +190,7 @@ class Evolution:
         for index, own in enumerate(state["islands"]):
             plan = snapshots.to_plan(own["plan"])
             sight = dataclasses.replace(self._found(plan).sight, salt=own["salt"])
-            self._islands[index] = _Island(
-                plan, sight, own["founded"], own["record"], own["record_generation"]
-            )
+            self._islands[index] = _Island(plan, sight, own["record"], own["record_generation"])
         self._rng.bit_generator.state = state["rng"]
         self._put_archive(Archive(**state["archive"]))
         first = first_tally()._replace(generation=np.uint32(self.generations))
@@ -202,8 +198,8 @@ class Evolution:
         self._tally = self._devices.put([first._replace(memory=own) for own in memories])
         self._upload()
 
-    def _next_plan(self, last: Plan | None = None) -> Plan:
-        return self._only_plan or self._planner.next_plan(last)
+    def _next_plan(self) -> Plan:
+        return self._only_plan or self._planner.next_plan()
 
     def _stretch(self) -> int:
         """Generations between two looks of the host."""
@@ -228,10 +224,7 @@ class Evolution:
         prices = NODE_PRICE * np.arange(self.sizes.slots)
         scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
-            age = (self.generations - island.founded) * self.sizes.parents * self.sizes.brood
-            if age >= island.plan.lifespan:
-                yield index
-            elif score < island.record - PROGRESS:
+            if score < island.record - PROGRESS:
                 island.record, island.record_generation = score, self.generations
             elif self.generations - island.record_generation >= patience:
                 yield index
@@ -283,8 +276,7 @@ class Evolution:
         self._upload()
 
     def _found(self, plan: Plan) -> _Island:
-        sight = make_sight(plan, self._sample, self._rng)
-        return _Island(plan, sight, self.generations, math.inf, self.generations)
+        return _Island(plan, make_sight(plan, self._sample, self._rng), math.inf, self.generations)
 
     def _upload(self) -> None:
         sights = [island.sight for island in self._islands]

@@ -1,13 +1,12 @@
 """Deals plans to new islands: on the table as it is and, once it is reduced, on both by turns."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from gesr_jax.evolution import snapshots
-from gesr_jax.evolution.plans import Plan, glances, plans, reduced_plans
+from gesr_jax.evolution.plans import Plan, plans, reduced_plans
 from gesr_jax.problem.knowledge.frames import Frame
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -20,21 +19,17 @@ class Planner:
         self._drawn, self._turn = Counter[str](), 0
         self._streams = self._resumed_streams()
 
-    def next_plan(self, last: Plan | None = None) -> Plan:
-        """For an island that has had `last`. One that glances goes on so, while any are left."""
-        if last and last.lifespan < math.inf and (plan := self._draw("glances")):
-            return plan
+    def next_plan(self) -> Plan:
         self._turn += 1
         plan = (self._draw("reduced") if self._turn % 2 else None) or self._draw("plain")
         assert plan
         return plan
 
     def takeovers(self, frame: Frame, islands: int) -> dict[int, Plan]:
-        """Up to half of the islands go to a frame when it is found."""
+        """Every second island goes to a frame when it is found."""
         self._frame = frame
         self._streams = self._resumed_streams()
-        kinds = zip(range(1, islands, 2), itertools.cycle(("reduced", "glances")))
-        return {index: plan for index, kind in kinds if (plan := self._draw(kind))}
+        return {own: plan for own in range(1, islands, 2) if (plan := self._draw("reduced"))}
 
     def snapshot(self) -> dict[str, Any]:
         frame = self._frame and snapshots.of_frame(self._frame)
@@ -48,7 +43,6 @@ class Planner:
     def _resumed_streams(self) -> dict[str, Iterator[Plan]]:
         streams = {"plain": plans(self._sample, self._options)}
         if frame := self._frame:
-            streams["glances"] = glances(self._sample, self._options, frame)
             streams["reduced"] = reduced_plans(self._sample, self._options, frame)
         return {k: itertools.islice(own, self._drawn[k], None) for k, own in streams.items()}
 

@@ -3,15 +3,15 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, cycle, product, repeat
+from itertools import count, cycle, repeat
 from typing import NamedTuple
 
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, variable
+from gesr_jax.language.tree import Node, variable
 from gesr_jax.problem import views
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
-from gesr_jax.problem.knowledge.frames import MOST_FRAMES, Frame, Part, product_of
+from gesr_jax.problem.knowledge.frames import MOST_FRAMES, Frame, Part
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.views import Transform, View
@@ -34,8 +34,6 @@ TRANSFORMS = (
     *(_NONE, _NONE, Transform.SQUARE, _NONE),
     *(Transform.INVERSE, Transform.EXP, Transform.LOG),
 )
-GLANCED_POWERS = (1, -1, 2, -2, 0.5, -0.5)
-GLANCED_GROUPS, GLANCED_SIZE, GLANCE_CHILDREN = 3, 12, 6000
 
 
 class Plan(NamedTuple):
@@ -43,7 +41,6 @@ class Plan(NamedTuple):
     operators: frozenset[int]
     max_size: int
     starts_from_guesses: bool = False
-    lifespan: float = math.inf  # children; after them the island restarts, stale or not
 
 
 def plans(sample: Problem, options: Options) -> Iterator[Plan]:
@@ -64,31 +61,9 @@ def reduced_plans(sample: Problem, options: Options, frame: Frame) -> Iterator[P
     if list(frame.groups) == columns:
         return iter(())
     wide = Frame(tuple(dict.fromkeys([*frame.groups, *columns]))[:NARROW_TABLE], frame.prefactor)
-    frames = [wide if index % 3 == 2 else frame for index in range(MOST_FRAMES)]
+    turned = cycle(frame.orientations())
+    frames = [wide if index % 3 == 2 else next(turned) for index in range(MOST_FRAMES)]
     return map(Plan, _views(sample, options, frames), _families(options), repeat(options.max_size))
-
-
-def glances(sample: Problem, options: Options, frame: Frame) -> Iterator[Plan]:
-    """Brief searches for a small formula, with a power of one group moved into the prefactor.
-
-    A law that holds a group twice is hard to come by, since neither part of it fits on its own.
-    With one of the two divided out, what is left is among the first formulas that are tried.
-    """
-    if len(frame.groups) > GLANCED_GROUPS:
-        return
-    for power, group in product(GLANCED_POWERS, frame.groups):
-        factor = product_of({group.tree(): abs(power)})
-        prefactor = call(op.MUL if power > 0 else op.DIV, frame.prefactor.tree(), factor)
-        moved = Frame(frame.groups, Part(prefactor))
-        if not (moved.is_spelt_with(options.operators) and moved.is_defined_on(sample)):
-            continue
-        usable = [_NONE, *views.usable_transforms(moved.reduced(sample), options.operators)]
-        for transform in (own for own in (_NONE, Transform.INVERSE) if own in usable):
-            view = views.make_view(
-                sample, transform=transform, relative=sample.spans_decades, frame=moved
-            )
-            size = min(GLANCED_SIZE, options.max_size)
-            yield Plan(view, options.operators, size, lifespan=GLANCE_CHILDREN)
 
 
 def residual_plan(sample: Problem, options: Options, base: Node) -> Plan:

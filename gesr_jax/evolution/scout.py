@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.language.tree import Node, frozen, variable
 from gesr_jax.problem.knowledge.frames import Frame, Part
@@ -62,5 +60,6 @@ def _slices(sample: Problem, options: Options) -> Iterator[Findings]:
     if frame:
         yield Findings(frame)
     plain = Frame(tuple(Part(variable(own)) for own in varying), Part(frozen(1)))
-    for formulas in exact_pairs(sample, frame or plain, options):
+    frames = (frame or plain).orientations()
+    for formulas in itertools.chain(*(exact_pairs(sample, own, options) for own in frames)):
         yield Findings(formulas=tuple(formulas))

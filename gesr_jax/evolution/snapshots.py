@@ -1,6 +1,5 @@
 """The parts of a search's state as a checkpoint holds them: JSON, with NumPy arrays in it."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -50,8 +49,7 @@ def of_plan(plan: Plan) -> dict[str, Any]:
 
 
 def to_plan(own: dict[str, Any]) -> Plan:
-    view, operators = to_view(own["view"]), frozenset(own["operators"])
-    return Plan(view, operators, own["max_size"], lifespan=own.get("lifespan", math.inf))
+    return Plan(to_view(own["view"]), frozenset(own["operators"]), own["max_size"])
 
 
 def of_leaders(leaders: Leaders) -> list[dict[str, Any]]:
@@ -81,5 +79,4 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     return state | {
         "planner": {"drawn": {"plain": drawn}, "turn": drawn, "frame": None},
         "scout": {"steps": 0, "is_back": False},
-        "islands": [own | {"founded": 0} for own in state["islands"]],
     }

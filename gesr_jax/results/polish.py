@@ -185,7 +185,7 @@ class Polisher:
         columns = self.criterion.problem.columns
         spellings = rewrites(tree, columns)
         # A law that was found in a frame, of units or of the scout's, is spelt in its ratios.
-        if self.knowledge.frames or (len(tree.columns()) > 1 and self.criterion.loss(tree) < CLOSE):
+        if self.knowledge.frames or self.criterion.is_exact(self.criterion.loss(tree)):
             spellings += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return list(filter(self.may_spell, spellings))
 

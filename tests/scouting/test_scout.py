@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gesr_jax
-from gesr_jax.evolution import plans, scout
+from gesr_jax.evolution import scout
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
@@ -52,17 +52,10 @@ def test_whatever_the_scout_brings_from_an_awkward_table_is_exact(columns, y):
         np.testing.assert_allclose(values(tree, columns.T), y, atol=1e-8 * np.abs(y).max())
 
 
-def test_every_glance_carries_its_target_back_to_y():
-    y = X[:, 0] * np.arctan(X[:, 1] / X[:, 2])
-    problem = check_problem(X, y)
-    glances = list(plans.glances(problem, check_options(), FRAME))
-    assert len({own.view for own in glances}) == 12
-    for view in (own.view for own in glances):
-        # With the view's target as a further column, that column is a perfect program.
-        groups = (Part(parse("x4")),)
-        perfect = type(view)(**vars(view) | {"frame": Frame(groups, view.frame.prefactor)})
-        columns = np.vstack([X.T, view.arrays(problem).target])
-        np.testing.assert_allclose(values(perfect.to_user(parse("x0"), 1, 0), columns), y, 1e-6)
+def test_a_reduction_is_tried_both_ways_up():
+    frame = Frame((*FRAME.groups, Part(parse("x0 - x3"))), FRAME.prefactor)
+    first, second = ([values(g.tree(), X.T) for g in own.groups] for own in frame.orientations())
+    np.testing.assert_allclose(second, [1 / first[0], first[1]])
 
 
 def test_relative_errors_in_a_frame_do_not_depend_on_the_prefactor():

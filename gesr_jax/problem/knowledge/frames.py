@@ -6,6 +6,7 @@ sound law has that form. So a search of the groups needs no check of units, and 
 
 import dataclasses
 import functools
+import itertools
 import math
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -71,10 +72,14 @@ class Frame:
         trees = (self.to_user(variable(own)) for own in range(len(self.groups)))
         return {node.token for own in trees for node in own.walk() if node.children} <= operators
 
-    def is_defined_on(self, sample: "Problem") -> bool:
-        """Whether it divides y by a number on nearly every row."""
-        unit = values(self.prefactor.tree(), sample.columns)
-        return bool(np.mean(np.isfinite(unit) & (unit != 0)) > 0.9)
+    def orientations(self) -> list["Frame"]:
+        """Itself, and with its first products upside down. The rows cannot tell a/b from b/a."""
+        products = [own for own in self.groups if own.tree().token in (op.MUL.token, op.DIV.token)]
+        choices = [
+            (own, Part(call(op.DIV, frozen(1), own.tree()))) if own in products[:2] else (own,)
+            for own in self.groups
+        ]
+        return [Frame(groups, self.prefactor) for groups in itertools.product(*choices)]
 
     def to_user(self, tree: Node) -> Node:
         def spelt(leaf: Node) -> Node:
