@@ -6,13 +6,14 @@ from pathlib import Path
 
 SUITES = Path(__file__).resolve().parent / "suites"
 TABLES = ("feynman", "srsd", "classic", "sciences")
+TUNED_WHOLE = "composites/"
 # The split is stored, so that it stays as it is when the algebra behind a skeleton changes.
 LISTING = SUITES / "tuning.txt"
 
 
 def half_of(label: str) -> str:
     """For SUITE/NAME. Only the misses of the tuning half may be looked into."""
-    return "tuning" if label in _tuning() else "held-out"
+    return "tuning" if label in _tuning() or label.startswith(TUNED_WHOLE) else "held-out"
 
 
 @functools.cache
