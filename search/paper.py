@@ -1,6 +1,7 @@
 """Repeats the GESR paper's experiments, beside Operon and PySR. Run it again and it carries on."""
 
 import argparse
+import itertools
 import json
 import shlex
 import subprocess
@@ -24,16 +25,16 @@ def main() -> None:
     add("--figure", type=Path, default=HERE.parent / "docs" / "figures" / "comparison.png")
     args = parser.parse_args()
 
-    def run(job: e.Job) -> None:
+    def run(job: e.Job, noises: list[float]) -> None:
         python = shlex.split(args.pysr or "") if job.method == "pysr" else [sys.executable]
-        flags = job.settings | {
-            "options": json.dumps(job.options),
-            "data": args.data,
-            "out": args.out,
-        }
-        flags["seconds"] = flags.pop("limit")
+        flags = {"method": job.method, "options": json.dumps(job.options), "seconds": job.limit}
+        flags |= {"noise-kind": job.noise_kind, "data": args.data, "out": args.out}
         if python and job.suites:
-            words = (f"--{name.replace('_', '-')}={own}" for name, own in flags.items())
+            words = [
+                *(f"--{name}={own}" for name, own in flags.items()),
+                "--noise",
+                *map(str, noises),
+            ]
             subprocess.run([*python, HERE / "run.py", *job.suites, *words], check=True)
 
     for part in args.parts:
@@ -63,8 +64,9 @@ def main() -> None:
             Report(args.out, args.data).show(args.figure)
         else:
             parser.error(f"There is no part named {part!r}.")
-        for job in jobs:
-            run(job)
+        # Jobs that differ only in noise share a process, since PySR compiles for minutes in each.
+        for job, alike in itertools.groupby(jobs, lambda own: own._replace(noise=0)):
+            run(job, [own.noise for own in alike])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs a method over benchmark suites. Run it again and it carries on where it stopped."""
 
 import argparse
+import itertools
 import json
 import time
 import warnings
@@ -73,7 +74,7 @@ def main() -> None:
     parser.add_argument("--method", choices=METHODS, default="gesr")
     parser.add_argument("--seconds", type=float, default=10, help="the limit for each problem")
     parser.add_argument(
-        "--noise", type=float, default=0, help="as a share of y's deviation or span"
+        "--noise", type=float, nargs="+", default=[0], help="as shares of y's deviation or span"
     )
     parser.add_argument(
         "--noise-kind",
@@ -92,20 +93,17 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    settings = {
-        key: getattr(args, key) for key in ("method", "noise", "noise_kind", "seed", "options")
-    }
-    settings["limit"] = args.seconds
+    shared = {key: getattr(args, key) for key in ("method", "noise_kind", "seed", "options")}
     journal, warm = Journal(args.out), False
-    for spec in args.suites:
-        rows = []
+    for noise, spec in itertools.product(args.noise, args.suites):
+        settings, rows = shared | {"noise": noise, "limit": args.seconds}, []
         for problem in select(spec, args.seed, args.data):
             key = {"problem": problem.label} | settings
             if not (warm or journal.find(key)):
                 warm_up(args.method, args.options)
                 warm = True
             rows.append(journal.find(key) or journal.add(key, attempt(problem, settings)))
-        print(json.dumps({"suite": spec} | summary(rows, args.seconds)), flush=True)
+        print(json.dumps({"suite": spec, "noise": noise} | summary(rows, args.seconds)), flush=True)
 
 
 if __name__ == "__main__":
