@@ -24,6 +24,7 @@ from gesr_jax.results.algebra import (
     scaled,
     single,
 )
+from gesr_jax.results.waves import joined_waves
 
 FAINT = 0.2
 
@@ -48,6 +49,7 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with _where_defined():
             spellings += [_Speller(pull_scale).sum(form) for pull_scale in (False, True)]
+            spellings += map(_Speller(pull_scale=False).sum, joined_waves(form))
     return list(dict.fromkeys(spellings))
 
 
