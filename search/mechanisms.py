@@ -1,4 +1,4 @@
-"""What each mechanism of the search gains: laws recovered without it, on paired seeds.
+"""What each mechanism of the search gains: what is found without it, on paired seeds.
 
 Run it again and it carries on where it stopped.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from journal import Journal, Row
 from run import attempt, select, warm_up
 
-from gesr_jax.evolution import islands, plans, scout
+from gesr_jax.evolution import islands, plans, refining, scout
 from gesr_jax.problem.views import Transform
 from gesr_jax.scouting import pairs, reduction
 
@@ -24,6 +24,7 @@ WITHOUT = {
     "scout": (scout, {"SETS_OUT": math.inf}),
     "reduction": (reduction, {"MOST_COLUMNS": 0}),
     "pairs": (pairs, {"MOST_COLUMNS": 0}),
+    "refining": (refining, {"SHARE": 0, "WAIT_AFTER_GROWTH": 1}),
     "transforms": (plans, {"TRANSFORMS": (Transform.NONE,)}),
     "families": (plans, {"FAMILIES": (plans.EVERY,)}),
     "restarts": (islands, {"PATIENCE": math.inf}),
@@ -46,12 +47,24 @@ def report(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
         print(f"| {arm} | {found.sum()} of {len(rows)} | {by_seed} | {changes} | {seconds:.1f} s |")
 
 
+def report_errors(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
+    """For tables without a known law. The error is the geometric mean of 1 - R2 on test rows."""
+    print("| Without | Error | By seed | Worse | Better | Size |\n" + "|---" * 6 + "|")
+    logs = {arm: np.log([1 - row["r2"] for row in rows]) for arm, rows in outcomes.items()}
+    for arm, own in logs.items():
+        by_seed = ", ".join(f"{x:.4f}" for x in np.exp(own.reshape(len(seeds), -1).mean(axis=1)))
+        changes = f"{np.sum(own > logs['nothing'])} | {np.sum(own < logs['nothing'])}"
+        size = np.mean([row.get("size", 0) for row in outcomes[arm]])
+        print(f"| {arm} | {np.exp(own.mean()):.4f} | {by_seed} | {changes} | {size:.1f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["composites"])
     parser.add_argument("--arms", nargs="+", choices=WITHOUT, default=list(WITHOUT))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--data", type=Path, help="the folder of strogatz/ and blackbox/")
     parser.add_argument("--out", type=Path, default=Path("runs/mechanisms.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -61,12 +74,13 @@ def main() -> None:
     for seed in args.seeds:
         settings = {"method": "gesr", "noise": 0, "noise_kind": "deviation", "options": {}}
         settings |= {"seed": seed, "limit": args.seconds}
-        for problem in (own for spec in args.suites for own in select(spec, seed, None)):
+        for problem in (own for spec in args.suites for own in select(spec, seed, args.data)):
             for arm, rows in outcomes.items():
                 key = {"problem": problem.label, "without": arm} | settings
                 with without(arm):
                     rows.append(journal.find(key) or journal.add(key, attempt(problem, settings)))
-    report(outcomes, args.seeds)
+    has_laws = all(row["recovered"] is not None for row in outcomes["nothing"])
+    (report if has_laws else report_errors)(outcomes, args.seeds)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ SAME_LOSS = 0.005  # a child this close to its parent only spells it at more len
 SMALL_SIZE, LARGE_SIZE = 6, 15  # parents come mostly from between these
 FRONT_MARGIN, OFF_FRONT = 0.9, 0.3  # a size that does not beat smaller ones by this breeds so often
 NODE_PRICE = 0.1  # the fall in log loss that pays for one more node
+# Where an island refines, a size that trails by this log loss and these nodes breeds e times less.
+SLACK, SLACK_NODES = 0.02, 2
 ENTRY_CHANCE = 0.4  # of each shape, in the tournament for a parent
 
 
@@ -44,14 +46,24 @@ def empty_archive(islands: int, slots: int) -> Any:
     return Archive._make((tokens, constants, line, loss))
 
 
-def choose_parents(draws: Draws, archive: Archive, count: int) -> Parents:
-    """Draws a size, favouring small ones and the front, then holds a tournament of its shapes."""
+def choose_parents(
+    draws: Draws, archive: Archive, count: int, node_price: jax.Array | None = None
+) -> Parents:
+    """Draws a size, favouring small ones and the front, then holds a tournament of its shapes.
+
+    An island with a `node_price` [I] favours the sizes whose loss best pays for their nodes.
+    """
     islands, slots, _ = archive.loss.shape
     best, size = archive.loss.min(axis=-1), np.arange(1, slots + 1, dtype=np.float32)
     is_smaller = (size[None] < size[:, None])[None]
     on_front = best < FRONT_MARGIN * jnp.where(is_smaller, best[:, None, :], jnp.inf).min(axis=-1)
     prior = np.minimum(size / SMALL_SIZE, 1) / (1 + (size / LARGE_SIZE) ** 4)
     weight = jnp.where(best < jnp.inf, jnp.where(on_front, 1, OFF_FRONT) * prior[None], 0)
+    if node_price is not None:
+        price = node_price[:, None]
+        score = jnp.log(jnp.minimum(best, 1e30)) + price * size[None]
+        behind = (score - score.min(axis=1, keepdims=True)) / (SLACK + SLACK_NODES * price)
+        weight = jnp.where((price > 0) & (best < jnp.inf), jnp.exp(-behind), weight)
     below = jnp.where(is_smaller, weight[:, None, :], 0).sum(axis=-1)
     points = draws.uniform((islands, count)) * weight.sum(axis=1, keepdims=True)
     row = jnp.sum(below[:, None, 1:] < points[..., None], axis=-1, dtype=jnp.int32)

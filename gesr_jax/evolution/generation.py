@@ -54,6 +54,7 @@ class Settings(NamedTuple):
     huber_delta: Any = np.float32(1)
     shares: Any = None  # [I, G] float32: of each group in the loss; it has a data set of its own
     checks: vetting.Checks | None = None
+    node_price: Any = None  # [I] float32: 0, but on an island that refines
 
 
 class Tally(NamedTuple):
@@ -92,7 +93,7 @@ def _draws(settings: Settings, tally: Tally, stream: int) -> Draws:
 
 @phase("propose")
 def choose(count: int, archive: Archive, tally: Tally, settings: Settings) -> Parents:
-    return archives.choose_parents(_draws(settings, tally, 0), archive, count)
+    return archives.choose_parents(_draws(settings, tally, 0), archive, count, settings.node_price)
 
 
 @phase("propose")

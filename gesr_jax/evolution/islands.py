@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.evolution import migration, snapshots
-from gesr_jax.evolution.archive import NODE_PRICE, SHAPES, Archive, empty_archive
+from gesr_jax.evolution import migration, refining, snapshots
+from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
 from gesr_jax.evolution.generation import Generation, first_tally
 from gesr_jax.evolution.guides import Guide, Invitation
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
@@ -18,17 +18,15 @@ from gesr_jax.evolution.planner import Planner
 from gesr_jax.evolution.plans import Plan, residual_plan
 from gesr_jax.evolution.scout import Findings, Scout
 from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
+from gesr_jax.evolution.sowing import sow_guesses, sow_leaders
 from gesr_jax.fitters import Fitter
-from gesr_jax.language.population import host_arrays
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.views import Transform
 
 GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
 PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
 PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
-UNFITTED = 1e20  # the loss of a guess
 _SAMPLED = ("columns", "y", "weights", "sigma", "groups")
 
 
@@ -38,6 +36,10 @@ class _Island:
     sight: Sight
     record: float = math.inf
     record_generation: int = 0
+
+    @property
+    def refines(self) -> bool:
+        return self.plan.node_price > 0
 
 
 class Evolution:
@@ -118,7 +120,7 @@ class Evolution:
             stale |= self._planner.takeovers(findings.frame, len(self._islands))
         self._restart(stale)
         if self.evaluations >= self._next_growth:
-            self._grow_sample()
+            self._answer_noise()
         return news
 
     def run_generation(self) -> None:
@@ -141,8 +143,8 @@ class Evolution:
         self._only_plan = plan
         self._islands = [self._found(plan) for _ in self._islands]
         cells = empty_archive(len(self._islands), self.sizes.slots)
-        for part, value in zip(cells, (*leader[3:], leader.loss), strict=True):
-            part[:, leader.size - 1, 0] = value
+        for island in range(len(self._islands)):
+            sow_leaders(cells, island, [leader])
         self._put_archive(cells)
         self._upload()
 
@@ -226,7 +228,7 @@ class Evolution:
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
             if score < island.record - PROGRESS:
                 island.record, island.record_generation = score, self.generations
-            elif self.generations - island.record_generation >= patience:
+            elif self.generations - island.record_generation >= patience and not island.refines:
                 yield index
 
     def _restart(self, new_plans: dict[int, Plan]) -> None:
@@ -244,31 +246,35 @@ class Evolution:
         self._upload()
 
     def _sown(self, archive: Any, islands: Iterable[int]) -> Any:
-        """With the guesses, and a template's first programs, as parents that any child beats."""
-        knowledge = self._problem.knowledge
         for island in islands:
-            plan = self._islands[island].plan
-            trees = knowledge.template.starters() if knowledge.template else []
-            if plan.starts_from_guesses and plan.view.transform is Transform.NONE:
-                trees += knowledge.guesses
-            programs = [own for own in map(plan.view.from_user, trees) if own.size <= plan.max_size]
-            arrays = zip(programs, *host_arrays(programs, self.sizes.slots), strict=True)
-            for index, (program, tokens, constants) in enumerate(arrays):
-                for part, value in zip(archive, (tokens, constants, (1, 0), UNFITTED), strict=True):
-                    part[island, program.size - 1, index % SHAPES] = value
+            sow_guesses(archive, island, self._islands[island].plan, self._problem.knowledge)
         return archive
 
+    def _answer_noise(self) -> None:
+        """More rows cost speed, and are worth it only against noise. Then small gains count."""
+        rows, wait = self._sample.rows, self._growth
+        has_more = rows < min(self._problem.rows, MOST_ROWS)
+        if not self._is_small and has_more and self.leaders.noise_rules(rows):
+            self._grow_sample()
+            wait = int(refining.WAIT_AFTER_GROWTH * wait)
+        elif not self._is_small and rows > FIRST_ROWS:
+            self._refine()
+        self._next_growth = self.evaluations + wait
+
+    def _refine(self) -> None:
+        count = round(refining.SHARE * len(self._islands))
+        chosen = self._devices.from_first_host(
+            lambda: refining.refining_plans(self.leaders, self._sample, self._options, count)
+        )
+        archive = Archive._make(map(np.array, self._devices.get(self._archive)))
+        for index, plan in enumerate(chosen, len(self._islands) - len(chosen)):
+            self._islands[index], archive.loss[index] = self._found(plan), np.inf
+            sow_leaders(archive, index, self.leaders.books[plan.view, self._sample.rows].values())
+        self._put_archive(archive)
+        self._upload()
+
     def _grow_sample(self) -> None:
-        """More rows cost speed, and are worth it only against noise."""
-        self._next_growth = self.evaluations + self._growth
-        rows = self._sample.rows
-        if (
-            self._is_small
-            or rows >= min(self._problem.rows, MOST_ROWS)
-            or not self.leaders.noise_rules(rows)
-        ):
-            return
-        self._sample = self._problem.sample(min(4 * rows, MOST_ROWS), self._rng)
+        self._sample = self._problem.sample(min(4 * self._sample.rows, MOST_ROWS), self._rng)
         self._islands = [self._found(island.plan) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
         self._put_losses(self._losses + 1)

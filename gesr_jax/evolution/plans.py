@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     operators: frozenset[int]
     max_size: int
     starts_from_guesses: bool = False
+    node_price: float = 0.0  # in log loss; with one, the island refines the leaders of its view
 
 
 def plans(sample: Problem, options: Options) -> Iterator[Plan]:

@@ -26,8 +26,9 @@ class Sight:
     operators: frozenset[int]
     max_size: int
     salt: int  # new at each restart
-    view: Any = None  # these two are only for `settings_for` and `padded_data`
+    view: Any = None  # these three are only for `settings_for` and `padded_data`
     sample: Any = None
+    node_price: float = 0.0
 
     @functools.cached_property
     def grammar(self) -> Grammar:
@@ -72,7 +73,9 @@ def make_sight(plan: Plan, sample: Problem, rng: np.random.Generator) -> Sight:
     varying = sorted({*varying} - {*copies} | {*(limits.required if limits else ())}) or [0]
     width = NARROW_TABLE if len(sample.columns) <= NARROW_TABLE else 256
     salt = int(rng.integers(2**32))
-    return Sight(arrays, width, varying, plan.operators, plan.max_size, salt, view, sample)
+    return Sight(
+        arrays, width, varying, plan.operators, plan.max_size, salt, view, sample, plan.node_price
+    )
 
 
 def settings_for(sights: list[Sight], scaling: bool, seed: np.ndarray) -> Settings:
@@ -91,6 +94,7 @@ def settings_for(sights: list[Sight], scaling: bool, seed: np.ndarray) -> Settin
         np.float32(first.view.huber_delta(loss)),
         shares,
         first.checks and stacked([sight.checks for sight in sights]),
+        np.array([sight.node_price for sight in sights], np.float32),
     )
 
 

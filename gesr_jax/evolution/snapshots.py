@@ -49,7 +49,8 @@ def of_plan(plan: Plan) -> dict[str, Any]:
 
 
 def to_plan(own: dict[str, Any]) -> Plan:
-    return Plan(to_view(own["view"]), frozenset(own["operators"]), own["max_size"])
+    view, operators = to_view(own["view"]), frozenset(own["operators"])
+    return Plan(view, operators, own["max_size"], node_price=own.get("node_price", 0.0))
 
 
 def of_leaders(leaders: Leaders) -> list[dict[str, Any]]:
