@@ -132,7 +132,8 @@ def copy_genes(pool: Pool, places: jax.Array) -> jax.Array:
 
 @phase("propose")
 def migrate(parents: Parents, genes: jax.Array, settings: Settings) -> jax.Array:
-    return migration.with_migrants(parents, genes, settings.grammar.max_size)
+    grammar = settings.grammar
+    return migration.with_migrants(parents, genes, grammar.max_size, grammar.variables.max(axis=1))
 
 
 @phase("propose")

@@ -18,10 +18,13 @@ PERIOD = 16  # generations
 MIGRANTS = 2  # an island
 
 
-def with_migrants(parents: Parents, genes: jax.Array, max_size: jax.Array) -> jax.Array:
+def with_migrants(
+    parents: Parents, genes: jax.Array, max_size: jax.Array, last_variable: jax.Array
+) -> jax.Array:
     """The children `genes` [I, C, L], of which migrants replace the last few.
 
-    Only every second island takes any, so that a device keeps finding things its own way.
+    Only every second island takes any, so that a device keeps finding things its own way. None
+    takes a program with a column that its view lacks, as a reduced table has fewer.
     """
     cost = jnp.log(parents.loss) + NODE_PRICE * parents.size
     best = jnp.argsort(cost, axis=1)[:, :MIGRANTS, None]
@@ -30,7 +33,8 @@ def with_migrants(parents: Parents, genes: jax.Array, max_size: jax.Array) -> ja
     arriving = lax.ppermute(leaving, AXIS, [(own, (own + 1) % count) for own in range(count)])
     size = jnp.sum(arriving != op.PAD, axis=-1)
     is_open = (np.arange(len(genes)) % 2 == 0)[:, None]
-    is_taken = is_open & (size > 0) & (size <= max_size[:, None])
+    is_known = variation.unpack(arriving).tokens.max(axis=-1) <= last_variable[:, None]
+    is_taken = is_open & is_known & (size > 0) & (size <= max_size[:, None])
     return genes.at[:, -MIGRANTS:].set(
         jnp.where(is_taken[..., None], arriving, genes[:, -MIGRANTS:])
     )

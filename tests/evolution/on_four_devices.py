@@ -27,7 +27,7 @@ y = 2.5 * X[:, 0] * np.sin(X[:, 1]) + 1
 noisy = y + np.random.default_rng(1).normal(0, 0.1, len(y))
 
 
-def arrivals():
+def arrivals(columns):
     """Each device's parents are the one column that bears its number."""
     devices, parts = place(ALL, 1).devices, []
     for number in range(4):
@@ -35,7 +35,8 @@ def arrivals():
         tokens[..., 0] = FIRST_VARIABLE + number
         programs = gesr_jax.Population(tokens, np.zeros(tokens.shape, np.float32))
         parents = Parents(programs, np.ones((2, 3), np.float32), np.ones((2, 3), np.int32))
-        parts.append((parents, np.zeros((2, 5, 4), np.uint32), np.full(2, 4, np.int32)))
+        limits = (np.full(2, own, np.int32) for own in (4, FIRST_VARIABLE + columns - 1))
+        parts.append((parents, np.zeros((2, 5, 4), np.uint32), *limits))
     arguments = devices.put(parts)
     genes = devices.get(stage(migration.with_migrants, devices, *arguments)(*arguments))
     return [gene - FIRST_VARIABLE if gene else None for gene in genes[:, -1, 0].tolist()]
@@ -47,7 +48,8 @@ report = {
     "exact": [str(exact.best), exact.stop_reason, exact.devices],
     "evaluations": rough.evaluations,
     "front": [str(own) for own in rough.front],
-    "arrived from": arrivals(),
+    "arrived from": arrivals(4),
+    "arrived in two columns": arrivals(2),
 }
 if sys.argv[1:]:
     if jax.process_index() == 1:

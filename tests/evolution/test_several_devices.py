@@ -53,6 +53,10 @@ def test_migrants_reach_the_next_devices_open_islands(reports):
         assert report["arrived from"] == [3, None, 0, None, 1, None, 2, None]
 
 
+def test_no_migrant_brings_a_column_that_the_view_lacks(reports):
+    assert reports[0]["arrived in two columns"] == [None, None, 0, None, 1, None, None, None]
+
+
 def test_the_editors_guide_on_every_device(reports):
     assert reports[0]["guided share"] > 0.3
 
