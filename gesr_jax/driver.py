@@ -74,7 +74,7 @@ class Driver:
             self.clock.compile_seconds,
             self.evolution.guided_evaluations,
             str(self.devices),
-            warnings=warnings_about(best, self.problem),
+            warnings=warnings_about(best, self.problem, self.exact),
         )
 
     def _choose(self) -> tuple[Formula, tuple[Formula, ...]]:

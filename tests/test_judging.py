@@ -116,3 +116,11 @@ def test_the_plain_answer_with_a_warning_where_the_data_cannot_decide(table, y, 
     assert (str(result.best), len(result.warnings)) == (law, 1)
     if "equals" in warning:
         assert [str(own) for own in result.best.rivals] == ["x1**2*x2"]
+
+
+def test_an_exact_fit_on_a_narrow_range_of_few_digits_is_doubted():
+    x = np.linspace(1, 1.3, 60, dtype=np.float32)[:, None]
+    with pytest.warns(DataWarning, match="a polynomial also fits"):
+        assert search(x, np.sin(x[:, 0])).stop_reason == "exact"
+    assert not search(x, x[:, 0] ** 3 / 2).warnings
+    assert not search(5 * x, np.sin(5 * x[:, 0].astype(float))).warnings

@@ -1,5 +1,6 @@
 """What the data cannot decide: rival formulas, and columns or rows that say too little."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -16,6 +17,8 @@ MOST_RIVALS, PROBES = 3, 256
 LIKENESS = 0.9  # the correlation at which one column is tried for another
 LEAST_SPARE_ROWS = 5
 NAMED_COLUMNS = 8
+DEGREE, MOST_SMOOTH_COLUMNS = 5, 3  # of the polynomial that an exact formula is held against
+_POLYNOMIAL = {own.token for own in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
 
 
 class DataWarning(UserWarning):
@@ -55,7 +58,7 @@ def _replaced(tree: Node, old: Node, new: Node) -> Node:
     return tree.map_leaves(lambda leaf: new if leaf == old else leaf)
 
 
-def warnings_about(best: Formula, problem: Problem) -> tuple[str, ...]:
+def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -> tuple[str, ...]:
     found, rows = [], problem.independent_rows
     used = [problem.names.index(name) for name in best.variables]
     if rows < len(best.constants) - len(best.snapped) + LEAST_SPARE_ROWS:
@@ -77,7 +80,43 @@ def warnings_about(best: Formula, problem: Problem) -> tuple[str, ...]:
                 f"{_listed(problem, [column])} {relation} {_listed(problem, alike)} in every row, "
                 f"so the data cannot decide which belongs in the formula."
             )
+    if exact and _passes_for_a_polynomial(exact, problem):
+        found.append(
+            "Over this range a polynomial also fits to the table's last digit, and so would many "
+            "smooth formulas. A wider range or more digits could tell them apart."
+        )
     return tuple(found)
+
+
+@np.errstate(all="ignore")
+def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
+    """Whether it is none, and yet one meets the rows but for rounding."""
+    used = sorted(tree.columns())
+    if _is_polynomial(tree) or len(used) > MOST_SMOOTH_COLUMNS or problem.groups is not None:
+        return False
+    sample = problem.sample(PROBES, np.random.default_rng(0))
+    every = itertools.product(range(DEGREE + 1), repeat=len(used))
+    powers = np.array([own for own in every if sum(own) <= DEGREE])
+    if sample.distinct_points(used) < 2 * len(powers):
+        return False
+    steps = sample.columns[used].T - np.median(sample.columns[used], axis=1)
+    sizes = np.maximum(np.abs(sample.y), sample.rounding_floor)
+    terms = np.prod((steps / np.abs(steps).max(axis=0))[:, None] ** powers, axis=-1)
+    terms, target = terms / (sizes / sizes.max())[:, None], sample.y / sizes
+    if not np.isfinite(terms).all():
+        return False
+    return bool(np.std(terms @ np.linalg.lstsq(terms, target)[0] - target) < sample.precision)
+
+
+def _is_polynomial(node: Node) -> bool:
+    if not (node.children and node.columns()):
+        return True
+    last = node.children[-1]
+    is_allowed = {
+        op.DIV.token: not last.columns(),
+        op.POW.token: last.is_number and last.value >= 0 and last.value % 1 == 0,
+    }.get(node.token, node.token in _POLYNOMIAL)
+    return is_allowed and all(map(_is_polynomial, node.children))
 
 
 def _listed(problem: Problem, columns: list[int]) -> str:
