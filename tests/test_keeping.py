@@ -115,7 +115,8 @@ def test_the_stored_checkpoints_carry_on(tmp_path, strategy):
     assert result.best.r2 > 0.999
 
 
-def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path):
+def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("gesr_jax.evolution.scout.SETS_OUT", 500)
     path, seen = shutil.copy(SAMPLES / "checkpoint-v2.npz", tmp_path), []
     result = search(checkpoint=path, max_evaluations=14_000, callback=seen.append, guidance="none")
     assert 12_000 < seen[0].evaluations < result.evaluations == 14_000

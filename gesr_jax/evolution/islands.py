@@ -87,6 +87,7 @@ class Evolution:
 
     def prepare(self) -> list[Future[Any]]:
         generation = self._compiled()
+        self._scout.prepare(self.evaluations)
         if self._invitation and self.evaluations >= self._invitation.evaluations:
             self._guide, self._invitation = self._invitation.build(self.sizes), None
             self._guide.look([island.sight for island in self._islands])
@@ -107,6 +108,7 @@ class Evolution:
         archive, left, guided = self._devices.get(
             (self._archive, self._tally.allowance, self._tally.guided)
         )
+        prepared_at = self.evaluations
         self.evaluations += allowance - int(left.sum())
         self.guided_evaluations += int(guided.sum())
 
@@ -114,7 +116,7 @@ class Evolution:
         news = self.leaders.record(archive, views, self._sample.rows)
         self._losses = archive.loss.copy()
         stale = {own: self._next_plan() for own in self._stale_islands()}
-        findings = Findings() if self._only_plan else self._scout.step(self.evaluations)
+        findings = Findings() if self._only_plan else self._scout.step(prepared_at)
         self.proposals = list(findings.formulas)
         if findings.frame:
             stale |= self._planner.takeovers(findings.frame, len(self._islands))

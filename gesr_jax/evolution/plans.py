@@ -58,8 +58,9 @@ def plans(sample: Problem, options: Options) -> Iterator[Plan]:
 
 def reduced_plans(sample: Problem, options: Options, frame: Frame) -> Iterator[Plan]:
     """Some also offer the table's own columns, for a small effect that the reduction has lost."""
-    columns = [Part(variable(own)) for own in range(len(sample.columns))]
-    if list(frame.groups) == columns:
+    columns = [Part(variable(own)) for own in sample.searched_columns]
+    least_size = sum(1 + own.tree().size for own in (*frame.groups, frame.prefactor)) - 3
+    if list(frame.groups) == columns or least_size > options.max_size:
         return iter(())
     wide = Frame(tuple(dict.fromkeys([*frame.groups, *columns]))[:NARROW_TABLE], frame.prefactor)
     turned = cycle(frame.orientations())

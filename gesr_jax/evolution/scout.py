@@ -1,7 +1,9 @@
 """Studies the table on the host while the islands evolve, a slice between two stretches."""
 
+import functools
+import importlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gesr_jax.evolution.devices import Devices
@@ -9,8 +11,7 @@ from gesr_jax.language.tree import Node, frozen, variable
 from gesr_jax.problem.knowledge.frames import Frame, Part
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.scouting.pairs import exact_pairs
-from gesr_jax.scouting.reduction import reductions
+from gesr_jax.scouting.pairs import pair_searches
 
 SETS_OUT = 60_000  # evaluations; most laws are found by then, and pay nothing for it
 
@@ -22,8 +23,14 @@ class Findings(NamedTuple):
 
 class Scout:
     def __init__(self, sample: Problem, options: Options, devices: Devices) -> None:
-        self._way, self._devices = _slices(sample, options), devices
-        self._is_back, self._steps, self._steps_taken = False, 0, 0
+        self._surrogates: list[Any] = []
+        self._way, self._devices = _slices(sample, options, self._surrogates), devices
+        self._is_back, self._steps, self._steps_taken = not _may_help(sample, options), 0, 0
+
+    def prepare(self, evaluations: int) -> None:
+        """SciPy is slow to load. An easy law should not wait for it, nor a time limit count it."""
+        if not self._is_back and evaluations >= SETS_OUT:
+            importlib.import_module("gesr_jax.scouting.reduction")
 
     def step(self, evaluations: int) -> Findings:
         if self._is_back or evaluations < SETS_OUT:
@@ -35,31 +42,42 @@ class Scout:
         return findings or Findings()
 
     def snapshot(self) -> dict[str, Any]:
-        return {"steps": self._steps, "is_back": self._is_back}
+        surrogates = [] if self._is_back else [own and list(own) for own in self._surrogates]
+        return {"steps": self._steps, "is_back": self._is_back, "surrogates": surrogates}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._steps, self._is_back = state["steps"], state["is_back"]
+        self._steps, self._is_back = state["steps"], self._is_back or state["is_back"]
+        self._surrogates += state["surrogates"]
 
     def _catch_up(self) -> Findings | None:
-        """None at the end of its way, which a restored scout first walks again."""
+        """None at the end of its way, along which a restored scout first skips to where it was."""
         skipped, self._steps_taken = self._steps - self._steps_taken - 1, self._steps
-        return next(itertools.islice(self._way, skipped, None), None)
+        work = next(itertools.islice(self._way, skipped, None), None)
+        return work() if work else None
 
 
-def _slices(sample: Problem, options: Options) -> Iterator[Findings]:
+def _may_help(sample: Problem, options: Options) -> bool:
     known = sample.knowledge
     is_bound = known.restricts or sample.groups is not None or not known.loss.is_least_squares
-    idle = {*sample.constant_columns, *sample.copies}
-    varying = [own for own in range(len(sample.columns)) if own not in idle]
-    if is_bound or not (varying and options.scaling):
-        return
+    return bool(sample.searched_columns) and options.scaling and not is_bound
+
+
+def _slices(
+    sample: Problem, options: Options, surrogates: list[Any]
+) -> Iterator[Callable[[], Findings]]:
+    from gesr_jax.scouting.reduction import reductions
+
     frame = None
-    for furthest in reductions(sample, varying, options):
+    for furthest in reductions(sample, options, surrogates):
         frame = furthest
-        yield Findings()
+        yield Findings
     if frame:
-        yield Findings(frame)
-    plain = Frame(tuple(Part(variable(own)) for own in varying), Part(frozen(1)))
-    frames = (frame or plain).orientations()
-    for formulas in itertools.chain(*(exact_pairs(sample, own, options) for own in frames)):
-        yield Findings(formulas=tuple(formulas))
+        yield functools.partial(Findings, frame)
+    plain = Frame(tuple(Part(variable(own)) for own in sample.searched_columns), Part(frozen(1)))
+    for turned in (frame or plain).orientations():
+        for search in pair_searches(sample, turned, options):
+            yield functools.partial(_found_by, search)
+
+
+def _found_by(search: Callable[[], list[Node]]) -> Findings:
+    return Findings(formulas=tuple(search()))

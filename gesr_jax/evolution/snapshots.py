@@ -79,5 +79,5 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     drawn = state["plans_drawn"]
     return state | {
         "planner": {"drawn": {"plain": drawn}, "turn": drawn, "frame": None},
-        "scout": {"steps": 0, "is_back": False},
+        "scout": {"steps": 0, "is_back": False, "surrogates": []},
     }

@@ -105,6 +105,11 @@ class Problem:
         others = np.flatnonzero(np.isfinite(factors) & (factors != 0)).tolist()
         return [o for o in others if o != column and holds(o, slice(16)) and holds(o, slice(None))]
 
+    @property
+    def searched_columns(self) -> list[int]:
+        idle = {*self.constant_columns, *self.copies}
+        return [own for own in range(len(self.columns)) if own not in idle]
+
     def distinct_points(self, columns: Iterable[int]) -> int:
         """How many different rows these columns have."""
         return _distinct([self.columns[column] for column in columns])

@@ -7,7 +7,7 @@ y has been projected out of them. That covers a billion pairs for the price of a
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -27,8 +27,10 @@ TRANSFORMS = (Transform.NONE, Transform.INVERSE, Transform.SQUARE, Transform.LOG
 ROUNDING = 1e-9  # the relative error of an exact law, unless the table has fewer digits
 
 
-def exact_pairs(sample: Problem, frame: Frame, options: Options) -> Iterator[list[Node]]:
-    """For one function of y after another, the formulas that meet the rows but for rounding."""
+def pair_searches(
+    sample: Problem, frame: Frame, options: Options
+) -> Iterator[Callable[[], list[Node]]]:
+    """One for each function of y. It gives the formulas that meet the rows but for rounding."""
     is_arithmetic = {op.ADD.token, op.MUL.token, op.DIV.token} <= options.operators
     if not is_arithmetic or len(frame.groups) > MOST_COLUMNS:
         return
@@ -38,15 +40,17 @@ def exact_pairs(sample: Problem, frame: Frame, options: Options) -> Iterator[lis
     if len(usable) <= MATCHED_ROWS:
         return
     rows = np.random.default_rng(0).choice(usable, MATCHED_ROWS, replace=False)
-    matcher = _Matcher(Bank(seen.columns[:, rows], options.operators))
+    matcher = functools.cache(lambda: _Matcher(Bank(seen.columns[:, rows], options.operators)))
+
+    def search(transform: Transform) -> list[Node]:
+        scaling = Scaling(unit=1 if transform is Transform.EXP else float(seen.y[rows[0]]) or 1)
+        view = View((Scaling(),) * len(frame.groups), scaling, transform, frame=frame)
+        found = (own for own in _nearest(matcher(), view, seen, rows) if _is_exact(own, sample))
+        return sorted(dict.fromkeys(found), key=lambda own: own.size)[:MOST_FOUND]
+
     for transform in TRANSFORMS:
         if transform is Transform.NONE or transform.value in options.operators:
-            yield []
-            scaling = Scaling(unit=1 if transform is Transform.EXP else float(seen.y[rows[0]]) or 1)
-            view = View((Scaling(),) * len(frame.groups), scaling, transform, frame=frame)
-            found = (own for own in _nearest(matcher, view, seen, rows) if _is_exact(own, sample))
-            if exact := sorted(dict.fromkeys(found), key=lambda own: own.size):
-                yield exact[:MOST_FOUND]
+            yield functools.partial(search, transform)
 
 
 @np.errstate(all="ignore")

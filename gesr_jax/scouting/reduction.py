@@ -4,9 +4,10 @@ Each symmetry removes one column. It is kept if a surrogate then explains the ro
 closer surrogate shows the next symmetry more plainly.
 """
 
+import itertools
 import math
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,17 +49,32 @@ class _Reduction(NamedTuple):
         )
 
 
-def reductions(sample: Problem, varying: list[int], options: Options) -> Iterator[Frame | None]:
-    """The furthest reduction so far, after each surrogate, so that the work comes in slices."""
-    rows = np.flatnonzero(sample.y)
-    rows = rows[:: max(len(rows) // MOST_ROWS, 1)][:MOST_ROWS]
+def reductions(
+    sample: Problem, options: Options, fitted: list[Any] | None = None
+) -> Iterator[Frame | None]:
+    """The furthest reduction so far, after each surrogate, so that the work comes in slices.
+
+    The surrogates are added to `fitted`. Those that it has from an earlier walk cost nothing.
+    """
+    fitted, turns = [] if fitted is None else fitted, itertools.count()
+
+    @np.errstate(all="ignore")
+    def surrogate(own: _Reduction, logarithmic: bool) -> Slopes | None:
+        if (turn := next(turns)) == len(fitted):
+            groups, rest = own.table(columns, y)
+            fitted.append(slopes_of(groups, rest, logarithmic))
+        return fitted[turn] and Slopes(*fitted[turn])
+
+    rows, varying = np.flatnonzero(sample.y), sample.searched_columns
+    # At random, since every tenth row of a grid may have one value in a column.
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
     columns, y = sample.columns[:, rows], sample.y[rows]
     if len(y) < LEAST_ROWS or len(varying) > MOST_COLUMNS:
         return
     held, frame = _Reduction([{variable(own): 1} for own in varying], {}), None
     spread = min(float(np.log(np.abs(y)).std()), 1)
     forms = (False, True) if (y > 0).all() or (y < 0).all() else (False,)
-    fits = {form: own for form in forms if (own := _fitted(held, columns, y, form))}
+    fits = {form: own for form in forms if (own := surrogate(held, form))}
     if not fits:
         return
     logarithmic, slopes = min(fits.items(), key=lambda pair: pair[1].surprise)
@@ -70,18 +86,11 @@ def reductions(sample: Problem, varying: list[int], options: Options) -> Iterato
         if not waiting:
             return
         reduced = waiting.pop(0)
-        closer = _fitted(reduced, columns, y, logarithmic)
+        closer = surrogate(reduced, logarithmic)
         if closer and (
             closer.surprise < slopes.surprise + SLACK or closer.error < CLOSE * slopes.spread
         ):
             held, slopes, waiting = reduced, closer, _proposals(reduced, columns, y, closer)
-
-
-@np.errstate(all="ignore")
-def _fitted(
-    own: _Reduction, columns: np.ndarray, y: np.ndarray, logarithmic: bool
-) -> Slopes | None:
-    return slopes_of(*own.table(columns, y), logarithmic)
 
 
 @np.errstate(all="ignore")

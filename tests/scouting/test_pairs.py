@@ -8,7 +8,7 @@ from gesr_jax.problem.knowledge.frames import Frame, Part
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.scouting.bank import Bank
-from gesr_jax.scouting.pairs import exact_pairs
+from gesr_jax.scouting.pairs import pair_searches
 
 RNG = np.random.default_rng(0)
 X, FAR = RNG.uniform(0.4, 3, (60, 2)), RNG.uniform(3, 5, (20, 2))
@@ -16,8 +16,8 @@ X, FAR = RNG.uniform(0.4, 3, (60, 2)), RNG.uniform(3, 5, (20, 2))
 
 def first_found(X, y, **options):
     frame = Frame(tuple(Part(variable(own)) for own in range(X.shape[1])), Part(frozen(1)))
-    found = exact_pairs(check_problem(X, y), frame, check_options(**options))
-    return next((own[0] for own in found if own), None)
+    searches = pair_searches(check_problem(X, y), frame, check_options(**options))
+    return next((tree for search in searches for tree in search()), None)
 
 
 @pytest.fixture(scope="module")

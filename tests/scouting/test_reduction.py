@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ X, FAR = RNG.uniform(1, 3, (100, 5)), RNG.uniform(0.3, 9, (50, 5))
 
 
 def reduced(X, y, **options):
-    found = reductions(check_problem(X, y), list(range(X.shape[1])), check_options(**options))
+    found = reductions(check_problem(X, y), check_options(**options))
     return [None, *found][-1]
 
 
@@ -68,3 +70,8 @@ def test_a_reduction_keeps_to_the_users_operators():
     trees = [own.tree() for own in (frame.prefactor, *frame.groups)]
     used = {node.token for tree in trees for node in tree.walk() if node.children}
     assert used <= check_options(operators=allowed).operators
+
+
+def test_a_grid_is_reduced_in_the_order_in_which_it_was_written():
+    grid = np.array(list(itertools.product(*(np.linspace(1, 3, own) for own in (16, 10, 10)))))
+    assert len(reduced(grid, grid[:, 0] * np.log(1 + grid[:, 1] / grid[:, 2])).groups) == 1

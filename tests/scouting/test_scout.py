@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import gesr_jax
 from gesr_jax.evolution import scout
 from gesr_jax.evolution.devices import Devices
+from gesr_jax.evolution.plans import reduced_plans
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
@@ -63,3 +66,35 @@ def test_relative_errors_in_a_frame_do_not_depend_on_the_prefactor():
     problem = check_problem(wide, wide[:, 0] * (5 + 0.01 * wide[:, 1]))
     weights = make_view(problem, relative=True, frame=FRAME).arrays(problem).weights
     assert weights.max() < 1.1 * weights.min()
+
+
+def test_a_restored_scout_does_no_work_twice(monkeypatch):
+    def new():
+        problem = check_problem(X, law(*X.T))
+        return scout.Scout(problem, check_options(), Devices.of(jax.devices()[0]))
+
+    first, second = new(), new()
+    while not first.step(scout.SETS_OUT).frame:
+        pass
+    first.step(scout.SETS_OUT)
+    second.restore(first.snapshot())
+    searches = []
+    monkeypatch.setattr("gesr_jax.scouting.reduction.slopes_of", None)
+    monkeypatch.setattr("gesr_jax.scouting.pairs._nearest", lambda *a: searches.append(a) or [])
+    second.step(scout.SETS_OUT)
+    assert len(searches) == 1
+
+
+def test_no_island_gets_a_copy_of_a_column_or_a_frame_that_is_too_large():
+    problem = check_problem(X[:, [0, 1, 2, 0]], law(*X.T))
+    plans = itertools.islice(reduced_plans(problem, check_options(), FRAME), 6)
+    used = {c for own in plans for g in own.view.frame.groups for c in g.tree().columns()}
+    assert used == {0, 1, 2}
+    wide = Frame(FRAME.groups, Part(parse("x0 * x1 * x2")))
+    assert next(reduced_plans(problem, check_options(max_size=9), wide), None)
+    assert not next(reduced_plans(problem, check_options(max_size=6), wide), None)
+
+
+def test_a_search_starts_without_the_optimisers_of_scipy():
+    code = "import sys, gesr_jax; gesr_jax.search; print('scipy.optimize' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
