@@ -118,7 +118,7 @@ class Report:
         }
 
     def _draw(self, parts: dict[str, list[Row]]) -> Figure:
-        figure = Figure((13, 7.5), layout="constrained")
+        figure = Figure((16, 8), layout="constrained")
         (fit, size, peers), (noise, width, editors) = figure.subplots(2, 3)
         for ax, score, place in ((fit, "r2", 0), (size, "size", 1)):
             series = {"gesr-jax": [_mean(rows, score) for rows in parts.values()]}
@@ -142,7 +142,7 @@ class Report:
                 curve = [_mean(rows, score) for rows in self._under_noise(name)]
                 label = f"{name}: {'R²' if score == 'r2' else score}"
                 noise.plot(e.NOISE_LEVELS, curve, line, color=COLOURS[name], label=label)
-        noise.set(title="Noise", xlabel="uniform noise, as a share of the span")
+        noise.set(title="Noise", xlabel="uniform noise, as a share of the span", ylim=(0, 1.35))
         widths, groups = zip(*self._by_width().items(), strict=True)
         for score, line, label in (("r2", "o-", "R²"), ("recovered", "x--", "recovered")):
             width.plot(
@@ -158,8 +158,8 @@ class Report:
         shares = [_mean(self.rows(job), "recovered") for job in e.EDITORS.values()]
         editors.barh(list(e.EDITORS), shares, color=COLOURS["gesr-jax"])
         editors.set(title="Share recovered in 40,000 evaluations")
-        for ax in (fit, peers, noise, width):
-            ax.legend(frameon=False, ncols=3 if ax is peers else 1)
+        for ax, columns in ((fit, 1), (peers, 3), (noise, 2), (width, 1)):
+            ax.legend(frameon=False, ncols=columns)
         for ax in (fit, size, editors):
             ax.invert_yaxis()
         noise.set_visible(any(self._under_noise("gesr-jax")))
