@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -136,6 +137,7 @@ def test_no_formula_leaves_its_shape_between_or_beyond_the_rows(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_an_offset_cannot_hide_in_a_longer_spelling(seed):
     y = 2 * X[:, 0] + 5
+    warnings.filterwarnings("ignore", "Over this range a polynomial")  # the forbidden line is one
     for formula in search(y, X[:, :1], constraints={"offset": False}, seed=seed).front:
         assert not np.allclose(formula.predict(X[:, :1]), y, rtol=1e-12) or formula.size > 9
 
