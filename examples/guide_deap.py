@@ -54,7 +54,9 @@ class Evolution:
     def run(self, evaluations):
         """The best individual, and the evaluations that it took."""
         guided = int(GUIDED_SHARE * POPULATION) if self.editor else 0
-        children = [self.tree(own) for own in self.editor.propose(guided, BROOD)] if guided else []
+        children = (
+            [self.tree(program) for program in self.editor.propose(guided, BROOD)] if guided else []
+        )
         children += [Individual(self.random_nodes(1, 3)) for _ in range(POPULATION - guided)]
         best, errors = [], {}  # a repeat is not evaluated, or counted, again
         while True:
@@ -68,10 +70,10 @@ class Evolution:
                 return best[0], len(errors)
             children = self.guided_children(population, guided // BROOD) if guided else []
             parents = tools.selTournament(population, POPULATION - len(children), 4)
-            children += [self.random_child(own, random.choice(parents)) for own in parents]
+            children += [self.random_child(parent, random.choice(parents)) for parent in parents]
 
     def guided_children(self, population, count):
-        parents = [words(own) for own in tools.selTournament(population, count, 4)]
+        parents = [words(winner) for winner in tools.selTournament(population, count, 4)]
         crossed = int(CROSSOVER_SHARE * count)
         broods = self.editor.crossover(parents[:crossed], parents[-crossed:], BROOD)
         broods += self.editor.mutate(parents[crossed:], BROOD)
@@ -93,8 +95,8 @@ class Evolution:
     def tree(self, program):
         named = self.primitives.mapping
         return Individual(
-            named[own] if isinstance(own, str) else gp.Terminal(own, False, object)
-            for own in program
+            named[word] if isinstance(word, str) else gp.Terminal(word, False, object)
+            for word in program
         )
 
     def error(self, individual):

@@ -146,7 +146,9 @@ def search(
     with op.using(options.own):
         problem = informed(table, options, **known)
         others = known | {"groups": groups is not None, "operators of your own": options.own}
-        if paper and (given := [name for name, own in others.items() if own and own != "squared"]):
+        if paper and (
+            given := [name for name, setting in others.items() if setting and setting != "squared"]
+        ):
             raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")
         placement = place(backend, problem.rows, problem.knowledge)
         chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)

@@ -39,7 +39,7 @@ class Checkpoint:
                 arrays = dict(file)
             header = json.loads(
                 arrays[_HEADER].tobytes(),
-                object_hook=lambda own: arrays[own[_ARRAY]] if _ARRAY in own else own,
+                object_hook=lambda entry: arrays[entry[_ARRAY]] if _ARRAY in entry else entry,
             )
         except (OSError, *_DAMAGE) as error:
             raise ValueError(f"{self} is damaged, or is not a {FORMAT}.") from error

@@ -111,11 +111,12 @@ def _status(progress: Progress) -> str:
 def _rows(progress: Progress) -> list[list[str]]:
     front = progress.front
     shown = front[:: math.ceil(len(front) / SHOWN_FORMULAS) or 1][:-1] + front[-1:]
-    return [[str(own.size), f"{own.r2:.7f}", _short(own)] for own in shown]
+    return [[str(formula.size), f"{formula.r2:.7f}", _short(formula)] for formula in shown]
 
 
 def _short(formula: Formula) -> str:
     tree = formula._tree
     return to_text(
-        tree.with_free_values(float(f"{own:.4g}") for own in tree.free_values()), formula._symbols
+        tree.with_free_values(float(f"{value:.4g}") for value in tree.free_values()),
+        formula._symbols,
     )

@@ -83,7 +83,7 @@ class Driver:
         finalists = self.chooser.finalists(trees, self.clock.seconds_left)
         starts = self.problem.knowledge.starting_points()
         if self.options.polish:
-            finalists += [self.chooser.strict.fit(own).tree for own in starts]
+            finalists += [self.chooser.strict.fit(start).tree for start in starts]
         return self.chooser.choose(self.examined + finalists + starts, self.clock.seconds_left)
 
     def _evolve(self, display: Display) -> StopReason:

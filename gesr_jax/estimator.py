@@ -88,7 +88,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if sample_weight is not None:
             sample_weight = inputs.as_array(sample_weight, "sample_weight")
         columns = y.reshape(len(y), -1).T
-        names = names or ([f"y{own}" for own in range(len(columns))] if y.ndim > 1 else ["y"])
+        names = names or ([f"y{index}" for index in range(len(columns))] if y.ndim > 1 else ["y"])
         if is_warm and len(columns) != len(self.results_):
             raise ValueError(f"warm_start needs {len(self.results_)} targets, as the last fit had.")
         self.results_: list[Any] = self._search(
@@ -102,12 +102,12 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_is_fitted(self, "results_")
         X, groups = self._apart(X, groups)
         if self._labels and inputs.is_pandas(X, "DataFrame"):
-            for label in (own for own in self._labels if own not in X.columns):
+            for label in (name for name in self._labels if name not in X.columns):
                 if not isinstance(label, str):  # scikit-learn names those that are
                     raise ValueError(f"X has no column {label!r}, which the fitted table had.")
             X = _with_text_labels(X[self._labels] if set(self._labels) <= set(X.columns) else X)
         X = validate_data(self, X, reset=False)
-        predictions = np.column_stack([own.predict(X, groups) for own in self.results_])
+        predictions = np.column_stack([result.predict(X, groups) for result in self.results_])
         return predictions[:, 0] if self._is_flat else predictions
 
     @property

@@ -19,23 +19,23 @@ def write_whole(path: Any, content: bytes) -> None:
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     """With ~ expanded, and through a link, so that writing replaces the file and not the link."""
-    own = Path(path).expanduser()
-    return own.resolve() if own.is_symlink() and own.is_file() else own
+    expanded = Path(path).expanduser()
+    return expanded.resolve() if expanded.is_symlink() and expanded.is_file() else expanded
 
 
 def write_local(path: str | os.PathLike[str], content: bytes) -> None:
-    own = local_path(path)
-    if own.exists() and not own.is_file():  # such as /dev/null, which must stay what it is
-        own.write_bytes(content)
+    target = local_path(path)
+    if target.exists() and not target.is_file():  # such as /dev/null, which must stay what it is
+        target.write_bytes(content)
     else:
-        write_whole(own, content)
+        write_whole(target, content)
 
 
 def check_writable(path: Path) -> None:
     """Before the work whose outcome goes there."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         return
-    folder = next(own for own in (*path.absolute().parents, path) if own.exists())
+    folder = next(parent for parent in (*path.absolute().parents, path) if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         cause = "it is a folder" if path.is_dir() else f"{folder} is no folder that may be written"
         raise ValueError(f"Cannot write {path}: {cause}.")

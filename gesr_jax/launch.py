@@ -62,9 +62,9 @@ def run(
         state = devices.from_first_host(lambda: checkpoint.read(identity))
         save = functools.partial(checkpoint.write, identity)
     if not method.paper:
-        own = state["evolution"]["population"] if state else None
+        stored = state["evolution"]["population"] if state else None
         placement = placement._replace(
-            population=own or placement.sizes(method.fitter, options).children
+            population=stored or placement.sizes(method.fitter, options).children
         )
 
     with clock.catching_interrupts(), showing(shows) as display:

@@ -43,12 +43,12 @@ class Progress:
             trees = [constant(criterion.mean), *(leader.formula() for leader in self._leaders)]
         spelt = [
             min(
-                [own, *(() if knowledge.template else rewrites(own, sample.columns))],
+                [tree, *(() if knowledge.template else rewrites(tree, sample.columns))],
                 key=lambda t: t.size,
             )
-            for own in _improving(trees, sample)
+            for tree in _improving(trees, sample)
         ]
-        sound = [own for own in map(knowledge.mended, spelt) if not knowledge.faults(own)]
+        sound = [tree for tree in map(knowledge.mended, spelt) if not knowledge.faults(tree)]
         for tree in _improving(sound, sample):
             if sample.group_labels:
                 tree = criterion.fit(Spreads.of(sample).everywhere(tree), steps=5).tree
@@ -60,14 +60,14 @@ class Progress:
     @property
     def best(self) -> Formula | None:
         """The member with the shortest description; None while nothing honours the constraints."""
-        return min(self.front, key=lambda own: own.description_length or 0, default=None)
+        return min(self.front, key=lambda formula: formula.description_length or 0, default=None)
 
 
 def _improving(trees: list[Node], sample: Problem) -> list[Node]:
     kept: list[Node] = []
     record = -math.inf
     scores = ((tree.size, -loss_and_r2(tree, sample)[1], tree) for tree in trees)
-    for size, badness, tree in sorted(own for own in scores if math.isfinite(own[1])):
+    for size, badness, tree in sorted(score for score in scores if math.isfinite(score[1])):
         if -badness > record + LEAST_GAIN * min(1 - record, 1) and not (
             kept and kept[-1].size == size
         ):

@@ -21,8 +21,8 @@ from gesr_jax.problem.options import Options
 from gesr_jax.version import __version__
 
 _SETTINGS = {
-    own.__name__: own
-    for own in (
+    kind.__name__: kind
+    for kind in (
         Guidance,
         Hardware,
         PaperStrategy,
@@ -41,32 +41,36 @@ def versions() -> dict[str, str]:
 
 def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[str, Any]:
     """By the names that `search` takes. The user's own editors are known only by their hash."""
-    record = {name: None if own == math.inf else own for name, own in vars(options).items()}
+    record = {name: None if value == math.inf else value for name, value in vars(options).items()}
     record["operators"] = [op.BY_TOKEN[token].name for token in sorted(options.operators)]
     record["editors"] = editors and {"type": "Editors", "sha256": _digest(editors)}
-    return record | {name: plain(own) for name, own in others.items()}
+    return record | {name: plain(setting) for name, setting in others.items()}
 
 
 def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Arguments for `search`. Those `given` replace what was recorded."""
 
-    def setting(name: str, own: Any) -> Any:
-        if name == "operators" and (unknown := [o for o in own if o not in op.BY_NAME]):
+    def setting(name: str, stored: Any) -> Any:
+        if name == "operators" and (unknown := [o for o in stored if o not in op.BY_NAME]):
             raise ValueError(
                 f"This search used your own {', '.join(unknown)}. Pass operators= again."
             )
-        if not isinstance(own, dict) or "type" not in own:
-            return own
-        if own["type"] not in _SETTINGS:
-            raise ValueError(f"This search used your own {own['type']}. Pass it again as {name}=.")
-        return _SETTINGS[own["type"]](**{key: own[key] for key in own if key != "type"})
+        if not isinstance(stored, dict) or "type" not in stored:
+            return stored
+        if stored["type"] not in _SETTINGS:
+            raise ValueError(
+                f"This search used your own {stored['type']}. Pass it again as {name}=."
+            )
+        return _SETTINGS[stored["type"]](**{key: stored[key] for key in stored if key != "type"})
 
-    return {name: setting(name, own) for name, own in record.items() if name not in given} | given
+    return {
+        name: setting(name, stored) for name, stored in record.items() if name not in given
+    } | given
 
 
 def plain(setting: Any) -> Any:
     if isinstance(setting, Mapping):
-        return {str(key): plain(own) for key, own in setting.items()}
+        return {str(key): plain(entry) for key, entry in setting.items()}
     if isinstance(setting, list | tuple):
         return list(map(plain, setting))
     if not dataclasses.is_dataclass(setting):
@@ -77,9 +81,9 @@ def plain(setting: Any) -> Any:
     name = type(setting).__name__
     if _SETTINGS.get(name) is not type(setting):
         return {"type": f"{type(setting).__module__}.{name}"}
-    return {"type": name} | {key: plain(own) for key, own in vars(setting).items()}
+    return {"type": name} | {key: plain(field) for key, field in vars(setting).items()}
 
 
 def _digest(editors: Editors) -> str:
-    weights = (own.tobytes() for _, own in sorted(editors.weights.items()))
+    weights = (array.tobytes() for _, array in sorted(editors.weights.items()))
     return hashlib.sha256(b"".join(weights)).hexdigest()

@@ -21,14 +21,14 @@ def measure(programs: int, rows: int, names: list[str]) -> dict:
     """Through the public calls, so that checking, sorting and scheduling all count."""
     X, y = load.table(rows)
     trees = load.workload(min(programs, 1024), X)
-    population = from_trees([trees[own % len(trees)] for own in range(programs)])
+    population = from_trees([trees[index % len(trees)] for index in range(programs)])
     # The baseline is spared the operators that the workload does not use.
     plain = jax.jit(functools.partial(plain_machine.evaluate, operators=load.BINARY + load.UNARY))
     tasks = {"plain": functools.partial(plain, population, jax.device_put(X.T))}
     for name in names:
-        own = jax.device_put((population, X, y), backends.device_of(backends.choose(name)))
-        tasks[name] = functools.partial(kernels.evaluate, *own[:2], backend=name)
-        tasks[f"{name} fit"] = functools.partial(kernels.fit, *own, backend=name)
+        placed = jax.device_put((population, X, y), backends.device_of(backends.choose(name)))
+        tasks[name] = functools.partial(kernels.evaluate, *placed[:2], backend=name)
+        tasks[f"{name} fit"] = functools.partial(kernels.fit, *placed, backend=name)
         agree = np.isclose(tasks[name](), tasks["plain"](), rtol=1e-3, atol=1e-4).mean()
         assert agree > 0.999, f"{name} agrees with the plain machine on only {agree:.2%} of values"
     waited = (lambda task=task: jax.block_until_ready(task()) for task in tasks.values())
@@ -42,8 +42,10 @@ def measure(programs: int, rows: int, names: list[str]) -> dict:
             "fits_a_second": round(programs / seconds[f"{name} fit"]),
         }
     for name in set(names) - {"jax"} if "jax" in names else ():
-        ratios = {kind: seconds[f"jax{own}"] / seconds[name + own] for kind, own in KINDS.items()}
-        report[name]["over_jax"] = {kind: round(own, 1) for kind, own in ratios.items()}
+        ratios = {
+            kind: seconds[f"jax{suffix}"] / seconds[name + suffix] for kind, suffix in KINDS.items()
+        }
+        report[name]["over_jax"] = {kind: round(ratio, 1) for kind, ratio in ratios.items()}
     return report
 
 

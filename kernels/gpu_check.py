@@ -35,7 +35,7 @@ class Report:
 
     def run(self, title: str, command: list, seconds: float, **environment: str) -> str | None:
         """The command's output, or None if it failed."""
-        start, words = time.monotonic(), [str(own) for own in command]
+        start, words = time.monotonic(), [str(word) for word in command]
         # Unlike subprocess's own time-out, this ends the command's children too.
         limit = ["timeout", "-k", "5", str(max(1, int(min(seconds, self.deadline - start))))]
         done = subprocess.run(
@@ -67,7 +67,7 @@ def build(report: Report, on_gpu: bool) -> bool:
     if report.run("Configuring", configure, 30) is not None:
         report.run("Building", ["cmake", "--build", BUILD, "--parallel"], 240)
     # Without a compiler CMake only warns, since the package can do without the kernels.
-    libraries = [os.environ[f"GESR_{own}_LIBRARY"] for own in ("CPU", "CUDA")[: 1 + on_gpu]]
+    libraries = [os.environ[f"GESR_{kind}_LIBRARY"] for kind in ("CPU", "CUDA")[: 1 + on_gpu]]
     report.run("Finding the libraries", ["ls", "-l", *libraries], 10)
     return not report.failures
 

@@ -70,15 +70,17 @@ def repeats(mode: str, name: str, limit: int, earlier: Row, auto: Guidance) -> b
 def report(mode: str, outcomes: dict[tuple[str, int], list[list[Row]]]) -> None:
     """Intervals are of 95%, by a bootstrap over problems that keeps each one's seeds together."""
     found = {
-        arm: np.array([[row["recovered"] for row in own] for own in rows], float).mean(axis=1)
+        arm: np.array([[row["recovered"] for row in seed_rows] for seed_rows in rows], float).mean(
+            axis=1
+        )
         for arm, rows in outcomes.items()
     }
-    for (name, limit), own in found.items():
-        gain = 100 * (own - found["none", limit if mode == "time" else BUDGET])
+    for (name, limit), recovered in found.items():
+        gain = 100 * (recovered - found["none", limit if mode == "time" else BUDGET])
         interval = stats.bootstrap([gain], np.mean, method="percentile", rng=0).confidence_interval
         rows = [row for seeds in outcomes[name, limit] for row in seeds]
         figures = {
-            "recovered": 100 * own.mean(),
+            "recovered": 100 * recovered.mean(),
             "gain": gain.mean(),
             "low": interval.low,
             "high": interval.high,
@@ -104,14 +106,14 @@ def main() -> None:
     warnings.simplefilter("ignore")
     editors = load_editors(args.editors)
     auto = automatic(editors, hardware.place("auto", 0), LevenbergMarquardt())
-    weights = zlib.crc32(b"".join(own.tobytes() for own in editors.weights.values()))
+    weights = zlib.crc32(b"".join(array.tobytes() for array in editors.weights.values()))
     if args.mode == "evaluations":  # they go further in small generations, so all arms get those
         hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
     arms = ARMS[args.mode] + [("untrained", BUDGET)] * (args.untrained and args.mode != "time")
     journal, outcomes = Journal(args.out), {arm: {} for arm in arms}
     for seed in args.seeds:
-        for problem in (own for spec in args.suites for own in select(spec, seed, None)):
+        for problem in (selected for spec in args.suites for selected in select(spec, seed, None)):
             title, done = f"{problem.suite}/{problem.name}", []
             for name, limit in arms:
                 key = {
@@ -123,13 +125,18 @@ def main() -> None:
                 }
                 if not (row := journal.find(key)):
                     same = next(
-                        (own for own in done if repeats(args.mode, name, limit, own, auto)), None
+                        (
+                            earlier
+                            for earlier in done
+                            if repeats(args.mode, name, limit, earlier, auto)
+                        ),
+                        None,
                     )
                     outcome = same or attempt(problem, args.mode, name, limit, seed, editors)
                     row = journal.add(key, {k: v for k, v in outcome.items() if k not in key})
                 done.append(row)
                 outcomes[name, limit].setdefault(title, []).append(row)
-    report(args.mode, {arm: list(own.values()) for arm, own in outcomes.items()})
+    report(args.mode, {arm: list(by_problem.values()) for arm, by_problem in outcomes.items()})
 
 
 if __name__ == "__main__":

@@ -45,8 +45,8 @@ def joining() -> None:
         subprocess.run([sys.executable, "-c", script.format(arms[name])], check=True)
         seconds[name].append(time.perf_counter() - began)
     unguided = statistics.median(seconds.pop("none"))
-    for name, own in seconds.items():
-        print(f"{name}: {statistics.median(own) - unguided:.2f} s more than {unguided:.2f} s")
+    for name, spent in seconds.items():
+        print(f"{name}: {statistics.median(spent) - unguided:.2f} s more than {unguided:.2f} s")
 
 
 def memory() -> None:

@@ -36,13 +36,13 @@ EXACT, MARGIN = 1e-11, 0.9
 @jax.jit
 def cross_at_random(parents, offspring, tally, settings) -> Offspring:
     """The pairs that the crossover editor gets, at uniformly random places."""
-    mates = jax.tree.map(lambda own: jax.numpy.roll(own, -1, axis=1), parents.programs)
-    pair = jax.tree.map(lambda own: own.reshape(-1, SIZES.slots), (parents.programs, mates))
+    mates = jax.tree.map(lambda array: jax.numpy.roll(array, -1, axis=1), parents.programs)
+    pair = jax.tree.map(lambda array: array.reshape(-1, SIZES.slots), (parents.programs, mates))
     key = jax.random.fold_in(jax.random.key(settings.salt[0]), tally.generation)
     luck = jax.random.uniform(key, (2, len(pair[0].tokens), SIZES.brood))
     places = [
-        (own * lengths(side.tokens)[:, None]).astype(int)
-        for own, side in zip(luck, pair, strict=True)
+        (share * lengths(side.tokens)[:, None]).astype(int)
+        for share, side in zip(luck, pair, strict=True)
     ]
     genes = variation.pack(*grafted(*pair, *places)).reshape(offspring.genes.shape)
     return Offspring(genes, ~offspring.guided)
@@ -79,12 +79,12 @@ def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterato
     placement = hardware.place("cpu", problem.rows)
     stages = Generation(placement.backend, LevenbergMarquardt(), device, SIZES, *state)
     arms = {"random mutation": edit_at_random, "random crossover": cross_at_random}
-    for (arm, own), (kind, share) in itertools.product(
+    for (arm, arm_counts), (kind, share) in itertools.product(
         (("guided", editors), ("untrained", untrained(editors))),
         (("mutation", 1), ("crossover", 0)),
     ):
         guidance = Guidance(mutation=share, crossover=1 - share)
-        arms[f"{arm} {kind}"] = guide = EditorGuide(own, guidance, placement, SIZES)
+        arms[f"{arm} {kind}"] = guide = EditorGuide(arm_counts, guidance, placement, SIZES)
         guide.look(seen)
         guide.prepare(stages, tally, settings)
     for number in range(max(SAMPLED_GENERATIONS) + 1):
@@ -105,9 +105,9 @@ def main() -> None:
     args = parser.parse_args()
     editors = load_editors(args.editors)
     total: Counter = Counter()
-    for problem in (own for spec in args.suites for own in select(spec, args.seed, None)):
-        for name, own in counts(*problem.train, editors, args.seed):
-            total.update({(name, what): count for what, count in own.items()})
+    for problem in (selected for spec in args.suites for selected in select(spec, args.seed, None)):
+        for name, tallies in counts(*problem.train, editors, args.seed):
+            total.update({(name, what): count for what, count in tallies.items()})
     for kind, count in itertools.product(
         ("mutation", "crossover"), ("improves", "moves the front")
     ):

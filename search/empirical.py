@@ -21,7 +21,7 @@ def is_of_the_form(found: gesr_jax.Formula, text: str, table: dict, law: gesr_ja
         set(found.variables) == set(law.variables)
         and found.size <= law.size + 4
         and nearest.r2 > 1 - 1e-11
-        and all(abs(own) > 1e-6 * abs(law.constants[c]) for c, own in nearest.constants.items())
+        and all(abs(value) > 1e-6 * abs(law.constants[c]) for c, value in nearest.constants.items())
     )
 
 
@@ -29,7 +29,7 @@ def is_recovered(found: gesr_jax.Formula, table: dict, law: gesr_jax.Formula) ->
     """By the test for noisy suites, which lets a fitted exponent stand for an exact one."""
     X = np.column_stack(list(table.values()))
     names = dict(zip(map(sympy.Symbol, table), symbols(len(table)), strict=True))
-    expr, truth = (own.sympy().xreplace(names) for own in (found, law))
+    expr, truth = (formula.sympy().xreplace(names) for formula in (found, law))
     wide = X * np.random.default_rng(0).uniform(1, 1.1, (len(X), 1))
     clean = (X, evaluate(truth, X))
     return judge.recovered(
@@ -50,8 +50,10 @@ def main() -> None:
         table = dict(zip(row["variables"].split(), columns, strict=True))
         law = gesr_jax.fit(row["formula"], table, y)
         result = gesr_jax.search(table, y, seed=args.seed, progress=False)
-        exactly = [own for own in result.front if is_of_the_form(own, row["formula"], table, law)]
-        nearly = exactly + [own for own in result.front if is_recovered(own, table, law)]
+        exactly = [
+            member for member in result.front if is_of_the_form(member, row["formula"], table, law)
+        ]
+        nearly = exactly + [member for member in result.front if is_recovered(member, table, law)]
         verdict = "on the front" if exactly else "after a refit" if nearly else "missed"
         shown = result.best if result.best in nearly or not nearly else nearly[0]
         print(

@@ -20,7 +20,9 @@ class Job(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """As `run.py` records them."""
-        return {name: own for name, own in self._asdict().items() if name != "suites"} | {"seed": 0}
+        return {name: value for name, value in self._asdict().items() if name != "suites"} | {
+            "seed": 0
+        }
 
 
 def _edited(**options: Any) -> Job:
@@ -30,12 +32,13 @@ def _edited(**options: Any) -> Job:
 OURS = Job(WHOLE)
 ONE_PERCENT = Job(("feynman:4",), noise=0.01)
 PEERS = {
-    "Operon": [Job((*SAMPLED, "blackbox"), "operon", own) for own in POWERS],
-    "PySR": [Job((*SAMPLED, "blackbox:8"), "pysr", own) for own in POWERS],
+    "Operon": [Job((*SAMPLED, "blackbox"), "operon", powers) for powers in POWERS],
+    "PySR": [Job((*SAMPLED, "blackbox:8"), "pysr", powers) for powers in POWERS],
 }
 NOISE = {  # each method's variants, each with a job for each level
     name: [
-        [Job(NOISY, method, own, 3, level, "span") for level in NOISE_LEVELS] for own in variants
+        [Job(NOISY, method, options, 3, level, "span") for level in NOISE_LEVELS]
+        for options in variants
     ]
     for name, method, variants in (
         ("gesr-jax", "gesr", ({},)),

@@ -29,12 +29,14 @@ def main() -> None:
         with (SUITES / f"{table}.csv").open() as file:
             for row in csv.DictReader(file):
                 hashes, names = hashes_of(row), [f"{row['suite']}/{row['name']}"]
-                for kin in [own for own in families if own[0] & hashes]:
+                for kin in [family for family in families if family[0] & hashes]:
                     families.remove(kin)
                     hashes, names = hashes | kin[0], names + kin[1]
                 families.append((hashes, names))
     chosen = (names for hashes, names in families if int(min(hashes, default="1"), 16) % 2 == 0)
-    LISTING.write_text("".join(f"{own}\n" for own in sorted(n for names in chosen for n in names)))
+    LISTING.write_text(
+        "".join(f"{label}\n" for label in sorted(n for names in chosen for n in names))
+    )
 
 
 if __name__ == "__main__":

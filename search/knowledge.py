@@ -24,9 +24,9 @@ def units(args: argparse.Namespace) -> None:
     journal, misses = Journal(args.out), {"with": [], "without": []}
     for seed in args.seeds:
         for problem in problems.load("feynman", seed):
-            own = given[problem.name]
-            known = {f"x{i}": unit for i, unit in enumerate(own["units"].split())}
-            for arm, option in (("with", known | {"y": own["target"]}), ("without", None)):
+            law_units = given[problem.name]
+            known = {f"x{i}": unit for i, unit in enumerate(law_units["units"].split())}
+            for arm, option in (("with", known | {"y": law_units["target"]}), ("without", None)):
                 key = {"problem": problem.name, "seed": seed, "units": arm}
                 if not (row := journal.find(key)):
                     result = gesr_jax.search(
@@ -35,7 +35,7 @@ def units(args: argparse.Namespace) -> None:
                     score = judge.score(result.best.sympy(), problem, noisy=False)
                     row = journal.add(key, score | {"seconds": result.seconds})
                 misses[arm] += [problem.name] * (not row["recovered"])
-    print(json.dumps({arm: {"missed": len(own), "laws": own} for arm, own in misses.items()}))
+    print(json.dumps({arm: {"missed": len(laws), "laws": laws} for arm, laws in misses.items()}))
 
 
 def groups(args: argparse.Namespace) -> None:
@@ -48,7 +48,8 @@ def groups(args: argparse.Namespace) -> None:
         y += 0.01 * y.std() * rng.standard_normal(100)
         result = gesr_jax.search({"t": t}, y, groups=group, seed=seed, progress=False)
         found, errors = (
-            list(own.values()) for own in (result.best.constants, result.best.standard_errors)
+            list(mapping.values())
+            for mapping in (result.best.constants, result.best.standard_errors)
         )
         worst = (
             np.max(np.abs(np.subtract(found, [*sizes, *rates, 0.5]) / errors))
@@ -67,7 +68,7 @@ def losses(args: argparse.Namespace) -> None:
         wild[rng.choice(200, 10, replace=False)] += rng.normal(0, 100, 10)
         result = gesr_jax.search(X, wild, loss="huber", seed=seed, progress=False)
         print(f"Huber, 5% wild rows: {result.best} in {result.seconds:.1f} s")
-    for name, own in (
+    for name, options in (
         ("loss", {"loss": lambda p, y: jnp.log(jnp.cosh(p - y))}),
         (
             "operator",
@@ -75,7 +76,7 @@ def losses(args: argparse.Namespace) -> None:
         ),
     ):
         began = time.perf_counter()
-        result = gesr_jax.search(X, y, time_limit=60, progress=False, **own)
+        result = gesr_jax.search(X, y, time_limit=60, progress=False, **options)
         print(
             f"Own {name}: {result.best} in {time.perf_counter() - began:.1f} s, compiling included"
         )
@@ -106,12 +107,15 @@ def rates(_: argparse.Namespace) -> None:
         gesr_jax.search(X, y, callback=seen.append, **how, **arms[name])
         first, last = seen[4], seen[-1]
         found[name].append((last.evaluations - first.evaluations) / (last.seconds - first.seconds))
-    for name, own in found.items():
-        print(f"{name}: {np.median(own):,.0f}/s, {np.median(own) / np.median(found['none']):.0%}")
+    for name, outcome in found.items():
+        print(
+            f"{name}: {np.median(outcome):,.0f}/s, "
+            f"{np.median(outcome) / np.median(found['none']):.0%}"
+        )
 
 
 def main() -> None:
-    measures = {own.__name__: own for own in (units, groups, losses, rates)}
+    measures = {study.__name__: study for study in (units, groups, losses, rates)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

@@ -55,7 +55,9 @@ def paired(tasks: list[Task]) -> Iterator[tuple[Task, Task]]:
         by_width.setdefault(len(task.columns), []).append(task)
     for alike in by_width.values():
         for task in alike:
-            rivals = (own for own in rng.choices(alike, k=20) if own.law != task.law)
+            rivals = (
+                candidate for candidate in rng.choices(alike, k=20) if candidate.law != task.law
+            )
             if rival := next(rivals, None):
                 yield task, rival._replace(law=task.law)
 
@@ -88,8 +90,8 @@ def main() -> None:
     drawn = itertools.islice(Tasks(random.Random("unseen"), DataSettings(), sizes), DRAWN)
     benchmarks = list(benchmark_tasks(args.suites, sizes.length)) * REPEATS
     for name, tasks in (("drawn", list(drawn)), ("benchmarks", benchmarks)):
-        own, other = map(error, zip(*paired(tasks), strict=True))
-        rates = {"own data": own, "other data": other, "lower by": 1 - own / other}
+        matched, other = map(error, zip(*paired(tasks), strict=True))
+        rates = {"own data": matched, "other data": other, "lower by": 1 - matched / other}
         print(json.dumps({"formulas": name} | {k: round(v, 3) for k, v in rates.items()}))
 
 

@@ -51,11 +51,13 @@ def report_errors(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
     """For tables without a known law. The error is the geometric mean of 1 - R2 on test rows."""
     print("| Without | Error | By seed | Worse | Better | Size |\n" + "|---" * 6 + "|")
     logs = {arm: np.log([1 - row["r2"] for row in rows]) for arm, rows in outcomes.items()}
-    for arm, own in logs.items():
-        by_seed = ", ".join(f"{x:.4f}" for x in np.exp(own.reshape(len(seeds), -1).mean(axis=1)))
-        changes = f"{np.sum(own > logs['nothing'])} | {np.sum(own < logs['nothing'])}"
+    for arm, arm_logs in logs.items():
+        by_seed = ", ".join(
+            f"{x:.4f}" for x in np.exp(arm_logs.reshape(len(seeds), -1).mean(axis=1))
+        )
+        changes = f"{np.sum(arm_logs > logs['nothing'])} | {np.sum(arm_logs < logs['nothing'])}"
         size = np.mean([row.get("size", 0) for row in outcomes[arm]])
-        print(f"| {arm} | {np.exp(own.mean()):.4f} | {by_seed} | {changes} | {size:.1f} |")
+        print(f"| {arm} | {np.exp(arm_logs.mean()):.4f} | {by_seed} | {changes} | {size:.1f} |")
 
 
 def main() -> None:
@@ -74,7 +76,9 @@ def main() -> None:
     for seed in args.seeds:
         settings = {"method": "gesr", "noise": 0, "noise_kind": "deviation", "options": {}}
         settings |= {"seed": seed, "limit": args.seconds}
-        for problem in (own for spec in args.suites for own in select(spec, seed, args.data)):
+        for problem in (
+            selected for spec in args.suites for selected in select(spec, seed, args.data)
+        ):
             for arm, rows in outcomes.items():
                 key = {"problem": problem.label, "without": arm} | settings
                 with without(arm):

@@ -20,7 +20,7 @@ def gesr(truth: systems.Truth, X: np.ndarray, seconds: float, seed: int) -> list
     import gesr_jax
 
     found = gesr_jax.discover_ode(truth.t, X, time_limit=seconds, seed=seed, progress=False)
-    return [own.sympy() for own in found.equations]
+    return [equation.sympy() for equation in found.equations]
 
 
 def sindy(truth: systems.Truth, X: np.ndarray, seed: int, weak: bool) -> list[sympy.Expr]:
@@ -29,15 +29,17 @@ def sindy(truth: systems.Truth, X: np.ndarray, seed: int, weak: bool) -> list[sy
 
     library = ps.PolynomialLibrary(3, include_bias=not weak)
     names = symbols(X.shape[1])
-    terms = [sympy.prod(map(pow, names, own)) for own in library.fit(X).powers_.tolist()]
-    if not all(own.is_polynomial(*names) for own in truth.equations):
+    terms = [sympy.prod(map(pow, names, powers)) for powers in library.fit(X).powers_.tolist()]
+    if not all(equation.is_polynomial(*names) for equation in truth.equations):
         library += ps.FourierLibrary()
         terms += [wave(name) for name in names for wave in (sympy.sin, sympy.cos)]
     if weak:
         np.random.seed(seed)  # it places its windows with NumPy's global generator
         how = {"spatiotemporal_grid": truth.t, "include_bias": True, "K": WINDOWS}
-        forms = [ps.WeakPDELibrary(library, H_xt=own * truth.step, **how) for own in HALF_WIDTHS]
-        tables = [(own.fit_transform(X), own.convert_u_dot_integral(X)) for own in forms]
+        forms = [
+            ps.WeakPDELibrary(library, H_xt=width * truth.step, **how) for width in HALF_WIDTHS
+        ]
+        tables = [(form.fit_transform(X), form.convert_u_dot_integral(X)) for form in forms]
         terms = [sympy.S.One, *terms]
     else:
         method = ps.SmoothedFiniteDifference()
@@ -51,7 +53,7 @@ def sindy(truth: systems.Truth, X: np.ndarray, seed: int, weak: bool) -> list[sy
             for row in weights
         ]
         candidates[(weights != 0).tobytes(), id(table)] = sums
-    return max(candidates.values(), key=lambda own: systems.merit(own, truth))
+    return max(candidates.values(), key=lambda system: systems.merit(system, truth))
 
 
 def attempt(truth: systems.Truth, key: Row) -> Row:
@@ -64,21 +66,21 @@ def attempt(truth: systems.Truth, key: Row) -> Row:
 
 
 def by_state(row: Row, score: str) -> list[float]:
-    return [own for own in row[score] if own is not None]
+    return [value for value in row[score] if value is not None]
 
 
 def summary(rows: list[Row]) -> str:
-    r2 = np.array([np.mean(by_state(own, "r2")) for own in rows])
-    rollouts = np.array([own["rollout"] for own in rows])
-    right = [flag for own in rows for flag in own["right"]]
-    outside = np.concatenate([by_state(own, "r2_outside") for own in rows])
+    r2 = np.array([np.mean(by_state(outcome, "r2")) for outcome in rows])
+    rollouts = np.array([outcome["rollout"] for outcome in rows])
+    right = [flag for outcome in rows for flag in outcome["right"]]
+    outside = np.concatenate([by_state(outcome, "r2_outside") for outcome in rows])
     cells = [
         f"{sum(right)} of {len(right)}",
         f"{r2.mean():.5f}; {np.sum(r2 >= 0.995)}, {np.sum(r2 >= 0.999)}",
-        f"{np.mean([np.mean(by_state(own, 'r2_numerical')) for own in rows]):.3f}",
+        f"{np.mean([np.mean(by_state(outcome, 'r2_numerical')) for outcome in rows]):.3f}",
         f"{rollouts.mean():.4f}; {np.sum(rollouts >= 0.95)}, {np.sum(rollouts >= 0.99)}",
         f"{np.sum(outside >= 0.99)} of {len(outside)}",
-        f"{np.mean([own['seconds'] for own in rows]):.0f} s",
+        f"{np.mean([outcome['seconds'] for outcome in rows]):.0f} s",
     ]
     return " | ".join(cells)
 
@@ -109,7 +111,7 @@ def main() -> None:
                 key["limit"] = args.seconds
                 rows.append(row := journal.find(key) or journal.add(key, attempt(truth, key)))
                 if args.systems:
-                    r2 = ", ".join("-" if own is None else f"{own:.6f}" for own in row["r2"])
+                    r2 = ", ".join("-" if r2 is None else f"{r2:.6f}" for r2 in row["r2"])
                     rest = f"{np.mean(by_state(row, 'r2_numerical')):.3f} | {row['rollout']:.4f}"
                     print(f"| {truth.name} | {r2} | {rest} | {sum(row['right'])} |")
             print(f"| `{suite}` | {noise:.0%} | {method} | {summary(rows)} |", flush=True)

@@ -31,7 +31,7 @@ def main() -> None:
         flags |= {"noise-kind": job.noise_kind, "data": args.data, "out": args.out}
         if python and job.suites:
             words = [
-                *(f"--{name}={own}" for name, own in flags.items()),
+                *(f"--{name}={value}" for name, value in flags.items()),
                 "--noise",
                 *map(str, noises),
             ]
@@ -56,17 +56,17 @@ def main() -> None:
             subprocess.run(train, check=True)
             jobs = list(e.EDITORS.values())
         elif part == "noise":
-            jobs = [job for variants in e.NOISE.values() for own in variants for job in own]
+            jobs = [job for variants in e.NOISE.values() for jobs in variants for job in jobs]
         elif part == "peers":
-            jobs = [job for own in e.PEERS.values() for job in own]
+            jobs = [job for jobs in e.PEERS.values() for job in jobs]
         elif part == "report":
             jobs = []
             Report(args.out, args.data).show(args.figure)
         else:
             parser.error(f"There is no part named {part!r}.")
         # Jobs that differ only in noise share a process, since PySR compiles for minutes in each.
-        for job, alike in itertools.groupby(jobs, lambda own: own._replace(noise=0)):
-            run(job, [own.noise for own in alike])
+        for job, alike in itertools.groupby(jobs, lambda run: run._replace(noise=0)):
+            run(job, [run.noise for run in alike])
 
 
 if __name__ == "__main__":

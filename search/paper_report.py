@@ -46,39 +46,45 @@ class Report:
 
     def rows(self, job: e.Job, *suites: str) -> list[Row]:
         """Each with its law; none unless all have been run."""
-        problems = [own for spec in suites or job.suites for own in self._select(spec)]
-        rows = [self._journal.find({"problem": own.label} | job.settings) for own in problems]
+        problems = [problem for spec in suites or job.suites for problem in self._select(spec)]
+        rows = [
+            self._journal.find({"problem": problem.label} | job.settings) for problem in problems
+        ]
         pairs = zip(rows, problems, strict=True)
-        return [row | {"truth": own.truth} for row, own in pairs] if all(rows) else []
+        return [row | {"truth": problem.truth} for row, problem in pairs] if all(rows) else []
 
     def missed(self) -> list[str]:
         rows = self.rows(e.OURS, "feynman")
-        return [own["problem"].partition("/")[2] for own in rows if not own["recovered"]]
+        return [row["problem"].partition("/")[2] for row in rows if not row["recovered"]]
 
     def show(self, figure: Path) -> None:
         headings = "Suite|Recovered|Tuning half|Held-out half|SRBench's test|Mean R²|Size|Time"
-        srsd = [f"srsd:{own}" for own in PUBLISHED_DISTANCES]
-        specs = [own for name in e.WHOLE[:-1] for own in (srsd if name == "srsd" else [name])]
-        lines = [(f"`{own.split(':')[-1]}`", self.rows(e.OURS, own)) for own in specs]
+        srsd = [f"srsd:{part}" for part in PUBLISHED_DISTANCES]
+        specs = [specs for name in e.WHOLE[:-1] for specs in (srsd if name == "srsd" else [name])]
+        lines = [(f"`{spec.split(':')[-1]}`", self.rows(e.OURS, spec)) for spec in specs]
         lines.append(("`feynman:4`, 1% noise", self.rows(e.ONE_PERCENT)))
         lines.append(("`feynman` missed, at 100 s", self.rows(e.longer(self.missed()))))
         _table(headings, ([name, *_recovery(rows), *_fit(rows)] for name, rows in lines if rows))
 
         ours = self.rows(e.OURS)
         parts = {
-            name: [own for own in ours if own["problem"].startswith(f"{name}/")]
+            name: [row for row in ours if row["problem"].startswith(f"{name}/")]
             for name in PUBLISHED
         }
         cells = ([f"`{n}`", *_fit(rows), *map(str, PUBLISHED[n])] for n, rows in parts.items())
         _table("Suite|Mean R²|Size|Time|GESR: R²|Size|Seconds", cells)
         cells = (
-            [f"`{name}`", f"{_mean(self.rows(e.OURS, f'srsd:{name}'), _distance):.3f}", str(own)]
-            for name, own in PUBLISHED_DISTANCES.items()
+            [
+                f"`{name}`",
+                f"{_mean(self.rows(e.OURS, f'srsd:{name}'), _distance):.3f}",
+                str(published),
+            ]
+            for name, published in PUBLISHED_DISTANCES.items()
         )
         _table("Suite|Edit distance|GESR", cells)
 
         _table("Problems|Method|Recovered|Mean R²|Size|Time|Median R²", self._beside_peers())
-        levels = "|".join(f"Noise {own:g}" for own in e.NOISE_LEVELS)
+        levels = "|".join(f"Noise {level:g}" for level in e.NOISE_LEVELS)
         noisy = ((name, self._under_noise(name)) for name in e.NOISE)
         _table(f"Method|{levels}", ([name, *map(_count_and_r2, runs)] for name, runs in noisy))
         by_width = self._by_width().items()
@@ -95,7 +101,7 @@ class Report:
             for name in ("gesr-jax", *e.PEERS):
                 if rows := self._best_of(name, spec):
                     name += ", with powers" * bool(rows[0]["options"])
-                    median = np.median([own["r2"] for own in rows])
+                    median = np.median([row["r2"] for row in rows])
                     yield [f"`{spec}`", name, _count(rows), *_fit(rows), f"{median:.4f}"]
 
     def _best_of(self, name: str, spec: str) -> list[Row]:
@@ -107,13 +113,16 @@ class Report:
     def _under_noise(self, name: str) -> list[list[Row]]:
         """The better variant at each level."""
         levels = zip(*e.NOISE[name], strict=True)
-        return [max(filter(None, map(self.rows, own)), key=_merit, default=[]) for own in levels]
+        return [
+            max(filter(None, map(self.rows, level_jobs)), key=_merit, default=[])
+            for level_jobs in levels
+        ]
 
     def _by_width(self) -> dict[int, list[Row]]:
         """By the number of variables in the law. The last group has all with more."""
         laws = self.rows(e.OURS, "feynman", "classic", "sciences")
         return {
-            width: [own for own in laws if min(len(own["truth"].free_symbols), 6) == width]
+            width: [row for row in laws if min(len(row["truth"].free_symbols), 6) == width]
             for width in range(1, 7)
         }
 
@@ -122,9 +131,9 @@ class Report:
         (fit, size, peers), (noise, width, editors) = figure.subplots(2, 3)
         for ax, score, place in ((fit, "r2", 0), (size, "size", 1)):
             series = {"gesr-jax": [_mean(rows, score) for rows in parts.values()]}
-            series["GESR, published"] = [own[place] for own in PUBLISHED.values()]
-            for name, own in series.items():
-                ax.plot(own, list(parts), "o", color=COLOURS[name], label=name)
+            series["GESR, published"] = [published[place] for published in PUBLISHED.values()]
+            for name, series_values in series.items():
+                ax.plot(series_values, list(parts), "o", color=COLOURS[name], label=name)
         fit.set(title="Mean R²"), size.set(title="Mean size", xlim=0)
         for shift, name in enumerate(("gesr-jax", *e.PEERS)):
             shares = [_mean(self._best_of(name, spec), "recovered") for spec in e.SAMPLED]
@@ -147,7 +156,7 @@ class Report:
         for score, line, label in (("r2", "o-", "R²"), ("recovered", "x--", "recovered")):
             width.plot(
                 widths,
-                [_mean(own, score) for own in groups],
+                [_mean(group, score) for group in groups],
                 line,
                 color=COLOURS["gesr-jax"],
                 label=label,
@@ -168,15 +177,15 @@ class Report:
 
 
 def _merit(rows: list[Row]) -> tuple[int, float]:
-    return sum(bool(own["recovered"]) for own in rows), float(
-        np.median([own["r2"] for own in rows])
+    return sum(bool(row["recovered"]) for row in rows), float(
+        np.median([row["r2"] for row in rows])
     )
 
 
 def _mean(rows: list[Row], score: str | Callable[[Row], float]) -> float:
     """NaN without rows. A crash has no size."""
-    scores = [score(own) if callable(score) else own.get(score) for own in rows]
-    return float(np.mean([own for own in scores if own is not None] or np.nan))
+    scores = [score(row) if callable(score) else row.get(score) for row in rows]
+    return float(np.mean([value for value in scores if value is not None] or np.nan))
 
 
 def _by_metric(metric: Callable[..., float], failed: float, row: Row) -> float:
@@ -192,7 +201,7 @@ _is_symbolic = functools.partial(_by_metric, metrics.symbolic_recovery, 0)
 
 def _count(rows: list[Row]) -> str:
     is_judged = rows and rows[0]["recovered"] is not None
-    return f"{sum(own['recovered'] for own in rows)} of {len(rows)}" if is_judged else ""
+    return f"{sum(row['recovered'] for row in rows)} of {len(rows)}" if is_judged else ""
 
 
 def _count_and_r2(rows: list[Row]) -> str:
@@ -200,7 +209,7 @@ def _count_and_r2(rows: list[Row]) -> str:
 
 
 def _recovery(rows: list[Row]) -> list[str]:
-    halves = ([own for own in rows if half_of(own["problem"]) == h] for h in ("tuning", "held-out"))
+    halves = ([row for row in rows if half_of(row["problem"]) == h] for h in ("tuning", "held-out"))
     return [_count(rows), *map(_count, halves), f"{_mean(rows, _is_symbolic):.0%}"]
 
 
@@ -215,4 +224,4 @@ def _fit(rows: list[Row]) -> list[str]:
 def _table(headings: str, lines: Iterable[list[str]]) -> None:
     names = headings.split("|")
     print(f"| {' | '.join(names)} |\n" + "|---" * len(names) + "|")
-    print(*(f"| {' | '.join(own)} |" for own in lines), sep="\n", end="\n\n")
+    print(*(f"| {' | '.join(cells)} |" for cells in lines), sep="\n", end="\n\n")

@@ -19,10 +19,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
     chosen = [
-        (own, seed)
+        (problem, seed)
         for seed in args.seeds
         for spec in args.suites
-        for own in select(spec, seed, None)
+        for problem in select(spec, seed, None)
     ]
     for guided in (False, True):
         EXAMPLE["Evolution"](*chosen[-1][0].train, guided).run(
@@ -30,8 +30,8 @@ def main() -> None:
         )  # so that compiling is not timed
         start = time.perf_counter()
         runs = [
-            EXAMPLE["Evolution"](*own.train, guided, seed).run(args.evaluations)
-            for own, seed in chosen
+            EXAMPLE["Evolution"](*problem.train, guided, seed).run(args.evaluations)
+            for problem, seed in chosen
         ]
         errors = np.array([best.fitness.values[0] for best, _ in runs])
         figures = {

@@ -61,9 +61,13 @@ def select(spec: str, seed: int, data: Path | None) -> list[problems.Problem]:
     for part in parts:
         if part.isdigit():
             chosen = chosen[:: int(part)]
-        elif named := [own for own in chosen if own.name == part]:
+        elif named := [problem for problem in chosen if problem.name == part]:
             chosen = named
-        elif not (chosen := [own for own in chosen if part in (own.suite, half_of(own.label))]):
+        elif not (
+            chosen := [
+                problem for problem in chosen if part in (problem.suite, half_of(problem.label))
+            ]
+        ):
             raise SystemExit(f"{suite} has no part named {part!r}.")
     return chosen
 

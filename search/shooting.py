@@ -17,10 +17,11 @@ STRETCH, SUBSTEPS, ROUNDS, NUDGE = 40, 2, 4, 1e-6
 
 def refitted(found: list[sympy.Expr], X: np.ndarray, step: float) -> list[sympy.Expr]:
     """Gauss-Newton on the decimal constants and on the first state of every stretch."""
-    floats = sorted(set().union(*(own.atoms(sympy.Float) for own in found)))
+    floats = sorted(set().union(*(equation.atoms(sympy.Float) for equation in found)))
     factors, width = sympy.symbols(f"k0:{len(floats)}"), X.shape[1]
     scaled = [
-        own.xreplace({v: v * k for v, k in zip(floats, factors, strict=True)}) for own in found
+        equation.xreplace({v: v * k for v, k in zip(floats, factors, strict=True)})
+        for equation in found
     ]
     function = sympy.lambdify([*symbols(width), *factors], scaled, "numpy")
     unit, count = X.std(axis=0), len(X) // STRETCH
@@ -28,10 +29,14 @@ def refitted(found: list[sympy.Expr], X: np.ndarray, step: float) -> list[sympy.
     starts, shares = wanted[:, 0].copy(), np.ones(len(floats))
     nudges = NUDGE * np.eye(1 + width + len(floats))[:, None, 1:]  # the first moves nothing
     for _ in range(ROUNDS if floats else 0):
-        own = np.moveaxis(shares + nudges[..., width:], -1, 0)
+        constants = np.moveaxis(shares + nudges[..., width:], -1, 0)
         first = (starts + nudges[..., :width]) * unit
         paths = systems.stepped(
-            lambda *x, own=own: function(*x, *own), first, step, STRETCH - 1, SUBSTEPS
+            lambda *x, constants=constants: function(*x, *constants),
+            first,
+            step,
+            STRETCH - 1,
+            SUBSTEPS,
         )
         paths = np.moveaxis(paths / unit, 0, 2).reshape(len(nudges), count, -1)
         slopes = np.moveaxis(paths[1:] - paths[0], 0, -1) / NUDGE
@@ -40,7 +45,7 @@ def refitted(found: list[sympy.Expr], X: np.ndarray, step: float) -> list[sympy.
         rest = (sides - slopes[..., :width] @ follow).reshape(-1, len(floats) + 1)
         move = np.linalg.lstsq(rest[:, :-1], rest[:, -1])[0]
         starts, shares = starts + follow @ np.r_[-move, 1], shares + move
-    return [own.xreplace(dict(zip(factors, shares, strict=True))) for own in scaled]
+    return [equation.xreplace(dict(zip(factors, shares, strict=True))) for equation in scaled]
 
 
 def main() -> None:
@@ -56,10 +61,10 @@ def main() -> None:
             truth.observed(args.noise, row["seed"]),
         )
         scores = (row, systems.score(refitted(found, X, truth.step), truth, X))
-        before, after = (np.mean([1 - r for r in own["r2"] if r is not None]) for own in scores)
+        before, after = (np.mean([1 - r for r in score["r2"] if r is not None]) for score in scores)
         ratios += [after / before] if before > 1e-12 else []
         print(f"{truth.name}: 1 - R2 of {before:.1e} becomes {after:.1e}", flush=True)
-    better = sum(own < 1 for own in ratios)
+    better = sum(ratio < 1 for ratio in ratios)
     print(f"Better on {better} of {len(ratios)}; median ratio {np.median(ratios):.2f}")
 
 

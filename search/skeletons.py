@@ -27,7 +27,7 @@ def formulas(row: dict[str, str]) -> Iterator[Node]:
 def hashes_of(row: dict[str, str]) -> set[str]:
     trees = list(formulas(row))
     # Training checks a formula in its own spelling, where a sine may become a cosine.
-    trees += [as_written(own) for own in trees if own.columns()]
+    trees += [as_written(tree) for tree in trees if tree.columns()]
     return set().union(*map(skeletons.skeleton_hashes, trees))
 
 
@@ -39,7 +39,7 @@ def main() -> None:
     for table in [*SUITES.glob("*.csv"), *parser.parse_args().tables]:
         with table.open() as file:
             hashes.update(*map(hashes_of, csv.DictReader(file)))
-    path.write_text("".join(f"{own}\n" for own in sorted(hashes)))
+    path.write_text("".join(f"{digest}\n" for digest in sorted(hashes)))
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ def _heat_maps(runs: pd.DataFrame, success: Any, meaning: str) -> Figure:
     for ax, (operators, problem) in zip(
         axes, sorted(panels, key=lambda p: p[0] != "standard"), strict=False
     ):
-        own = panels[operators, problem]
-        shares = within.loc[own].groupby(runs.variant[own], sort=False).mean()
+        panel = panels[operators, problem]
+        shares = within.loc[panel].groupby(runs.variant[panel], sort=False).mean()
         image = ax.imshow(shares, vmin=0, vmax=1, cmap="Blues", aspect="auto")
         ax.set_title(f"{problem}, {operators}")
         ax.set_xticks(range(len(DISTANCES)), [*map(str, DISTANCES[:-1]), "∞"])
@@ -60,11 +60,12 @@ def _table(runs: pd.DataFrame) -> str:
         "| Optimiser | MSE ≤ 1e-6 | and distance 0 | R² ≥ 0.99 | Distance | Size | Speed |",
         "|---|---|---|---|---|---|---|",
     ]
-    for variant, own in runs.groupby("variant", sort=False):
-        precise = own.mse <= MSE_LIMIT
+    for variant, trials in runs.groupby("variant", sort=False):
+        precise = trials.mse <= MSE_LIMIT
         lines.append(
-            f"| {variant} | {precise.mean():.0%} | {(precise & (own.distance == 0)).mean():.0%} "
-            f"| {(own.r2 >= R2_LIMIT).mean():.0%} | {own.distance.mean():.1f} "
-            f"| {own['size'].mean():.1f} | {(own.evaluations / own.cpu_seconds).median():,.0f} |"
+            f"| {variant} | {precise.mean():.0%} | {(precise & (trials.distance == 0)).mean():.0%} "
+            f"| {(trials.r2 >= R2_LIMIT).mean():.0%} | {trials.distance.mean():.1f} "
+            f"| {trials['size'].mean():.1f} "
+            f"| {(trials.evaluations / trials.cpu_seconds).median():,.0f} |"
         )
     return "\n".join(lines)

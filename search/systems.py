@@ -46,7 +46,7 @@ def load(suite: str) -> list[Truth]:
 def _read(row: dict[str, str]) -> Truth:
     names = row["states"].split()
     known = dict(zip(names, symbols(len(names)), strict=True))
-    equations = tuple(sympy.sympify(own, locals=known) for own in row["derivatives"].split(";"))
+    equations = tuple(sympy.sympify(text, locals=known) for text in row["derivatives"].split(";"))
     start = tuple(map(float, row["start"].split()))
     return Truth(row["name"], equations, start, float(row["dt"]), int(row["samples"]))
 
@@ -86,7 +86,7 @@ def merit(found: list[sympy.Expr], truth: Truth) -> tuple[int, float]:
 
 
 def _field(equations, states: np.ndarray) -> np.ndarray:
-    return np.column_stack([evaluate(own, states) for own in equations])
+    return np.column_stack([evaluate(equation, states) for equation in equations])
 
 
 def _r2(wanted: np.ndarray, got: np.ndarray) -> list:
@@ -127,7 +127,7 @@ def _has_terms_of(found: sympy.Expr, law: sympy.Expr, truth: Truth) -> bool:
         monomials = [set(sympy.Poly(e, *names).monoms()) for e in (found, law) if e.is_polynomial()]
         return len(monomials) == 2 and monomials[0] == monomials[1] and found != 0
     rng = np.random.default_rng(0)
-    X = np.column_stack([1.5 * rng.choice(own, 300) for own in truth.clean.T])
+    X = np.column_stack([1.5 * rng.choice(column, 300) for column in truth.clean.T])
     y = evaluate(law, X)
     refitted, moved = judge.refit(found, X, y)
     return bool(judge.nmse(refitted, X, y) < 1e-9 and np.all(np.abs(moved - 1) < 0.25))

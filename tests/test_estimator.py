@@ -67,7 +67,7 @@ def test_pipelines_and_cross_validation():
 def test_several_targets():
     targets = pd.DataFrame({"E": ENERGY, "p": FRAME["m"] * FRAME["v"]})
     model = GESRRegressor(max_evaluations=20_000).fit(FRAME, targets)
-    laws = {own.best.target: str(own.best) for own in model.results_}
+    laws = {result.best.target: str(result.best) for result in model.results_}
     assert laws == {"E": "0.5*m*v**2", "p": "m*v"}
     np.testing.assert_allclose(model.predict(FRAME), targets)
 

@@ -115,7 +115,7 @@ def test_the_plain_answer_with_a_warning_where_the_data_cannot_decide(table, y, 
         result = search(table, y)
     assert (str(result.best), len(result.warnings)) == (law, 1)
     if "equals" in warning:
-        assert [str(own) for own in result.best.rivals] == ["x1**2*x2"]
+        assert [str(rival) for rival in result.best.rivals] == ["x1**2*x2"]
 
 
 def test_an_exact_fit_on_a_narrow_range_of_few_digits_is_doubted():

@@ -41,10 +41,10 @@ def test_a_saved_result_comes_back_whole(result, tmp_path):
     result.save(tmp_path / "new" / "result.json")
     loaded = gesr_jax.load(tmp_path / "new" / "result.json")
     assert loaded == result
-    assert any(own is loaded.best for own in loaded.front)
-    np.testing.assert_equal(*([facts(own) for own in r.front] for r in (loaded, result)))
+    assert any(member is loaded.best for member in loaded.front)
+    np.testing.assert_equal(*([facts(formula) for formula in r.front] for r in (loaded, result)))
     assert (loaded.options["seed"], loaded.versions["gesr-jax"]) == (3, gesr_jax.__version__)
-    assert [own.name for own in (tmp_path / "new").iterdir()] == ["result.json"]
+    assert [file.name for file in (tmp_path / "new").iterdir()] == ["result.json"]
 
 
 def test_a_saved_fit_keeps_what_is_not_finite(tmp_path):
@@ -96,7 +96,7 @@ def test_a_damaged_or_newer_result_is_refused_and_left(tmp_path, change, message
 
 
 def test_the_stored_samples_open(tmp_path):
-    result, formula = (gesr_jax.load(SAMPLES / f"{own}-v1.json") for own in ("result", "formula"))
+    result, formula = (gesr_jax.load(SAMPLES / f"{kind}-v1.json") for kind in ("result", "formula"))
     assert (str(result.best), result.evaluations) == ("0.5*mass*`speed (m/s)`**2", 12_000)
     assert result.best.loss == pytest.approx(np.mean((result.predict(TABLE) - Y) ** 2))
     assert formula.constants == {"a": pytest.approx(0.5, abs=1e-3)}
@@ -202,8 +202,8 @@ def test_an_exact_search_stays_finished(tmp_path):
     [
         (bytes, {"weights": 1 + STEPS}, "belongs to other data"),
         (bytes, {"seed": 1}, "was made with seed=0, not 1"),
-        (lambda own: own[:-40], {}, "is damaged"),
-        (lambda own: own[:900] + b"?" + own[901:], {}, "is damaged"),
+        (lambda content: content[:-40], {}, "is damaged"),
+        (lambda content: content[:900] + b"?" + content[901:], {}, "is damaged"),
         (lambda _: b"a,b\n1,2\n", {}, "is not a gesr-jax checkpoint"),
     ],
 )

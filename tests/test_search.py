@@ -205,7 +205,9 @@ def test_rows_of_weight_zero_may_hold_anything():
 def test_the_front_keeps_to_the_operators_and_the_size():
     front = search(X, LAW, operators=["+", "*", "tanh"], max_size=9, max_evaluations=150_000).front
     assert 5 < max(formula.size for formula in front) <= 9
-    assert {type(f) for own in front for f in own.sympy().atoms(sympy.Function)} <= {sympy.tanh}
+    assert {type(f) for formula in front for f in formula.sympy().atoms(sympy.Function)} <= {
+        sympy.tanh
+    }
 
 
 def test_the_seed_decides_the_result_whatever_jax_is_set_to():

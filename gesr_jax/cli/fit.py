@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError("--start and --bounds need --formula.")
     others = [
         *searching.given(options),
-        *(own for own in knowledge.OPTIONS if getattr(options, own) is not None),
+        *(flag for flag in knowledge.OPTIONS if getattr(options, flag) is not None),
     ]
     if is_given and others:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")

@@ -36,7 +36,7 @@ def columns(options: argparse.Namespace, table: Table, target: str) -> list[str]
         names = [name for name in names if name in table.names]
     known = {name.casefold() for name in table.names if name != target}
     names = [name for name in names if name.casefold() in known]
-    for name in (own for own in names if own not in table.names):
+    for name in (wanted for wanted in names if wanted not in table.names):
         warnings.warn(f"Reading {name!r} as the column {table.find(name)!r}.", stacklevel=1)
     if not names:
         raise ValueError(f"The formula uses none of the input columns of {table.source}.")

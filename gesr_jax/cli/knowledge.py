@@ -38,7 +38,7 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
     """For `search`. `names` are the table's own spellings of its columns and its target."""
 
     def spelt(name: Any) -> str:
-        alike = [own for own in names if own.casefold() == str(name).casefold()]
+        alike = [column for column in names if column.casefold() == str(name).casefold()]
         return alike[0] if len(alike) == 1 else name
 
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
@@ -48,7 +48,7 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
             raise ValueError("--huber-delta is for --loss huber.")
         found["loss"] = gesr_jax.Huber(options.huber_delta)
     if options.units:
-        given = [own.partition("=") for text in options.constants or () for own in items(text)]
+        given = [item.partition("=") for text in options.constants or () for item in items(text)]
         found["units"] = gesr_jax.Units(
             {spelt(name): unit for name, unit in pairs(options.units)},
             constants={name.strip(): value or None for name, _, value in given},
@@ -57,19 +57,20 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
     elif options.constants or options.fitted_constants_have_units:
         raise ValueError("--constants and --fitted-constants-have-units need --units.")
     if options.constraints:
-        own = _constraints(options.constraints)
+        fields = _constraints(options.constraints)
         columns = {
-            k: list(map(spelt, getattr(own, k))) for k in ("required", "increasing", "decreasing")
+            k: list(map(spelt, getattr(fields, k)))
+            for k in ("required", "increasing", "decreasing")
         }
-        ranges = own.ranges and {spelt(name): ends for name, ends in own.ranges.items()}
-        found["constraints"] = dataclasses.replace(own, ranges=ranges, **columns)
+        ranges = fields.ranges and {spelt(name): ends for name, ends in fields.ranges.items()}
+        found["constraints"] = dataclasses.replace(fields, ranges=ranges, **columns)
     return found
 
 
 def _constraints(texts: list[str]) -> Any:
     from gesr_jax.problem.knowledge.constraints import as_constraints
 
-    lines = (own if "=" in own else Path(own).read_text("utf-8-sig") for own in texts)
+    lines = (text if "=" in text else Path(text).read_text("utf-8-sig") for text in texts)
     try:
         return as_constraints(tomllib.loads("\n".join(lines)))
     except (tomllib.TOMLDecodeError, TypeError) as error:

@@ -67,12 +67,14 @@ def run(options: argparse.Namespace) -> int:
     find = table.find
     roles: dict[str, Any] = {
         "controls": list(map(find, options.controls)),
-        "derivatives": {find(state): find(own) for state, own in pairs(options.derivatives)},
+        "derivatives": {
+            find(state): find(derivative) for state, derivative in pairs(options.derivatives)
+        },
         "weights": options.weights and find(options.weights),
         "trajectory": options.trajectory and find(options.trajectory),
     }
     others = [time, *roles["controls"], *roles["derivatives"].values(), roles["weights"]]
-    others = [own for own in others if own]
+    others = [column for column in others if column]
     states = list(map(find, options.states or table.features([*others, roles["trajectory"]])))
     columns = table.complete_rows([*states, *others], roles["weights"], True, roles["trajectory"])
     texts = {name: _by_state(getattr(options, name), find) for name in ("known", "template")}
@@ -80,8 +82,8 @@ def run(options: argparse.Namespace) -> int:
         time,
         columns,
         order=options.order,
-        known={state: " + ".join(own) for state, own in texts["known"].items()},
-        template={state: own[-1] for state, own in texts["template"].items()},
+        known={state: " + ".join(terms) for state, terms in texts["known"].items()},
+        template={state: templates[-1] for state, templates in texts["template"].items()},
         guesses=_by_state(options.guess, find),
         **roles,
         **searching.arguments(options),
@@ -117,7 +119,7 @@ def _table(options: argparse.Namespace) -> tuple[Table, str]:
 
 def _by_state(arguments: list[str], find: Callable[[str], str]) -> dict[str, list[str]]:
     texts: dict[str, list[str]] = {}
-    for state, sign, text in (own.partition("=") for own in arguments):
+    for state, sign, text in (argument.partition("=") for argument in arguments):
         if not sign:
             raise ValueError(f"Expected STATE=FORMULA, got {state!r}.")
         texts.setdefault(find(state.strip()), []).append(text)
@@ -128,11 +130,11 @@ def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, p
     from matplotlib.figure import Figure
 
     rows = columns[labels] == columns[labels][0] if labels else slice(None)
-    first = {name: own[rows] for name, own in columns.items()}
+    first = {name: column[rows] for name, column in columns.items()}
     count = len(system.noise)
     figure = Figure(figsize=(12, max(1.4 * count + 1, 4.5)), layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))
-    left, right = (figure.add_subfigure(grid[own]) for own in (0, 1))
+    left, right = (figure.add_subfigure(grid[place]) for place in (0, 1))
     system.plot_series(first[time], first, ax=left.subplots(count, sharex=True))
     if len(system.states) > 1 or not system.controls:
         with warnings.catch_warnings(action="ignore", category=gesr_jax.SimulationWarning):
@@ -143,7 +145,10 @@ def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, p
 
 def _show(system: Any, options: argparse.Namespace) -> None:
     if options.json:
-        equations = [{"target": own.target} | output.described(own) for own in system.equations]
+        equations = [
+            {"target": equation.target} | output.described(equation)
+            for equation in system.equations
+        ]
         output.print_json({"equations": equations} | {n: getattr(system, n) for n in FIELDS})
     else:
         print(system.latex() if options.latex else system.summary(), flush=True)

@@ -50,7 +50,7 @@ def best_of(found: Any) -> Any:
 
 def member(found: Any, size: int | None) -> Any:
     """The best formula, or the front's one of that size."""
-    by_size = {own.size: own for own in getattr(found, "front", [found])}
+    by_size = {member.size: member for member in getattr(found, "front", [found])}
     if size is not None and size not in by_size:
         raise ValueError(
             f"No formula has size {size}. The sizes are {', '.join(map(str, by_size))}."
@@ -84,7 +84,7 @@ def described(formula: Any) -> dict[str, Any]:
 def _finite(value: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(value, dict):
-        return {name: _finite(own) for name, own in value.items()}
+        return {name: _finite(entry) for name, entry in value.items()}
     if isinstance(value, list):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
         if not (groups := options.groups or formula._extras.group_column):
             raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
         labels = table.labels(groups)
-        if missing := [row for row, own in enumerate(labels) if own is None or own != own]:
+        if missing := [row for row, label in enumerate(labels) if label is None or label != label]:
             raise ValueError(
                 f"Column {groups!r} has no label in {len(missing)} of {table.rows} rows."
             )

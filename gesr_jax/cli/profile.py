@@ -86,8 +86,8 @@ def _described(report: dict[str, Any]) -> str:
         f"  fitting    {kernels['fits']:,.0f} fits a second",
         f"  searching  {search['candidates_a_second']:,.0f} candidates a second; a generation:",
         *(
-            f"    {name:8} {1e3 * own:9.2f} ms {own / sum(phases.values()):5.0%}"
-            for name, own in phases.items()
+            f"    {name:8} {1e3 * spent:9.2f} ms {spent / sum(phases.values()):5.0%}"
+            for name, spent in phases.items()
         ),
     ]
     return "\n".join(lines) + "\n"

@@ -61,7 +61,7 @@ def read_sheet(
         ) from None
     content = text.replace("\N{MINUS SIGN}", "-").encode()
     readings: dict[str, Reading] = {
-        own: partial(_split, content, own, source) for own in SEPARATORS
+        separator: partial(_split, content, separator, source) for separator in SEPARATORS
     }
     separator, header = _best_header(readings, column, source)
     return _below(header, readings[separator], source, "Line", separator)
@@ -76,7 +76,7 @@ def looks_numeric(cell: str) -> bool:
 
 def _split(content: bytes, separator: str, source: str) -> Iterator[_Line]:
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-    spaced = (" ".join(own.split()) for own in lines)
+    spaced = (" ".join(line.split()) for line in lines)
     reader = csv.reader(
         spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True
     )
@@ -110,25 +110,27 @@ def bare(name: str) -> str:
 def _headers(reading: Reading, column: str, separator: str) -> Iterator[tuple[Any, _Line]]:
     """Each line that names the column, rated by the numbers right below it."""
     lines = list(itertools.islice(reading(), HEADER_SEARCH_LINES))
-    data = [own for own in lines if not _is_comment(own, separator)]
+    data = [line for line in lines if not _is_comment(line, separator)]
     if data and all(map(NUMBER.fullmatch, data[0].cells)):
         names = [f"x{index}" for index in range(len(data[0].cells))]
         lines.append(_Line(data[0].number - 1, names))
     for number, (first, *rest) in lines:
         is_mark = first == "#" and separator == " "
         cells = rest if is_mark else [bare(first), *rest]
-        if bare(column).casefold() in (bare(own).casefold() for own in cells):
-            below = next((own.cells for own in data if own.number > number), [])
+        if bare(column).casefold() in (bare(cell).casefold() for cell in cells):
+            below = next((line.cells for line in data if line.number > number), [])
             numbers = sum(map(looks_numeric, below[: len(cells)]))
             yield (numbers, len(cells) == len(below)), _Line(number, cells)
 
 
 def _best_header(readings: dict[str, Reading], column: str, source: str) -> tuple[str, _Line]:
     found = [
-        (*own, key) for key, reading in readings.items() for own in _headers(reading, column, key)
+        (*header, key)
+        for key, reading in readings.items()
+        for header in _headers(reading, column, key)
     ]
     if found:
-        _, header, key = max(found, key=lambda own: own[0])
+        _, header, key = max(found, key=lambda candidate: candidate[0])
         names = set(map(str.casefold, header.cells))
         for (numbers, _), other, own_key in found:
             is_alike = len(names & set(map(str.casefold, other.cells))) >= min(2, len(names))
@@ -151,13 +153,15 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
 
 def _below(header: _Line, reading: Reading, source: str, unit: str, separator: str) -> Sheet:
     width = len(header.cells)
-    lines = _without_comments((own for own in reading() if own.number > header.number), separator)
+    lines = _without_comments(
+        (line for line in reading() if line.number > header.number), separator
+    )
     places: list[int] = []
     blocks = []
     while block := list(itertools.islice(lines, BLOCK_ROWS)):
         if separator:
             _check_quotes(block, separator, source)
-        for number, cells in (own for own in block if len(own.cells) != width):
+        for number, cells in (line for line in block if len(line.cells) != width):
             # Between spaces a missing cell leaves no trace, and would shift the others.
             if len(cells) > width or separator == " ":
                 raise ValueError(
@@ -165,13 +169,15 @@ def _below(header: _Line, reading: Reading, source: str, unit: str, separator: s
                     f"but the header on {unit.lower()} {header.number} has {width}."
                 )
             cells += [""] * (width - len(cells))
-        places += [own.number for own in block]
-        blocks.append([_joined(own) for own in zip(*(own.cells for own in block), strict=True)])
+        places += [line.number for line in block]
+        blocks.append(
+            [_joined(column) for column in zip(*(line.cells for line in block), strict=True)]
+        )
     if not places:
         raise ValueError(
             f"{source} has no rows below its header on {unit.lower()} {header.number}."
         )
-    columns = ["\n".join(own) for own in zip(*blocks, strict=True)]
+    columns = ["\n".join(pieces) for pieces in zip(*blocks, strict=True)]
     return Sheet(source, unit, header.cells, columns, places, separator)
 
 
@@ -189,14 +195,14 @@ def _without_comments(lines: Iterable[_Line], separator: str) -> Iterator[_Line]
 
 def _check_quotes(block: list[_Line], separator: str, source: str) -> None:
     """A cell may span lines, but one that holds rows of numbers has swallowed them."""
-    if "\n" not in "".join(itertools.chain.from_iterable(own.cells for own in block)):
+    if "\n" not in "".join(itertools.chain.from_iterable(line.cells for line in block)):
         return
     for number, cells in block:
         for row in (row for cell in cells for row in cell.split("\n")[1:]):
             if separator in row and any(
-                NUMBER.fullmatch(own.strip()) for own in row.split(separator)
+                NUMBER.fullmatch(cell.strip()) for cell in row.split(separator)
             ):
-                first = number - sum(own.count("\n") for own in cells)
+                first = number - sum(cell.count("\n") for cell in cells)
                 raise ValueError(f"Line {first} of {source} opens a quote that it does not close.")
 
 
@@ -204,7 +210,7 @@ def _joined(cells: Sequence[str]) -> str:
     """A string for each cell of a large file would take ten times the memory."""
     text = "\n".join(cells)
     is_plain = text.count("\n") < len(cells)
-    return text if is_plain else "\n".join(own.replace("\n", " ") for own in cells)
+    return text if is_plain else "\n".join(cell.replace("\n", " ") for cell in cells)
 
 
 def _opened(path: Path, kind: str, read: Callable[[], Any]) -> Any:
@@ -257,9 +263,12 @@ def _parquet(path: Path) -> Sheet:
 
     def cells(column: Any) -> Any:
         if not pd.api.types.is_numeric_dtype(column):
-            return _joined(["" if pd.isna(own) is True else str(own).strip() for own in column])
+            return _joined(["" if pd.isna(cell) is True else str(cell).strip() for cell in column])
         # float32 stays so, which tells the search how exact a fit can be.
         return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
 
-    names, columns = [str(own).strip() for own in frame], [cells(own) for _, own in frame.items()]
+    names, columns = (
+        [str(label).strip() for label in frame],
+        [cells(column) for _, column in frame.items()],
+    )
     return Sheet(str(path), "Row", names, columns, range(1, len(frame) + 1))

@@ -42,9 +42,9 @@ class Table:
 
     def find(self, name: str) -> str:
         """The header's own spelling of a column name."""
-        matches = [own for own in self.names if own == name]
+        matches = [heading for heading in self.names if heading == name]
         matches = matches or [
-            own for own in self.names if bare(own).casefold() == bare(name).casefold()
+            heading for heading in self.names if bare(heading).casefold() == bare(name).casefold()
         ]
         if len(matches) != 1:
             raise ValueError(
@@ -85,13 +85,15 @@ class Table:
 
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
         columns = {name: self._column(name, counts) for name in names}
-        there = {name: np.isfinite(own) for name, own in columns.items()}
+        there = {name: np.isfinite(column) for name, column in columns.items()}
         if labels:
             columns[labels] = self.labels(labels)
-            there[labels] = np.array([own is not None and own == own for own in columns[labels]])
+            there[labels] = np.array(
+                [label is not None and label == label for label in columns[labels]]
+            )
         gaps = np.flatnonzero(counts & ~np.all([*there.values()], axis=0))
         if gaps.size and not may_drop:
-            name = next(name for name, own in there.items() if not own[gaps[0]])
+            name = next(name for name, is_present in there.items() if not is_present[gaps[0]])
             advice = f"--drop-incomplete leaves out the {self._described(gaps)}."
             raise self._fault(name, gaps[0], advice)
         if gaps.size:
@@ -101,7 +103,7 @@ class Table:
             raise ValueError(
                 f"{self.source} has no complete row{' of weight above 0' * bool(weights)}."
             )
-        return {name: own[counts] for name, own in columns.items()}
+        return {name: column[counts] for name, column in columns.items()}
 
     def labels(self, name: str) -> Any:
         """A column as it is written, with None where it is empty."""
@@ -109,7 +111,7 @@ class Table:
 
         cells = self._cells(name)
         return (
-            np.array([own or None for own in cells.split("\n")])
+            np.array([cell or None for cell in cells.split("\n")])
             if isinstance(cells, str)
             else cells
         )
@@ -119,7 +121,7 @@ class Table:
         import numpy as np
 
         columns = {name: self._column(name, True) for name in names}
-        gaps = np.flatnonzero(~np.all([np.isfinite(own) for own in columns.values()], axis=0))
+        gaps = np.flatnonzero(~np.all([np.isfinite(column) for column in columns.values()], axis=0))
         if gaps.size:
             warnings.warn(f"Giving nan for {self._described(gaps)}.", stacklevel=2)
         places = self._sheet.places
@@ -175,7 +177,7 @@ class Table:
     def _decimal_mark(self) -> str:
         """The mark that some number proves; 1,234 alone could be either."""
         unsure = None
-        for text in (own for own in self._sheet.columns if isinstance(own, str)):
+        for text in (column for column in self._sheet.columns if isinstance(column, str)):
             # Where decimal commas are usual, so are points between thousands.
             separator = self._sheet.separator
             is_suspect = separator == ";" or (separator == "\t" and _WHOLE.search(text))

@@ -57,7 +57,7 @@ def noise_effects(table: Table, state: int, pilot: Pilot) -> dict[int, Any]:
         if pilot.slopes[column].any():
             through = stencils.integral @ sparse.diags_array(pilot.slopes[column]) @ operator
             effects[source] = effects[source] - through if source in effects else -through
-    return {s: own @ sparse.diags_array(table.deviations(s)) for s, own in effects.items()}
+    return {s: effect @ sparse.diags_array(table.deviations(s)) for s, effect in effects.items()}
 
 
 def bands_of(effects: dict[int, Any]) -> np.ndarray:

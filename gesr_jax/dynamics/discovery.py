@@ -112,8 +112,8 @@ def discover_ode(
         seekers = _seekers(table, known, options, checked, clock)
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             reason = take_turns(seekers, checked, clock, callback)
-        formulas = [own.equation.formula() for own in seekers]
-    unexplained = [own.target for own in seekers if not own.equation.is_explained]
+        formulas = [seeker.equation.formula() for seeker in seekers]
+    unexplained = [seeker.target for seeker in seekers if not seeker.equation.is_explained]
     pattern = (
         f"A pattern is left in the errors of {', '.join(unexplained)}, so what was found may be "
         f"only an approximation. A state or an input may be missing, the noise may be correlated, "
@@ -126,8 +126,11 @@ def discover_ode(
         table.time_control(),
         order,
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
-        tuple(float(own.std() or abs(own[0]) or 1) for own in table.columns[: len(table.states)]),
-        sum(own.evaluations for own in seekers),
+        tuple(
+            float(column.std() or abs(column[0]) or 1)
+            for column in table.columns[: len(table.states)]
+        ),
+        sum(seeker.evaluations for seeker in seekers),
         reason,
         clock.elapsed(),
         clock.compile_seconds,
@@ -140,7 +143,9 @@ def discover_ode(
 
 
 def _check_names_of(options: dict[str, Any]) -> None:
-    names = {own for f in (search, discover_ode) for own in inspect.signature(f).parameters}
+    names = {
+        parameter for f in (search, discover_ode) for parameter in inspect.signature(f).parameters
+    }
     names -= {"X", "y", "unknown", "options", *_REFUSED}
     for name in options.keys() - names:
         advice = f" {_REFUSED[name]}" if name in _REFUSED else suggestion(name, names)
@@ -158,18 +163,24 @@ def _seekers(
     for index, state in enumerate(states):  # all is checked before any work is done
         target = f"d{table.states[index - len(states)]}/dt"
         given = {name: options.get(name) for name in ("template", "guesses", "constraints")}
-        own = {name: _for_state(name, value, state, states) for name, value in given.items()}
-        own["guesses"] = (
-            [own["guesses"]] if isinstance(own["guesses"], str) else own["guesses"] or ()
+        settings = {name: _for_state(name, value, state, states) for name, value in given.items()}
+        settings["guesses"] = (
+            [settings["guesses"]]
+            if isinstance(settings["guesses"], str)
+            else settings["guesses"] or ()
         )
-        own["constraints"] = own["constraints"] and as_constraints(own["constraints"])
-        own["units"] = options.get("units") and _units(options["units"], table, state, target)
+        settings["constraints"] = settings["constraints"] and as_constraints(
+            settings["constraints"]
+        )
+        settings["units"] = options.get("units") and _units(options["units"], table, state, target)
         problem = informed(
-            _problem(table, table.derivative(index), target), checked, "squared", **own
+            _problem(table, table.derivative(index), target), checked, "squared", **settings
         )
-        own = options | own | {"checkpoint": checkpoint_for(options.get("checkpoint"), index)}
+        settings = (
+            options | settings | {"checkpoint": checkpoint_for(options.get("checkpoint"), index)}
+        )
         parts.append(
-            (problem, _known_terms(_for_state("known", known, state, states), problem), own)
+            (problem, _known_terms(_for_state("known", known, state, states), problem), settings)
         )
 
     surrogates, seekers = Surrogates(table), []
@@ -178,13 +189,13 @@ def _seekers(
     def out_of_time() -> bool:
         return clock.seconds_left() < least_left
 
-    for index, (problem, terms, own) in enumerate(parts):
+    for index, (problem, terms, settings) in enumerate(parts):
         if checked.time_limit < math.inf:  # the first equations must leave the others their share
             least_left = max(
                 clock.seconds_left() * (1 - FIRST_LOOK / (len(parts) - index)), reserve
             )
         equation = Equation(problem, table, surrogates, index, terms, checked, out_of_time)
-        seekers.append(Seeker(equation, table.names, problem.target, own))
+        seekers.append(Seeker(equation, table.names, problem.target, settings))
     least_left = reserve
     return seekers
 
@@ -195,10 +206,12 @@ def _problem(table: Table, y: np.ndarray, target: str) -> Problem:
 
 
 def _for_state(option: str, value: Any, state: str, states: tuple[str, ...]) -> Any:
-    fields = {own.name for own in dataclasses.fields(Constraints)}
+    fields = {field.name for field in dataclasses.fields(Constraints)}
     if not isinstance(value, Mapping) or (option == "constraints" and value.keys() <= fields):
         return value
-    value = {n if n in states else str(n).removesuffix(VELOCITY): own for n, own in value.items()}
+    value = {
+        n if n in states else str(n).removesuffix(VELOCITY): setting for n, setting in value.items()
+    }
     for name in value.keys() - set(states):
         known = [*states, *fields] if option == "constraints" else states
         raise ValueError(
@@ -233,7 +246,7 @@ def _units(given: Any, table: Table, state: str, target: str) -> Units:
 
     velocities = zip(table.states[len(table.roles.states) :], table.roles.states, strict=False)
     columns = {
-        name: own for name, own in units.columns.items() if name != "t" or name in table.names
+        name: unit for name, unit in units.columns.items() if name != "t" or name in table.names
     }
     columns |= {name: rate(position, 1) for name, position in velocities}
     return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})

@@ -57,7 +57,7 @@ class Equation:
         self._state, self._known, self._out_of_time = state, known, out_of_time
         self._options = dataclasses.replace(options, polish=True)
         self._varying = [
-            own for own in range(len(table.columns)) if own not in problem.constant_columns
+            column for column in range(len(table.columns)) if column not in problem.constant_columns
         ]
         self._terms = list(plain_terms(self._varying, options.operators))
         self._pool: list[Candidate] = []
@@ -86,7 +86,7 @@ class Equation:
     @property
     def best(self) -> Candidate | None:
         """None while nothing honours what is known."""
-        sound = [own for own in self._pool if self._may_report(own)]
+        sound = [candidate for candidate in self._pool if self._may_report(candidate)]
         return shortest(sound) if sound else None
 
     def rows_to_search(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -103,24 +103,29 @@ class Equation:
         for _ in range(0 if self._problem.knowledge.template else 2):
             if self._pool and self._out_of_time():
                 break
-            leaders = sorted(self._pool + fresh, key=lambda own: own.length)
-            apart = [own.tree for own in (*leaders[:2], *fresh[:TAKEN_APART])]
-            factors = [*borrowed, *(own for tree in apart for own in factors_of(tree, columns))]
-            borrowed = []
-            factors = _one_of_each(own for own in factors if own.size <= LARGEST_FACTOR)
-            terms = _one_of_each(own for tree in apart for own in terms_of(tree, columns))
-            terms += [
-                o for own in factors[:MOST_FACTORS] for o in with_multiples(own, self._varying)
+            leaders = sorted(self._pool + fresh, key=lambda candidate: candidate.length)
+            apart = [candidate.tree for candidate in (*leaders[:2], *fresh[:TAKEN_APART])]
+            factors = [
+                *borrowed,
+                *(factor for tree in apart for factor in factors_of(tree, columns)),
             ]
-            terms = [own for own in (*self._terms, *terms) if self._suits(own)]
+            borrowed = []
+            factors = _one_of_each(factor for factor in factors if factor.size <= LARGEST_FACTOR)
+            terms = _one_of_each(term for tree in apart for term in terms_of(tree, columns))
+            terms += [
+                o
+                for factor in factors[:MOST_FACTORS]
+                for o in with_multiples(factor, self._varying)
+            ]
+            terms = [term for term in (*self._terms, *terms) if self._suits(term)]
             sums = self._fitted(short_sums(terms, self._criterion, SUMS, self._options.max_size))
-            fresh = sorted(fresh + sums, key=lambda own: own.length)
+            fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
             if not sums or _is_polynomial(sums[0].tree) or not self._pool:
                 break
         # Algebra and snapping gain a few nats a node, and no more.
         hopeful = [o for o in fresh if not before or o.length < before.length + 2 * o.size + 10]
-        hopeful = [own for own in hopeful[:SUMS] if _may_be_law(own)]
-        self._pool += fresh + [self._polished(own) for own in hopeful[:SIMPLIFIED]]
+        hopeful = [candidate for candidate in hopeful[:SUMS] if _may_be_law(candidate)]
+        self._pool += fresh + [self._polished(candidate) for candidate in hopeful[:SIMPLIFIED]]
         if (best := self.best) and best is not before:
             self.is_explained = self._is_explained(best.tree)
             if (before or not self.is_explained) and not self._out_of_time():
@@ -136,9 +141,11 @@ class Equation:
         """Beside few other terms, since many would beat a factor whose constant is only a guess."""
         size = float(np.median(np.abs(self._table.columns[column]))) or 1.0
         low, sums = list(products(self._varying, 2, MOST_MULTIPLES)), []
-        scales = (plain_factors(column, size * own, self._options.operators) for own in SCALES)
+        scales = (plain_factors(column, size * scale, self._options.operators) for scale in SCALES)
         for factors in zip(*scales, strict=True):
-            multiples = (own for factor in factors for own in with_multiples(factor, self._varying))
+            multiples = (
+                multiple for factor in factors for multiple in with_multiples(factor, self._varying)
+            )
             terms = filter(self._suits, [*low, *multiples])
             sums += short_sums(terms, self._criterion, 1, FEW_NODES)
         return sums
@@ -152,7 +159,7 @@ class Equation:
         if self._pool and self._out_of_time():
             return candidate
         simple = self._polisher.shrink(self._polisher.simplify(candidate.tree))
-        leads = all(simple.length < own.length + NEAR for own in self._pool)
+        leads = all(simple.length < member.length + NEAR for member in self._pool)
         # The choice of terms has left nothing to prune in a polynomial.
         is_plain = simple.is_sound and _is_polynomial(simple.tree)
         return self._polisher.prune(simple) if leads and not is_plain else simple
@@ -161,7 +168,9 @@ class Equation:
         """The best, with what was known, and with its rivals."""
         if (best := self.best) and not _may_be_law(best):
             self._pool.append(self._polisher.simplify(best.tree))
-        for best in sorted(filter(self._may_report, self._pool), key=lambda own: own.length):
+        for best in sorted(
+            filter(self._may_report, self._pool), key=lambda candidate: candidate.length
+        ):
             if not self._polisher.faults(best.tree, is_last=True) and (
                 found := self._formula(best)
             ):
@@ -190,8 +199,12 @@ class Equation:
     def _whole(self, tree: Node) -> Node:
         return folded(call(op.ADD, self._known, tree))
 
-    def _may_report(self, own: Candidate) -> bool:
-        return own.is_sound and own.size <= self._options.max_size and own.length < math.inf
+    def _may_report(self, candidate: Candidate) -> bool:
+        return (
+            candidate.is_sound
+            and candidate.size <= self._options.max_size
+            and candidate.length < math.inf
+        )
 
     def _suits(self, term: Node) -> bool:
         dimensions = self._problem.knowledge.dimensions
@@ -204,19 +217,26 @@ class Equation:
             if tree not in self._tried and not (fitted and self._pool and self._out_of_time()):
                 self._tried.add(tree)
                 fitted.append(self._polisher.fit(tree, steps=8))
-        return sorted((own for own in fitted if own.length < math.inf), key=lambda own: own.length)
+        return sorted(
+            (candidate for candidate in fitted if candidate.length < math.inf),
+            key=lambda candidate: candidate.length,
+        )
 
     def _weigh(self, pilot: Pilot) -> None:
         self._criterion = WeakCriterion(self._problem, self._table, self._state, self._known, pilot)
         self._polisher = Polisher(self._criterion, self._options, self._out_of_time)
-        leaders = sorted(self._pool, key=lambda own: (not self._may_report(own), own.length))
-        self._pool = [self._polisher.fit(own.tree, steps=2) for own in leaders[: 2 * SUMS]]
+        leaders = sorted(
+            self._pool, key=lambda candidate: (not self._may_report(candidate), candidate.length)
+        )
+        self._pool = [
+            self._polisher.fit(candidate.tree, steps=2) for candidate in leaders[: 2 * SUMS]
+        ]
 
     def _reweigh(self, tree: Node, is_final: bool = True) -> None:
         pattern, whole = self._pattern(tree), self._whole(tree)
         columns, slopes = self._problem.columns, self._surrogates.slopes(pattern)
         level = values(whole, columns)
-        for column in (own for own in whole.columns() if own < len(slopes)):
+        for column in (column for column in whole.columns() if column < len(slopes)):
             moved, step = columns.copy(), 1e-6 * (columns[column].std() or 1)
             moved[column] += step
             slopes[column] += np.nan_to_num(
@@ -248,8 +268,8 @@ class Equation:
 
 
 def _is_polynomial(tree: Node) -> bool:
-    plain = {own.token for own in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
-    return all(own.token in plain for own in tree.walk() if own.children)
+    plain = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
+    return all(node.token in plain for node in tree.walk() if node.children)
 
 
 def _may_be_law(candidate: Candidate) -> bool:

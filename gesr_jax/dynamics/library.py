@@ -16,8 +16,8 @@ MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
     yield from products(columns, HIGHEST_DEGREE if op.MUL.token in operators else 1, MOST_PRODUCTS)
-    for wave in (own for own in (op.SIN, op.COS) if own.token in operators):
-        yield from (call(wave, variable(own)) for own in columns)
+    for wave in (operator for operator in (op.SIN, op.COS) if operator.token in operators):
+        yield from (call(wave, variable(column)) for column in columns)
 
 
 def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
@@ -32,15 +32,19 @@ def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterat
 
 def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:
     yield factor
-    yield from (call(op.MUL, own, factor) for own in products(columns, 2, MOST_MULTIPLES))
+    yield from (call(op.MUL, product, factor) for product in products(columns, 2, MOST_MULTIPLES))
 
 
 def products(columns: list[int], degree: int, most: int) -> Iterator[Node]:
     """The columns, and their products up to that degree as long as there are not too many."""
-    higher = [own for own in range(2, degree + 1) if math.comb(len(columns) + own, own) <= most]
+    higher = [
+        order for order in range(2, degree + 1) if math.comb(len(columns) + order, order) <= most
+    ]
     for count in (1, *higher):
         for factors in itertools.combinations_with_replacement(columns, count):
-            powers = (_power(variable(own), factors.count(own)) for own in sorted(set(factors)))
+            powers = (
+                _power(variable(column), factors.count(column)) for column in sorted(set(factors))
+            )
             yield functools.reduce(functools.partial(call, op.MUL), powers)
 
 

@@ -29,14 +29,16 @@ def in_pieces(
     parts = [part for run in runs for part in _unstacked(run)]
     if len(parts) > len(runs):
         notes.append(f"Time starts again, so the rows were taken as {len(parts)} trajectories.")
-    runs = [_without_repeats(roles, own.at(np.argsort(own.t, kind="stable"))) for own in parts]
+    runs = [_without_repeats(roles, part.at(np.argsort(part.t, kind="stable"))) for part in parts]
     if repeats := _samples(parts) - _samples(runs):
         notes.append(f"Samples of one time were averaged; {repeats} repeated an earlier time.")
-    tame = [own.at(~_are_spikes(own.values[: len(roles.states)])) for own in runs]
+    tame = [run.at(~_are_spikes(run.values[: len(roles.states)])) for run in runs]
     if spikes := _samples(runs) - _samples(tame):
         notes.append(f"Left out {spikes} sample(s) far from both of their neighbours.")
     runs = tame
-    pieces = [own for run in runs for own in _between_gaps(run) if len(own.t) >= SHORTEST_PIECE]
+    pieces = [
+        piece for run in runs for piece in _between_gaps(run) if len(piece.t) >= SHORTEST_PIECE
+    ]
     if _samples(pieces) < least:
         raise ValueError(
             f"Too few samples: {least} are needed, in unbroken runs of {SHORTEST_PIECE} "
@@ -46,19 +48,19 @@ def in_pieces(
     if short := _samples(runs) - _samples(pieces):
         notes.append(f"Left out {short} sample(s) in unbroken runs of under {SHORTEST_PIECE}.")
     pieces = _thinned(pieces, most_samples)
-    ends = np.cumsum([0, *(len(own.t) for own in pieces)]).tolist()
-    t, values, weights = (np.concatenate(own, axis=-1) for own in zip(*pieces, strict=True))
+    ends = np.cumsum([0, *(len(piece.t) for piece in pieces)]).tolist()
+    t, values, weights = (np.concatenate(arrays, axis=-1) for arrays in zip(*pieces, strict=True))
     return Pieces(Run(t, values, weights / weights.mean()), list(map(slice, ends, ends[1:])), notes)
 
 
 def _samples(runs: list[Run]) -> int:
-    return sum(len(own.t) for own in runs)
+    return sum(len(run.t) for run in runs)
 
 
 def _complete(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
-    runs = [own.at(own.weights > 0) for own in runs]
-    missing = [~np.isfinite(np.vstack([own.t, own.values])) for own in runs]
-    kept = [run.at(~own.any(axis=0)) for run, own in zip(runs, missing, strict=True)]
+    runs = [run.at(run.weights > 0) for run in runs]
+    missing = [~np.isfinite(np.vstack([run.t, run.values])) for run in runs]
+    kept = [run.at(~is_missing.any(axis=0)) for run, is_missing in zip(runs, missing, strict=True)]
     if lost := _samples(runs) - _samples(kept):
         names = [
             "t",
@@ -66,16 +68,16 @@ def _complete(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
             *roles.controls,
             *(f"derivative of {o}" for o in roles.measured),
         ]
-        where = [repr(n) for n, own in zip(names, np.hstack(missing), strict=True) if own.any()]
+        where = [repr(n) for n, gaps in zip(names, np.hstack(missing), strict=True) if gaps.any()]
         notes.append(f"Left out {lost} sample(s) with NaN or infinity in {', '.join(where)}.")
-    return [own for own in kept if len(own.t)]
+    return [run for run in kept if len(run.t)]
 
 
 def _unstacked(run: Run) -> list[Run]:
     """Runs that were written one under the other. Rows that are only out of order stay together."""
     parts = _split(run, np.diff(run.t) < 0)
-    covered = sum(np.ptp(own.t) for own in parts)
-    are_long = np.median([len(own.t) for own in parts]) >= SHORTEST_PIECE
+    covered = sum(np.ptp(part.t) for part in parts)
+    are_long = np.median([len(part.t) for part in parts]) >= SHORTEST_PIECE
     return parts if are_long and covered > 1.2 * np.ptp(run.t) else [run]
 
 
@@ -96,7 +98,9 @@ def _without_repeats(roles: Roles, run: Run) -> Run:
 
 def _averaged(run: Run, firsts: np.ndarray) -> Run:
     weights = np.add.reduceat(run.weights, firsts)
-    t, values = (np.add.reduceat(own * run.weights, firsts, axis=-1) / weights for own in run[:2])
+    t, values = (
+        np.add.reduceat(array * run.weights, firsts, axis=-1) / weights for array in run[:2]
+    )
     return Run(t, values, weights)
 
 
@@ -122,31 +126,33 @@ def _between_gaps(run: Run) -> list[Run]:
 
 def _split(run: Run, breaks: np.ndarray) -> list[Run]:
     ends = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(run.t)]
-    return [run.at(own) for own in map(slice, ends, ends[1:])]
+    return [run.at(span) for span in map(slice, ends, ends[1:])]
 
 
 def _thinned(pieces: list[Run], most: int) -> list[Run]:
     """Averages neighbours while that loses nothing, and then keeps evenly spread stretches."""
     while _samples(pieces) > most and _are_oversampled(pieces):
-        pieces = [_averaged(own, np.arange(0, len(own.t), 2)) for own in pieces]
+        pieces = [_averaged(piece, np.arange(0, len(piece.t), 2)) for piece in pieces]
     if _samples(pieces) <= most:
         return pieces
     stretches = [
-        own.at(rows)
-        for own in pieces
-        for rows in np.array_split(np.arange(len(own.t)), math.ceil(len(own.t) / STRETCH))
+        piece.at(rows)
+        for piece in pieces
+        for rows in np.array_split(np.arange(len(piece.t)), math.ceil(len(piece.t) / STRETCH))
     ]
     count = max(len(stretches) * most // _samples(pieces), 1)
-    return [stretches[own * len(stretches) // count] for own in range(count)]
+    return [stretches[index * len(stretches) // count] for index in range(count)]
 
 
 def _are_oversampled(pieces: list[Run]) -> bool:
-    if min(len(own.t) for own in pieces) < 4 * SHORTEST_PIECE:
+    if min(len(piece.t) for piece in pieces) < 4 * SHORTEST_PIECE:
         return False
     # Noise adds the same to the change over one step and over two.
     one, two = (
-        np.mean(np.hstack([own.values[:, lag:] - own.values[:, :-lag] for own in pieces]) ** 2, 1)
+        np.mean(
+            np.hstack([piece.values[:, lag:] - piece.values[:, :-lag] for piece in pieces]) ** 2, 1
+        )
         for lag in (1, 2)
     )
-    variance = np.hstack([own.values for own in pieces]).var(axis=1)
+    variance = np.hstack([piece.values for piece in pieces]).var(axis=1)
     return bool(np.all((two - one) / 3 <= FINE**2 * variance))

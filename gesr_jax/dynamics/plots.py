@@ -36,7 +36,9 @@ def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> P
     table, is_named = named_columns(states, "states", "x")
     if not (is_named and (system.equations[0]._labelled or names[0] in table)):
         table = named_columns(states, "states", "x", names)[0]
-    values = np.array([inputs.as_floats(own, "states") for own in by_name(table, names, "states")])
+    values = np.array(
+        [inputs.as_floats(column, "states") for column in by_name(table, names, "states")]
+    )
     times = inputs.as_vector(
         table.get(t, t) if isinstance(t, str) else t, "t", values.shape[1], "states"
     )
@@ -97,13 +99,13 @@ def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -
     pair = pair or (names[0], names[len(names) // 2 if system.order == 2 else 1])
     if len(pair) != 2 or not set(pair) <= set(names):
         raise ValueError(f"pair must be two of {', '.join(names)}; got {pair!r}.")
-    both = [names.index(own) for own in pair]
+    both = [names.index(name) for name in pair]
     if len(drawn.measured):
         scatter(ax, drawn.measured[both[0]], drawn.measured[both[1]], "measured")
     _line(ax, drawn.simulated[both[0]], drawn.simulated[both[1]], drawn)
     if len(names) == 2 and not system.controls and both[0] != both[1]:
         grid = np.meshgrid(*(np.linspace(a, b, ARROWS) for a, b in (ax.get_xlim(), ax.get_ylim())))
-        flow = system.predict(np.column_stack([grid[own].ravel() for own in both])).T[both]
+        flow = system.predict(np.column_stack([grid[index].ravel() for index in both])).T[both]
         flow = np.ma.masked_invalid(flow).reshape(2, ARROWS, ARROWS)
         ax.streamplot(*grid, *flow, color=GUIDE, linewidth=0.4, density=0.7, zorder=0)
     label(ax, pair[0], pair[1], "")

@@ -43,7 +43,8 @@ def read_runs(
     count = len(states) if _are_several(t, states) else None
     given = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
     each = [
-        _for_each(name, own, count) for name, own in (given | {"trajectory": trajectory}).items()
+        _for_each(name, argument, count)
+        for name, argument in (given | {"trajectory": trajectory}).items()
     ]
     roles: Roles | None = None
     runs: list[Run] = []
@@ -79,8 +80,10 @@ def _are_several(t: Any, states: Any) -> bool:
 def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
     """One value may serve every trajectory."""
     if count and isinstance(value, Mapping) and value:
-        each = zip(*(_for_each(repr(name), own, count) for name, own in value.items()), strict=True)
-        return [dict(zip(value, own, strict=True)) for own in each]
+        each = zip(
+            *(_for_each(repr(name), entry, count) for name, entry in value.items()), strict=True
+        )
+        return [dict(zip(value, entries, strict=True)) for entries in each]
     is_list = isinstance(value, list | tuple) and any(
         np.ndim(v) or hasattr(v, "keys") for v in value[:1]
     )
@@ -125,9 +128,11 @@ def _read(
     labels = None if trajectory is None else taken(trajectory, "trajectory")
     shares = inputs.per_row(1 if weights is None else taken(weights, "weights"), "weights", rows)
     if isinstance(derivatives, Mapping):
-        derivatives = {str(name): taken(own, "derivatives") for name, own in derivatives.items()}
+        derivatives = {
+            str(name): taken(column, "derivatives") for name, column in derivatives.items()
+        }
     elif wanted := _as_names(derivatives):
-        derivatives = np.column_stack([taken(own, "derivatives") for own in wanted])
+        derivatives = np.column_stack([taken(column, "derivatives") for column in wanted])
     if states and names is not None:
         states, labelled = named_columns(states, "states", "x", names)
     if derivatives is not None and not isinstance(derivatives, Mapping):
@@ -142,29 +147,29 @@ def _read(
     parts = zip(
         roles[:3], (states, controls, derivatives), ("", "", "The derivative of "), strict=True
     )
-    columns = [(f"{what}{name!r}", own[name]) for order, own, what in parts for name in order]
+    columns = [(f"{what}{name!r}", table[name]) for order, table, what in parts for name in order]
     values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
     run = Run(inputs.as_floats(times, "t"), np.array(values), shares)
     if labels is None:
         return roles, [run]
     texts = labels.astype(str)
-    return roles, [run.at(texts == own) for own in dict.fromkeys(texts.tolist())]
+    return roles, [run.at(texts == label) for label in dict.fromkeys(texts.tolist())]
 
 
 def _as_names(value: Any) -> list[str] | None:
     if isinstance(value, str):
         return [value]
-    are_names = isinstance(value, list | tuple) and all(isinstance(own, str) for own in value)
+    are_names = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
     return list(value) if are_names else None
 
 
 def _sampled(controls: Any, times: np.ndarray) -> dict[str, np.ndarray]:
     """Each may be given by its values, a function of time, or one number."""
 
-    def values(own: Any) -> Any:
-        if callable(own):
-            return [own(now) for now in inputs.as_floats(times, "t")]
-        return np.full(len(times), own) if np.ndim(own) == 0 else own
+    def values(control: Any) -> Any:
+        if callable(control):
+            return [control(now) for now in inputs.as_floats(times, "t")]
+        return np.full(len(times), control) if np.ndim(control) == 0 else control
 
     if isinstance(controls, Mapping):
         return (

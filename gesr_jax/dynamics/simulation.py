@@ -61,21 +61,27 @@ def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable
         given = by_name({} if controls is None else controls, names, "controls")
     elif callable(controls):
         given = [
-            lambda now, own=own: np.atleast_1d(controls(now))[own] for own in range(len(names))
+            lambda now, index=index: np.atleast_1d(controls(now))[index]
+            for index in range(len(names))
         ]
     else:
         given = list(named_columns(controls, "controls", "u", names)[0].values())
 
-    def joined(own: Any, name: str) -> Callable[[float], float]:
+    def joined(samples: Any, name: str) -> Callable[[float], float]:
         what, order = f"The control {name!r}", np.argsort(t, kind="stable")
-        own = (
-            np.full(len(t), own) if np.ndim(own) == 0 else inputs.as_vector(own, what, len(t), "t")
+        samples = (
+            np.full(len(t), samples)
+            if np.ndim(samples) == 0
+            else inputs.as_vector(samples, what, len(t), "t")
         )
-        times, levels = t[order], inputs.as_floats(own, what)[order]
+        times, levels = t[order], inputs.as_floats(samples, what)[order]
         inputs.check_finite(levels, what)
         return lambda now: float(np.interp(now, times, levels))
 
-    return [own if callable(own) else joined(own, n) for own, n in zip(given, names, strict=True)]
+    return [
+        signal if callable(signal) else joined(signal, n)
+        for signal, n in zip(given, names, strict=True)
+    ]
 
 
 def simulated(
@@ -89,10 +95,10 @@ def simulated(
     """The states [len(t), S], and what went wrong, if anything. From there on they are NaN."""
     from scipy.integrate import LSODA
 
-    programs = [(Program(own), own.free_values()) for own in trees]
+    programs = [(Program(tree), tree.free_values()) for tree in trees]
 
     def slopes(now: float, state: np.ndarray) -> list[float]:
-        columns = np.array([*state, *(own(now) for own in controls)], float)
+        columns = np.array([*state, *(control(now) for control in controls)], float)
         return [program.values(point, columns) for program, point in programs]
 
     states, done = np.full((len(t), len(start)), np.nan), int(np.sum(t == t[0]))

@@ -23,21 +23,25 @@ def smoothed(pieces: Pieces, count: int) -> Smoothed:
     """Of the first `count` columns."""
     t, values, weights = pieces.whole
     values, samples = values[:count], len(t)
-    longest = max(own.stop - own.start for own in pieces.slices)
+    longest = max(span.stop - span.start for span in pieces.slices)
     spacings = DENSEST * WIDENING ** np.arange(np.log(longest / DENSEST) / np.log(WIDENING) + 1)
 
     def splines(spacing: float, columns: np.ndarray) -> list[BSpline]:
-        return [_spline(t[own], columns[:, own], weights[own], spacing) for own in pieces.slices]
+        return [
+            _spline(t[span], columns[:, span], weights[span], spacing) for span in pieces.slices
+        ]
 
     def curve(fitted: list[BSpline], order: int) -> np.ndarray:
-        return np.vstack([s(t[own], order) for s, own in zip(fitted, pieces.slices, strict=True)]).T
+        return np.vstack(
+            [s(t[span], order) for s, span in zip(fitted, pieces.slices, strict=True)]
+        ).T
 
     spacings = np.append(spacings, np.inf)
     squares, freedom = np.empty((len(spacings), count)), np.empty((len(spacings), 1))
     for trial, spacing in enumerate(spacings):
         fitted = splines(spacing, values)
         squares[trial] = (values - curve(fitted, 0)) ** 2 @ weights
-        freedom[trial] = sum(len(own.c) for own in fitted)
+        freedom[trial] = sum(len(spline.c) for spline in fitted)
     squares = np.nan_to_num(squares, nan=np.inf) + 1e-24 * (values**2 @ weights)[None]
     spare = np.maximum(samples - np.minimum(CAUTION * freedom, (samples + freedom) / 2), 1e-3)
     best, states = np.argmin(squares / spare**2, axis=0), np.arange(count)

@@ -21,13 +21,13 @@ class Stencils(NamedTuple):
     places: np.ndarray  # [R]: where among the samples each row is centred
 
     def at(self, rows: np.ndarray) -> "Stencils":
-        return Stencils(*(own[rows] for own in self))
+        return Stencils(*(array[rows] for array in self))
 
 
 def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Stencils:
     """`jumps` [N] counts those of the integrand so far. No rule reaches across one."""
     t = pieces.whole.t
-    firsts = np.concatenate([np.arange(own.start, own.stop - order) for own in pieces.slices])
+    firsts = np.concatenate([np.arange(span.start, span.stop - order) for span in pieces.slices])
     ends = firsts[:, None] + np.arange(order + 1)[None]
     around = _around(pieces, firsts, WIDTH + order - 1, (WIDTH - 2) // 2)
     centre, unit = t[ends].mean(axis=1, keepdims=True), np.ptp(t[around], axis=1, keepdims=True) / 2
@@ -42,7 +42,7 @@ def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Ste
     moments = np.einsum("re,rep->rp", difference, antiderivatives) * unit**order
     integral, rough = _rules((t[around] - centre) / unit, moments, moments[:, :1])
     jumps = np.zeros(len(t)) if jumps is None else jumps
-    is_near, is_under = (np.ptp(jumps[own], axis=1) > 0 for own in (around, ends))
+    is_near, is_under = (np.ptp(jumps[window], axis=1) > 0 for window in (around, ends))
     # Near a jump, the integrand is taken to be straight between the row's own samples.
     steps = np.diff(t[ends][is_near])
     straight = steps * [[0.5, 0.5]] if order == 1 else steps @ np.array([[1, 2, 0], [0, 2, 1]]) / 6
@@ -70,7 +70,7 @@ def differentiator(pieces: Pieces) -> Any:
 
 def _around(pieces: Pieces, samples: np.ndarray, width: int, back: int) -> np.ndarray:
     """[R, width]: the neighbours of each sample, within its own piece."""
-    starts, stops = np.array([(own.start, own.stop) for own in pieces.slices]).T
+    starts, stops = np.array([(span.start, span.stop) for span in pieces.slices]).T
     piece = np.searchsorted(stops, samples, side="right")
     first = np.clip(samples - back, starts[piece], stops[piece] - width)
     return first[:, None] + np.arange(width)[None]

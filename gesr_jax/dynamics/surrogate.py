@@ -57,7 +57,7 @@ class Surrogates:
             patterns.append(
                 Pattern(evidence[best], width, weights, spread, errors - features @ weights)
             )
-        return max(patterns, key=lambda own: own.evidence)
+        return max(patterns, key=lambda pattern: pattern.evidence)
 
     def values(self, pattern: Pattern) -> np.ndarray:
         return pattern.weights @ self._kernels(pattern.width)[0]

@@ -58,7 +58,7 @@ class System:
 
     def predict(self, X: Any) -> np.ndarray:
         """The derivatives [rows, states] on a table of the states and the controls."""
-        return np.column_stack([own.predict(X) for own in self.equations])
+        return np.column_stack([equation.predict(X) for equation in self.equations])
 
     def simulate(
         self, start: Any, t: Any, controls: Any = None, tolerance: float = 1e-9
@@ -79,7 +79,7 @@ class System:
         if self.time and (controls is None or hasattr(controls, "keys")):
             controls = {self.time: float} | dict({} if controls is None else controls)
         inputs = simulation.signals(controls, self.controls, times)
-        trees, sizes = [own._numeric for own in self.equations], np.array(self.sizes)
+        trees, sizes = [equation._numeric for equation in self.equations], np.array(self.sizes)
         states, trouble = simulation.simulated(trees, first, times, inputs, tolerance, sizes)
         if trouble:
             warnings.warn(trouble, simulation.SimulationWarning, stacklevel=2)
@@ -98,7 +98,7 @@ class System:
 
     def summary(self) -> str:
         """Each equation with its constants' standard errors and its rivals, as text."""
-        return "\n".join(f"{own.target} = {own.summary()}" for own in self.equations)
+        return "\n".join(f"{equation.target} = {equation.summary()}" for equation in self.equations)
 
     def plot_series(
         self, t: Any, states: Any = None, *, start: Any = None, controls: Any = None, ax: Any = None
@@ -129,7 +129,7 @@ class System:
         save(self, path)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{own.target} = {own}" for own in self.equations)
+        return "\n".join(f"{equation.target} = {equation}" for equation in self.equations)
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(5)}$$"

@@ -99,21 +99,23 @@ class Table:
     def time_control(self) -> str | None:
         """The control that is the time itself."""
         t, pairs = self.pieces.whole.t, zip(self.roles.controls, self._controls, strict=True)
-        return next((name for name, own in pairs if np.allclose(own, t, 1e-14, 0)), None)
+        return next((name for name, control in pairs if np.allclose(control, t, 1e-14, 0)), None)
 
     def doubts(self) -> list[str]:
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
         found = []
-        for index, (name, own) in enumerate(zip(names, samples, strict=False)):
-            control, limit = index - len(self.roles.states), UNRESOLVED * own.std()
-            if not np.ptp(own):
+        for index, (name, column) in enumerate(zip(names, samples, strict=False)):
+            control, limit = index - len(self.roles.states), UNRESOLVED * column.std()
+            if not np.ptp(column):
                 found.append(f"{name!r} never changes, so the data cannot show its effect.")
             elif control < 0 and self.smooth.noise[index] > limit:
                 found.append(
                     f"{name!r} is mostly noise from one sample to the next. Either it hardly "
                     f"changes, or the steps are too long to show its motion."
                 )
-            elif control >= 0 and not self._is_held[control] and np.diff(own, 2).std() > 3 * limit:
+            elif (
+                control >= 0 and not self._is_held[control] and np.diff(column, 2).std() > 3 * limit
+            ):
                 found.append(
                     f"The control {name!r} leaps from sample to sample, but is taken to be smooth "
                     f"between them. If it was held over each step, its coefficients are biased."

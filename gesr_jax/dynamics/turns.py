@@ -68,9 +68,9 @@ def take_turns(
             calls_off.append(True)
         return bool(calls_off) or clock.interrupted or progress.evaluations >= goal
 
-    while waiting := [own for own in seekers if own.is_open]:
-        seeker = min(waiting, key=lambda own: own.evaluations)
-        left = options.max_evaluations - sum(own.evaluations for own in seekers)
+    while waiting := [other for other in seekers if other.is_open]:
+        seeker = min(waiting, key=lambda other: other.evaluations)
+        left = options.max_evaluations - sum(other.evaluations for other in seekers)
         if clock.interrupted or calls_off:
             return "interrupted" if clock.interrupted else "callback"
         if left < 1 or clock.seconds_left() < SHORTEST_ROUND:
@@ -96,6 +96,6 @@ def take_turns(
         found = sorted(
             (*result.front, *result.best.rivals), key=lambda f: f.description_length or 0
         )
-        borrowed = [o for own in seekers if own is not seeker for o in own.equation.factors()]
-        seeker.equation.consider((own._tree for own in found), borrowed)
-    return "explained" if all(own.equation.is_explained for own in seekers) else "exact"
+        borrowed = [o for other in seekers if other is not seeker for o in other.equation.factors()]
+        seeker.equation.consider((formula._tree for formula in found), borrowed)
+    return "explained" if all(other.equation.is_explained for other in seekers) else "exact"

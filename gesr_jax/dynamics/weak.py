@@ -49,7 +49,7 @@ class WeakCriterion(Criterion):
             band[0] += (LEAST_NOISE * (np.abs(measured).max() or 1)) ** 2 / 10
         drifts = [0, *(np.mean(errors**2 / spans) * DRIFTS)]
         trials = [Whitener(band, drift * spans, shared) for drift in drifts]
-        surprises = [_surprise(own, errors) for own in trials]
+        surprises = [_surprise(trial, errors) for trial in trials]
         best = int(np.argmin(surprises))
         self.drift_evidence = surprises[0] - surprises[best]  # nats
         self._drift, self._whitener, self._scale = drifts[best], trials[best], 1.0

@@ -69,6 +69,6 @@ class BertEditor:
         if not self.crosses:
             return None
         litter = Litter(self.sizes, 1, self.greedy)
-        hosts, donors = jax.tree.map(lambda own: own[None], (hosts, donors))
+        hosts, donors = jax.tree.map(lambda array: array[None], (hosts, donors))
         here, there, _ = passes.places_to_cross(litter, context[1], hosts, donors, key)
         return here[:, 0], there[:, 0]

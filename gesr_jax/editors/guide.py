@@ -123,7 +123,7 @@ def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chos
     def at(index: jax.Array) -> Population:
         flat = index + count * np.arange(islands, dtype=np.int32)[:, None]
         return jax.tree.map(
-            lambda own: pick(own.reshape(-1, own.shape[-1]), flat), parents.programs
+            lambda array: pick(array.reshape(-1, array.shape[-1]), flat), parents.programs
         )
 
     hosts = places[:, mutated:]

@@ -40,17 +40,17 @@ def as_text(programs: Population, in_sight: jax.Array) -> Text:
     """Programs [S, ..., L], of which the editors see the columns `in_sight` [S, COLUMNS]."""
     tokens, sizes = programs.tokens, subtree_sizes(programs.tokens)
     in_sight = jnp.expand_dims(in_sight, range(1, tokens.ndim - 1))
-    own = symbols.read(jnp, tokens, programs.constants, in_sight)
+    read = symbols.read(jnp, tokens, programs.constants, in_sight)
     slot = jax.lax.broadcasted_iota(jnp.int32, tokens.shape, tokens.ndim - 1)
     node, other = slot[..., :, None], slot[..., None, :]
     is_above = (other < node) & (node < other + sizes[..., None, :])
     # The nearest ancestor is the last. Its slot and symbol share a number, to take one pass.
-    parent = jnp.max(jnp.where(is_above, other * 256 + own[..., None, :], 0), axis=-1)
+    parent = jnp.max(jnp.where(is_above, other * 256 + read[..., None, :], 0), axis=-1)
     depth = jnp.sum(is_above, axis=-1, dtype=jnp.float32)
     is_first = (parent >> 8 == slot - 1).astype(jnp.float32)
     size = jnp.log1p(sizes.astype(jnp.float32))
     outline = [size - 1, jnp.broadcast_to(size[..., :1] - 2, size.shape), depth / 2 - 1, is_first]
-    return Text(own, parent & 255, jnp.stack(outline, axis=-1), sizes)
+    return Text(read, parent & 255, jnp.stack(outline, axis=-1), sizes)
 
 
 def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Bench) -> jax.Array:
@@ -67,9 +67,9 @@ def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Benc
         slot[None, None, None].astype(np.int32) < ends[..., None], whole[None, None], pad
     )
 
-    def spelt(own: jax.Array, extra: list[float]) -> jax.Array:
-        tail = np.broadcast_to(np.array(extra, own.dtype), (tables, count, 3))
-        rows = jnp.concatenate([own, tail], axis=-1)
+    def spelt(array: jax.Array, extra: list[float]) -> jax.Array:
+        tail = np.broadcast_to(np.array(extra, array.dtype), (tables, count, 3))
+        rows = jnp.concatenate([array, tail], axis=-1)
         flat = index.reshape(tables, count, -1)
         return jnp.take_along_axis(rows, flat, axis=-1, mode="promise_in_bounds").reshape(
             -1, length + 2
@@ -142,5 +142,7 @@ def _finite(values: jax.Array) -> jax.Array:
 def masked_reading(shown: jax.Array) -> tuple[Text, Hints]:
     """For symbols [..., L] with masks among them, which give neither a tree nor values."""
     nothing = jnp.zeros_like(shown)
-    outline, nodes, pairs = (jnp.zeros(shown.shape + own, jnp.float32) for own in _FEATURES)
+    outline, nodes, pairs = (
+        jnp.zeros(shown.shape + feature_shape, jnp.float32) for feature_shape in _FEATURES
+    )
     return Text(shown, nothing, outline, nothing), Hints(nodes, pairs)

@@ -42,9 +42,9 @@ class Embedder(Part):
     @nn.compact
     def __call__(self, data: DataTokens, text: Text) -> tuple[jax.Array, jax.Array]:
         """The data tokens [G, K, d], each marked with its uses, and the symbols [G, L, d]."""
-        own = jnp.where(text.symbols >= FIRST_COLUMN, symbols.STRANGER, text.symbols)
+        masked_symbols = jnp.where(text.symbols >= FIRST_COLUMN, symbols.STRANGER, text.symbols)
         column = nn.one_hot(text.symbols - FIRST_COLUMN, data.tokens.shape[-2], dtype=self.dtype)
-        read = self.embedding(FIRST_COLUMN, name="by_symbol")(own)
+        read = self.embedding(FIRST_COLUMN, name="by_symbol")(masked_symbols)
         read += jnp.einsum("...glk,...kd->...gld", column, self.dense()(data.tokens))
         gates = self.param("neighbours", UNSET, (2, self.sizes.width))
         before, after = jnp.expand_dims(gates.astype(self.dtype), range(1, read.ndim))
@@ -54,7 +54,7 @@ class Embedder(Part):
             + after * jnp.roll(read, -1, axis=-2)
             + self.embedding(FIRST_COLUMN, name="by_symbol_above")(text.above)
             + self.embedding(self.sizes.length)(
-                jax.lax.broadcasted_iota(jnp.int32, own.shape, own.ndim - 1)
+                jax.lax.broadcasted_iota(jnp.int32, masked_symbols.shape, masked_symbols.ndim - 1)
             )
             + self.dense()(jnp.concatenate([text.outline, _arity_counts(text.symbols)], axis=-1))
         )
@@ -71,7 +71,7 @@ def _arity_counts(shown: jax.Array) -> jax.Array:
     length = shown.shape[-1]
     before = opened @ np.tri(length, k=-1, dtype=np.float32).T
     total, masks = (
-        jnp.sum(own, axis=-1, keepdims=True, dtype=jnp.float32) for own in (opened, is_mask)
+        jnp.sum(flags, axis=-1, keepdims=True, dtype=jnp.float32) for flags in (opened, is_mask)
     )
     masked_arity = -2 * (1 + total) / jnp.maximum(masks, 1)
     facts = jnp.broadcast_arrays(
@@ -111,7 +111,9 @@ class Writer(Part):
         heard = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.STRANGER, last))
         uses = pen.uses + column
         # The column just written, and those that are still unwritten.
-        picked = (jnp.sum(own[..., None] * pen.keys, axis=-2) for own in (column, (uses == 0) / 2))
+        picked = (
+            jnp.sum(shares[..., None] * pen.keys, axis=-2) for shares in (column, (uses == 0) / 2)
+        )
         heard += self.of_column(jnp.concatenate([*picked, nn.one_hot(owed - 1, 4)], axis=-1))
         hidden = self.widen(jnp.concatenate([pen.state, heard], axis=-1)) + pen.context
         state = self.settle(pen.state + heard + self.narrow(nn.relu(hidden)))
@@ -159,7 +161,7 @@ class CrossoverEditor(Part):
             lambda a, b: jnp.concatenate([a, b], axis=host.symbols.ndim - 2), host, donor
         )
         (marked, _), (first, second) = (
-            jnp.split(own, 2, axis=-3) for own in self.part(Embedder)(data, pair)
+            jnp.split(embedding, 2, axis=-3) for embedding in self.part(Embedder)(data, pair)
         )
         text = jnp.concatenate([first, jnp.zeros_like(first[..., :1, :]), second], axis=-2)
         segment = np.repeat([0, 1, 2], [length, 1, length])  # 1 is the separator

@@ -33,8 +33,8 @@ class Outlook:
             return
         self._seen = {sight: self._seen.get(sight) or self._described(sight) for sight in sights}
         parts = []
-        for own in self._devices.split(sights):
-            portrait, bench, limits = stacked([self._seen[sight] for sight in own])
+        for device_sights in self._devices.split(sights):
+            portrait, bench, limits = stacked([self._seen[sight] for sight in device_sights])
             parts.append((portrait, bench, limits._replace(temperature=self._temperature)))
         self._portrait, self.bench, self._limits = self._devices.put(parts)
         self._data = None
@@ -71,7 +71,9 @@ class Outlook:
             [tables.make_table(columns, target, weights, self.sizes.rows, sight.width, in_sight)]
         )
         allowed = allowed_symbols(sight.operators, len(in_sight))
-        described = jax.tree.map(lambda own: own[0], (tables.portrait(table), tables.bench(table)))
+        described = jax.tree.map(
+            lambda array: array[0], (tables.portrait(table), tables.bench(table))
+        )
         return *described, Limits(allowed, table.in_sight[0], np.int32(sight.max_size), 0)
 
 
@@ -79,4 +81,4 @@ class Outlook:
 def _weights_on(editors: Editors, devices: Devices) -> dict[str, Any]:
     """By part of the network, so that each pass is handed only its own."""
     parts = devices.put_copies(traverse_util.unflatten_dict(dict(editors.weights), sep="/"))
-    return {name: FrozenDict(params={name: own}) for name, own in parts.items()}
+    return {name: FrozenDict(params={name: weights}) for name, weights in parts.items()}

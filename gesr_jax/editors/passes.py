@@ -70,11 +70,11 @@ def places_to_cross(
     both = jax.tree.map(lambda a, b: jnp.stack([a, b], axis=1), hosts, donors)
     limits, draws = known.limits, Draws(key[0] - 1, key[1])
     text = as_text(_readable(both, litter.sizes), limits.in_sight)
-    host, donor = (jax.tree.map(lambda own, side=side: own[:, side], text) for side in (0, 1))
+    host, donor = (jax.tree.map(lambda array, side=side: array[:, side], text) for side in (0, 1))
     logits = Network(litter.sizes).bind(known.weights).crossover(known.data, host, donor)
     spare = jnp.maximum(limits.max_size[:, None] - host.sizes[..., 0], 0).reshape(-1, 1)
     places, sources, removed, added = (
-        own.reshape(-1, *own.shape[2:]) for own in (*logits, host.sizes, donor.sizes)
+        array.reshape(-1, *array.shape[2:]) for array in (*logits, host.sizes, donor.sizes)
     )
     place = chosen_places(litter, draws, jnp.repeat(places[:, None], litter.brood, axis=1), limits)
     # A leaf always fits, so some part of the donor does.
@@ -89,11 +89,11 @@ def cross(
     """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
     tables, count, slots = hosts.tokens.shape
     place, source, is_read = places_to_cross(litter, known, hosts, donors, key)
-    hosts, donors = jax.tree.map(lambda own: own.reshape(-1, slots), (hosts, donors))
+    hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
     genes = variation.pack(*grafted(hosts, donors, place, source))
     return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)
 
 
 def _readable(programs: Population, sizes: Architecture) -> Population:
     fits = ~programs.tokens[..., sizes.length : sizes.length + 1].any(axis=-1, keepdims=True)
-    return jax.tree.map(lambda own: jnp.where(fits, own[..., : sizes.length], 0), programs)
+    return jax.tree.map(lambda array: jnp.where(fits, array[..., : sizes.length], 0), programs)

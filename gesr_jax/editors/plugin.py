@@ -81,7 +81,7 @@ class Editor:
         self._outlook = Outlook(self._editors, backends.device_of(self._backend), temperature)
         self._sight = make_sight(Plan(view, options.operators, options.max_size), sample, self._rng)
         self._outlook.look([self._sight])
-        self._tokens = {name: own.token for name, own in op.BY_NAME.items()}
+        self._tokens = {name: operator.token for name, operator in op.BY_NAME.items()}
         self._tokens |= {
             f"x{column}": op.FIRST_VARIABLE + column for column in range(len(sample.columns))
         }
@@ -98,7 +98,7 @@ class Editor:
         found: list[Program] = []
         while len(found) < count:
             broods = self._mutants([[]] * PARENTS, self._arrays([]), children)
-            found += [own for brood in broods for own in brood]
+            found += [child for brood in broods for child in brood]
         return found[:count]
 
     def mutate(self, programs: Sequence[Program], children: int = 8) -> list[list[Program]]:
@@ -132,20 +132,22 @@ class Editor:
                 *pair, *jax.device_get(chosen), strict=False
             ):
                 places = zip(here, there, strict=True) if is_read else ()
-                broods.append(self._new(host, [_grafted(host, donor, *own) for own in places]))
+                broods.append(self._new(host, [_grafted(host, donor, *pair) for pair in places]))
         return broods
 
     def _mutants(
         self, programs: Sequence[Program], parents: Population, children: int
     ) -> list[list[Program]]:
-        own, static = self._outlook, (self._litter(children), SIZE_LIMIT)
+        encodings, static = self._outlook, (self._litter(children), SIZE_LIMIT)
         if len(self._sight.columns) > COLUMNS:  # so that every column comes into sight in time
-            own.look([dataclasses.replace(self._sight, salt=int(self._rng.integers(2**32)))])
-        briefing = self._run(passes.brief, (own.sizes, self._backend), parents, own.bench)
+            encodings.look([dataclasses.replace(self._sight, salt=int(self._rng.integers(2**32)))])
+        briefing = self._run(
+            passes.brief, (encodings.sizes, self._backend), parents, encodings.bench
+        )
         # Children copy marks of the parent's slots, so that its words come back as they were given.
         slots = np.indices(briefing.parents.tokens.shape, np.int32)[-1]
         marks = Population._make((0 * slots + op.CONSTANT, np.float32(FIRST_MARK + slots)))
-        arguments = (own.knowledge("mutation"), briefing._replace(parents=marks), self._key())
+        arguments = (encodings.knowledge("mutation"), briefing._replace(parents=marks), self._key())
         genes = self._run(passes.mutate, static, *arguments)
         tokens, constants = (a[0].tolist() for a in jax.device_get(self._run(unpack, (), genes)))
         return [
@@ -159,7 +161,7 @@ class Editor:
                 return self._names[token]
             return parent[int(value) - FIRST_MARK] if value >= FIRST_MARK else round(value, 3)
 
-        return [word(*own) for own in zip(tokens, values, strict=True) if own[0] != op.PAD]
+        return [word(*slot) for slot in zip(tokens, values, strict=True) if slot[0] != op.PAD]
 
     def _run(self, function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
         return self._outlook.stage(function, static, *arguments)(*arguments)
@@ -172,17 +174,17 @@ class Editor:
         return self._rng.integers(2**32, size=2, dtype=np.uint32), np.uint32(0)
 
     def _new(self, parent: Program, brood: list[Program]) -> list[Program]:
-        distinct = dict.fromkeys(tuple(own) for own in brood if len(own) <= self._max_size)
-        return [list(own) for own in distinct if own != tuple(parent)]
+        distinct = dict.fromkeys(tuple(child) for child in brood if len(child) <= self._max_size)
+        return [list(child) for child in distinct if child != tuple(parent)]
 
     def _arrays(self, programs: Sequence[Program]) -> Population:
         tokens = np.zeros((1, PARENTS, SIZE_LIMIT), np.int32)
         constants = np.zeros(tokens.shape, np.float32)
         for row, program in enumerate(programs):
-            own = self._checked(program)
-            if len(own) <= self.longest:
-                tokens[0, row, : len(own)] = own
-                constants[0, row, : len(own)] = [
+            checked = self._checked(program)
+            if len(checked) <= self.longest:
+                tokens[0, row, : len(checked)] = checked
+                constants[0, row, : len(checked)] = [
                     0 if isinstance(word, str) else min(max(word, -LARGEST), LARGEST)
                     for word in program
                 ]

@@ -42,8 +42,8 @@ def read(xp: Any, tokens: Any, constants: Any, in_sight: Any) -> Any:
     edges = _EDGES.reshape((1,) * constants.ndim + (-1,))
     number = FIRST_NUMBER + xp.sum(constants[..., None] >= edges, axis=-1, dtype=np.int32)
     is_column = tokens[..., None] - op.FIRST_VARIABLE == in_sight[..., None, :]
-    own = np.arange(FIRST_COLUMN, COUNT, dtype=np.int32).reshape(*edges.shape[:-1], -1)
-    column = xp.max(xp.where(is_column, own, STRANGER), axis=-1)
+    column_symbols = np.arange(FIRST_COLUMN, COUNT, dtype=np.int32).reshape(*edges.shape[:-1], -1)
+    column = xp.max(xp.where(is_column, column_symbols, STRANGER), axis=-1)
     # The user's own operators are read as others that training never drew.
     stand_in = xp.where(tokens >= op.OWN_IDS[2].start, op.MIN.token, op.ERF.token)
     operator = of_operator(xp.where(tokens > op.RELU.token, stand_in, tokens))

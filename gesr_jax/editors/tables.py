@@ -90,7 +90,7 @@ def portrait(tables: Table) -> Portrait:
     plain, relative = _standard(values, used), _standard(logs, used)
     cells = np.stack([np.sign(values), np.tanh(logs / 4), np.arcsinh(plain), np.arcsinh(relative)])
     spread = np.sqrt(_mean((logs - _mean(logs, used)) ** 2, used))
-    own = [
+    per_column = [
         _mean(np.sign(values), used),
         np.tanh(_mean(logs, used) / 4),
         np.log1p(spread),
@@ -102,7 +102,7 @@ def portrait(tables: Table) -> Portrait:
     power_law, line = (_regression(z * present * used, used) for z in (relative, plain))
     exponents = power_law[..., :1] * spread[:, -1:] / (spread + 1e-9)
     wholeness = np.cos(2 * np.pi * np.clip(exponents, -4, 4))
-    summaries = [*own, np.tanh(exponents / 2) * 2, wholeness, power_law, line]
+    summaries = [*per_column, np.tanh(exponents / 2) * 2, wholeness, power_law, line]
     return Portrait(
         (cells * present).transpose(1, 3, 2, 0).reshape(*has_row.shape, -1).astype(np.float32),
         has_row,

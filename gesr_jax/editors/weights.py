@@ -67,7 +67,7 @@ def load_editors(folder: str | os.PathLike[str] | Editors | None = None) -> Edit
         weights = dict(np.load(io.BytesIO(path.read_bytes())))
         header = json.loads(weights.pop(_HEADER).item())
         if (header["format"], header["version"]) == (FORMAT, VERSION):
-            if not all(np.isfinite(own).all() for own in weights.values()):
+            if not all(np.isfinite(array).all() for array in weights.values()):
                 raise ValueError("Some weights are not finite.")
             sizes = Architecture(**header["architecture"])
             return Editors(sizes, header["steps"], header["has_crossover"], weights)

@@ -85,9 +85,9 @@ def _site(litter: Litter, reading: Reading, text: Text, limits: Limits, draws: D
     logits = jnp.where(litter.grows[None, :, None], by_goal[..., 1], by_goal[..., 0])
     place = chosen_places(litter, draws, logits, limits).reshape(-1)
     whole, root = (
-        jnp.repeat(own[..., 0].reshape(-1), litter.brood) for own in (text.sizes, text.symbols)
+        jnp.repeat(array[..., 0].reshape(-1), litter.brood) for array in (text.sizes, text.symbols)
     )
-    size, below = (_at(text.sizes, jnp.minimum(place + own, length - 1)) for own in (0, 1))
+    size, below = (_at(text.sizes, jnp.minimum(place + step, length - 1)) for step in (0, 1))
     grows = np.tile(litter.grows, tables * count) | (root == symbols.HOLE)
     most, tail = jnp.repeat(limits.max_size, count * litter.brood), whole - place - size
     end = jnp.where(grows, most, jnp.minimum(whole, most)) - tail
@@ -133,7 +133,7 @@ def _written(
 
 def _genes(length: int, site: _Site, symbol: Any) -> tuple[jax.Array, jax.Array]:
     """Where in the pool the genes of each `symbol` [N, K] start, and how many they are."""
-    place, size, first, is_hole = (own[:, None] for own in (*site[:3], site.is_hole))
+    place, size, first, is_hole = (array[:, None] for array in (*site[:3], site.is_hole))
     copies = ((place, size * ~is_hole), (place + 1, first), (place + 1 + first, size - 1 - first))
     start, extent = length + symbol, jnp.int32(1)
     for mark, (own_start, own_extent) in zip(symbols.COPIES, copies, strict=True):

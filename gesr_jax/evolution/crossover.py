@@ -23,7 +23,8 @@ def grafted(
     slots = hosts.tokens.shape[-1]
     sizes = subtree_sizes(jnp.stack([hosts.tokens, donors.tokens]))
     removed, added = (
-        taken(own, at)[..., None] for own, at in zip(sizes, (places, sources), strict=True)
+        taken(side_sizes, at)[..., None]
+        for side_sizes, at in zip(sizes, (places, sources), strict=True)
     )
     slot, place = np.arange(slots, dtype=np.int32)[None, None], places[..., None]
     length = lengths(hosts.tokens)[:, None, None] + added - removed
@@ -33,14 +34,14 @@ def grafted(
     index = jnp.where(slot < place, slot, index)
     is_filled = (slot < length) & (length <= slots)
 
-    def copied(own: jax.Array, other: jax.Array) -> jax.Array:
-        return jnp.where(is_filled, taken(jnp.concatenate([own, other], axis=1), index), 0)
+    def copied(host: jax.Array, other: jax.Array) -> jax.Array:
+        return jnp.where(is_filled, taken(jnp.concatenate([host, other], axis=1), index), 0)
 
     return jax.tree.map(copied, hosts, donors)
 
 
 def taken(rows: jax.Array, index: jax.Array) -> jax.Array:
     """`rows[p, index[p]]` for each p: [P, N, ...] and [P, ...]. Indices are clipped."""
-    return jax.vmap(lambda row, own: row.at[own].get(mode="clip", wrap_negative_indices=False))(
-        rows, index
-    )
+    return jax.vmap(
+        lambda row, positions: row.at[positions].get(mode="clip", wrap_negative_indices=False)
+    )(rows, index)

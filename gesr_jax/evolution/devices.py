@@ -39,7 +39,7 @@ class Devices:
 
     @functools.cached_property
     def spans_hosts(self) -> bool:
-        return any(own.process_index != jax.process_index() for own in self.members)
+        return any(device.process_index != jax.process_index() for device in self.members)
 
     @functools.cached_property
     def sharding(self) -> Any:
@@ -57,11 +57,11 @@ class Devices:
         if len(self) == 1:
             return jax.device_put(parts[0], self.members[0])
 
-        def joined(*own: Any) -> jax.Array:
+        def joined(*arrays: Any) -> jax.Array:
             return jax.make_array_from_callback(
-                (len(self), *np.shape(own[0])),
+                (len(self), *np.shape(arrays[0])),
                 self.sharding,
-                lambda index: np.asarray(own[index[0].start])[None],  # type: ignore[index]
+                lambda index: np.asarray(arrays[index[0].start])[None],  # type: ignore[index]
             )
 
         return jax.tree.map(joined, *parts)
@@ -75,15 +75,17 @@ class Devices:
             return jax.tree.map(np.atleast_1d, jax.device_get(arrays))
         if self.spans_hosts:
             arrays = multihost_utils.process_allgather(arrays, tiled=True)
-        return jax.tree.map(lambda own: own.reshape(-1, *own.shape[2:]), jax.device_get(arrays))
+        return jax.tree.map(
+            lambda array: array.reshape(-1, *array.shape[2:]), jax.device_get(arrays)
+        )
 
     def on_each(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if len(self) == 1:
             return function
 
         def on_one(*arguments: Any) -> Any:
-            outputs = function(*jax.tree.map(lambda own: own[0], arguments))
-            return jax.tree.map(lambda own: own[None], outputs)
+            outputs = function(*jax.tree.map(lambda array: array[0], arguments))
+            return jax.tree.map(lambda array: array[None], outputs)
 
         mesh, spec = self.sharding.mesh, self.sharding.spec
         return jax.shard_map(on_one, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)

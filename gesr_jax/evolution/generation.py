@@ -162,7 +162,9 @@ def fit(
 ) -> Fit:
     islands, count, slots = children.tokens.shape
     groups = 1 if settings.shares is None else settings.shares.shape[1]
-    flat = jax.tree.map(lambda own: jnp.repeat(own.reshape(-1, slots), groups, axis=0), children)
+    flat = jax.tree.map(
+        lambda array: jnp.repeat(array.reshape(-1, slots), groups, axis=0), children
+    )
     island, _, group = np.indices((islands, count, groups), np.int32).reshape(3, -1)
     line = jnp.repeat(jnp.broadcast_to(settings.line, islands), count * groups)
     objective = Objective(settings.loss, settings.huber_delta, line, island * groups + group)
@@ -172,7 +174,9 @@ def fit(
         # Every constant may differ here; the host finds out which need to. Children get the mean.
         shares = jnp.repeat(settings.shares, count, axis=0)
         loss = jnp.sum(jnp.where(shares > 0, shares * fitted.loss.reshape(shares.shape), 0), axis=1)
-        mean = jax.tree.map(lambda own: own.reshape(-1, groups, *own.shape[1:]).mean(1), fitted)
+        mean = jax.tree.map(
+            lambda array: array.reshape(-1, groups, *array.shape[1:]).mean(1), fitted
+        )
         is_free = flat.tokens[::groups] == op.CONSTANT
         fitted = mean._replace(
             loss=loss, constants=jnp.where(is_free, mean.constants, flat.constants[::groups])
@@ -248,7 +252,7 @@ class Generation:
         self.select = start(select, archive, tally, brood, donated=(0, 1))
 
     def compiling(self) -> list[Future[Any]]:
-        return unfinished(own for own in vars(self).values() if isinstance(own, Stage))
+        return unfinished(member for member in vars(self).values() if isinstance(member, Stage))
 
     def breed(
         self,

@@ -105,8 +105,8 @@ def place(hardware: Any, rows: int, knowledge: Knowledge | None = None) -> Place
 
 
 def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
-    loss, operators = knowledge.loss, tuple(own.operator for own in knowledge.operators)
-    names = ", ".join([own.name for own in operators] + [loss.name] * bool(loss.function))
+    loss, operators = knowledge.loss, tuple(token.operator for token in knowledge.operators)
+    names = ", ".join([operator.name for operator in operators] + [loss.name] * bool(loss.function))
     if hardware.backend not in ("auto", "jax"):
         raise ValueError(f"backend={hardware.backend!r} cannot run your own functions: {names}.")
     if hardware.backend == "auto":
@@ -136,11 +136,11 @@ def _checked_devices(devices: Any) -> Any:
     if isinstance(devices, int):
         return check_whole("devices", devices, 1)
     members = tuple(devices) if isinstance(devices, list | tuple) else (devices,)
-    if not members or not all(isinstance(own, jax.Device) for own in members):
+    if not members or not all(isinstance(device, jax.Device) for device in members):
         raise ValueError(
             f"devices must be a count, 'all' or a list from jax.devices(), got {devices!r}."
         )
-    if len(set(members)) < len(members) or len({own.platform for own in members}) > 1:
+    if len(set(members)) < len(members) or len({device.platform for device in members}) > 1:
         raise ValueError(f"devices must be different ones of one platform, got {devices!r}.")
     return members
 
@@ -151,7 +151,7 @@ def _devices(wanted: Any, platform: str | None, name: str) -> tuple[jax.Device, 
     if isinstance(wanted, tuple):
         if platform and not set(wanted) <= set(jax.devices(platform)):
             raise ValueError(f"backend={name!r} cannot run on {wanted[0].platform} devices.")
-        hosts = {own.process_index for own in wanted}
+        hosts = {device.process_index for device in wanted}
         if hosts != {jax.process_index()} and len(hosts) < jax.process_count():
             raise ValueError("devices must be this host's own, or include some of every host.")
         return wanted

@@ -25,7 +25,7 @@ def located(template: Template, tokens: jax.Array) -> tuple[jax.Array, jax.Array
         if (form := pending.pop()).token == HOLE:
             end = jnp.take_along_axis(ends, place, axis=1, mode="clip")
             is_inside = (slot >= place) & (slot < end)
-            is_own = sum(tokens == own.token for own in form.children) + (
+            is_own = sum(tokens == column.token for column in form.children) + (
                 tokens < op.FIRST_VARIABLE
             )
             has_form &= jnp.all(~is_inside | (is_own > 0), axis=1, keepdims=True)
@@ -58,8 +58,8 @@ def places(
 def confined(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
     """The children [I, C, L], with a column that their edit's hole may not use replaced."""
     table = np.tile(np.arange(op.VOCABULARY, dtype=np.uint32), (len(template.holes()), 1))
-    for row, own in zip(table, template.holes(), strict=True):
-        allowed = [child.token for child in own.children]
+    for row, form in zip(table, template.holes(), strict=True):
+        allowed = [child.token for child in form.children]
         row[op.FIRST_VARIABLE :] = np.resize(allowed, op.MAX_COLUMNS)
         row[allowed] = allowed
     slot = np.arange(genes.shape[-1], dtype=np.int32)[None, None]

@@ -100,8 +100,10 @@ class Evolution:
     def advance(self) -> list[Leader]:
         allowance = int(min(self._options.max_evaluations - self.evaluations, 2**30))
         count = len(self._devices)
-        shares = [np.int32((allowance + own) // count) for own in range(count)]
-        counts = self._devices.put([{"allowance": own, "guided": np.int32(0)} for own in shares])
+        shares = [np.int32((allowance + device) // count) for device in range(count)]
+        counts = self._devices.put(
+            [{"allowance": share, "guided": np.int32(0)} for share in shares]
+        )
         self._tally = self._tally._replace(**counts)
         for _ in range(self._stretch()):
             self.run_generation()
@@ -115,7 +117,7 @@ class Evolution:
         views = [island.plan.view for island in self._islands]
         news = self.leaders.record(archive, views, self._sample.rows)
         self._losses = archive.loss.copy()
-        stale = {own: self._next_plan() for own in self._stale_islands()}
+        stale = {index: self._next_plan() for index in self._stale_islands()}
         findings = Findings() if self._only_plan else self._scout.step(prepared_at)
         self.proposals = list(findings.formulas)
         if findings.frame:
@@ -154,12 +156,12 @@ class Evolution:
         archive, tally = self._devices.get((self._archive, self._tally))
         islands = [
             {
-                "plan": snapshots.of_plan(own.plan),
-                "salt": own.sight.salt,
-                "record": float(own.record),
-                "record_generation": own.record_generation,
+                "plan": snapshots.of_plan(island.plan),
+                "salt": island.sight.salt,
+                "record": float(island.record),
+                "record_generation": island.record_generation,
             }
-            for own in self._islands
+            for island in self._islands
         ]
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
@@ -191,15 +193,17 @@ class Evolution:
         self._guide_turn = state["guide_turn"]
         if self._only_plan and self._guide_turn is None:
             self._invitation = None
-        for index, own in enumerate(state["islands"]):
-            plan = snapshots.to_plan(own["plan"])
-            sight = dataclasses.replace(self._found(plan).sight, salt=own["salt"])
-            self._islands[index] = _Island(plan, sight, own["record"], own["record_generation"])
+        for index, stored in enumerate(state["islands"]):
+            plan = snapshots.to_plan(stored["plan"])
+            sight = dataclasses.replace(self._found(plan).sight, salt=stored["salt"])
+            self._islands[index] = _Island(
+                plan, sight, stored["record"], stored["record_generation"]
+            )
         self._rng.bit_generator.state = state["rng"]
         self._put_archive(Archive(**state["archive"]))
         first = first_tally()._replace(generation=np.uint32(self.generations))
         memories = self._devices.split(state["memory"])
-        self._tally = self._devices.put([first._replace(memory=own) for own in memories])
+        self._tally = self._devices.put([first._replace(memory=memory) for memory in memories])
         self._upload()
 
     def _next_plan(self) -> Plan:
@@ -292,13 +296,16 @@ class Evolution:
             self._guide.look(sights)
         parts = zip(self._devices.split(sights), self._seeds, strict=True)
         self._data, self._settings = self._devices.put(
-            [(padded_data(own), settings_for(own, self._options.scaling, s)) for own, s in parts]
+            [
+                (padded_data(device_sights), settings_for(device_sights, self._options.scaling, s))
+                for device_sights, s in parts
+            ]
         )
 
     def _put_archive(self, archive: Any) -> None:
         self._losses = archive.loss.copy()
         parts = zip(*map(self._devices.split, archive), strict=True)
-        self._archive = self._devices.put([Archive(*own) for own in parts])
+        self._archive = self._devices.put([Archive(*part) for part in parts])
 
     def _put_losses(self, losses: np.ndarray) -> None:
         # A copy, since a CPU device may take over the memory, and `select` then writes to it.

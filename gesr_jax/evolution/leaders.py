@@ -36,11 +36,11 @@ class Leaders:
             zip(views, loss.min(axis=-1).tolist(), strict=True)
         ):
             book = self.books.setdefault((view, rows), {})
-            for row, own in enumerate(losses):
-                if own < (book[row].loss if row in book else math.inf):
+            for row, best_loss in enumerate(losses):
+                if best_loss < (book[row].loss if row in book else math.inf):
                     cell = (island, row, shapes[island, row])
                     parts = (part[cell].copy() for part in (tokens, constants, line))
-                    book[row] = Leader(own, row + 1, view, *parts)
+                    book[row] = Leader(best_loss, row + 1, view, *parts)
                     news.append(book[row])
         return news
 
@@ -58,13 +58,17 @@ class Leaders:
     def likeliest_first(self, rows: int) -> list[Leader]:
         """The finalists: by turns one that fits well for its size, and one of the smallest."""
         finalists, weight = self.finalists(), min(rows, 128) / 2
-        likely = sorted(finalists, key=lambda own: weight * math.log(own.loss) + 4 * own.size)
-        of_size = {own.size: own for own in reversed(likely)}
+        likely = sorted(
+            finalists, key=lambda leader: weight * math.log(leader.loss) + 4 * leader.size
+        )
+        of_size = {leader.size: leader for leader in reversed(likely)}
         small = [of_size[size] for size in sorted(of_size)]
         turns = [
-            own for index, one in enumerate(likely) for own in (one, *small[index : index + 1])
+            leader
+            for index, one in enumerate(likely)
+            for leader in (one, *small[index : index + 1])
         ]
-        return list({id(own): own for own in turns}.values())
+        return list({id(leader): leader for leader in turns}.values())
 
     def noise_rules(self, rows: int) -> bool:
         """Whether large formulas gain little on small ones in the main views of that many rows."""

@@ -92,10 +92,10 @@ def swapped(
     first: Population, second: Population, places: tuple[jax.Array, jax.Array], max_size: jax.Array
 ) -> tuple[Population, Population]:
     """Exchanges the subtrees at `places`. A pair stays as it is if either child is too large."""
-    here, there = (own[:, None] for own in places)
+    here, there = (place[:, None] for place in places)
     children = (grafted(first, second, here, there), grafted(second, first, there, here))
-    children = jax.tree.map(lambda own: own[:, 0], children)
-    sizes = jnp.stack([lengths(own.tokens) for own in children])
+    children = jax.tree.map(lambda array: array[:, 0], children)
+    sizes = jnp.stack([lengths(child.tokens) for child in children])
     return choose(jnp.all((sizes > 0) & (sizes <= max_size), axis=0), children, (first, second))
 
 
@@ -112,7 +112,7 @@ def crossed(
     if not pairs:
         return programs
     order = jnp.argsort(draws.uniform(programs.tokens.shape[:1]))
-    first, second, rest = (rows(programs, own) for own in jnp.split(order, [pairs, 2 * pairs]))
+    first, second, rest = (rows(programs, index) for index in jnp.split(order, [pairs, 2 * pairs]))
     places = editor and editor.places(context, first, second, key)
     places = places or (random_places(draws, first), random_places(draws, second))
     return joined(*swapped(first, second, places, grammar.max_size[0]), rest)
@@ -133,11 +133,11 @@ def selected(
 
 
 def rows(programs: Population, index: Any) -> Population:
-    return jax.tree.map(lambda own: own[index], programs)
+    return jax.tree.map(lambda array: array[index], programs)
 
 
 def joined(*parts: Population) -> Population:
-    return jax.tree.map(lambda *own: jnp.concatenate(own), *parts)
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
 
 
 def _random_tokens(draws: Draws, grammar: Grammar, shape: tuple[int, ...]) -> Population:

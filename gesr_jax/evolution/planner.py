@@ -29,7 +29,7 @@ class Planner:
         """Every second island goes to a frame when it is found."""
         self._frame = frame
         self._streams = self._resumed_streams()
-        return {own: plan for own in range(1, islands, 2) if (plan := self._draw("reduced"))}
+        return {island: plan for island in range(1, islands, 2) if (plan := self._draw("reduced"))}
 
     def snapshot(self) -> dict[str, Any]:
         frame = self._frame and snapshots.of_frame(self._frame)
@@ -44,7 +44,7 @@ class Planner:
         streams = {"plain": plans(self._sample, self._options)}
         if frame := self._frame:
             streams["reduced"] = reduced_plans(self._sample, self._options, frame)
-        return {k: itertools.islice(own, self._drawn[k], None) for k, own in streams.items()}
+        return {k: itertools.islice(stream, self._drawn[k], None) for k, stream in streams.items()}
 
     def _draw(self, kind: str) -> Plan | None:
         plan = next(self._streams.get(kind, iter(())), None)

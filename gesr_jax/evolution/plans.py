@@ -49,7 +49,7 @@ def plans(sample: Problem, options: Options) -> Iterator[Plan]:
     knowledge = sample.knowledge
     frames: list[Frame | None] = list(knowledge.frames) or [None]
     if knowledge.frames and knowledge.dimensions and knowledge.dimensions.constants_are_wild:
-        frames = [own if index % 3 == 1 else None for index, own in enumerate(frames)]
+        frames = [frame if index % 3 == 1 else None for index, frame in enumerate(frames)]
     # A wrong guess must not hold every island, nor a good one be forgotten.
     guessing = (index % (2 if index < 8 else 8) == 0 for index in count())
     seen = _views(sample, options, frames)
@@ -58,8 +58,8 @@ def plans(sample: Problem, options: Options) -> Iterator[Plan]:
 
 def reduced_plans(sample: Problem, options: Options, frame: Frame) -> Iterator[Plan]:
     """Some also offer the table's own columns, for a small effect that the reduction has lost."""
-    columns = [Part(variable(own)) for own in sample.searched_columns]
-    least_size = sum(1 + own.tree().size for own in (*frame.groups, frame.prefactor)) - 3
+    columns = [Part(variable(column)) for column in sample.searched_columns]
+    least_size = sum(1 + group.tree().size for group in (*frame.groups, frame.prefactor)) - 3
     if list(frame.groups) == columns or least_size > options.max_size:
         return iter(())
     wide = Frame(tuple(dict.fromkeys([*frame.groups, *columns]))[:NARROW_TABLE], frame.prefactor)
@@ -92,7 +92,7 @@ def _views(sample: Problem, options: Options, frames: Sequence[Frame | None]) ->
             SCALE,
         ]  # a fitted line tends to cross a bound that the law nears
     if limits and limits.max_depth < NO_LIMIT:  # the scale and the offset each take a level
-        lines = [own for own in (SCALE, SCALE | OFFSET, 0) if own.bit_count() < limits.max_depth]
+        lines = [line for line in (SCALE, SCALE | OFFSET, 0) if line.bit_count() < limits.max_depth]
     if knowledge.template or not options.scaling:
         lines = [0]
 

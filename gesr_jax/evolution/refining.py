@@ -29,13 +29,15 @@ def refining_plans(leaders: Leaders, sample: Problem, options: Options, count: i
     def length(leader: Leader) -> float:
         with np.errstate(all="ignore"):
             errors = values(leader.formula(), sample.columns) - sample.y
-            own = np.log(np.sum(sample.weights * errors**2)) + price * leader.size
-        return math.inf if np.isnan(own) else float(own)
+            total = np.log(np.sum(sample.weights * errors**2)) + price * leader.size
+        return math.inf if np.isnan(total) else float(total)
 
     lengths: dict[View, float] = {
-        view: length(min(book.values(), key=lambda own: math.log(own.loss) + price * own.size))
+        view: length(
+            min(book.values(), key=lambda leader: math.log(leader.loss) + price * leader.size)
+        )
         for (view, rows), book in leaders.books.items()
         if book and rows == sample.rows
     }
     views = sorted(lengths, key=lengths.__getitem__)[:count]
-    return [Plan(own, options.operators, options.max_size, node_price=price) for own in views]
+    return [Plan(view, options.operators, options.max_size, node_price=price) for view in views]

@@ -42,7 +42,11 @@ class Scout:
         return findings or Findings()
 
     def snapshot(self) -> dict[str, Any]:
-        surrogates = [] if self._is_back else [own and list(own) for own in self._surrogates]
+        surrogates = (
+            []
+            if self._is_back
+            else [surrogate and list(surrogate) for surrogate in self._surrogates]
+        )
         return {"steps": self._steps, "is_back": self._is_back, "surrogates": surrogates}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -73,7 +77,9 @@ def _slices(
         yield Findings
     if frame:
         yield functools.partial(Findings, frame)
-    plain = Frame(tuple(Part(variable(own)) for own in sample.searched_columns), Part(frozen(1)))
+    plain = Frame(
+        tuple(Part(variable(column)) for column in sample.searched_columns), Part(frozen(1))
+    )
     for turned in (frame or plain).orientations():
         for search in pair_searches(sample, turned, options):
             yield functools.partial(_found_by, search)

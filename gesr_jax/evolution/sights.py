@@ -41,7 +41,8 @@ class Sight:
         if groups is None:
             return [whole]
         return [
-            tuple(own[..., groups == group] for own in whole) for group in range(groups.max() + 1)
+            tuple(array[..., groups == group] for array in whole)
+            for group in range(groups.max() + 1)
         ]
 
     @functools.cached_property
@@ -62,7 +63,7 @@ class Sight:
         bounds = np.array([shape.lower, shape.upper])
         parts = (padded, gain / unit, bias / unit, bounds / unit, probes.directions)
         with np.errstate(over="ignore"):
-            return Checks(*form, *(own.astype(np.float32) for own in parts))
+            return Checks(*form, *(array.astype(np.float32) for array in parts))
 
 
 def make_sight(plan: Plan, sample: Problem, rng: np.random.Generator) -> Sight:
@@ -82,7 +83,7 @@ def settings_for(sights: list[Sight], scaling: bool, seed: np.ndarray) -> Settin
     first, shares = sights[0], None
     loss = first.sample.knowledge.loss
     if first.sample.groups is not None:
-        sums = np.array([[table[2].sum(dtype=float) for table in own.tables] for own in sights])
+        sums = np.array([[table[2].sum(dtype=float) for table in sight.tables] for sight in sights])
         shares = (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32)
     return Settings(
         stacked([sight.grammar for sight in sights]),
@@ -101,7 +102,7 @@ def settings_for(sights: list[Sight], scaling: bool, seed: np.ndarray) -> Settin
 def padded_data(sights: list[Sight]) -> Data:
     """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
     tables = [table for sight in sights for table in sight.tables]
-    padded_rows = max(32, 1 << (max(len(own[1]) for own in tables) - 1).bit_length())
+    padded_rows = max(32, 1 << (max(len(table[1]) for table in tables) - 1).bit_length())
     columns: Any = np.ones((len(tables), sights[0].width, padded_rows), np.float32)
     target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
     for index, table in enumerate(tables):

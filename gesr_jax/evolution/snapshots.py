@@ -12,17 +12,17 @@ from gesr_jax.problem.views import Scaling, Transform, View
 
 
 def of_frame(frame: Frame) -> dict[str, Any]:
-    def plain(own: Product | Part) -> Any:
-        return {"formula": to_lists(own.formula)} if isinstance(own, Part) else own
+    def plain(group: Product | Part) -> Any:
+        return {"formula": to_lists(group.formula)} if isinstance(group, Part) else group
 
     return {"groups": list(map(plain, frame.groups)), "prefactor": plain(frame.prefactor)}
 
 
 def to_frame(stored: dict[str, Any]) -> Frame:
-    def group(own: Any) -> Product | Part:
-        if isinstance(own, dict):
-            return Part(from_lists(own["formula"]))
-        return Product(tuple(map(tuple, own[0])), own[1])
+    def group(stored_group: Any) -> Product | Part:
+        if isinstance(stored_group, dict):
+            return Part(from_lists(stored_group["formula"]))
+        return Product(tuple(map(tuple, stored_group[0])), stored_group[1])
 
     return Frame(tuple(map(group, stored["groups"])), group(stored["prefactor"]))
 
@@ -32,15 +32,15 @@ def of_view(view: View) -> dict[str, Any]:
     return vars(view) | {"base": base, "frame": frame, "transform": view.transform.name}
 
 
-def to_view(own: dict[str, Any]) -> View:
+def to_view(stored: dict[str, Any]) -> View:
     return View(
-        tuple(Scaling(*column) for column in own["columns"]),
-        Scaling(*own["target"]),
-        Transform[own["transform"]],
-        own["relative"],
-        own["base"] and from_lists(own["base"]),
-        own["frame"] and to_frame(own["frame"]),
-        own["line"],
+        tuple(Scaling(*column) for column in stored["columns"]),
+        Scaling(*stored["target"]),
+        Transform[stored["transform"]],
+        stored["relative"],
+        stored["base"] and from_lists(stored["base"]),
+        stored["frame"] and to_frame(stored["frame"]),
+        stored["line"],
     )
 
 
@@ -48,26 +48,26 @@ def of_plan(plan: Plan) -> dict[str, Any]:
     return plan._asdict() | {"view": of_view(plan.view), "operators": sorted(plan.operators)}
 
 
-def to_plan(own: dict[str, Any]) -> Plan:
-    view, operators = to_view(own["view"]), frozenset(own["operators"])
-    return Plan(view, operators, own["max_size"], node_price=own.get("node_price", 0.0))
+def to_plan(stored: dict[str, Any]) -> Plan:
+    view, operators = to_view(stored["view"]), frozenset(stored["operators"])
+    return Plan(view, operators, stored["max_size"], node_price=stored.get("node_price", 0.0))
 
 
 def of_leaders(leaders: Leaders) -> list[dict[str, Any]]:
     fields = [name for name in Leader._fields if name != "view"]
     return [
         {"view": of_view(view), "rows": rows}
-        | {name: np.array([getattr(own, name) for own in book.values()]) for name in fields}
+        | {name: np.array([getattr(leader, name) for leader in book.values()]) for name in fields}
         for (view, rows), book in leaders.books.items()
     ]
 
 
 def to_leaders(books: list[dict[str, Any]]) -> Leaders:
     leaders = Leaders()
-    for own in books:
-        view = to_view(own["view"])
-        parts = (own[name] for name in ("loss", "size", "tokens", "constants", "line"))
-        leaders.books[view, own["rows"]] = {
+    for book in books:
+        view = to_view(book["view"])
+        parts = (book[name] for name in ("loss", "size", "tokens", "constants", "line"))
+        leaders.books[view, book["rows"]] = {
             int(size) - 1: Leader(float(loss), int(size), view, *program)
             for loss, size, *program in zip(*parts, strict=True)
         }

@@ -25,7 +25,9 @@ def sow_guesses(archive: Any, island: int, plan: Plan, knowledge: Knowledge) -> 
     trees = knowledge.template.starters() if knowledge.template else []
     if plan.starts_from_guesses and plan.view.transform is Transform.NONE:
         trees += knowledge.guesses
-    programs = [own for own in map(plan.view.from_user, trees) if own.size <= plan.max_size]
+    programs = [
+        program for program in map(plan.view.from_user, trees) if program.size <= plan.max_size
+    ]
     arrays = zip(programs, *host_arrays(programs, archive.loss.shape[1]), strict=True)
     for index, (program, tokens, constants) in enumerate(arrays):
         for part, value in zip(archive, (tokens, constants, (1, 0), UNFITTED), strict=True):

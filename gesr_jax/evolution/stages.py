@@ -81,7 +81,7 @@ def stage(
 
 
 def unfinished(stages: Iterable[Stage]) -> list[Future[Any]]:
-    return [own.compiled for own in stages if not own.compiled.done()]
+    return [stage.compiled for stage in stages if not stage.compiled.done()]
 
 
 @functools.lru_cache(maxsize=128)

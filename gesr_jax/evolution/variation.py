@@ -87,8 +87,8 @@ def fill_pool(draws: Draws, grammar: Grammar, parents: Population) -> Pool:
     sizes = [jnp.ones(first_tree, np.int32), fresh_sizes.reshape(-1), parent_sizes.reshape(-1)]
 
     order = np.arange(islands * count, dtype=np.int32).reshape(islands, count)
-    trees, own = first_tree + order * rules.SHAPE_LENGTH, first_tree + fresh.size + order * slots
-    starts = jnp.where(parents.tokens[..., 0] == op.PAD, trees, own)
+    trees, bodies = first_tree + order * rules.SHAPE_LENGTH, first_tree + fresh.size + order * slots
+    starts = jnp.where(parents.tokens[..., 0] == op.PAD, trees, bodies)
     return Pool(genes, jnp.concatenate(sizes), starts, jnp.asarray(trees))
 
 

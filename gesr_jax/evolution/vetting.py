@@ -64,8 +64,8 @@ def vetted(
     if template:
         passes &= holes.located(template, tokens)[1]
     if checks.probes is not None:
-        own = jax.tree.map(lambda part: part[flat], fit)
-        passes &= _within_shape(backend, tokens, own, checks)
+        chosen_fit = jax.tree.map(lambda part: part[flat], fit)
+        passes &= _within_shape(backend, tokens, chosen_fit, checks)
     verdicts = jnp.pad(passes.reshape(islands, room), ((0, 0), (0, 1)))
     is_kept = verdicts[island, jnp.minimum(rank, room)]
     return fit._replace(loss=jnp.where(is_kept, loss, jnp.inf).reshape(-1))
@@ -84,7 +84,9 @@ def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> j
     for token, side, most in limits.arguments:
         argument = last if side else first
         broken |= (tokens == token) & (at(ends, argument) - argument > most)
-    costs = sum(((cost - 1) * (tokens == own) for own, cost in limits.costs), tokens != op.PAD)
+    costs = sum(
+        ((cost - 1) * (tokens == operator) for operator, cost in limits.costs), tokens != op.PAD
+    )
 
     # Each count is the most on a way down from a node: of nodes, added numbers, or an operator.
     is_number = (tokens == op.CONSTANT) | (tokens == op.FROZEN)
@@ -99,18 +101,18 @@ def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> j
         *(same_operator(tokens) == o for o in inners),
     ]
     passes = [arity > 0, is_linear, *[arity > 0] * len(inners)]
-    own, passing = (jnp.stack(part, axis=-1).astype(jnp.int32) for part in (marks, passes))
+    marked, passing = (jnp.stack(part, axis=-1).astype(jnp.int32) for part in (marks, passes))
     programs = np.arange(len(tokens), dtype=np.int32)
 
     def count_at(done: jax.Array, counts: jax.Array) -> jax.Array:
         here = slots - 1 - done
         below = jnp.maximum(counts[programs, first[:, here]], counts[programs, last[:, here]])
-        return counts.at[:, here].set(own[:, here] + passing[:, here] * below)
+        return counts.at[:, here].set(marked[:, here] + passing[:, here] * below)
 
-    counts = lax.fori_loop(0, slots, count_at, jnp.zeros_like(own))
+    counts = lax.fori_loop(0, slots, count_at, jnp.zeros_like(marked))
     for outer, inner, most in limits.nesting:
         kind = 2 + inners.index(inner)
-        broken |= (tokens == outer) & (counts[..., kind] - own[..., kind] > most)
+        broken |= (tokens == outer) & (counts[..., kind] - marked[..., kind] > most)
     has_offset = (counts[:, 0, 1] > 0) & (not limits.offset)
     is_small = (counts[:, 0, 0] <= max_depth) & (jnp.sum(costs, axis=1) <= limits.max_cost)
     return is_small & ~has_offset & ~broken.any(axis=1)
@@ -125,7 +127,7 @@ def _within_shape(backend: Backend, tokens: jax.Array, fit: Fit, checks: Checks)
     )
     values = values * checks.gain[:, None] + checks.bias[:, None]
     slack = SLACK * (1 + jnp.abs(values))
-    lower, upper = (own[:, None, None] for own in checks.bounds.T)
+    lower, upper = (bound[:, None, None] for bound in checks.bounds.T)
     is_inside = (values >= lower - slack) & (values <= upper + slack) & jnp.isfinite(values)
     is_in_order = checks.directions[:, None] * jnp.diff(values) >= -slack[..., 1:]
     is_unchecked = checks.gain[:, None] == 0  # a probe on which the island's groups are undefined

@@ -33,7 +33,7 @@ class Extended:
     def _extending(self) -> Iterator[None]:
         before = losses.OWN.set(self.loss)
         try:
-            with op.using(own.token for own in self.operators):
+            with op.using(operator.token for operator in self.operators):
                 yield
         finally:
             losses.OWN.reset(before)

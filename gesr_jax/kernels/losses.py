@@ -107,8 +107,8 @@ def _linearise(
         return loss, chance - y, jnp.maximum(chance * (1 - chance), 1e-6)
 
     branch = jnp.where(objective.loss == LOGISTIC, 2, jnp.where(objective.loss == HUBER, 1, 0))
-    if own := OWN.get():
-        terms = own(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
+    if custom := OWN.get():
+        terms = custom(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
         loss, slope, curvature = (jnp.where(root > 0, term, 1) for term in terms)
     else:
         loss, slope, curvature = lax.switch(branch, [absolute, huber, logistic])

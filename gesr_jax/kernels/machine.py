@@ -92,8 +92,8 @@ def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
         level = _slice(levels, end, block)
         is_ready = level == level[-1]
         factor = jnp.where(is_ready[:, None], _rows(edges, _slice(above, end, block)), 1)
-        own = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
-        return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, own, 2 * end)
+        local = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
+        return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, local, 2 * end)
 
     edges = lax.while_loop(lambda state: state[0] > 0, chain, (plan.operators, memory.edges))[1]
     return memory._replace(edges=edges), Trace(result, edges, edge_of.reshape(len(result), -1))
@@ -109,18 +109,18 @@ def _forward(
     result = first_turn + plan.turns.reshape(tokens.shape)
     row = jnp.where(tokens >= op.FIRST_VARIABLE, column, jnp.where(tokens > op.FROZEN, result, -1))
     places = _Places(row.reshape(-1), programs.constants.reshape(-1))
-    slots, groups = (jnp.pad(own, (0, block)) for own in (plan.slots, plan.groups))
+    slots, groups = (jnp.pad(array, (0, block)) for array in (plan.slots, plan.groups))
     sides = [
-        _Places(*(_rows(own, _rows(side, slots)) for own in places)) for side in plan.arguments
+        _Places(*(_rows(array, _rows(side, slots)) for array in places)) for side in plan.arguments
     ]
     operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
-    branch_of[[own.token for own in operators]] = range(len(operators))
+    branch_of[[operator.token for operator in operators]] = range(len(operators))
 
     def run_block(state: tuple[jax.Array, Memory]) -> tuple[jax.Array, Memory]:
         start, (table, edges) = state
 
         def argument(side: int) -> jax.Array:
-            return _Places(*(_slice(own, start, block) for own in sides[side])).read(table)
+            return _Places(*(_slice(array, start, block) for array in sides[side])).read(table)
 
         # Partials use an argument several times; a value alone reads it as it computes.
         read = [argument(0), argument(1)].__getitem__ if with_partials else argument
@@ -132,10 +132,10 @@ def _forward(
         edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges
         return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
 
-    memory = lax.while_loop(lambda own: own[0] < plan.operators, run_block, (jnp.int32(0), memory))[
-        1
-    ]
-    return memory, _Places(*(own[:: tokens.shape[1]] for own in places)).read(memory.table)
+    memory = lax.while_loop(
+        lambda carry: carry[0] < plan.operators, run_block, (jnp.int32(0), memory)
+    )[1]
+    return memory, _Places(*(array[:: tokens.shape[1]] for array in places)).read(memory.table)
 
 
 def _branch(
@@ -148,7 +148,7 @@ def _branch(
         if not with_partials:
             return value, None
         both = [*operator.partials(maths, value, *arguments), 0][:2]
-        stacked = jnp.stack([jnp.full_like(value, own) for own in both], axis=1)
+        stacked = jnp.stack([jnp.full_like(value, slope) for slope in both], axis=1)
         return value, stacked.reshape(-1, value.shape[-1])
 
     return compute

@@ -11,7 +11,9 @@ import numpy as np
 from jax import lax
 
 MAX_ANGLE = 2e4  # the reduction is exact up to here
-PI_PARTS = [float.fromhex(own) for own in ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")]
+PI_PARTS = [
+    float.fromhex(digits) for digits in ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")
+]
 TAIL = (2.63428251e-06, -0.000198225927, 0.00833324064, -0.166666657)
 
 

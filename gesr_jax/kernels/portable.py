@@ -38,8 +38,8 @@ class _Batch(NamedTuple):
     rules: Rules | None
 
     def programs(self, columns: jax.Array, constants: jax.Array | None = None) -> Programs:
-        own = self.constants if constants is None else constants
-        return Programs(self.tokens, own, self.sets * columns.shape[1])
+        current = self.constants if constants is None else constants
+        return Programs(self.tokens, current, self.sets * columns.shape[1])
 
     def places(self, most: int) -> FreeConstants:
         return free_constants(self.tokens, most, self.rules and self.rules.ties)
@@ -119,7 +119,9 @@ def fit(
 ) -> Fit:
     capacity = free_capacity(population, max_free)
     return _in_chunks(
-        lambda memory, own: _levenberg_marquardt(memory, own, data, objective, effort, capacity),
+        lambda memory, block: _levenberg_marquardt(
+            memory, block, data, objective, effort, capacity
+        ),
         data.columns,
         True,
         _batch(population, data.columns, objective, rules),

@@ -56,6 +56,6 @@ def make_schedule(tokens: jax.Array) -> Schedule:
     turns = jnp.full(total, total, jnp.int32)
     turns = turns.at[jnp.where(flat < operators, slots, total)].set(flat, mode="drop")
     arguments = tuple(
-        jnp.broadcast_to(own, tokens.shape).reshape(-1) + start for own in (first, second)
+        jnp.broadcast_to(argument, tokens.shape).reshape(-1) + start for argument in (first, second)
     )
     return Schedule(operators, slots, groups, turns, arguments, parent.reshape(-1) + start)

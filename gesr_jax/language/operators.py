@@ -153,12 +153,16 @@ def using(tokens: Iterable[int]) -> Iterator[None]:
 
 
 def in_use() -> tuple[Operator, ...]:
-    return (*OPERATORS, *(BY_TOKEN[own] for own in _own.get()))
+    return (*OPERATORS, *(BY_TOKEN[token] for token in _own.get()))
 
 
 def named(name: str) -> Operator | None:
-    return BY_NAME.get(name) or next((own for own in in_use() if own.name == name), None)
+    return BY_NAME.get(name) or next(
+        (operator for operator in in_use() if operator.name == name), None
+    )
 
 
 def numbered(token: int) -> Operator | None:
-    return BY_TOKEN.get(token) or next((own for own in in_use() if own.token == token), None)
+    return BY_TOKEN.get(token) or next(
+        (operator for operator in in_use() if operator.token == token), None
+    )

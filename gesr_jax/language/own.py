@@ -39,7 +39,10 @@ class Operator:
 
 def arity_of(operator: Operator) -> int:
     parameters = inspect.signature(operator.function).parameters.values()
-    needed = sum(own.default is own.empty and own.kind < own.VAR_POSITIONAL for own in parameters)
+    needed = sum(
+        parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
+        for parameter in parameters
+    )
     for arity in (1, 2) if needed == 0 else (needed,):
         if arity <= 2 and (fault := why_unusable(operator.function, arity)) is None:
             return arity
@@ -62,15 +65,15 @@ def why_unusable(function: Callable[..., Any], arity: int) -> str | None:
 
 def tokens_for(operators: Sequence[Operator]) -> tuple[op.OwnToken, ...]:
     free = {arity: iter(ids) for arity, ids in op.OWN_IDS.items()}
-    if len({own.name for own in operators}) < len(operators):
+    if len({operator.name for operator in operators}) < len(operators):
         raise ValueError("Two of your operators have the same name.")
     tokens = []
-    for own in operators:
-        if (number := next(free[arity := arity_of(own)], None)) is None:
+    for operator in operators:
+        if (number := next(free[arity := arity_of(operator)], None)) is None:
             raise ValueError(
                 f"The limit is {len(op.OWN_IDS[1])} operators of your own, of each arity."
             )
-        tokens.append(token_for(number, own.name, own.function, arity))
+        tokens.append(token_for(number, operator.name, operator.function, arity))
     return tuple(tokens)
 
 
@@ -95,7 +98,7 @@ def token_for(number: int, name: str, function: Callable[..., Any], arity: int) 
 
 
 def _with_partials(function: Callable[..., Any], *arguments: jax.Array) -> tuple[jax.Array, ...]:
-    value, pull = jax.vjp(lambda *own: function(*own).astype(arguments[0].dtype), *arguments)
+    value, pull = jax.vjp(lambda *inputs: function(*inputs).astype(arguments[0].dtype), *arguments)
     return value, *pull(jnp.ones_like(value))
 
 
@@ -107,9 +110,11 @@ def on_host(function: Callable[..., Any]) -> Callable[..., Any]:
         shape = np.broadcast_shapes(*map(np.shape, arguments))
         count = int(np.prod(shape))
         padded = np.ones((len(arguments), max(256, 1 << (count - 1).bit_length())))
-        padded[:, :count] = [np.broadcast_to(own, shape).ravel() for own in arguments]
+        padded[:, :count] = [np.broadcast_to(argument, shape).ravel() for argument in arguments]
         with jax.enable_x64(True), jax.default_device("cpu"):
             outputs = compiled(*padded)
-        return jax.tree.map(lambda own: np.array(np.asarray(own)[:count]).reshape(shape), outputs)
+        return jax.tree.map(
+            lambda output: np.array(np.asarray(output)[:count]).reshape(shape), outputs
+        )
 
     return hosted

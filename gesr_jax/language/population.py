@@ -107,7 +107,7 @@ def well_formed(tokens: jax.Array, columns: int) -> jax.Array:
     owed = _open_arguments(tokens)
     is_column = (tokens >= op.FIRST_VARIABLE) & (tokens < op.FIRST_VARIABLE + columns)
     known = is_column | ((tokens > op.PAD) & (tokens <= op.RELU.token))
-    for own in op.in_use()[len(op.OPERATORS) :]:
-        known |= tokens == int(own.token)
+    for custom in op.in_use()[len(op.OPERATORS) :]:
+        known |= tokens == int(custom.token)
     sound = known & jnp.where(slots == length - 1, owed == 0, owed > 0)
     return jnp.all(sound | (slots >= length), axis=-1) & (length[:, 0] > 0)

@@ -18,9 +18,9 @@ def to_text(tree: Node, names: Sequence[str] | None = None) -> str:
 
 def _piece(node: Node, names: Sequence[str] | None) -> Piece:
     def at_least(child: Node, binding: int) -> str:
-        text, own = _piece(child, names)
+        text, child_binding = _piece(child, names)
         buried_sign = text.startswith("-") and binding > PRODUCT
-        return f"({text})" if own < binding or buried_sign else text
+        return f"({text})" if child_binding < binding or buried_sign else text
 
     if node.is_number:
         return _number(node, may_say_pi=names is None or "pi" not in names)

@@ -128,7 +128,7 @@ def from_preorder(tokens: Iterable[int], constants: Iterable[float]) -> Node:
 def to_lists(tree: Node) -> dict[str, list[Any]]:
     """As it is stored."""
     nodes = list(tree.walk())
-    return {"tokens": [own.token for own in nodes], "constants": [own.value for own in nodes]}
+    return {"tokens": [node.token for node in nodes], "constants": [node.value for node in nodes]}
 
 
 def from_lists(lists: Any, columns: int = 2 * MAX_COLUMNS) -> Node:

@@ -107,8 +107,8 @@ class _Simplifier:
             yield from self.factors(first, power)
             yield from self.factors(tree.children[1], power if tree.label == "*" else -power)
         elif tree.label == "^" or tree.label in _POWERS:
-            own = _POWERS.get(tree.label)
-            exponent = t.constant(own) if own else self.tidy_form(tree.children[1])
+            fixed_power = _POWERS.get(tree.label)
+            exponent = t.constant(fixed_power) if fixed_power else self.tidy_form(tree.children[1])
             value = t.constant_term(exponent)
             if not t.is_constant(exponent):
                 yield self.variable_power(self.tidy_form(first), exponent), power
@@ -172,19 +172,19 @@ class _Simplifier:
         if t.is_constant(form):
             return t.raised(t.constant_term(form), power)
         if len(form) == 1 and (whole or form[0][1] > 0):
-            for base, own in form[0][0]:
-                loses_sign = not whole and own % 2 == 0 and base.label != "abs"
+            for base, multiplicity in form[0][0]:
+                loses_sign = not whole and multiplicity % 2 == 0 and base.label != "abs"
                 inner = (
                     base.arguments[0]
                     if base.label == GROUP
                     else t.lone(base.label, *base.arguments)
                 )
-                powers[Atom("abs", (inner,)) if loses_sign else base] += own * power
+                powers[Atom("abs", (inner,)) if loses_sign else base] += multiplicity * power
             return t.raised(form[0][1], power)
         if whole and power < 0:
             form, common = _without_common_variables(form)
-            for base, own in common:
-                powers[base] += own * power
+            for base, multiplicity in common:
+                powers[base] += multiplicity * power
         lead = form[-1][1] if whole else abs(form[-1][1])
         powers[Atom(GROUP, (t.scaled(form, 1 / lead),))] += power
         return t.raised(lead, power)
@@ -283,8 +283,10 @@ def _merge_functions(powers: Powers) -> None:
     exponent: list[Term] = []
     for base in [base for base in powers if base.label == "abs" and powers[base] % 2 == 0]:
         inner, power = base.arguments[0], powers.pop(base)
-        for factor, own in inner[0][0] if len(inner) == 1 else [(Atom(GROUP, (inner,)), ONE)]:
-            powers[factor] += own * power
+        for factor, multiplicity in (
+            inner[0][0] if len(inner) == 1 else [(Atom(GROUP, (inner,)), ONE)]
+        ):
+            powers[factor] += multiplicity * power
     for base, power in list(powers.items()):
         if base.label == "exp":
             exponent += t.scaled(base.arguments[0], powers.pop(base))

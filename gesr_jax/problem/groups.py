@@ -26,8 +26,8 @@ def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]
     labels = _labels(groups, len(used))
     for row in (row for row in np.flatnonzero(used) if labels[row] is None):
         raise ValueError(f"groups has no label in row {row}.")
-    kept = [own for own, is_used in zip(labels, used, strict=True) if is_used]
-    order = tuple({str(own): own for own in kept}.values())
+    kept = [label for label, is_used in zip(labels, used, strict=True) if is_used]
+    order = tuple({str(label): label for label in kept}.values())
     if not 2 <= len(order) <= MOST_GROUPS:
         raise ValueError(
             f"groups has {len(order)} labels; it needs from 2 to the limit of {MOST_GROUPS}."
@@ -42,11 +42,11 @@ def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]
 
 def places(groups: Any, order: Sequence[Any], rows: int) -> np.ndarray:
     """Where in `order` each row's label is. One label stands for all rows."""
-    known = {str(own): index for index, own in enumerate(order)}
+    known = {str(label): index for index, label in enumerate(order)}
     labels = _labels([groups] * rows if np.ndim(groups) == 0 else groups, rows)
-    for own in (own for own in dict.fromkeys(labels) if str(own) not in known):
-        raise ValueError(f"There is no group {own!r}. The groups are: {', '.join(known):.300}.")
-    return np.array([known[str(own)] for own in labels], int)
+    for unknown in (label for label in dict.fromkeys(labels) if str(label) not in known):
+        raise ValueError(f"There is no group {unknown!r}. The groups are: {', '.join(known):.300}.")
+    return np.array([known[str(label)] for label in labels], int)
 
 
 def indicators(numbers: np.ndarray, count: int) -> np.ndarray:

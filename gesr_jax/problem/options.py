@@ -34,7 +34,7 @@ class Options:
     @property
     def own(self) -> tuple[op.OwnToken, ...]:
         """The user's own operators."""
-        return tuple(sorted(own for own in self.operators if isinstance(own, op.OwnToken)))
+        return tuple(sorted(token for token in self.operators if isinstance(token, op.OwnToken)))
 
 
 def check_options(
@@ -95,7 +95,7 @@ def _tokens(operators: Any) -> frozenset[int]:
     if isinstance(operators, str) or not isinstance(operators, Iterable):
         raise TypeError(f"operators must be a list such as ['+', '*', 'sin'], got {operators!r}.")
     given = [Operator(getattr(o, "__name__", ""), o) if callable(o) else o for o in operators]
-    names = [own for own in given if not isinstance(own, Operator)]
+    names = [entry for entry in given if not isinstance(entry, Operator)]
     for name in names:
         if not isinstance(name, str) or name not in op.BY_NAME:
             known = [operator.name for operator in op.OPERATORS]
@@ -105,5 +105,5 @@ def _tokens(operators: Any) -> frozenset[int]:
             )
     if not given:
         raise ValueError("operators is empty; give at least one.")
-    own = tokens_for([own for own in given if isinstance(own, Operator)])
-    return frozenset((*own, *(op.BY_NAME[name].token for name in names)))
+    custom = tokens_for([entry for entry in given if isinstance(entry, Operator)])
+    return frozenset((*custom, *(op.BY_NAME[name].token for name in names)))

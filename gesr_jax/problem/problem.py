@@ -53,8 +53,12 @@ class Problem:
         chosen = list(dict.fromkeys(self._extreme_rows[: rows // 8] + drawn))[:rows]
         if self.groups is not None:
             each = max(rows // len(self.group_labels), LEAST_GROUP_ROWS)
-            members = (np.flatnonzero(self.groups == own) for own in range(len(self.group_labels)))
-            chosen = [row for own in members for row in rng.permutation(own)[:each].tolist()]
+            members = (
+                np.flatnonzero(self.groups == group) for group in range(len(self.group_labels))
+            )
+            chosen = [
+                row for group_rows in members for row in rng.permutation(group_rows)[:each].tolist()
+            ]
         columns = np.ascontiguousarray(self.columns[:, chosen])
         mean = float(self.weights[chosen].mean())
         return dataclasses.replace(
@@ -73,8 +77,8 @@ class Problem:
         """With a column for each group after the named ones, which is 1 in that group alone."""
         if self.groups is None:
             return self
-        own = grouping.indicators(self.groups, len(self.group_labels))
-        return dataclasses.replace(self, columns=np.vstack([self.columns, own]))
+        indicators = grouping.indicators(self.groups, len(self.group_labels))
+        return dataclasses.replace(self, columns=np.vstack([self.columns, indicators]))
 
     @functools.cached_property
     def digest(self) -> str:
@@ -89,17 +93,17 @@ class Problem:
     @functools.cached_property
     def constant_columns(self) -> list[int]:
         measured = self.columns[: len(self.names) - len(self.knowledge.known)]
-        return [index for index, own in enumerate(measured) if own.min() == own.max()]
+        return [index for index, column in enumerate(measured) if column.min() == column.max()]
 
     def proportional_to(self, column: int) -> list[int]:
         """The other columns that are multiples of it, to within rounding."""
-        own = self.columns[column]
-        peak = np.argmax(np.abs(own))
+        reference = self.columns[column]
+        peak = np.argmax(np.abs(reference))
         with np.errstate(all="ignore"):
-            factors = self.columns[:, peak] / own[peak]
+            factors = self.columns[:, peak] / reference[peak]
 
         def holds(other: int, rows: slice) -> bool:
-            multiple = factors[other] * own[rows]
+            multiple = factors[other] * reference[rows]
             return np.allclose(self.columns[other, rows], multiple, rtol=self.precision, atol=0)
 
         others = np.flatnonzero(np.isfinite(factors) & (factors != 0)).tolist()
@@ -108,7 +112,7 @@ class Problem:
     @property
     def searched_columns(self) -> list[int]:
         idle = {*self.constant_columns, *self.copies}
-        return [own for own in range(len(self.columns)) if own not in idle]
+        return [column for column in range(len(self.columns)) if column not in idle]
 
     def distinct_points(self, columns: Iterable[int]) -> int:
         """How many different rows these columns have."""
@@ -221,7 +225,9 @@ def _copies(columns: np.ndarray) -> dict[int, int]:
     firsts: dict[bytes, list[int]] = defaultdict(list)
     for index, column in enumerate(columns):
         alike = firsts[column[:: len(column) // 256 + 1].tobytes()]
-        first = next((own for own in alike if np.array_equal(columns[own], column)), None)
+        first = next(
+            (earlier for earlier in alike if np.array_equal(columns[earlier], column)), None
+        )
         if first is None:
             alike.append(index)
         else:

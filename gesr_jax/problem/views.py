@@ -77,13 +77,15 @@ class View:
             target, shares = np.where(fits, target, 0), weights / weights.sum()
             variance = np.sum(shares * (target - np.sum(shares * target)) ** 2)
             if not loss.is_least_squares:
-                own = (
+                scaled_loss = (
                     dataclasses.replace(loss, delta=self.huber_delta(loss))
                     if loss.name == "huber"
                     else loss
                 )
                 levels = (0.0, np.median(target), np.sum(shares * target))
-                variance = np.nanmin([np.sum(shares * own.terms(at, target)[0]) for at in levels])
+                variance = np.nanmin(
+                    [np.sum(shares * scaled_loss.terms(at, target)[0]) for at in levels]
+                )
             singles = (part.astype(np.float32) for part in (columns, target, weights))
             return Arrays(*singles, float(variance) if variance > 1e-37 else 1.0)  # type: ignore[call-arg, arg-type]
 
@@ -96,9 +98,9 @@ class View:
         bias = 0 * gain if self.base is None else values(self.base, columns)
         if self.frame:
             gain = values(self.frame.prefactor.tree(), columns)
-            columns = np.array([values(own.tree(), columns) for own in self.frame.groups])
+            columns = np.array([values(group.tree(), columns) for group in self.frame.groups])
         is_defined = np.isfinite([*columns, gain, bias]).all(axis=0)
-        gain, bias, columns = (np.where(is_defined, own, 0) for own in (gain, bias, columns))
+        gain, bias, columns = (np.where(is_defined, array, 0) for array in (gain, bias, columns))
         shifts, units = np.array(self.columns).T[..., None]
         return (columns - shifts) / units, gain * self.target.unit, bias + gain * self.target.shift
 
@@ -106,8 +108,8 @@ class View:
         """A program for a formula of y, but for a scale and an offset."""
 
         def seen(leaf: Node) -> Node:
-            own = None if leaf.is_number else self.columns[leaf.token - op.FIRST_VARIABLE]
-            return _line(leaf, own.unit, own.shift) if own else leaf
+            scaling = None if leaf.is_number else self.columns[leaf.token - op.FIRST_VARIABLE]
+            return _line(leaf, scaling.unit, scaling.shift) if scaling else leaf
 
         return (self.frame.from_user(tree) if self.frame else tree).map_leaves(seen)
 
@@ -181,7 +183,7 @@ def usable_transforms(sample: Problem, operators: frozenset[int]) -> list[Transf
         one_sign and not _shift(sample.y)
     )
     usable += [Transform.EXP] * bool(LOGARITHMIC[0] < np.ptp(sample.y) < LOGARITHMIC[1])
-    return [own for own in usable if own.value in operators]
+    return [transform for transform in usable if transform.value in operators]
 
 
 def transformed(y: np.ndarray, transform: Transform) -> tuple[np.ndarray, np.ndarray]:

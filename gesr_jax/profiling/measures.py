@@ -46,7 +46,9 @@ def kernel_rates(placement: Placement, population: int, length: int, rows: int) 
     )
     start = time.perf_counter()
     evaluate = jax.jit(backend.evaluate).lower(programs, data.columns).compile()
-    fit = jax.jit(lambda own, rows: backend.fit(own, rows, Objective(), Effort(8), max_free=10))
+    fit = jax.jit(
+        lambda programs, rows: backend.fit(programs, rows, Objective(), Effort(8), max_free=10)
+    )
     compiled_fit = fit.lower(programs, data).compile()
     compiling = time.perf_counter() - start
     evaluating, fitting = median_seconds(
@@ -90,6 +92,6 @@ class Specimen:
             "host": total - sum(seconds.values())
         }
         return {
-            "seconds_a_generation": {name: own / generations for name, own in by_phase.items()},
+            "seconds_a_generation": {name: total / generations for name, total in by_phase.items()},
             "candidates_a_second": evaluations / total,
         }

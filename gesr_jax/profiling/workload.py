@@ -57,11 +57,11 @@ def median_seconds(*tasks: Callable[[], Any], rounds: int = 7) -> list[float]:
     """Takes the tasks in turn, so that a change in the machine's speed meets them all."""
     samples: list[list[float]] = [[] for _ in tasks]
     for _ in range(rounds):
-        for task, own in zip(tasks, samples, strict=True):
+        for task, timings in zip(tasks, samples, strict=True):
             task()
             calls, start = 0, time.perf_counter()
             while calls == 0 or time.perf_counter() - start < 0.1:
                 task()
                 calls += 1
-            own.append((time.perf_counter() - start) / calls)
-    return [float(np.median(own)) for own in samples]
+            timings.append((time.perf_counter() - start) / calls)
+    return [float(np.median(timings)) for timings in samples]

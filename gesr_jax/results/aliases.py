@@ -17,8 +17,10 @@ _WAVES = {op.SIN.token, op.COS.token, op.TAN.token}
 
 def price_of_aliases(tree: Node, columns: np.ndarray) -> float:
     """For a formula with such a wave: one that has fewer than two points to a cycle."""
-    phases = (own.children[0] for own in tree.walk() if own.token in _WAVES)
-    return PRICE * any(own.free_values() and _is_too_fast(values(own, columns)) for own in phases)
+    phases = (node.children[0] for node in tree.walk() if node.token in _WAVES)
+    return PRICE * any(
+        phase.free_values() and _is_too_fast(values(phase, columns)) for phase in phases
+    )
 
 
 @np.errstate(all="ignore")

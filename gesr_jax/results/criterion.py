@@ -125,8 +125,8 @@ class Criterion:
             errors = errors - slopes @ np.linalg.lstsq(slopes[kept], errors[kept])[0]
             rest = max(np.mean(errors[kept] ** 2), least)
             wild = np.log(np.maximum(errors[~kept] ** 2, rest)).sum()
-            own = 0.5 * ((rows - count) * math.log(rest) + wild) + count * math.log(4 * rows)
-            saving = max(saving, plain - float(own))
+            cost = 0.5 * ((rows - count) * math.log(rest) + wild) + count * math.log(4 * rows)
+            saving = max(saving, plain - float(cost))
         return saving
 
     def points(self, tree: Node, loss: float) -> int:

@@ -18,7 +18,7 @@ LIKENESS = 0.9  # the correlation at which one column is tried for another
 LEAST_SPARE_ROWS = 5
 NAMED_COLUMNS = 8
 DEGREE, MOST_SMOOTH_COLUMNS = 5, 3  # of the polynomial that an exact formula is held against
-_POLYNOMIAL = {own.token for own in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
+_POLYNOMIAL = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
 
 
 class DataWarning(UserWarning):
@@ -32,13 +32,17 @@ def rivals_of(
     if not best.tree.columns():
         return []
     probes = _probes(criterion.problem)
-    near = (own for own in others if own.is_sound and own.length < best.length + RIVAL_MARGIN)
+    near = (
+        other for other in others if other.is_sound and other.length < best.length + RIVAL_MARGIN
+    )
     kept = [(best, values(best.tree, probes))]
-    for own in sorted(near, key=lambda own: own.length):
-        new = values(own.tree, probes)
-        if not any(_shape(own.tree) == _shape(o.tree) or _are_alike(new, old) for o, old in kept):
-            kept.append((own, new))
-    return [own for own, _ in kept[1 : 1 + MOST_RIVALS]]
+    for candidate in sorted(near, key=lambda other: other.length):
+        new = values(candidate.tree, probes)
+        if not any(
+            _shape(candidate.tree) == _shape(o.tree) or _are_alike(new, old) for o, old in kept
+        ):
+            kept.append((candidate, new))
+    return [rival for rival, _ in kept[1 : 1 + MOST_RIVALS]]
 
 
 def with_likes(tree: Node, sample: Problem) -> Iterator[Node]:
@@ -71,10 +75,12 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
             f"The data cannot show the effect of {_listed(problem, problem.constant_columns)}, "
             f"which is the same in every row. Any effect is hidden in the constants."
         )
-    for column in (own for own in used if own not in problem.constant_columns):
+    for column in (index for index in used if index not in problem.constant_columns):
         if alike := problem.proportional_to(column):
             relation = (
-                "equals" if all(own in problem.copies for own in alike) else "is proportional to"
+                "equals"
+                if all(other in problem.copies for other in alike)
+                else "is proportional to"
             )
             found.append(
                 f"{_listed(problem, [column])} {relation} {_listed(problem, alike)} in every row, "
@@ -96,7 +102,7 @@ def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
         return False
     sample = problem.sample(PROBES, np.random.default_rng(0))
     every = itertools.product(range(DEGREE + 1), repeat=len(used))
-    powers = np.array([own for own in every if sum(own) <= DEGREE])
+    powers = np.array([exponents for exponents in every if sum(exponents) <= DEGREE])
     if sample.distinct_points(used) < 2 * len(powers):
         return False
     steps = sample.columns[used].T - np.median(sample.columns[used], axis=1)
@@ -121,7 +127,7 @@ def _is_polynomial(node: Node) -> bool:
 
 def _listed(problem: Problem, columns: list[int]) -> str:
     more = f" and {len(columns) - NAMED_COLUMNS} more" * (len(columns) > NAMED_COLUMNS)
-    return ", ".join(repr(problem.names[own]) for own in columns[:NAMED_COLUMNS]) + more
+    return ", ".join(repr(problem.names[column]) for column in columns[:NAMED_COLUMNS]) + more
 
 
 def _probes(problem: Problem) -> np.ndarray:

@@ -45,7 +45,7 @@ def separated(
     parts = {}
     if template := knowledge.template:
         texts = (
-            to_text(own, (*problem.names, *extras.varying)) for own in template.parts(tree) or ()
+            to_text(part, (*problem.names, *extras.varying)) for part in template.parts(tree) or ()
         )
         parts = dict(zip(template.names, texts, strict=False))
     values, first = list(knowledge.known.values()), len(problem.names) - len(knowledge.known)
@@ -67,21 +67,21 @@ def _with_named_spreads(
     tree: Node, problem: Problem, uncertainty: Uncertainty, extras: Extras
 ) -> tuple[Node, Uncertainty, Extras]:
     spreads, names, varying = Spreads.of(problem), [], []
-    unused = (own for own in map("c{}".format, itertools.count()) if own not in problem.names)
+    unused = (name for name in map("c{}".format, itertools.count()) if name not in problem.names)
     for node in spreads.replaced(uncertainty.tree, lambda _: Node(op.PAD)).walk():
         if node.token == op.CONSTANT:
             names.append(next(unused))
         elif node.token == op.PAD:
             varying.append(next(unused))
-            names += [extras.of_group(varying[-1], own) for own in extras.groups]
+            names += [extras.of_group(varying[-1], group) for group in extras.groups]
     new = dict(zip(uncertainty.values, names, strict=True))
     columns = itertools.count(len(problem.names))
     return (
         spreads.replaced(tree, lambda _: variable(next(columns))),
         dataclasses.replace(
             uncertainty,
-            values={new[name]: own for name, own in uncertainty.values.items()},
-            snapped={new[name]: own for name, own in uncertainty.snapped.items()},
+            values={new[name]: value for name, value in uncertainty.values.items()},
+            snapped={new[name]: value for name, value in uncertainty.snapped.items()},
         ),
         dataclasses.replace(extras, varying=tuple(varying)),
     )
@@ -91,10 +91,16 @@ def in_one_group(
     tree: Node, width: int, uncertainty: Uncertainty, extras: Extras, group: int
 ) -> tuple[Node, Uncertainty, Extras]:
     """For a table of `width` columns."""
-    own = {extras.of_group(name, extras.groups[group]): name for name in extras.varying}
+    plain_names = {extras.of_group(name, extras.groups[group]): name for name in extras.varying}
     every = {extras.of_group(name, label) for name in extras.varying for label in extras.groups}
-    kept = [place for place, n in enumerate(uncertainty.values) if n in own or n not in every]
-    values = {own.get(n, n): v for n, v in uncertainty.values.items() if n in own or n not in every}
+    kept = [
+        place for place, n in enumerate(uncertainty.values) if n in plain_names or n not in every
+    ]
+    values = {
+        plain_names.get(n, n): v
+        for n, v in uncertainty.values.items()
+        if n in plain_names or n not in every
+    }
     first = op.FIRST_VARIABLE + width + len(extras.known)
     return (
         tree.map_leaves(
@@ -116,4 +122,7 @@ def in_one_group(
 def with_numbers(parts: dict[str, str], numbers: dict[str, str]) -> dict[str, str]:
     """The texts with these in place of the constants' names; a name in backticks is a column's."""
     word = re.compile(r"`(?:[^`]|``)*`|\w+")
-    return {n: word.sub(lambda own: numbers.get(own[0], own[0]), text) for n, text in parts.items()}
+    return {
+        n: word.sub(lambda match: numbers.get(match[0], match[0]), text)
+        for n, text in parts.items()
+    }

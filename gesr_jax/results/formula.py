@@ -58,7 +58,9 @@ class Formula:
     @property
     def variables(self) -> tuple[str, ...]:
         """The names of the columns that it uses."""
-        return tuple(self.names[own] for own in self._tree.columns() if own < len(self.names))
+        return tuple(
+            self.names[column] for column in self._tree.columns() if column < len(self.names)
+        )
 
     @property
     def known_constants(self) -> dict[str, float]:
@@ -82,7 +84,7 @@ class Formula:
         (group,) = grouping.places(label, self.groups, 1)
         parts = (self._tree, len(self.names), self._uncertainty, self._extras)
         tree, uncertainty, extras = in_one_group(*parts, group)
-        numbers = {own: f"({uncertainty.values[own]!r})" for own in self._extras.varying}
+        numbers = {name: f"({uncertainty.values[name]!r})" for name in self._extras.varying}
         extras = dataclasses.replace(extras, parts=with_numbers(extras.parts, numbers))
         return dataclasses.replace(self, _tree=tree, _uncertainty=uncertainty, _extras=extras)
 
@@ -173,8 +175,10 @@ class Formula:
         `X` is [rows, features] by position. JAX computes in float32 outside its 64-bit mode.
         """
         self._check_stands_alone(may_use_own=True)
-        own = self._uncertainty
-        return trainable.jax_function(own.tree, own.labels(), len(self.names)), self.constants
+        uncertainty = self._uncertainty
+        return trainable.jax_function(
+            uncertainty.tree, uncertainty.labels(), len(self.names)
+        ), self.constants
 
     def torch(self) -> Any:
         """A `torch.nn.Module` from [rows, features] to [rows], whose parameter is the constants."""
@@ -182,8 +186,10 @@ class Formula:
         needed("torch", "torch")
         from gesr_jax.results.exports.pytorch import FormulaModule
 
-        own = self._uncertainty
-        return FormulaModule(own.tree, own.labels(), self.constants, len(self.names))
+        uncertainty = self._uncertainty
+        return FormulaModule(
+            uncertainty.tree, uncertainty.labels(), self.constants, len(self.names)
+        )
 
     def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
         """The rows and the formula, on new or given axes. `rows` are `weights` and `groups`."""
@@ -217,12 +223,12 @@ class Formula:
             else:
                 line += f" +/- {error:.3g}"
             lines.append(line)
-        lines += [f"  {name} = {own}" for name, own in self.parts.items()]
-        used = {self._symbols[own] for own in self._tree.columns()}
+        lines += [f"  {name} = {part}" for name, part in self.parts.items()]
+        used = {self._symbols[column] for column in self._tree.columns()}
         lines += [
             f"  {n} = {v:.10g} (known, in SI)" for n, v in self.known_constants.items() if n in used
         ]
-        lines += [f"  {own} fits about as well (loss {own.loss:.6g})" for own in self.rivals]
+        lines += [f"  {rival} fits about as well (loss {rival.loss:.6g})" for rival in self.rivals]
         return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
 
     def __str__(self) -> str:

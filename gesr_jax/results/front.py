@@ -62,11 +62,11 @@ class Chooser:
         polisher = GroupPolisher(self.strict, self.options, lambda: False)
         enough = self.seconds_needed * 0.6
         wanted = (
-            own
-            for place, own in enumerate(trees[:GROUPED])
+            tree
+            for place, tree in enumerate(trees[:GROUPED])
             if place < FIRST or seconds_left() > enough
         )
-        return [polisher.spread_out(own).tree for own in wanted]
+        return [polisher.spread_out(tree).tree for tree in wanted]
 
     def choose(
         self, finalists: Sequence[Node], seconds_left: Callable[[], float]
@@ -78,14 +78,16 @@ class Chooser:
         )
         shortlist = _shortlist([*finalists, *self._sums(finalists, polisher)], criterion)
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
-            tame = [own for own in finalists[:SCREENED] if not self._poles.has_pole(own)]
+            tame = [tree for tree in finalists[:SCREENED] if not self._poles.has_pole(tree)]
             shortlist = list(
                 dict.fromkeys([*shortlist[:2], *_shortlist(tame, criterion)[:3], *shortlist])
             )
         if self.problem.knowledge.restricts:
-            sound = _shortlist([own for own in finalists if not polisher.faults(own)], criterion)
+            sound = _shortlist([tree for tree in finalists if not polisher.faults(tree)], criterion)
             shortlist = list(dict.fromkeys([*shortlist[:3], *sound, *shortlist]))
-        polished = [self._wary(own, criterion) for own in self._polished(shortlist, polisher)]
+        polished = [
+            self._wary(candidate, criterion) for candidate in self._polished(shortlist, polisher)
+        ]
         if self.problem.knowledge.shape:
             polished = _densely_sound(polished, polisher)
         candidates = undominated(polished)
@@ -105,7 +107,9 @@ class Chooser:
             if formula := self._formula(candidate, finisher):
                 finished[formula] = candidate
         if not finished:
-            broken = sorted({own for tree in shortlist[:FIRST] for own in polisher.faults(tree)})
+            broken = sorted(
+                {fault for tree in shortlist[:FIRST] for fault in polisher.faults(tree)}
+            )
             raise ValueError(
                 f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
                 f"Search for longer, or loosen that."
@@ -123,7 +127,7 @@ class Chooser:
         is_bound = knowledge.template or self.problem.group_labels
         if is_bound or not (may_add and knowledge.loss.is_least_squares):
             return []
-        trees = [own.tree for own in _ranked(finalists[:SCREENED], criterion)[:TAKEN_APART]]
+        trees = [entry.tree for entry in _ranked(finalists[:SCREENED], criterion)[:TAKEN_APART]]
         if self.strict.is_exact(self.strict.loss(trees[0])):
             return []
         sums = recombined(trees, criterion, options.max_size, polisher.out_of_time)
@@ -145,14 +149,16 @@ class Chooser:
         whole, polisher = finisher.criterion, Polisher(sampled, self.options, finisher.out_of_time)
         on_sample = polisher.fit(best.tree, steps=0)
         near = polisher.near_misses(on_sample, doubts.with_likes(best.tree, self.sample))
-        on_sample, *near = (self._wary(own, sampled) for own in (on_sample, *near))
-        for own in doubts.rivals_of(on_sample, polished + near, sampled):
+        on_sample, *near = (self._wary(miss, sampled) for miss in (on_sample, *near))
+        for rival in doubts.rivals_of(on_sample, polished + near, sampled):
             if whole is not sampled:
                 if finisher.out_of_time():
                     return
-                own = self._wary(self._on_all_rows(own, sampled, finisher, hurried=False), whole)
-            is_near = own.length < best.length + doubts.RIVAL_MARGIN
-            if is_near and (formula := self._formula(own, finisher)):
+                rival = self._wary(
+                    self._on_all_rows(rival, sampled, finisher, hurried=False), whole
+                )
+            is_near = rival.length < best.length + doubts.RIVAL_MARGIN
+            if is_near and (formula := self._formula(rival, finisher)):
                 yield formula
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Criterion:
@@ -252,25 +258,27 @@ class Chooser:
 def _ranked(finalists: Sequence[Node], criterion: Criterion) -> list[_Ranked]:
     losses = {tree: criterion.loss(tree) for tree in [constant(criterion.mean), *finalists]}
     ranked = (_Ranked(criterion.length(t, loss), t.size, loss, t) for t, loss in losses.items())
-    return sorted(own for own in ranked if own.length < math.inf)
+    return sorted(entry for entry in ranked if entry.length < math.inf)
 
 
 def _shortlist(finalists: Sequence[Node], criterion: Criterion) -> list[Node]:
     """The finalists worth polishing, likeliest first."""
     ranked = _ranked(finalists, criterion)
     return [
-        own.tree
-        for place, own in enumerate(ranked)
-        if place < FIRST or not any(o.size <= own.size and o.loss < own.loss for o in ranked)
+        entry.tree
+        for place, entry in enumerate(ranked)
+        if place < FIRST or not any(o.size <= entry.size and o.loss < entry.loss for o in ranked)
     ]
 
 
 def _densely_sound(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """The dense check of a shape is slow, so it goes only to those that would be on the front."""
     passed: list[Candidate] = []
-    while waiting := [own for own in undominated(candidates) if not any(own is o for o in passed)]:
-        if polisher.faults((own := shortest(waiting)).tree, is_last=True):
-            candidates = [other for other in candidates if other is not own]
+    while waiting := [
+        member for member in undominated(candidates) if not any(member is o for o in passed)
+    ]:
+        if polisher.faults((first := shortest(waiting)).tree, is_last=True):
+            candidates = [other for other in candidates if other is not first]
         else:
-            passed.append(own)
+            passed.append(first)
     return candidates

@@ -37,7 +37,7 @@ class GroupPolisher(Polisher):
 
     def spread_out(self, tree: Node) -> Candidate:
         """Fits a formula of the search, with each of its constants free in every group."""
-        spelt = min([*Polisher._spellings(self, tree), tree], key=lambda own: own.size)
+        spelt = min([*Polisher._spellings(self, tree), tree], key=lambda spelling: spelling.size)
         return self._judged(self.criterion.fit(self.spreads.everywhere(spelt), steps=15))
 
     def size(self, tree: Node) -> int:
@@ -47,7 +47,7 @@ class GroupPolisher(Polisher):
         if not self.knowledge.restricts:
             return []
         trees = self.spreads.instances(tree)[: None if self.knowledge.shape else 1]
-        return max((Polisher.faults(self, own, is_last) for own in trees), key=len)
+        return max((Polisher.faults(self, instance, is_last) for instance in trees), key=len)
 
     def _judged(self, fitted: Fitted) -> Candidate:
         """A spread costs its numbers, and is otherwise priced as the one constant that it is."""
@@ -67,7 +67,7 @@ class GroupPolisher(Polisher):
         if self.spreads.is_one(tree):
             return [False] * self.spreads.count
         return [True] * (tree.token == op.CONSTANT) + [
-            own for child in tree.children for own in self._snappable(child)
+            flag for child in tree.children for flag in self._snappable(child)
         ]
 
     def _spellings(self, tree: Node) -> list[Node]:
@@ -79,9 +79,15 @@ class GroupPolisher(Polisher):
     def _in_each_group(
         self, change: Callable[[Node], Iterable[Node]], tree: Node
     ) -> Iterator[Node]:
-        first, *others = (list(change(own)) for own in self.spreads.instances(tree))
-        for index, own in enumerate(first):
-            alike = [o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(own)]
+        first, *others = (list(change(instance)) for instance in self.spreads.instances(tree))
+        for index, variant in enumerate(first):
+            alike = [
+                o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(variant)
+            ]
             # A constant of another sign is spelt another way, and has to be found again.
             is_whole = len(alike) == len(others)
-            yield self.spreads.joined([own, *alike]) if is_whole else self.spreads.everywhere(own)
+            yield (
+                self.spreads.joined([variant, *alike])
+                if is_whole
+                else self.spreads.everywhere(variant)
+            )

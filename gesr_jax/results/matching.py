@@ -40,7 +40,7 @@ def _own_columns(formula: "Formula", X: Any, used: list[int] | None) -> np.ndarr
         raise ValueError(
             f"X has {len(table.columns)} columns, but the fitted table had {len(formula.names)}."
         )
-    used = [own for own in used or formula._tree.columns() if own < len(formula.names)]
+    used = [column for column in used or formula._tree.columns() if column < len(formula.names)]
     columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
     for index in used:
         name = formula.names[index]
@@ -54,8 +54,8 @@ def _own_columns(formula: "Formula", X: Any, used: list[int] | None) -> np.ndarr
 def _labels_of(formula: "Formula", table: inputs.Inputs) -> list[str] | None:
     """The names by which its columns are matched, or None if they go by position."""
     if table.numbers is not None and formula._numbered:
-        return [f"x{own}" for own in table.numbers]
-    if table.numbers is not None and all(own.isdecimal() for own in formula.names):
+        return [f"x{number}" for number in table.numbers]
+    if table.numbers is not None and all(name.isdecimal() for name in formula.names):
         return list(map(str, table.numbers))
     is_named = formula._labelled or set(formula.names) <= set(table.labels or ())
     return table.labels if is_named else None

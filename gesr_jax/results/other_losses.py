@@ -23,7 +23,7 @@ class LossCriterion(Criterion):
         super().__init__(problem)
         self.kind, rows = loss, Rows(problem.columns, problem.y, np.sqrt(problem.weights), loss)
         starts = (constant(self.mean), constant(np.median(problem.y)), constant(0))
-        flat = refit(min(starts, key=lambda own: loss_of(own, rows)), rows, steps=50)
+        flat = refit(min(starts, key=lambda start: loss_of(start, rows)), rows, steps=50)
         if not flat.loss < math.inf:
             raise ValueError(f"The loss {loss.name!r} is not finite for any constant prediction.")
         self.mean, self.total = flat.tree.value, flat.loss or 1.0
@@ -94,7 +94,9 @@ def tamed(sample: Problem, finalists: Sequence[Node]) -> tuple[Tamed, Loss]:
             tree = refit(tree, plain.rows._replace(root=plain.rows.root * is_tame), steps=8).tree
         return tree
 
-    likely = sorted({constant(np.median(sample.y)), *finalists}, key=lambda own: (length(own), own))
+    likely = sorted(
+        {constant(np.median(sample.y)), *finalists}, key=lambda tree: (length(tree), tree)
+    )
     guide = min(map(concentrated, likely[:GUIDES]), key=length)
     loss, scale = sample.knowledge.loss, deviation(guide)
     if loss.name == "huber" and loss.delta is None:

@@ -10,12 +10,15 @@ from gesr_jax.results.polish import Candidate, shortest
 def undominated(candidates: list[Candidate]) -> list[Candidate]:
     """By rising size, those that beat every smaller one; of one size, the shortest to describe."""
     kept: list[Candidate] = []
-    for own in sorted(candidates, key=lambda c: (c.size, c.length)):
+    for candidate in sorted(candidates, key=lambda c: (c.size, c.length)):
         if not kept or (
-            own.size > kept[-1].size
-            and (own.fitted.loss < kept[-1].fitted.loss or own.length < shortest(kept).length)
+            candidate.size > kept[-1].size
+            and (
+                candidate.fitted.loss < kept[-1].fitted.loss
+                or candidate.length < shortest(kept).length
+            )
         ):
-            kept.append(own)
+            kept.append(candidate)
     return kept
 
 
@@ -25,10 +28,12 @@ def best_of(finished: dict[Formula, Candidate], criterion: Criterion) -> Formula
     Otherwise a pole placed on one wild row would pay for itself.
     """
 
-    def lenient(own: Candidate) -> float:
-        if criterion.is_exact(own.fitted.loss):
+    def lenient(candidate: Candidate) -> float:
+        if criterion.is_exact(candidate.fitted.loss):
             return -math.inf
-        return own.length - criterion.saving_on_outliers(own.tree, own.fitted.loss)
+        return candidate.length - criterion.saving_on_outliers(
+            candidate.tree, candidate.fitted.loss
+        )
 
     best, *larger = sorted(finished, key=lambda formula: formula.size)
     for rival in larger:

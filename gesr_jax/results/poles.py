@@ -16,7 +16,7 @@ WILD = 3  # ranges of the target, outside its range
 PAIRS, HALVINGS = 8, 14
 # Laws have poles too. So one is not forbidden, but must bring the loss down by a third.
 PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
-_KEEP_ZEROS = {own.token for own in (op.MUL, op.SQUARE, op.CUBE, op.ABS, op.SQRT)}
+_KEEP_ZEROS = {operator.token for operator in (op.MUL, op.SQUARE, op.CUBE, op.ABS, op.SQRT)}
 
 
 class PoleFinder:
@@ -33,12 +33,12 @@ class PoleFinder:
         return bool(tree.columns()) and (
             self._is_wild(tree, self._probes)
             or bool(np.isnan(values(tree, self._mixed)).any())
-            or any(self._is_wild(tree, self._zeros_of(own)) for own in _divisors(tree))
+            or any(self._is_wild(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
         )
 
     def _is_wild(self, tree: Node, points: np.ndarray) -> bool:
-        own = values(tree, points)
-        return not np.all((self._low <= own) & (own <= self._high))
+        outputs = values(tree, points)
+        return not np.all((self._low <= outputs) & (outputs <= self._high))
 
     @functools.cached_property
     def _probes(self) -> np.ndarray:
@@ -53,16 +53,16 @@ class PoleFinder:
             scaled = np.nan_to_num((rows - rows.min(axis=1, keepdims=True)) / ranges)
             squares = np.sum(scaled**2, axis=0, keepdims=True)
             nearest = np.argsort(squares - 2 * scaled.T @ scaled, axis=1)[:, : NEIGHBOURS + 1]
-            own = np.resize(np.arange(rows.shape[1]), PROBES)
-            other = nearest[own, rng.integers(nearest.shape[1], size=PROBES)]
+            anchors = np.resize(np.arange(rows.shape[1]), PROBES)
+            other = nearest[anchors, rng.integers(nearest.shape[1], size=PROBES)]
             shares = rng.uniform(-0.5, 1.5, (len(rows), PROBES)).clip(0, 1)  # corners, often
-            between = rows[:, own] + shares * (rows[:, other] - rows[:, own])
+            between = rows[:, anchors] + shares * (rows[:, other] - rows[:, anchors])
             outwards = 2 * (scaled - scaled.mean(axis=1, keepdims=True)).clip(-0.5, 0.5)
             beyond = rows + BEYOND * outwards * np.minimum(ranges, np.abs(rows))
         points = np.hstack([rows, between, beyond])
         # Nothing lies between the two values of a switch, or between groups.
         switches = [len(np.unique(column)) <= 2 for column in rows]
-        points[switches] = np.hstack([rows, rows[:, own], rows])[switches]
+        points[switches] = np.hstack([rows, rows[:, anchors], rows])[switches]
         return points
 
     @functools.cached_property
@@ -70,18 +70,20 @@ class PoleFinder:
         """All over the rows' box. A formula may be far off there, but must have a value."""
         rng, named = np.random.default_rng(0), len(self._problem.names)
         points = self._problem.columns[:, rng.integers(self._problem.rows, size=PROBES)]
-        for own, column in zip(points[:named], self._problem.columns, strict=False):
-            own[:] = rng.choice(
+        for mixed, column in zip(points[:named], self._problem.columns, strict=False):
+            mixed[:] = rng.choice(
                 [*rng.choice(column, 16), *[column.min(), column.max()] * 4], PROBES
             )
         return points
 
     def _zeros_of(self, divisor: Node) -> np.ndarray:
         """Points very near where it changes sign, by bisection."""
-        own, points = values(divisor, self._probes), self._probes
-        above, below = (np.flatnonzero(side) for side in (own > 0, own < 0))
+        outputs, points = values(divisor, self._probes), self._probes
+        above, below = (np.flatnonzero(side) for side in (outputs > 0, outputs < 0))
         count = min(len(above), len(below), PAIRS)
-        high, low = (points[:, at[np.argsort(np.abs(own[at]))[:count]]] for at in (above, below))
+        high, low = (
+            points[:, at[np.argsort(np.abs(outputs[at]))[:count]]] for at in (above, below)
+        )
         for _ in range(HALVINGS if count else 0):
             middle = high / 2 + low / 2
             is_above = values(divisor, middle)[None] > 0

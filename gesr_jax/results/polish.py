@@ -46,7 +46,11 @@ class Polisher:
     ) -> None:
         self.criterion, self.options, self.out_of_time = criterion, options, out_of_time
         self.knowledge = criterion.problem.knowledge
-        twins = {twin.token for own, twin in _ALSO_SPELLS.items() if own.token in options.operators}
+        twins = {
+            twin.token
+            for operator, twin in _ALSO_SPELLS.items()
+            if operator.token in options.operators
+        }
         self._allowed = options.operators | _ARITHMETIC | twins
 
     def fit(self, tree: Node, steps: int = 25) -> Candidate:
@@ -177,7 +181,7 @@ class Polisher:
             return self._rewritten(tree) if self.options.polish else []
 
         def smallest(part: Node) -> Node:
-            return min([*self._rewritten(part), part], key=lambda own: own.size)
+            return min([*self._rewritten(part), part], key=lambda spelling: spelling.size)
 
         return [template.changed(tree, smallest)]
 

@@ -119,8 +119,8 @@ def _loss(program: Program, point: Any, rows: Rows) -> float:
     for chunk in rows.chunks():
         columns, y, root, other, _ = chunk
         values = program.values(point, columns)
-        own = root * root * other.terms(values, y)[0] if other else chunk.errors(values) ** 2
-        total += float(own.sum())
+        row_losses = root * root * other.terms(values, y)[0] if other else chunk.errors(values) ** 2
+        total += float(row_losses.sum())
     return total if total < np.inf else np.inf
 
 
@@ -131,10 +131,10 @@ def _linearise(program: Program, point: np.ndarray, rows: Rows) -> tuple[float, 
         values, slopes = program.slopes(point, columns, root)
         error, slopes = chunk.errors(values), blend(slopes) if blend else slopes
         if other:  # least squares about this prediction, with the same slope and curvature
-            own, slope, curvature = other.terms(values, y)
+            row_losses, slope, curvature = other.terms(values, y)
             half = np.sqrt(curvature / 2)
             slopes, error = slopes * half, root * slope / (2 * half)
-        loss += float((root * root * own if other else error * error).sum())
+        loss += float((root * root * row_losses if other else error * error).sum())
         if not (loss < np.inf and (not other or np.isfinite(error).all())):
             return np.inf, triangle
         triangle = triangle_of(np.vstack([triangle, np.vstack([slopes, error]).T]))

@@ -19,8 +19,8 @@ def rescored(
     front: Sequence[Formula], X: Any, y: Any, weights: Any, groups: Any
 ) -> tuple[Formula, tuple[Formula, ...]]:
     """The best on these rows, and all of them."""
-    everyone = [own for member in front for own in (member, *member.rivals)]
-    used = sorted({column for own in everyone for column in own._tree.columns()})
+    everyone = [formula for member in front for formula in (member, *member.rivals)]
+    used = sorted({column for member in everyone for column in member._tree.columns()})
     problem = check_problem(columns_for(front[0], X, used, groups).T, y, weights)
 
     def scored(formula: Formula) -> Formula:
@@ -44,16 +44,20 @@ def _smallest_near_lowest(front: tuple[Formula, ...], problem: Problem) -> Formu
     root = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
     with np.errstate(all="ignore"):
         predictions, loss = (
-            (values(own._numeric, problem.columns) for own in front),
+            (values(member._numeric, problem.columns) for member in front),
             front[0]._extras.loss,
         )
         if loss == Loss():
-            errors = [((own - problem.y) * root) ** 2 for own in predictions]
+            errors = [((prediction - problem.y) * root) ** 2 for prediction in predictions]
         else:
-            errors = [problem.weights * loss.of_rows(own, problem.y) for own in predictions]
-        lowest = min(errors, key=lambda own: np.nan_to_num(own.mean(), nan=np.inf, posinf=np.inf))
-        for formula, own in zip(front, errors, strict=True):
-            excess = own - lowest
+            errors = [
+                problem.weights * loss.of_rows(prediction, problem.y) for prediction in predictions
+            ]
+        lowest = min(
+            errors, key=lambda losses: np.nan_to_num(losses.mean(), nan=np.inf, posinf=np.inf)
+        )
+        for formula, row_losses in zip(front, errors, strict=True):
+            excess = row_losses - lowest
             # One wild row makes the standard error as large as the excess itself.
             allowed = min(excess.std() / math.sqrt(problem.rows), lowest.mean())
             if excess.mean() <= allowed + problem.precision**2:

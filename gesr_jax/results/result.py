@@ -68,7 +68,9 @@ class Result:
 
     def remarks(self) -> list[str]:
         """The warnings, and a sentence on each rival of `best`."""
-        rivals = (f"{own} fits about as well (loss {own.loss:.3e})." for own in self.best.rivals)
+        rivals = (
+            f"{rival} fits about as well (loss {rival.loss:.3e})." for rival in self.best.rivals
+        )
         return [*self.warnings, *rivals]
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -35,7 +35,7 @@ def snap(
     refused: set[tuple[int, float]] = set()
     while fitted.loss < math.inf and len(refused) < (1 if out_of_time() else 4):
         allowed, offers = snappable(fitted.tree), _offers(fitted, criterion.noise(fitted))
-        offers = [own for own in offers if allowed[own.which] and own[1:] not in refused]
+        offers = [offer for offer in offers if allowed[offer.which] and offer[1:] not in refused]
         if not offers:
             break
         best = max(offers)

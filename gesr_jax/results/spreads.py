@@ -35,8 +35,10 @@ class Spreads(NamedTuple):
     def replaced(self, tree: Node, change: Callable[[list[float]], Node]) -> Node:
         """Each spread, from the left, by what `change` makes of its values."""
         if self.is_one(tree):
-            return change([own.value for own in tree.walk() if own.is_number])
-        return tree._replace(children=tuple(self.replaced(own, change) for own in tree.children))
+            return change([node.value for node in tree.walk() if node.is_number])
+        return tree._replace(
+            children=tuple(self.replaced(child, change) for child in tree.children)
+        )
 
     def instance(self, tree: Node, group: int) -> Node:
         return self.replaced(tree, lambda values: constant(values[group]))
@@ -48,14 +50,14 @@ class Spreads(NamedTuple):
         """Of each group's own formula. Numbers that agree are shared."""
         first = trees[0]
         if first.children:
-            below = zip(*(own.children for own in trees), strict=True)
+            below = zip(*(tree.children for tree in trees), strict=True)
             return first._replace(children=tuple(map(self.joined, below)))
-        values = [own.value for own in trees]
+        values = [tree.value for tree in trees]
         is_shared = max(values) - min(values) <= 1e-12 * abs(first.value)
         return first if is_shared else self.make(values)
 
     def everywhere(self, tree: Node) -> Node:
         """With every free constant a spread."""
         return tree.map_leaves(
-            lambda own: self.make([own.value] * self.count) if own.token == op.CONSTANT else own
+            lambda leaf: self.make([leaf.value] * self.count) if leaf.token == op.CONSTANT else leaf
         )

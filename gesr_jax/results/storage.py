@@ -45,11 +45,13 @@ def body_of(saved: Result | Formula) -> dict[str, Any]:
         first, body = saved, {"best": _formula(saved)}
     table = {key: getattr(first, name) for key, name in _TABLE.items()}
     formulas = [
-        own for member in getattr(saved, "front", [first]) for own in (member, *member.rivals)
+        formula
+        for member in getattr(saved, "front", [first])
+        for formula in (member, *member.rivals)
     ]
-    tokens = {node.token for own in formulas for node in own._tree.walk()}
+    tokens = {node.token for formula in formulas for node in formula._tree.walk()}
     table["operators"] = {
-        own.operator.name: int(own) for own in tokens if isinstance(own, op.OwnToken)
+        token.operator.name: int(token) for token in tokens if isinstance(token, op.OwnToken)
     }
     return {"table": table} | body
 
@@ -61,9 +63,12 @@ def write(path: str | os.PathLike[str], tag: str, version: int, body: dict[str, 
 
 
 def check_functions(bodies: list[dict[str, Any]], functions: Mapping[str, Any]) -> None:
-    losses = [own["best"]["extras"]["loss"] for own in bodies]
-    needed = {name for own in bodies for name in own["table"]["operators"]}
-    if missing := (needed | {own["name"] for own in losses if own["function"]}) - functions.keys():
+    losses = [body["best"]["extras"]["loss"] for body in bodies]
+    needed = {name for body in bodies for name in body["table"]["operators"]}
+    if (
+        missing := (needed | {loss["name"] for loss in losses if loss["function"]})
+        - functions.keys()
+    ):
         raise MissingFunctions(*sorted(missing))
 
 
@@ -79,9 +84,9 @@ def read(document: dict[str, Any], functions: Mapping[str, Any]) -> Any:
         best = _read_formula(document["best"], table, functions)
         if document.get("format") != RESULT:
             return best
-        front = [_read_formula(own, table, functions) for own in document["front"]]
-    fields = {own.name: document[own.name] for own in dataclasses.fields(Result)}
-    fields["front"] = tuple(best if own == best else own for own in front)
+        front = [_read_formula(stored, table, functions) for stored in document["front"]]
+    fields = {field.name: document[field.name] for field in dataclasses.fields(Result)}
+    fields["front"] = tuple(best if member == best else member for member in front)
     fields.update(best=best, warnings=tuple(fields["warnings"]))
     return Result(**fields)
 
@@ -106,9 +111,9 @@ def _formula(formula: Formula) -> dict[str, Any]:
 
 
 def _read_formula(
-    own: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
+    entry: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
 ) -> Formula:
-    stored, loss = own["extras"], own["extras"]["loss"]
+    stored, loss = entry["extras"], entry["extras"]["loss"]
     extras = Extras(
         Loss(**loss | {"function": functions[loss["name"]] if loss["function"] else None}),
         dict(stored["known"]),
@@ -117,7 +122,7 @@ def _read_formula(
         stored["group_column"],
         stored["parts"],
     )
-    spread, width = own["uncertainty"], len(table["names"])
+    spread, width = entry["uncertainty"], len(table["names"])
     count, tree = len(spread["values"]), from_lists(spread["tree"], width + len(extras.groups))
 
     def matrix(name: str, rows: int) -> np.ndarray:
@@ -138,12 +143,12 @@ def _read_formula(
         bool(spread["converged"]),
     )
     return Formula(
-        _tree=from_lists(own["tree"], width + len(extras.known) + len(extras.varying)),
-        loss=float(own["loss"]),
-        r2=float(own["r2"]),
+        _tree=from_lists(entry["tree"], width + len(extras.known) + len(extras.varying)),
+        loss=float(entry["loss"]),
+        r2=float(entry["r2"]),
         _uncertainty=uncertainty,
-        description_length=_number(own["description_length"]),
-        rivals=tuple(_read_formula(rival, table, functions) for rival in own["rivals"]),
+        description_length=_number(entry["description_length"]),
+        rivals=tuple(_read_formula(rival, table, functions) for rival in entry["rivals"]),
         _extras=extras,
         **table,
     )
@@ -158,7 +163,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(own) for key, own in value.items()}
+        return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

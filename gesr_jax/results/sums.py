@@ -44,13 +44,16 @@ def recombined(
     """The best sums of these formulas' terms and of the columns, with all constants refitted."""
     sampled = criterion.on(criterion.problem.sample(SUMMED_ROWS, np.random.default_rng(0)))
     columns, sums = sampled.problem.columns, list[Node]()
-    terms = [variable(own) for own in range(len(columns)) if own not in criterion.problem.copies]
+    terms = [
+        variable(column) for column in range(len(columns)) if column not in criterion.problem.copies
+    ]
     for _ in range(2):  # refitted terms may suit others better
         if out_of_time():
             break
-        terms += [own for tree in trees for own in terms_of(tree, columns)]
+        terms += [term for tree in trees for term in terms_of(tree, columns)]
         trees = [
-            sampled.fit(own, steps=12).tree for own in short_sums(terms, sampled, 3, max_size + 8)
+            sampled.fit(total, steps=12).tree
+            for total in short_sums(terms, sampled, 3, max_size + 8)
         ]
         sums += trees
     return sums
@@ -62,23 +65,23 @@ def short_sums(
     """The `count` best sums of these terms and a constant, with fitted coefficients."""
     with np.errstate(all="ignore"):
         regression = _Regression([constant(1), *dict.fromkeys(terms)], criterion, max_size)
-        return [regression.formula(own) for own in regression.best(count)]
+        return [regression.formula(choice) for choice in regression.best(count)]
 
 
 class _Regression:
     def __init__(self, terms: list[Node], criterion: Criterion, max_size: float) -> None:
         rows, self._criterion, self._max_size = criterion.rows, criterion, max_size
-        table = np.array([values(own, rows.columns) * rows.root for own in terms])
+        table = np.array([values(term, rows.columns) * rows.root for term in terms])
         table, target = rows.blend(table) if rows.blend else table, -rows.errors(0.0)
         norms = np.linalg.norm(table, axis=1)
         usable = np.flatnonzero((norms > 0) & (norms < np.inf))
-        self._terms, self._norms = [terms[own] for own in usable], norms[usable]
+        self._terms, self._norms = [terms[index] for index in usable], norms[usable]
         table = np.vstack([table[usable] / self._norms[:, None], target])
         self._table = np.asarray(np.linalg.qr(table.T, "r"))
-        spelt = [list(_times(1.0, own).walk()) for own in self._terms]
-        self._sizes = [len(own) + 1 for own in spelt]
-        self._nodes = [cost_of_nodes(own, 0) + NODE_COST for own in spelt]
-        self._constants = [sum(node.token == op.CONSTANT for node in own) for own in spelt]
+        spelt = [list(_times(1.0, term).walk()) for term in self._terms]
+        self._sizes = [len(nodes) + 1 for nodes in spelt]
+        self._nodes = [cost_of_nodes(nodes, 0) + NODE_COST for nodes in spelt]
+        self._constants = [sum(node.token == op.CONSTANT for node in nodes) for nodes in spelt]
         self._lengths: dict[int, dict[Choice, float]] = defaultdict(dict)
         self._best: tuple[float, Choice] = (np.inf, ())
         self._most = min(MOST_TERMS, len(target) // 3)
@@ -93,14 +96,14 @@ class _Regression:
                 for choice in set(heapq.nsmallest(BEAM, known, key=known.__getitem__)) - visited:
                     visited.add(choice)
                     self._visit(choice)
-        scored = (pair for own in self._lengths.values() for pair in own.items())
-        return [own for own, _ in heapq.nsmallest(count, scored, key=lambda pair: pair[1])]
+        scored = (pair for lengths in self._lengths.values() for pair in lengths.items())
+        return [choice for choice, _ in heapq.nsmallest(count, scored, key=lambda pair: pair[1])]
 
     def formula(self, choice: Choice) -> Node:
         weights = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
         parts = (
-            _times(w / self._norms[own], self._terms[own])
-            for w, own in zip(weights, choice, strict=True)
+            _times(w / self._norms[term], self._terms[term])
+            for w, term in zip(weights, choice, strict=True)
         )
         return functools.reduce(functools.partial(call, op.ADD), parts)
 
@@ -122,7 +125,7 @@ class _Regression:
 
     def _score(self, choice: Choice, loss: float) -> None:
         known = self._lengths[len(choice)]
-        if choice not in known and sum(self._sizes[own] for own in choice) <= self._max_size + 1:
+        if choice not in known and sum(self._sizes[term] for term in choice) <= self._max_size + 1:
             errors, digits = self._criterion.cost_of_errors(max(loss, 0))
             known[choice] = errors + sum(
                 self._nodes[t] + digits * self._constants[t] for t in choice

@@ -30,18 +30,20 @@ def joined_waves(total: Sum) -> Iterator[Sum]:
     for place, (product, height) in enumerate(total):
         for base, exponent in product:
             if base.token in (_SIN, _COS) and exponent == 1:
-                envelope = tuple(own for own in product if own[0] != base)
+                envelope = tuple(
+                    other_factor for other_factor in product if other_factor[0] != base
+                )
                 alike[base.token, envelope].append((place, base.arguments[0], height))
     for (token, envelope), waves in alike.items():
         for (first, p, height), (second, q, other) in itertools.combinations(waves, 2):
             halves = [scaled(add(p, scaled(q, sign)), 0.5) for sign in (1, -1)]
             is_shorter = sum(map(len, halves)) < len(p) + len(q)
-            both_vary = all(as_number(own) is None for own in halves)
+            both_vary = all(as_number(half) is None for half in halves)
             if is_shorter and both_vary and math.isclose(abs(height), abs(other)):
                 factor, *tokens = _IDENTITIES[token, 1 if (height > 0) == (other > 0) else -1]
                 outside: Sum = ((envelope, factor * height),)
                 joined = functools.reduce(
                     _ALGEBRA.times, map(_ALGEBRA.wave, tokens, halves), outside
                 )
-                others = (own for place, own in enumerate(total) if place not in (first, second))
+                others = (term for place, term in enumerate(total) if place not in (first, second))
                 yield add(joined, tuple(others))

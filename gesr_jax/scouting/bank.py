@@ -29,9 +29,9 @@ class Bank:
         self.values = np.vstack([np.outer(NUMBERS, np.ones(columns.shape[1])), columns])  # [F, N]
         self._costs = np.ones(len(self._leaves), int)
         self._nodes = np.zeros((len(self._leaves), 3), int)  # the token, and two places
-        usable = [own for own in COSTS if own.token in operators]
+        usable = [operator for operator in COSTS if operator.token in operators]
         for cost in range(2, MOST_COST + 1):
-            recipes = [recipe for own in usable for recipe in self._recipes(own, cost)]
+            recipes = [recipe for operator in usable for recipe in self._recipes(operator, cost)]
             if sum(len(places[0]) for _, places in recipes) > MOST_BUILT:
                 break
             if recipes:
@@ -47,9 +47,11 @@ class Bank:
     def _recipes(self, operator: Operator, cost: int) -> Iterator[_Recipe]:
         rest = cost - COSTS[operator]
         splits = itertools.product(range(1, rest + 1), repeat=operator.arity)
-        for split in (own for own in splits if sum(own) == rest):
-            grids = np.meshgrid(*(np.flatnonzero(self._costs == own) for own in split))
-            places = np.array([own.ravel() for own in grids])
+        for split in (costs for costs in splits if sum(costs) == rest):
+            grids = np.meshgrid(
+                *(np.flatnonzero(self._costs == argument_cost) for argument_cost in split)
+            )
+            places = np.array([grid.ravel() for grid in grids])
             is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
             if operator in (op.ADD, op.MUL):
                 is_wanted &= places[0] < places[1]
@@ -57,10 +59,12 @@ class Bank:
 
     @np.errstate(all="ignore")
     def _add(self, recipes: list[_Recipe], cost: int) -> None:
-        made = [own.apply(np, *(self.values[p] for p in places)) for own, places in recipes]
+        made = [
+            operator.apply(np, *(self.values[p] for p in places)) for operator, places in recipes
+        ]
         nodes = [
-            np.column_stack([np.full(len(places[0]), own.token), places[0], places[-1]])
-            for own, places in recipes
+            np.column_stack([np.full(len(places[0]), operator.token), places[0], places[-1]])
+            for operator, places in recipes
         ]
         values, known = np.vstack([self.values, *made]), len(self.values)
         sizes = np.abs(values).max(axis=1)

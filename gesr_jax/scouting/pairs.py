@@ -45,8 +45,8 @@ def pair_searches(
     def search(transform: Transform) -> list[Node]:
         scaling = Scaling(unit=1 if transform is Transform.EXP else float(seen.y[rows[0]]) or 1)
         view = View((Scaling(),) * len(frame.groups), scaling, transform, frame=frame)
-        found = (own for own in _nearest(matcher(), view, seen, rows) if _is_exact(own, sample))
-        return sorted(dict.fromkeys(found), key=lambda own: own.size)[:MOST_FOUND]
+        found = (tree for tree in _nearest(matcher(), view, seen, rows) if _is_exact(tree, sample))
+        return sorted(dict.fromkeys(found), key=lambda tree: tree.size)[:MOST_FOUND]
 
     for transform in TRANSFORMS:
         if transform is Transform.NONE or transform.value in options.operators:
@@ -58,8 +58,8 @@ def _nearest(matcher: "_Matcher", view: View, seen: Problem, rows: np.ndarray) -
     target = transformed(seen.y / view.target.unit, view.transform)[0]
     if not np.isfinite(target).all():
         return []
-    fits = (_fitted(own, seen.columns, target) for own in matcher.terms(target[rows]))
-    return [view.to_user(own, 1, 0) for own in fits if own]
+    fits = (_fitted(terms, seen.columns, target) for terms in matcher.terms(target[rows]))
+    return [view.to_user(tree, 1, 0) for tree in fits if tree]
 
 
 @np.errstate(all="ignore")
@@ -99,8 +99,8 @@ class _Matcher:
         shapes = self._shapes[nearest]
         # In the target's own unit, or any two spikes on one row would pass for a match.
         misses = (rests - np.einsum("ij,ij->i", rests, shapes)[:, None] * shapes) / factors
-        for own in _least(_lengths(misses) / np.linalg.norm(target)):
-            yield int(self._places[nearest[own]]), own
+        for factor in _least(_lengths(misses) / np.linalg.norm(target)):
+            yield int(self._places[nearest[factor]]), factor
 
     def _summands(self, target: np.ndarray) -> Iterator[tuple[int, int]]:
         direction = _unit(_centred(target[None]))[0]
@@ -112,20 +112,20 @@ class _Matcher:
         scales = (np.sign(keys) / lengths)[order]
         steps = np.diff(across[order] * scales[:, None], axis=0)
         misses = _lengths(steps) / np.abs(np.diff(along[order] * scales))
-        for own in _least(misses):
-            yield int(self._places[order[own]]), int(self._places[order[own + 1]])
+        for pair in _least(misses):
+            yield int(self._places[order[pair]]), int(self._places[order[pair + 1]])
 
 
 def _fitted(terms: tuple[Node, ...], columns: np.ndarray, target: np.ndarray) -> Node | None:
     """Their best sum, without those that only rounding asks for."""
     sizes = np.abs(target) + np.median(np.abs(target))
-    table = np.array([values(own, columns) / sizes for own in terms])
+    table = np.array([values(term, columns) / sizes for term in terms])
     norms = np.linalg.norm(table, axis=1)
     if not np.isfinite(table / norms[:, None]).all():
         return None
     weights = np.linalg.lstsq(table.T / norms, target / sizes)[0]
     kept = np.flatnonzero(np.abs(weights) > 1e-12 * np.abs(weights).max())
-    parts = [call(op.MUL, constant(weights[own] / norms[own]), terms[own]) for own in kept]
+    parts = [call(op.MUL, constant(weights[index] / norms[index]), terms[index]) for index in kept]
     return functools.reduce(functools.partial(call, op.ADD), parts) if parts else None
 
 

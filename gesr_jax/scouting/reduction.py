@@ -37,15 +37,15 @@ class _Reduction(NamedTuple):
     prefactor: Powers
 
     def table(self, columns: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        groups = np.array([values(product_of(own), columns) for own in self.groups])
+        groups = np.array([values(product_of(group), columns) for group in self.groups])
         return groups, y / values(product_of(self.prefactor), columns)
 
     def frame(self) -> Frame:
         prefactor, steps = self.prefactor, sorted(np.arange(-3, 3.5, 0.5).tolist(), key=abs)
         for group in self.groups:
-            prefactor = min((_times(prefactor, group, own) for own in steps), key=_weight)
+            prefactor = min((_times(prefactor, group, step) for step in steps), key=_weight)
         return Frame(
-            tuple(Part(product_of(own)) for own in self.groups), Part(product_of(prefactor))
+            tuple(Part(product_of(group)) for group in self.groups), Part(product_of(prefactor))
         )
 
 
@@ -59,9 +59,9 @@ def reductions(
     fitted, turns = [] if fitted is None else fitted, itertools.count()
 
     @np.errstate(all="ignore")
-    def surrogate(own: _Reduction, logarithmic: bool) -> Slopes | None:
+    def surrogate(reduction: _Reduction, logarithmic: bool) -> Slopes | None:
         if (turn := next(turns)) == len(fitted):
-            groups, rest = own.table(columns, y)
+            groups, rest = reduction.table(columns, y)
             fitted.append(slopes_of(groups, rest, logarithmic))
         return fitted[turn] and Slopes(*fitted[turn])
 
@@ -71,10 +71,10 @@ def reductions(
     columns, y = sample.columns[:, rows], sample.y[rows]
     if len(y) < LEAST_ROWS or len(varying) > MOST_COLUMNS:
         return
-    held, frame = _Reduction([{variable(own): 1} for own in varying], {}), None
+    held, frame = _Reduction([{variable(column): 1} for column in varying], {}), None
     spread = min(float(np.log(np.abs(y)).std()), 1)
     forms = (False, True) if (y > 0).all() or (y < 0).all() else (False,)
-    fits = {form: own for form in forms if (own := surrogate(held, form))}
+    fits = {form: fit for form in forms if (fit := surrogate(held, form))}
     if not fits:
         return
     logarithmic, slopes = min(fits.items(), key=lambda pair: pair[1].surprise)
@@ -100,13 +100,19 @@ def _proposals(
     if len(held.groups) == 1:
         return []
     limit = DOUBT * max(slopes.error, CLOSE * slopes.spread)
-    found = [own for own in symmetries_of(held.table(columns, y)[0], slopes) if own.misfit < limit]
+    found = [
+        symmetry
+        for symmetry in symmetries_of(held.table(columns, y)[0], slopes)
+        if symmetry.misfit < limit
+    ]
     # A rough surrogate overlooks weak columns, so doing without one comes last.
     likeliest: dict[Hashable, Symmetry] = {}
-    for own in sorted(found, key=lambda own: own.misfit / own.effect):
-        likeliest.setdefault((own.kind, frozenset({own.column, *dict(own.partners)})), own)
+    for symmetry in sorted(found, key=lambda proposal: proposal.misfit / proposal.effect):
+        likeliest.setdefault(
+            (symmetry.kind, frozenset({symmetry.column, *dict(symmetry.partners)})), symmetry
+        )
     tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
-    return [_without(held, own, columns) for own in tried]
+    return [_without(held, symmetry, columns) for symmetry in tried]
 
 
 def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Reduction:
@@ -116,7 +122,7 @@ def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Redu
             groups[partner] = _whole(_times(groups[partner], gone, weight), columns)
         else:
             terms = [product_of(groups[partner]), product_of(gone)]
-            terms = terms if symmetry.kind == "sum" else [call(op.SQUARE, own) for own in terms]
+            terms = terms if symmetry.kind == "sum" else [call(op.SQUARE, term) for term in terms]
             groups[partner] = {call(op.ADD if weight > 0 else op.SUB, *terms): 1}
     del groups[symmetry.column]
     return _Reduction(groups, _times(held.prefactor, gone, symmetry.power))
@@ -124,17 +130,21 @@ def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Redu
 
 def _times(first: Powers, second: Powers, power: float) -> Powers:
     powers = {base: first.get(base, 0) + power * second.get(base, 0) for base in first | second}
-    return {base: own for base, own in powers.items() if own}
+    return {base: exponent for base, exponent in powers.items() if exponent}
 
 
 def _whole(group: Powers, columns: np.ndarray) -> Powers:
     """Its power with the least whole exponents, unless that would lose a sign."""
-    doubled = [2 * own for own in group.values()]
-    if any(own % 1 for own in doubled) or any((values(b, columns) < 0).any() for b in group):
+    doubled = [2 * exponent for exponent in group.values()]
+    if any(exponent % 1 for exponent in doubled) or any(
+        (values(b, columns) < 0).any() for b in group
+    ):
         return group
     divisor = math.gcd(*map(int, doubled))
-    return {base: 2 * own / divisor for base, own in group.items()}
+    return {base: 2 * exponent / divisor for base, exponent in group.items()}
 
 
 def _weight(powers: Powers) -> float:
-    return sum(base.size + abs(own) / 2 + 8 * (own % 1) for base, own in powers.items())
+    return sum(
+        base.size + abs(exponent) / 2 + 8 * (exponent % 1) for base, exponent in powers.items()
+    )

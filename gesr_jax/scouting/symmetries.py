@@ -42,7 +42,7 @@ def symmetries_of(columns: np.ndarray, slopes: Slopes) -> list[Symmetry]:
         for column, reach in enumerate(places.std(axis=1)):
             table = np.vstack([by_place, slopes.value]) * reach
             found += sorted(_relations(kind, column, table))[:1]
-    return [own for own in found if np.isfinite(own.misfit)]
+    return [symmetry for symmetry in found if np.isfinite(symmetry.misfit)]
 
 
 def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]:
@@ -53,9 +53,11 @@ def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]
     if not np.isfinite(gram).all():
         return
     effect = float(np.mean(np.abs(table[column]))) + 1e-300
-    others = [own for own in range(len(table) - 1) if own != column]
+    others = [other for other in range(len(table) - 1) if other != column]
     for count in range(not is_product, min(MOST_PARTNERS[kind], len(others)) + 1):
-        sets = np.array([own + (-1,) * is_product for own in itertools.combinations(others, count)])
+        sets = np.array(
+            [subset + (-1,) * is_product for subset in itertools.combinations(others, count)]
+        )
         squares, crosses = gram[sets[:, :, None], sets[:, None, :]], gram[sets, column]
         mixes = np.einsum("sij,sj->si", np.linalg.pinv(squares, hermitian=True), crosses)
         mixes = np.round(2 * mixes) / 2 if is_product else np.sign(mixes)
@@ -65,7 +67,7 @@ def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]
             best = np.argmin(np.where(is_usable, left, np.inf))
             chosen, mix = sets[best].tolist(), mixes[best].tolist()
             misfit = np.mean(np.abs(table[column] - mixes[best] @ table[chosen]))
-            misfit *= PARTNER_PRICE ** (count + sum(own % 1 for own in mix))
+            misfit *= PARTNER_PRICE ** (count + sum(weight % 1 for weight in mix))
             partners = tuple(zip(chosen[:count], mix[:count], strict=True))
             yield Symmetry(
                 float(misfit), effect, kind, column, partners, mix[-1] if is_product else 0.0

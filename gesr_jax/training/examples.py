@@ -86,7 +86,7 @@ def edit(
 
     None if they differ only in constants, or if the span is too long.
     """
-    old, new = (own[own != op.PAD].tolist() for own in (tokens, child))
+    old, new = (array[array != op.PAD].tolist() for array in (tokens, child))
     if old == new:
         return None
     old_ends, new_ends = ends(old), ends(new)

@@ -54,11 +54,11 @@ class Layout(NamedTuple):
 def blocks(recipe: Recipe, stage: int) -> list[Block]:
     """A stage's shards. Each next one comes from the source that is furthest behind its share."""
     made: Counter[tuple[str, str]] = Counter()
-    for own in recipe.stages[: stage + 1]:
-        needed = math.ceil(own.steps / recipe.data.shard_steps)
-        fresh: list[Block] = [{} for _ in range(math.ceil(needed / own.epochs))]
+    for earlier in recipe.stages[: stage + 1]:
+        needed = math.ceil(earlier.steps / recipe.data.shard_steps)
+        fresh: list[Block] = [{} for _ in range(math.ceil(needed / earlier.epochs))]
         for editor in EDITORS:
-            shares, before = getattr(own, editor), made.copy()
+            shares, before = getattr(earlier, editor), made.copy()
             for block in fresh if shares else ():
                 for _ in range(getattr(recipe.batch, editor) // GROUP):
                     source = min(
@@ -82,8 +82,8 @@ def specimens(recipe: Recipe) -> dict[str, Part]:
         [next(masking.tokens(Tasks(random.Random(0), recipe.data, recipe.model)))]
     )
     pairs = (
-        np.stack([own, own], axis=2)
-        for own in (mutation.tokens, mutation.constants, mutation.place)
+        np.stack([array, array], axis=2)
+        for array in (mutation.tokens, mutation.constants, mutation.place)
     )
     part = Part(tables.portrait(table), tables.bench(table), mutation)
     return {"mutation": part, "crossover": part._replace(examples=Crossover(*pairs))}
@@ -91,7 +91,7 @@ def specimens(recipe: Recipe) -> dict[str, Part]:
 
 def share_of(part: Part, slots: np.ndarray) -> Share:
     """The groups of `part` at `slots`, laid out by device."""
-    return Share(jax.tree.map(lambda own: own[np.maximum(slots, 0)], part), slots)
+    return Share(jax.tree.map(lambda array: array[np.maximum(slots, 0)], part), slots)
 
 
 class Feed:
@@ -123,11 +123,11 @@ class Feed:
         return stream(self._order(plan[first // length], stage))
 
     def held_out(self, stage: int) -> dict[Shard, Coming]:
-        groups, own = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
+        groups, settings = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
         shards = [
             Shard(editor, source, HELD_OUT, groups)
             for editor in EDITORS
-            for source in getattr(own, editor)
+            for source in getattr(settings, editor)
         ]
         return {shard: self._make(shard, stage) for shard in shards}
 
@@ -164,7 +164,7 @@ class Feed:
         )
 
         def gathered(*arrays: np.ndarray) -> np.ndarray:
-            return np.stack([own[step] for own in arrays]).reshape(
+            return np.stack([array[step] for array in arrays]).reshape(
                 slots.shape + arrays[0].shape[1:]
             )
 

@@ -26,11 +26,13 @@ def random_tree(
     usable = [operator for operator in operators if operator.arity < size]
     if not usable:
         return number(rng) if rng.random() < 0.2 else variable(rng.randrange(columns))
-    weights = [OPERATOR_WEIGHTS.get(own.name, 1) * own.arity for own in usable]
+    weights = [OPERATOR_WEIGHTS.get(operator.name, 1) * operator.arity for operator in usable]
     (operator,) = rng.choices(usable, weights)
     left = size - 1 if operator.arity == 1 else rng.randint(1, size - 2)
     sizes = (left, size - 1 - left)[: operator.arity]
-    return call(operator, *(random_tree(rng, operators, own, columns) for own in sizes))
+    return call(
+        operator, *(random_tree(rng, operators, child_size, columns) for child_size in sizes)
+    )
 
 
 def number(rng: random.Random) -> Node:

@@ -30,7 +30,7 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
     layout = Layout(jax.local_device_count(), jax.process_index(), jax.process_count())
     if layout.processes > 1:
         # CPU hosts give up on connecting after 30 s, and their compiling may differ by more.
-        connect = jax.pmap(lambda own: jax.lax.psum(own, DEVICES), DEVICES)
+        connect = jax.pmap(lambda array: jax.lax.psum(array, DEVICES), DEVICES)
         jax.block_until_ready(connect(np.zeros(layout.local_devices, np.int32)))
     with (
         _catching_signals() as signals,
@@ -44,7 +44,7 @@ class _Run:
     def __init__(self, storage: Storage, feed: Feed, signals: list[int], profile: bool) -> None:
         self.recipe, self.storage, self.feed, self.signals = storage.recipe, storage, feed, signals
         self.step, self.meter = storage.saved_step, Meter()
-        self.profiled = [self.step + own for own in PROFILED_STEPS if profile]
+        self.profiled = [self.step + offset for offset in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
         self.specimens = specimens(self.recipe)
         self.state = self._placed(storage.restored(self.trainer.first_state(self.specimens)))
@@ -53,7 +53,7 @@ class _Run:
 
     def finish(self) -> int:
         size = (
-            sum(own.size for own in jax.tree.leaves(self.state.weights))
+            sum(array.size for array in jax.tree.leaves(self.state.weights))
             // self.feed.layout.local_devices
         )
         _say(
@@ -161,8 +161,8 @@ class _Run:
             if shard.source == "tokens":
                 found[f"{name}, other data"] = self._rates(shard, _with_other_data(part))
         self.storage.log({"step": self.step, "validation": found})
-        for name, own in found.items():
-            _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in own.items()))
+        for name, scores in found.items():
+            _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in scores.items()))
 
     def _rates(self, shard: Shard, part: Part) -> dict[str, float]:
         slots, size, found = (
@@ -171,8 +171,10 @@ class _Run:
             [],
         )
         for first in range(0, shard.groups, size):
-            own = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
-            found.append(_one_copy(self.validate_step(self.state.weights, share_of(part, own))))
+            local_slots = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
+            found.append(
+                _one_copy(self.validate_step(self.state.weights, share_of(part, local_slots)))
+            )
         return rates(summed(found))
 
     def _slots(self, editor: str) -> np.ndarray:
@@ -184,7 +186,9 @@ class _Run:
 
     def _copied(self, arrays: Any) -> Any:
         """A copy for each of this process's devices."""
-        return jax.tree.map(lambda own: np.stack([own] * self.feed.layout.local_devices), arrays)
+        return jax.tree.map(
+            lambda array: np.stack([array] * self.feed.layout.local_devices), arrays
+        )
 
 
 _as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
@@ -196,11 +200,11 @@ def _with_other_data(part: Part) -> Part:
     other = np.arange(len(widths))
     for width in np.unique(widths):
         other[widths == width] = np.roll(other[widths == width], 1)
-    return part._replace(portrait=jax.tree.map(lambda own: own[other], part.portrait))
+    return part._replace(portrait=jax.tree.map(lambda array: array[other], part.portrait))
 
 
 def _one_copy(arrays: Any) -> Any:
-    return jax.tree.map(lambda own: np.array(np.asarray(own.addressable_data(0))[0]), arrays)
+    return jax.tree.map(lambda array: np.array(np.asarray(array.addressable_data(0))[0]), arrays)
 
 
 def _say(line: str) -> None:
@@ -212,7 +216,7 @@ def _say(line: str) -> None:
 def _catching_signals() -> Iterator[list[int]]:
     caught: list[int] = []
     numbers = (signal.SIGTERM, signal.SIGINT)
-    before = [signal.signal(number, lambda own, _: caught.append(own)) for number in numbers]
+    before = [signal.signal(number, lambda number, _: caught.append(number)) for number in numbers]
     try:
         yield caught
     finally:

@@ -46,7 +46,9 @@ def inputs(backend: Backend, part: Part) -> tuple[Any, ...]:
     programs = Population(examples.tokens, examples.constants)
     text = as_text(programs, part.bench.in_sight)
     if isinstance(examples, Crossover):
-        return tuple(jax.tree.map(lambda own, side=side: own[:, :, side], text) for side in (0, 1))
+        return tuple(
+            jax.tree.map(lambda array, side=side: array[:, :, side], text) for side in (0, 1)
+        )
     told = hints(trials(backend, programs, text.sizes, part.bench), part.bench)
     is_masked = examples.answers != symbols.PAD
     is_hole = examples.is_hole[..., None] & (
@@ -56,7 +58,7 @@ def inputs(backend: Backend, part: Part) -> tuple[Any, ...]:
     # A program's shape and values would give its masked tokens away.
     is_whole = ~is_masked.any(axis=-1)
     text, told = jax.tree.map(
-        lambda own: own * jnp.expand_dims(is_whole, range(2, own.ndim)), (text, told)
+        lambda array: array * jnp.expand_dims(is_whole, range(2, array.ndim)), (text, told)
     )
     return text._replace(symbols=shown), told
 
@@ -98,7 +100,7 @@ def _span_logits(network: Network, reading: Reading, examples: Mutation) -> jax.
     owed = 1 + jnp.cumsum(change, axis=1) - change
     last = jnp.pad(examples.span[:, :-1], ((0, 0), (1, 0)))
     steps = nn.scan(
-        lambda own, pen, *step: own(pen, *step),
+        lambda writer, pen, *step: writer(pen, *step),
         variable_broadcast="params",
         split_rngs={"params": False},
         in_axes=1,
@@ -121,4 +123,4 @@ def _crossover(
 def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> Tally:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(answers, 0))
     parts = (loss, jnp.argmax(logits, axis=-1) != answers, 1)
-    return Tally(*(jnp.sum(jnp.where(is_asked, own, 0), dtype=jnp.float32) for own in parts))
+    return Tally(*(jnp.sum(jnp.where(is_asked, scores, 0), dtype=jnp.float32) for scores in parts))

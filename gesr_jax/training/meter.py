@@ -45,14 +45,14 @@ class Meter:
 
 
 def summed(reports: list[Any]) -> Any:
-    return jax.tree.map(lambda *own: np.sum(own, dtype=float), *reports)
+    return jax.tree.map(lambda *amounts: np.sum(amounts, dtype=float), *reports)
 
 
 def rates(scores: Scores) -> dict[str, float]:
     """For each kind of question that was asked, the mean loss and the share answered wrongly."""
     return {
-        f"{kind}_{name}": round(float(amount / own.asked), 4)
-        for kind, own in scores.items()
-        for name, amount in (("loss", own.loss), ("error", own.wrong))
-        if own.asked
+        f"{kind}_{name}": round(float(amount / totals.asked), 4)
+        for kind, totals in scores.items()
+        for name, amount in (("loss", totals.loss), ("error", totals.wrong))
+        if totals.asked
     }

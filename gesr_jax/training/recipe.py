@@ -85,7 +85,7 @@ class Recipe:
         return sum(stage.steps for stage in self.stages)
 
     def first_step(self, stage: int) -> int:
-        return sum(own.steps for own in self.stages[:stage])
+        return sum(earlier.steps for earlier in self.stages[:stage])
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -102,8 +102,8 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
 
     def flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
-            for name, own in value.items():
-                yield from flat(own, f"{key}.{name}".lstrip("."))
+            for name, entry in value.items():
+                yield from flat(entry, f"{key}.{name}".lstrip("."))
         elif key == "stages":
             for index, stage in enumerate(value):
                 yield from flat(stage, f"stages[{index}]")
@@ -116,7 +116,7 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
 def _section(kind: Any, table: Any, prefix: str) -> Any:
     fields = {field.name: field for field in dataclasses.fields(kind)}
     _check_keys(table, list(fields), prefix)
-    return kind(**{key: _value(fields[key], own, prefix + key) for key, own in table.items()})
+    return kind(**{key: _value(fields[key], entry, prefix + key) for key, entry in table.items()})
 
 
 def _check_keys(table: Any, known: list[str], prefix: str) -> None:
@@ -136,12 +136,16 @@ def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
     if typing.get_origin(field.type) is Mapping:
         sources = MUTATION_SOURCES if field.name == "mutation" else CROSSOVER_SOURCES
         _check_keys(value, list(sources), f"{key}.")
-        shares = {name: _number(float, own, f"{key}.{name}", 0, 1e9) for name, own in value.items()}
+        shares = {
+            name: _number(float, entry, f"{key}.{name}", 0, 1e9) for name, entry in value.items()
+        }
         return {name: shares[name] for name in sources if shares.get(name)}
     if not isinstance(value, list):
         raise ValueError(f"{key} must be a list, got {value!r}.")
     if field.name == "stages":
-        return tuple(_section(Stage, own, f"{key}[{index}].") for index, own in enumerate(value))
+        return tuple(
+            _section(Stage, entry, f"{key}[{index}].") for index, entry in enumerate(value)
+        )
     for name in value:
         if not isinstance(name, str) or name not in op.BY_NAME:
             raise ValueError(

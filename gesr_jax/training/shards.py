@@ -61,7 +61,7 @@ def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
     if shard.source == "guided":
         teacher = load_editors(folders.teacher)
         source = functools.partial(source, teacher)
-        file_name += "-" + _digest(b"".join(own.tobytes() for own in teacher.weights.values()))
+        file_name += "-" + _digest(b"".join(array.tobytes() for array in teacher.weights.values()))
     path = epath.Path(folders.cache) / f"{file_name}.npz" if folders.cache else None
     if path and path.exists():
         kind = Mutation if shard.model == "mutation" else Crossover

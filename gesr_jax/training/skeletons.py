@@ -62,7 +62,7 @@ def _outline(form: Sum, names: Mapping[int, str]) -> str:
         power = exponent if (2 * exponent).is_integer() else "c"
         return f"{names.get(base.token, base.token)}({inside})^{power}"
 
-    return "+".join(sorted("*".join(sorted(factor(*own) for own in term)) for term, _ in form))
+    return "+".join(sorted("*".join(sorted(factor(*power) for power in term)) for term, _ in form))
 
 
 def _digest(text: str) -> str:

@@ -36,14 +36,14 @@ Batch = dict[str, Share]  # by editor
 
 def learning_rate(recipe: Recipe) -> optax.Schedule:
     """Rises, stays, and falls to nothing."""
-    own = recipe.optimiser
+    optimiser = recipe.optimiser
 
     def rate(step: Any) -> Any:
         rising, falling = (
-            (step + 1) / (own.warmup_steps + 1),
-            (recipe.steps - step) / (own.decay_steps + 1),
+            (step + 1) / (optimiser.warmup_steps + 1),
+            (recipe.steps - step) / (optimiser.decay_steps + 1),
         )
-        return own.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
+        return optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
 
     return rate
 
@@ -54,10 +54,10 @@ class Trainer:
     def __init__(self, recipe: Recipe, backend: Backend, platform: str) -> None:
         self.recipe, self.backend = recipe, backend
         self.dtype = jnp.float32 if platform == "cpu" else jnp.bfloat16
-        own = recipe.optimiser
+        optimiser = recipe.optimiser
         self.optimiser = optax.chain(
-            optax.clip_by_global_norm(own.clip_norm),
-            optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=own.weight_decay),
+            optax.clip_by_global_norm(optimiser.clip_norm),
+            optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=optimiser.weight_decay),
         )
 
     def first_state(self, parts: dict[str, Part]) -> State:
@@ -66,14 +66,14 @@ class Trainer:
         def touch_all(network: Network, parts: dict[str, Part]) -> None:
             for part in parts.values():
                 arguments = (part.portrait, part.examples, *losses.inputs(self.backend, part))
-                losses.scores(network, *jax.tree.map(lambda own: own[0], arguments))
+                losses.scores(network, *jax.tree.map(lambda array: array[0], arguments))
 
         network, rng = Network(self.recipe.model), np.random.default_rng(self.recipe.seed)
         initialise = functools.partial(network.init, method=touch_all)
         shapes = jax.eval_shape(initialise, jax.random.key(0), parts)
         weights = jax.tree.map_with_path(functools.partial(self._first_weight, rng), shapes)
         moments = jax.eval_shape(self.optimiser.init, weights)
-        return State(weights, jax.tree.map(lambda own: np.zeros(own.shape, own.dtype), moments))
+        return State(weights, jax.tree.map(lambda spec: np.zeros(spec.shape, spec.dtype), moments))
 
     def _first_weight(self, rng: np.random.Generator, path: Any, like: Any) -> np.ndarray:
         """Drawn in NumPy, since compiling Flax's initialisers takes as long as a short run."""
@@ -88,17 +88,17 @@ class Trainer:
 
     def train(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, dict[str, Any]]:
         with jax.named_scope("hints"):
-            read = {name: losses.inputs(self.backend, own.part) for name, own in batch.items()}
+            read = {name: losses.inputs(self.backend, share.part) for name, share in batch.items()}
 
         def loss(weights: Any) -> tuple[Any, Scores]:
             found: Scores = {}
             for name, share in batch.items():
                 with jax.named_scope(name):
                     found |= self._scores(weights, share, read[name], step)
-            return sum(own.loss for own in found.values()) / self.recipe.batch.mutation, found
+            return sum(totals.loss for totals in found.values()) / self.recipe.batch.mutation, found
 
         outcome = jax.value_and_grad(loss, has_aux=True)(state.weights)
-        asked = sum(jnp.sum(_is_asked(own), dtype=jnp.float32) for own in batch.values())
+        asked = sum(jnp.sum(_is_asked(share), dtype=jnp.float32) for share in batch.values())
         ((total, found), gradient), asked = _summed_over_devices((outcome, asked))
         with jax.named_scope("update"):
             updates, moments = self.optimiser.update(gradient, state.moments, state.weights)
@@ -118,7 +118,7 @@ class Trainer:
             keys = (0 if step is None else step, jnp.maximum(slot, 0))
             key = functools.reduce(jax.random.fold_in, keys, jax.random.key(self.recipe.seed))
             found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
-            return jax.tree.map(lambda own: own * (slot >= 0), found)
+            return jax.tree.map(lambda array: array * (slot >= 0), found)
 
         found = jax.vmap(of_group)(share.slots, share.part.portrait, share.part.examples, *read)
         return jax.tree.map(jnp.sum, found)
@@ -132,9 +132,9 @@ def _summed_over_devices(arrays: Any) -> Any:
 
 def _is_asked(share: Share) -> jax.Array:
     """[groups, G]: which examples do more than fill the batch up."""
-    own = share.part.examples
-    if isinstance(own, Crossover):
-        asks = own.places[..., 0] != NOWHERE
+    examples = share.part.examples
+    if isinstance(examples, Crossover):
+        asks = examples.places[..., 0] != NOWHERE
     else:
-        asks = (own.place != NOWHERE) | own.answers.any(axis=-1)
+        asks = (examples.place != NOWHERE) | examples.answers.any(axis=-1)
     return asks & (share.slots[:, None] >= 0)

@@ -79,7 +79,7 @@ class Storage:
         stored = _read_run(path) if path.exists() else {}
         checkpoints = self.folder / "checkpoints"
         has_saved = checkpoints.is_dir() and any(
-            own.name.isdigit() for own in checkpoints.iterdir()
+            folder.name.isdigit() for folder in checkpoints.iterdir()
         )
         for name in [FILE_NAME] if stored else [FILE_NAME, "metrics.jsonl", "checkpoints"]:
             if (self.folder / name).exists() and not (stored and has_saved):
@@ -131,8 +131,8 @@ def _named(state: State) -> dict[str, np.ndarray]:
 def _editors(recipe: Recipe, step: int, weights: Any) -> Editors:
     """An operator that training never drew becomes the mean of the others of its arity."""
     flat = {
-        name: np.array(own)
-        for name, own in traverse_util.flatten_dict(weights["params"], sep="/").items()
+        name: np.array(array)
+        for name, array in traverse_util.flatten_dict(weights["params"], sep="/").items()
     }
     # Spelling a formula brings in powers, whatever it was drawn from.
     seen = {op.BY_NAME[name] for name in recipe.data.operators} | {
@@ -143,9 +143,11 @@ def _editors(recipe: Recipe, step: int, weights: Any) -> Editors:
     }
     for operator in set(op.OPERATORS) - seen:
         alike = sorted(
-            symbols.of_operator(own.token) for own in seen if own.arity == operator.arity
+            symbols.of_operator(known.token) for known in seen if known.arity == operator.arity
         )
-        for table in (own for name, own in flat.items() if "by_symbol" in name):
+        for table in (array for name, array in flat.items() if "by_symbol" in name):
             table[symbols.of_operator(operator.token)] = table[alike].mean(axis=0)
-    started = (own for index, own in enumerate(recipe.stages) if recipe.first_step(index) < step)
+    started = (
+        earlier for index, earlier in enumerate(recipe.stages) if recipe.first_step(index) < step
+    )
     return Editors(recipe.model, step, any(stage.crossover for stage in started), flat)

@@ -67,7 +67,7 @@ class Tasks(Iterator[Task]):
         most = self.model.rows
         rows = most if self.rng.random() < 0.7 else self.rng.randint(FEWEST_ROWS, most)
         drawn = (self._rows_in_domain(law, count, rows) for _ in range(3))
-        if (table := next((own for own in drawn if own), None)) is None:
+        if (table := next((task for task in drawn if task), None)) is None:
             return None
         columns, target = table
         sizes = np.abs(target)

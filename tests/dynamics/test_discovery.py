@@ -82,7 +82,7 @@ class TestPlainLaws:
         rows = rng.permutation(np.r_[0:200, 300:500, 50:60])
         with pytest.warns(gesr_jax.DataWarning) as caught:
             assert_terms(discovered(T[rows], X[rows]).equations, ROTATION)
-        assert [str(own.message) for own in caught] == [
+        assert [str(warning.message) for warning in caught] == [
             "Left out 2 sample(s) with NaN or infinity in 'x', 'y'.",
             "Samples of one time were averaged; 10 repeated an earlier time.",
             "Left out 1 sample(s) far from both of their neighbours.",
@@ -164,7 +164,7 @@ def test_a_missing_state_is_reported():
     X = solved(predation, [10, 5])
     with warnings.catch_warnings(action="ignore"):
         system = discovered(T, X[:, 0], "x")
-    assert any("dx/dt" in own and "may be missing" in own for own in system.warnings)
+    assert any("dx/dt" in message and "may be missing" in message for message in system.warnings)
 
 
 X = solved(rotation, [2, 0])

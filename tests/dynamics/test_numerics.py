@@ -44,11 +44,14 @@ def test_smoothing_follows_the_noise(noise):
 def test_the_best_sum_is_that_of_an_exhaustive_search(seed):
     rng = np.random.default_rng(seed)
     X, names = rng.uniform(1, 3, (80, 2)), ("a", "b")
-    terms = [parse(own, names) for own in ("a", "b", "a*b", "a**2", "b**2", "a/b", "sin(a)", "b/a")]
-    table = np.array([values(own, X.T) for own in terms])
+    terms = [
+        parse(text, names) for text in ("a", "b", "a*b", "a**2", "b**2", "a/b", "sin(a)", "b/a")
+    ]
+    table = np.array([values(term, X.T) for term in terms])
     y = rng.uniform(1, 2, 3) @ table[rng.choice(8, 3, replace=False)] + rng.normal(0, 1e-3, 80)
     (best,) = short_sums(terms, Criterion(check_problem(X, y)), 1)
     least = min(
-        np.linalg.lstsq(table[[*own]].T, y)[1][0] for own in itertools.combinations(range(8), 3)
+        np.linalg.lstsq(table[[*subset]].T, y)[1][0]
+        for subset in itertools.combinations(range(8), 3)
     )
     assert np.sum((values(best, X.T) - y) ** 2) == pytest.approx(least)

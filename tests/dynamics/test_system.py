@@ -23,7 +23,7 @@ def system():
 
 def with_equations(system, *texts):
     X = {"x": [1.0, 2, 3], "y": [2.0, 1, 5]}
-    equations = tuple(gesr_jax.fit(own, X, [1, 2, 3]) for own in texts)
+    equations = tuple(gesr_jax.fit(text, X, [1, 2, 3]) for text in texts)
     return dataclasses.replace(system, equations=equations)
 
 
@@ -72,13 +72,16 @@ def test_plots_draw_the_samples_and_the_simulation(system):
 
 def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("gesr_jax.dynamics.turns.RULING_OUT", 0)
-    rows = [";".join(f"{v:.8f}" for v in own).replace(".", ",") for own in np.c_[T, PATH]]
+    rows = [";".join(f"{v:.8f}" for v in sample).replace(".", ",") for sample in np.c_[T, PATH]]
     rows[50] = rows[50].rpartition(";")[0] + ";"
     (table := tmp_path / "run.csv").write_text("\n".join(["A damped turn", "", "Time;x;y", *rows]))
     out, image = tmp_path / "system.json", tmp_path / "system.png"
     assert main(["ode", str(table), "--json", "--out", str(out), "--plot", str(image)]) == 0
     printed, notices = capsys.readouterr()
-    assert [own["target"] for own in json.loads(printed)["equations"]] == ["dx/dt", "dy/dt"]
+    assert [equation["target"] for equation in json.loads(printed)["equations"]] == [
+        "dx/dt",
+        "dy/dt",
+    ]
     assert "line 54" in notices and image.read_bytes().startswith(b"\x89PNG")
     np.testing.assert_allclose(gesr_jax.load(out).predict(np.eye(2)).T, MATRIX, atol=1e-4)
     assert main(["export", str(out)]) == 2

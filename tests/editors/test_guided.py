@@ -104,7 +104,8 @@ def test_the_papers_strategy_fits_within_the_operators_and_limits(guidance):
     assert result.best.r2 > 0.99
     assert result.guided_evaluations == (0 if guidance == "none" else result.evaluations) <= 1500
     assert all(
-        own.size <= 15 and "exp" not in str(own) and "cos" not in str(own) for own in result.front
+        formula.size <= 15 and "exp" not in str(formula) and "cos" not in str(formula)
+        for formula in result.front
     )
 
 
@@ -139,7 +140,9 @@ def test_editors_without_crossover_training_do_not_pretend_to_cross():
 
 
 def is_tree(program):
-    owed = np.cumsum([(op.BY_NAME[own].arity if own in op.BY_NAME else 0) - 1 for own in program])
+    owed = np.cumsum(
+        [(op.BY_NAME[word].arity if word in op.BY_NAME else 0) - 1 for word in program]
+    )
     return owed[-1] == -1 and (owed[:-1] >= 0).all()
 
 
@@ -185,7 +188,9 @@ def test_children_keep_their_parents_words_exactly():
 def test_every_column_of_a_wide_table_comes_into_sight():
     wide = np.random.default_rng(0).uniform(1, 3, (100, 14))
     programs = Editor(wide, NOISE, temperature=3).propose(1500, 4)
-    assert {f"x{column}" for column in range(14)} <= {word for own in programs for word in own}
+    assert {f"x{column}" for column in range(14)} <= {
+        word for program in programs for word in program
+    }
 
 
 def test_a_crossover_puts_a_subtree_of_the_donor_into_the_host():
@@ -202,8 +207,9 @@ def test_the_example_guides_deap_to_a_law_more_often_than_it_finds_it_alone():
     ]
     alone, guided = (
         sum(
-            evolution(X, LAW, own, seed).run(2000)[0].fitness.values[0] < 1e-10 for seed in range(6)
+            evolution(X, LAW, guided, seed).run(2000)[0].fitness.values[0] < 1e-10
+            for seed in range(6)
         )
-        for own in (False, True)
+        for guided in (False, True)
     )
     assert guided >= alone + 2

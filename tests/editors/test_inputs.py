@@ -49,8 +49,8 @@ def test_the_encoder_ignores_the_order_of_rows(rows):
 
 @pytest.mark.parametrize("scale", [0, 1e-300, 1e-30, 1e30, 1e300])
 def test_tables_of_any_magnitude_are_described_by_small_numbers(scale):
-    own = table(COLUMNS * [[scale], [1], [-scale]], TARGET * scale)
-    portrait, bench = tables.portrait(own), tables.bench(own)
+    scaled = table(COLUMNS * [[scale], [1], [-scale]], TARGET * scale)
+    portrait, bench = tables.portrait(scaled), tables.bench(scaled)
     assert all(
         np.abs(part).max() < 100 for part in (portrait.rows, portrait.summaries, bench.basis)
     )
@@ -61,15 +61,17 @@ def test_of_many_columns_the_useful_ones_are_in_sight():
     columns = RNG.uniform(-2, 2, (100, 128))
     target = columns[17] ** 2 + 1.5 * columns[93]
     seen = [tables.columns_in_sight(columns, target, list(range(100)), RNG) for _ in range(5)]
-    assert all(len(set(own)) == 10 and {17, 93} < set(own) for own in seen)
-    assert len({tuple(own) for own in seen}) > 1
+    assert all(len(set(columns)) == 10 and {17, 93} < set(columns) for columns in seen)
+    assert len({tuple(columns) for columns in seen}) > 1
 
 
 def briefing(editors, formulas):
-    own = table(COLUMNS, TARGET, editors.architecture.rows)
+    described = table(COLUMNS, TARGET, editors.architecture.rows)
     programs = jax.tree.map(lambda part: part[None], encode(formulas, length=32))
     brief = jax.jit(passes.brief, static_argnums=(0, 1))
-    return own, brief(editors.architecture, backends.choose("auto"), programs, tables.bench(own))
+    return described, brief(
+        editors.architecture, backends.choose("auto"), programs, tables.bench(described)
+    )
 
 
 def test_hints_are_partial_correlations_with_the_residual():
@@ -77,8 +79,8 @@ def test_hints_are_partial_correlations_with_the_residual():
     _, (_, text, told) = briefing(load_editors(), formulas)
     fit = COLUMNS[0] * np.sin(COLUMNS[1])
 
-    def beyond_the_line(own):
-        return own - np.polyval(np.polyfit(fit, own, 1), fit)
+    def beyond_the_line(given):
+        return given - np.polyval(np.polyfit(fit, given, 1), fit)
 
     def promise(direction):
         correlation = np.corrcoef(beyond_the_line(direction), beyond_the_line(TARGET))[0, 1]
@@ -98,7 +100,9 @@ def test_hints_are_partial_correlations_with_the_residual():
 def test_choices_follow_the_softmax_and_never_take_what_is_barred(temperature):
     logits = np.float32([NEVER, 1, NEVER, 2.5, np.nan, -1, NEVER])
     limits, draws = Limits(None, None, None, temperature), Draws(np.uint32([1, 2]), np.uint32(0))
-    choose = jax.jit(lambda own: [chosen(greedy, draws, own, limits) for greedy in (False, True)])
+    choose = jax.jit(
+        lambda logits: [chosen(greedy, draws, logits, limits) for greedy in (False, True)]
+    )
     sampled, greedy = choose(np.tile(logits, (20_000, 1)))
     counts = np.bincount(sampled, minlength=7)
     expected = softmax(np.nan_to_num(logits.astype(float)) / max(temperature, 1e-9))
@@ -111,12 +115,12 @@ def test_symbols_keep_the_arities_of_their_tokens():
 
 
 def stored_answers(editors):
-    own, (_, text, told) = briefing(editors, ["x0 * sin(x1) + 0.4"])
+    bench, (_, text, told) = briefing(editors, ["x0 * sin(x1) + 0.4"])
 
     @jax.jit
     def answers():
         bound = network(editors)
-        data = bound.encoder(tables.portrait(own))
+        data = bound.encoder(tables.portrait(bench))
         reading, writer = bound.mutation(data, text, told), bound.mutation.writer
         pen = writer.start(reading.nodes[0, :, 0], reading.keys[0, :, 0], np.ones(1, bool))
         span = writer(pen, np.int32([symbols.FIRST_COLUMN]), np.int32([2]))[1]
@@ -138,7 +142,9 @@ def test_stored_editors_of_format_1_give_the_answers_that_they_gave():
 
 def test_editors_survive_being_stored(tmp_path):
     (tmp_path / "editors.npz").write_bytes(load_editors(STORED).to_bytes())
-    np.testing.assert_equal(*(dataclasses.asdict(load_editors(own)) for own in (tmp_path, STORED)))
+    np.testing.assert_equal(
+        *(dataclasses.asdict(load_editors(folder)) for folder in (tmp_path, STORED))
+    )
 
 
 def changed(change):
@@ -155,11 +161,11 @@ def changed(change):
         (b"", "damaged"),
         (b"some text", "damaged"),
         ((STORED / "editors.npz").read_bytes()[:9000], "damaged"),
-        (changed(lambda own: own.pop("header.json")), "damaged"),
-        (changed(lambda own: own["encoder/seeds"].fill(np.nan)), "damaged"),
+        (changed(lambda arrays: arrays.pop("header.json")), "damaged"),
+        (changed(lambda arrays: arrays["encoder/seeds"].fill(np.nan)), "damaged"),
         (
             changed(
-                lambda own: own.update(
+                lambda arrays: arrays.update(
                     {"header.json": '{"format": "gesr-jax editors", "version": 9}'}
                 )
             ),

@@ -35,7 +35,7 @@ def arrivals(columns):
         tokens[..., 0] = FIRST_VARIABLE + number
         programs = gesr_jax.Population(tokens, np.zeros(tokens.shape, np.float32))
         parents = Parents(programs, np.ones((2, 3), np.float32), np.ones((2, 3), np.int32))
-        limits = (np.full(2, own, np.int32) for own in (4, FIRST_VARIABLE + columns - 1))
+        limits = (np.full(2, token, np.int32) for token in (4, FIRST_VARIABLE + columns - 1))
         parts.append((parents, np.zeros((2, 5, 4), np.uint32), *limits))
     arguments = devices.put(parts)
     genes = devices.get(stage(migration.with_migrants, devices, *arguments)(*arguments))
@@ -47,7 +47,7 @@ rough = gesr_jax.search(X, noisy, backend=ALL, max_evaluations=50_001, guidance=
 report = {
     "exact": [str(exact.best), exact.stop_reason, exact.devices],
     "evaluations": rough.evaluations,
-    "front": [str(own) for own in rough.front],
+    "front": [str(formula) for formula in rough.front],
     "arrived from": arrivals(4),
     "arrived in two columns": arrivals(2),
 }

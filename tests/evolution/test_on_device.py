@@ -47,7 +47,7 @@ def test_a_search_finds_its_law_on_every_backend(backend):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
     def inline(function, _, *arguments, static=(), **how):
-        run = jax.tree_util.Partial(lambda *own: function(*static, *own))
+        run = jax.tree_util.Partial(lambda *inputs: function(*static, *inputs))
         return type("Inline", (), {"__call__": run, "outputs": jax.eval_shape(run, *arguments)})()
 
     search = evolution("jax")
@@ -55,8 +55,8 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
     monkeypatch.setattr(generation, "stage", inline)
     monkeypatch.setattr(maths, "on_cpu", lambda: False)
     parts = (portable, LevenbergMarquardt(), search._devices, search.sizes)
-    own = generation.Generation(*parts, *state)
-    step = jax.jit(lambda *state: own.select(*state[:2], own.breed(*state)))
+    compiled = generation.Generation(*parts, *state)
+    step = jax.jit(lambda *state: compiled.select(*state[:2], compiled.breed(*state)))
     text = step.trace(*state).lower(lowering_platforms=(platform,)).as_text(debug_info=True)
     assert all(f"/{name}/" in text for name in stages.PHASES)
     assert "callback" not in text
@@ -123,8 +123,8 @@ def test_cuda_without_a_gpu_says_why():
 @needs_kernel
 def test_the_thread_count_changes_no_result():
     one, every = (
-        gesr_jax.search(X, Y + X[:, 0] ** 0.3, backend=own, max_evaluations=5000)
-        for own in (Hardware("cpu", threads=1), "cpu")
+        gesr_jax.search(X, Y + X[:, 0] ** 0.3, backend=backend, max_evaluations=5000)
+        for backend in (Hardware("cpu", threads=1), "cpu")
     )
     assert one.front == every.front
 
@@ -141,10 +141,10 @@ def test_runs_merge_into_one_front():
     assert merged.best in merged.front
     assert gesr_jax.merge([merged, *runs]).front == merged.front
     assert merged.evaluations == 30_900
-    assert np.all(np.diff([own.size for own in merged.front]) > 0)
-    assert np.all(np.diff([own.loss for own in merged.front]) < 0)
-    for own in (own for run in runs for own in run.front):
-        assert any(kept.size <= own.size and kept.loss <= own.loss for kept in merged.front)
+    assert np.all(np.diff([formula.size for formula in merged.front]) > 0)
+    assert np.all(np.diff([formula.loss for formula in merged.front]) < 0)
+    for found in (member for run in runs for member in run.front):
+        assert any(kept.size <= found.size and kept.loss <= found.loss for kept in merged.front)
     with pytest.raises(ValueError, match="Result 1 comes from other data"):
         gesr_jax.merge([runs[0], dataclasses.replace(runs[1], data_hash="other")])
 
@@ -164,7 +164,7 @@ def test_profile_reports_rates_and_phases_and_traces_them(tmp_path, capsys):
     assert min(report["kernels"].values()) > 0
     assert list(report["search"]["seconds_a_generation"]) == [*stages.PHASES, "host"]
     assert min(report["search"]["seconds_a_generation"].values()) > 0
-    assert {own.get("name") for own in events(tmp_path)} > set(stages.PHASES)
+    assert {event.get("name") for event in events(tmp_path)} > set(stages.PHASES)
 
 
 @needs_kernel
@@ -174,4 +174,4 @@ def test_a_users_own_trace_shows_the_same_scopes(tmp_path):
     quiet.python_tracer_level = 0  # or writing the trace takes half a minute
     with jax.profiler.trace(tmp_path, create_perfetto_trace=True, profiler_options=quiet):
         gesr_jax.search(X, Y, max_evaluations=1000)
-    assert {own.get("name") for own in events(tmp_path)} > {*stages.PHASES, "polish"}
+    assert {event.get("name") for event in events(tmp_path)} > {*stages.PHASES, "polish"}

@@ -22,7 +22,7 @@ def repaired(tokens, sizes):
 
 
 def trees(programs):
-    return [from_preorder(*own) for own in zip(*jax.device_get(programs), strict=True)]
+    return [from_preorder(*program) for program in zip(*jax.device_get(programs), strict=True)]
 
 
 def test_repair_makes_a_tree_of_any_string_and_leaves_a_tree_alone():
@@ -44,7 +44,7 @@ def test_a_swap_exchanges_subtrees_unless_a_child_is_too_large():
     def swap():
         draws = Draws(*KEY)
         pair = [paper_steps.random_programs(draws, GRAMMAR, 300, 16) for _ in range(2)]
-        places = [paper_steps.random_places(draws, own) for own in pair]
+        places = [paper_steps.random_places(draws, side) for side in pair]
         return pair, places, paper_steps.swapped(*pair, places, 14)
 
     pair, places, children = swap()
@@ -53,7 +53,7 @@ def test_a_swap_exchanges_subtrees_unless_a_child_is_too_large():
         *map(trees, pair), *np.array(places), *map(trees, children), strict=True
     ):
         expected = [a.replace(i, list(b.walk())[j]), b.replace(j, list(a.walk())[i])]
-        is_too_large = max(own.size for own in expected) > 14
+        is_too_large = max(tree.size for tree in expected) > 14
         assert got == ([a, b] if is_too_large else expected)
         refused += is_too_large
     assert 10 < refused < 200

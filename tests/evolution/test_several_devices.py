@@ -35,7 +35,7 @@ def reports():
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0] * 3
-    return [json.loads(own.splitlines()[-1]) for own in outputs]
+    return [json.loads(output.splitlines()[-1]) for output in outputs]
 
 
 def test_four_devices_find_the_law_within_their_shared_budget(reports):

@@ -43,8 +43,11 @@ def decays():
 
 
 def test_groups_share_what_they_can_and_have_scipys_constants_and_errors(decays):
-    def model(t, *own):
-        return np.array(own[:5])[GROUP] * np.exp(-np.array(own[5:10])[GROUP] * t) + own[10]
+    def model(t, *constants):
+        return (
+            np.array(constants[:5])[GROUP] * np.exp(-np.array(constants[5:10])[GROUP] * t)
+            + constants[10]
+        )
 
     values, covariance = optimize.curve_fit(model, T, DECAY, [*SIZES, *RATES, 0.43])
     best, table = decays.best, decays.best.group_table()
@@ -69,16 +72,18 @@ def test_a_rate_in_the_base_costs_more_though_it_differs_by_group():
 
 def test_a_grouped_result_predicts_exports_and_saves(decays, tmp_path):
     decays.save(tmp_path / "decays.json")
-    loaded, own = gesr_jax.load(tmp_path / "decays.json"), GROUP == 3
+    loaded, in_group = gesr_jax.load(tmp_path / "decays.json"), GROUP == 3
     predicted = loaded.predict(RUNS)
     assert loaded.best.loss == pytest.approx(np.mean((predicted - DECAY) ** 2))
     assert loaded.rescore(RUNS, DECAY).best.loss == pytest.approx(loaded.best.loss)
-    np.testing.assert_array_equal(loaded.predict({"t": T[own]}, groups="d"), predicted[own])
+    np.testing.assert_array_equal(
+        loaded.predict({"t": T[in_group]}, groups="d"), predicted[in_group]
+    )
     exec(loaded.best.for_group("d").code("numpy"), scope := {})
-    np.testing.assert_allclose(scope["formula"](T[own, None]), predicted[own])
+    np.testing.assert_allclose(scope["formula"](T[in_group, None]), predicted[in_group])
     for one, other in zip(
-        loaded.best.for_group("d").prediction_interval({"t": T[own]}),
-        loaded.best.prediction_interval(RUNS[own]),
+        loaded.best.for_group("d").prediction_interval({"t": T[in_group]}),
+        loaded.best.prediction_interval(RUNS[in_group]),
         strict=True,
     ):
         np.testing.assert_allclose(one, other)
@@ -111,14 +116,14 @@ CASES = {
     "huber": (gesr_jax.Huber(0.01), ROUGH, lambda p, y: special.huber(0.01, p - y)),
     "absolute": ("absolute", ROUGH, lambda p, y: np.abs(p - y)),
     "relative": ("relative", LINE * (1 + 0.002 * NOISE), lambda p, y: (p / y - 1) ** 2),
-    "own": (pinball, LINE + 0.01 * NOISE, lambda p, y: np.maximum(0.8 * (y - p), 0.2 * (p - y))),
+    "custom": (pinball, LINE + 0.01 * NOISE, lambda p, y: np.maximum(0.8 * (y - p), 0.2 * (p - y))),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_constants_minimise_the_loss_that_is_reported(name, tmp_path):
     loss, y, of_rows = CASES[name]
-    how = {"backend": "jax" if name == "own" else "cpu", "snap": False, "max_evaluations": 1000}
+    how = {"backend": "jax" if name == "custom" else "cpu", "snap": False, "max_evaluations": 1000}
     result = search(X[:, :1], y, loss=loss, weights=(weights := 1 + GROUP), **how)
 
     def mean(prediction):
@@ -128,12 +133,12 @@ def test_constants_minimise_the_loss_that_is_reported(name, tmp_path):
         lambda c: mean(c[0] * X[:, 0] + c[1]), [1.37, 7.28], method="Nelder-Mead", tol=1e-12
     )
     assert list(result.best.constants.values()) == pytest.approx(least.x, rel=3e-4)
-    assert [own.loss for own in result.front] == pytest.approx(
-        [mean(own.predict(X[:, :1])) for own in result.front]
+    assert [formula.loss for formula in result.front] == pytest.approx(
+        [mean(formula.predict(X[:, :1])) for formula in result.front]
     )
-    assert result.best.converged or name == "own"
+    assert result.best.converged or name == "custom"
     result.save(path := tmp_path / "result.json")
-    if name == "own":
+    if name == "custom":
         with pytest.raises(ValueError, match=r"functions=\{'pinball': \.\.\.\}"):
             gesr_jax.load(path)
     again = gesr_jax.load(path, {"pinball": pinball}).rescore(X[:, :1], y, weights)

@@ -92,7 +92,9 @@ def is_column(node):
 
 
 def calls(node, *names):
-    return [own for own in ast.walk(node) if isinstance(own, ast.Call) and own.func.id in names]
+    return [
+        inner for inner in ast.walk(node) if isinstance(inner, ast.Call) and inner.func.id in names
+    ]
 
 
 WAVES = {"sin": 0, "cos": 0}
@@ -114,11 +116,11 @@ def test_no_formula_breaks_a_limit(seed):
     for formula in (*result.front, *result.best.rivals):
         tree = ast.parse(str(formula), mode="eval").body
         assert depth(tree) <= 5
-        assert all(len(calls(own, *WAVES)) == 1 for own in calls(tree, *WAVES))
-        assert all(size(own.args[0]) == 1 for own in calls(tree, "exp"))
+        assert all(len(calls(wave, *WAVES)) == 1 for wave in calls(tree, *WAVES))
+        assert all(size(exponential.args[0]) == 1 for exponential in calls(tree, "exp"))
         assert formula.size + 3 * len(calls(tree, "sin")) <= 20
         assert "x2" in formula.variables
-        assert not any(own.is_number for own in sympy.Add.make_args(formula.sympy()))
+        assert not any(term.is_number for term in sympy.Add.make_args(formula.sympy()))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -162,8 +164,8 @@ def test_a_template_is_filled_in():
 def test_every_formula_has_the_templates_form(guidance):
     for formula in search(lawless(0), template=TEMPLATE, guidance=guidance).front:
         f, g, b = (formula.parts[name] for name in "fgb")
-        assert not any(own in f for own in ("x1", "x2", "x3"))
-        assert not any(own in g for own in ("x0", "x3")) and "x" not in b
+        assert not any(name in f for name in ("x1", "x2", "x3"))
+        assert not any(name in g for name in ("x0", "x3")) and "x" not in b
         whole = python_value(f"({f}) * ({g}) + ({b}) * x3", X)
         np.testing.assert_allclose(formula.predict(X), whole, rtol=1e-9)
 

@@ -73,7 +73,7 @@ def test_python_exports_compute_the_formula(text, x64):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_c_compiles_without_a_warning_and_computes_the_formula(tmp_path):
-    source = "".join(formula_of(own).code("C", f"f{index}") for index, own in enumerate(TEXTS))
+    source = "".join(formula_of(text).code("C", f"f{index}") for index, text in enumerate(TEXTS))
     (tmp_path / "f.c").write_text(source, "ascii")
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
     subprocess.run(["cc", *flags, "f.c", "-o", "f.so", "-lm"], cwd=tmp_path, check=True)
@@ -88,7 +88,9 @@ def test_constants_are_trainable_and_one_name_is_one_constant(x64):
     formula = formula_of("k * x0 + sin(k * x1) + x2**4", k=2.0)
     slope = np.sum(X[:, 0] + X[:, 1] * np.cos(2 * X[:, 1]))
     function, constants = formula.jax()
-    assert jax.grad(lambda own: function(own, X).sum())(constants) == {"k": pytest.approx(slope)}
+    assert jax.grad(lambda constants: function(constants, X).sum())(constants) == {
+        "k": pytest.approx(slope)
+    }
     module = formula.torch()
     module(torch.tensor(X)).sum().backward()
     assert (module.names, module.constants.grad.tolist()) == (["k"], [pytest.approx(slope)])
@@ -124,7 +126,7 @@ def test_latex(text, expected):
 
 def test_latex_rounds_on_request_and_keeps_names_as_text():
     assert formula_of("1.23456 * x0 + 1e-7").latex(3) == r"1.23 \, E + 10^{-7}"
-    assert [symbol(own) for own in ("x12", "k_B", "T_max", "ω")] == [
+    assert [symbol(name) for name in ("x12", "k_B", "T_max", "ω")] == [
         *("x_{12}", "k_{B}", r"T_{\mathit{max}}", r"{\omega}"),
     ]
     assert not re.search(r"(?<!\\)[$%&#\n]|\\input", formula_of(TEXTS[0]).latex())
@@ -154,7 +156,7 @@ def test_the_front_as_tables(found):
     assert frame["formula"].tolist() == list(map(str, result.front))
     assert frame.loc[frame["best"], "loss"].tolist() == [result.best.loss]
     rows = result.latex(4).splitlines()[4:-2]
-    assert [len(re.split(r"(?<!\\)&", own)) for own in rows] == [4] * len(result.front)
+    assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [4] * len(result.front)
     assert Page(result._repr_html_()).cells[3::4] == list(map(str, result.front))
 
 
@@ -200,5 +202,5 @@ def test_the_report_stands_alone_and_names_stay_text(found, tmp_path):
     result.report(tmp_path / "report.html", table, y)
     page = Page((tmp_path / "report.html").read_text("utf-8"))
     assert not {"script", "b", "link"} & set(page.tags)
-    assert [own[:18] for own in page.links] == ["data:image/svg+xml"] * 4
+    assert [link[:18] for link in page.links] == ["data:image/svg+xml"] * 4
     assert str(result.best) in page.cells

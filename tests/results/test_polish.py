@@ -44,7 +44,7 @@ def test_rewrites_keep_every_value():
 @pytest.mark.parametrize("second", ["x0**2 - 1.3 * x1", "1.3 * x1 - x0**2"])
 def test_two_waves_of_one_height_are_also_spelt_as_a_product(wave, sign, second):
     text = f"x1 - 0.7 * x2 * {wave}(x0**2 + 1.3 * x1) {sign} 0.7 * x2 * {wave}({second})"
-    smallest = min(rewrites(parse(text), X.T), key=lambda own: own.size)
+    smallest = min(rewrites(parse(text), X.T), key=lambda spelling: spelling.size)
     assert smallest.size == parse("x1 - 1.4 * x2 * sin(x0**2) * cos(1.3 * x1)").size
     np.testing.assert_allclose(values(smallest, X.T), python_value(text, X), atol=1e-12)
 
@@ -246,7 +246,7 @@ def test_a_formula_must_have_a_value_where_columns_part_company():
 def test_a_small_formula_loses_its_needless_offset_even_out_of_time():
     chooser = Chooser(check_problem(X, 4.73 * X[:, 0] + NOISE), check_options(time_limit=1))
     fitted = [
-        chooser.strict.fit(parse(own)).tree for own in ("4 * x0 + 1", "4 * x0 + 0.1 * x2 + 1")
+        chooser.strict.fit(parse(text)).tree for text in ("4 * x0 + 1", "4 * x0 + 0.1 * x2 + 1")
     ]
     noise = int(np.argmax(np.abs(NOISE @ np.sin(np.outer(X[:, 1], np.arange(9000))))))
     wave = chooser.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree

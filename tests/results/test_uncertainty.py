@@ -54,8 +54,8 @@ def test_prediction_interval_is_the_textbook_one_for_a_line():
     noise = np.sqrt(np.sum((line.slope * x + line.intercept - y) ** 2) / 58)
     leverage = 1 / 60 + (new - x.mean()) ** 2 / np.sum((x - x.mean()) ** 2)
     fitted = pickle.loads(pickle.dumps(gesr_jax.fit("m * x + b", x, y)))
-    for sigma, own in ((None, 1), (0, 0)):
-        half = stats.t.ppf(0.95, 58) * noise * np.sqrt(own + leverage)
+    for sigma, noise_share in ((None, 1), (0, 0)):
+        half = stats.t.ppf(0.95, 58) * noise * np.sqrt(noise_share + leverage)
         bounds = fitted.prediction_interval(new, level=0.9, sigma=sigma)
         np.testing.assert_allclose(bounds, [centre - half, centre + half], rtol=1e-8)
 

@@ -15,7 +15,7 @@ X, FAR = RNG.uniform(0.4, 3, (60, 2)), RNG.uniform(3, 5, (20, 2))
 
 
 def first_found(X, y, **options):
-    frame = Frame(tuple(Part(variable(own)) for own in range(X.shape[1])), Part(frozen(1)))
+    frame = Frame(tuple(Part(variable(column)) for column in range(X.shape[1])), Part(frozen(1)))
     searches = pair_searches(check_problem(X, y), frame, check_options(**options))
     return next((tree for search in searches for tree in search()), None)
 
@@ -59,5 +59,5 @@ def test_nothing_is_matched_to_a_table_with_the_least_noise():
 def test_a_pair_keeps_to_the_users_operators():
     y, allowed = np.tanh(X[:, 0] / 2) / X[:, 1], ["+", "-", "*", "/", "exp"]
     tree = first_found(X, y, operators=allowed)
-    assert {op.BY_TOKEN[own.token].name for own in tree.walk() if own.children} <= set(allowed)
+    assert {op.BY_TOKEN[node.token].name for node in tree.walk() if node.children} <= set(allowed)
     np.testing.assert_allclose(values(tree, FAR.T), np.tanh(FAR[:, 0] / 2) / FAR[:, 1], rtol=1e-9)

@@ -25,7 +25,7 @@ def test_the_surrogates_slopes_are_those_of_finite_differences(logarithmic):
 
     columns = X.T[:3] - np.array([[0], [0], [2]])  # the last one changes sign
     slopes, steps = slopes_of(columns, law(columns), logarithmic), 1e-6 * np.eye(3)[..., None]
-    expected = np.array([law(columns + own) - law(columns - own) for own in steps]) / 2e-6
+    expected = np.array([law(columns + step) - law(columns - step) for step in steps]) / 2e-6
     found = slopes.by_column / slopes.value * law(columns)
     assert np.median(np.abs(found - expected)) < 1e-3 * np.median(np.abs(expected))
 
@@ -46,7 +46,9 @@ def test_a_reduction_holds_far_from_the_rows(law, groups, noise):
 
     def slopes(function):
         steps = 1e-6 * np.eye(5)[..., None]
-        return np.array([function(FAR.T + own) - function(FAR.T - own) for own in steps]).T / 2e-6
+        return (
+            np.array([function(FAR.T + step) - function(FAR.T - step) for step in steps]).T / 2e-6
+        )
 
     # What is left of y is a function of the groups if its gradient is a mix of theirs.
     rest = slopes(lambda at: law(*at) / values(frame.prefactor.tree(), at))
@@ -67,11 +69,11 @@ def test_noise_has_no_reduction():
 def test_a_reduction_keeps_to_the_users_operators():
     y, allowed = X[:, 0] * np.arctan(X[:, 1] / X[:, 2]), ["+", "*", "atan"]
     frame = reduced(X[:, :3], y, operators=allowed)
-    trees = [own.tree() for own in (frame.prefactor, *frame.groups)]
+    trees = [group.tree() for group in (frame.prefactor, *frame.groups)]
     used = {node.token for tree in trees for node in tree.walk() if node.children}
     assert used <= check_options(operators=allowed).operators
 
 
 def test_a_grid_is_reduced_in_the_order_in_which_it_was_written():
-    grid = np.array(list(itertools.product(*(np.linspace(1, 3, own) for own in (16, 10, 10)))))
+    grid = np.array(list(itertools.product(*(np.linspace(1, 3, count) for count in (16, 10, 10)))))
     assert len(reduced(grid, grid[:, 0] * np.log(1 + grid[:, 1] / grid[:, 2])).groups) == 1

@@ -49,7 +49,7 @@ def test_a_search_finds_a_law_that_holds_a_group_twice():
 )
 def test_whatever_the_scout_brings_from_an_awkward_table_is_exact(columns, y):
     way = scout.Scout(check_problem(columns, y), check_options(), Devices.of(jax.devices()[0]))
-    found = [own for _ in range(60) for own in way.step(scout.SETS_OUT).formulas]
+    found = [formula for _ in range(60) for formula in way.step(scout.SETS_OUT).formulas]
     assert way.snapshot()["is_back"]
     for tree in found:
         np.testing.assert_allclose(values(tree, columns.T), y, atol=1e-8 * np.abs(y).max())
@@ -57,7 +57,9 @@ def test_whatever_the_scout_brings_from_an_awkward_table_is_exact(columns, y):
 
 def test_a_reduction_is_tried_both_ways_up():
     frame = Frame((*FRAME.groups, Part(parse("x0 - x3"))), FRAME.prefactor)
-    first, second = ([values(g.tree(), X.T) for g in own.groups] for own in frame.orientations())
+    first, second = (
+        [values(g.tree(), X.T) for g in turned.groups] for turned in frame.orientations()
+    )
     np.testing.assert_allclose(second, [1 / first[0], first[1]])
 
 
@@ -88,7 +90,7 @@ def test_a_restored_scout_does_no_work_twice(monkeypatch):
 def test_no_island_gets_a_copy_of_a_column_or_a_frame_that_is_too_large():
     problem = check_problem(X[:, [0, 1, 2, 0]], law(*X.T))
     plans = itertools.islice(reduced_plans(problem, check_options(), FRAME), 6)
-    used = {c for own in plans for g in own.view.frame.groups for c in g.tree().columns()}
+    used = {c for plan in plans for g in plan.view.frame.groups for c in g.tree().columns()}
     assert used == {0, 1, 2}
     wide = Frame(FRAME.groups, Part(parse("x0 * x1 * x2")))
     assert next(reduced_plans(problem, check_options(max_size=9), wide), None)

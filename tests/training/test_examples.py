@@ -32,7 +32,7 @@ def stream(seed=0, **settings):
 
 def test_every_formula_of_the_benchmark_tables_is_known_as_one():
     formulas = runpy.run_path(str(SEARCH / "skeletons.py"))["formulas"]
-    tables = (own.read_text().splitlines() for own in (SEARCH / "suites").glob("*.csv"))
+    tables = (suite.read_text().splitlines() for suite in (SEARCH / "suites").glob("*.csv"))
     trees = [tree for table in tables for row in csv.DictReader(table) for tree in formulas(row)]
     assert len(trees) > 450
     assert all(map(is_benchmark, trees))
@@ -68,8 +68,8 @@ def test_tasks_are_seeded_and_their_laws_explain_their_tables():
     assert found[0].law == next(stream(noisy=0, idle=0.5, natural=0.7)).law != next(stream(1)).law
     assert 50 < sum(len(task.columns) > len(task.law.columns()) for task in found) < 100
     for law, columns, target, weights in found:
-        own = values(law, columns)
-        np.testing.assert_allclose(own / np.abs(own).max(), target, rtol=1e-9)
+        outputs = values(law, columns)
+        np.testing.assert_allclose(outputs / np.abs(outputs).max(), target, rtol=1e-9)
         assert law.size <= MODEL.length and (weights > 0).all() and not is_benchmark(law)
 
 
@@ -108,12 +108,16 @@ def test_an_edit_turns_its_parent_into_its_child():
 
 
 def each(group):
-    return [type(group.examples)(*own) for own in zip(*group.examples, strict=True)]
+    return [type(group.examples)(*fields) for fields in zip(*group.examples, strict=True)]
 
 
 def test_a_masked_subtree_and_its_span_make_up_the_law():
     for group in itertools.islice(masking.subtrees(stream()), 20):
-        laws = {tuple(np.maximum(applied(own), op.FROZEN)) for own in each(group) if own.is_hole}
+        laws = {
+            tuple(np.maximum(applied(example), op.FROZEN))
+            for example in each(group)
+            if example.is_hole
+        }
         assert len(laws) == 1
 
 
@@ -121,12 +125,12 @@ def test_a_masked_subtree_and_its_span_make_up_the_law():
 def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source):
     sizes = []
     for group in itertools.islice(source(stream()), 20):
-        for own in (own for own in each(group) if own.place >= 0):
-            child = applied(own)
+        for hole in (example for example in each(group) if example.place >= 0):
+            child = applied(hole)
             tree = from_preorder(child, [1] * len(child))
             assert tree.size == len(child) <= MODEL.length
             assert set(tree.columns()) <= set(group.table.in_sight)
-            sizes.append(own.grows)
+            sizes.append(hole.grows)
     assert 0.25 < np.mean(sizes) < 0.75
 
 
@@ -136,7 +140,7 @@ def test_the_relaxed_gradient_matches_finite_differences_and_leads_to_the_right_
     operators = [op.ADD, op.MUL, op.DIV, op.SIN, op.EXP, op.LOG]
     relaxation = relaxed.Relaxation(parse("x0 + exp(1.2*x1)"), [0, 2], operators, columns)
     point = relaxation.start + np.random.default_rng(1).normal(0, 0.3, relaxation.start.shape)
-    expected = approx_fprime(point, lambda own: relaxation.error(own, target)[0], 1e-7)
+    expected = approx_fprime(point, lambda point: relaxation.error(point, target)[0], 1e-7)
     np.testing.assert_allclose(relaxation.error(point, target)[1], expected, rtol=1e-3, atol=1e-5)
 
     point[:] = 0
@@ -149,7 +153,10 @@ def test_the_relaxed_gradient_matches_finite_differences_and_leads_to_the_right_
 
 
 def test_algorithm_2_masks_only_tokens_that_it_changed():
-    for own in each(next(relaxed.relaxed(stream()))):
-        shown, is_masked = examples.as_symbols(own.tokens, own.constants), own.answers > 0
+    for example in each(next(relaxed.relaxed(stream()))):
+        shown, is_masked = (
+            examples.as_symbols(example.tokens, example.constants),
+            example.answers > 0,
+        )
         assert is_masked.any() and (shown[is_masked] != symbols.PAD).all()
-        assert (shown != own.answers)[is_masked].all()
+        assert (shown != example.answers)[is_masked].all()

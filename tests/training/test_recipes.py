@@ -69,7 +69,9 @@ def test_sources_get_their_shares_and_only_epochs_repeat_a_shard():
 
 @pytest.mark.parametrize(("devices", "processes"), [(1, 1), (3, 1), (2, 2), (4, 3)])
 def test_every_slot_goes_to_one_device(devices, processes):
-    slots = np.array([feed.Layout(devices, own, processes).slots(7) for own in range(processes)])
+    slots = np.array(
+        [feed.Layout(devices, process, processes).slots(7) for process in range(processes)]
+    )
     assert sorted(slots[slots >= 0]) == list(range(7))
 
 
@@ -80,8 +82,8 @@ def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(
         recipe = dataclasses.replace(
             read_recipe(TINY), stages=stages, run=RunSettings(workers=workers)
         )
-        with contextlib.closing(feed.Feed(recipe, tmp_path, cache, feed.Layout(1))) as own:
-            batches = own.batches(0, 7)
+        with contextlib.closing(feed.Feed(recipe, tmp_path, cache, feed.Layout(1))) as source:
+            batches = source.batches(0, 7)
             for worker in multiprocessing.active_children() if killed else ():
                 worker.terminate()
             return next(batches)
@@ -99,10 +101,10 @@ def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     trainer, specimens = Trainer(recipe, backends.choose("jax"), "gpu"), feed.specimens(recipe)
     slots = np.zeros((1, recipe.batch.mutation // GROUP), np.int32)
     batch = {editor: feed.share_of(part, slots) for editor, part in specimens.items()}
-    state = jax.tree.map(lambda own: own[None], trainer.first_state(specimens))
+    state = jax.tree.map(lambda array: array[None], trainer.first_state(specimens))
     # The JAX machine holds nothing for one platform, so a single trace serves both.
     traced = jax.jit(jax.pmap(trainer.train, DEVICES)).trace(state, batch, np.zeros(1, np.int32))
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "x2048xbf16>" in text and "all_reduce" in text
     assert "gesr_evaluate" not in text
-    assert {own.dtype for own in jax.tree.leaves(state.weights)} == {np.dtype("float32")}
+    assert {array.dtype for array in jax.tree.leaves(state.weights)} == {np.dtype("float32")}

@@ -84,14 +84,16 @@ def test_a_run_learns_and_leaves_its_metrics_trace_checkpoints_and_editors(whole
     first, second = (row["validation"] for row in rows(whole) if "validation" in row)
     assert {"mutation/relaxed", "mutation/tokens, other data", "crossover/searches"} < set(first)
     assert 0 < second["crossover/guided"]["host_loss"] < 5
-    assert sorted(own.name for own in (whole / "checkpoints").iterdir()) == ["20", "22"]
+    assert sorted(folder.name for folder in (whole / "checkpoints").iterdir()) == ["20", "22"]
     assert list(whole.glob("profile/**/*.xplane.pb"))
     assert load_editors(whole).steps == STEPS
 
 
 def test_an_operator_that_training_never_drew_takes_after_the_others(whole):
     table = load_editors(whole).weights["mutation/writer/chooser/by_symbol/embedding"]
-    seen = [of_operator(own.token) for own in (op.SIN, op.EXP, op.SQUARE, op.CUBE, op.SQRT)]
+    seen = [
+        of_operator(operator.token) for operator in (op.SIN, op.EXP, op.SQUARE, op.CUBE, op.SQRT)
+    ]
     np.testing.assert_allclose(table[of_operator(op.ERF.token)], table[seen].mean(0), atol=1e-6)
 
 
@@ -150,7 +152,7 @@ def rewrite(path, old, new):
         (lambda out: rewrite(out / "run.json", '"settings"', ""), "damaged"),
         (lambda out: shutil.rmtree(out / "checkpoints"), "holds editors.npz, but no run"),
         (
-            lambda out: [(out / own).unlink() for own in ("run.json", "editors.npz")],
+            lambda out: [(out / name).unlink() for name in ("run.json", "editors.npz")],
             "metrics.jsonl",
         ),
         (lambda out: shutil.rmtree(out / "checkpoints/15/state/d"), "15 cannot be read"),

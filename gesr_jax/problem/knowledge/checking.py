@@ -21,7 +21,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 
 MOST_GUESSES = 100
-_ALWAYS = {own.token for own in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
+_ALWAYS = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
 
 
 def informed(
@@ -111,7 +111,7 @@ def _check_units_leave_room(knowledge: Knowledge, dimensions: Dimensions, max_si
         raise ValueError("loss='logistic' gives log-odds, so the target must have no unit.")
     if dimensions.constants_are_wild or not knowledge.frames:
         return
-    count = min(len(own.prefactor.powers) for own in knowledge.frames)
+    count = min(len(frame.prefactor.powers) for frame in knowledge.frames)
     depth = knowledge.limits.max_depth if knowledge.limits else max_size
     if 2 * count - 1 > max_size or count > 2 ** min(depth - 1, 10):
         raise ValueError(
@@ -151,7 +151,9 @@ def _guesses(
         # Its shape may change when it is fitted, and what it lacks may be added.
         faults = set(dataclasses.replace(knowledge, shape=None).faults(tree)) - {"required"}
         faults |= {"max_size"} if tree.size > options.max_size else set()
-        faults |= {"operators" for own in tree.walk() if own.children and own.token not in allowed}
+        faults |= {
+            "operators" for node in tree.walk() if node.children and node.token not in allowed
+        }
         if faults:
             raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(faults))}.")
         trees.append(tree)

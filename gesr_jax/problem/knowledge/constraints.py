@@ -50,9 +50,9 @@ class Constraints:
             listed = given if isinstance(given, list | tuple | set) else [given]
             object.__setattr__(self, name, tuple(map(str, listed)))
         inner = self.nesting.values() if isinstance(self.nesting, Mapping) else ()
-        for own in (self.nesting, self.arguments, self.costs, self.ranges, *inner):
-            if not (own is None or isinstance(own, Mapping)):
-                raise TypeError(f"In constraints, {own!r} must be a dict by name.")
+        for mapping in (self.nesting, self.arguments, self.costs, self.ranges, *inner):
+            if not (mapping is None or isinstance(mapping, Mapping)):
+                raise TypeError(f"In constraints, {mapping!r} must be a dict by name.")
         check_switch("offset", self.offset)
 
 
@@ -63,7 +63,7 @@ def as_constraints(given: Any) -> Constraints:
         raise TypeError(
             f"constraints must be a Constraints or a dict of its fields, got {given!r}."
         )
-    fields = [own.name for own in dataclasses.fields(Constraints)]
+    fields = [field.name for field in dataclasses.fields(Constraints)]
     for name in given.keys() - fields:
         advice = suggestion(str(name), fields) or f" The known ones are: {', '.join(fields)}."
         raise ValueError(f"constraints has no {name!r}.{advice}")
@@ -80,7 +80,8 @@ def interval(pair: Any, what: str) -> tuple[float, float]:
     if not (isinstance(pair, list | tuple) and len(pair) == 2):
         raise ValueError(f"{what} must be (low, high), got {pair!r}.")
     low, high = (
-        end if own is None else own for own, end in zip(pair, (-math.inf, math.inf), strict=True)
+        end if bound is None else bound
+        for bound, end in zip(pair, (-math.inf, math.inf), strict=True)
     )
     check_between(f"The lower end of {what}", low, -math.inf, math.inf)
     check_between(f"The upper end of {what}", high, low, math.inf)
@@ -110,12 +111,15 @@ class Limits(NamedTuple):
             yield "costs"
         for node in tree.walk() if self.nesting or self.arguments else ():
             for outer, inner, most in self.nesting:
-                if node.token == outer and max(_chain(own, inner) for own in node.children) > most:
+                if (
+                    node.token == outer
+                    and max(_chain(child, inner) for child in node.children) > most
+                ):
                     yield "nesting"
             for token, side, most in self.arguments:
                 if node.token == token and node.children[side].size > most:
                     yield "arguments"
-        yield from ("required" for own in self.required if not _depends_on(tree, own, rows))
+        yield from ("required" for column in self.required if not _depends_on(tree, column, rows))
         if not self.offset and has_offset(tree, rows):
             yield "offset"
 
@@ -126,8 +130,8 @@ def same_operator(token: Any) -> Any:
 
 def _chain(node: Node, token: int | None) -> int:
     """The most such operators, or nodes, on a way down to a leaf."""
-    own = token is None or same_operator(node.token) == token
-    return own + max((_chain(child, token) for child in node.children), default=0)
+    is_counted = token is None or same_operator(node.token) == token
+    return is_counted + max((_chain(child, token) for child in node.children), default=0)
 
 
 def _depends_on(tree: Node, column: int, rows: np.ndarray) -> bool:
@@ -139,8 +143,8 @@ def _depends_on(tree: Node, column: int, rows: np.ndarray) -> bool:
 
 def has_offset(node: Node, rows: np.ndarray) -> bool:
     def varies(part: Node) -> bool:
-        own = values(part, rows)
-        return not np.ptp(own) <= 1e-9 * np.abs(own).max()
+        outputs = values(part, rows)
+        return not np.ptp(outputs) <= 1e-9 * np.abs(outputs).max()
 
     if not varies(node):
         return bool(values(node, rows).any())
@@ -177,10 +181,10 @@ def check_limits(given: Constraints, names: Sequence[str], max_size: int) -> Lim
                 f"arguments gives {len(sides)} limits for {name!r}, which has {arity}."
             )
         arguments += [
-            (token, side, check_whole(f"arguments of {name!r}", own, 1))
+            (token, side, check_whole(f"arguments of {name!r}", limit, 1))
             for token in tokens(name, "arguments")
-            for side, own in enumerate(sides)
-            if own is not None and own != -1  # PySR's way to say none
+            for side, limit in enumerate(sides)
+            if limit is not None and limit != -1  # PySR's way to say none
         ]
     costs = [
         (token, check_whole(f"The cost of {name!r}", cost, 1, NO_LIMIT))

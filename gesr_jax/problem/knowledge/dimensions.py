@@ -8,7 +8,9 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values
 
-_ALIKE = {own.token for own in (op.ADD, op.SUB, op.MIN, op.MAX)}  # their arguments must agree
+_ALIKE = {
+    operator.token for operator in (op.ADD, op.SUB, op.MIN, op.MAX)
+}  # their arguments must agree
 _POWERS = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}
 _POWERS |= {op.ABS.token: 1, op.RELU.token: 1, op.STEP.token: 0}
 _WILD = None  # the dimension of what holds a constant that can take any
@@ -31,12 +33,14 @@ class Dimensions:
         if _spans(given, wanted):
             return ""
         absent = [
-            b for b, own, w in zip(self.bases, given.T, wanted, strict=True) if w and not own.any()
+            b
+            for b, exponents, w in zip(self.bases, given.T, wanted, strict=True)
+            if w and not exponents.any()
         ]
         if absent:
             return f"none has {' or '.join(absent)}"
         helping = zip(self.bases, np.eye(len(wanted)), strict=True)
-        cures = [base for base, own in helping if _spans(np.vstack([given, own]), wanted)]
+        cures = [base for base, extra in helping if _spans(np.vstack([given, extra]), wanted)]
         return (
             f"they lack a {' or a '.join(cures)}" if cures else "they lack two or more quantities"
         )
@@ -95,7 +99,9 @@ class Dimensions:
         if node.children:
             is_free = node.token in (op.MUL.token, op.DIV.token) or self._power(node) is not None
             inner = _WILD if is_free else np.zeros(len(self.bases))
-            node = node._replace(children=tuple(self._mend(own, inner) for own in node.children))
+            node = node._replace(
+                children=tuple(self._mend(child, inner) for child in node.children)
+            )
         return node if _agree(self._of(node), wanted) else call(op.MUL, constant(1), node)
 
 

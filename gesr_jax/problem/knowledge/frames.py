@@ -54,7 +54,7 @@ class Frame:
 
     def reduced(self, sample: "Problem", relative: bool = False) -> "Problem":
         """The same errors, as a problem in the groups. A row on which they fail has weight 0."""
-        columns = np.array([values(own.tree(), sample.columns) for own in self.groups])
+        columns = np.array([values(group.tree(), sample.columns) for group in self.groups])
         unit = values(self.prefactor.tree(), sample.columns)
         with np.errstate(all="ignore"):
             y = sample.y / unit
@@ -69,15 +69,19 @@ class Frame:
         )
 
     def is_spelt_with(self, operators: frozenset[int]) -> bool:
-        trees = (self.to_user(variable(own)) for own in range(len(self.groups)))
-        return {node.token for own in trees for node in own.walk() if node.children} <= operators
+        trees = (self.to_user(variable(index)) for index in range(len(self.groups)))
+        return {node.token for tree in trees for node in tree.walk() if node.children} <= operators
 
     def orientations(self) -> list["Frame"]:
         """Itself, and with its first products upside down. The rows cannot tell a/b from b/a."""
-        products = [own for own in self.groups if own.tree().token in (op.MUL.token, op.DIV.token)]
+        products = [
+            group for group in self.groups if group.tree().token in (op.MUL.token, op.DIV.token)
+        ]
         choices = [
-            (own, Part(call(op.DIV, frozen(1), own.tree()))) if own in products[:2] else (own,)
-            for own in self.groups
+            (group, Part(call(op.DIV, frozen(1), group.tree())))
+            if group in products[:2]
+            else (group,)
+            for group in self.groups
         ]
         return [Frame(groups, self.prefactor) for groups in itertools.product(*choices)]
 
@@ -89,12 +93,12 @@ class Frame:
 
     def from_user(self, tree: Node) -> Node:
         """A sound formula keeps its form when the columns that all groups share are set to 1."""
-        own = {}
+        columns = {}
         for index, group in reversed(list(enumerate(self.groups))):
             for column, power in group.powers[:1]:
-                own[column] = monomial(None, {index: 1 / power})
+                columns[column] = monomial(None, {index: 1 / power})
         return tree.map_leaves(
-            lambda n: n if n.is_number else own.get(n.token - op.FIRST_VARIABLE, constant(1))
+            lambda n: n if n.is_number else columns.get(n.token - op.FIRST_VARIABLE, constant(1))
         )
 
 
@@ -126,20 +130,22 @@ def frames_of(sample: "Problem", dimensions: Dimensions) -> list[Frame]:
     if dimensions.lacking():
         return []
     rng, powers = np.random.default_rng(0), dimensions.powers[:-1]
-    usable = [own for own in range(len(powers)) if sample.columns[own].any()]
+    usable = [column for column in range(len(powers)) if sample.columns[column].any()]
     rated = []
     for shared in {_independent(powers, rng.permutation(usable).tolist()) for _ in range(DRAWS)}:
-        frame = _frame(sample, dimensions, shared, [own for own in usable if own not in shared])
+        frame = _frame(
+            sample, dimensions, shared, [column for column in usable if column not in shared]
+        )
         if frame and (rows := np.count_nonzero(frame.reduced(sample).weights > 0)):
             products = (frame.prefactor, *frame.groups)
-            weight = sum(abs(p) + p % 1 * 4 for own in products for _, p in own.powers)
+            weight = sum(abs(p) + p % 1 * 4 for product in products for _, p in product.powers)
             rated.append((-round(rows / sample.rows, 1), weight, shared, frame))
-    frames = [own[-1] for own in sorted(rated) if own[0] == min(rated)[0]][:MOST_FRAMES]
+    frames = [entry[-1] for entry in sorted(rated) if entry[0] == min(rated)[0]][:MOST_FRAMES]
     # Every second frame also offers the others' groups, one of which the law may use whole.
-    others = sorted({g for own in frames for g in own.groups}, key=lambda g: (len(g.powers), g))
+    others = sorted({g for frame in frames for g in frame.groups}, key=lambda g: (len(g.powers), g))
     return [
-        _widened(own, others, rng) if index % 2 else own
-        for index, own in enumerate((frames * MOST_FRAMES)[:MOST_FRAMES])
+        _widened(frame, others, rng) if index % 2 else frame
+        for index, frame in enumerate((frames * MOST_FRAMES)[:MOST_FRAMES])
     ]
 
 
@@ -160,7 +166,11 @@ def _frame(
         given, wanted = dimensions.powers[list(shared)].T, dimensions.powers[row]
         solved = np.linalg.lstsq(given, wanted)[0] if shared else np.zeros(0)
         is_met = np.allclose(given @ solved, wanted)
-        return [Fraction(own).limit_denominator(60) for own in solved.tolist()] if is_met else None
+        return (
+            [Fraction(exponent).limit_denominator(60) for exponent in solved.tolist()]
+            if is_met
+            else None
+        )
 
     def product(powers: dict[int, Fraction], per: float = 1.0) -> Product:
         kept = tuple((column, float(power)) for column, power in powers.items() if power)
@@ -171,10 +181,12 @@ def _frame(
         return None
     groups = []
     for column in others:
-        own = exponents(column) or []
+        solution = exponents(column) or []
         # Whole powers read better, but an even one would lose a column's sign.
-        whole = math.lcm(*(e.denominator for e in own)) if sample.columns[column].min() >= 0 else 1
-        below = {other: -e * whole for other, e in zip(shared, own, strict=True)}
+        whole = (
+            math.lcm(*(e.denominator for e in solution)) if sample.columns[column].min() >= 0 else 1
+        )
+        below = {other: -e * whole for other, e in zip(shared, solution, strict=True)}
         groups.append(product({column: Fraction(whole)} | below))
     prefactor = product(dict(zip(shared, wanted, strict=True)), float(dimensions.sizes[-1]))
     return Frame(tuple(groups) or (Product(()),), prefactor)
@@ -185,10 +197,10 @@ def _widened(frame: Frame, others: list[Product | Part], rng: np.random.Generato
         return frozenset(column for column, _ in group.powers)
 
     taken = set(map(columns, frame.groups))
-    new = list({columns(own): own for own in others if columns(own) not in taken}.values())
+    new = list({columns(group): group for group in others if columns(group) not in taken}.values())
     count = max(0, min(MOST_GROUPS - len(frame.groups), len(frame.groups), len(new)))
     drawn = rng.choice(len(new), count, replace=False).tolist() if count else []
-    return Frame((*frame.groups, *(new[own] for own in drawn)), frame.prefactor)
+    return Frame((*frame.groups, *(new[index] for index in drawn)), frame.prefactor)
 
 
 def cleared(tree: Node, is_positive: Any) -> Node:
@@ -198,21 +210,23 @@ def cleared(tree: Node, is_positive: Any) -> Node:
         if not node.children:
             return (node, {}) if node.is_number else (None, {node.token - op.FIRST_VARIABLE: 1.0})
         parts = [split(child) for child in node.children]
-        (left, own), (right, other) = parts[0], parts[-1]
+        (left, left_powers), (right, other) = parts[0], parts[-1]
         if node.token in (op.MUL.token, op.DIV.token):
             sign = 1 if node.token == op.MUL.token else -1
-            powers = {c: own.get(c, 0) + sign * other.get(c, 0) for c in own | other}
+            powers = {
+                c: left_powers.get(c, 0) + sign * other.get(c, 0) for c in left_powers | other
+            }
             return (node._replace(children=(left or frozen(1), right)) if right else left), powers
         if node.token in (op.ADD.token, op.SUB.token):
-            common = {c: min(own.get(c, 0), other.get(c, 0)) for c in own | other}
+            common = {c: min(left_powers.get(c, 0), other.get(c, 0)) for c in left_powers | other}
             terms = (monomial(r, {c: p.get(c, 0) - common[c] for c in common}) for r, p in parts)
             return node._replace(children=tuple(terms)), common
         power = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}.get(node.token, math.nan)
         if node.token == op.POW.token and node.children[1].token == op.FROZEN:
             power = node.children[1].value
-        if power % 1 == 0 or (power % 0.5 == 0 and is_positive[list(own)].all()):
+        if power % 1 == 0 or (power % 0.5 == 0 and is_positive[list(left_powers)].all()):
             rest = left and node._replace(children=(left, *node.children[1:]))
-            return rest, {column: power * exponent for column, exponent in own.items()}
+            return rest, {column: power * exponent for column, exponent in left_powers.items()}
         return node._replace(children=tuple(monomial(*part) for part in parts)), {}
 
     return monomial(*split(tree))

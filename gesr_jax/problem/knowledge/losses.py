@@ -86,7 +86,7 @@ def own_terms(function: Callable[..., Any], is_centred: bool) -> Callable[..., A
     def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
         def with_slope(at: jax.Array) -> tuple[jax.Array, jax.Array]:
             return jax.jvp(
-                lambda own: function(own, y).astype(at.dtype), (at,), (jnp.ones_like(at),)
+                lambda value: function(value, y).astype(at.dtype), (at,), (jnp.ones_like(at),)
             )
 
         (loss, slope), (_, bend) = jax.jvp(with_slope, (prediction,), (jnp.ones_like(prediction),))
@@ -128,8 +128,8 @@ def _own(function: Callable[..., Any], y: np.ndarray) -> Loss:
             f"loss must be a JAX function of (prediction, y), row by row, but {fault}."
         )
     y, step = y[:1000], 1e-3 * (np.std(y) or 1)
-    at = [_hosted(function)(y + own * step, y) for own in (0, -1, 1, -2, 2)]
-    rises = np.array([own - at[0] for own in at[1:]])
+    at = [_hosted(function)(y + steps * step, y) for steps in (0, -1, 1, -2, 2)]
+    rises = np.array([shifted - at[0] for shifted in at[1:]])
     is_centred = bool(np.isfinite(rises).any() and not (rises < -1e-12 * np.abs(at[0])).any())
     if not is_centred and (np.array(at) < 0).any():
         raise ValueError("loss must be lowest where the prediction equals y, or never negative.")

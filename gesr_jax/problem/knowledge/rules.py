@@ -52,5 +52,5 @@ class Knowledge:
 
     def starting_points(self) -> list[Node]:
         """Formulas that are worth a look before any search."""
-        products = {call(op.MUL, constant(1), own.prefactor.tree()): 0 for own in self.frames}
+        products = {call(op.MUL, constant(1), frame.prefactor.tree()): 0 for frame in self.frames}
         return [*self.guesses, *products, *(self.template.starters() if self.template else ())]

@@ -41,13 +41,13 @@ class Shape:
 
     def faults(self, tree: Node, is_last: bool) -> Iterator[str]:
         columns, directions = self.probes(AT_LAST if is_last else WHILE_POLISHING)
-        own = values(tree, columns)
-        if not np.isfinite(own).all() or (is_last and _has_pole(tree, columns)):
+        outputs = values(tree, columns)
+        if not np.isfinite(outputs).all() or (is_last and _has_pole(tree, columns)):
             yield "being finite over its ranges"
             return
-        if own.min() < self.lower or own.max() > self.upper:
+        if outputs.min() < self.lower or outputs.max() > self.upper:
             yield "sign or bounds"
-        if (directions * np.diff(own) < -ROUNDING * np.abs(own[1:])).any():
+        if (directions * np.diff(outputs) < -ROUNDING * np.abs(outputs[1:])).any():
             yield "increasing or decreasing"
 
     def _drawn(self, lines: int, points: int) -> Probes:
@@ -77,10 +77,10 @@ def _has_pole(tree: Node, columns: np.ndarray) -> bool:
     """A divisor that takes both signs in the box is 0 somewhere between the probes."""
 
     def vanishes(node: Node) -> bool:
-        own = values(node, columns)
+        outputs = values(node, columns)
         factors = {op.MUL: 2, op.DIV: 1, op.POW: 1, op.SQUARE: 1, op.CUBE: 1, op.ABS: 1, op.SQRT: 1}
         count = factors.get(op.BY_TOKEN[node.token], 0) if node.children else 0
-        return own.min() < 0 < own.max() or any(map(vanishes, node.children[:count]))
+        return outputs.min() < 0 < outputs.max() or any(map(vanishes, node.children[:count]))
 
     def divisor(node: Node) -> Node | None:
         if node.token == op.TAN.token:
@@ -90,7 +90,7 @@ def _has_pole(tree: Node, columns: np.ndarray) -> bool:
             return node.children[0]
         return node.children[1] if node.token == op.DIV.token else None
 
-    return any(vanishes(own) for own in map(divisor, tree.walk()) if own)
+    return any(vanishes(part) for part in map(divisor, tree.walk()) if part)
 
 
 def check_shape(given: Constraints, names: Sequence[str], columns: np.ndarray) -> Shape | None:
@@ -105,8 +105,8 @@ def check_shape(given: Constraints, names: Sequence[str], columns: np.ndarray) -
         )
     for name in set(given.increasing) & set(given.decreasing):
         raise ValueError(f"{name!r} cannot be both increasing and decreasing.")
-    directions = {column_of(own, names, "increasing"): 1 for own in given.increasing}
-    directions |= {column_of(own, names, "decreasing"): -1 for own in given.decreasing}
+    directions = {column_of(name, names, "increasing"): 1 for name in given.increasing}
+    directions |= {column_of(name, names, "decreasing"): -1 for name in given.decreasing}
     box = np.column_stack([columns.min(axis=1), columns.max(axis=1)])
     for name, pair in (given.ranges or {}).items():
         column, ends = column_of(str(name), names, "ranges"), interval(pair, f"ranges[{name!r}]")

@@ -27,9 +27,9 @@ class Template(NamedTuple):
         def match(form: Node, node: Node) -> bool:
             if form.token in (HOLE, op.CONSTANT):
                 found.append(node)
-                own = {column for column in node.columns() if column < self.width}
-                is_constant = node.is_number or (bool(node.columns()) and not own)
-                return is_constant or (form.token == HOLE and own <= set(form.columns()))
+                used = {column for column in node.columns() if column < self.width}
+                is_constant = node.is_number or (bool(node.columns()) and not used)
+                return is_constant or (form.token == HOLE and used <= set(form.columns()))
             is_same = (form.token, form.value) == (node.token, node.value)
             return is_same and all(map(match, form.children, node.children))
 
@@ -59,7 +59,7 @@ class Template(NamedTuple):
         """With each hole a constant, and with each linear in its columns."""
 
         def linear(hole: Node) -> Node:
-            terms = (call(op.MUL, constant(0.3), own) for own in hole.children)
+            terms = (call(op.MUL, constant(0.3), column) for column in hole.children)
             return functools.reduce(functools.partial(call, op.ADD), terms, constant(1))
 
         return [self.filled(lambda _: constant(1)), self.filled(linear)]

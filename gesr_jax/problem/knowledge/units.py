@@ -47,7 +47,7 @@ class Units:
             raise TypeError(f"units must be a dict such as {{'x0': 'kg'}}, got {self.columns!r}.")
         given = [self.constants] if isinstance(self.constants, str) else self.constants
         values = given if isinstance(given, Mapping) else dict.fromkeys(given)
-        for name in (own for own, value in values.items() if value is None):
+        for name in (constant for constant, value in values.items() if value is None):
             if name not in CONSTANTS:
                 raise ValueError(
                     f"The constant {name!r} needs a value, as in {{{name!r}: '2.5 m'}}. "
@@ -55,7 +55,9 @@ class Units:
                 )
         texts = {str(name): CONSTANTS[name] if v is None else str(v) for name, v in values.items()}
         object.__setattr__(self, "constants", texts)
-        units = {str(name): "" if own is None else str(own) for name, own in self.columns.items()}
+        units = {
+            str(name): "" if unit is None else str(unit) for name, unit in self.columns.items()
+        }
         object.__setattr__(self, "columns", units)
         check_switch("fitted_constants_have_units", self.fitted_constants_have_units)
 
@@ -66,13 +68,13 @@ def check_units(
     """Also the known constants' values in SI, which follow the columns."""
     units = units if isinstance(units, Units) else Units(units)
     given, constants = dict(units.columns), dict(units.constants)
-    keys = [own for own in (target, "y", "target") if own not in names]
-    key = next((own for own in keys if own in given), keys[0] if keys else target)
+    keys = [candidate for candidate in (target, "y", "target") if candidate not in names]
+    key = next((candidate for candidate in keys if candidate in given), keys[0] if keys else target)
     for name in given.keys() - {*names, key}:
         raise ValueError(
             f"units names {name!r}, which is no column.{suggestion(name, [*names, key])}"
         )
-    if missing := [own for own in (*names, key) if own not in given]:
+    if missing := [column for column in (*names, key) if column not in given]:
         raise ValueError(f"units lacks {', '.join(map(repr, missing)):.300}. Give '' for no unit.")
     for name in constants.keys() & {*names, target}:
         raise ValueError(f"{name!r} is both a column and a constant. Rename one of them.")
@@ -83,7 +85,7 @@ def check_units(
     ]
     read.append(_quantity(key, given[key]))
     bases = sorted({base for _, powers in read for base in powers})
-    powers = np.array([[own.get(base, 0) for base in bases] for _, own in read], float)
+    powers = np.array([[exponents.get(base, 0) for base in bases] for _, exponents in read], float)
     sizes = np.array([size for size, _ in read])
     known = dict(zip(constants, sizes[len(names) : -1].tolist(), strict=True))
     sizes[len(names) : -1] = 1

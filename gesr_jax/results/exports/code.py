@@ -97,7 +97,9 @@ def _c(tree: Node, labels: dict[int, str], function: str) -> str:
         for name, definition in _C_HELPERS.items()
         if f"{function}_{name}(" in body
     ]
-    reads = [f"    const double x{own} = x[{own}];  // {label}" for own, label in labels.items()]
+    reads = [
+        f"    const double x{column} = x[{column}];  // {label}" for column, label in labels.items()
+    ]
     lines = [
         *("#include <math.h>", ""),
         *helpers,
@@ -119,7 +121,7 @@ def _python(tree: Node, labels: dict[int, str], function: str, language: str) ->
         *("", "", f"def {function}(X):"),
         '    """X is [rows, features], with the columns in the order of the fitted table."""',
         f"    X = {reading}",
-        *(f"    x{own} = X[..., {own}]  # {label}" for own, label in labels.items()),
+        *(f"    x{column} = X[..., {column}]  # {label}" for column, label in labels.items()),
         f"    return {body}" if labels else f"    return {library}full_like(X[..., 0], {body})",
     ]
     return "\n".join(lines) + "\n"

@@ -14,7 +14,7 @@ _GREEK = (
     *("lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi"),
     *("omega", "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"),
 )
-_ESCAPES = {own: "\\" + own for own in "#$%&_{} "} | {
+_ESCAPES = {character: "\\" + character for character in "#$%&_{} "} | {
     "\\": r"\backslash{}",
     "^": r"\wedge{}",
     "~": r"\sim{}",
@@ -77,8 +77,8 @@ class _Writer:
         self.names, self.digits = names, digits
 
     def at_least(self, node: Node, binding: int) -> str:
-        text, own = self.piece(node)
-        is_buried = own < binding or (text.startswith("-") and binding > PRODUCT)
+        text, piece_binding = self.piece(node)
+        is_buried = piece_binding < binding or (text.startswith("-") and binding > PRODUCT)
         return rf"\left({text}\right)" if is_buried else text
 
     def piece(self, node: Node) -> Piece:

@@ -19,8 +19,8 @@ DECADES = 3  # positive values that span so many get a logarithmic axis
 
 
 def front(result: "Result", ax: Any) -> Any:
-    ax, sizes = axes(ax), [own.size for own in result.front]
-    losses = np.array([own.loss for own in result.front])
+    ax, sizes = axes(ax), [formula.size for formula in result.front]
+    losses = np.array([formula.loss for formula in result.front])
     is_drawable = (losses > 0) & (losses < np.inf)
     # An exact formula has no place on a logarithmic axis, so it is drawn below the rest.
     floor = losses[is_drawable].min() / 1000 if is_drawable.any() else 1.0
@@ -81,8 +81,12 @@ def _points(
 
 def _expected(formula: "Formula", X: Any, groups: Any) -> np.ndarray:
     """A logistic formula gives log-odds, which are drawn as chances."""
-    own = formula.predict(X, groups)
-    return (1 + np.tanh(own / 2)) / 2 if formula._extras.loss == Loss("logistic") else own
+    prediction = formula.predict(X, groups)
+    return (
+        (1 + np.tanh(prediction / 2)) / 2
+        if formula._extras.loss == Loss("logistic")
+        else prediction
+    )
 
 
 def _spans_decades(values: np.ndarray) -> bool:

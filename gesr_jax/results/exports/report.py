@@ -46,7 +46,7 @@ def page(best: "Formula", result: "Result | None", X: Any, y: Any, **rows: Any) 
         f"<pre>{escape(f'{best.target} = {best}')}</pre>",
         f"<p>{facts}. {_verdict(result)}</p>",
         tables.html_remarks(result.remarks() if result else _doubts(best)),
-        f'<div class="plots">{"".join(_plot(*own) for own in plots.items())}</div>',
+        f'<div class="plots">{"".join(_plot(*plot) for plot in plots.items())}</div>',
         _constants(best),
         f"<h2>The front</h2>{tables.html_front(result.front, best)}" if result else "",
         "<h2>To take away</h2>",

@@ -15,10 +15,10 @@ def data_frame(result: "Result") -> Any:
 
     fields = ("size", "loss", "r2", "description_length")
     return pd.DataFrame(
-        {"formula": str(own)}
-        | {name: getattr(own, name) for name in fields}
-        | {"best": own == result.best}
-        for own in result.front
+        {"formula": str(formula)}
+        | {name: getattr(formula, name) for name in fields}
+        | {"best": formula == result.best}
+        for formula in result.front
     )
 
 
@@ -30,10 +30,10 @@ def group_table(formula: "Formula") -> Any:
     rows = [
         {
             key: value
-            for name, error in own.standard_errors.items()
-            for key, value in ((name, own.constants[name]), (f"{name}_error", error))
+            for name, error in member.standard_errors.items()
+            for key, value in ((name, member.constants[name]), (f"{name}_error", error))
         }
-        for own in map(formula.for_group, formula.groups)
+        for member in map(formula.for_group, formula.groups)
     ]
     return pd.DataFrame(
         rows, pd.Index(formula.groups, name=formula._extras.group_column or "group")
@@ -42,9 +42,10 @@ def group_table(formula: "Formula") -> Any:
 
 def latex_table(result: "Result", digits: int | None) -> str:
     rows = [
-        f"{own.size}{'*' * (own == result.best)} & ${latex.number(own.loss, 3)}$ & "
-        rf"${latex.number(round(own.r2, 6) + 0.0)}$ & $\displaystyle {own.latex(digits)}$ \\[1.5ex]"
-        for own in result.front
+        f"{formula.size}{'*' * (formula == result.best)} & ${latex.number(formula.loss, 3)}$ & "
+        rf"${latex.number(round(formula.r2, 6) + 0.0)}$ & "
+        rf"$\displaystyle {formula.latex(digits)}$ \\[1.5ex]"
+        for formula in result.front
     ]
     heading = rf"Size & Loss & $R^2$ & ${latex.symbol(result.best.target)}$ \\"
     lines = [r"\begin{tabular}{rrrl}", r"\hline", heading, r"\hline", *rows, r"\hline"]
@@ -68,10 +69,13 @@ def html_table(headings: list[str], rows: list[list[str]], marked: int | None = 
 
 
 def html_front(front: "tuple[Formula, ...]", best: "Formula | None" = None) -> str:
-    rows = [[str(own.size), f"{own.loss:.3e}", f"{own.r2:.6f}", str(own)] for own in front]
+    rows = [
+        [str(formula.size), f"{formula.loss:.3e}", f"{formula.r2:.6f}", str(formula)]
+        for formula in front
+    ]
     marked = front.index(best) if best in front else None
     return html_table(["size", "loss", "R²", "formula"], rows, marked)
 
 
 def html_remarks(remarks: list[str]) -> str:
-    return "".join(f'<p class="remark">{escape(own)}</p>' for own in remarks)
+    return "".join(f'<p class="remark">{escape(remark)}</p>' for remark in remarks)

@@ -33,6 +33,6 @@ def jax_function(tree: Node, labels: list[str], width: int) -> Callable[..., Any
         X = jnp.asarray(X, float)
         check_width(X, width)
         free = (constants[label] for label in labels)
-        return evaluate(jnp, tree, free, X, lambda own: jnp.asarray(own, X.dtype))
+        return evaluate(jnp, tree, free, X, lambda number: jnp.asarray(number, X.dtype))
 
     return formula

@@ -42,17 +42,17 @@ def damage(tasks: Tasks) -> Iterator[Group]:
         written = examples.as_symbols(tokens, constants)
         cost = np.log(loss + 1e3 * LOSS_FLOOR) + NODE_PRICE * np.sum(tokens != op.PAD, axis=-1)
         for index, task in enumerate(chosen):
-            own, found = tokens[index], {}
-            for parent in range(len(own)):
+            program, found = tokens[index], {}
+            for parent in range(len(program)):
                 child = parent - 1
                 if parent % (STEPS + 1) and cost[index, child] < cost[index, parent] < np.inf:
                     parts = (
-                        own[parent],
+                        program[parent],
                         constants[index, parent],
-                        own[child],
+                        program[child],
                         written[index, child],
                     )
-                    found[own[parent].tobytes()] = examples.edit(*parts, model)
+                    found[program[parent].tobytes()] = examples.edit(*parts, model)
             edits = [example for example in found.values() if example]
             for first in range(0, len(edits) - GROUP + 2, GROUP):
                 yield examples.group(task, edits[first : first + GROUP], model)
@@ -82,7 +82,8 @@ def _damaged(tasks: Tasks, node: Node, columns: int) -> Node:
         return variable(rng.randrange(columns))
     if kind == "drop":
         return rng.choices(
-            node.children, [own.size**1.5 * (0.1 if own.is_number else 1) for own in node.children]
+            node.children,
+            [child.size**1.5 * (0.1 if child.is_number else 1) for child in node.children],
         )[0]
     if kind == "operator":
         operator = _operator(tasks, len(node.children))
@@ -94,12 +95,14 @@ def _damaged(tasks: Tasks, node: Node, columns: int) -> Node:
 
 def _operator(tasks: Tasks, arity: int) -> op.Operator:
     """Of that arity, if the recipe has any."""
-    fitting = [own for own in tasks.operators if own.arity == arity] or tasks.operators
+    fitting = [
+        candidate for candidate in tasks.operators if candidate.arity == arity
+    ] or tasks.operators
     return op.BY_TOKEN[random_tree(tasks.rng, fitting, 3, 1).token]
 
 
 def _stand_in(rng: random.Random, tasks: Tasks, node: Node, size: int) -> Node:
     """A random tree in the variables of the subtree that it stands for."""
-    own = [variable(column) for column in node.columns()] or [constant(1)]
-    tree = random_tree(rng, tasks.operators, size, len(own))
-    return tree.map_leaves(lambda n: n if n.is_number else own[n.token - op.FIRST_VARIABLE])
+    leaves = [variable(column) for column in node.columns()] or [constant(1)]
+    tree = random_tree(rng, tasks.operators, size, len(leaves))
+    return tree.map_leaves(lambda n: n if n.is_number else leaves[n.token - op.FIRST_VARIABLE])

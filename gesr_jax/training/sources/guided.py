@@ -46,7 +46,7 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
             tasks.settings.mask_rate,
         )
         (tokens, starts), places = jax.device_get(_families(editor, *arguments))
-        flat = (own.reshape(1, -1, model.length) for own in (tokens, starts))
+        flat = (array.reshape(1, -1, model.length) for array in (tokens, starts))
         constants, loss = fitted(BFGS(), next(flat), next(flat), [task], model.rows, line=0)
         constants, best = constants.reshape(tokens.shape), loss.reshape(PAIRS, 2, 2).min(axis=-1)
         differ = np.isfinite(best).all(axis=1) & ~np.isclose(
@@ -74,6 +74,6 @@ def _families(
     places = (paper_steps.random_places(draws, first), paper_steps.random_places(draws, second))
     children = paper_steps.swapped(first, second, places, grammar.max_size[0])
     family = jax.tree.map(
-        lambda *own: jnp.stack(own, axis=1).reshape(PAIRS, 2, 2, -1), first, second, *children
+        lambda *arrays: jnp.stack(arrays, axis=1).reshape(PAIRS, 2, 2, -1), first, second, *children
     )
     return family, jnp.stack(places, axis=1)

@@ -18,8 +18,8 @@ RUN_SHARE = 0.25  # of the examples mask one run of neighbouring tokens
 def tokens(tasks: Tasks) -> Iterator[Group]:
     model, rng = tasks.model, tasks.numbers
     for task in tasks:
-        (own,), (constants,) = host_arrays([task.law], model.length)
-        truth, size, found = examples.as_symbols(own, constants), task.law.size, []
+        (law_tokens,), (constants,) = host_arrays([task.law], model.length)
+        truth, size, found = examples.as_symbols(law_tokens, constants), task.law.size, []
         for count in np.maximum(rng.binomial(size, tasks.settings.mask_rate, GROUP), 1):
             if rng.random() < RUN_SHARE:
                 hidden = rng.integers(size - count + 1) + np.arange(count)
@@ -27,7 +27,7 @@ def tokens(tasks: Tasks) -> Iterator[Group]:
                 hidden = rng.permutation(size)[:count]
             answers = np.full_like(truth, symbols.PAD)
             answers[hidden] = truth[hidden]
-            found.append(examples.masked(own, constants, answers, model))
+            found.append(examples.masked(law_tokens, constants, answers, model))
         yield examples.group(task, found, model)
 
 
@@ -42,8 +42,16 @@ def subtrees(tasks: Tasks) -> Iterator[Group]:
         holed = [task.law.replace(place, constant(1)) for place in places[:GROUP]]
         found = [
             examples.spanned(
-                own, constants, at, truth[at : at + sizes[at]], model, is_hole=True, grows=True
+                holed_tokens,
+                constants,
+                at,
+                truth[at : at + sizes[at]],
+                model,
+                is_hole=True,
+                grows=True,
             )
-            for own, constants, at in zip(*host_arrays(holed, model.length), places, strict=False)
+            for holed_tokens, constants, at in zip(
+                *host_arrays(holed, model.length), places, strict=False
+            )
         ]
         yield examples.group(task, found, model)

@@ -63,23 +63,23 @@ class Relaxation:
 
         def visit(node: Node) -> tuple[Node, list[int]]:
             place = next(counter)
-            below, own = (
+            below, trace = (
                 [visit(child) for child in node.children],
                 point[self.edges[place] : self.edges[place + 1]],
             )
             if place not in self.choices and node.is_number:
-                return constant(own[0]), [place]
-            token = self.choices[place][np.argmax(own)] if place in self.choices else node.token
+                return constant(trace[0]), [place]
+            token = self.choices[place][np.argmax(trace)] if place in self.choices else node.token
             below = below[: op.ARITY[token]]  # a node that becomes a variable loses its arguments
             return Node(token, tuple(tree for tree, _ in below)), sum(
-                (own for _, own in below), [place]
+                (subtree for _, subtree in below), [place]
             )
 
         return visit(self.tree)
 
     def _choices(self, node: Node, operators: list[op.Operator]) -> list[int]:
         """Nothing is protected, so an operator is left out where its arguments are not its own."""
-        alike = [own.token for own in operators if own.arity == len(node.children)]
+        alike = [operator.token for operator in operators if operator.arity == len(node.children)]
         defined = [
             t for t in alike if np.all(np.abs(values(Node(t, node.children), self.columns)) < 1e6)
         ]
@@ -89,14 +89,14 @@ class Relaxation:
         self, counter: Iterator[int], point: np.ndarray, gradient: np.ndarray
     ) -> tuple[np.ndarray, Pullback]:
         place = next(counter)
-        node, own = self.nodes[place], slice(self.edges[place], self.edges[place + 1])
+        node, span = self.nodes[place], slice(self.edges[place], self.edges[place + 1])
         if node.is_number and place not in self.choices:
-            return np.full(self.columns.shape[1], point[own]), lambda slope: np.copyto(
-                gradient[own], slope.sum()
+            return np.full(self.columns.shape[1], point[span]), lambda slope: np.copyto(
+                gradient[span], slope.sum()
             )
         below = [self._forward(counter, point, gradient) for _ in node.children]
         arguments, tokens = [value for value, _ in below], self.choices.get(place, [node.token])
-        shares = special.softmax(point[own]) if place in self.choices else np.ones(1)
+        shares = special.softmax(point[span]) if place in self.choices else np.ones(1)
         outputs = np.array(
             [
                 op.BY_TOKEN[t].apply(np, *arguments)
@@ -109,7 +109,7 @@ class Relaxation:
 
         def pull(slope: np.ndarray) -> None:
             if place in self.choices:
-                gradient[own] = shares * ((outputs - mixed) @ slope)
+                gradient[span] = shares * ((outputs - mixed) @ slope)
             totals = np.zeros((len(below), len(slope)))
             for token, share, output in zip(tokens, shares, outputs, strict=True):
                 if token in op.BY_TOKEN:

@@ -41,9 +41,9 @@ class _Search:
             stacked(
                 [
                     make_grammar(
-                        _operators(tasks, own), list(range(len(own.columns))), self.model.length
+                        _operators(tasks, task), list(range(len(task.columns))), self.model.length
                     )
-                    for own in self.tasks
+                    for task in self.tasks
                 ]
             ),
             self.rng.integers(2**32, size=TASKS, dtype=np.uint32),
@@ -77,7 +77,7 @@ class _Search:
     def groups(self) -> Iterator[Group]:
         """A sample of each log, in proportion to worth."""
         for task, log in zip(self.tasks, self.logs, strict=True):
-            made = (make() for _, make in sorted(log, key=lambda own: own[0]))
+            made = (make() for _, make in sorted(log, key=lambda array: array[0]))
             found = list(itertools.islice(filter(None, made), KEPT))
             for first in range(0, len(found) - GROUP + 1, GROUP):
                 yield examples.group(task, found[first : first + GROUP], self.model)
@@ -113,12 +113,12 @@ def _mutation_maker(brood: Brood, tasks: Tasks) -> Callable[[int, int], Any]:
     constants = np.asarray(brood.fitted.constants).reshape(tokens.shape)
 
     def make(island: int, child: int) -> Any:
-        own, parent = (
+        child_loss, parent = (
             tokens[island, child],
             (np.asarray(a)[island, child // BROOD] for a in parents),
         )
-        written = examples.as_symbols(own, constants[island, child])
-        return examples.edit(next(parent), next(parent), own, written, tasks.model)
+        written = examples.as_symbols(child_loss, constants[island, child])
+        return examples.edit(next(parent), next(parent), child_loss, written, tasks.model)
 
     return make
 
