@@ -41,9 +41,17 @@ def versions() -> dict[str, str]:
 
 def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[str, Any]:
     """By the names that `search` takes. The user's own editors are known only by their hash."""
-    record = {name: None if value == math.inf else value for name, value in vars(options).items()}
-    record["operators"] = [op.BY_TOKEN[token].name for token in sorted(options.operators)]
-    record["editors"] = editors and {"type": "Editors", "sha256": _digest(editors)}
+    record = {
+        "time_limit": plain(options.time_limit),
+        "max_evaluations": plain(options.max_evaluations),
+        "seed": options.seed,
+        "operators": [op.BY_TOKEN[token].name for token in sorted(options.operators)],
+        "max_size": options.max_size,
+        "scaling": options.scaling,
+        "polish": options.polish,
+        "snap": options.snap,
+        "editors": editors and {"type": "Editors", "sha256": _digest(editors)},
+    }
     return record | {name: plain(setting) for name, setting in others.items()}
 
 

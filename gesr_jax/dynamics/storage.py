@@ -11,17 +11,39 @@ SYSTEM, VERSION = "gesr-jax system", 1
 
 
 def save(system: System, path: str | os.PathLike[str]) -> None:
-    body = vars(system) | {
-        "equations": [storage.body_of(equation) for equation in system.equations]
+    body = {
+        "equations": list(map(storage.body_of, system.equations)),
+        "states": system.states,
+        "controls": system.controls,
+        "time": system.time,
+        "order": system.order,
+        # As pairs, since the order of an object's keys does not survive every tool.
+        "noise": list(system.noise.items()),
+        "sizes": system.sizes,
+        "evaluations": system.evaluations,
+        "stop_reason": system.stop_reason,
+        "seconds": system.seconds,
+        "compile_seconds": system.compile_seconds,
+        "warnings": system.warnings,
+        "versions": system.versions,
     }
-    # As pairs, since the order of an object's keys does not survive every tool.
-    storage.write(path, SYSTEM, VERSION, body | {"noise": list(system.noise.items())})
+    storage.write(path, SYSTEM, VERSION, body)
 
 
 def read(document: dict[str, Any], functions: Mapping[str, Any]) -> System:
-    fields = {name: document[name] for name in System.__dataclass_fields__}
-    fields |= {name: tuple(entry) for name, entry in fields.items() if isinstance(entry, list)}
     storage.check_functions(document["equations"], functions)
-    equations = tuple(storage.read(equation, functions) for equation in document["equations"])
-    fields.update(equations=equations, noise=dict(document["noise"]))
-    return System(**fields)
+    return System(
+        equations=tuple(storage.read(body, functions) for body in document["equations"]),
+        states=tuple(document["states"]),
+        controls=tuple(document["controls"]),
+        time=document["time"],
+        order=document["order"],
+        noise=dict(document["noise"]),
+        sizes=tuple(document["sizes"]),
+        evaluations=document["evaluations"],
+        stop_reason=document["stop_reason"],
+        seconds=document["seconds"],
+        compile_seconds=document["compile_seconds"],
+        warnings=tuple(document["warnings"]),
+        versions=document["versions"],
+    )

@@ -27,7 +27,6 @@ from gesr_jax.problem.problem import Problem
 GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
 PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
 PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
-_SAMPLED = ("columns", "y", "weights", "sigma", "groups")
 
 
 @dataclasses.dataclass
@@ -168,9 +167,9 @@ class Evolution:
             "population": self.sizes.children,
             "leaders": snapshots.of_leaders(self.leaders),
             "islands": islands,
-            "archive": archive._asdict(),
+            "archive": snapshots.of_archive(archive),
             "memory": tally.memory,
-            "sample": {name: getattr(self._sample, name) for name in _SAMPLED},
+            "sample": snapshots.of_sample(self._sample),
             "next_growth": self._next_growth,
             "scout": self._scout.snapshot(),
             "planner": self._planner.snapshot(),
@@ -186,7 +185,7 @@ class Evolution:
             snapshots.to_leaders(state["leaders"]),
             state["next_growth"],
         )
-        self._sample = dataclasses.replace(self._sample, **state["sample"])
+        self._sample = snapshots.to_sample(state["sample"], self._problem)
         self._scout.restore(state["scout"])
         self._planner.restore(state["planner"])
         self._only_plan = state["only_plan"] and snapshots.to_plan(state["only_plan"])
@@ -200,7 +199,7 @@ class Evolution:
                 plan, sight, stored["record"], stored["record_generation"]
             )
         self._rng.bit_generator.state = state["rng"]
-        self._put_archive(Archive(**state["archive"]))
+        self._put_archive(snapshots.to_archive(state["archive"]))
         first = first_tally()._replace(generation=np.uint32(self.generations))
         memories = self._devices.split(state["memory"])
         self._tally = self._devices.put([first._replace(memory=memory) for memory in memories])

@@ -112,9 +112,9 @@ class PaperEvolution:
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
             "leaders": snapshots.of_leaders(self.leaders),
-            "programs": programs._asdict(),
+            "programs": {"tokens": programs.tokens, "constants": programs.constants},
             "loss": loss,
-            "record": record._asdict(),
+            "record": snapshots.of_archive(record),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -122,8 +122,8 @@ class PaperEvolution:
             raise ValueError("The checkpoint was made with editors that read another length.")
         self.evaluations, self.guided_evaluations, self.generations = state["counts"]
         self.leaders = snapshots.to_leaders(state["leaders"])
-        parts = (Population(**state["programs"]), state["loss"], Archive(**state["record"]))
-        self._state = self._put(parts)
+        programs = Population(state["programs"]["tokens"], state["programs"]["constants"])
+        self._state = self._put((programs, state["loss"], snapshots.to_archive(state["record"])))
 
     def search_residual(self, base: Node) -> None:
         """Algorithm 1 has no such step."""

@@ -1,6 +1,8 @@
-"""Results and formulas as versioned JSON. docs/saving.md describes the format."""
+"""Results and formulas as versioned JSON. docs/saving.md describes the format.
 
-import dataclasses
+Every stored key is spelt out here, so that renaming a field cannot change a file.
+"""
+
 import hashlib
 import json
 import math
@@ -22,7 +24,6 @@ from gesr_jax.results.uncertainty import Uncertainty
 
 RESULT, FORMULA = "gesr-jax result", "gesr-jax formula"
 VERSIONS = {RESULT: 1, FORMULA: 1}
-_TABLE = {"names": "names", "target": "target", "labelled": "_labelled", "numbered": "_numbered"}
 
 
 class MissingFunctions(Exception):
@@ -35,25 +36,37 @@ def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
 
 
 def body_of(saved: Result | Formula) -> dict[str, Any]:
-    if isinstance(saved, Result):
-        first, body = (
-            saved.best,
-            {o.name: getattr(saved, o.name) for o in dataclasses.fields(saved)},
-        )
-        body |= {"best": _formula(saved.best), "front": list(map(_formula, saved.front))}
-    else:
-        first, body = saved, {"best": _formula(saved)}
-    table = {key: getattr(first, name) for key, name in _TABLE.items()}
-    formulas = [
-        formula
-        for member in getattr(saved, "front", [first])
-        for formula in (member, *member.rivals)
-    ]
-    tokens = {node.token for formula in formulas for node in formula._tree.walk()}
-    table["operators"] = {
-        token.operator.name: int(token) for token in tokens if isinstance(token, op.OwnToken)
+    if isinstance(saved, Formula):
+        return {"table": _table([saved]), "best": _formula(saved)}
+    return {
+        "table": _table([saved.best, *saved.front]),
+        "best": _formula(saved.best),
+        "front": list(map(_formula, saved.front)),
+        "evaluations": saved.evaluations,
+        "stop_reason": saved.stop_reason,
+        "backend": saved.backend,
+        "seconds": saved.seconds,
+        "compile_seconds": saved.compile_seconds,
+        "guided_evaluations": saved.guided_evaluations,
+        "devices": saved.devices,
+        "data_hash": saved.data_hash,
+        "warnings": saved.warnings,
+        "options": saved.options,
+        "versions": saved.versions,
+        "origin": saved.origin,
     }
-    return {"table": table} | body
+
+
+def _table(formulas: list[Formula]) -> dict[str, Any]:
+    first, trees = formulas[0], [f._tree for member in formulas for f in (member, *member.rivals)]
+    tokens = {node.token for tree in trees for node in tree.walk()}
+    return {
+        "names": first.names,
+        "target": first.target,
+        "labelled": first._labelled,
+        "numbered": first._numbered,
+        "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.OwnToken)},
+    }
 
 
 def write(path: str | os.PathLike[str], tag: str, version: int, body: dict[str, Any]) -> None:
@@ -75,25 +88,34 @@ def check_functions(bodies: list[dict[str, Any]], functions: Mapping[str, Any]) 
 def read(document: dict[str, Any], functions: Mapping[str, Any]) -> Any:
     """A `Result` if it is tagged so, or else a `Formula`."""
     check_functions([document], functions)
-    table = {name: document["table"][key] for key, name in _TABLE.items()}
-    table["names"] = tuple(table["names"])
+    table = document["table"]
     with op.using(
         token_for(number, name, functions[name], int(op.ARITY[number]))
-        for name, number in document["table"]["operators"].items()
+        for name, number in table["operators"].items()
     ):
         best = _read_formula(document["best"], table, functions)
         if document.get("format") != RESULT:
             return best
         front = [_read_formula(stored, table, functions) for stored in document["front"]]
-    fields = {field.name: document[field.name] for field in dataclasses.fields(Result)}
-    fields["front"] = tuple(best if member == best else member for member in front)
-    fields.update(best=best, warnings=tuple(fields["warnings"]))
-    return Result(**fields)
+    return Result(
+        best=best,
+        front=tuple(best if member == best else member for member in front),
+        evaluations=document["evaluations"],
+        stop_reason=document["stop_reason"],
+        backend=document["backend"],
+        seconds=document["seconds"],
+        compile_seconds=document["compile_seconds"],
+        guided_evaluations=document["guided_evaluations"],
+        devices=document["devices"],
+        data_hash=document["data_hash"],
+        warnings=tuple(document["warnings"]),
+        options=document["options"],
+        versions=document["versions"],
+        origin=document["origin"],
+    )
 
 
 def _formula(formula: Formula) -> dict[str, Any]:
-    extras = formula._extras
-    loss = vars(extras.loss) | {"function": bool(extras.loss.function)}
     return {
         "formula": str(formula),
         "size": formula.size,
@@ -101,56 +123,104 @@ def _formula(formula: Formula) -> dict[str, Any]:
         "r2": formula.r2,
         "description_length": formula.description_length,
         "tree": to_lists(formula._tree),
-        "uncertainty": vars(formula._uncertainty)
-        | {"tree": to_lists(formula._uncertainty.tree)}
-        # As pairs, since the order of an object's keys does not survive every tool.
-        | {"values": list(formula.constants.items())},
+        "uncertainty": _uncertainty(formula._uncertainty),
         "rivals": list(map(_formula, formula.rivals)),
-        "extras": vars(extras) | {"loss": loss, "known": list(extras.known.items())},
+        "extras": _extras(formula._extras),
     }
 
 
 def _read_formula(
-    entry: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
+    stored: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
 ) -> Formula:
-    stored, loss = entry["extras"], entry["extras"]["loss"]
-    extras = Extras(
-        Loss(**loss | {"function": functions[loss["name"]] if loss["function"] else None}),
-        dict(stored["known"]),
-        tuple(stored["varying"]),
-        tuple(stored["groups"]),
-        stored["group_column"],
-        stored["parts"],
+    extras, width = _read_extras(stored["extras"], functions), len(table["names"])
+    return Formula(
+        _tree=from_lists(stored["tree"], width + len(extras.known) + len(extras.varying)),
+        names=tuple(table["names"]),
+        loss=float(stored["loss"]),
+        r2=float(stored["r2"]),
+        _labelled=table["labelled"],
+        _uncertainty=_read_uncertainty(stored["uncertainty"], width + len(extras.groups)),
+        description_length=_number(stored["description_length"]),
+        rivals=tuple(_read_formula(rival, table, functions) for rival in stored["rivals"]),
+        target=table["target"],
+        _numbered=table["numbered"],
+        _extras=extras,
     )
-    spread, width = entry["uncertainty"], len(table["names"])
-    count, tree = len(spread["values"]), from_lists(spread["tree"], width + len(extras.groups))
+
+
+def _uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
+    return {
+        "tree": to_lists(uncertainty.tree),
+        "owners": uncertainty.owners,
+        # As pairs, since the order of an object's keys does not survive every tool.
+        "values": list(uncertainty.values.items()),
+        "snapped": uncertainty.snapped,
+        "factor": uncertainty.factor,
+        "blind": uncertainty.blind,
+        "undetermined": uncertainty.undetermined,
+        "spare_rows": uncertainty.spare_rows,
+        "reduced_chi_square": uncertainty.reduced_chi_square,
+        "noise": uncertainty.noise,
+        "noise_floor": uncertainty.noise_floor,
+        "converged": uncertainty.converged,
+    }
+
+
+def _read_uncertainty(stored: dict[str, Any], columns: int) -> Uncertainty:
+    count, tree = len(stored["values"]), from_lists(stored["tree"], columns)
 
     def matrix(name: str, rows: int) -> np.ndarray:
-        return np.array(spread[name], float).reshape(rows, -1 if rows else 0)
+        return np.array(stored[name], float).reshape(rows, -1 if rows else 0)
 
-    uncertainty = Uncertainty(
-        tree,
-        matrix("owners", len(tree.free_values())),
-        {name: float(value) for name, value in spread["values"]},
-        {name: float(value) for name, value in spread["snapped"].items()},
-        matrix("factor", count),
-        matrix("blind", count),
-        np.array(spread["undetermined"], bool),
-        int(spread["spare_rows"]),
-        _number(spread["reduced_chi_square"]),
-        float(spread["noise"]),
-        _number(spread["noise_floor"]),
-        bool(spread["converged"]),
+    return Uncertainty(
+        tree=tree,
+        owners=matrix("owners", len(tree.free_values())),
+        values={name: float(value) for name, value in stored["values"]},
+        snapped={name: float(value) for name, value in stored["snapped"].items()},
+        factor=matrix("factor", count),
+        blind=matrix("blind", count),
+        undetermined=np.array(stored["undetermined"], bool),
+        spare_rows=int(stored["spare_rows"]),
+        reduced_chi_square=_number(stored["reduced_chi_square"]),
+        noise=float(stored["noise"]),
+        noise_floor=_number(stored["noise_floor"]),
+        converged=bool(stored["converged"]),
     )
-    return Formula(
-        _tree=from_lists(entry["tree"], width + len(extras.known) + len(extras.varying)),
-        loss=float(entry["loss"]),
-        r2=float(entry["r2"]),
-        _uncertainty=uncertainty,
-        description_length=_number(entry["description_length"]),
-        rivals=tuple(_read_formula(rival, table, functions) for rival in entry["rivals"]),
-        _extras=extras,
-        **table,
+
+
+def _extras(extras: Extras) -> dict[str, Any]:
+    loss = extras.loss
+    return {
+        "loss": {
+            "name": loss.name,
+            "delta": loss.delta,
+            "function": bool(loss.function),
+            "is_centred": loss.is_centred,
+            "power": loss.power,
+        },
+        "known": list(extras.known.items()),
+        "varying": extras.varying,
+        "groups": extras.groups,
+        "group_column": extras.group_column,
+        "parts": extras.parts,
+    }
+
+
+def _read_extras(stored: dict[str, Any], functions: Mapping[str, Any]) -> Extras:
+    loss = stored["loss"]
+    return Extras(
+        loss=Loss(
+            name=loss["name"],
+            delta=loss["delta"],
+            function=functions[loss["name"]] if loss["function"] else None,
+            is_centred=loss["is_centred"],
+            power=loss["power"],
+        ),
+        known=dict(stored["known"]),
+        varying=tuple(stored["varying"]),
+        groups=tuple(stored["groups"]),
+        group_column=stored["group_column"],
+        parts=stored["parts"],
     )
 
 

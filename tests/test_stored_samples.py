@@ -1,0 +1,77 @@
+"""Files that earlier releases wrote. `stored_searches` says how."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored_searches
+from stored_searches import FUNCTIONS, SAVED_RESULTS, SEARCHES
+
+import gesr_jax
+from gesr_jax.kernels import cpu
+
+pytestmark = [
+    pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel"),
+    pytest.mark.filterwarnings("ignore::gesr_jax.DataWarning"),
+]
+RELEASE = Path(__file__).with_name("samples") / "0.3.0"
+
+
+def holds(new, old):
+    """Asserts that `new` has all that `old` has. A later version may add keys."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            holds(new[key], value)
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            holds(*pair)
+    else:
+        np.testing.assert_array_equal(new, old)
+
+
+def evolution_in(path):
+    with np.load(path) as file:
+        header = json.loads(
+            file["header.json"].tobytes(),
+            object_hook=lambda entry: file[entry["$array"]] if "$array" in entry else entry,
+        )
+    return header["state"]["evolution"]
+
+
+@pytest.mark.parametrize("name", SAVED_RESULTS)
+def test_a_stored_result_gives_the_answers_that_it_gave(name):
+    result = gesr_jax.load(RELEASE / f"{name}.json", FUNCTIONS)
+    expected = json.loads((RELEASE / "answers.json").read_text())[name]
+    for new, old in zip(stored_searches.answers(result, name), expected, strict=True):
+        assert (new["summary"], new["latex"]) == (old["summary"], old["latex"])
+        for key in ("predictions", "lower"):
+            np.testing.assert_allclose(new[key], old[key], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*(RELEASE / f"{name}.json" for name in SAVED_RESULTS), RELEASE.parent / "system-v1.json"],
+    ids=lambda path: path.stem,
+)
+def test_saving_a_stored_result_again_loses_nothing(path, tmp_path):
+    gesr_jax.load(path, FUNCTIONS).save(tmp_path / "again.json")
+    old, new = (json.loads(file.read_text()) for file in (path, tmp_path / "again.json"))
+    del old["version"], old["checksum"]
+    holds(new, old)
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
+    path, caught_at = shutil.copy(RELEASE / f"{name}.npz", tmp_path), SEARCHES[name][-1]
+    before = stored_searches.search(name, path, caught_at)
+    old = evolution_in(RELEASE / f"{name}.npz")
+    del old["scout"]
+    holds(evolution_in(path), old)
+
+    seen = []
+    after = stored_searches.search(name, path, caught_at + 2500, callback=seen.append)
+    assert before.evaluations == caught_at < seen[0].evaluations <= after.evaluations
+    assert after.front[-1].loss <= 1.1 * before.front[-1].loss
+    assert (after.stop_reason == "exact") == (name in ("residual", "shortening"))
