@@ -9,24 +9,24 @@ from gesr_jax.version import __version__ as __version__
 if TYPE_CHECKING:
     from gesr_jax import editors, fitters, kernels, metrics
     from gesr_jax.api import fit, replay, search
-    from gesr_jax.checkpoints import Checkpoint
     from gesr_jax.dynamics.discovery import discover_ode
     from gesr_jax.dynamics.simulation import SimulationWarning
     from gesr_jax.dynamics.system import System
+    from gesr_jax.engine.checkpoints import Checkpoint
+    from gesr_jax.engine.progress import Progress
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.evolution.paper import PaperStrategy
-    from gesr_jax.language.own import Operator
+    from gesr_jax.language.custom import Operator
     from gesr_jax.language.population import Population, decode, encode
     from gesr_jax.loading import load
     from gesr_jax.problem.knowledge.constraints import Constraints
     from gesr_jax.problem.knowledge.losses import Huber
     from gesr_jax.problem.knowledge.units import Units
-    from gesr_jax.progress import Progress
-    from gesr_jax.results.doubts import DataWarning
     from gesr_jax.results.formula import Formula
     from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
+    from gesr_jax.selection.diagnostics import DataWarning
 
 # GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [
@@ -60,17 +60,17 @@ __all__ = [
 
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
-    "Checkpoint": "checkpoints",
+    "Checkpoint": "engine.checkpoints",
     "Constraints": "problem.knowledge.constraints",
-    "DataWarning": "results.doubts",
+    "DataWarning": "selection.diagnostics",
     "Formula": "results.formula",
     "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",
     "Huber": "problem.knowledge.losses",
-    "Operator": "language.own",
+    "Operator": "language.custom",
     "PaperStrategy": "evolution.paper",
     "Population": "language.population",
-    "Progress": "progress",
+    "Progress": "engine.progress",
     "Result": "results.result",
     "SimulationWarning": "dynamics.simulation",
     "System": "dynamics.system",

@@ -7,18 +7,19 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gesr_jax import recording
-from gesr_jax.checkpoints import Checkpoint
-from gesr_jax.clock import Clock
-from gesr_jax.displays import check_progress
 from gesr_jax.editors.guidance import Guidance, check_guidance
 from gesr_jax.editors.weights import Editors, load_editors
+from gesr_jax.engine import recording
+from gesr_jax.engine.checkpoints import Checkpoint
+from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.displays import check_progress
+from gesr_jax.engine.launch import Method, Setup, run
+from gesr_jax.engine.progress import Progress
 from gesr_jax.evolution.hardware import Hardware, place
 from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
-from gesr_jax.launch import Method, Setup, run
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
 from gesr_jax.problem.knowledge.losses import Huber
@@ -33,10 +34,9 @@ from gesr_jax.problem.options import (
     suggestion,
 )
 from gesr_jax.problem.problem import Problem, check_problem
-from gesr_jax.progress import Progress
-from gesr_jax.results.doubts import DataWarning
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
+from gesr_jax.selection.diagnostics import DataWarning
 
 
 def search(
@@ -143,9 +143,9 @@ def search(
         "template": template,
         "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
     }
-    with op.using(options.own):
+    with op.using(options.custom):
         problem = informed(table, options, **known)
-        others = known | {"groups": groups is not None, "operators of your own": options.own}
+        others = known | {"groups": groups is not None, "operators of your own": options.custom}
         if paper and (
             given := [name for name, setting in others.items() if setting and setting != "squared"]
         ):
@@ -245,7 +245,7 @@ def fit(
     Warns:
         RuntimeWarning: If the fit has not converged, or the data cannot separate some constants.
     """
-    from gesr_jax.results.written import fit_model  # a search should not wait for scipy.optimize
+    from gesr_jax.selection.written import fit_model  # a search should not wait for scipy.optimize
 
     max_steps = check_whole("max_steps", max_steps, 1)
     problem = check_problem(X, y, weights, sigma, vector_is_column=True)

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gesr_jax.api import search
-from gesr_jax.checkpoints import Checkpoint
+from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.problem import inputs
 from gesr_jax.problem.groups import take_out
 from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, check_options

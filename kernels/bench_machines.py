@@ -9,7 +9,7 @@ import numpy as np
 import plain_machine
 
 from gesr_jax import kernels
-from gesr_jax.evolution.stages import keep_buffers_mapped
+from gesr_jax.evolution.compilation import keep_buffers_mapped
 from gesr_jax.kernels import backends
 from gesr_jax.language.population import from_trees
 from gesr_jax.profiling import workload as load

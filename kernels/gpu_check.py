@@ -90,8 +90,8 @@ def check(report: Report, on_gpu: bool) -> None:
 
 
 def measure(report: Report, name: str, programs: int) -> None:
-    bench = [sys.executable, "kernels/bench_machines.py", "--programs", programs]
-    report.run("Kernel rates", [*bench, "--rows", 100, 1024, "--backend", "jax", name], 120)
+    hint_data = [sys.executable, "kernels/bench_machines.py", "--programs", programs]
+    report.run("Kernel rates", [*hint_data, "--rows", 100, 1024, "--backend", "jax", name], 120)
     journal = BUILD / "recovery.jsonl"
     journal.unlink(missing_ok=True)
     recovery = [sys.executable, "search/run.py", "feynman:7", "--seconds", 2, "--out", journal]

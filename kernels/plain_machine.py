@@ -9,12 +9,12 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 
 
-def evaluate(population: Population, columns: jax.Array, operators: tuple[op.Operator, ...]):
+def evaluate(population: Population, columns: jax.Array, operators: tuple[op.Primitive, ...]):
     """[P, N] on `columns` [D, N]. It pays for each of the `operators` at every slot."""
     kinds = np.zeros(op.VOCABULARY, np.int32)
     kinds[[operator.token for operator in operators]] = 1 + np.arange(len(operators))
 
-    def branch(operator: op.Operator):
+    def branch(operator: op.Primitive):
         return lambda leaf, *top: operator.apply(jnp, *top[: operator.arity])
 
     def step(state, slot):

@@ -105,11 +105,11 @@ def rows() -> None:
     """Reading a CSV file, and polishing the same finalists on it."""
     import numpy as np
 
-    from gesr_jax.cli.tables import Table
+    from gesr_jax.cli.tables import FileTable
     from gesr_jax.language.parsing import parse
     from gesr_jax.problem.options import check_options
     from gesr_jax.problem.problem import check_problem
-    from gesr_jax.results.front import Chooser
+    from gesr_jax.selection.selector import Chooser
 
     texts = ["0.9*x0*x1 + 1.1", "2*x0*tanh(x1) + 1.1", "2.4*x0*sin(1.02*x1) + 0.9 + 0.01*x2"]
     for count in (10_000, 100_000, 1_000_000):
@@ -118,7 +118,7 @@ def rows() -> None:
             cells = np.column_stack(table(count, 5, noise=0.1))
             np.savetxt(path, cells, "%.9g", ",", header="a,b,c,d,e,y", comments="")
             began = time.perf_counter()
-            X = Table(path, "y").complete_rows([*"abcdey"])
+            X = FileTable(path, "y").complete_rows([*"abcdey"])
             read, y = time.perf_counter(), X.pop("y")
         chooser = Chooser(check_problem(X, y), check_options())
         best, _ = chooser.choose(list(map(parse, texts)), lambda: np.inf)

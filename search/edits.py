@@ -18,11 +18,11 @@ from run import select
 
 from gesr_jax.editors import Editors, Guidance, load_editors
 from gesr_jax.editors.guide import EditorGuide
-from gesr_jax.evolution import generation, hardware, sights, variation
+from gesr_jax.evolution import generation, hardware, island_data, variation
 from gesr_jax.evolution.archive import empty_archive, would_enter
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.generation import Generation, Offspring
-from gesr_jax.evolution.plans import plans
+from gesr_jax.evolution.island_configs import island_configs
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.language.population import lengths
 from gesr_jax.problem.options import check_options
@@ -34,12 +34,12 @@ EXACT, MARGIN = 1e-11, 0.9
 
 
 @jax.jit
-def cross_at_random(parents, offspring, tally, settings) -> Offspring:
+def cross_at_random(parents, offspring, counters, settings) -> Offspring:
     """The pairs that the crossover editor gets, at uniformly random places."""
     mates = jax.tree.map(lambda array: jax.numpy.roll(array, -1, axis=1), parents.programs)
     pair = jax.tree.map(lambda array: array.reshape(-1, SIZES.slots), (parents.programs, mates))
-    key = jax.random.fold_in(jax.random.key(settings.salt[0]), tally.generation)
-    luck = jax.random.uniform(key, (2, len(pair[0].tokens), SIZES.brood))
+    key = jax.random.fold_in(jax.random.key(settings.salt[0]), counters.generation)
+    luck = jax.random.uniform(key, (2, len(pair[0].tokens), SIZES.offspring))
     places = [
         (share * lengths(side.tokens)[:, None]).astype(int)
         for share, side in zip(luck, pair, strict=True)
@@ -49,32 +49,34 @@ def cross_at_random(parents, offspring, tally, settings) -> Offspring:
 
 
 @jax.jit
-def edit_at_random(parents, offspring, tally, settings) -> Offspring:
+def edit_at_random(parents, offspring, counters, settings) -> Offspring:
     return offspring._replace(guided=~offspring.guided)
 
 
 @jax.jit
-def tally_up(archive, brood) -> dict:
-    sizes = lengths(brood.children.tokens)
-    is_no_larger = sizes <= jax.numpy.repeat(brood.parents.size, SIZES.brood, axis=1)
-    enters = would_enter(archive, brood.children.tokens, brood.fitted, brood.parents)
-    fitted = brood.guided & (sizes > 0)
+def tally_up(archive, offspring) -> dict:
+    sizes = lengths(offspring.children.tokens)
+    is_no_larger = sizes <= jax.numpy.repeat(offspring.parents.size, SIZES.offspring, axis=1)
+    enters = would_enter(archive, offspring.children.tokens, offspring.fitted, offspring.parents)
+    fitted = offspring.guided & (sizes > 0)
     improved = fitted & enters & is_no_larger
     front = jax.lax.cummin(archive.loss.min(axis=-1), axis=1)
     held = jax.numpy.take_along_axis(front, jax.numpy.maximum(sizes - 1, 0), axis=1)
-    moves = fitted & (brood.fitted.loss.reshape(sizes.shape) < MARGIN * jax.numpy.minimum(held, 1))
+    moves = fitted & (
+        offspring.fitted.loss.reshape(sizes.shape) < MARGIN * jax.numpy.minimum(held, 1)
+    )
     return {"fitted": fitted.sum(), "improves": improved.sum(), "moves the front": moves.sum()}
 
 
 def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterator[tuple[str, dict]]:
     rng, problem = np.random.default_rng(seed), check_problem(X, y)
     sample, device = problem.sample(hardware.FIRST_ROWS, rng), jax.devices("cpu")[0]
-    chosen = itertools.islice(plans(sample, check_options()), SIZES.islands)
-    seen = [sights.make_sight(plan, sample, rng) for plan in chosen]
-    settings = sights.settings_for(seen, True, rng.integers(2**32, size=2, dtype=np.uint32))
-    first = (empty_archive(SIZES.islands, SIZES.slots), generation.first_tally(2**30))
-    archive, tally, settings, data = state = jax.device_put(
-        (*first, settings, sights.padded_data(seen)), device
+    chosen = itertools.islice(island_configs(sample, check_options()), SIZES.islands)
+    seen = [island_data.make_island_data(config, sample, rng) for config in chosen]
+    settings = island_data.settings_for(seen, True, rng.integers(2**32, size=2, dtype=np.uint32))
+    first = (empty_archive(SIZES.islands, SIZES.slots), generation.first_counters(2**30))
+    archive, counters, settings, data = state = jax.device_put(
+        (*first, settings, island_data.padded_data(seen)), device
     )
     placement = hardware.place("cpu", problem.rows)
     stages = Generation(placement.backend, LevenbergMarquardt(), device, SIZES, *state)
@@ -86,15 +88,17 @@ def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterato
         guidance = Guidance(mutation=share, crossover=1 - share)
         arms[f"{arm} {kind}"] = guide = EditorGuide(arm_counts, guidance, placement, SIZES)
         guide.look(seen)
-        guide.prepare(stages, tally, settings)
+        guide.prepare(stages, counters, settings)
     for number in range(max(SAMPLED_GENERATIONS) + 1):
         if number in SAMPLED_GENERATIONS:
             if np.min(archive.loss) < EXACT:
                 return  # a real search would be over
             for name, editing in arms.items():
-                brood = stages.breed(archive, tally, settings, data, editing)
-                yield name, jax.tree.map(int, tally_up(archive, brood))
-        archive, tally = stages.select(archive, tally, stages.breed(archive, tally, settings, data))
+                offspring = stages.breed(archive, counters, settings, data, editing)
+                yield name, jax.tree.map(int, tally_up(archive, offspring))
+        archive, counters = stages.select(
+            archive, counters, stages.breed(archive, counters, settings, data)
+        )
 
 
 def main() -> None:

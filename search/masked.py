@@ -79,13 +79,15 @@ def main() -> None:
             ]
 
         found = jax.vmap(of_group)(
-            part.portrait, part.examples, *losses.inputs(backends.choose("auto"), part)
+            part.table_features, part.examples, *losses.inputs(backends.choose("auto"), part)
         )
         return found.wrong.sum() / found.asked.sum()
 
     def error(tasks: tuple[Task, ...]) -> float:
         table, examples = stacked(list(masking.tokens(Given(tasks, sizes))))
-        return float(errors(losses.Part(tables.portrait(table), tables.bench(table), examples)))
+        return float(
+            errors(losses.Part(tables.table_features(table), tables.hint_data(table), examples))
+        )
 
     drawn = itertools.islice(Tasks(random.Random("unseen"), DataSettings(), sizes), DRAWN)
     benchmarks = list(benchmark_tasks(args.suites, sizes.length)) * REPEATS

@@ -14,19 +14,20 @@ import numpy as np
 from journal import Journal, Row
 from run import attempt, select, warm_up
 
-from gesr_jax.evolution import islands, plans, refining, scout
-from gesr_jax.problem.views import Transform
-from gesr_jax.scouting import pairs, reduction
+from gesr_jax.evolution import island_configs, islands, refining, structure
+from gesr_jax.problem.transforms import TargetTransform
+from gesr_jax.sources.enumeration import meet_in_the_middle
+from gesr_jax.sources.symmetries import reduction
 
 # What each arm replaces: a module or class, and the new values of its attributes.
 WITHOUT = {
-    "nothing": (plans, {}),
-    "scout": (scout, {"SETS_OUT": math.inf}),
+    "nothing": (island_configs, {}),
+    "scout": (structure, {"SETS_OUT": math.inf}),
     "reduction": (reduction, {"MOST_COLUMNS": 0}),
-    "pairs": (pairs, {"MOST_COLUMNS": 0}),
+    "pairs": (meet_in_the_middle, {"MOST_COLUMNS": 0}),
     "refining": (refining, {"SHARE": 0, "WAIT_AFTER_GROWTH": 1}),
-    "transforms": (plans, {"TRANSFORMS": (Transform.NONE,)}),
-    "families": (plans, {"FAMILIES": (plans.EVERY,)}),
+    "transforms": (island_configs, {"TRANSFORMS": (TargetTransform.NONE,)}),
+    "families": (island_configs, {"FAMILIES": (island_configs.EVERY,)}),
     "restarts": (islands, {"PATIENCE": math.inf}),
 }
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import gesr_jax
-from gesr_jax import DataWarning, displays
+from gesr_jax import DataWarning
+from gesr_jax.engine import displays
 from gesr_jax.kernels import cpu
 
 pytestmark = [

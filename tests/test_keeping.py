@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gesr_jax
-from gesr_jax import driver
 from gesr_jax.editors import Guidance
+from gesr_jax.engine import driver
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import cpu
 
@@ -116,7 +116,7 @@ def test_the_stored_checkpoints_carry_on(tmp_path, strategy):
 
 
 def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("gesr_jax.evolution.scout.SETS_OUT", 500)
+    monkeypatch.setattr("gesr_jax.evolution.structure.STARTS_AFTER", 500)
     path, seen = shutil.copy(SAMPLES / "checkpoint-v2.npz", tmp_path), []
     result = search(checkpoint=path, max_evaluations=14_000, callback=seen.append, guidance="none")
     assert 12_000 < seen[0].evaluations < result.evaluations == 14_000
@@ -125,7 +125,7 @@ def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("generations", [3, 7, 30])  # while it reduces, matches, and is back
 def test_a_search_resumes_wherever_its_scout_is(monkeypatch, generations):
-    monkeypatch.setattr("gesr_jax.evolution.scout.SETS_OUT", 500)
+    monkeypatch.setattr("gesr_jax.evolution.structure.STARTS_AFTER", 500)
     state, how = gesr_jax.Checkpoint(), {"max_evaluations": 20_000, "guidance": "none"}
     search(checkpoint=state, callback=lambda now: now.generations >= generations, **how)
     assert search(checkpoint=state, **how).front == search(**how).front
@@ -217,7 +217,7 @@ def test_a_checkpoint_that_does_not_suit_is_refused_and_left(tmp_path, change, o
 
 def test_a_newer_checkpoint_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("gesr_jax.checkpoints.VERSION", 99)
+        patch.setattr("gesr_jax.engine.checkpoints.VERSION", 99)
         search(checkpoint=tmp_path / "state", max_evaluations=100)
     with pytest.raises(ValueError, match="version 99, newer than this release"):
         search(checkpoint=tmp_path / "state")

@@ -13,7 +13,7 @@ import sympy
 from oracles import python_value
 
 import gesr_jax
-from gesr_jax import clock
+from gesr_jax.engine import clock
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.kernels import cpu
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import given_formula, hardware, knowledge, output, searching
-from gesr_jax.cli.tables import Table, add_file_options
+from gesr_jax.cli.tables import FileTable, add_file_options
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
@@ -82,7 +82,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """X, and the other arguments that come from the table."""
-    table = Table(options.file, options.target, options.decimal, options.sheet, options.encoding)
+    table = FileTable(
+        options.file, options.target, options.decimal, options.sheet, options.encoding
+    )
     roles = {"y": options.target, "weights": options.weights, "sigma": options.sigma}
     roles = {role: table.find(name) for role, name in roles.items() if name}
     groups = options.groups and table.find(options.groups)
@@ -99,7 +101,7 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}
 
 
-def _features(options: argparse.Namespace, table: Table, taken: list[str]) -> list[str]:
+def _features(options: argparse.Namespace, table: FileTable, taken: list[str]) -> list[str]:
     from gesr_jax.problem.inputs import check_names
 
     known = {name.casefold() for name in table.names}

@@ -4,7 +4,7 @@ import argparse
 import warnings
 from typing import Any
 
-from gesr_jax.cli.tables import Table
+from gesr_jax.cli.tables import FileTable
 from gesr_jax.cli.values import interval, number, pairs
 
 
@@ -24,7 +24,7 @@ def constants(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def columns(options: argparse.Namespace, table: Table, target: str) -> list[str]:
+def columns(options: argparse.Namespace, table: FileTable, target: str) -> list[str]:
     """The formula names its own, so the rest of the file need not hold numbers."""
     from gesr_jax.language.parsing import parse_named
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import output, searching
-from gesr_jax.cli.tables import Table, add_file_options
+from gesr_jax.cli.tables import FileTable, add_file_options
 from gesr_jax.cli.values import items, pairs
 from gesr_jax.files import write_local
 
@@ -98,9 +98,9 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _table(options: argparse.Namespace) -> tuple[Table, str]:
-    def read(time: str) -> Table:
-        return Table(options.file, time, options.decimal, options.sheet, options.encoding)
+def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
+    def read(time: str) -> FileTable:
+        return FileTable(options.file, time, options.decimal, options.sheet, options.encoding)
 
     if options.time:
         return (table := read(options.time)), table.find(options.time)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gesr_jax.cli import output
-from gesr_jax.cli.tables import Table, add_file_options
+from gesr_jax.cli.tables import FileTable, add_file_options
 
 
 def add_command(commands: Any) -> None:
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     formula = output.member(output.load_formulas(options.result, options.state), options.size)
     # A constant needs no column, but the header is found by one.
     names = formula.variables or formula.names[:1]
-    table = Table(options.file, names[0], options.decimal, options.sheet, options.encoding)
+    table = FileTable(options.file, names[0], options.decimal, options.sheet, options.encoding)
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
     (columns, gaps), labels = table.all_rows(names), None

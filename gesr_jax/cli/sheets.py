@@ -28,12 +28,12 @@ class Sheet(NamedTuple):
     separator: str = ""
 
 
-class _Line(NamedTuple):
+class _TextLine(NamedTuple):
     number: int
     cells: list[str]
 
 
-Reading = Callable[[], Iterator[_Line]]
+ParentEncoding = Callable[[], Iterator[_TextLine]]
 
 
 def read_sheet(
@@ -60,7 +60,7 @@ def read_sheet(
             f"--encoding, such as cp1252 or utf-16."
         ) from None
     content = text.replace("\N{MINUS SIGN}", "-").encode()
-    readings: dict[str, Reading] = {
+    readings: dict[str, ParentEncoding] = {
         separator: partial(_split, content, separator, source) for separator in SEPARATORS
     }
     separator, header = _best_header(readings, column, source)
@@ -74,7 +74,7 @@ def looks_numeric(cell: str) -> bool:
     return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", cell))) or cell.lower() in TRUTH
 
 
-def _split(content: bytes, separator: str, source: str) -> Iterator[_Line]:
+def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     spaced = (" ".join(line.split()) for line in lines)
     reader = csv.reader(
@@ -86,17 +86,17 @@ def _split(content: bytes, separator: str, source: str) -> Iterator[_Line]:
         raise ValueError(f"Line {reader.line_num} of {source}: {error}.") from None
 
 
-def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_Line]:
+def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
     """The lines that hold anything, without their empty cells at the end."""
     for number, row in rows:
         cells = list(map(str.strip, row))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield _Line(number, cells)
+            yield _TextLine(number, cells)
 
 
-def _is_comment(line: _Line, separator: str) -> bool:
+def _is_comment(line: _TextLine, separator: str) -> bool:
     """In a row of several cells, "# 1" is more likely a label."""
     is_whole_line = separator == " " or len(line.cells) == 1
     return is_whole_line and line.cells[0].partition(" ")[0] == "#"
@@ -107,23 +107,27 @@ def bare(name: str) -> str:
     return re.sub(r"^# +|^#(?=[^\W\d])", "", name.strip())
 
 
-def _headers(reading: Reading, column: str, separator: str) -> Iterator[tuple[Any, _Line]]:
+def _headers(
+    reading: ParentEncoding, column: str, separator: str
+) -> Iterator[tuple[Any, _TextLine]]:
     """Each line that names the column, rated by the numbers right below it."""
     lines = list(itertools.islice(reading(), HEADER_SEARCH_LINES))
     data = [line for line in lines if not _is_comment(line, separator)]
     if data and all(map(NUMBER.fullmatch, data[0].cells)):
         names = [f"x{index}" for index in range(len(data[0].cells))]
-        lines.append(_Line(data[0].number - 1, names))
+        lines.append(_TextLine(data[0].number - 1, names))
     for number, (first, *rest) in lines:
         is_mark = first == "#" and separator == " "
         cells = rest if is_mark else [bare(first), *rest]
         if bare(column).casefold() in (bare(cell).casefold() for cell in cells):
             below = next((line.cells for line in data if line.number > number), [])
             numbers = sum(map(looks_numeric, below[: len(cells)]))
-            yield (numbers, len(cells) == len(below)), _Line(number, cells)
+            yield (numbers, len(cells) == len(below)), _TextLine(number, cells)
 
 
-def _best_header(readings: dict[str, Reading], column: str, source: str) -> tuple[str, _Line]:
+def _best_header(
+    readings: dict[str, ParentEncoding], column: str, source: str
+) -> tuple[str, _TextLine]:
     found = [
         (*header, key)
         for key, reading in readings.items()
@@ -140,7 +144,7 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
                     f"{header.number}. Keep one table in it."
                 )
         return key, header
-    firsts = (next(reading(), _Line(0, [])).cells for reading in readings.values())
+    firsts = (next(reading(), _TextLine(0, [])).cells for reading in readings.values())
     cells = max(firsts, key=len, default=[]) or ["nothing"]
     advice = ""
     if all(map(NUMBER.fullmatch, cells)):
@@ -151,7 +155,9 @@ def _best_header(readings: dict[str, Reading], column: str, source: str) -> tupl
     )
 
 
-def _below(header: _Line, reading: Reading, source: str, unit: str, separator: str) -> Sheet:
+def _below(
+    header: _TextLine, reading: ParentEncoding, source: str, unit: str, separator: str
+) -> Sheet:
     width = len(header.cells)
     lines = _without_comments(
         (line for line in reading() if line.number > header.number), separator
@@ -181,7 +187,7 @@ def _below(header: _Line, reading: Reading, source: str, unit: str, separator: s
     return Sheet(source, unit, header.cells, columns, places, separator)
 
 
-def _without_comments(lines: Iterable[_Line], separator: str) -> Iterator[_Line]:
+def _without_comments(lines: Iterable[_TextLine], separator: str) -> Iterator[_TextLine]:
     with_numbers = []
     for line in lines:
         if not _is_comment(line, separator):
@@ -193,7 +199,7 @@ def _without_comments(lines: Iterable[_Line], separator: str) -> Iterator[_Line]
         warnings.warn(f"Leaving out the rows that start with # ({places}).", stacklevel=2)
 
 
-def _check_quotes(block: list[_Line], separator: str, source: str) -> None:
+def _check_quotes(block: list[_TextLine], separator: str, source: str) -> None:
     """A cell may span lines, but one that holds rows of numbers has swallowed them."""
     if "\n" not in "".join(itertools.chain.from_iterable(line.cells for line in block)):
         return
@@ -229,10 +235,10 @@ def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
     how = {"sheet_name": None, "header": None, "dtype": object, "na_filter": False}
     frames = _opened(path, "Excel", lambda: pd.read_excel(path, engine="openpyxl", **how))
 
-    def rows(frame: Any) -> Iterator[_Line]:
+    def rows(frame: Any) -> Iterator[_TextLine]:
         return _filled(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
 
-    readings: dict[str, Reading] = {
+    readings: dict[str, ParentEncoding] = {
         name: partial(rows, frame)
         for name, frame in frames.items()
         if wanted is None or name.casefold() == wanted.casefold()

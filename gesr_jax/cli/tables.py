@@ -25,7 +25,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
     return add
 
 
-class Table:
+class FileTable:
     """The header is the line that names `target`, in any letter case."""
 
     def __init__(

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.linalg import cholesky_banded
 from scipy.linalg.lapack import dtbtrs
 
-from gesr_jax.dynamics.table import Table
+from gesr_jax.dynamics.table import TrajectoryTable
 
 MOST_LINES = 8  # pieces; the errors of more lines average out
 
@@ -49,7 +49,7 @@ class Whitener:
         return dtbtrs(self._factor, columns, "L", transposed)[0].reshape(right.shape)
 
 
-def noise_effects(table: Table, state: int, pilot: Pilot) -> dict[int, Any]:
+def noise_effects(table: TrajectoryTable, state: int, pilot: Pilot) -> dict[int, Any]:
     """By state, [R, N]: on the errors, of one deviation of noise in each of its samples."""
     stencils = table.stencils_for(state)
     effects = {state: stencils.difference}
@@ -70,7 +70,7 @@ def bands_of(effects: dict[int, Any]) -> np.ndarray:
     return band
 
 
-def shared_effects(table: Table, state: int, pilot: Pilot) -> np.ndarray:
+def shared_effects(table: TrajectoryTable, state: int, pilot: Pilot) -> np.ndarray:
     """[R, K]: of a standard error in the level and the slope of each state that is a line."""
     t, moves = table.pieces.whole.t, []
     for line in np.flatnonzero(table.smooth.is_straight).tolist():

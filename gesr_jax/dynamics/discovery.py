@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax import recording
 from gesr_jax.api import check_callback, search
-from gesr_jax.clock import Clock
-from gesr_jax.displays import check_progress
 from gesr_jax.dynamics.equation import NOTHING, Equation
 from gesr_jax.dynamics.pieces import in_pieces
 from gesr_jax.dynamics.record import read_runs
+from gesr_jax.dynamics.scheduler import EquationSearch, checkpoint_for, run_schedule
 from gesr_jax.dynamics.surrogate import Surrogates
 from gesr_jax.dynamics.system import System
-from gesr_jax.dynamics.table import VELOCITY, Table
-from gesr_jax.dynamics.turns import Seeker, checkpoint_for, take_turns
+from gesr_jax.dynamics.table import VELOCITY, TrajectoryTable
+from gesr_jax.engine import recording
+from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.displays import check_progress
 from gesr_jax.evolution.hardware import place
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
@@ -30,9 +30,9 @@ from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import SIZE_LIMIT, Options, check_options, check_whole, suggestion
 from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.results import uncertainty
-from gesr_jax.results.criterion import Criterion
-from gesr_jax.results.doubts import DataWarning
 from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.selection.diagnostics import DataWarning
+from gesr_jax.selection.evidence import Evidence
 
 DEFAULT_SECONDS = 30.0
 FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equation
@@ -106,14 +106,18 @@ def discover_ode(
     roles, runs = read_runs(t, states, names, controls, derivatives, weights, trajectory)
     affordable = SAMPLES_A_SECOND * checked.time_limit / len(roles.states)
     most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
-    table = Table.of(roles, in_pieces(roles, runs, most), order)
+    table = TrajectoryTable.of(roles, in_pieces(roles, runs, most), order)
 
-    with op.using(checked.own), clock.catching_interrupts(), np.errstate(all="ignore"):
-        seekers = _seekers(table, known, options, checked, clock)
+    with op.using(checked.custom), clock.catching_interrupts(), np.errstate(all="ignore"):
+        searches = _searches(table, known, options, checked, clock)
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            reason = take_turns(seekers, checked, clock, callback)
-        formulas = [seeker.equation.formula() for seeker in seekers]
-    unexplained = [seeker.target for seeker in seekers if not seeker.equation.is_explained]
+            reason = run_schedule(searches, checked, clock, callback)
+        formulas = [equation_search.equation.formula() for equation_search in searches]
+    unexplained = [
+        equation_search.target
+        for equation_search in searches
+        if not equation_search.equation.is_explained
+    ]
     pattern = (
         f"A pattern is left in the errors of {', '.join(unexplained)}, so what was found may be "
         f"only an approximation. A state or an input may be missing, the noise may be correlated, "
@@ -130,11 +134,11 @@ def discover_ode(
             float(column.std() or abs(column[0]) or 1)
             for column in table.columns[: len(table.states)]
         ),
-        sum(seeker.evaluations for seeker in seekers),
+        sum(equation_search.evaluations for equation_search in searches),
         reason,
         clock.elapsed(),
         clock.compile_seconds,
-        (*table.pieces.notes, *table.doubts(), *[pattern] * bool(unexplained)),
+        (*table.pieces.notes, *table.diagnostics(), *[pattern] * bool(unexplained)),
         recording.versions(),
     )
     for message in system.warnings:
@@ -152,9 +156,9 @@ def _check_names_of(options: dict[str, Any]) -> None:
         raise TypeError(f"discover_ode() has no option {name!r}.{advice}")
 
 
-def _seekers(
-    table: Table, known: Any, options: dict[str, Any], checked: Options, clock: Clock
-) -> list[Seeker]:
+def _searches(
+    table: TrajectoryTable, known: Any, options: dict[str, Any], checked: Options, clock: Clock
+) -> list[EquationSearch]:
     if not (known is None or isinstance(known, Mapping)):
         raise TypeError(
             f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}."
@@ -183,7 +187,7 @@ def _seekers(
             (problem, _known_terms(_for_state("known", known, state, states), problem), settings)
         )
 
-    surrogates, seekers = Surrogates(table), []
+    surrogates, searches = Surrogates(table), []
     reserve = least_left = min(0.05 * checked.time_limit, 0.1 * len(states))
 
     def out_of_time() -> bool:
@@ -195,12 +199,12 @@ def _seekers(
                 clock.seconds_left() * (1 - FIRST_LOOK / (len(parts) - index)), reserve
             )
         equation = Equation(problem, table, surrogates, index, terms, checked, out_of_time)
-        seekers.append(Seeker(equation, table.names, problem.target, settings))
+        searches.append(EquationSearch(equation, table.names, problem.target, settings))
     least_left = reserve
-    return seekers
+    return searches
 
 
-def _problem(table: Table, y: np.ndarray, target: str) -> Problem:
+def _problem(table: TrajectoryTable, y: np.ndarray, target: str) -> Problem:
     problem = check_problem(dict(zip(table.names, table.columns, strict=True)), {target: y})
     return dataclasses.replace(problem, labelled=table.roles.labelled)
 
@@ -234,7 +238,7 @@ def _known_terms(text: str | None, problem: Problem) -> Node:
     return tree
 
 
-def _units(given: Any, table: Table, state: str, target: str) -> Units:
+def _units(given: Any, table: TrajectoryTable, state: str, target: str) -> Units:
     units = given if isinstance(given, Units) else Units(given)
     for name in {"t", *table.roles.states} - units.columns.keys():
         raise ValueError(
@@ -252,13 +256,13 @@ def _units(given: Any, table: Table, state: str, target: str) -> Units:
     return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})
 
 
-def _velocities(table: Table) -> list[Formula]:
+def _velocities(table: TrajectoryTable) -> list[Formula]:
     """The equations that only say what the velocities of a second-order system are."""
     count, formulas = len(table.roles.states), []
     for index, name in enumerate(table.states[:-count]):
         tree = variable(count + index)
         problem = _problem(table, table.columns[count + index], f"d{name}/dt")
-        spread = uncertainty.of_found(tree, Criterion(problem))
+        spread = uncertainty.of_found(tree, Evidence(problem))
         assert spread
         formulas.append(make_formula(tree, problem, spread))
     return formulas

@@ -17,17 +17,18 @@ from gesr_jax.dynamics.library import (
     with_multiples,
 )
 from gesr_jax.dynamics.surrogate import Pattern, Surrogates
-from gesr_jax.dynamics.table import Table
-from gesr_jax.dynamics.weak import WeakCriterion
+from gesr_jax.dynamics.table import TrajectoryTable
+from gesr_jax.dynamics.weak_form import WeakFormEvidence
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import doubts, uncertainty
+from gesr_jax.results import uncertainty
 from gesr_jax.results.formula import Formula, make_formula
-from gesr_jax.results.polish import Candidate, Polisher, shortest, skeleton
-from gesr_jax.results.snapping import folded, round_constants
-from gesr_jax.results.sums import factors_of, short_sums, terms_of
+from gesr_jax.selection import diagnostics
+from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.selection.snapping import folded, round_constants
+from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
 
 NOTHING = frozen(0)
 SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
@@ -46,7 +47,7 @@ class Equation:
     def __init__(
         self,
         problem: Problem,
-        table: Table,
+        table: TrajectoryTable,
         surrogates: Surrogates,
         state: int,
         known: Node,
@@ -66,19 +67,19 @@ class Equation:
 
         # The weights depend on the right-hand side, so the two are found by turns.
         self._weigh(Pilot(np.full(problem.rows, problem.y.mean()), 0 * table.columns))
-        seen, self._rough = set(), short_sums(self._terms, self._criterion, 1)[0]
+        seen, self._rough = set(), short_sums(self._terms, self._evidence, 1)[0]
         for turn in range(1, MOST_TURNS + 1):
             is_last = skeleton(self._rough) in seen or turn == MOST_TURNS or out_of_time()
             self._reweigh(self._rough, is_last and turn > 1)
             if is_last:
                 break
             seen.add(skeleton(self._rough))
-            self._rough = short_sums(self._terms, self._criterion, 1)[0]
+            self._rough = short_sums(self._terms, self._evidence, 1)[0]
         if not (out_of_time() or self._is_explained(self._rough)):
             rest = self._clean[0] - values(self._rough, problem.columns)
             self._terms += waves_in(rest, table.columns, options.operators)
         knowledge = problem.knowledge
-        self.consider([NOTHING, constant(self._criterion.mean), *knowledge.starting_points()])
+        self.consider([NOTHING, constant(self._evidence.mean), *knowledge.starting_points()])
         for column in self._varying:
             if not (knowledge.template or self._is_settled() or out_of_time()):
                 self.consider(self._with_factors_in(column))
@@ -103,8 +104,8 @@ class Equation:
         for _ in range(0 if self._problem.knowledge.template else 2):
             if self._pool and self._out_of_time():
                 break
-            leaders = sorted(self._pool + fresh, key=lambda candidate: candidate.length)
-            apart = [candidate.tree for candidate in (*leaders[:2], *fresh[:TAKEN_APART])]
+            ranked = sorted(self._pool + fresh, key=lambda candidate: candidate.length)
+            apart = [candidate.tree for candidate in (*ranked[:2], *fresh[:TAKEN_APART])]
             factors = [
                 *borrowed,
                 *(factor for tree in apart for factor in factors_of(tree, columns)),
@@ -118,7 +119,7 @@ class Equation:
                 for o in with_multiples(factor, self._varying)
             ]
             terms = [term for term in (*self._terms, *terms) if self._suits(term)]
-            sums = self._fitted(short_sums(terms, self._criterion, SUMS, self._options.max_size))
+            sums = self._fitted(short_sums(terms, self._evidence, SUMS, self._options.max_size))
             fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
             if not sums or _is_polynomial(sums[0].tree) or not self._pool:
                 break
@@ -147,7 +148,7 @@ class Equation:
                 multiple for factor in factors for multiple in with_multiples(factor, self._varying)
             )
             terms = filter(self._suits, [*low, *multiples])
-            sums += short_sums(terms, self._criterion, 1, FEW_NODES)
+            sums += short_sums(terms, self._evidence, 1, FEW_NODES)
         return sums
 
     def _is_settled(self) -> bool:
@@ -161,7 +162,7 @@ class Equation:
         simple = self._polisher.shrink(self._polisher.simplify(candidate.tree))
         leads = all(simple.length < member.length + NEAR for member in self._pool)
         # The choice of terms has left nothing to prune in a polynomial.
-        is_plain = simple.is_sound and _is_polynomial(simple.tree)
+        is_plain = simple.is_feasible and _is_polynomial(simple.tree)
         return self._polisher.prune(simple) if leads and not is_plain else simple
 
     def formula(self) -> Formula:
@@ -171,10 +172,10 @@ class Equation:
         for best in sorted(
             filter(self._may_report, self._pool), key=lambda candidate: candidate.length
         ):
-            if not self._polisher.faults(best.tree, is_last=True) and (
+            if not self._polisher.violations(best.tree, is_last=True) and (
                 found := self._formula(best)
             ):
-                rivals = map(self._formula, doubts.rivals_of(best, self._pool, self._criterion))
+                rivals = map(self._formula, diagnostics.rivals_of(best, self._pool, self._evidence))
                 return dataclasses.replace(found, rivals=tuple(filter(None, rivals)))
         raise ValueError(
             f"No formula for {self._problem.target} was found that honours all that was given. "
@@ -183,15 +184,15 @@ class Equation:
 
     def _formula(self, candidate: Candidate) -> Formula | None:
         tree = round_constants(
-            candidate.fitted, self._criterion, 1e-4 * self._criterion.noise(candidate.fitted)
+            candidate.fitted, self._evidence, 1e-4 * self._evidence.noise(candidate.fitted)
         )
-        if not (spread := uncertainty.of_found(tree, self._criterion)):
+        if not (spread := uncertainty.of_found(tree, self._evidence)):
             return None
         if tree == NOTHING and self._known != NOTHING:  # that 0 is no constant of the formula
-            spread = uncertainty.of_written(tree, [], self._criterion, [])
+            spread = uncertainty.of_written(tree, [], self._evidence, [])
         whole = self._whole(tree)
         scatter = float(np.std(values(whole, self._problem.columns) - self._problem.y))
-        spread = self._criterion.widened(spread, scatter)
+        spread = self._evidence.widened(spread, scatter)
         if self._known != NOTHING:
             spread = dataclasses.replace(spread, tree=call(op.ADD, self._known, spread.tree))
         return make_formula(whole, self._problem, spread, candidate.length)
@@ -201,15 +202,15 @@ class Equation:
 
     def _may_report(self, candidate: Candidate) -> bool:
         return (
-            candidate.is_sound
+            candidate.is_feasible
             and candidate.size <= self._options.max_size
             and candidate.length < math.inf
         )
 
     def _suits(self, term: Node) -> bool:
         dimensions = self._problem.knowledge.dimensions
-        is_sound = not dimensions or dimensions.is_sound(call(op.MUL, constant(1), term))
-        return is_sound and self._polisher.may_spell(term)
+        is_feasible = not dimensions or dimensions.is_consistent(call(op.MUL, constant(1), term))
+        return is_feasible and self._polisher.uses_allowed_operators(term)
 
     def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
         fitted: list[Candidate] = []
@@ -223,13 +224,15 @@ class Equation:
         )
 
     def _weigh(self, pilot: Pilot) -> None:
-        self._criterion = WeakCriterion(self._problem, self._table, self._state, self._known, pilot)
-        self._polisher = Polisher(self._criterion, self._options, self._out_of_time)
-        leaders = sorted(
+        self._evidence = WeakFormEvidence(
+            self._problem, self._table, self._state, self._known, pilot
+        )
+        self._polisher = Polisher(self._evidence, self._options, self._out_of_time)
+        ranked = sorted(
             self._pool, key=lambda candidate: (not self._may_report(candidate), candidate.length)
         )
         self._pool = [
-            self._polisher.fit(candidate.tree, steps=2) for candidate in leaders[: 2 * SUMS]
+            self._polisher.fit(candidate.tree, steps=2) for candidate in ranked[: 2 * SUMS]
         ]
 
     def _reweigh(self, tree: Node, is_final: bool = True) -> None:
@@ -245,24 +248,24 @@ class Equation:
         self._weigh(Pilot(level + self._surrogates.values(pattern), slopes, is_final))
 
     def _pattern(self, tree: Node) -> Pattern:
-        return self._surrogates.pattern(self._criterion.fit(tree, steps=0), self._criterion)
+        return self._surrogates.pattern(self._evidence.fit(tree, steps=0), self._evidence)
 
     def _is_explained(self, tree: Node) -> bool:
-        pattern = self._pattern(self._criterion.fit(tree, steps=2).tree)
-        drifts = self._criterion.drift(pattern.errors).std() > DRIFT * self._problem.y.std()
-        return pattern.evidence < PATTERN and not (
-            drifts and self._criterion.drift_evidence > 3 * PATTERN
+        pattern = self._pattern(self._evidence.fit(tree, steps=2).tree)
+        drifts = self._evidence.drift(pattern.errors).std() > DRIFT * self._problem.y.std()
+        return pattern.log_odds < PATTERN and not (
+            drifts and self._evidence.drift_evidence > 3 * PATTERN
         )
 
     @functools.cached_property
     def _clean(self) -> tuple[np.ndarray, np.ndarray]:
         """The derivative less what is known [N], and its standard errors on the spread rows."""
-        fitted = self._criterion.fit(self._rough)
+        fitted = self._evidence.fit(self._rough)
         pattern, surrogates = self._pattern(fitted.tree), self._surrogates
-        drift = self._criterion.drift(pattern.errors)
+        drift = self._evidence.drift(pattern.errors)
         target = values(fitted.tree, self._problem.columns) + drift
         target += surrogates.values(pattern)
-        share = math.sqrt(self._criterion.noise(fitted) * len(fitted.triangle))
+        share = math.sqrt(self._evidence.noise(fitted) * len(fitted.r_factor))
         least = share * (target.std() or abs(target.mean()) or 1) + drift.std() / 3
         return target, np.hypot(surrogates.doubt(pattern, surrogates.spread_rows), least)
 

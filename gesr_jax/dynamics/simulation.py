@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.dynamics.record import named_columns
+from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
 from gesr_jax.problem import inputs
-from gesr_jax.results.slopes import Program
 
 BLOWN_UP = 1e100
 PATIENCE, LEAST_HEADWAY = (

@@ -79,12 +79,12 @@ def _around(pieces: Pieces, samples: np.ndarray, width: int, back: int) -> np.nd
 def _rules(points: np.ndarray, moments: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, ...]:
     """The least weights that meet the `moments`, to the highest tame degree and to two less."""
     width = points.shape[1]
-    basis, triangle = np.linalg.qr(points[..., None] ** np.arange(width)[None, None])
-    triangle += 1e-14 * np.eye(width)[None]  # times that all but coincide
-    shares = np.linalg.solve(triangle.transpose(0, 2, 1), moments[..., None])
+    basis, r_factor = np.linalg.qr(points[..., None] ** np.arange(width)[None, None])
+    r_factor += 1e-14 * np.eye(width)[None]  # times that all but coincide
+    shares = np.linalg.solve(r_factor.transpose(0, 2, 1), moments[..., None])
     by_degree = np.cumsum(basis.transpose(0, 2, 1) * shares, axis=1)
-    is_tame = np.abs(by_degree).sum(axis=2) <= TAME * size
-    degree = np.maximum(np.cumprod(is_tame, axis=1).sum(axis=1) - 1, 2)
+    is_inlier = np.abs(by_degree).sum(axis=2) <= TAME * size
+    degree = np.maximum(np.cumprod(is_inlier, axis=1).sum(axis=1) - 1, 2)
     rows = np.arange(len(points))
     return by_degree[rows, degree], by_degree[rows, degree - 2]
 

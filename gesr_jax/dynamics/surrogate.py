@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gesr_jax.dynamics.table import Table
-from gesr_jax.dynamics.weak import WeakCriterion
+from gesr_jax.dynamics.table import TrajectoryTable
+from gesr_jax.dynamics.weak_form import WeakFormEvidence
 from gesr_jax.language.tree import values
-from gesr_jax.results.refit import Fitted
+from gesr_jax.selection.refit import Fitted
 
 CENTRES, SPREAD_ROWS = 100, 384
 WIDTHS = (0.45, 1.2)  # of the kernel, as shares of the typical distance from the mean state
@@ -21,7 +21,7 @@ SIZES = 10.0 ** np.arange(-5, 0.6, 0.25)  # under the prior, as shares of the de
 
 
 class Pattern(NamedTuple):
-    evidence: float  # nats by which it beats no pattern at all
+    log_odds: float  # nats by which it beats no pattern at all
     width: float
     weights: np.ndarray  # [M]: of the kernels
     spread: np.ndarray  # [M, K]: their covariance is spread @ spread.T
@@ -29,7 +29,7 @@ class Pattern(NamedTuple):
 
 
 class Surrogates:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: TrajectoryTable) -> None:
         self._table, columns = table, table.columns
         self._centre = columns.mean(axis=1, keepdims=True)
         self._unit = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.inf)[:, None]
@@ -40,24 +40,24 @@ class Surrogates:
         self._kernels = functools.cache(self._of_width)
         self._features = functools.lru_cache(len(WIDTHS))(self._as_judged)
 
-    def pattern(self, fitted: Fitted, criterion: WeakCriterion) -> Pattern:
-        errors = -criterion.rows.errors(values(fitted.tree, criterion.rows.columns))
-        noise, patterns = criterion.noise(fitted), []
-        variances = (SIZES[:, None] * (criterion.problem.y.std() or 1)) ** 2
+    def pattern(self, fitted: Fitted, evidence: WeakFormEvidence) -> Pattern:
+        errors = -evidence.rows.errors(values(fitted.tree, evidence.rows.columns))
+        noise, patterns = evidence.noise(fitted), []
+        variances = (SIZES[:, None] * (evidence.problem.y.std() or 1)) ** 2
         for width in WIDTHS:
-            features, powers, blends = self._features(criterion, width)
-            pulls, ratios = blends.T @ (features.T @ errors), variances * powers[None] / noise
+            features, powers, vectors = self._features(evidence, width)
+            pulls, ratios = vectors.T @ (features.T @ errors), variances * powers[None] / noise
             shares = variances / noise / (1 + ratios)
-            evidence = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
-            best = int(np.argmax(evidence))
+            log_odds = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
+            best = int(np.argmax(log_odds))
             weights, spread = (
-                blends @ (shares[best] * pulls),
-                blends * np.sqrt(noise * shares[[best]]),
+                vectors @ (shares[best] * pulls),
+                vectors * np.sqrt(noise * shares[[best]]),
             )
             patterns.append(
-                Pattern(evidence[best], width, weights, spread, errors - features @ weights)
+                Pattern(log_odds[best], width, weights, spread, errors - features @ weights)
             )
-        return max(patterns, key=lambda pattern: pattern.evidence)
+        return max(patterns, key=lambda pattern: pattern.log_odds)
 
     def values(self, pattern: Pattern) -> np.ndarray:
         return pattern.weights @ self._kernels(pattern.width)[0]
@@ -76,14 +76,14 @@ class Surrogates:
     def _scaled(self, columns: np.ndarray) -> np.ndarray:
         return ((columns - self._centre) / self._unit).T
 
-    def _as_judged(self, criterion: WeakCriterion, width: float) -> tuple[np.ndarray, ...]:
+    def _as_judged(self, evidence: WeakFormEvidence, width: float) -> tuple[np.ndarray, ...]:
         """The whitened kernels [R, M], and their independent blends with the power of each."""
-        (kernels, mixing), offsets = self._kernels(width), criterion.offsets / self._unit
+        (kernels, mixing), offsets = self._kernels(width), evidence.offsets / self._unit
         along = np.sum(self._scaled(self._table.columns).T * offsets, axis=0, keepdims=True)
         moved = kernels * (1 + (self._centres @ offsets - along) / width**2)
-        features = criterion.whitened(criterion.stencils.integral @ moved.T)
-        powers, blends = np.linalg.eigh(mixing.T @ (features.T @ features) @ mixing)
-        return features, np.maximum(powers, 1e-13 * powers[-1]), mixing @ blends
+        features = evidence.whitened(evidence.stencils.integral @ moved.T)
+        powers, vectors = np.linalg.eigh(mixing.T @ (features.T @ features) @ mixing)
+        return features, np.maximum(powers, 1e-13 * powers[-1]), mixing @ vectors
 
     def _of_width(self, width: float) -> tuple[np.ndarray, np.ndarray]:
         """The kernels [M, N], and the blends of them that are independent under the prior."""
@@ -91,9 +91,9 @@ class Surrogates:
         def kernels(points: np.ndarray) -> np.ndarray:
             return np.exp(cdist(self._centres, points, "sqeuclidean") / (-2 * width**2))
 
-        powers, blends = np.linalg.eigh(kernels(self._centres))
+        powers, vectors = np.linalg.eigh(kernels(self._centres))
         kept = powers > 1e-9 * powers[-1]
-        return kernels(self._scaled(self._table.columns)), blends[:, kept] / powers[
+        return kernels(self._scaled(self._table.columns)), vectors[:, kept] / powers[
             None, kept
         ] ** 0.5
 

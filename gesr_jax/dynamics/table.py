@@ -23,14 +23,14 @@ VELOCITY = "_dot"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Table:
+class TrajectoryTable:
     roles: Roles
     order: int
     pieces: Pieces
     smooth: Smoothed
 
     @classmethod
-    def of(cls, roles: Roles, pieces: Pieces, order: int) -> "Table":
+    def of(cls, roles: Roles, pieces: Pieces, order: int) -> "TrajectoryTable":
         smooth, count = smoothed(pieces, len(roles.states)), len(roles.states)
         samples = pieces.whole.values[:count]
         if order == 1 and len(roles.measured) == count:  # then nothing needs to be differentiated
@@ -101,7 +101,7 @@ class Table:
         t, pairs = self.pieces.whole.t, zip(self.roles.controls, self._controls, strict=True)
         return next((name for name, control in pairs if np.allclose(control, t, 1e-14, 0)), None)
 
-    def doubts(self) -> list[str]:
+    def diagnostics(self) -> list[str]:
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
         found = []
         for index, (name, column) in enumerate(zip(names, samples, strict=False)):

@@ -15,22 +15,22 @@ from gesr_jax.language import operators as op
 GROWING = 0.625  # the share of a parent's children that may be larger than it
 
 
-class Litter(NamedTuple):
+class OffspringSpec(NamedTuple):
     """How each parent's children are made. It is static."""
 
     sizes: Architecture
-    brood: int
+    per_parent: int
     greedy: bool
 
     @property
     def grows(self) -> np.ndarray:
         """[B]: whether each child may be larger than its parent."""
-        return np.arange(self.brood) >= round(self.brood * (1 - GROWING))
+        return np.arange(self.per_parent) >= round(self.per_parent * (1 - GROWING))
 
 
-class Limits(NamedTuple):
+class SamplingLimits(NamedTuple):
     allowed: Any  # [S, V] bool: the symbols that may be written
-    in_sight: Any  # [S, COLUMNS]
+    visible_columns: Any  # [S, COLUMNS]
     max_size: Any  # [S]
     temperature: Any  # [] float32
 
@@ -41,7 +41,7 @@ def allowed_symbols(operators: frozenset[int], columns: int) -> np.ndarray:
     return np.concatenate([allowed, np.arange(symbols.COLUMNS) < columns])
 
 
-def chosen(greedy: bool, draws: Draws, logits: jax.Array, limits: Limits) -> jax.Array:
+def chosen(greedy: bool, draws: Draws, logits: jax.Array, limits: SamplingLimits) -> jax.Array:
     """An index along the last axis, of a logit above NEVER if there is any."""
     level = jnp.where(jnp.isnan(logits), 0, logits)
     gap = level - level.max(axis=-1, keepdims=True)
@@ -57,11 +57,13 @@ def chosen(greedy: bool, draws: Draws, logits: jax.Array, limits: Limits) -> jax
     return jnp.max(jnp.where(is_reached, index, 0), axis=-1)
 
 
-def chosen_places(litter: Litter, draws: Draws, logits: jax.Array, limits: Limits) -> jax.Array:
+def chosen_places(
+    spec: OffspringSpec, draws: Draws, logits: jax.Array, limits: SamplingLimits
+) -> jax.Array:
     """[P, B, L] -> [P, B]. Greedy children with one goal take the best places in turn."""
-    if not litter.greedy:
+    if not spec.greedy:
         return chosen(False, draws, logits, limits)
-    ranks = (np.arange(litter.brood) - litter.grows * np.sum(~litter.grows)).astype(np.int32)
+    ranks = (np.arange(spec.per_parent) - spec.grows * np.sum(~spec.grows)).astype(np.int32)
     count = jnp.maximum(jnp.sum(logits > NEVER / 2, axis=-1, keepdims=True), 1)
     order = jnp.argsort(-logits, axis=-1)
     return jnp.take_along_axis(order, ranks[None, :, None] % count, axis=-1)[..., 0]

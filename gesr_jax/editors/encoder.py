@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from gesr_jax.editors.layers import UNSET, Block, Part
+from gesr_jax.editors.layers import UNSET, Block, SizedModule
 from gesr_jax.editors.symbols import COLUMNS
-from gesr_jax.editors.tables import Portrait
+from gesr_jax.editors.tables import TableFeatures
 
 
 class DataTokens(NamedTuple):
@@ -18,10 +18,10 @@ class DataTokens(NamedTuple):
     present: jax.Array  # [..., K] bool
 
 
-class Encoder(Part):
+class Encoder(SizedModule):
     @nn.compact
-    def __call__(self, portrait: Portrait) -> DataTokens:
-        sizes, batch = self.sizes, portrait.has_row.shape[:-1]
+    def __call__(self, table_features: TableFeatures) -> DataTokens:
+        sizes, batch = self.sizes, table_features.has_row.shape[:-1]
 
         def attend(queries: jax.Array, keys: jax.Array, visible: jax.Array) -> jax.Array:
             return self.part(Block, feedforward=sizes.encoder_feedforward)(queries, visible, keys)[
@@ -32,18 +32,18 @@ class Encoder(Part):
             points = self.param(name, UNSET, (count, sizes.width))
             return jnp.broadcast_to(points.astype(self.dtype), (*batch, *points.shape))
 
-        rows = self.dense()(portrait.rows)
+        rows = self.dense()(table_features.rows)
         for layer in range(sizes.encoder_layers):
             induced = attend(
-                learned(f"inducing_{layer}", sizes.inducing_points), rows, portrait.has_row
+                learned(f"inducing_{layer}", sizes.inducing_points), rows, table_features.has_row
             )
             rows = attend(rows, induced, jnp.ones(induced.shape[:-1], bool))
         rows = nn.Dropout(sizes.dropout, deterministic=not self.training)(rows)
 
         # All columns' summaries pass through the same weights, so what one teaches holds for all.
-        summaries = self.dense()(nn.gelu(self.dense(2 * sizes.width)(portrait.summaries)))
+        summaries = self.dense()(nn.gelu(self.dense(2 * sizes.width)(table_features.summaries)))
         rest = [(0, 0)] * len(batch) + [(0, sizes.data_tokens - COLUMNS)]
         seeds = jnp.pad(summaries[..., :COLUMNS, :], [*rest, (0, 0)])
         seeds += summaries[..., COLUMNS:, :] + learned("seeds", sizes.data_tokens)
-        present = jnp.pad(portrait.has_column, rest, constant_values=True)
-        return DataTokens(attend(seeds, rows, portrait.has_row), present)
+        present = jnp.pad(table_features.has_column, rest, constant_values=True)
+        return DataTokens(attend(seeds, rows, table_features.has_row), present)

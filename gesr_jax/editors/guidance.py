@@ -7,7 +7,7 @@ from typing import Any
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.evolution.generation import Sizes
-from gesr_jax.evolution.guides import Guide, Invitation
+from gesr_jax.evolution.guides import GuidanceSchedule, Guide
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.paper_steps import GeneEditor
 from gesr_jax.fitters import Fitter
@@ -86,9 +86,9 @@ def check_guidance(guidance: Any, editors: Editors | None) -> Guidance | None:
     return guidance
 
 
-def invitation(
+def guidance_schedule(
     guidance: Guidance | None, editors: Editors | None, placement: Placement, fitter: Fitter
-) -> Invitation | None:
+) -> GuidanceSchedule | None:
     """For the archive strategy."""
     chosen = guidance or automatic(editors, placement, fitter)
 
@@ -97,7 +97,7 @@ def invitation(
 
         return EditorGuide(load_editors(editors), chosen, placement, sizes)
 
-    return Invitation(chosen.after, build) if chosen.mutation or chosen.crossover else None
+    return GuidanceSchedule(chosen.after, build) if chosen.mutation or chosen.crossover else None
 
 
 def gene_editor(

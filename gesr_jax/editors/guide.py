@@ -11,19 +11,19 @@ import numpy as np
 
 from gesr_jax.editors import passes
 from gesr_jax.editors.architecture import Architecture
-from gesr_jax.editors.choices import Litter
+from gesr_jax.editors.choices import OffspringSpec
+from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.guidance import Guidance
-from gesr_jax.editors.outlook import Outlook
-from gesr_jax.editors.passes import Briefing, Knowledge
-from gesr_jax.editors.tables import Bench
+from gesr_jax.editors.passes import EditorContext, ParentFeatures
+from gesr_jax.editors.tables import HintData
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
+from gesr_jax.evolution.compilation import CompiledFunction, phase, unfinished
 from gesr_jax.evolution.draws import Key, pick
-from gesr_jax.evolution.generation import Generation, Offspring, Settings, Sizes, Tally
+from gesr_jax.evolution.generation import Counters, Generation, Offspring, Settings, Sizes
 from gesr_jax.evolution.hardware import Placement
+from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.evolution.repeats import fingerprints
-from gesr_jax.evolution.sights import Sight
-from gesr_jax.evolution.stages import Stage, phase, unfinished
 from gesr_jax.evolution.variation import unpack
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
@@ -44,40 +44,44 @@ class EditorGuide:
     def __init__(
         self, editors: Editors, guidance: Guidance, placement: Placement, sizes: Sizes
     ) -> None:
-        self._outlook = Outlook(editors, placement.devices, guidance.temperature)
+        self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
         self.turn = 0
         self._period = (
             math.inf if guidance.first_population_only else guidance.period(sizes.parents)
         )
-        self._sights: list[Sight] = []
-        self._stages: dict[Any, Stage] = {}
+        self._island_data: list[IslandData] = []
+        self._stages: dict[Any, CompiledFunction] = {}
 
-    def look(self, sights: list[Sight]) -> None:
-        self._sights = sights  # described only when next used, by when some may have gone again
+    def look(self, island_data: list[IslandData]) -> None:
+        self._island_data = (
+            island_data  # described only when next used, by when some may have gone again
+        )
         if self._guidance.first_population_only:  # only now can an island be empty
             self.turn = 0
 
     def prepare(
-        self, generation: Generation, tally: Tally, settings: Settings
+        self, generation: Generation, counters: Counters, settings: Settings
     ) -> list[Future[Any]]:
         """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = int(function in (_brief, _mutate) and self._period == 1)
-            self._stages[function] = self._outlook.stage(
+            effort = int(function in (_describe, _mutate) and self._period == 1)
+            self._stages[function] = self._encodings.compile_ahead(
                 function, static, *arguments, effort=effort
             )
             return self._stages[function].outputs
 
         if not self._stages:
-            self._outlook.look(self._sights)
+            self._encodings.look(self._island_data)
             shapes = (generation.choose.outputs, generation.copy.outputs)
-            self._edited(start, self._outlook.shapes, *shapes, (settings.seed, tally.generation))
-        return unfinished([self._outlook.encoder, *self._stages.values()])
+            self._edited(
+                start, self._encodings.shapes, *shapes, (settings.seed, counters.generation)
+            )
+        return unfinished([self._encodings.encoder, *self._stages.values()])
 
     def __call__(
-        self, parents: Parents, offspring: Offspring, tally: Tally, settings: Settings
+        self, parents: Parents, offspring: Offspring, counters: Counters, settings: Settings
     ) -> Offspring:
         def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
             return self._stages[function](*arguments)
@@ -85,30 +89,32 @@ class EditorGuide:
         turn, self.turn = self.turn, int((self.turn + 1) % self._period)
         if turn:
             return offspring
-        self._outlook.look(self._sights)
-        key = (settings.seed, tally.generation)
-        return self._edited(run, self._outlook.knowledge, parents, offspring.genes, key)
+        self._encodings.look(self._island_data)
+        key = (settings.seed, counters.generation)
+        return self._edited(run, self._encodings.context, parents, offspring.genes, key)
 
     def _edited(
         self,
         call: Callable[..., Any],
-        known: Callable[[str], Knowledge],
+        known: Callable[[str], EditorContext],
         parents: Parents,
         genes: jax.Array,
         key: Key,
     ) -> Offspring:
         """The chain of stages, walked once to compile them and then to run them."""
-        litter = Litter(self._outlook.sizes, self._sizes.brood, bool(self._guidance.greedy))
+        spec = OffspringSpec(
+            self._encodings.sizes, self._sizes.per_parent, bool(self._guidance.greedy)
+        )
         (mutated, crossed), news = self._guidance.parents(self._sizes.parents), []
-        chosen = call(_choose, (litter.sizes.length, mutated, crossed), parents)
+        chosen = call(_choose, (spec.sizes.length, mutated, crossed), parents)
         if mutated:
-            static = (litter.sizes, self._backend)
-            briefing = call(_brief, static, chosen.mutated, self._outlook.bench)
+            static = (spec.sizes, self._backend)
+            parent_features = call(_describe, static, chosen.mutated, self._encodings.hint_data)
             news.append(
-                call(_mutate, (litter, self._sizes.slots), known("mutation"), briefing, key)
+                call(_mutate, (spec, self._sizes.slots), known("mutation"), parent_features, key)
             )
         if crossed:
-            news.append(call(_cross, (litter,), known("crossover"), *chosen.crossed, key))
+            news.append(call(_cross, (spec,), known("crossover"), *chosen.crossed, key))
         only_first = self._guidance.first_population_only
         return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(news))
 
@@ -136,22 +142,24 @@ def _apart(key: Key) -> Key:
 
 
 @phase("edit")
-def _brief(sizes: Architecture, backend: Backend, parents: Population, bench: Bench) -> Briefing:
-    return passes.brief(sizes, backend, parents, bench)
+def _describe(
+    sizes: Architecture, backend: Backend, parents: Population, hint_data: HintData
+) -> ParentFeatures:
+    return passes.describe(sizes, backend, parents, hint_data)
 
 
 @phase("edit")
 def _mutate(
-    litter: Litter, slots: int, known: Knowledge, briefing: Briefing, key: Key
+    spec: OffspringSpec, slots: int, known: EditorContext, parent_features: ParentFeatures, key: Key
 ) -> jax.Array:
-    return passes.mutate(litter, slots, known, briefing, _apart(key))
+    return passes.mutate(spec, slots, known, parent_features, _apart(key))
 
 
 @phase("edit")
 def _cross(
-    litter: Litter, known: Knowledge, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
-    return passes.cross(litter, known, hosts, donors, _apart(key))
+    return passes.cross(spec, known, hosts, donors, _apart(key))
 
 
 @phase("edit")
@@ -164,16 +172,16 @@ def _merge(
 ) -> Offspring:
     """A random child keeps its place where the editors' is blank, or is a sibling over again."""
     new = jnp.concatenate(news, axis=1)
-    islands, _, brood, slots = new.shape
+    islands, _, per_parent, slots = new.shape
     flat = unpack(new.reshape(islands, -1, slots))
-    prints = fingerprints(flat.tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])
-    is_earlier = np.tri(brood, k=-1, dtype=bool)[None, None]
-    is_twin = jnp.any((prints[..., None] == prints[..., None, :]) & is_earlier, axis=-1)
+    hashes = fingerprints(flat.tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])
+    is_earlier = np.tri(per_parent, k=-1, dtype=bool)[None, None]
+    is_twin = jnp.any((hashes[..., None] == hashes[..., None, :]) & is_earlier, axis=-1)
     is_taken = (new[..., 0] != op.PAD) & ~is_twin
     index = (np.arange(islands, dtype=np.int32)[:, None], places)
     if only_first:
         is_taken &= jnp.isinf(parent_loss[index])[..., None]
-    broods = genes.reshape(islands, -1, brood, slots)
-    merged = broods.at[index].set(jnp.where(is_taken[..., None], new, broods[index]))
-    guided = jnp.zeros(broods.shape[:3], bool).at[index].set(is_taken)
+    offspring = genes.reshape(islands, -1, per_parent, slots)
+    merged = offspring.at[index].set(jnp.where(is_taken[..., None], new, offspring[index]))
+    guided = jnp.zeros(offspring.shape[:3], bool).at[index].set(is_taken)
     return Offspring(merged.reshape(genes.shape), guided.reshape(islands, -1))

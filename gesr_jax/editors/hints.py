@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
-from gesr_jax.editors.tables import Bench
+from gesr_jax.editors.tables import HintData
 from gesr_jax.evolution.crossover import subtree_sizes
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
@@ -36,11 +36,11 @@ class Hints(NamedTuple):
     pairs: jax.Array  # [..., L, COLUMNS, features]
 
 
-def as_text(programs: Population, in_sight: jax.Array) -> Text:
-    """Programs [S, ..., L], of which the editors see the columns `in_sight` [S, COLUMNS]."""
+def as_text(programs: Population, visible_columns: jax.Array) -> Text:
+    """Programs [S, ..., L], of which the editors see the columns `visible_columns` [S, COLUMNS]."""
     tokens, sizes = programs.tokens, subtree_sizes(programs.tokens)
-    in_sight = jnp.expand_dims(in_sight, range(1, tokens.ndim - 1))
-    read = symbols.read(jnp, tokens, programs.constants, in_sight)
+    visible_columns = jnp.expand_dims(visible_columns, range(1, tokens.ndim - 1))
+    read = symbols.read(jnp, tokens, programs.constants, visible_columns)
     slot = jax.lax.broadcasted_iota(jnp.int32, tokens.shape, tokens.ndim - 1)
     node, other = slot[..., :, None], slot[..., None, :]
     is_above = (other < node) & (node < other + sizes[..., None, :])
@@ -53,7 +53,9 @@ def as_text(programs: Population, in_sight: jax.Array) -> Text:
     return Text(read, parent & 255, jnp.stack(outline, axis=-1), sizes)
 
 
-def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Bench) -> jax.Array:
+def trials(
+    backend: Backend, programs: Population, sizes: jax.Array, hint_data: HintData
+) -> jax.Array:
     """[S, G, 2, L, R]: each subtree's values, and the program's with that subtree nudged."""
     tables, count, length = programs.tokens.shape
     node, slot = np.indices((length, length + 2))
@@ -80,11 +82,13 @@ def trials(backend: Backend, programs: Population, sizes: jax.Array, bench: Benc
         spelt(programs.constants, [0, 1 + NUDGE, 0]),
     )
     dataset = np.repeat(np.arange(tables, dtype=np.int32), count * 2 * length)
-    return backend.evaluate(variants, bench.columns, dataset).reshape(tables, count, 2, length, -1)
+    return backend.evaluate(variants, hint_data.columns, dataset).reshape(
+        tables, count, 2, length, -1
+    )
 
 
-def hints(tried: jax.Array, bench: Bench) -> Hints:
-    root, target = bench.root_weights[:, None, None], bench.target[:, None, None]
+def hints(tried: jax.Array, hint_data: HintData) -> Hints:
+    root, target = hint_data.root_weights[:, None, None], hint_data.target[:, None, None]
     values, nudged = tried[:, :, 0], tried[:, :, 1]
     whole = values[:, :, :1]
     scale = jnp.max(jnp.abs(whole), axis=-1, keepdims=True) + 1e-30
@@ -105,8 +109,8 @@ def hints(tried: jax.Array, bench: Bench) -> Hints:
     peak = jnp.max(jnp.abs(moves), axis=-1, keepdims=True) + 1e-30
     moves /= peak
     against = jnp.stack([residual / error, jnp.broadcast_to(root, fit.shape), fit])[:, :, :, None]
-    gain, level, along = jnp.einsum("asgmlr,srb->asgmlb", moves[None] * against, bench.basis)
-    total = jnp.einsum("sgmlr,srb->sgmlb", moves * moves, bench.basis**2)
+    gain, level, along = jnp.einsum("asgmlr,srb->asgmlb", moves[None] * against, hint_data.basis)
+    total = jnp.einsum("sgmlr,srb->sgmlb", moves * moves, hint_data.basis**2)
     # What the free scale and offset could do anyway does not count.
     free = jnp.maximum(total - level**2 - along**2, 0) + 1e-4 * total + 1e-20
     correlation = jnp.clip(gain * jax.lax.rsqrt(free), -1, 1)

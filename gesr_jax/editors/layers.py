@@ -13,7 +13,7 @@ from gesr_jax.editors.architecture import Architecture
 UNSET = nn.initializers.zeros
 
 
-class Part(nn.Module):
+class SizedModule(nn.Module):
     """Anything built to the architecture's sizes. Weights stay float32 whatever `dtype` is."""
 
     sizes: Architecture
@@ -37,7 +37,7 @@ class Part(nn.Module):
         return nn.RMSNorm(dtype=self.dtype, **more)
 
 
-class Block(Part):
+class Block(SizedModule):
     """`queries` [..., Q, d] attend to the `visible` [..., K] of `keys`, or of themselves."""
 
     feedforward: int = 0
@@ -62,7 +62,7 @@ class Block(Part):
         return state + dropout(self.dense()(hidden)), None  # the None is for `nn.scan`
 
 
-class Bert(Part):
+class Bert(SizedModule):
     """Self-attention over the data tokens and the symbols of each of G programs."""
 
     layers: int = 1

@@ -14,14 +14,14 @@ import numpy as np
 from gesr_jax.editors import symbols
 from gesr_jax.editors.encoder import DataTokens, Encoder
 from gesr_jax.editors.hints import Hints, Text
-from gesr_jax.editors.layers import UNSET, Bert, Part
+from gesr_jax.editors.layers import UNSET, Bert, SizedModule
 from gesr_jax.editors.symbols import COLUMNS, FIRST_COLUMN
 
 NEVER = -1e9  # the logit of what cannot be chosen
 KEY_WIDTH = 16
 
 
-class Reading(NamedTuple):
+class ParentEncoding(NamedTuple):
     """What one pass of the mutation editor gives."""
 
     nodes: jax.Array  # [G, L, d]
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     places: jax.Array  # [G, L, 2]: logits of where to edit, so as to keep the size or to grow
 
 
-class Pen(NamedTuple):
+class DecoderState(NamedTuple):
     """The state of a span that is being written."""
 
     state: jax.Array  # [d]
@@ -38,11 +38,11 @@ class Pen(NamedTuple):
     uses: jax.Array  # [C]: how often each column has been written
 
 
-class Embedder(Part):
+class Embedder(SizedModule):
     @nn.compact
     def __call__(self, data: DataTokens, text: Text) -> tuple[jax.Array, jax.Array]:
         """The data tokens [G, K, d], each marked with its uses, and the symbols [G, L, d]."""
-        masked_symbols = jnp.where(text.symbols >= FIRST_COLUMN, symbols.STRANGER, text.symbols)
+        masked_symbols = jnp.where(text.symbols >= FIRST_COLUMN, symbols.UNKNOWN, text.symbols)
         column = nn.one_hot(text.symbols - FIRST_COLUMN, data.tokens.shape[-2], dtype=self.dtype)
         read = self.embedding(FIRST_COLUMN, name="by_symbol")(masked_symbols)
         read += jnp.einsum("...glk,...kd->...gld", column, self.dense()(data.tokens))
@@ -80,7 +80,7 @@ def _arity_counts(shown: jax.Array) -> jax.Array:
     return jnp.stack(facts, axis=-1)
 
 
-class Chooser(Part):
+class SymbolHead(SizedModule):
     """Logits [V] of the next or the masked symbol, from a state [d] and the columns' keys."""
 
     @nn.compact
@@ -91,7 +91,7 @@ class Chooser(Part):
         return jnp.concatenate([named, columns], axis=-1).astype(jnp.float32)
 
 
-class Writer(Part):
+class Writer(SizedModule):
     """Writes a span in preorder, a symbol at a time, at a small part of the cost of a pass."""
 
     def setup(self) -> None:
@@ -99,29 +99,34 @@ class Writer(Part):
         self.goal, self.by_symbol = self.embedding(2), self.embedding(FIRST_COLUMN)
         self.context, self.of_column = self.dense(2 * width), self.dense()
         self.widen, self.narrow, self.settle = self.dense(2 * width), self.dense(), self.norm()
-        self.chooser = self.part(Chooser)
+        self.chooser = self.part(SymbolHead)
 
-    def start(self, node: jax.Array, keys: jax.Array, grows: jax.Array) -> Pen:
+    def start(self, node: jax.Array, keys: jax.Array, grows: jax.Array) -> DecoderState:
         state = node + self.goal(grows.astype(jnp.int32))
-        return Pen(state, self.context(state), keys, jnp.zeros(keys.shape[:-1], self.dtype))
+        return DecoderState(
+            state, self.context(state), keys, jnp.zeros(keys.shape[:-1], self.dtype)
+        )
 
-    def __call__(self, pen: Pen, last: jax.Array, owed: jax.Array) -> tuple[Pen, jax.Array]:
+    def __call__(
+        self, decoder: DecoderState, last: jax.Array, owed: jax.Array
+    ) -> tuple[DecoderState, jax.Array]:
         """After the symbol `last` (at first PAD), with `owed` subtrees still to write."""
         column = nn.one_hot(last - FIRST_COLUMN, COLUMNS, dtype=self.dtype)
-        heard = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.STRANGER, last))
-        uses = pen.uses + column
+        heard = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.UNKNOWN, last))
+        uses = decoder.uses + column
         # The column just written, and those that are still unwritten.
         picked = (
-            jnp.sum(shares[..., None] * pen.keys, axis=-2) for shares in (column, (uses == 0) / 2)
+            jnp.sum(shares[..., None] * decoder.keys, axis=-2)
+            for shares in (column, (uses == 0) / 2)
         )
         heard += self.of_column(jnp.concatenate([*picked, nn.one_hot(owed - 1, 4)], axis=-1))
-        hidden = self.widen(jnp.concatenate([pen.state, heard], axis=-1)) + pen.context
-        state = self.settle(pen.state + heard + self.narrow(nn.relu(hidden)))
-        logits = self.chooser(state, jnp.concatenate([pen.keys, 4 * uses[..., None]], axis=-1))
-        return pen._replace(state=state, uses=uses), logits
+        hidden = self.widen(jnp.concatenate([decoder.state, heard], axis=-1)) + decoder.context
+        state = self.settle(decoder.state + heard + self.narrow(nn.relu(hidden)))
+        logits = self.chooser(state, jnp.concatenate([decoder.keys, 4 * uses[..., None]], axis=-1))
+        return decoder._replace(state=state, uses=uses), logits
 
 
-class MutationEditor(Part):
+class MutationEditor(SizedModule):
     """A BERT that fills in masked tokens, and says where a span should go and what it should be."""
 
     def setup(self) -> None:
@@ -129,9 +134,9 @@ class MutationEditor(Part):
         self.bert = self.part(Bert, layers=self.sizes.mutation_layers)
         self.of_pair, self.of_hints = self.dense(2 * KEY_WIDTH), self.dense()
         self.of_column, self.place = self.dense(KEY_WIDTH), self.dense(2)
-        self.chooser, self.writer = self.part(Chooser), self.part(Writer)
+        self.chooser, self.writer = self.part(SymbolHead), self.part(Writer)
 
-    def __call__(self, data: DataTokens, text: Text, hints: Hints) -> Reading:
+    def __call__(self, data: DataTokens, text: Text, hints: Hints) -> ParentEncoding:
         has_node = text.symbols != symbols.PAD
         has_column = data.present[..., None, None, :COLUMNS, None]
         pairs = nn.relu(self.of_pair(hints.pairs)) * has_column
@@ -143,14 +148,14 @@ class MutationEditor(Part):
             self.of_column(seen[..., None, :COLUMNS, :]) * has_column, pairs.shape
         )
         places = jnp.where(has_node[..., None], self.place(nodes).astype(jnp.float32), NEVER)
-        return Reading(nodes, jnp.concatenate([columns, pairs], axis=-1), places)
+        return ParentEncoding(nodes, jnp.concatenate([columns, pairs], axis=-1), places)
 
-    def fill(self, reading: Reading) -> jax.Array:
+    def fill(self, reading: ParentEncoding) -> jax.Array:
         """[G, L, V]: logits of the symbol at each slot, were it masked."""
         return self.chooser(reading.nodes, reading.keys[..., :KEY_WIDTH])
 
 
-class CrossoverEditor(Part):
+class CrossoverEditor(SizedModule):
     """A BERT over `host [SEP] donor`, with a head for the place in each."""
 
     @nn.compact
@@ -180,7 +185,7 @@ class CrossoverEditor(Part):
         )
 
 
-class Network(Part):
+class Network(SizedModule):
     """All three, whose weights are stored together."""
 
     def setup(self) -> None:

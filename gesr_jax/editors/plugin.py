@@ -11,18 +11,18 @@ import jax
 import numpy as np
 
 from gesr_jax.editors import passes
-from gesr_jax.editors.choices import Litter
+from gesr_jax.editors.choices import OffspringSpec
+from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.guidance import Guidance, check_guidance
-from gesr_jax.editors.outlook import Outlook
 from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.editors.weights import Editors, load_editors
-from gesr_jax.evolution.plans import Plan
-from gesr_jax.evolution.sights import make_sight
+from gesr_jax.evolution.island_configs import IslandConfig
+from gesr_jax.evolution.island_data import make_island_data
 from gesr_jax.evolution.variation import unpack
 from gesr_jax.kernels import backends
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
-from gesr_jax.problem import views
+from gesr_jax.problem import transforms
 from gesr_jax.problem.options import (
     DEFAULT_MAX_SIZE,
     DEFAULT_OPERATORS,
@@ -77,10 +77,16 @@ class Editor:
         self._rng, self._max_size = np.random.default_rng(options.seed), options.max_size
         sample = check_problem(X, y).sample(SAMPLED_ROWS, self._rng)
         # The columns stay as they are, since the programs are in the user's units.
-        view = views.View(views.plain_view(sample).columns, views.make_view(sample).target)
-        self._outlook = Outlook(self._editors, backends.device_of(self._backend), temperature)
-        self._sight = make_sight(Plan(view, options.operators, options.max_size), sample, self._rng)
-        self._outlook.look([self._sight])
+        view = transforms.DataTransform(
+            transforms.identity_transform(sample).columns, transforms.make_transform(sample).target
+        )
+        self._encodings = EncodingCache(
+            self._editors, backends.device_of(self._backend), temperature
+        )
+        self._data_seen = make_island_data(
+            IslandConfig(view, options.operators, options.max_size), sample, self._rng
+        )
+        self._encodings.look([self._data_seen])
         self._tokens = {name: operator.token for name, operator in op.BY_NAME.items()}
         self._tokens |= {
             f"x{column}": op.FIRST_VARIABLE + column for column in range(len(sample.columns))
@@ -97,20 +103,22 @@ class Editor:
         count = check_whole("count", count, 0)
         found: list[Program] = []
         while len(found) < count:
-            broods = self._mutants([[]] * PARENTS, self._arrays([]), children)
-            found += [child for brood in broods for child in brood]
+            offspring = self._mutants([[]] * PARENTS, self._arrays([]), children)
+            found += [child for siblings in offspring for child in siblings]
         return found[:count]
 
     def mutate(self, programs: Sequence[Program], children: int = 8) -> list[list[Program]]:
         """Up to that many different children of each program."""
-        broods = []
+        offspring = []
         for first in range(0, len(programs), PARENTS):
             some = programs[first : first + PARENTS]
             arrays = self._arrays(some)
             # One that is too long is read as a hole, and would get strangers for children.
-            for parent, brood in zip(some, self._mutants(some, arrays, children), strict=True):
-                broods.append(self._new(parent, brood) if len(parent) <= self.longest else [])
-        return broods
+            for parent, per_parent in zip(some, self._mutants(some, arrays, children), strict=True):
+                offspring.append(
+                    self._new(parent, per_parent) if len(parent) <= self.longest else []
+                )
+        return offspring
 
     def crossover(
         self, hosts: Sequence[Program], donors: Sequence[Program], children: int = 8
@@ -119,40 +127,48 @@ class Editor:
         check_guidance("both", self._editors)
         if len(hosts) != len(donors):
             raise ValueError(f"There are {len(hosts)} hosts, but {len(donors)} donors.")
-        broods = []
+        offspring = []
         for first in range(0, len(hosts), PARENTS):
             pair = [side[first : first + PARENTS] for side in (hosts, donors)]
             arguments = (
-                self._outlook.knowledge("crossover"),
+                self._encodings.context("crossover"),
                 *map(self._arrays, pair),
                 self._key(),
             )
-            chosen = self._run(passes.places_to_cross, (self._litter(children),), *arguments)
+            chosen = self._run(
+                passes.places_to_cross, (self._offspring_spec(children),), *arguments
+            )
             for host, donor, here, there, is_read in zip(
                 *pair, *jax.device_get(chosen), strict=False
             ):
                 places = zip(here, there, strict=True) if is_read else ()
-                broods.append(self._new(host, [_grafted(host, donor, *pair) for pair in places]))
-        return broods
+                offspring.append(self._new(host, [_grafted(host, donor, *pair) for pair in places]))
+        return offspring
 
     def _mutants(
         self, programs: Sequence[Program], parents: Population, children: int
     ) -> list[list[Program]]:
-        encodings, static = self._outlook, (self._litter(children), SIZE_LIMIT)
-        if len(self._sight.columns) > COLUMNS:  # so that every column comes into sight in time
-            encodings.look([dataclasses.replace(self._sight, salt=int(self._rng.integers(2**32)))])
-        briefing = self._run(
-            passes.brief, (encodings.sizes, self._backend), parents, encodings.bench
+        encodings, static = self._encodings, (self._offspring_spec(children), SIZE_LIMIT)
+        if len(self._data_seen.columns) > COLUMNS:  # so that every column comes into sight in time
+            encodings.look(
+                [dataclasses.replace(self._data_seen, salt=int(self._rng.integers(2**32)))]
+            )
+        parent_features = self._run(
+            passes.describe, (encodings.sizes, self._backend), parents, encodings.hint_data
         )
         # Children copy marks of the parent's slots, so that its words come back as they were given.
-        slots = np.indices(briefing.parents.tokens.shape, np.int32)[-1]
+        slots = np.indices(parent_features.parents.tokens.shape, np.int32)[-1]
         marks = Population._make((0 * slots + op.CONSTANT, np.float32(FIRST_MARK + slots)))
-        arguments = (encodings.knowledge("mutation"), briefing._replace(parents=marks), self._key())
+        arguments = (
+            encodings.context("mutation"),
+            parent_features._replace(parents=marks),
+            self._key(),
+        )
         genes = self._run(passes.mutate, static, *arguments)
         tokens, constants = (a[0].tolist() for a in jax.device_get(self._run(unpack, (), genes)))
         return [
-            [self._words(parent, *child) for child in zip(*brood, strict=True) if child[0][0]]
-            for parent, *brood in zip(programs, tokens, constants, strict=False)
+            [self._words(parent, *child) for child in zip(*per_parent, strict=True) if child[0][0]]
+            for parent, *per_parent in zip(programs, tokens, constants, strict=False)
         ]
 
     def _words(self, parent: Program, tokens: list[int], values: list[float]) -> Program:
@@ -164,17 +180,19 @@ class Editor:
         return [word(*slot) for slot in zip(tokens, values, strict=True) if slot[0] != op.PAD]
 
     def _run(self, function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-        return self._outlook.stage(function, static, *arguments)(*arguments)
+        return self._encodings.compile_ahead(function, static, *arguments)(*arguments)
 
-    def _litter(self, children: int) -> Litter:
-        brood = check_whole("children", children, 1, MOST_CHILDREN)
-        return Litter(self._outlook.sizes, brood, bool(self._settings.greedy))
+    def _offspring_spec(self, children: int) -> OffspringSpec:
+        per_parent = check_whole("children", children, 1, MOST_CHILDREN)
+        return OffspringSpec(self._encodings.sizes, per_parent, bool(self._settings.greedy))
 
     def _key(self) -> Any:
         return self._rng.integers(2**32, size=2, dtype=np.uint32), np.uint32(0)
 
-    def _new(self, parent: Program, brood: list[Program]) -> list[Program]:
-        distinct = dict.fromkeys(tuple(child) for child in brood if len(child) <= self._max_size)
+    def _new(self, parent: Program, per_parent: list[Program]) -> list[Program]:
+        distinct = dict.fromkeys(
+            tuple(child) for child in per_parent if len(child) <= self._max_size
+        )
         return [list(child) for child in distinct if child != tuple(parent)]
 
     def _arrays(self, programs: Sequence[Program]) -> Population:

@@ -11,7 +11,7 @@ from gesr_jax.language.population import arities
 COLUMNS = 10  # that the editors see at once
 
 PAD, MASK, HOLE, SEPARATOR = range(4)  # MASK hides one token, and HOLE a subtree
-STRANGER = 4  # a variable beyond the columns in sight
+UNKNOWN = 4  # a variable beyond the columns in sight
 SELF, FIRST, LAST = COPIES = (5, 6, 7)  # in a span: the subtree that it replaces, or its arguments
 NUMBERS = np.array([-6, -2.2, -1, -0.4, -0.05, 0.05, 0.4, 1, 2.2, 6], np.float32)
 FIRST_NUMBER = 8
@@ -37,15 +37,15 @@ def arity(symbols: jax.Array) -> jax.Array:
     return arities(symbols - of_operator(0)) * (symbols < FIRST_COLUMN)
 
 
-def read(xp: Any, tokens: Any, constants: Any, in_sight: Any) -> Any:
-    """Programs [..., L] as symbols. `in_sight` [..., COLUMNS] holds column numbers, or -1."""
+def read(xp: Any, tokens: Any, constants: Any, visible_columns: Any) -> Any:
+    """Programs [..., L] as symbols. `visible_columns` [..., COLUMNS] holds their numbers, or -1."""
     edges = _EDGES.reshape((1,) * constants.ndim + (-1,))
     number = FIRST_NUMBER + xp.sum(constants[..., None] >= edges, axis=-1, dtype=np.int32)
-    is_column = tokens[..., None] - op.FIRST_VARIABLE == in_sight[..., None, :]
+    is_column = tokens[..., None] - op.FIRST_VARIABLE == visible_columns[..., None, :]
     column_symbols = np.arange(FIRST_COLUMN, COUNT, dtype=np.int32).reshape(*edges.shape[:-1], -1)
-    column = xp.max(xp.where(is_column, column_symbols, STRANGER), axis=-1)
+    column = xp.max(xp.where(is_column, column_symbols, UNKNOWN), axis=-1)
     # The user's own operators are read as others that training never drew.
-    stand_in = xp.where(tokens >= op.OWN_IDS[2].start, op.MIN.token, op.ERF.token)
+    stand_in = xp.where(tokens >= op.CUSTOM_IDS[2].start, op.MIN.token, op.ERF.token)
     operator = of_operator(xp.where(tokens > op.RELU.token, stand_in, tokens))
     symbols = xp.where(tokens >= op.FIRST_VARIABLE, column, operator)
     return xp.where(tokens == op.PAD, PAD, xp.where(tokens <= op.FROZEN, number, symbols))

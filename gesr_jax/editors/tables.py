@@ -12,14 +12,14 @@ from gesr_jax.editors.symbols import COLUMNS
 TINY = 1e-30
 
 
-class Table(NamedTuple):
+class EditorTable(NamedTuple):
     columns: Any  # [W, R] float32; rows past the table's last repeat earlier ones
     target: Any  # [R] float32
     weights: Any  # [R] float32, with a sum of 1; 0 in the repeats
-    in_sight: Any  # [COLUMNS] int32: the columns that the editors see, then -1
+    visible_columns: Any  # [COLUMNS] int32: the columns that the editors see, then -1
 
 
-class Portrait(NamedTuple):
+class TableFeatures(NamedTuple):
     """The input of the data encoder."""
 
     rows: Any  # [S, R, features]
@@ -28,14 +28,14 @@ class Portrait(NamedTuple):
     has_column: Any  # [S, COLUMNS] bool
 
 
-class Bench(NamedTuple):
+class HintData(NamedTuple):
     """What programs are tried against, to give the editors their hints."""
 
     columns: Any  # [S, W, R]
     root_weights: Any  # [S, R], of norm 1
     target: Any  # [S, R]: centred, times `root_weights`, of norm 1
     basis: Any  # [S, R, 1 + COLUMNS * functions]: 1, then simple functions of each column
-    in_sight: Any  # [S, COLUMNS]
+    visible_columns: Any  # [S, COLUMNS]
 
 
 def make_table(
@@ -44,8 +44,8 @@ def make_table(
     weights: np.ndarray,
     rows: int,
     width: int = COLUMNS,
-    in_sight: list[int] | None = None,
-) -> Table:
+    visible_columns: list[int] | None = None,
+) -> EditorTable:
     """Takes rows evenly by the rank of their target, so that their order does not matter."""
     order = np.lexsort((weights, *columns, target))
     order = order[weights[order] > 0]
@@ -55,8 +55,8 @@ def make_table(
     wide[: len(columns)] = np.clip(columns[:, chosen], -1e37, 1e37)
     shares = weights[chosen] / weights[chosen].max() * (np.arange(rows) < count)
     shares = np.where(shares > 0, np.maximum(shares / shares.sum(), TINY), 0)
-    seen = list(range(len(columns))) if in_sight is None else in_sight
-    return Table(
+    seen = list(range(len(columns))) if visible_columns is None else visible_columns
+    return EditorTable(
         wide,
         (target[chosen] / (np.abs(target[chosen]).max() or 1)).astype(np.float32),
         shares.astype(np.float32),
@@ -64,7 +64,7 @@ def make_table(
     )
 
 
-def columns_in_sight(
+def choose_columns(
     columns: np.ndarray, target: np.ndarray, usable: list[int], rng: np.random.Generator
 ) -> list[int]:
     """Of more than ten columns, the seven whose ranks best explain the target's, and any three."""
@@ -81,8 +81,8 @@ def columns_in_sight(
     )
 
 
-def portrait(tables: Table) -> Portrait:
-    has_row, has_column = tables.weights > 0, tables.in_sight >= 0
+def table_features(tables: EditorTable) -> TableFeatures:
+    has_row, has_column = tables.weights > 0, tables.visible_columns >= 0
     used = has_row[:, None].astype(float)
     values = np.concatenate([_seen(tables), tables.target[:, None]], axis=1)
     present = np.pad(has_column, ((0, 0), (0, 1)), constant_values=True)[..., None]
@@ -103,7 +103,7 @@ def portrait(tables: Table) -> Portrait:
     exponents = power_law[..., :1] * spread[:, -1:] / (spread + 1e-9)
     wholeness = np.cos(2 * np.pi * np.clip(exponents, -4, 4))
     summaries = [*per_column, np.tanh(exponents / 2) * 2, wholeness, power_law, line]
-    return Portrait(
+    return TableFeatures(
         (cells * present).transpose(1, 3, 2, 0).reshape(*has_row.shape, -1).astype(np.float32),
         has_row,
         (np.concatenate(summaries, axis=-1) * present).astype(np.float32),
@@ -111,7 +111,7 @@ def portrait(tables: Table) -> Portrait:
     )
 
 
-def bench(tables: Table) -> Bench:
+def hint_data(tables: EditorTable) -> HintData:
     weights = tables.weights.astype(float)
     centred = (
         tables.target - np.sum(weights * tables.target, axis=-1, keepdims=True)
@@ -121,19 +121,21 @@ def bench(tables: Table) -> Bench:
     powers = np.stack([x, x * x, np.sign(x) * np.exp(-logs)])
     powers /= np.abs(powers).max(axis=-1, keepdims=True) + 1e-300
     functions = [logs - _mean(logs, weights[:, None]), *powers, np.sin(x), np.cos(x)]
-    basis = (np.stack(functions, axis=2) * (tables.in_sight >= 0)[..., None, None]).transpose(
-        0, 3, 1, 2
-    )
+    basis = (
+        np.stack(functions, axis=2) * (tables.visible_columns >= 0)[..., None, None]
+    ).transpose(0, 3, 1, 2)
     basis = np.concatenate(
         [np.ones((*weights.shape, 1)), basis.reshape(*weights.shape, -1)], axis=-1
     )
     target = centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-300)
     roots, target, basis = (part.astype(np.float32) for part in (weights**0.5, target, basis))
-    return Bench(tables.columns, roots, target, basis, tables.in_sight)
+    return HintData(tables.columns, roots, target, basis, tables.visible_columns)
 
 
-def _seen(tables: Table) -> np.ndarray:
-    return np.take_along_axis(tables.columns, tables.in_sight[..., None], axis=1).astype(float)
+def _seen(tables: EditorTable) -> np.ndarray:
+    return np.take_along_axis(tables.columns, tables.visible_columns[..., None], axis=1).astype(
+        float
+    )
 
 
 def _logs(values: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
-from gesr_jax.editors.choices import Limits, Litter, chosen, chosen_places
+from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
 from gesr_jax.editors.hints import Text
-from gesr_jax.editors.models import NEVER, Pen, Reading, Writer
+from gesr_jax.editors.models import NEVER, DecoderState, ParentEncoding, Writer
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.draws import Draws, Key, pick
 from gesr_jax.language import operators as op
@@ -36,92 +36,99 @@ class _Site(NamedTuple):
 
 class _Draft(NamedTuple):
     step: jax.Array  # []
-    pen: Pen
+    decoder: DecoderState
     last: jax.Array  # [N]: the symbol before
     owed: jax.Array  # [N]: subtrees still to write
     filled: jax.Array  # [N]: slots of the child
     shifts: jax.Array  # [N, slots]: from each slot of the child to its gene in the pool
 
 
-def symbol_genes(in_sight: jax.Array) -> jax.Array:
+def symbol_genes(visible_columns: jax.Array) -> jax.Array:
     """[S, V]: the gene that each symbol stands for."""
     bits = symbols.VALUES.view(np.uint32) >> 1 << 1
     named = np.where(symbols.TOKENS == op.CONSTANT, bits, symbols.TOKENS).astype(np.uint32)
-    columns = (op.FIRST_VARIABLE + in_sight).astype(jnp.uint32)
-    return jnp.concatenate([np.tile(named, (len(in_sight), 1)), columns], axis=1)
+    columns = (op.FIRST_VARIABLE + visible_columns).astype(jnp.uint32)
+    return jnp.concatenate([np.tile(named, (len(visible_columns), 1)), columns], axis=1)
 
 
 def mutants(
-    litter: Litter,
+    spec: OffspringSpec,
     slots: int,
     writer: Writer,
-    reading: Reading,
+    reading: ParentEncoding,
     parents: Population,
     text: Text,
-    limits: Limits,
+    limits: SamplingLimits,
     key: Key,
 ) -> jax.Array:
     """The genes [S, G, B, slots]. A parent that is read as a hole gets whole new programs."""
     tables, count, length = parents.tokens.shape
-    site = _site(litter, reading, text, limits, Draws(*key))
-    pen = writer.start(_at(reading.nodes, site.place), _at(reading.keys, site.place), site.grows)
+    site = _site(spec, reading, text, limits, Draws(*key))
+    decoder = writer.start(
+        _at(reading.nodes, site.place), _at(reading.keys, site.place), site.grows
+    )
     has_room = (site.end > site.place) & (site.size > 0)
     shifts = jnp.zeros((len(has_room), slots), jnp.int32)
-    first = _Draft(jnp.int32(0), pen, shifts[:, 0], has_room.astype(jnp.int32), site.place, shifts)
-    draft = _written(litter, length, writer, first, site, limits, key)
+    first = _Draft(
+        jnp.int32(0), decoder, shifts[:, 0], has_room.astype(jnp.int32), site.place, shifts
+    )
+    draft = _written(spec, length, writer, first, site, limits, key)
 
     slot, filled = np.arange(slots, dtype=np.int32)[None], draft.filled[:, None]
     shifts = jnp.where(slot >= filled, (site.place + site.size)[:, None] - filled, draft.shifts)
     is_used = has_room[:, None] & (slot < filled + site.tail[:, None])
     index = jnp.where(is_used, slot + shifts, length + symbols.PAD)
-    singles = jnp.repeat(symbol_genes(limits.in_sight)[:, None], count, axis=1)
+    singles = jnp.repeat(symbol_genes(limits.visible_columns)[:, None], count, axis=1)
     pool = jnp.concatenate([variation.pack(*parents), singles], axis=-1)
-    return _at(pool, index).reshape(tables, count, litter.brood, slots)
+    return _at(pool, index).reshape(tables, count, spec.per_parent, slots)
 
 
-def _site(litter: Litter, reading: Reading, text: Text, limits: Limits, draws: Draws) -> _Site:
+def _site(
+    spec: OffspringSpec, reading: ParentEncoding, text: Text, limits: SamplingLimits, draws: Draws
+) -> _Site:
     tables, count, length = text.sizes.shape
     by_goal = reading.places.reshape(-1, 1, length, 2)
-    logits = jnp.where(litter.grows[None, :, None], by_goal[..., 1], by_goal[..., 0])
-    place = chosen_places(litter, draws, logits, limits).reshape(-1)
+    logits = jnp.where(spec.grows[None, :, None], by_goal[..., 1], by_goal[..., 0])
+    place = chosen_places(spec, draws, logits, limits).reshape(-1)
     whole, root = (
-        jnp.repeat(array[..., 0].reshape(-1), litter.brood) for array in (text.sizes, text.symbols)
+        jnp.repeat(array[..., 0].reshape(-1), spec.per_parent)
+        for array in (text.sizes, text.symbols)
     )
     size, below = (_at(text.sizes, jnp.minimum(place + step, length - 1)) for step in (0, 1))
-    grows = np.tile(litter.grows, tables * count) | (root == symbols.HOLE)
-    most, tail = jnp.repeat(limits.max_size, count * litter.brood), whole - place - size
+    grows = np.tile(spec.grows, tables * count) | (root == symbols.HOLE)
+    most, tail = jnp.repeat(limits.max_size, count * spec.per_parent), whole - place - size
     end = jnp.where(grows, most, jnp.minimum(whole, most)) - tail
     return _Site(place, size, below * (size > 1), tail, end, root == symbols.HOLE, grows)
 
 
 def _written(
-    litter: Litter,
+    spec: OffspringSpec,
     length: int,
     writer: Writer,
     first: _Draft,
     site: _Site,
-    limits: Limits,
+    limits: SamplingLimits,
     key: Key,
 ) -> _Draft:
     allowed = jnp.repeat(limits.allowed, len(site.place) // len(limits.allowed), axis=0)
     extents = _genes(length, site, np.arange(symbols.COUNT, dtype=np.int32)[None])[1]
     extents *= allowed | np.isin(np.arange(symbols.COUNT), symbols.COPIES)[None]
-    steps = jnp.where(site.is_hole, litter.sizes.span, min(LONGEST_EDIT, litter.sizes.span))
+    steps = jnp.where(site.is_hole, spec.sizes.span, min(LONGEST_EDIT, spec.sizes.span))
     slot = np.arange(first.shifts.shape[1], dtype=np.int32)[None]
 
     def write(draft: _Draft) -> _Draft:
-        pen, logits = writer(draft.pen, draft.last, draft.owed)
+        decoder, logits = writer(draft.decoder, draft.last, draft.owed)
         # A symbol is open only if each subtree still owed after it has room for a leaf.
         after = draft.owed[:, None] + symbols.ARITY[None] - 1
         is_open = (extents > 0) & (extents + after <= (site.end - draft.filled)[:, None])
         is_open &= after < (steps - draft.step)[:, None]
         draws = Draws(key[0] + draft.step.astype(jnp.uint32) + 1, key[1])
-        symbol = chosen(litter.greedy, draws, jnp.where(is_open, logits, NEVER), limits)
+        symbol = chosen(spec.greedy, draws, jnp.where(is_open, logits, NEVER), limits)
         start, extent = _genes(length, site, symbol[:, None])
         filled, is_writing = draft.filled[:, None], draft.owed > 0
         return _Draft(
             step=draft.step + 1,
-            pen=pen,
+            decoder=decoder,
             last=symbol,
             owed=(draft.owed + symbols.arity(symbol) - 1) * is_writing,
             filled=draft.filled + extent[:, 0] * is_writing,

@@ -28,7 +28,7 @@ ENTRY_CHANCE = 0.4  # of each shape, in the tournament for a parent
 class Archive(NamedTuple):
     tokens: jax.Array  # [I, L, K, L] int32
     constants: jax.Array  # [I, L, K, L] float32
-    line: jax.Array  # [I, L, K, 2] float32: scale and offset
+    linear_scaling: jax.Array  # [I, L, K, 2] float32: scale and offset
     loss: jax.Array  # [I, L, K] float32, over the target's variance; +inf in an empty cell
 
 
@@ -42,8 +42,8 @@ def empty_archive(islands: int, slots: int) -> Any:
     """An `Archive` of NumPy arrays."""
     cells = (islands, slots, SHAPES)
     tokens, constants = np.zeros((*cells, slots), np.int32), np.zeros((*cells, slots), np.float32)
-    line, loss = np.zeros((*cells, 2), np.float32), np.full(cells, np.inf, np.float32)
-    return Archive._make((tokens, constants, line, loss))
+    linear_scaling, loss = np.zeros((*cells, 2), np.float32), np.full(cells, np.inf, np.float32)
+    return Archive._make((tokens, constants, linear_scaling, loss))
 
 
 def choose_parents(
@@ -100,7 +100,7 @@ def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Ar
     return Archive(
         put(archive.tokens, tokens),
         put(archive.constants, fit.constants),
-        put(archive.line, jnp.stack([fit.scale, fit.offset], axis=-1)),
+        put(archive.linear_scaling, jnp.stack([fit.scale, fit.offset], axis=-1)),
         best.reshape(archive.loss.shape),
     )
 
@@ -114,11 +114,11 @@ def would_enter(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents)
 def _claims(tokens: jax.Array, fit: Fit, parents: Parents) -> tuple[jax.Array, jax.Array]:
     """Each child's cell, and the loss with which it competes there; both flat."""
     islands, children, slots = tokens.shape
-    brood = children // parents.loss.shape[1]
+    per_parent = children // parents.loss.shape[1]
     size, shape = _size_and_shape(tokens)
     loss = jnp.maximum(fit.loss.reshape(islands, children), LOSS_FLOOR)
-    parent_size = jnp.repeat(parents.size, brood, axis=1)
-    parent_loss = jnp.repeat(parents.loss, brood, axis=1)
+    parent_size = jnp.repeat(parents.size, per_parent, axis=1)
+    parent_loss = jnp.repeat(parents.loss, per_parent, axis=1)
     padded_parent = (size > parent_size) & (jnp.abs(loss - parent_loss) < SAME_LOSS * loss)
     row = jnp.arange(islands, dtype=np.int32)[:, None] * slots + jnp.maximum(size - 1, 0)
     return (row * SHAPES + shape).reshape(-1), jnp.where(padded_parent, jnp.inf, loss).reshape(-1)

@@ -14,12 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import holes, migration, repeats, variation, vetting
+from gesr_jax.evolution import constraint_check, holes, migration, repeats, variation
 from gesr_jax.evolution.archive import Archive, Parents
+from gesr_jax.evolution.compilation import (
+    CompiledFunction,
+    compile_ahead,
+    keep_buffers_mapped,
+    phase,
+    unfinished,
+)
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.stages import Stage, keep_buffers_mapped, phase, stage, unfinished
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape
 from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
@@ -34,12 +40,12 @@ MAX_FREE = 10  # constants fitted in one program
 class Sizes(NamedTuple):
     islands: int
     parents: int  # an island
-    brood: int  # children a parent
+    per_parent: int  # children a parent
     slots: int
 
     @property
     def children(self) -> int:
-        return self.islands * self.parents * self.brood
+        return self.islands * self.parents * self.per_parent
 
 
 class Settings(NamedTuple):
@@ -48,16 +54,16 @@ class Settings(NamedTuple):
     grammar: Grammar
     salt: Any  # [I] uint32, new at each restart, so that the island may try old programs again
     variance: Any  # [I] float32, of each island's target
-    line: Any  # [] or [I] int32: which of SCALE and OFFSET are free
+    linear_scaling: Any  # [] or [I] int32: which of SCALE and OFFSET are free
     seed: Any  # [2] uint32
     loss: Any = np.int32(SQUARED)
     huber_delta: Any = np.float32(1)
     shares: Any = None  # [I, G] float32: of each group in the loss; it has a data set of its own
-    checks: vetting.Checks | None = None
+    checks: constraint_check.ConstraintData | None = None
     node_price: Any = None  # [I] float32: 0, but on an island that refines
 
 
-class Tally(NamedTuple):
+class Counters(NamedTuple):
     generation: Any  # [] uint32
     allowance: Any  # [] int32: evaluations that may still be spent
     memory: Any  # see `repeats`
@@ -71,48 +77,55 @@ class Offspring(NamedTuple):
     guided: Any  # [I, C] bool
 
 
-class Brood(NamedTuple):
+class FittedOffspring(NamedTuple):
     parents: Parents
     children: Population  # [I, C, L], blank where a child was dropped
     guided: jax.Array  # [I, C]
-    prints: jax.Array  # [I, C]
+    hashes: jax.Array  # [I, C]
     fitted: Fit  # flat
 
 
 # Replaces some of the random children by its own.
-Editing = Callable[[Parents, Offspring, Tally, Settings], Offspring]
+Editing = Callable[[Parents, Offspring, Counters, Settings], Offspring]
 
 
-def first_tally(allowance: int = 0, children: int = 0) -> Tally:
-    return Tally(np.uint32(0), np.int32(allowance), repeats.empty_memory(children), np.int32(0))
+def first_counters(allowance: int = 0, children: int = 0) -> Counters:
+    return Counters(np.uint32(0), np.int32(allowance), repeats.empty_memory(children), np.int32(0))
 
 
-def _draws(settings: Settings, tally: Tally, stream: int) -> Draws:
-    return Draws(settings.seed, 4 * tally.generation + stream)
-
-
-@phase("propose")
-def choose(count: int, archive: Archive, tally: Tally, settings: Settings) -> Parents:
-    return archives.choose_parents(_draws(settings, tally, 0), archive, count, settings.node_price)
+def _draws(settings: Settings, counters: Counters, stream: int) -> Draws:
+    return Draws(settings.seed, 4 * counters.generation + stream)
 
 
 @phase("propose")
-def pool_genes(parents: Parents, tally: Tally, settings: Settings) -> Pool:
-    return variation.fill_pool(_draws(settings, tally, 1), settings.grammar, parents.programs)
+def choose(count: int, archive: Archive, counters: Counters, settings: Settings) -> Parents:
+    return archives.choose_parents(
+        _draws(settings, counters, 0), archive, count, settings.node_price
+    )
+
+
+@phase("propose")
+def pool_genes(parents: Parents, counters: Counters, settings: Settings) -> Pool:
+    return variation.fill_pool(_draws(settings, counters, 1), settings.grammar, parents.programs)
 
 
 @phase("edit")
-def edit(brood: int, pool: Pool, tally: Tally, settings: Settings) -> Span:
-    return variation.draw_edits(_draws(settings, tally, 2), settings.grammar, pool, brood)
+def edit(per_parent: int, pool: Pool, counters: Counters, settings: Settings) -> Span:
+    return variation.draw_edits(_draws(settings, counters, 2), settings.grammar, pool, per_parent)
 
 
 @phase("edit")
 def edit_holes(
-    template: Template, brood: int, parents: Parents, pool: Pool, tally: Tally, settings: Settings
+    template: Template,
+    per_parent: int,
+    parents: Parents,
+    pool: Pool,
+    counters: Counters,
+    settings: Settings,
 ) -> tuple[Span, jax.Array]:
-    draws = _draws(settings, tally, 2)
-    position, hole = holes.places(draws, template, brood, parents.programs.tokens)
-    return variation.draw_edits(draws, settings.grammar, pool, brood, position), hole
+    draws = _draws(settings, counters, 2)
+    position, hole = holes.places(draws, template, per_parent, parents.programs.tokens)
+    return variation.draw_edits(draws, settings.grammar, pool, per_parent, position), hole
 
 
 @phase("edit")
@@ -138,17 +151,19 @@ def migrate(parents: Parents, genes: jax.Array, settings: Settings) -> jax.Array
 
 @phase("propose")
 def drop_repeats(
-    genes: jax.Array, tally: Tally, settings: Settings
+    genes: jax.Array, counters: Counters, settings: Settings
 ) -> tuple[Population, jax.Array]:
     """The children, blank if fitted lately or past the allowance, and their fingerprints."""
     children = variation.unpack(genes)
-    prints = repeats.fingerprints(children.tokens, settings.salt)
-    draws = _draws(settings, tally, 3)
-    new, retried = repeats.sort_out(draws, tally.memory, prints)
+    hashes = repeats.fingerprints(children.tokens, settings.salt)
+    draws = _draws(settings, counters, 3)
+    new, retried = repeats.sort_out(draws, counters.memory, hashes)
     wanted = (new | retried) & (children.tokens[..., 0] != op.PAD)
-    wanted &= jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape) <= tally.allowance
+    wanted &= (
+        jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape) <= counters.allowance
+    )
     constants = repeats.new_starts(draws, children, retried)
-    return Population(jnp.where(wanted[..., None], children.tokens, op.PAD), constants), prints
+    return Population(jnp.where(wanted[..., None], children.tokens, op.PAD), constants), hashes
 
 
 @phase("fit")
@@ -157,7 +172,7 @@ def fit(
     fitter: Fitter,
     children: Population,
     data: Data,
-    tally: Tally,
+    counters: Counters,
     settings: Settings,
 ) -> Fit:
     islands, count, slots = children.tokens.shape
@@ -166,9 +181,11 @@ def fit(
         lambda array: jnp.repeat(array.reshape(-1, slots), groups, axis=0), children
     )
     island, _, group = np.indices((islands, count, groups), np.int32).reshape(3, -1)
-    line = jnp.repeat(jnp.broadcast_to(settings.line, islands), count * groups)
-    objective = Objective(settings.loss, settings.huber_delta, line, island * groups + group)
-    key = jax.random.wrap_key_data(settings.seed + tally.generation, impl="threefry2x32")
+    linear_scaling = jnp.repeat(jnp.broadcast_to(settings.linear_scaling, islands), count * groups)
+    objective = Objective(
+        settings.loss, settings.huber_delta, linear_scaling, island * groups + group
+    )
+    key = jax.random.wrap_key_data(settings.seed + counters.generation, impl="threefry2x32")
     fitted = fitter(key, Landscape(backend, flat, data, objective, MAX_FREE))
     if groups > 1:
         # Every constant may differ here; the host finds out which need to. Children get the mean.
@@ -185,20 +202,24 @@ def fit(
 
 
 @phase("select")
-def vet(*arguments: Any) -> Fit:
-    return vetting.vetted(*arguments)
+def check_constraints(*arguments: Any) -> Fit:
+    return constraint_check.checked(*arguments)
 
 
 @phase("select")
-def select(archive: Archive, tally: Tally, brood: Brood) -> tuple[Archive, Tally]:
-    spent = brood.children.tokens[..., 0] != op.PAD
-    tally = Tally(
-        tally.generation + 1,
-        tally.allowance - jnp.sum(spent, dtype=jnp.int32),
-        repeats.remember(tally.memory, brood.prints),
-        tally.guided + jnp.sum(spent & brood.guided, dtype=jnp.int32),
+def select(
+    archive: Archive, counters: Counters, offspring: FittedOffspring
+) -> tuple[Archive, Counters]:
+    spent = offspring.children.tokens[..., 0] != op.PAD
+    counters = Counters(
+        counters.generation + 1,
+        counters.allowance - jnp.sum(spent, dtype=jnp.int32),
+        repeats.remember(counters.memory, offspring.hashes),
+        counters.guided + jnp.sum(spent & offspring.guided, dtype=jnp.int32),
     )
-    return archives.admit(archive, brood.children.tokens, brood.fitted, brood.parents), tally
+    return archives.admit(
+        archive, offspring.children.tokens, offspring.fitted, offspring.parents
+    ), counters
 
 
 class Generation:
@@ -211,7 +232,7 @@ class Generation:
         where: jax.Device | Devices,
         sizes: Sizes,
         archive: Archive,
-        tally: Tally,
+        counters: Counters,
         settings: Settings,
         data: Data,
         knowledge: Knowledge | None = None,
@@ -220,18 +241,18 @@ class Generation:
         devices = Devices.of(where)
 
         def start(function: Any, *arguments: Any, **how: Any) -> Any:
-            return stage(function, devices, *arguments, **how)
+            return compile_ahead(function, devices, *arguments, **how)
 
         keep_buffers_mapped()
-        self.choose = start(choose, archive, tally, settings, static=(sizes.parents,))
-        self.pool = start(pool_genes, self.choose.outputs, tally, settings)
-        drawn = (self.pool.outputs, tally, settings)
+        self.choose = start(choose, archive, counters, settings, static=(sizes.parents,))
+        self.pool = start(pool_genes, self.choose.outputs, counters, settings)
+        drawn = (self.pool.outputs, counters, settings)
         if template := knowledge.template:
             self.edit = start(
-                edit_holes, self.choose.outputs, *drawn, static=(template, sizes.brood)
+                edit_holes, self.choose.outputs, *drawn, static=(template, sizes.per_parent)
             )
         else:
-            self.edit = start(edit, *drawn, static=(sizes.brood,))
+            self.edit = start(edit, *drawn, static=(sizes.per_parent,))
         spans = self.edit.outputs[0] if template else self.edit.outputs
         self.locate = start(locate, spans, settings, static=(sizes.slots,))
         self.copy = start(copy_genes, self.pool.outputs, self.locate.outputs)
@@ -240,44 +261,48 @@ class Generation:
         )
         if len(devices) > 1:
             self.migrate = start(migrate, self.choose.outputs, self.copy.outputs, settings)
-        self.drop = start(drop_repeats, self.copy.outputs, tally, settings)
-        children, prints = self.drop.outputs
-        self.fit = start(fit, children, data, tally, settings, static=(backend, fitter))
+        self.drop = start(drop_repeats, self.copy.outputs, counters, settings)
+        children, hashes = self.drop.outputs
+        self.fit = start(fit, children, data, counters, settings, static=(backend, fitter))
         judged = (archive, children, self.fit.outputs, self.choose.outputs, settings.checks)
-        self.vet = settings.checks and start(
-            vet, *judged, static=(backend, knowledge.limits, template)
+        self.check_constraints = settings.checks and start(
+            check_constraints, *judged, static=(backend, knowledge.limits, template)
         )
-        self.unguided = devices.put_copies(np.zeros(prints.shape[-2:], bool))
-        brood = Brood(self.choose.outputs, children, self.unguided, prints, self.fit.outputs)
-        self.select = start(select, archive, tally, brood, donated=(0, 1))
+        self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
+        offspring = FittedOffspring(
+            self.choose.outputs, children, self.unguided, hashes, self.fit.outputs
+        )
+        self.select = start(select, archive, counters, offspring, donated=(0, 1))
 
     def compiling(self) -> list[Future[Any]]:
-        return unfinished(member for member in vars(self).values() if isinstance(member, Stage))
+        return unfinished(
+            member for member in vars(self).values() if isinstance(member, CompiledFunction)
+        )
 
     def breed(
         self,
         archive: Archive,
-        tally: Tally,
+        counters: Counters,
         settings: Settings,
         data: Data,
         editing: Editing | None = None,
         migrates: bool = False,
-    ) -> Brood:
+    ) -> FittedOffspring:
         """Queues all of a generation but `select`, which uses up the old archive and tally."""
-        parents = self.choose(archive, tally, settings)
-        pool = self.pool(parents, tally, settings)
+        parents = self.choose(archive, counters, settings)
+        pool = self.pool(parents, counters, settings)
         if self.confine:
-            spans, hole = self.edit(parents, pool, tally, settings)
+            spans, hole = self.edit(parents, pool, counters, settings)
             genes = self.confine(self.copy(pool, self.locate(spans, settings)), spans, hole)
         else:
-            genes = self.copy(pool, self.locate(self.edit(pool, tally, settings), settings))
+            genes = self.copy(pool, self.locate(self.edit(pool, counters, settings), settings))
         if migrates:
             genes = self.migrate(parents, genes, settings)
         offspring = Offspring(genes, self.unguided)
         if editing:
-            offspring = editing(parents, offspring, tally, settings)
-        children, prints = self.drop(offspring.genes, tally, settings)
-        fitted = self.fit(children, data, tally, settings)
-        if self.vet:
-            fitted = self.vet(archive, children, fitted, parents, settings.checks)
-        return Brood(parents, children, offspring.guided, prints, fitted)
+            offspring = editing(parents, offspring, counters, settings)
+        children, hashes = self.drop(offspring.genes, counters, settings)
+        fitted = self.fit(children, data, counters, settings)
+        if self.check_constraints:
+            fitted = self.check_constraints(archive, children, fitted, parents, settings.checks)
+        return FittedOffspring(parents, children, offspring.guided, hashes, fitted)

@@ -61,7 +61,7 @@ OPERATOR_WEIGHTS = {
     **{"square": 4, "sqrt": 2, "sin": 2, "cos": 2, "exp": 1.2, "expneg": 0.8},
     **{"tanh": 0.4, "abs": 0.3, "asin": 0.3, "acos": 0.3, "atan": 0.4, "tan": 0.4, "erf": 0.3},
 }
-OWN_WEIGHT = 4  # whoever writes an operator expects it in the law
+CUSTOM_WEIGHT = 4  # whoever writes an operator expects it in the law
 
 LEAF, UNARY, BINARY = 1, 2, 3  # the nodes of a shape; 0 is padding
 SHAPE_LENGTH = 7
@@ -82,7 +82,7 @@ def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -
     def of_arity(arity: int) -> dict[int, float]:
         weights = {o.token: OPERATOR_WEIGHTS.get(o.name, 1) for o in op.OPERATORS}
         return {
-            int(t): weights.get(t, OWN_WEIGHT) for t in sorted(operators) if op.ARITY[t] == arity
+            int(t): weights.get(t, CUSTOM_WEIGHT) for t in sorted(operators) if op.ARITY[t] == arity
         }
 
     unary, binary = of_arity(1), of_arity(2)

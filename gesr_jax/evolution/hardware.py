@@ -14,7 +14,7 @@ from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
 from gesr_jax.kernels import backends, cpu
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.kernels.extended import Extended
-from gesr_jax.problem.knowledge.losses import own_terms
+from gesr_jax.problem.knowledge.losses import custom_terms
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import Options, check_whole
 
@@ -81,8 +81,8 @@ class Placement(NamedTuple):
 
 def sizes_of(children: int, slots: int) -> Sizes:
     """A generation of at most that many."""
-    brood, islands = (8, 4) if children < LARGE else (32, min(max(children // 2048, 8), 32))
-    return Sizes(islands, children // (islands * brood), brood, slots)
+    per_parent, islands = (8, 4) if children < LARGE else (32, min(max(children // 2048, 8), 32))
+    return Sizes(islands, children // (islands * per_parent), per_parent, slots)
 
 
 def place(hardware: Any, rows: int, knowledge: Knowledge | None = None) -> Placement:
@@ -115,7 +115,7 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
             f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
-    terms = loss.function and own_terms(loss.function, loss.is_centred)
+    terms = loss.function and custom_terms(loss.function, loss.is_centred)
     placement = place(dataclasses.replace(hardware, backend="jax", threads=None), rows)
     return placement._replace(backend=cast(Backend, Extended(operators, terms)))
 

@@ -25,10 +25,10 @@ def located(template: Template, tokens: jax.Array) -> tuple[jax.Array, jax.Array
         if (form := pending.pop()).token == HOLE:
             end = jnp.take_along_axis(ends, place, axis=1, mode="clip")
             is_inside = (slot >= place) & (slot < end)
-            is_own = sum(tokens == column.token for column in form.children) + (
+            is_allowed = sum(tokens == column.token for column in form.children) + (
                 tokens < op.FIRST_VARIABLE
             )
-            has_form &= jnp.all(~is_inside | (is_own > 0), axis=1, keepdims=True)
+            has_form &= jnp.all(~is_inside | (is_allowed > 0), axis=1, keepdims=True)
             hole_of, count, place = jnp.where(is_inside, count, hole_of), count + 1, end
         else:
             has_form &= jnp.take_along_axis(tokens, place, axis=1, mode="clip") == form.token
@@ -38,7 +38,7 @@ def located(template: Template, tokens: jax.Array) -> tuple[jax.Array, jax.Array
 
 
 def places(
-    draws: Draws, template: Template, brood: int, tokens: jax.Array
+    draws: Draws, template: Template, per_parent: int, tokens: jax.Array
 ) -> tuple[jax.Array, ...]:
     """For parents [I, M, L]: where each child [I, C] is edited, and in which hole."""
     islands, count, slots = tokens.shape
@@ -47,7 +47,7 @@ def places(
     running = jnp.cumsum(
         (hole_of >= 0) * jnp.where(is_root, ROOT_WEIGHT, 1), axis=1, dtype=jnp.int32
     )
-    points = draws.below(running[:, -1:], (islands * count, brood))
+    points = draws.below(running[:, -1:], (islands * count, per_parent))
     place = jnp.minimum(
         jnp.sum(running[:, None] <= points[..., None], axis=-1, dtype=jnp.int32), slots - 1
     )

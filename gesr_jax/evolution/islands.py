@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.evolution import migration, refining, snapshots
+from gesr_jax.evolution import migration, refining, schema
 from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
-from gesr_jax.evolution.generation import Generation, first_tally
-from gesr_jax.evolution.guides import Guide, Invitation
+from gesr_jax.evolution.generation import Generation, first_counters
+from gesr_jax.evolution.guides import GuidanceSchedule, Guide
+from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
-from gesr_jax.evolution.leaders import Leader, Leaders
-from gesr_jax.evolution.planner import Planner
-from gesr_jax.evolution.plans import Plan, residual_plan
-from gesr_jax.evolution.scout import Findings, Scout
-from gesr_jax.evolution.sights import Sight, make_sight, padded_data, settings_for
-from gesr_jax.evolution.sowing import sow_guesses, sow_leaders
+from gesr_jax.evolution.island_configs import IslandConfig, residual_config
+from gesr_jax.evolution.island_data import IslandData, make_island_data, padded_data, settings_for
+from gesr_jax.evolution.scheduler import IslandScheduler
+from gesr_jax.evolution.seeding import seed_elites, seed_guesses
+from gesr_jax.evolution.structure import Findings, StructureDetection
 from gesr_jax.fitters import Fitter
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
@@ -31,14 +31,14 @@ PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that coun
 
 @dataclasses.dataclass
 class _Island:
-    plan: Plan
-    sight: Sight
+    config: IslandConfig
+    data_seen: IslandData
     record: float = math.inf
     record_generation: int = 0
 
     @property
     def refines(self) -> bool:
-        return self.plan.node_price > 0
+        return self.config.node_price > 0
 
 
 class Evolution:
@@ -55,12 +55,12 @@ class Evolution:
         options: Options,
         placement: Placement,
         fitter: Fitter,
-        invitation: Invitation | None = None,
+        guidance_schedule: GuidanceSchedule | None = None,
         rows: int = FIRST_ROWS,
     ) -> None:
         self.evaluations = self.guided_evaluations = self.generations = 0
-        self.leaders, self.sizes = Leaders(), placement.sizes(fitter, options)
-        self._invitation = invitation
+        self.hall_of_fame, self.sizes = HallOfFame(), placement.sizes(fitter, options)
+        self._guidance_schedule = guidance_schedule
         self._guide: Guide | None = None
         self._guide_turn: int | None = None  # of a guide that had joined a restored search
         self._problem, self._options, self._fitter = problem, options, fitter
@@ -71,56 +71,56 @@ class Evolution:
         self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
         studied = problem.sample(MOST_ROWS, self._rng)
-        self._planner, self._scout = (
-            Planner(studied, options),
-            Scout(studied, options, self._devices),
+        self._scheduler, self._structure = (
+            IslandScheduler(studied, options),
+            StructureDetection(studied, options, self._devices),
         )
         self.proposals: list[Node] = []
-        self._only_plan: Plan | None = None
+        self._only_config: IslandConfig | None = None
         count = len(self._devices) * self.sizes.islands
-        self._islands = [self._found(self._next_plan()) for _ in range(count)]
-        self._put_archive(self._sown(empty_archive(count, self.sizes.slots), range(count)))
-        self._tally = self._devices.put_copies(first_tally(0, self.sizes.children))
+        self._islands = [self._found(self._next_config()) for _ in range(count)]
+        self._put_archive(self._seeded(empty_archive(count, self.sizes.slots), range(count)))
+        self._counters = self._devices.put_copies(first_counters(0, self.sizes.children))
         self._generation: Generation | None = None
         self._upload()
 
     def prepare(self) -> list[Future[Any]]:
         generation = self._compiled()
-        self._scout.prepare(self.evaluations)
-        if self._invitation and self.evaluations >= self._invitation.evaluations:
-            self._guide, self._invitation = self._invitation.build(self.sizes), None
-            self._guide.look([island.sight for island in self._islands])
+        self._structure.prepare(self.evaluations)
+        if self._guidance_schedule and self.evaluations >= self._guidance_schedule.evaluations:
+            self._guide, self._guidance_schedule = self._guidance_schedule.build(self.sizes), None
+            self._guide.look([island.data_seen for island in self._islands])
             self._guide.turn = self._guide_turn or 0
         guiding = (
-            self._guide.prepare(generation, self._tally, self._settings) if self._guide else []
+            self._guide.prepare(generation, self._counters, self._settings) if self._guide else []
         )
         return generation.compiling() + guiding
 
-    def advance(self) -> list[Leader]:
+    def advance(self) -> list[Elite]:
         allowance = int(min(self._options.max_evaluations - self.evaluations, 2**30))
         count = len(self._devices)
         shares = [np.int32((allowance + device) // count) for device in range(count)]
         counts = self._devices.put(
             [{"allowance": share, "guided": np.int32(0)} for share in shares]
         )
-        self._tally = self._tally._replace(**counts)
-        for _ in range(self._stretch()):
+        self._counters = self._counters._replace(**counts)
+        for _ in range(self._epoch_length()):
             self.run_generation()
         archive, left, guided = self._devices.get(
-            (self._archive, self._tally.allowance, self._tally.guided)
+            (self._archive, self._counters.allowance, self._counters.guided)
         )
         prepared_at = self.evaluations
         self.evaluations += allowance - int(left.sum())
         self.guided_evaluations += int(guided.sum())
 
-        views = [island.plan.view for island in self._islands]
-        news = self.leaders.record(archive, views, self._sample.rows)
+        transforms = [island.config.transform for island in self._islands]
+        news = self.hall_of_fame.record(archive, transforms, self._sample.rows)
         self._losses = archive.loss.copy()
-        stale = {index: self._next_plan() for index in self._stale_islands()}
-        findings = Findings() if self._only_plan else self._scout.step(prepared_at)
+        stale = {index: self._next_config() for index in self._stale_islands()}
+        findings = Findings() if self._only_config else self._structure.step(prepared_at)
         self.proposals = list(findings.formulas)
-        if findings.frame:
-            stale |= self._planner.takeovers(findings.frame, len(self._islands))
+        if findings.substitution:
+            stale |= self._scheduler.takeovers(findings.substitution, len(self._islands))
         self._restart(stale)
         if self.evaluations >= self._next_growth:
             self._answer_noise()
@@ -130,33 +130,33 @@ class Evolution:
         """Queues it on the devices. Nothing comes back to the host."""
         self.generations += 1
         migrates = len(self._devices) > 1 and self.generations % migration.PERIOD == 0
-        state, stages = (self._archive, self._tally), self._compiled()
-        brood = stages.breed(*state, self._settings, self._data, self._guide, migrates)
-        self._archive, self._tally = stages.select(*state, brood)
+        state, stages = (self._archive, self._counters), self._compiled()
+        offspring = stages.breed(*state, self._settings, self._data, self._guide, migrates)
+        self._archive, self._counters = stages.select(*state, offspring)
 
     def search_residual(self, base: Node) -> None:
         """Gives two islands to what `base` leaves over, which float32 cannot see beside it."""
-        plan = residual_plan(self._sample, self._options, base)
-        self._restart({0: plan, 1: plan})
+        config = residual_config(self._sample, self._options, base)
+        self._restart({0: config, 1: config})
 
-    def shorten(self, leader: Leader) -> None:
+    def shorten(self, elite: Elite) -> None:
         """Sets every island to look for a smaller spelling of an exact leader."""
-        self._next_growth, self._invitation = 2**62, None
-        plan = Plan(leader.view, self._options.operators, leader.size)
-        self._only_plan = plan
-        self._islands = [self._found(plan) for _ in self._islands]
+        self._next_growth, self._guidance_schedule = 2**62, None
+        config = IslandConfig(elite.transform, self._options.operators, elite.size)
+        self._only_config = config
+        self._islands = [self._found(config) for _ in self._islands]
         cells = empty_archive(len(self._islands), self.sizes.slots)
         for island in range(len(self._islands)):
-            sow_leaders(cells, island, [leader])
+            seed_elites(cells, island, [elite])
         self._put_archive(cells)
         self._upload()
 
     def snapshot(self) -> dict[str, Any]:
-        archive, tally = self._devices.get((self._archive, self._tally))
+        archive, counters = self._devices.get((self._archive, self._counters))
         islands = [
             {
-                "plan": snapshots.of_plan(island.plan),
-                "salt": island.sight.salt,
+                "plan": schema.of_island_config(island.config),
+                "salt": island.data_seen.salt,
                 "record": float(island.record),
                 "record_generation": island.record_generation,
             }
@@ -165,57 +165,57 @@ class Evolution:
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
             "population": self.sizes.children,
-            "leaders": snapshots.of_leaders(self.leaders),
+            "leaders": schema.of_hall_of_fame(self.hall_of_fame),
             "islands": islands,
-            "archive": snapshots.of_archive(archive),
-            "memory": tally.memory,
-            "sample": snapshots.of_sample(self._sample),
+            "archive": schema.of_archive(archive),
+            "memory": counters.memory,
+            "sample": schema.of_sample(self._sample),
             "next_growth": self._next_growth,
-            "scout": self._scout.snapshot(),
-            "planner": self._planner.snapshot(),
-            "only_plan": self._only_plan and snapshots.of_plan(self._only_plan),
+            "scout": self._structure.snapshot(),
+            "planner": self._scheduler.snapshot(),
+            "only_plan": self._only_config and schema.of_island_config(self._only_config),
             "guide_turn": self._guide.turn if self._guide else self._guide_turn,
             "rng": self._rng.bit_generator.state,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        state = state if "planner" in state else snapshots.from_version_1(state)
+        state = state if "planner" in state else schema.from_version_1(state)
         self.evaluations, self.guided_evaluations, self.generations = state["counts"]
-        self.leaders, self._next_growth = (
-            snapshots.to_leaders(state["leaders"]),
+        self.hall_of_fame, self._next_growth = (
+            schema.to_hall_of_fame(state["leaders"]),
             state["next_growth"],
         )
-        self._sample = snapshots.to_sample(state["sample"], self._problem)
-        self._scout.restore(state["scout"])
-        self._planner.restore(state["planner"])
-        self._only_plan = state["only_plan"] and snapshots.to_plan(state["only_plan"])
+        self._sample = schema.to_sample(state["sample"], self._problem)
+        self._structure.restore(state["scout"])
+        self._scheduler.restore(state["planner"])
+        self._only_config = state["only_plan"] and schema.to_island_config(state["only_plan"])
         self._guide_turn = state["guide_turn"]
-        if self._only_plan and self._guide_turn is None:
-            self._invitation = None
+        if self._only_config and self._guide_turn is None:
+            self._guidance_schedule = None
         for index, stored in enumerate(state["islands"]):
-            plan = snapshots.to_plan(stored["plan"])
-            sight = dataclasses.replace(self._found(plan).sight, salt=stored["salt"])
+            config = schema.to_island_config(stored["plan"])
+            data_seen = dataclasses.replace(self._found(config).data_seen, salt=stored["salt"])
             self._islands[index] = _Island(
-                plan, sight, stored["record"], stored["record_generation"]
+                config, data_seen, stored["record"], stored["record_generation"]
             )
         self._rng.bit_generator.state = state["rng"]
-        self._put_archive(snapshots.to_archive(state["archive"]))
-        first = first_tally()._replace(generation=np.uint32(self.generations))
+        self._put_archive(schema.to_archive(state["archive"]))
+        first = first_counters()._replace(generation=np.uint32(self.generations))
         memories = self._devices.split(state["memory"])
-        self._tally = self._devices.put([first._replace(memory=memory) for memory in memories])
+        self._counters = self._devices.put([first._replace(memory=memory) for memory in memories])
         self._upload()
 
-    def _next_plan(self) -> Plan:
-        return self._only_plan or self._planner.next_plan()
+    def _next_config(self) -> IslandConfig:
+        return self._only_config or self._scheduler.next_config()
 
-    def _stretch(self) -> int:
+    def _epoch_length(self) -> int:
         """Generations between two looks of the host."""
         is_slow = self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS
         return 1 if self._is_small or is_slow else 3 if self._devices.platform == "cpu" else 8
 
     def _compiled(self) -> Generation:
         if self._generation is None:
-            state = (self._archive, self._tally, self._settings, self._data)
+            state = (self._archive, self._counters, self._settings, self._data)
             self._generation = Generation(
                 self._backend,
                 self._fitter,
@@ -236,30 +236,30 @@ class Evolution:
             elif self.generations - island.record_generation >= patience and not island.refines:
                 yield index
 
-    def _restart(self, new_plans: dict[int, Plan]) -> None:
-        if not new_plans:
+    def _restart(self, new_configs: dict[int, IslandConfig]) -> None:
+        if not new_configs:
             return
         losses = self._losses.copy()
-        for index, plan in new_plans.items():
-            self._islands[index], losses[index] = self._found(plan), np.inf
+        for index, config in new_configs.items():
+            self._islands[index], losses[index] = self._found(config), np.inf
         knowledge = self._problem.knowledge
         if knowledge.guesses or knowledge.template:
             archive = Archive._make(map(np.array, self._devices.get(self._archive)))
-            self._put_archive(self._sown(archive._replace(loss=losses), new_plans))
+            self._put_archive(self._seeded(archive._replace(loss=losses), new_configs))
         else:
             self._put_losses(losses)
         self._upload()
 
-    def _sown(self, archive: Any, islands: Iterable[int]) -> Any:
+    def _seeded(self, archive: Any, islands: Iterable[int]) -> Any:
         for island in islands:
-            sow_guesses(archive, island, self._islands[island].plan, self._problem.knowledge)
+            seed_guesses(archive, island, self._islands[island].config, self._problem.knowledge)
         return archive
 
     def _answer_noise(self) -> None:
         """More rows cost speed, and are worth it only against noise. Then small gains count."""
         rows, wait = self._sample.rows, self._growth
         has_more = rows < min(self._problem.rows, MOST_ROWS)
-        if not self._is_small and has_more and self.leaders.noise_rules(rows):
+        if not self._is_small and has_more and self.hall_of_fame.noise_rules(rows):
             self._grow_sample()
             wait = int(refining.WAIT_AFTER_GROWTH * wait)
         elif not self._is_small and rows > FIRST_ROWS:
@@ -269,35 +269,41 @@ class Evolution:
     def _refine(self) -> None:
         count = round(refining.SHARE * len(self._islands))
         chosen = self._devices.from_first_host(
-            lambda: refining.refining_plans(self.leaders, self._sample, self._options, count)
+            lambda: refining.refining_configs(self.hall_of_fame, self._sample, self._options, count)
         )
         archive = Archive._make(map(np.array, self._devices.get(self._archive)))
-        for index, plan in enumerate(chosen, len(self._islands) - len(chosen)):
-            self._islands[index], archive.loss[index] = self._found(plan), np.inf
-            sow_leaders(archive, index, self.leaders.books[plan.view, self._sample.rows].values())
+        for index, config in enumerate(chosen, len(self._islands) - len(chosen)):
+            self._islands[index], archive.loss[index] = self._found(config), np.inf
+            seed_elites(
+                archive,
+                index,
+                self.hall_of_fame.by_transform[config.transform, self._sample.rows].values(),
+            )
         self._put_archive(archive)
         self._upload()
 
     def _grow_sample(self) -> None:
         self._sample = self._problem.sample(min(4 * self._sample.rows, MOST_ROWS), self._rng)
-        self._islands = [self._found(island.plan) for island in self._islands]
+        self._islands = [self._found(island.config) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
         self._put_losses(self._losses + 1)
         self._generation = None
         self._upload()
 
-    def _found(self, plan: Plan) -> _Island:
-        return _Island(plan, make_sight(plan, self._sample, self._rng), math.inf, self.generations)
+    def _found(self, config: IslandConfig) -> _Island:
+        return _Island(
+            config, make_island_data(config, self._sample, self._rng), math.inf, self.generations
+        )
 
     def _upload(self) -> None:
-        sights = [island.sight for island in self._islands]
+        island_data = [island.data_seen for island in self._islands]
         if self._guide:
-            self._guide.look(sights)
-        parts = zip(self._devices.split(sights), self._seeds, strict=True)
+            self._guide.look(island_data)
+        parts = zip(self._devices.split(island_data), self._seeds, strict=True)
         self._data, self._settings = self._devices.put(
             [
-                (padded_data(device_sights), settings_for(device_sights, self._options.scaling, s))
-                for device_sights, s in parts
+                (padded_data(device_data), settings_for(device_data, self._options.scaling, s))
+                for device_data, s in parts
             ]
         )
 

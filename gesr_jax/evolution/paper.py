@@ -9,22 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.evolution import generation, paper_steps, snapshots
+from gesr_jax.evolution import generation, paper_steps, schema
 from gesr_jax.evolution.archive import Archive, Parents, admit, empty_archive
+from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead, phase, unfinished
 from gesr_jax.evolution.draws import Draws
-from gesr_jax.evolution.generation import Settings, Tally
+from gesr_jax.evolution.generation import Counters, Settings
+from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import Placement
-from gesr_jax.evolution.leaders import Leader, Leaders
+from gesr_jax.evolution.island_configs import IslandConfig
+from gesr_jax.evolution.island_data import make_island_data, padded_data, settings_for
 from gesr_jax.evolution.paper_steps import GeneEditor
-from gesr_jax.evolution.plans import Plan
-from gesr_jax.evolution.sights import make_sight, padded_data, settings_for
-from gesr_jax.evolution.stages import Stage, phase, stage, unfinished
 from gesr_jax.fitters import Fitter
 from gesr_jax.kernels.contract import Fit
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node
-from gesr_jax.problem import views
+from gesr_jax.problem import transforms
 from gesr_jax.problem.options import Options, check_between, check_whole
 from gesr_jax.problem.problem import Problem
 
@@ -72,32 +72,38 @@ class PaperEvolution:
                 "strategy='paper' has one population on one device. PaperStrategy sets its size."
             )
         self.evaluations = self.guided_evaluations = self.generations = 0
-        self.leaders = Leaders()
+        self.hall_of_fame = HallOfFame()
         self.proposals: list[Node] = []
         self._options, self._strategy, self._editor = options, strategy, editor
         self._fitting, self._device = (placement.backend, fitter), placement.devices.members[0]
         rng = np.random.default_rng(options.seed)
         self._sample = sample = problem.sample(ROWS, rng)
-        self._view = views.make_view(sample) if options.scaling else views.plain_view(sample)
+        self._transform = (
+            transforms.make_transform(sample)
+            if options.scaling
+            else transforms.identity_transform(sample)
+        )
         longest = min(options.max_size, editor.longest if editor else options.max_size)
-        self._sight = make_sight(Plan(self._view, options.operators, longest), sample, rng)
+        self._data_seen = make_island_data(
+            IslandConfig(self._transform, options.operators, longest), sample, rng
+        )
         shape = (strategy.population, 40 if longest <= 40 else 64)
         blank = Population._make((np.zeros(shape, np.int32), np.zeros(shape, np.float32)))
         self._state = self._put(
             (blank, np.full(shape[0], np.inf, np.float32), empty_archive(1, shape[1]))
         )
         seed = rng.integers(2**32, size=2, dtype=np.uint32)
-        self._settings = self._put(settings_for([self._sight], options.scaling, seed))
-        self._data = self._put(padded_data([self._sight]))
+        self._settings = self._put(settings_for([self._data_seen], options.scaling, seed))
+        self._data = self._put(padded_data([self._data_seen]))
 
     def prepare(self) -> list[Future[Any]]:
         return unfinished(self._stages)
 
-    def advance(self) -> list[Leader]:
-        (vary, fit, select), tally = self._stages, self._tally()
-        children = vary(self._context, self._state[0], tally, self._settings)
+    def advance(self) -> list[Elite]:
+        (vary, fit, select), counters = self._stages, self._counters()
+        children = vary(self._context, self._state[0], counters, self._settings)
         self._state = select(
-            self._state, children, fit(children, self._data, tally, self._settings)
+            self._state, children, fit(children, self._data, counters, self._settings)
         )
         spent = int(np.count_nonzero(jax.device_get(children.tokens)[..., 0]))
         self.evaluations += spent
@@ -105,41 +111,45 @@ class PaperEvolution:
         self.generations += 1
         if self._editor and self.generations % GLANCE == 0:
             del self._context
-        return self.leaders.record(jax.device_get(self._state[2]), [self._view], self._sample.rows)
+        return self.hall_of_fame.record(
+            jax.device_get(self._state[2]), [self._transform], self._sample.rows
+        )
 
     def snapshot(self) -> dict[str, Any]:
         programs, loss, record = jax.device_get(self._state)
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
-            "leaders": snapshots.of_leaders(self.leaders),
+            "leaders": schema.of_hall_of_fame(self.hall_of_fame),
             "programs": {"tokens": programs.tokens, "constants": programs.constants},
             "loss": loss,
-            "record": snapshots.of_archive(record),
+            "record": schema.of_archive(record),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         if state["programs"]["tokens"].shape != self._state[0].tokens.shape:
             raise ValueError("The checkpoint was made with editors that read another length.")
         self.evaluations, self.guided_evaluations, self.generations = state["counts"]
-        self.leaders = snapshots.to_leaders(state["leaders"])
+        self.hall_of_fame = schema.to_hall_of_fame(state["leaders"])
         programs = Population(state["programs"]["tokens"], state["programs"]["constants"])
-        self._state = self._put((programs, state["loss"], snapshots.to_archive(state["record"])))
+        self._state = self._put((programs, state["loss"], schema.to_archive(state["record"])))
 
     def search_residual(self, base: Node) -> None:
         """Algorithm 1 has no such step."""
 
-    def shorten(self, leader: Leader) -> None:
+    def shorten(self, elite: Elite) -> None:
         """Nor this one."""
 
     @functools.cached_property
     def _context(self) -> Any:
-        salt = self._sight.salt + self.generations // GLANCE * GLANCE
-        return self._editor and self._editor.context(dataclasses.replace(self._sight, salt=salt))
+        salt = self._data_seen.salt + self.generations // GLANCE * GLANCE
+        return self._editor and self._editor.context(
+            dataclasses.replace(self._data_seen, salt=salt)
+        )
 
     @functools.cached_property
-    def _stages(self) -> tuple[Stage, Stage, Stage]:
-        rest, device = (self._tally(), self._settings), self._device
-        vary = stage(
+    def _stages(self) -> tuple[CompiledFunction, CompiledFunction, CompiledFunction]:
+        rest, device = (self._counters(), self._settings), self._device
+        vary = compile_ahead(
             _vary,
             device,
             self._context,
@@ -147,17 +157,19 @@ class PaperEvolution:
             *rest,
             static=(self._strategy, self._editor),
         )
-        fit = stage(generation.fit, device, vary.outputs, self._data, *rest, static=self._fitting)
+        fit = compile_ahead(
+            generation.fit, device, vary.outputs, self._data, *rest, static=self._fitting
+        )
         elite = min(self._strategy.elite, self._strategy.population)
         return (
             vary,
             fit,
-            stage(_select, device, self._state, vary.outputs, fit.outputs, static=(elite,)),
+            compile_ahead(_select, device, self._state, vary.outputs, fit.outputs, static=(elite,)),
         )
 
-    def _tally(self) -> Tally:
+    def _counters(self) -> Counters:
         allowance = min(self._options.max_evaluations - self.evaluations, 2**30)
-        return self._put(Tally(np.uint32(self.generations), np.int32(allowance), None, None))
+        return self._put(Counters(np.uint32(self.generations), np.int32(allowance), None, None))
 
     def _put(self, arrays: Any) -> Any:
         return jax.device_put(arrays, self._device)
@@ -169,18 +181,18 @@ def _vary(
     editor: GeneEditor | None,
     context: Any,
     parents: Population,
-    tally: Tally,
+    counters: Counters,
     settings: Settings,
 ) -> Population:
     """Lines 1 and 4 to 20. The children come back as one island's, blank past the allowance."""
-    draws, count = Draws(settings.seed, tally.generation), strategy.population
+    draws, count = Draws(settings.seed, counters.generation), strategy.population
     fresh = paper_steps.random_programs(draws, settings.grammar, *parents.tokens.shape)
-    programs = jax.tree.map(lambda a, b: jnp.where(tally.generation == 0, a, b), fresh, parents)
-    how = (editor, context, (~settings.seed, tally.generation), draws, settings.grammar)
+    programs = jax.tree.map(lambda a, b: jnp.where(counters.generation == 0, a, b), fresh, parents)
+    how = (editor, context, (~settings.seed, counters.generation), draws, settings.grammar)
     programs = paper_steps.mutated(*how, programs, strategy.mask_rate)
     programs = paper_steps.crossed(*how, programs, int(strategy.crossover_rate * count / 2))
     tokens = jnp.where(
-        np.arange(count, dtype=np.int32)[:, None] < tally.allowance, programs.tokens, op.PAD
+        np.arange(count, dtype=np.int32)[:, None] < counters.allowance, programs.tokens, op.PAD
     )
     return Population(tokens[None], programs.constants[None])
 

@@ -9,7 +9,7 @@ import numpy as np
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Draws, Key
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.sights import Sight
+from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.fitters.base import choose
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population, arities, lengths
@@ -25,7 +25,7 @@ class GeneEditor(Protocol):
     def longest(self) -> int:
         """The most nodes in a program that it can read."""
 
-    def context(self, sight: Sight) -> Any:
+    def context(self, data_seen: IslandData) -> Any:
         """Encodes the data."""
 
     def fill(

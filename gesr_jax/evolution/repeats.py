@@ -27,10 +27,10 @@ def fingerprints(tokens: jax.Array, salt: jax.Array) -> jax.Array:
     return scramble(total + salt[:, None]) >> 1 << 1 | (total & 63 > 0)
 
 
-def sort_out(draws: Draws, memory: jax.Array, prints: jax.Array) -> tuple[jax.Array, jax.Array]:
+def sort_out(draws: Draws, memory: jax.Array, hashes: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Which programs are new, and which repeats get another try."""
-    new = pick(memory, _places(memory, prints)) != prints
-    return new, ~new & (prints & 1 > 0) & (draws.uniform(prints.shape) < RETRY_SHARE)
+    new = pick(memory, _places(memory, hashes)) != hashes
+    return new, ~new & (hashes & 1 > 0) & (draws.uniform(hashes.shape) < RETRY_SHARE)
 
 
 def new_starts(draws: Draws, programs: Population, retried: jax.Array) -> jax.Array:
@@ -44,11 +44,11 @@ def new_starts(draws: Draws, programs: Population, retried: jax.Array) -> jax.Ar
     return jnp.where(moves, programs.constants * jnp.sqrt(odds), programs.constants)
 
 
-def remember(memory: jax.Array, prints: jax.Array) -> jax.Array:
+def remember(memory: jax.Array, hashes: jax.Array) -> jax.Array:
     # Clearing and then taking the maximum settles clashes the same way on every device.
-    places = _places(memory, prints)
-    return memory.at[places].set(0).at[places].max(prints)
+    places = _places(memory, hashes)
+    return memory.at[places].set(0).at[places].max(hashes)
 
 
-def _places(memory: jax.Array, prints: jax.Array) -> jax.Array:
-    return ((prints >> 1) % len(memory)).astype(jnp.int32)
+def _places(memory: jax.Array, hashes: jax.Array) -> jax.Array:
+    return ((hashes >> 1) % len(memory)).astype(jnp.int32)

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from gesr_jax.evolution.leaders import Leader, Leaders
+from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.language.tree import Node
 
 
@@ -11,13 +11,13 @@ class Strategy(Protocol):
     evaluations: int
     guided_evaluations: int
     generations: int
-    leaders: Leaders
+    hall_of_fame: HallOfFame
     proposals: list[Node]  # formulas that the last stretch came by on the host, and that seem exact
 
     def prepare(self) -> list[Future[Any]]:
         """Starts whatever compilation `advance` needs, and returns what is still under way."""
 
-    def advance(self) -> list[Leader]:
+    def advance(self) -> list[Elite]:
         """Runs a short stretch of generations on the device, and returns the new leaders."""
 
     def snapshot(self) -> dict[str, Any]:
@@ -29,5 +29,5 @@ class Strategy(Protocol):
     def search_residual(self, base: Node) -> None:
         """Hears of a formula that is nearer than float32 can improve on, but not exact."""
 
-    def shorten(self, leader: Leader) -> None:
+    def shorten(self, elite: Elite) -> None:
         """Hears of an exact formula, which may have a smaller spelling."""

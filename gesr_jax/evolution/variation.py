@@ -21,7 +21,7 @@ from gesr_jax.language.population import Population, arities, subtree_ends
 CONSTANT_LEAVES = 0.15
 AT_ROOT = 0.15
 # Where a new operand comes from: a variable, a random tree, the parent itself; else another parent.
-VARIABLE, RANDOM_TREE, OWN_SUBTREE = np.cumsum([0.4, 0.25, 0.1]).tolist()
+VARIABLE, RANDOM_TREE, PARENT_SUBTREE = np.cumsum([0.4, 0.25, 0.1]).tolist()
 
 # The pool starts with one of each token, so a token's id is its place. Constants follow.
 EXPONENTS, NUMBERS = np.array([2, 2, 3, 3, 4, 5, -1, -2, -3], np.float32), 256
@@ -93,12 +93,12 @@ def fill_pool(draws: Draws, grammar: Grammar, parents: Population) -> Pool:
 
 
 def draw_edits(
-    draws: Draws, grammar: Grammar, pool: Pool, brood: int, position: jax.Array | None = None
+    draws: Draws, grammar: Grammar, pool: Pool, per_parent: int, position: jax.Array | None = None
 ) -> Span:
-    """The spans [W, I, C] that make up `brood` children of each parent, edited at `position`."""
+    """The spans [W, I, C] of `per_parent` children of each parent, edited at `position`."""
     islands, count = pool.parents.shape
-    shape = (islands, count * brood)
-    whole = pool.subtree(jnp.repeat(pool.parents, brood, axis=1))
+    shape = (islands, count * per_parent)
+    whole = pool.subtree(jnp.repeat(pool.parents, per_parent, axis=1))
     if position is None:
         position = jnp.where(draws.uniform(shape) < AT_ROOT, 0, draws.below(whole.length, shape))
     edited = pool.subtree(whole.start + position)
@@ -110,7 +110,7 @@ def draw_edits(
     source = draws.uniform(shape)
     other = count * lax.broadcasted_iota(jnp.int32, shape, 0) + draws.below(count, shape)
     mate = pick(pool.parents.reshape(-1), other)
-    donor = pool.subtree(jnp.where(source < OWN_SUBTREE, whole.start, mate))
+    donor = pool.subtree(jnp.where(source < PARENT_SUBTREE, whole.start, mate))
     operand = donor.start + draws.below(donor.length, shape)
     operand = jnp.where(source < RANDOM_TREE, pick(pool.random_trees.reshape(-1), other), operand)
     operand = jnp.where(source < VARIABLE, draws.entries(grammar.variables, shape), operand)

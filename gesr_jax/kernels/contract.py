@@ -16,7 +16,7 @@ from gesr_jax.language.population import Population
 SQUARED, ABSOLUTE, HUBER, RELATIVE, LOGISTIC = range(5)
 LOSSES = ("squared", "absolute", "huber", "relative", "logistic")
 
-SCALE, OFFSET = 1, 2  # bits of `Objective.line`
+SCALE, OFFSET = 1, 2  # bits of `Objective.linear_scaling`
 
 
 class Data(NamedTuple):
@@ -30,7 +30,9 @@ class Objective(NamedTuple):
 
     loss: ArrayLike = SQUARED
     huber_delta: ArrayLike = 1.0
-    line: ArrayLike = 0  # scalar or [P]: which of SCALE and OFFSET are solved for, not 1 and 0
+    linear_scaling: ArrayLike = (
+        0  # scalar or [P]: which of SCALE and OFFSET are solved for, not 1 and 0
+    )
     dataset: ArrayLike = 0  # scalar or [P]
 
 
@@ -46,8 +48,8 @@ class Rules(NamedTuple):
         """Rules that limit nothing, to be changed with `_replace`."""
         shape = population.tokens.shape
         unbounded = jnp.full(shape, jnp.inf, population.constants.dtype)
-        own_label = jnp.broadcast_to(jnp.arange(shape[1], dtype=jnp.int32), shape)
-        return cls(own_label, -unbounded, unbounded)
+        distinct_labels = jnp.broadcast_to(jnp.arange(shape[1], dtype=jnp.int32), shape)
+        return cls(distinct_labels, -unbounded, unbounded)
 
 
 class Effort(NamedTuple):

@@ -11,9 +11,9 @@ from gesr_jax.language import operators as op
 
 @dataclasses.dataclass(frozen=True)
 class Extended:
-    """A backend. `loss` is like `losses.OWN`, and replaces whichever an objective names."""
+    """A backend. `loss` is like `losses.CUSTOM`, and replaces whichever an objective names."""
 
-    operators: tuple[op.Operator, ...]
+    operators: tuple[op.Primitive, ...]
     loss: Callable[..., Any] | None
     NAME: str = portable.NAME
 
@@ -31,9 +31,9 @@ class Extended:
 
     @contextlib.contextmanager
     def _extending(self) -> Iterator[None]:
-        before = losses.OWN.set(self.loss)
+        before = losses.CUSTOM.set(self.loss)
         try:
             with op.using(operator.token for operator in self.operators):
                 yield
         finally:
-            losses.OWN.reset(before)
+            losses.CUSTOM.reset(before)

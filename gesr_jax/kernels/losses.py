@@ -15,7 +15,7 @@ from gesr_jax.kernels.contract import ABSOLUTE, HUBER, LOGISTIC, OFFSET, RELATIV
 
 REWEIGHTINGS = 8
 # While this is set, it is the loss: (prediction, y, closest) -> loss, slope, curvature.
-OWN: contextvars.ContextVar[Any] = contextvars.ContextVar("loss", default=None)
+CUSTOM: contextvars.ContextVar[Any] = contextvars.ContextVar("loss", default=None)
 
 
 class Outcome(NamedTuple):
@@ -26,38 +26,42 @@ class Outcome(NamedTuple):
     offset: jax.Array
     root: jax.Array  # [N] root of each row's share of half the curvature
     residual: jax.Array  # [N]
-    line: jax.Array  # [2, N] orthonormal columns of the offset and scale; 0 where not fitted
+    linear_scaling: (
+        jax.Array
+    )  # [2, N] orthonormal columns of the offset and scale; 0 where not fitted
 
 
 def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Objective) -> Outcome:
-    """All arrays are [N], and `objective.line` is this program's."""
+    """All arrays are [N], and `objective.linear_scaling` is this program's."""
     kept = weights > 0
     values, y = jnp.where(kept, values, 0), jnp.where(kept, y, 1)
     root = jnp.sqrt(jnp.where(kept, weights / jnp.sum(weights, where=kept), 0))
     root = root / jnp.where(objective.loss == RELATIVE, jnp.abs(y), 1)
-    kind, line = jnp.asarray(objective.loss), jnp.asarray(objective.line)
+    kind, linear_scaling = jnp.asarray(objective.loss), jnp.asarray(objective.linear_scaling)
 
     def reweighted() -> Outcome:
         def improve(_turn: int, fit: Outcome) -> Outcome:
             prediction = fit.scale * values + fit.offset
             _, working_root, residual = _linearise(prediction, y, root, objective)
             aim = prediction - jnp.where(kept, residual / working_root, 0)
-            return _least_squares(values, aim, working_root, line)
+            return _least_squares(values, aim, working_root, linear_scaling)
 
         # For the logistic loss the first fit is Newton's step from a prediction of 0.
-        first = _least_squares(values, jnp.where(kind == LOGISTIC, 4 * y - 2, y), root, line)
+        first = _least_squares(
+            values, jnp.where(kind == LOGISTIC, 4 * y - 2, y), root, linear_scaling
+        )
         fit = lax.fori_loop(0, REWEIGHTINGS, improve, first)
         loss, last_root, residual = _linearise(fit.scale * values + fit.offset, y, root, objective)
-        columns = _least_squares(values, y, last_root, line).line
+        columns = _least_squares(values, y, last_root, linear_scaling).linear_scaling
         # Reweighting stops short of the best line. The constants must not be blamed for the rest.
         residual -= jnp.sum(columns * jnp.sum(columns * residual[None], 1, keepdims=True), axis=0)
         return Outcome(loss, fit.scale, fit.offset, last_root, residual, columns)
 
     robust = (kind == ABSOLUTE) | (kind == HUBER) | (kind == LOGISTIC)
-    if OWN.get():
+    if CUSTOM.get():
         fit = reweighted()
     else:
-        fit = lax.cond(robust, reweighted, lambda: _least_squares(values, y, root, line))
+        fit = lax.cond(robust, reweighted, lambda: _least_squares(values, y, root, linear_scaling))
     defined = jnp.isfinite(jnp.stack([fit.loss, fit.scale, fit.offset])).all() & kept.any()
     return fit._replace(
         loss=jnp.where(defined, fit.loss, jnp.inf),
@@ -66,8 +70,10 @@ def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Obje
     )
 
 
-def _least_squares(values: jax.Array, y: jax.Array, root: jax.Array, line: jax.Array) -> Outcome:
-    has_scale, has_offset = line & SCALE > 0, line & OFFSET > 0
+def _least_squares(
+    values: jax.Array, y: jax.Array, root: jax.Array, linear_scaling: jax.Array
+) -> Outcome:
+    has_scale, has_offset = linear_scaling & SCALE > 0, linear_scaling & OFFSET > 0
     root_norm = jnp.sum(root**2)
     mean = jnp.where(has_offset, jnp.sum(root**2 * values) / root_norm, 0)
     y_mean = jnp.where(has_offset, jnp.sum(root**2 * y) / root_norm, 0)
@@ -107,7 +113,7 @@ def _linearise(
         return loss, chance - y, jnp.maximum(chance * (1 - chance), 1e-6)
 
     branch = jnp.where(objective.loss == LOGISTIC, 2, jnp.where(objective.loss == HUBER, 1, 0))
-    if custom := OWN.get():
+    if custom := CUSTOM.get():
         terms = custom(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
         loss, slope, curvature = (jnp.where(root > 0, term, 1) for term in terms)
     else:

@@ -139,7 +139,7 @@ def _forward(
 
 
 def _branch(
-    operator: op.Operator, read: Callable[[int], jax.Array], with_partials: bool
+    operator: op.Primitive, read: Callable[[int], jax.Array], with_partials: bool
 ) -> Callable[[], tuple[jax.Array, jax.Array | None]]:
     def compute() -> tuple[jax.Array, jax.Array | None]:
         """The values [B, N], and the partials [2 * B, N]."""

@@ -155,7 +155,7 @@ def _aim(
         objective.dataset,
         jnp.asarray(data.target, dtype),
         jnp.asarray(data.weights, dtype),
-        per_program(objective.line, population),
+        per_program(objective.linear_scaling, population),
         jnp.asarray(objective.loss, jnp.int32),
         jnp.asarray(objective.huber_delta, dtype),
         jnp.asarray(jnp.zeros((0, 0)) if rules is None else rules.ties, jnp.int32),

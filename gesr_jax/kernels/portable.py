@@ -34,7 +34,7 @@ class _Batch(NamedTuple):
     tokens: jax.Array  # [P, L]; nothing but padding where the program is not sound
     constants: jax.Array  # [P, L]
     sets: jax.Array  # [P]
-    line: jax.Array  # [P]
+    linear_scaling: jax.Array  # [P]
     rules: Rules | None
 
     def programs(self, columns: jax.Array, constants: jax.Array | None = None) -> Programs:
@@ -45,7 +45,7 @@ class _Batch(NamedTuple):
         return free_constants(self.tokens, most, self.rules and self.rules.ties)
 
 
-class _Model(NamedTuple):
+class _Linearisation(NamedTuple):
     """The loss at a point and its Gauss-Newton model in the F free constants."""
 
     loss: jax.Array  # [P]
@@ -139,7 +139,7 @@ def _batch(
         jnp.where(sound[:, None], tokens, op.PAD),
         population.constants,
         jnp.where(sound, sets, 0),
-        per_program(objective.line, population),
+        per_program(objective.linear_scaling, population),
         rules,
     )
 
@@ -165,12 +165,14 @@ def _in_chunks(
 
 def _measure(batch: _Batch, values: jax.Array, data: Data, objective: Objective) -> losses.Outcome:
     outcome = jax.vmap(
-        lambda v, y, w, line: losses.measure(v, y, w, objective._replace(line=line))
+        lambda v, y, w, linear_scaling: losses.measure(
+            v, y, w, objective._replace(linear_scaling=linear_scaling)
+        )
     )(
         values,
         data.target[batch.sets].astype(values.dtype),
         data.weights[batch.sets].astype(values.dtype),
-        batch.line,
+        batch.linear_scaling,
     )
     return outcome._replace(loss=jnp.where(batch.tokens[:, 0] == op.PAD, jnp.inf, outcome.loss))
 
@@ -182,7 +184,7 @@ def _model(
     point: jax.Array,
     data: Data,
     objective: Objective,
-) -> tuple[Memory, _Model]:
+) -> tuple[Memory, _Linearisation]:
     constants = places.put(batch.constants, point)
     memory, trace = machine.trace(memory, batch.programs(data.columns, constants))
     outcome = _measure(batch, trace.values, data, objective)
@@ -192,15 +194,17 @@ def _model(
         uses = places.uses().astype(constants.dtype)
         jacobian = jnp.einsum("pfl,pln->pfn", uses, trace.slopes(), precision=EXACT)
     jacobian = jacobian * (outcome.scale[:, None] * outcome.root)[:, None, :]
-    rows = jnp.concatenate([jacobian, outcome.line, outcome.residual[:, None]], axis=1)
+    rows = jnp.concatenate([jacobian, outcome.linear_scaling, outcome.residual[:, None]], axis=1)
     products = jnp.einsum("pfn,pgn->pfg", jacobian, rows, precision=EXACT)
     gram, along_line, gradient = products[..., :-3], products[..., -3:-1], products[..., -1]
     curvature = gram - jnp.einsum("pfk,pgk->pfg", along_line, along_line, precision=EXACT)
     norm = jnp.diagonal(gram, axis1=1, axis2=2)
-    return memory, _Model(*outcome[:3], gradient, curvature, norm)
+    return memory, _Linearisation(*outcome[:3], gradient, curvature, norm)
 
 
-def _damped_step(model: _Model, held: jax.Array, damping: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _damped_step(
+    model: _Linearisation, held: jax.Array, damping: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """The step [P, F], and the decrease in loss [P] that the model promises for it."""
     moves = ~held & (model.norm > 0) & jnp.isfinite(model.norm)
     unit = jnp.where(moves, lax.rsqrt(model.norm), 0)
@@ -219,7 +223,7 @@ class _Descent(NamedTuple):
     damping: jax.Array  # [P]
     trial: jax.Array  # [P, F]
     point: jax.Array  # [P, F], the best so far
-    model: _Model  # at `point`
+    model: _Linearisation  # at `point`
 
 
 def _levenberg_marquardt(
@@ -259,7 +263,7 @@ def _levenberg_marquardt(
 
     start = jnp.clip(places.take(batch.constants), lower, upper)
     ones, zeros = jnp.ones(len(start), dtype), jnp.zeros_like(start)
-    unknown = _Model(
+    unknown = _Linearisation(
         ones * jnp.inf, ones, ones * 0, zeros, zeros[:, None] * zeros[..., None], zeros
     )
     damping = ones * (FIRST_DAMPING * DAMPING_FACTOR)  # measuring the start counts as a move

@@ -69,8 +69,8 @@ def arities(tokens: jax.Array) -> jax.Array:
     # Comparisons vectorise where a table look-up would not; each arity's ids are contiguous.
     binary = (tokens >= op.ADD.token) & (tokens <= op.MAX.token)
     unary = (tokens >= op.SQUARE.token) & (tokens <= op.RELU.token)
-    binary |= tokens >> 4 == op.OWN_IDS[2].start >> 4
-    unary |= tokens >> 4 == op.OWN_IDS[1].start >> 4
+    binary |= tokens >> 4 == op.CUSTOM_IDS[2].start >> 4
+    unary |= tokens >> 4 == op.CUSTOM_IDS[1].start >> 4
     return jnp.where(binary, 2, unary.astype(jnp.int32)).astype(jnp.int32)
 
 

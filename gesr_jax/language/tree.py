@@ -17,7 +17,7 @@ from gesr_jax.language.operators import (
     MAX_COLUMNS,
     MUL,
     POW,
-    Operator,
+    Primitive,
     numbered,
 )
 
@@ -89,7 +89,7 @@ def variable(column: int) -> Node:
     return Node(FIRST_VARIABLE + column)
 
 
-def call(operator: Operator, *arguments: Node) -> Node:
+def call(operator: Primitive, *arguments: Node) -> Node:
     return Node(operator.token, arguments)
 
 

@@ -121,7 +121,7 @@ def _evaluate(tree: Tree, points: dict[str, np.ndarray]) -> _Values:
     return reduce(lambda left, right: _apply(operator, left, right), arguments)
 
 
-def _apply(operator: op.Operator, *arguments: _Values) -> _Values:
+def _apply(operator: op.Primitive, *arguments: _Values) -> _Values:
     """Carries rounding error forward to first order, so that cancellation is allowed for."""
     inputs = [argument.value for argument in arguments]
     value = operator.apply(np, *inputs)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.own import Operator, tokens_for
+from gesr_jax.language.custom import Operator, tokens_for
 
 DEFAULT_OPERATORS = (
     *("+", "-", "*", "/", "^", "square", "cube", "sqrt"),
@@ -32,9 +32,9 @@ class Options:
     snap: bool
 
     @property
-    def own(self) -> tuple[op.OwnToken, ...]:
+    def custom(self) -> tuple[op.CustomToken, ...]:
         """The user's own operators."""
-        return tuple(sorted(token for token in self.operators if isinstance(token, op.OwnToken)))
+        return tuple(sorted(token for token in self.operators if isinstance(token, op.CustomToken)))
 
 
 def check_options(

@@ -156,12 +156,12 @@ class Problem:
         Errors relative to y itself favour the rows that came out low, which biases a fit, so
         they are relative to the `expected` values where those are near.
         """
-        root, sizes = np.sqrt(self.weights), np.abs(self.y)
+        sqrt_weights, sizes = np.sqrt(self.weights), np.abs(self.y)
         if floor is None:
-            return root
+            return sqrt_weights
         if expected is not None:
             sizes = np.fmin(np.fmax(np.abs(expected), sizes / 2), sizes * 2)
-        return root / (root * sizes + floor)
+        return sqrt_weights / (sqrt_weights * sizes + floor)
 
     @property
     def _target_sizes(self) -> np.ndarray:

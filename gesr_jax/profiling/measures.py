@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gesr_jax.editors.guidance import check_guidance, invitation
+from gesr_jax.editors.guidance import check_guidance, guidance_schedule
+from gesr_jax.evolution.compilation import PHASES, timing_phases
 from gesr_jax.evolution.hardware import Hardware, Placement, place
 from gesr_jax.evolution.islands import Evolution
-from gesr_jax.evolution.stages import PHASES, timing_phases
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels.contract import Data, Effort, Objective
 from gesr_jax.language.population import Population, host_arrays
@@ -68,7 +68,7 @@ class Specimen:
         X, y = table(rows)
         problem = check_problem(X, y + np.random.default_rng(0).normal(0, 0.1, rows))
         self.placement, fitter = place(hardware, rows), LevenbergMarquardt()
-        invited = invitation(check_guidance(guidance, None), None, self.placement, fitter)
+        invited = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
         invited = invited and invited._replace(evaluations=0)
         start = time.perf_counter()
         self.evolution = Evolution(problem, options, self.placement, fitter, invited, rows)

@@ -10,9 +10,9 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, constant, frozen, variable
+from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results.spreads import Spreads
 from gesr_jax.results.uncertainty import Uncertainty
 
 
@@ -41,7 +41,7 @@ def separated(
     knowledge, extras = problem.knowledge, Extras()
     if problem.group_labels:
         extras = Extras(groups=problem.group_labels, group_column=problem.group_column)
-        tree, uncertainty, extras = _with_named_spreads(tree, problem, uncertainty, extras)
+        tree, uncertainty, extras = _with_named_group_constants(tree, problem, uncertainty, extras)
     parts = {}
     if template := knowledge.template:
         texts = (
@@ -63,12 +63,12 @@ def separated(
     return tree, uncertainty, extras
 
 
-def _with_named_spreads(
+def _with_named_group_constants(
     tree: Node, problem: Problem, uncertainty: Uncertainty, extras: Extras
 ) -> tuple[Node, Uncertainty, Extras]:
-    spreads, names, varying = Spreads.of(problem), [], []
+    group_constants, names, varying = GroupConstants.of(problem), [], []
     unused = (name for name in map("c{}".format, itertools.count()) if name not in problem.names)
-    for node in spreads.replaced(uncertainty.tree, lambda _: Node(op.PAD)).walk():
+    for node in group_constants.replaced(uncertainty.tree, lambda _: Node(op.PAD)).walk():
         if node.token == op.CONSTANT:
             names.append(next(unused))
         elif node.token == op.PAD:
@@ -77,7 +77,7 @@ def _with_named_spreads(
     new = dict(zip(uncertainty.values, names, strict=True))
     columns = itertools.count(len(problem.names))
     return (
-        spreads.replaced(tree, lambda _: variable(next(columns))),
+        group_constants.replaced(tree, lambda _: variable(next(columns))),
         dataclasses.replace(
             uncertainty,
             values={new[name]: value for name, value in uncertainty.values.items()},
@@ -108,11 +108,11 @@ def in_one_group(
         ),
         dataclasses.replace(
             uncertainty,
-            tree=Spreads(width, len(extras.groups)).instance(uncertainty.tree, group),
+            tree=GroupConstants(width, len(extras.groups)).instance(uncertainty.tree, group),
             owners=np.eye(len(kept)),
             values=values,
             factor=uncertainty.factor[kept],
-            blind=uncertainty.blind[kept],
+            null_space=uncertainty.null_space[kept],
             undetermined=uncertainty.undetermined[kept],
         ),
         Extras(extras.loss, extras.known, parts=extras.parts),

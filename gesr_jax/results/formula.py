@@ -9,7 +9,7 @@ import numpy as np
 
 from gesr_jax.extras import needed
 from gesr_jax.files import write_local
-from gesr_jax.language.operators import OwnToken
+from gesr_jax.language.operators import CustomToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.symbolic import to_sympy
 from gesr_jax.language.tree import Node, values
@@ -254,7 +254,7 @@ class Formula:
         if self._extras.varying:
             raise ValueError("Its constants differ by group. Export formula.for_group(label).")
         for node in () if may_use_own else self._tree.walk():
-            if isinstance(node.token, OwnToken):
+            if isinstance(node.token, CustomToken):
                 name = node.token.operator.name
                 raise ValueError(
                     f"It uses your own operator {name!r}, which only jax() can export."

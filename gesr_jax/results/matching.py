@@ -17,7 +17,7 @@ def columns_for(
     """[D, N], and then the groups' indicators."""
     groups = None if isinstance(groups, str) and groups == _groups_in(formula, X) else groups
     X, labels = grouping.take_out(X, _groups_in(formula, X) if groups is None else None)
-    columns, labels = _own_columns(formula, X, used), groups if labels is None else labels
+    columns, labels = _table_columns(formula, X, used), groups if labels is None else labels
     if not formula.groups or (labels is None and used is None and not formula._extras.varying):
         return columns
     if labels is None:
@@ -32,7 +32,7 @@ def _groups_in(formula: "Formula", X: Any) -> str | None:
     return column if column and hasattr(X, "keys") and column in X else None
 
 
-def _own_columns(formula: "Formula", X: Any, used: list[int] | None) -> np.ndarray:
+def _table_columns(formula: "Formula", X: Any, used: list[int] | None) -> np.ndarray:
     """[D, N], with zeros in the columns that are not `used`, by default by the formula."""
     table = inputs.split_columns(X, vector_is_column=len(formula.names) == 1)
     labels = _labels_of(formula, table)

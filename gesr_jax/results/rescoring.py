@@ -41,14 +41,14 @@ def rescored(
 def _smallest_near_lowest(front: tuple[Formula, ...], problem: Problem) -> Formula:
     """Rows are compared in pairs, since all formulas share their noise."""
     floor = problem.target_floor if problem.spans_decades else None
-    root = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
+    sqrt_weights = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
     with np.errstate(all="ignore"):
         predictions, loss = (
             (values(member._numeric, problem.columns) for member in front),
             front[0]._extras.loss,
         )
         if loss == Loss():
-            errors = [((prediction - problem.y) * root) ** 2 for prediction in predictions]
+            errors = [((prediction - problem.y) * sqrt_weights) ** 2 for prediction in predictions]
         else:
             errors = [
                 problem.weights * loss.of_rows(prediction, problem.y) for prediction in predictions

@@ -14,7 +14,7 @@ import numpy as np
 
 from gesr_jax.files import write_local
 from gesr_jax.language import operators as op
-from gesr_jax.language.own import token_for
+from gesr_jax.language.custom import token_for
 from gesr_jax.language.tree import from_lists, to_lists
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results.extras import Extras
@@ -65,7 +65,7 @@ def _table(formulas: list[Formula]) -> dict[str, Any]:
         "target": first.target,
         "labelled": first._labelled,
         "numbered": first._numbered,
-        "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.OwnToken)},
+        "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
     }
 
 
@@ -156,7 +156,7 @@ def _uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
         "values": list(uncertainty.values.items()),
         "snapped": uncertainty.snapped,
         "factor": uncertainty.factor,
-        "blind": uncertainty.blind,
+        "blind": uncertainty.null_space,
         "undetermined": uncertainty.undetermined,
         "spare_rows": uncertainty.spare_rows,
         "reduced_chi_square": uncertainty.reduced_chi_square,
@@ -178,7 +178,7 @@ def _read_uncertainty(stored: dict[str, Any], columns: int) -> Uncertainty:
         values={name: float(value) for name, value in stored["values"]},
         snapped={name: float(value) for name, value in stored["snapped"].items()},
         factor=matrix("factor", count),
-        blind=matrix("blind", count),
+        null_space=matrix("blind", count),
         undetermined=np.array(stored["undetermined"], bool),
         spare_rows=int(stored["spare_rows"]),
         reduced_chi_square=_number(stored["reduced_chi_square"]),

@@ -10,7 +10,7 @@ import numpy as np
 
 from gesr_jax.editors import symbols
 from gesr_jax.editors.architecture import Architecture
-from gesr_jax.editors.tables import Table, make_table
+from gesr_jax.editors.tables import EditorTable, make_table
 from gesr_jax.language import operators as op
 from gesr_jax.training.recipe import GROUP
 from gesr_jax.training.tasks import Task
@@ -39,7 +39,7 @@ class Crossover(NamedTuple):
 
 
 class Group(NamedTuple):
-    table: Table
+    table: EditorTable
     examples: Any  # `Mutation` or `Crossover`, with G as the first axis
 
 
@@ -56,8 +56,8 @@ def group(task: Task, examples: Sequence[Any], model: Architecture) -> Group:
 
 
 def as_symbols(tokens: np.ndarray, constants: np.ndarray) -> np.ndarray:
-    in_sight = _ALL_COLUMNS.reshape((1,) * (tokens.ndim - 1) + (-1,))
-    return symbols.read(np, tokens, constants, in_sight).astype(np.int32)
+    visible_columns = _ALL_COLUMNS.reshape((1,) * (tokens.ndim - 1) + (-1,))
+    return symbols.read(np, tokens, constants, visible_columns).astype(np.int32)
 
 
 def masked(tokens: Any, constants: Any, answers: Any, model: Architecture) -> Mutation:

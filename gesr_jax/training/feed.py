@@ -24,7 +24,7 @@ from etils import epath
 from gesr_jax.editors import tables
 from gesr_jax.language.population import stacked
 from gesr_jax.training.examples import Crossover
-from gesr_jax.training.losses import Part
+from gesr_jax.training.losses import BatchPart
 from gesr_jax.training.recipe import EDITORS, GROUP, Recipe
 from gesr_jax.training.shards import HELD_OUT, Folders, Shard, load_shard, teacher_folder
 from gesr_jax.training.sources import masking
@@ -32,7 +32,7 @@ from gesr_jax.training.step import Batch, Share
 from gesr_jax.training.tasks import Tasks
 
 Block = dict[str, list[Shard]]  # by editor, a shard for each slot
-Coming = Callable[[], Part]  # waits for a shard
+Coming = Callable[[], BatchPart]  # waits for a shard
 
 
 class Layout(NamedTuple):
@@ -71,12 +71,12 @@ def blocks(recipe: Recipe, stage: int) -> list[Block]:
     return [fresh[index % len(fresh)] for index in range(needed)]
 
 
-def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> Part:
+def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> BatchPart:
     table, examples = load_shard(recipe, shard, folders)
-    return Part(tables.portrait(table), tables.bench(table), examples)
+    return BatchPart(tables.table_features(table), tables.hint_data(table), examples)
 
 
-def specimens(recipe: Recipe) -> dict[str, Part]:
+def specimens(recipe: Recipe) -> dict[str, BatchPart]:
     """One group for each editor, to give the shapes of their arrays."""
     table, mutation = stacked(
         [next(masking.tokens(Tasks(random.Random(0), recipe.data, recipe.model)))]
@@ -85,11 +85,11 @@ def specimens(recipe: Recipe) -> dict[str, Part]:
         np.stack([array, array], axis=2)
         for array in (mutation.tokens, mutation.constants, mutation.place)
     )
-    part = Part(tables.portrait(table), tables.bench(table), mutation)
+    part = BatchPart(tables.table_features(table), tables.hint_data(table), mutation)
     return {"mutation": part, "crossover": part._replace(examples=Crossover(*pairs))}
 
 
-def share_of(part: Part, slots: np.ndarray) -> Share:
+def share_of(part: BatchPart, slots: np.ndarray) -> Share:
     """The groups of `part` at `slots`, laid out by device."""
     return Share(jax.tree.map(lambda array: array[np.maximum(slots, 0)], part), slots)
 
@@ -147,7 +147,7 @@ class Feed:
             wait = make
 
         @functools.cache
-        def result() -> Part:
+        def result() -> BatchPart:
             # A scheduler signals the workers too, and all hosts must still reach a step to stop at.
             try:
                 return wait()

@@ -20,7 +20,7 @@ _TYPICAL_FUNCTION = 0.1
 
 
 def random_tree(
-    rng: random.Random, operators: Sequence[op.Operator], size: int, columns: int
+    rng: random.Random, operators: Sequence[op.Primitive], size: int, columns: int
 ) -> Node:
     """A tree of about that size, as genetic programming starts from."""
     usable = [operator for operator in operators if operator.arity < size]
@@ -48,7 +48,7 @@ class Laws:
     Every method takes a count of variables to mention, and shares it out among its parts.
     """
 
-    def __init__(self, rng: random.Random, operators: Sequence[op.Operator]) -> None:
+    def __init__(self, rng: random.Random, operators: Sequence[op.Primitive]) -> None:
         self.rng = rng
         powers = (op.SQUARE, op.CUBE, op.SQRT)
         self.functions = [o for o in operators if o.arity == 1 and o not in powers]

@@ -14,7 +14,7 @@ from etils import epath
 
 from gesr_jax.kernels import backends
 from gesr_jax.training.feed import Coming, Feed, Layout, share_of, specimens
-from gesr_jax.training.losses import Part
+from gesr_jax.training.losses import BatchPart
 from gesr_jax.training.meter import Meter, rates, summed
 from gesr_jax.training.recipe import GROUP, Recipe
 from gesr_jax.training.shards import Shard
@@ -37,10 +37,10 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
         contextlib.closing(Storage(folder, recipe)) as storage,
         contextlib.closing(Feed(recipe, folder, cache, layout)) as feed,
     ):
-        return _Run(storage, feed, signals, profile).finish()
+        return _Training(storage, feed, signals, profile).finish()
 
 
-class _Run:
+class _Training:
     def __init__(self, storage: Storage, feed: Feed, signals: list[int], profile: bool) -> None:
         self.recipe, self.storage, self.feed, self.signals = storage.recipe, storage, feed, signals
         self.step, self.meter = storage.saved_step, Meter()
@@ -164,7 +164,7 @@ class _Run:
         for name, scores in found.items():
             _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in scores.items()))
 
-    def _rates(self, shard: Shard, part: Part) -> dict[str, float]:
+    def _rates(self, shard: Shard, part: BatchPart) -> dict[str, float]:
         slots, size, found = (
             self._slots(shard.model),
             getattr(self.recipe.batch, shard.model) // GROUP,
@@ -194,13 +194,15 @@ class _Run:
 _as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
 
 
-def _with_other_data(part: Part) -> Part:
+def _with_other_data(part: BatchPart) -> BatchPart:
     """Groups of as many columns pass their tables round, so that the count gives nothing away."""
-    widths = part.portrait.has_column.sum(axis=1)
+    widths = part.table_features.has_column.sum(axis=1)
     other = np.arange(len(widths))
     for width in np.unique(widths):
         other[widths == width] = np.roll(other[widths == width], 1)
-    return part._replace(portrait=jax.tree.map(lambda array: array[other], part.portrait))
+    return part._replace(
+        table_features=jax.tree.map(lambda array: array[other], part.table_features)
+    )
 
 
 def _one_copy(arrays: Any) -> Any:

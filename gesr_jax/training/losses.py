@@ -11,8 +11,8 @@ import optax
 from gesr_jax.editors import symbols
 from gesr_jax.editors.encoder import DataTokens
 from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
-from gesr_jax.editors.models import Network, Reading
-from gesr_jax.editors.tables import Bench, Portrait
+from gesr_jax.editors.models import Network, ParentEncoding
+from gesr_jax.editors.tables import HintData, TableFeatures
 from gesr_jax.evolution.crossover import taken
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language.population import Population
@@ -21,15 +21,15 @@ from gesr_jax.training.examples import NOWHERE, Crossover, Mutation
 BARRED = -20.0  # added to the logit of a column that the table lacks
 
 
-class Part(NamedTuple):
+class BatchPart(NamedTuple):
     """The groups of one editor in a batch. They are the first axis of every array."""
 
-    portrait: Portrait
-    bench: Bench
+    table_features: TableFeatures
+    hint_data: HintData
     examples: Any  # `Mutation` or `Crossover`
 
 
-class Tally(NamedTuple):
+class ScoreTotals(NamedTuple):
     """Sums over one kind of question."""
 
     loss: jax.Array  # in nats
@@ -37,19 +37,19 @@ class Tally(NamedTuple):
     asked: jax.Array
 
 
-Scores = dict[str, Tally]
+Scores = dict[str, ScoreTotals]
 
 
-def inputs(backend: Backend, part: Part) -> tuple[Any, ...]:
+def inputs(backend: Backend, part: BatchPart) -> tuple[Any, ...]:
     """What the editor reads. The kernel runs all groups in one call, so this stands apart."""
     examples = part.examples
     programs = Population(examples.tokens, examples.constants)
-    text = as_text(programs, part.bench.in_sight)
+    text = as_text(programs, part.hint_data.visible_columns)
     if isinstance(examples, Crossover):
         return tuple(
             jax.tree.map(lambda array, side=side: array[:, :, side], text) for side in (0, 1)
         )
-    told = hints(trials(backend, programs, text.sizes, part.bench), part.bench)
+    told = hints(trials(backend, programs, text.sizes, part.hint_data), part.hint_data)
     is_masked = examples.answers != symbols.PAD
     is_hole = examples.is_hole[..., None] & (
         jnp.arange(is_masked.shape[-1])[None, None] == examples.place[..., None]
@@ -63,8 +63,8 @@ def inputs(backend: Backend, part: Part) -> tuple[Any, ...]:
     return text._replace(symbols=shown), told
 
 
-def scores(network: Network, portrait: Portrait, examples: Any, *read: Any) -> Scores:
-    data = network.encoder(portrait)
+def scores(network: Network, table_features: TableFeatures, examples: Any, *read: Any) -> Scores:
+    data = network.encoder(table_features)
     if isinstance(examples, Crossover):
         return _crossover(network, data, examples, *read)
     return _mutation(network, data, examples, *read)
@@ -92,21 +92,21 @@ def _mutation(
     }
 
 
-def _span_logits(network: Network, reading: Reading, examples: Mutation) -> jax.Array:
+def _span_logits(network: Network, reading: ParentEncoding, examples: Mutation) -> jax.Array:
     """[G, T, V]: each symbol of the span, given the true ones before it."""
     writer, place = network.mutation.writer, jnp.maximum(examples.place, 0)
-    pen = writer.start(taken(reading.nodes, place), taken(reading.keys, place), examples.grows)
+    decoder = writer.start(taken(reading.nodes, place), taken(reading.keys, place), examples.grows)
     change = symbols.arity(examples.span) - 1
     owed = 1 + jnp.cumsum(change, axis=1) - change
     last = jnp.pad(examples.span[:, :-1], ((0, 0), (1, 0)))
     steps = nn.scan(
-        lambda writer, pen, *step: writer(pen, *step),
+        lambda writer, decoder, *step: writer(decoder, *step),
         variable_broadcast="params",
         split_rngs={"params": False},
         in_axes=1,
         out_axes=1,
     )
-    return steps(writer, pen, last, owed)[1]
+    return steps(writer, decoder, last, owed)[1]
 
 
 def _crossover(
@@ -120,7 +120,9 @@ def _crossover(
     }
 
 
-def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> Tally:
+def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> ScoreTotals:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(answers, 0))
     parts = (loss, jnp.argmax(logits, axis=-1) != answers, 1)
-    return Tally(*(jnp.sum(jnp.where(is_asked, scores, 0), dtype=jnp.float32) for scores in parts))
+    return ScoreTotals(
+        *(jnp.sum(jnp.where(is_asked, scores, 0), dtype=jnp.float32) for scores in parts)
+    )

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from gesr_jax.editors.tables import Table
+from gesr_jax.editors.tables import EditorTable
 from gesr_jax.editors.weights import load_editors
 from gesr_jax.files import write_whole
 from gesr_jax.language.population import stacked
@@ -68,9 +68,9 @@ def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
         with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError):  # then it is made again
             arrays, count = (
                 list(np.load(io.BytesIO(path.read_bytes())).values()),
-                len(Table._fields),
+                len(EditorTable._fields),
             )
-            return Group(Table(*arrays[:count]), kind(*arrays[count:]))
+            return Group(EditorTable(*arrays[:count]), kind(*arrays[count:]))
 
     tasks = Tasks(random.Random(name), recipe.data, recipe.model)
     groups = list(itertools.islice(source(tasks), shard.groups))

@@ -12,9 +12,9 @@ from importlib import resources
 
 import numpy as np
 
+from gesr_jax.algebra.normal_form import Algebra, Base, Sum
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
-from gesr_jax.results.algebra import Algebra, Base, Sum
 
 HASH_FILE = "benchmark_skeletons.txt"
 

@@ -13,7 +13,7 @@ from gesr_jax.editors.models import Network
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.training import losses
 from gesr_jax.training.examples import NOWHERE, Crossover
-from gesr_jax.training.losses import Part, Scores
+from gesr_jax.training.losses import BatchPart, Scores
 from gesr_jax.training.recipe import Recipe
 
 DEVICES = "devices"
@@ -27,7 +27,7 @@ class State(NamedTuple):
 class Share(NamedTuple):
     """One device's groups for one editor."""
 
-    part: Part
+    part: BatchPart
     slots: Any  # [groups] int32: each one's place in the whole batch; -1 if it only pads
 
 
@@ -60,12 +60,12 @@ class Trainer:
             optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=optimiser.weight_decay),
         )
 
-    def first_state(self, parts: dict[str, Part]) -> State:
+    def first_state(self, parts: dict[str, BatchPart]) -> State:
         """Only the shapes of `parts` matter."""
 
-        def touch_all(network: Network, parts: dict[str, Part]) -> None:
+        def touch_all(network: Network, parts: dict[str, BatchPart]) -> None:
             for part in parts.values():
-                arguments = (part.portrait, part.examples, *losses.inputs(self.backend, part))
+                arguments = (part.table_features, part.examples, *losses.inputs(self.backend, part))
                 losses.scores(network, *jax.tree.map(lambda array: array[0], arguments))
 
         network, rng = Network(self.recipe.model), np.random.default_rng(self.recipe.seed)
@@ -120,7 +120,9 @@ class Trainer:
             found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
             return jax.tree.map(lambda array: array * (slot >= 0), found)
 
-        found = jax.vmap(of_group)(share.slots, share.part.portrait, share.part.examples, *read)
+        found = jax.vmap(of_group)(
+            share.slots, share.part.table_features, share.part.examples, *read
+        )
         return jax.tree.map(jnp.sum, found)
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesr_jax.algebra.normal_form import Algebra
+from gesr_jax.algebra.simplification import to_tree
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, thawed, variable
-from gesr_jax.results.algebra import Algebra
-from gesr_jax.results.spelling import spelled
 from gesr_jax.training.formulas import Laws, random_tree
 from gesr_jax.training.recipe import DataSettings
 from gesr_jax.training.skeletons import is_benchmark
@@ -129,7 +129,7 @@ def as_written(tree: Node) -> Node:
     """In few nodes, taking variables to be positive, and without an outer scale and offset."""
     algebra = Algebra(lambda base: base.token >= op.FIRST_VARIABLE, expand=False)
     with np.errstate(all="ignore"):
-        return thawed(_without_line(spelled(algebra.read(tree))))
+        return thawed(_without_line(to_tree(algebra.read(tree))))
 
 
 def _tame_values(tree: Node, columns: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pytest
 
 import gesr_jax
 from gesr_jax.cli import main
-from gesr_jax.cli.tables import Table
+from gesr_jax.cli.tables import FileTable
 from gesr_jax.kernels import cpu
 
 RNG = np.random.default_rng(0)
@@ -107,12 +107,12 @@ def test_incomplete_rows_are_refused_or_listed(tmp_path, capsys):
 def test_a_file_that_would_lose_rows_or_digits_is_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
-        Table(tmp_path / "a.csv", "y")
+        FileTable(tmp_path / "a.csv", "y")
 
 
 def test_labels_with_a_hash_and_notes_of_two_lines_are_no_comments(tmp_path):
     (tmp_path / "a.csv").write_text('# of run,y,note\n# 1,2,"two\nlines, here"\n# 2,4,\n# end')
-    table = Table(tmp_path / "a.csv", "# of run")
+    table = FileTable(tmp_path / "a.csv", "# of run")
     assert (table.numbers("y"), list(table.labels("# of run"))) == ([2, 4], ["# 1", "# 2"])
 
 

@@ -7,7 +7,7 @@ import sympy
 from scipy import optimize
 
 from gesr_jax.cli import main
-from gesr_jax.cli.tables import Table
+from gesr_jax.cli.tables import FileTable
 from gesr_jax.kernels import cpu
 
 needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
@@ -71,7 +71,7 @@ def test_fitting_a_formula_with_sigma(save, capsys):
     ],
 )
 def test_a_resaved_file_reads_the_same(save, text):
-    table = Table(save(text), "mass")
+    table = FileTable(save(text), "mass")
     assert (table.numbers("t"), table.numbers("mass")) == ([0.5, -2], [1.25, 3e-4])
     assert len(table.features([table.find("mass")])) == 1
 

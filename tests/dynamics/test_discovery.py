@@ -31,7 +31,7 @@ def predation(_, s):
 @pytest.fixture
 def unsearched(monkeypatch):
     """Polynomial laws need no search, which would only add its compilation."""
-    monkeypatch.setattr("gesr_jax.dynamics.turns.RULING_OUT", 0)
+    monkeypatch.setattr("gesr_jax.dynamics.scheduler.RULING_OUT", 0)
 
 
 def discovered(t, states, names="x y", **options):

@@ -11,8 +11,8 @@ from gesr_jax.dynamics.stencils import differentiator, stencils
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.results.criterion import Criterion
-from gesr_jax.results.sums import short_sums
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.sources.sparse_regression import short_sums
 
 
 def pieces_of(t, x):
@@ -49,7 +49,7 @@ def test_the_best_sum_is_that_of_an_exhaustive_search(seed):
     ]
     table = np.array([values(term, X.T) for term in terms])
     y = rng.uniform(1, 2, 3) @ table[rng.choice(8, 3, replace=False)] + rng.normal(0, 1e-3, 80)
-    (best,) = short_sums(terms, Criterion(check_problem(X, y)), 1)
+    (best,) = short_sums(terms, Evidence(check_problem(X, y)), 1)
     least = min(
         np.linalg.lstsq(table[[*subset]].T, y)[1][0]
         for subset in itertools.combinations(range(8), 3)

@@ -71,7 +71,7 @@ def test_plots_draw_the_samples_and_the_simulation(system):
 
 
 def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("gesr_jax.dynamics.turns.RULING_OUT", 0)
+    monkeypatch.setattr("gesr_jax.dynamics.scheduler.RULING_OUT", 0)
     rows = [";".join(f"{v:.8f}" for v in sample).replace(".", ",") for sample in np.c_[T, PATH]]
     rows[50] = rows[50].rpartition(";")[0] + ";"
     (table := tmp_path / "run.csv").write_text("\n".join(["A damped turn", "", "Time;x;y", *rows]))

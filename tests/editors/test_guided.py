@@ -154,8 +154,8 @@ def test_descendants_are_whole_trees_within_the_operators_and_the_size(operators
     editor = Editor(X, LAW + NOISE, operators=operators, max_size=max_size, temperature=3)
     programs, used, longest = editor.propose(32, 4), set(), 0
     for _ in range(6):
-        broods = editor.mutate(programs, 4) + editor.crossover(programs, programs[::-1], 4)
-        children = [child for brood in broods for child in brood]
+        offspring = editor.mutate(programs, 4) + editor.crossover(programs, programs[::-1], 4)
+        children = [child for per_parent in offspring for child in per_parent]
         assert children and all(map(is_tree, children))
         used |= {word for child in children for word in child if isinstance(word, str)}
         longest = max(longest, *map(len, children))
@@ -167,19 +167,22 @@ def test_descendants_are_whole_trees_within_the_operators_and_the_size(operators
 
 def test_the_mutation_editor_supplies_what_a_parent_lacks():
     parent = ["/", "*", "square", "x0", "sin", "x1", "sqrt", "x3"]
-    broods = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 30 + ["x0"]], 4)
-    children = [child for brood in broods for child in brood]
+    offspring = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 30 + ["x0"]], 4)
+    children = [child for per_parent in offspring for child in per_parent]
     assert (
         sum("x2" in child for child in children) > 5 * sum("x4" in child for child in children) + 10
     )
-    assert broods[-1] == [] and parent not in children
+    assert offspring[-1] == [] and parent not in children
 
 
 def test_children_keep_their_parents_words_exactly():
     parent = ["+", "*", -6.62607015e-34, "**", "x0", 1234567.891, "/", "x1", 1e60]
     editor = Editor(X, LAW, operators=["-"], temperature=5)
-    for broods in (editor.mutate([parent] * 9, 4), editor.crossover([parent] * 9, [parent] * 9, 4)):
-        used = {word for brood in broods for child in brood for word in child}
+    for offspring in (
+        editor.mutate([parent] * 9, 4),
+        editor.crossover([parent] * 9, [parent] * 9, 4),
+    ):
+        used = {word for per_parent in offspring for child in per_parent for word in child}
         assert set(parent) <= used
         assert all(abs(word) <= 6 for word in used - set(parent) if not isinstance(word, str))
         assert "^" not in used
@@ -197,8 +200,10 @@ def test_a_crossover_puts_a_subtree_of_the_donor_into_the_host():
     host, donor = ["*", "x0", "sin", 2.5], ["sqrt", "x3"]
     holes = [([], []), (["*"], host[2:]), (host[:2], []), (host[:3], [])]
     expected = [[*before, *part, *after] for before, after in holes for part in (donor, donor[1:])]
-    broods = Editor(X, LAW, temperature=20).crossover([host] * 20, [donor] * 20, 4)
-    assert {tuple(child) for brood in broods for child in brood} == set(map(tuple, expected))
+    offspring = Editor(X, LAW, temperature=20).crossover([host] * 20, [donor] * 20, 4)
+    assert {tuple(child) for per_parent in offspring for child in per_parent} == set(
+        map(tuple, expected)
+    )
 
 
 def test_the_example_guides_deap_to_a_law_more_often_than_it_finds_it_alone():

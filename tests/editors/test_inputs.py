@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from gesr_jax import encode
 from gesr_jax.editors import load_editors, passes, symbols, tables
-from gesr_jax.editors.choices import Limits, chosen
+from gesr_jax.editors.choices import SamplingLimits, chosen
 from gesr_jax.editors.models import NEVER, Network
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.kernels import backends
@@ -34,49 +34,56 @@ def network(editors):
     return Network(editors.architecture).bind(weights)
 
 
-encoded = jax.jit(lambda portrait: network(load_editors()).encoder(portrait).tokens)
+encoded = jax.jit(lambda table_features: network(load_editors()).encoder(table_features).tokens)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 64, 1000])
 def test_the_encoder_ignores_the_order_of_rows(rows):
     columns, order = RNG.normal(size=(3, rows)), RNG.permutation(rows)
     target = np.round(columns[0] * columns[1])  # with ties
-    portrait = tables.portrait(table(columns, target))
-    np.testing.assert_equal(portrait, tables.portrait(table(columns[:, order], target[order])))
-    backwards = portrait._replace(rows=portrait.rows[:, ::-1], has_row=portrait.has_row[:, ::-1])
-    np.testing.assert_allclose(encoded(portrait), encoded(backwards), atol=1e-4, equal_nan=False)
+    table_features = tables.table_features(table(columns, target))
+    np.testing.assert_equal(
+        table_features, tables.table_features(table(columns[:, order], target[order]))
+    )
+    backwards = table_features._replace(
+        rows=table_features.rows[:, ::-1], has_row=table_features.has_row[:, ::-1]
+    )
+    np.testing.assert_allclose(
+        encoded(table_features), encoded(backwards), atol=1e-4, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("scale", [0, 1e-300, 1e-30, 1e30, 1e300])
 def test_tables_of_any_magnitude_are_described_by_small_numbers(scale):
     scaled = table(COLUMNS * [[scale], [1], [-scale]], TARGET * scale)
-    portrait, bench = tables.portrait(scaled), tables.bench(scaled)
+    table_features, hint_data = tables.table_features(scaled), tables.hint_data(scaled)
     assert all(
-        np.abs(part).max() < 100 for part in (portrait.rows, portrait.summaries, bench.basis)
+        np.abs(part).max() < 100
+        for part in (table_features.rows, table_features.summaries, hint_data.basis)
     )
-    assert np.isfinite(encoded(portrait)).all()
+    assert np.isfinite(encoded(table_features)).all()
 
 
 def test_of_many_columns_the_useful_ones_are_in_sight():
     columns = RNG.uniform(-2, 2, (100, 128))
     target = columns[17] ** 2 + 1.5 * columns[93]
-    seen = [tables.columns_in_sight(columns, target, list(range(100)), RNG) for _ in range(5)]
+    seen = [tables.choose_columns(columns, target, list(range(100)), RNG) for _ in range(5)]
     assert all(len(set(columns)) == 10 and {17, 93} < set(columns) for columns in seen)
     assert len({tuple(columns) for columns in seen}) > 1
 
 
-def briefing(editors, formulas):
+def parent_features(editors, formulas):
     described = table(COLUMNS, TARGET, editors.architecture.rows)
     programs = jax.tree.map(lambda part: part[None], encode(formulas, length=32))
-    brief = jax.jit(passes.brief, static_argnums=(0, 1))
-    return described, brief(
-        editors.architecture, backends.choose("auto"), programs, tables.bench(described)
+    describe = jax.jit(passes.describe, static_argnums=(0, 1))
+    return described, describe(
+        editors.architecture, backends.choose("auto"), programs, tables.hint_data(described)
     )
 
 
 def test_hints_are_partial_correlations_with_the_residual():
     formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 14)]
-    _, (_, text, told) = briefing(load_editors(), formulas)
+    _, (_, text, told) = parent_features(load_editors(), formulas)
     fit = COLUMNS[0] * np.sin(COLUMNS[1])
 
     def beyond_the_line(given):
@@ -99,7 +106,10 @@ def test_hints_are_partial_correlations_with_the_residual():
 @pytest.mark.parametrize("temperature", [0, 1, 3])
 def test_choices_follow_the_softmax_and_never_take_what_is_barred(temperature):
     logits = np.float32([NEVER, 1, NEVER, 2.5, np.nan, -1, NEVER])
-    limits, draws = Limits(None, None, None, temperature), Draws(np.uint32([1, 2]), np.uint32(0))
+    limits, draws = (
+        SamplingLimits(None, None, None, temperature),
+        Draws(np.uint32([1, 2]), np.uint32(0)),
+    )
     choose = jax.jit(
         lambda logits: [chosen(greedy, draws, logits, limits) for greedy in (False, True)]
     )
@@ -115,15 +125,15 @@ def test_symbols_keep_the_arities_of_their_tokens():
 
 
 def stored_answers(editors):
-    bench, (_, text, told) = briefing(editors, ["x0 * sin(x1) + 0.4"])
+    hint_data, (_, text, told) = parent_features(editors, ["x0 * sin(x1) + 0.4"])
 
     @jax.jit
     def answers():
         bound = network(editors)
-        data = bound.encoder(tables.portrait(bench))
+        data = bound.encoder(tables.table_features(hint_data))
         reading, writer = bound.mutation(data, text, told), bound.mutation.writer
-        pen = writer.start(reading.nodes[0, :, 0], reading.keys[0, :, 0], np.ones(1, bool))
-        span = writer(pen, np.int32([symbols.FIRST_COLUMN]), np.int32([2]))[1]
+        decoder = writer.start(reading.nodes[0, :, 0], reading.keys[0, :, 0], np.ones(1, bool))
+        span = writer(decoder, np.int32([symbols.FIRST_COLUMN]), np.int32([2]))[1]
         donor = bound.crossover(data, text, text)[1]
         return (
             reading.places[0, 0, :6, 1],

@@ -11,8 +11,8 @@ import numpy as np
 import gesr_jax
 from gesr_jax.evolution import migration
 from gesr_jax.evolution.archive import Parents
+from gesr_jax.evolution.compilation import stage
 from gesr_jax.evolution.hardware import place
-from gesr_jax.evolution.stages import stage
 from gesr_jax.language.operators import FIRST_VARIABLE
 
 jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1:] else 4)

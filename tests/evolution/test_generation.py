@@ -16,7 +16,7 @@ from gesr_jax.language.population import Population, well_formed
 def breed(parents, grammar, generation):
     draws = Draws(np.uint32([1, 2]), generation)
     pool = variation.fill_pool(draws, grammar, parents)
-    spans = variation.draw_edits(draws, grammar, pool, brood=8)
+    spans = variation.draw_edits(draws, grammar, pool, per_parent=8)
     return variation.unpack(pool.genes[variation.gene_places(spans, 24, grammar.max_size)])
 
 

@@ -12,7 +12,7 @@ import pytest
 import gesr_jax
 from gesr_jax import Hardware
 from gesr_jax.cli import main
-from gesr_jax.evolution import generation, hardware, stages
+from gesr_jax.evolution import compilation, generation, hardware
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
@@ -51,14 +51,14 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
         return type("Inline", (), {"__call__": run, "outputs": jax.eval_shape(run, *arguments)})()
 
     search = evolution("jax")
-    state = (search._archive, search._tally, search._settings, search._data)
-    monkeypatch.setattr(generation, "stage", inline)
+    state = (search._archive, search._counters, search._settings, search._data)
+    monkeypatch.setattr(generation, "compile_ahead", inline)
     monkeypatch.setattr(maths, "on_cpu", lambda: False)
     parts = (portable, LevenbergMarquardt(), search._devices, search.sizes)
     compiled = generation.Generation(*parts, *state)
     step = jax.jit(lambda *state: compiled.select(*state[:2], compiled.breed(*state)))
     text = step.trace(*state).lower(lowering_platforms=(platform,)).as_text(debug_info=True)
-    assert all(f"/{name}/" in text for name in stages.PHASES)
+    assert all(f"/{name}/" in text for name in compilation.PHASES)
     assert "callback" not in text
     assert "lapack" not in text
 
@@ -162,9 +162,9 @@ def test_profile_reports_rates_and_phases_and_traces_them(tmp_path, capsys):
     assert "512 programs of up to 20 nodes, 100 rows" in capsys.readouterr().out
     (report,) = json.loads((tmp_path / "profile.json").read_text())
     assert min(report["kernels"].values()) > 0
-    assert list(report["search"]["seconds_a_generation"]) == [*stages.PHASES, "host"]
+    assert list(report["search"]["seconds_a_generation"]) == [*compilation.PHASES, "host"]
     assert min(report["search"]["seconds_a_generation"].values()) > 0
-    assert {event.get("name") for event in events(tmp_path)} > set(stages.PHASES)
+    assert {event.get("name") for event in events(tmp_path)} > set(compilation.PHASES)
 
 
 @needs_kernel
@@ -174,4 +174,4 @@ def test_a_users_own_trace_shows_the_same_scopes(tmp_path):
     quiet.python_tracer_level = 0  # or writing the trace takes half a minute
     with jax.profiler.trace(tmp_path, create_perfetto_trace=True, profiler_options=quiet):
         gesr_jax.search(X, Y, max_evaluations=1000)
-    assert {event.get("name") for event in events(tmp_path)} > {*stages.PHASES, "polish"}
+    assert {event.get("name") for event in events(tmp_path)} > {*compilation.PHASES, "polish"}

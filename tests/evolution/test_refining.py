@@ -25,13 +25,13 @@ def test_a_price_moves_the_parents_to_the_sizes_that_pay_for_their_nodes():
 
 
 def test_a_noisy_table_is_refined_on_its_best_views_and_keeps_its_law(monkeypatch):
-    made, make = [], refining.refining_plans
-    monkeypatch.setattr(refining, "refining_plans", lambda *a: made.append(make(*a)) or made[-1])
+    made, make = [], refining.refining_configs
+    monkeypatch.setattr(refining, "refining_configs", lambda *a: made.append(make(*a)) or made[-1])
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (500, 2))
     y = X[:, 0] * X[:, 1] + rng.standard_normal(500)
     result = gesr_jax.search(X, y, max_evaluations=400_000, guidance="none")
-    plans = made[0]
-    assert len({plan.view for plan in plans}) == len(plans) > 1
-    assert {plan.node_price for plan in plans} == {2 * refining.NATS_A_NODE / 500}
+    island_configs = made[0]
+    assert len({config.transform for config in island_configs}) == len(island_configs) > 1
+    assert {config.node_price for config in island_configs} == {2 * refining.NATS_A_NODE / 500}
     assert str(result.best) == "x0*x1"

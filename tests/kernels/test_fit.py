@@ -79,17 +79,17 @@ def test_loss_and_gradient_of_every_operator(backend, loss, x64):
 
 @pytest.mark.parametrize("line", [0, SCALE, OFFSET, SCALE | OFFSET])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_fit_reaches_the_minimum_that_scipy_finds(backend, loss, line, x64):
+def test_fit_reaches_the_minimum_that_scipy_finds(backend, loss, linear_scaling, x64):
     y = target_for(loss)
 
     def mean_loss(c):
         inner = c[0] * np.exp(c[1] * X[:, 0]) + c[2]
         return np.average(ROW_LOSS[loss](inner, y), weights=WEIGHTS)
 
-    objective = Objective(LOSSES.index(loss), DELTA, line)
+    objective = Objective(LOSSES.index(loss), DELTA, linear_scaling)
     result, c = fit(backend, ["2 * exp(-1 * x0) + 1"], table(y, WEIGHTS), objective)
     scale, offset = float(result.scale[0]), float(result.offset[0])
-    assert (scale == 1, offset == 0) == (not line & SCALE, not line & OFFSET)
+    assert (scale == 1, offset == 0) == (not linear_scaling & SCALE, not linear_scaling & OFFSET)
     ours = [scale * c[0], c[1], scale * c[2] + offset]
     assert result.loss[0] == pytest.approx(mean_loss(ours), rel=1e-9)
     best = optimize.minimize(mean_loss, [2, -1, 1], method="Nelder-Mead", tol=1e-10).fun
@@ -118,7 +118,7 @@ def test_a_fit_is_never_worse_than_its_start(backend):
 def test_backends_agree_step_for_step(backend, x64):
     rng = np.random.default_rng(3)
     population = encode([random_formula(rng, 3, SMOOTH, "+-*") for _ in range(100)])
-    arguments = (population, table(target_for("squared")), Objective(line=SCALE | OFFSET))
+    arguments = (population, table(target_for("squared")), Objective(linear_scaling=SCALE | OFFSET))
     ours = compiled(backend.fit)(*arguments, Effort(3))
     oracle = compiled(kernels.portable.fit)(*arguments, Effort(3))
     assert np.isclose(ours.loss, oracle.loss, rtol=1e-4).mean() > 0.95

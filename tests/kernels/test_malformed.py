@@ -20,7 +20,7 @@ def native(backend):
     return backend
 
 
-def is_sound(tokens):
+def is_feasible(tokens):
     owed = 1
     for token in np.trim_zeros(tokens, "b").tolist():
         if owed == 0 or not (1 <= token <= 26 or 64 <= token < 64 + COLUMNS):
@@ -44,7 +44,7 @@ def damaged_population(rng, slots):
 def test_malformed_programs_are_undefined(backend, slots):
     rng = np.random.default_rng(slots)
     population = damaged_population(rng, slots)
-    sound = np.array([is_sound(row) for row in np.asarray(population.tokens)])
+    sound = np.array([is_feasible(row) for row in np.asarray(population.tokens)])
     X = rng.uniform(0.1, 0.5, (37, COLUMNS))
     values = np.asarray(kernels.evaluate(population, X, backend=backend.NAME))
     assert np.isnan(values[~sound]).all()

@@ -15,8 +15,8 @@ from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.results.criterion import Criterion
-from gesr_jax.results.grouped import GroupPolisher
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.grouped import GroupPolisher
 
 pytestmark = [
     pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel"),
@@ -62,9 +62,9 @@ def test_groups_share_what_they_can_and_have_scipys_constants_and_errors(decays)
 
 def test_a_rate_in_the_base_costs_more_though_it_differs_by_group():
     problem = check_problem(T[:, None], DECAY, groups=GROUP).with_indicators()
-    polisher = GroupPolisher(Criterion(problem), check_options(), lambda: False)
+    polisher = GroupPolisher(Evidence(problem), check_options(), lambda: False)
     as_rate, as_base = (
-        polisher.fit(polisher.spreads.everywhere(parse(text)))
+        polisher.fit(polisher.group_constants.everywhere(parse(text)))
         for text in ("2.1*expneg(0.8*x0) + 0.4", "2.1*0.45**x0 + 0.4")
     )
     assert as_base.length - as_rate.length == pytest.approx(1, abs=0.01)  # as without groups

@@ -8,11 +8,11 @@ import pytest
 import gesr_jax
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
-from gesr_jax.problem import views
+from gesr_jax.problem import transforms
 from gesr_jax.problem.problem import check_problem
 
 X, Y = np.arange(12.0).reshape(6, 2), np.arange(6.0)
-FRAME = pd.DataFrame(X, columns=["mass", "speed"])
+SUBSTITUTION = pd.DataFrame(X, columns=["mass", "speed"])
 
 
 def changed(array, index, value):
@@ -29,7 +29,7 @@ def changed(array, index, value):
         X.astype(np.float16),
         np.asfortranarray(X).astype(np.longdouble),
         [[Decimal(a), Fraction(b)] for a, b in X],
-        FRAME.astype({"mass": "Int64", "speed": "Float32"}),
+        SUBSTITUTION.astype({"mass": "Int64", "speed": "Float32"}),
         {"a": X[:, 0].tolist(), "b": pd.Series(X[:, 1])},
     ],
 )
@@ -43,13 +43,13 @@ def test_any_numeric_table_is_read_alike(table):
     ("table", "y", "message"),
     [
         (changed(X, (4, 1), np.nan), Y, "Column 'x1' of X holds NaN .* row 4"),
-        (FRAME.replace(5.0, np.inf), Y, "Column 'speed' of X holds infinity in row 2"),
-        (FRAME.astype("Int64").replace(2, pd.NA), Y, "'mass' of X holds NaN .* row 1"),
+        (SUBSTITUTION.replace(5.0, np.inf), Y, "Column 'speed' of X holds infinity in row 2"),
+        (SUBSTITUTION.astype("Int64").replace(2, pd.NA), Y, "'mass' of X holds NaN .* row 1"),
         (np.ma.masked_equal(X, 3), Y, "'x1' of X holds NaN .* row 1"),
         (X, changed(Y, 5, -np.inf), "y holds infinity in row 5"),
         (changed(X, (3, 0), "n/a").tolist(), Y, "'x0' of X holds text in row 3"),
-        (FRAME.assign(site=list("abcdef")), Y, "'site' of X holds text in row 0"),
-        (FRAME.assign(day=pd.date_range("2020", periods=6)), Y, "'day' of X holds dates"),
+        (SUBSTITUTION.assign(site=list("abcdef")), Y, "'site' of X holds text in row 0"),
+        (SUBSTITUTION.assign(day=pd.date_range("2020", periods=6)), Y, "'day' of X holds dates"),
         (X + 1j, Y, "complex"),
         (X, Y * 1e-310, "y is below 1e-280"),
         (X, Y[:5], "X has 6 rows but y has 5"),
@@ -59,7 +59,7 @@ def test_any_numeric_table_is_read_alike(table):
         (X[:0], Y[:0], "no rows"),
         (X[:, :0], Y, "no columns"),
         (np.ones((6, 257)), Y, "257 columns; the limit is 256"),
-        (FRAME.set_axis(["a", "a"], axis=1), Y, "2 columns named 'a'"),
+        (SUBSTITUTION.set_axis(["a", "a"], axis=1), Y, "2 columns named 'a'"),
     ],
 )
 def test_bad_data_is_refused_by_place(table, y, message):
@@ -90,20 +90,24 @@ def test_bad_options_are_refused_by_name(options, message):
         gesr_jax.search(X, Y, **options)
 
 
-@pytest.mark.parametrize("transform", views.Transform)
-def test_a_view_is_near_unit_size_and_maps_back(transform):
+@pytest.mark.parametrize("transform", transforms.TargetTransform)
+def test_a_view_is_near_unit_size_and_maps_back(target_transform):
     rng = np.random.default_rng(0)
     table = rng.uniform(1, 2, (50, 3)) * [1e-60, 1, 1] + [0, 1e9, 0]
-    size = 3 if transform is views.Transform.EXP else 1e80  # only a logarithm is exponentiated
+    size = (
+        3 if target_transform is transforms.TargetTransform.EXP else 1e80
+    )  # only a logarithm is exponentiated
     problem = check_problem(table, -size * rng.uniform(1, 2, 50))
-    view = views.make_view(problem, transform=transform)
-    columns, target, *_ = view.arrays(problem)
+    transform = transforms.make_transform(problem, target_transform=target_transform)
+    columns, target, *_ = transform.arrays(problem)
     assert np.abs(columns).max(axis=1).min() > 0.1 and np.abs(columns).max() < 10
     np.testing.assert_array_equal(columns[2], table[:, 2].astype(np.float32))
 
     program = parse("x0 + x1 * x1 + x2")
     table[:, 2] += (target - 0.3) / 2 - values(program, columns.astype(float))  # make it exact
-    np.testing.assert_allclose(values(view.to_user(program, 2, 0.3), table.T), problem.y, rtol=1e-5)
+    np.testing.assert_allclose(
+        values(transform.to_user(program, 2, 0.3), table.T), problem.y, rtol=1e-5
+    )
 
 
 def test_one_float32_column_does_not_loosen_what_counts_as_exact():

@@ -5,15 +5,15 @@ import pytest
 from oracles import python_value, random_formula
 from scipy import optimize
 
+from gesr_jax.algebra.simplification import rewrites
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.problem.views import Transform, make_view
-from gesr_jax.results.criterion import Criterion
-from gesr_jax.results.front import Chooser
-from gesr_jax.results.poles import PoleFinder
-from gesr_jax.results.spelling import rewrites
+from gesr_jax.problem.transforms import TargetTransform, make_transform
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.poles import PoleFinder
+from gesr_jax.selection.selector import ModelSelector
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.uniform(0.5, 3, 200), RNG.uniform(0.5, 3, 200), RNG.uniform(-2, 2, 200)])
@@ -21,8 +21,10 @@ NOISE = RNG.standard_normal(200)
 
 
 def choose(finalists, y, X=X, sigma=None, **options):
-    chooser = Chooser(check_problem(X, y, sigma=sigma), check_options(max_evaluations=1, **options))
-    return chooser.choose([parse(text) for text in finalists], lambda: math.inf)
+    selector = ModelSelector(
+        check_problem(X, y, sigma=sigma), check_options(max_evaluations=1, **options)
+    )
+    return selector.choose([parse(text) for text in finalists], lambda: math.inf)
 
 
 def test_rewrites_keep_every_value():
@@ -44,7 +46,7 @@ def test_rewrites_keep_every_value():
 @pytest.mark.parametrize("second", ["x0**2 - 1.3 * x1", "1.3 * x1 - x0**2"])
 def test_two_waves_of_one_height_are_also_spelt_as_a_product(wave, sign, second):
     text = f"x1 - 0.7 * x2 * {wave}(x0**2 + 1.3 * x1) {sign} 0.7 * x2 * {wave}({second})"
-    smallest = min(rewrites(parse(text), X.T), key=lambda spelling: spelling.size)
+    smallest = min(rewrites(parse(text), X.T), key=lambda form: form.size)
     assert smallest.size == parse("x1 - 1.4 * x2 * sin(x0**2) * cos(1.3 * x1)").size
     np.testing.assert_allclose(values(smallest, X.T), python_value(text, X), atol=1e-12)
 
@@ -119,7 +121,7 @@ def test_refit_matches_scipy(rows):
     rng = np.random.default_rng(rows)
     x = rng.uniform(0, 4, rows)
     y = 3 * np.exp(-0.8 * x) + 0.5 + 0.05 * rng.standard_normal(rows)
-    fitted = Criterion(check_problem(x[:, None], y)).fit(parse("1 * exp(-2 * x0) + 0"))
+    fitted = Evidence(check_problem(x[:, None], y)).fit(parse("1 * exp(-2 * x0) + 0"))
     expected, _ = optimize.curve_fit(lambda x, a, k, b: a * np.exp(k * x) + b, x, y, [3, -1, 0])
     np.testing.assert_allclose(fitted.tree.free_values(), expected, rtol=1e-4)
 
@@ -204,9 +206,9 @@ def test_a_pole_must_earn_more_than_its_nodes():
 
 
 def test_a_wave_that_threads_the_noise_pays_for_its_frequency():
-    criterion = Criterion(check_problem(X, X[:, 0] + NOISE))
-    fits = (criterion.fit(parse(f"x0 + sin({k} * x1)"), steps=0) for k in (1.1, 1100.1, 11001.1))
-    slow, fast, faster = map(criterion.cost_of_delicacy, fits)
+    evidence = Evidence(check_problem(X, X[:, 0] + NOISE))
+    fits = (evidence.fit(parse(f"x0 + sin({k} * x1)"), steps=0) for k in (1.1, 1100.1, 11001.1))
+    slow, fast, faster = map(evidence.cost_of_ill_conditioning, fits)
     assert slow == 0 < fast and faster - fast == pytest.approx(math.log(10), abs=0.2)
 
 
@@ -230,7 +232,7 @@ def test_a_clear_wave_is_kept_however_seldom_it_is_seen(rows, frequency):
 
 def test_the_exponential_of_the_target_is_carried_back():
     y = 3 + np.log(X[:, 0] + X[:, 1] ** 2)
-    view = make_view(problem := check_problem(X, y), transform=Transform.EXP)
+    view = make_transform(problem := check_problem(X, y), transform=TargetTransform.EXP)
     scale = math.exp(3 - np.median(y))
     np.testing.assert_allclose(view.arrays(problem).target, scale * (X[:, 0] + X[:, 1] ** 2), 1e-6)
     np.testing.assert_allclose(values(view.to_user(parse("x0 + x1**2"), scale, 0), X.T), y)
@@ -244,11 +246,11 @@ def test_a_formula_must_have_a_value_where_columns_part_company():
 
 
 def test_a_small_formula_loses_its_needless_offset_even_out_of_time():
-    chooser = Chooser(check_problem(X, 4.73 * X[:, 0] + NOISE), check_options(time_limit=1))
+    selector = ModelSelector(check_problem(X, 4.73 * X[:, 0] + NOISE), check_options(time_limit=1))
     fitted = [
-        chooser.strict.fit(parse(text)).tree for text in ("4 * x0 + 1", "4 * x0 + 0.1 * x2 + 1")
+        selector.strict.fit(parse(text)).tree for text in ("4 * x0 + 1", "4 * x0 + 0.1 * x2 + 1")
     ]
     noise = int(np.argmax(np.abs(NOISE @ np.sin(np.outer(X[:, 1], np.arange(9000))))))
-    wave = chooser.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree
-    best, _ = chooser.choose([wave, *fitted], lambda: 0.0)
+    wave = selector.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree
+    best, _ = selector.choose([wave, *fitted], lambda: 0.0)
     assert (best.size, best.variables) == (3, ("x0",))

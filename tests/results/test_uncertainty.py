@@ -9,7 +9,7 @@ import gesr_jax
 from gesr_jax.language.parsing import parse
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.results.front import Chooser
+from gesr_jax.selection.selector import ModelSelector
 
 RNG = np.random.default_rng(0)
 x = RNG.uniform(0.2, 5, 60)
@@ -23,8 +23,8 @@ def decay(x, a, k, b):
 
 
 def found(text, y, **data):
-    chooser = Chooser(check_problem(x[:, None], y, **data), check_options(max_evaluations=1))
-    return chooser.choose([parse(text)], lambda: math.inf)[0]
+    selector = ModelSelector(check_problem(x[:, None], y, **data), check_options(max_evaluations=1))
+    return selector.choose([parse(text)], lambda: math.inf)[0]
 
 
 @pytest.mark.parametrize(

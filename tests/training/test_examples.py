@@ -129,7 +129,7 @@ def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source)
             child = applied(hole)
             tree = from_preorder(child, [1] * len(child))
             assert tree.size == len(child) <= MODEL.length
-            assert set(tree.columns()) <= set(group.table.in_sight)
+            assert set(tree.columns()) <= set(group.table.visible_columns)
             sizes.append(hole.grows)
     assert 0.25 < np.mean(sizes) < 0.75
 

@@ -11,10 +11,10 @@ from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem import inputs
 from gesr_jax.problem.knowledge.constraints import as_constraints, check_limits
 from gesr_jax.problem.knowledge.dimensions import Dimensions
-from gesr_jax.problem.knowledge.frames import frames_of
 from gesr_jax.problem.knowledge.losses import Loss, check_loss
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.shape import check_shape
+from gesr_jax.problem.knowledge.substitutions import dimensionless_groups
 from gesr_jax.problem.knowledge.template import check_template
 from gesr_jax.problem.knowledge.units import check_units
 from gesr_jax.problem.options import Options
@@ -33,7 +33,7 @@ def informed(
     template: Any,
     guesses: Any,
 ) -> Problem:
-    parts: dict[str, Any] = {"loss": check_loss(loss, problem.y), "operators": options.own}
+    parts: dict[str, Any] = {"loss": check_loss(loss, problem.y), "operators": options.custom}
     if problem.sigma is not None and loss != "squared":
         raise ValueError("sigma describes errors for the squared loss. With another, give weights.")
     if parts["loss"].name == "relative" and parts["loss"].is_least_squares:
@@ -52,9 +52,9 @@ def informed(
     knowledge = Knowledge(**parts, some_rows=sample.columns[:, :64])
     if knowledge.dimensions and not knowledge.template:
         knowledge = dataclasses.replace(
-            knowledge, frames=tuple(frames_of(sample, knowledge.dimensions))
+            knowledge, substitutions=tuple(dimensionless_groups(sample, knowledge.dimensions))
         )
-        if not (knowledge.frames or parts["dimensions"].constants_are_wild):
+        if not (knowledge.substitutions or parts["dimensions"].constants_have_units):
             raise ValueError(
                 f"The unit of {problem.target!r} needs a root of a negative column, or a column "
                 f"that is 0. Give magnitudes, or set fitted_constants_have_units."
@@ -86,16 +86,16 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
             raise ValueError(f"{problem.names[column]!r} is required, but {cause}.")
     if limits and template:
         least = template.filled(lambda hole: hole.children[0])
-        if faults := set(limits.faults(least, knowledge.some_rows)) - {"required"}:
-            raise ValueError(f"The template itself breaks the constraint {min(faults)}.")
-    if dimensions and template and not dimensions.constants_are_wild:
+        if violations := set(limits.violations(least, knowledge.some_rows)) - {"required"}:
+            raise ValueError(f"The template itself breaks the constraint {min(violations)}.")
+    if dimensions and template and not dimensions.constants_have_units:
         raise ValueError(
             "A template's constants and functions take whatever unit its form needs, so with units "
             "it needs fitted_constants_have_units."
         )
     if dimensions and template:
         least = template.starters()[0]
-        if not dimensions.is_sound(least):
+        if not dimensions.is_consistent(least):
             raise ValueError("The template itself is not dimensionally sound.")
     shape, y = knowledge.shape, problem.y
     if (
@@ -109,9 +109,9 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
 def _check_units_leave_room(knowledge: Knowledge, dimensions: Dimensions, max_size: int) -> None:
     if knowledge.loss == Loss("logistic") and dimensions.powers[-1].any():
         raise ValueError("loss='logistic' gives log-odds, so the target must have no unit.")
-    if dimensions.constants_are_wild or not knowledge.frames:
+    if dimensions.constants_have_units or not knowledge.substitutions:
         return
-    count = min(len(frame.prefactor.powers) for frame in knowledge.frames)
+    count = min(len(substitution.prefactor.powers) for substitution in knowledge.substitutions)
     depth = knowledge.limits.max_depth if knowledge.limits else max_size
     if 2 * count - 1 > max_size or count > 2 ** min(depth - 1, 10):
         raise ValueError(
@@ -145,16 +145,16 @@ def _guesses(
     trees = []
     for text in texts:
         tree = parse(text, problem.names)
-        tree = knowledge.mended(
-            _with_fixed_powers(tree) if "units" in knowledge.faults(tree) else tree
+        tree = knowledge.repaired(
+            _with_fixed_powers(tree) if "units" in knowledge.violations(tree) else tree
         )
         # Its shape may change when it is fitted, and what it lacks may be added.
-        faults = set(dataclasses.replace(knowledge, shape=None).faults(tree)) - {"required"}
-        faults |= {"max_size"} if tree.size > options.max_size else set()
-        faults |= {
+        violations = set(dataclasses.replace(knowledge, shape=None).violations(tree)) - {"required"}
+        violations |= {"max_size"} if tree.size > options.max_size else set()
+        violations |= {
             "operators" for node in tree.walk() if node.children and node.token not in allowed
         }
-        if faults:
-            raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(faults))}.")
+        if violations:
+            raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(violations))}.")
         trees.append(tree)
     return tuple(trees)

@@ -103,7 +103,7 @@ class Limits(NamedTuple):
         costs = dict(self.costs)
         return sum(costs.get(node.token, 1) - 1 for node in tree.walk()) if costs else 0
 
-    def faults(self, tree: Node, rows: np.ndarray) -> Iterator[str]:
+    def violations(self, tree: Node, rows: np.ndarray) -> Iterator[str]:
         """`rows` [D, N] show which terms are constant, and which columns matter."""
         if _chain(tree, None) > self.max_depth:
             yield "max_depth"

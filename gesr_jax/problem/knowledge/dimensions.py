@@ -13,10 +13,10 @@ _ALIKE = {
 }  # their arguments must agree
 _POWERS = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}
 _POWERS |= {op.ABS.token: 1, op.RELU.token: 1, op.STEP.token: 0}
-_WILD = None  # the dimension of what holds a constant that can take any
+_ANY = None  # the dimension of what holds a constant that can take any
 
 
-class _Unsound(Exception):
+class _Inconsistent(Exception):
     pass
 
 
@@ -25,7 +25,7 @@ class Dimensions:
     bases: tuple[str, ...]  # such as "length"
     powers: np.ndarray  # [D + 1, bases]: of each column, and last of the target
     sizes: np.ndarray  # [D + 1]: of their units, in SI
-    constants_are_wild: bool
+    constants_have_units: bool
 
     def lacking(self) -> str:
         """What the columns lack to give the target's dimension; empty if nothing."""
@@ -47,66 +47,66 @@ class Dimensions:
 
     def can_appear(self, column: int) -> bool:
         others = np.delete(self.powers, column, axis=0)
-        return self.constants_are_wild or _spans(others, self.powers[column])
+        return self.constants_have_units or _spans(others, self.powers[column])
 
-    def is_sound(self, tree: Node) -> bool:
+    def is_consistent(self, tree: Node) -> bool:
         try:
             return _agree(self._of(tree), self.powers[-1])
-        except _Unsound:
+        except _Inconsistent:
             return False
 
-    def mended(self, tree: Node) -> Node:
+    def repaired(self, tree: Node) -> Node:
         """With a factor of 1 wherever a constant has to supply a unit."""
-        return self._mend(tree, self.powers[-1]) if self.constants_are_wild else tree
+        return self._repair(tree, self.powers[-1]) if self.constants_have_units else tree
 
-    def made_wild(self, tree: Node) -> Node:
-        tree = self._mend(tree, _WILD)
-        return tree if self._of(tree) is _WILD else call(op.MUL, constant(1), tree)
+    def with_free_unit(self, tree: Node) -> Node:
+        tree = self._repair(tree, _ANY)
+        return tree if self._of(tree) is _ANY else call(op.MUL, constant(1), tree)
 
     def _of(self, node: Node) -> Any:
         none = np.zeros(len(self.bases))
         if node.is_number:
             is_sign = node.token == op.FROZEN and abs(node.value) == 1
-            return _WILD if self.constants_are_wild and not is_sign else none
+            return _ANY if self.constants_have_units and not is_sign else none
         if not node.children:
             return self.powers[node.token - op.FIRST_VARIABLE]
         parts = [self._of(child) for child in node.children]
         first, last = parts[0], parts[-1]
         if node.token in _ALIKE and _agree(first, last):
-            return last if first is _WILD else first
+            return last if first is _ANY else first
         if node.token in (op.MUL.token, op.DIV.token):
-            is_wild = first is _WILD or last is _WILD
-            return _WILD if is_wild else first + last * (1 if node.token == op.MUL.token else -1)
+            is_wild = first is _ANY or last is _ANY
+            return _ANY if is_wild else first + last * (1 if node.token == op.MUL.token else -1)
         if (power := self._power(node)) is not None:
-            return none if power == 0 else _WILD if first is _WILD else first * power
+            return none if power == 0 else _ANY if first is _ANY else first * power
         if node.token not in _ALIKE and all(_agree(part, none) for part in parts):
             return none
-        raise _Unsound
+        raise _Inconsistent
 
     def _power(self, node: Node) -> float | None:
         """A fitted exponent can match a dimension only by luck, or with a wild constant's help."""
         exponent = node.children[-1]
         if node.token != op.POW.token or exponent.columns():
             return _POWERS.get(node.token)
-        is_fixed = self.constants_are_wild or not exponent.free_values()
+        is_fixed = self.constants_have_units or not exponent.free_values()
         return float(values(exponent, np.zeros((0, 1)))[0]) if is_fixed else None
 
-    def _mend(self, node: Node, wanted: Any) -> Node:
+    def _repair(self, node: Node, wanted: Any) -> Node:
         if node.token in _ALIKE:
-            left = self._mend(node.children[0], wanted)
-            right = self._mend(node.children[1], self._of(left) if wanted is _WILD else wanted)
+            left = self._repair(node.children[0], wanted)
+            right = self._repair(node.children[1], self._of(left) if wanted is _ANY else wanted)
             return node._replace(children=(left, right))
         if node.children:
             is_free = node.token in (op.MUL.token, op.DIV.token) or self._power(node) is not None
-            inner = _WILD if is_free else np.zeros(len(self.bases))
+            inner = _ANY if is_free else np.zeros(len(self.bases))
             node = node._replace(
-                children=tuple(self._mend(child, inner) for child in node.children)
+                children=tuple(self._repair(child, inner) for child in node.children)
             )
         return node if _agree(self._of(node), wanted) else call(op.MUL, constant(1), node)
 
 
 def _agree(one: Any, other: Any) -> bool:
-    return one is _WILD or other is _WILD or bool(np.all(np.abs(one - other) < 1e-9))
+    return one is _ANY or other is _ANY or bool(np.all(np.abs(one - other) < 1e-9))
 
 
 def _spans(rows: np.ndarray, wanted: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.language.own import on_host, why_unusable
+from gesr_jax.language.custom import on_host, why_unusable
 from gesr_jax.problem.options import check_between, suggestion
 
 NAMES = ("squared", "absolute", "huber", "relative", "logistic")
@@ -66,7 +66,7 @@ class Loss:
         size = np.abs(error)
         closest = 1e-6 * size.mean() + 1e-300
         if self.function:
-            return _hosted(own_terms(self.function, self.is_centred))(prediction, y, closest)
+            return _hosted(custom_terms(self.function, self.is_centred))(prediction, y, closest)
         if self.name == "logistic":
             chance = (1 + np.tanh(prediction / 2)) / 2 + 0 * y
             loss = np.logaddexp(0, np.where(y > 0, -prediction, prediction))
@@ -80,7 +80,7 @@ class Loss:
 
 
 @functools.lru_cache(maxsize=16)
-def own_terms(function: Callable[..., Any], is_centred: bool) -> Callable[..., Any]:
+def custom_terms(function: Callable[..., Any], is_centred: bool) -> Callable[..., Any]:
     """`Loss.terms` in JAX. At a corner, errors below `closest` count as that large."""
 
     def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
@@ -105,7 +105,7 @@ def check_loss(loss: Any, y: np.ndarray) -> Loss:
     if isinstance(loss, Huber):
         return Loss("huber", float(loss.delta))
     if callable(loss):
-        return _own(loss, y)
+        return _custom(loss, y)
     if not isinstance(loss, str) or loss not in NAMES:
         raise ValueError(
             f"loss must be one of {', '.join(map(repr, NAMES))}, a Huber, or a JAX function of "
@@ -120,7 +120,7 @@ def check_loss(loss: Any, y: np.ndarray) -> Loss:
     return Loss(loss, power=1 if loss == "absolute" else 2)
 
 
-def _own(function: Callable[..., Any], y: np.ndarray) -> Loss:
+def _custom(function: Callable[..., Any], y: np.ndarray) -> Loss:
     name = getattr(function, "__name__", "")
     name = name if name.isidentifier() else "loss"
     if fault := why_unusable(function, 2):

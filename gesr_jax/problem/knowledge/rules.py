@@ -7,19 +7,19 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant
 from gesr_jax.problem.knowledge.constraints import Limits
 from gesr_jax.problem.knowledge.dimensions import Dimensions
-from gesr_jax.problem.knowledge.frames import Frame
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.shape import Shape
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.knowledge.template import Template
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Knowledge:
     loss: Loss = dataclasses.field(default_factory=Loss)
-    operators: tuple[op.OwnToken, ...] = ()
+    operators: tuple[op.CustomToken, ...] = ()
     dimensions: Dimensions | None = None
     known: dict[str, float] = dataclasses.field(default_factory=dict)  # the last columns
-    frames: tuple[Frame, ...] = ()
+    substitutions: tuple[ChangeOfVariables, ...] = ()
     limits: Limits | None = None
     shape: Shape | None = None
     template: Template | None = None
@@ -30,27 +30,30 @@ class Knowledge:
     def restricts(self) -> bool:
         return any((self.dimensions, self.limits, self.shape, self.template))
 
-    def faults(self, tree: Node, is_last: bool = False) -> list[str]:
+    def violations(self, tree: Node, is_last: bool = False) -> list[str]:
         """What the formula breaks. `is_last` checks its shape densely."""
         found = []
-        if self.dimensions and not self.dimensions.is_sound(tree):
+        if self.dimensions and not self.dimensions.is_consistent(tree):
             found.append("units")
         if self.template and self.template.parts(tree) is None:
             found.append("template")
         if self.limits:
-            found += self.limits.faults(tree, self.some_rows)
+            found += self.limits.violations(tree, self.some_rows)
         if self.shape:
-            found += self.shape.faults(tree, is_last)
+            found += self.shape.violations(tree, is_last)
         return found
 
-    def mended(self, tree: Node) -> Node:
-        if not self.dimensions or self.dimensions.is_sound(tree):
+    def repaired(self, tree: Node) -> Node:
+        if not self.dimensions or self.dimensions.is_consistent(tree):
             return tree
         if self.template:
-            return self.template.changed(tree, self.dimensions.made_wild)
-        return self.dimensions.mended(tree)
+            return self.template.changed(tree, self.dimensions.with_free_unit)
+        return self.dimensions.repaired(tree)
 
     def starting_points(self) -> list[Node]:
         """Formulas that are worth a look before any search."""
-        products = {call(op.MUL, constant(1), frame.prefactor.tree()): 0 for frame in self.frames}
+        products = {
+            call(op.MUL, constant(1), substitution.prefactor.tree()): 0
+            for substitution in self.substitutions
+        }
         return [*self.guesses, *products, *(self.template.starters() if self.template else ())]

@@ -39,7 +39,7 @@ class Shape:
             self._probes[density] = self._drawn(*density)
         return self._probes[density]
 
-    def faults(self, tree: Node, is_last: bool) -> Iterator[str]:
+    def violations(self, tree: Node, is_last: bool) -> Iterator[str]:
         columns, directions = self.probes(AT_LAST if is_last else WHILE_POLISHING)
         outputs = values(tree, columns)
         if not np.isfinite(outputs).all() or (is_last and _has_pole(tree, columns)):

@@ -90,7 +90,7 @@ def check_units(
     known = dict(zip(constants, sizes[len(names) : -1].tolist(), strict=True))
     sizes[len(names) : -1] = 1
     dimensions = Dimensions(tuple(bases), powers, sizes, units.fitted_constants_have_units)
-    if not dimensions.constants_are_wild and (lacking := dimensions.lacking()):
+    if not dimensions.constants_have_units and (lacking := dimensions.lacking()):
         raise ValueError(
             f"No product of the columns has the unit of {key!r} ({given[key]}): {lacking}. Add "
             f"such a column or known constant, or set fitted_constants_have_units."

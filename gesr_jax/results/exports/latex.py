@@ -30,7 +30,7 @@ _FUNCTIONS = {
 
 
 def to_latex(tree: Node, names: Sequence[str], digits: int | None = None) -> str:
-    return _Writer(names, digits).piece(tree)[0]
+    return _Typesetter(names, digits).piece(tree)[0]
 
 
 def symbol(name: str) -> str:
@@ -72,7 +72,7 @@ def _character(character: str) -> str:
     return f"{{\\{letter}}}" if letter in _GREEK else rf"\text{{{character}}}"
 
 
-class _Writer:
+class _Typesetter:
     def __init__(self, names: Sequence[str], digits: int | None) -> None:
         self.names, self.digits = names, digits
 

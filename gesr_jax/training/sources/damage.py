@@ -93,7 +93,7 @@ def _damaged(tasks: Tasks, node: Node, columns: int) -> Node:
     return _stand_in(rng, tasks, node, 1 if kind == "variable" else rng.randint(2, 6))
 
 
-def _operator(tasks: Tasks, arity: int) -> op.Operator:
+def _operator(tasks: Tasks, arity: int) -> op.Primitive:
     """Of that arity, if the recipe has any."""
     fitting = [
         candidate for candidate in tasks.operators if candidate.arity == arity

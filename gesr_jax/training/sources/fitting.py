@@ -30,19 +30,30 @@ def data_of(tasks: Sequence[Task], rows: int) -> tuple[Data, np.ndarray]:
 
 
 def fitted(
-    fitter: Fitter, tokens: Any, constants: Any, tasks: Sequence[Task], rows: int, line: int
+    fitter: Fitter,
+    tokens: Any,
+    constants: Any,
+    tasks: Sequence[Task],
+    rows: int,
+    linear_scaling: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For programs [tasks, P, L]: their constants, and 1 - R²."""
     backend, (data, variance) = host_backend(), data_of(tasks, rows)
     arguments = (Population(tokens, constants.astype(np.float32)), data)
-    fit = _fit(backend, fitter, line, *jax.device_put(arguments, backends.device_of(backend)))
+    fit = _fit(
+        backend, fitter, linear_scaling, *jax.device_put(arguments, backends.device_of(backend))
+    )
     loss = np.asarray(fit.loss).reshape(tokens.shape[:2]).astype(float) / variance[:, None]
     return np.asarray(fit.constants).reshape(tokens.shape), loss
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _fit(backend: Backend, fitter: Fitter, line: int, programs: Population, data: Data) -> Fit:
+def _fit(
+    backend: Backend, fitter: Fitter, linear_scaling: int, programs: Population, data: Data
+) -> Fit:
     tasks, count, slots = programs.tokens.shape
     flat = jax.tree.map(lambda part: part.reshape(-1, slots), programs)
-    objective = Objective(line=line, dataset=np.repeat(np.arange(tasks, dtype=np.int32), count))
+    objective = Objective(
+        linear_scaling=linear_scaling, dataset=np.repeat(np.arange(tasks, dtype=np.int32), count)
+    )
     return fitter(jax.random.key(0), Landscape(backend, flat, data, objective, MAX_FREE))

@@ -18,11 +18,11 @@ from gesr_jax.evolution import paper_steps
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.evolution.generation import Settings
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.sights import Sight
+from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.fitters import BFGS
 from gesr_jax.kernels import backends
 from gesr_jax.language.population import stacked
-from gesr_jax.problem.views import Arrays
+from gesr_jax.problem.transforms import Arrays
 from gesr_jax.training import examples
 from gesr_jax.training.examples import Crossover, Group
 from gesr_jax.training.sources.fitting import fitted, host_backend
@@ -36,18 +36,20 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
     operators = frozenset(operator.token for operator in tasks.operators)
     for task in tasks:
         columns = list(range(len(task.columns)))
-        sight = Sight(Arrays(*task[1:], 1.0), COLUMNS, columns, operators, model.length, 0)
+        data_seen = IslandData(Arrays(*task[1:], 1.0), COLUMNS, columns, operators, model.length, 0)
         seed = tasks.numbers.integers(2**32, size=2, dtype=np.uint32)
-        settings = Settings(stacked([sight.grammar]), None, None, None, seed)
+        settings = Settings(stacked([data_seen.grammar]), None, None, None, seed)
         arguments = (
-            editor.context(sight),
+            editor.context(data_seen),
             settings.grammar,
             settings.seed,
             tasks.settings.mask_rate,
         )
         (tokens, starts), places = jax.device_get(_families(editor, *arguments))
         flat = (array.reshape(1, -1, model.length) for array in (tokens, starts))
-        constants, loss = fitted(BFGS(), next(flat), next(flat), [task], model.rows, line=0)
+        constants, loss = fitted(
+            BFGS(), next(flat), next(flat), [task], model.rows, linear_scaling=0
+        )
         constants, best = constants.reshape(tokens.shape), loss.reshape(PAIRS, 2, 2).min(axis=-1)
         differ = np.isfinite(best).all(axis=1) & ~np.isclose(
             best[:, 0], best[:, 1], rtol=1e-4, atol=0

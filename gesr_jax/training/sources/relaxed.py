@@ -35,7 +35,7 @@ class Relaxation:
     """A tree whose nodes at `places` are relaxed. Their logits and its constants are free."""
 
     def __init__(
-        self, tree: Node, places: list[int], operators: list[op.Operator], columns: np.ndarray
+        self, tree: Node, places: list[int], operators: list[op.Primitive], columns: np.ndarray
     ) -> None:
         self.tree, self.columns, self.nodes = tree, columns, list(tree.walk())
         self.choices = {place: self._choices(self.nodes[place], operators) for place in places}
@@ -54,8 +54,8 @@ class Relaxation:
         predicted, pull = self._forward(itertools.count(), point, gradient)
         pull(2 * (predicted - target) / len(target))
         error = np.mean((predicted - target) ** 2)
-        is_sound = error < UNDEFINED and np.isfinite(gradient).all()
-        return (float(error), gradient) if is_sound else (UNDEFINED, np.zeros_like(point))
+        is_feasible = error < UNDEFINED and np.isfinite(gradient).all()
+        return (float(error), gradient) if is_feasible else (UNDEFINED, np.zeros_like(point))
 
     def discretised(self, point: np.ndarray) -> tuple[Node, list[int]]:
         """The likeliest tree, and the place in the first tree of each of its nodes."""
@@ -77,7 +77,7 @@ class Relaxation:
 
         return visit(self.tree)
 
-    def _choices(self, node: Node, operators: list[op.Operator]) -> list[int]:
+    def _choices(self, node: Node, operators: list[op.Primitive]) -> list[int]:
         """Nothing is protected, so an operator is left out where its arguments are not its own."""
         alike = [operator.token for operator in operators if operator.arity == len(node.children)]
         defined = [

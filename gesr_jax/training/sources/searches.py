@@ -10,9 +10,15 @@ import numpy as np
 
 from gesr_jax.evolution.archive import LOSS_FLOOR, Archive, empty_archive, would_enter
 from gesr_jax.evolution.crossover import grafted
-from gesr_jax.evolution.generation import Brood, Generation, Settings, Sizes, first_tally
+from gesr_jax.evolution.generation import (
+    FittedOffspring,
+    Generation,
+    Settings,
+    Sizes,
+    first_counters,
+)
 from gesr_jax.evolution.grammar import make_grammar
-from gesr_jax.evolution.plans import ALGEBRAIC
+from gesr_jax.evolution.island_configs import ALGEBRAIC
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import OFFSET, SCALE
@@ -52,24 +58,26 @@ class _Search:
             self.rng.integers(2**32, size=2, dtype=np.uint32),
         )
         self.device = backends.device_of(backend)
-        state = (empty_archive(TASKS, self.model.length), first_tally(2**30), settings, data)
-        self.archive, self.tally, self.settings, self.data = state = jax.device_put(
+        state = (empty_archive(TASKS, self.model.length), first_counters(2**30), settings, data)
+        self.archive, self.counters, self.settings, self.data = state = jax.device_put(
             state, self.device
         )
         sizes = Sizes(TASKS, PARENTS, BROOD, self.model.length)
         self.generation = Generation(backend, LevenbergMarquardt(), self.device, sizes, *state)
         self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
 
-    def broods(self) -> Iterator[Brood]:
+    def offspring(self) -> Iterator[FittedOffspring]:
         """Each generation's children, before they are selected."""
         for _ in range(GENERATIONS):
-            brood = self.generation.breed(self.archive, self.tally, self.settings, self.data)
-            yield brood
-            self.archive, self.tally = self.generation.select(self.archive, self.tally, brood)
+            offspring = self.generation.breed(self.archive, self.counters, self.settings, self.data)
+            yield offspring
+            self.archive, self.counters = self.generation.select(
+                self.archive, self.counters, offspring
+            )
 
-    def log(self, brood: Brood, make: Callable[[int, int], Any]) -> None:
+    def log(self, offspring: FittedOffspring, make: Callable[[int, int], Any]) -> None:
         """Notes the worthy children. `make(island, child)` is called only for those kept."""
-        worth = _worth(self.archive, brood)
+        worth = _worth(self.archive, offspring)
         for island, child in np.argwhere(worth > 0).tolist():
             priority = self.rng.exponential() / worth[island, child]
             self.logs[island].append((priority, functools.partial(make, island, child)))
@@ -86,8 +94,8 @@ class _Search:
 def mutations(tasks: Tasks) -> Iterator[Group]:
     while True:
         search = _Search(tasks)
-        for brood in search.broods():
-            search.log(brood, _mutation_maker(jax.device_get(brood), tasks))
+        for offspring in search.offspring():
+            search.log(offspring, _mutation_maker(jax.device_get(offspring), tasks))
         yield from search.groups()
 
 
@@ -95,22 +103,22 @@ def crossovers(tasks: Tasks) -> Iterator[Group]:
     """Plain crossovers at random places, tried beside the search on the parents that it chose."""
     while True:
         search = _Search(tasks)
-        for brood in itertools.islice(search.broods(), 2, None, 2):
-            hosts = jax.device_get(brood.parents.programs)
+        for offspring in itertools.islice(search.offspring(), 2, None, 2):
+            hosts = jax.device_get(offspring.parents.programs)
             pairs = jax.tree.map(lambda a: np.stack([a, np.roll(a, 1, axis=1)], axis=2), hosts)
             sizes = np.sum(pairs.tokens != op.PAD, axis=-1)[:, :, None]
             places = (search.rng.random((TASKS, PARENTS, BROOD, 2)) * sizes).astype(np.int32)
             children = _crossed(*jax.device_put((pairs, places), search.device))
-            fit = search.generation.fit(children, search.data, search.tally, search.settings)
+            fit = search.generation.fit(children, search.data, search.counters, search.settings)
             search.log(
-                brood._replace(children=children, fitted=fit), _crossover_maker(pairs, places)
+                offspring._replace(children=children, fitted=fit), _crossover_maker(pairs, places)
             )
         yield from search.groups()
 
 
-def _mutation_maker(brood: Brood, tasks: Tasks) -> Callable[[int, int], Any]:
-    parents, tokens = brood.parents.programs, np.asarray(brood.children.tokens)
-    constants = np.asarray(brood.fitted.constants).reshape(tokens.shape)
+def _mutation_maker(offspring: FittedOffspring, tasks: Tasks) -> Callable[[int, int], Any]:
+    parents, tokens = offspring.parents.programs, np.asarray(offspring.children.tokens)
+    constants = np.asarray(offspring.fitted.constants).reshape(tokens.shape)
 
     def make(island: int, child: int) -> Any:
         child_loss, parent = (
@@ -145,16 +153,18 @@ def _crossed(pairs: Population, places: jax.Array) -> Population:
 _would_enter = jax.jit(would_enter)
 
 
-def _worth(archive: Archive, brood: Brood) -> np.ndarray:
+def _worth(archive: Archive, offspring: FittedOffspring) -> np.ndarray:
     """[I, C]: mostly, how far each child would move the front of size against loss."""
-    enters = np.asarray(_would_enter(archive, brood.children.tokens, brood.fitted, brood.parents))
-    size = np.sum(np.asarray(brood.children.tokens) != op.PAD, axis=-1)
-    growth = size - np.repeat(brood.parents.size, BROOD, axis=1)
+    enters = np.asarray(
+        _would_enter(archive, offspring.children.tokens, offspring.fitted, offspring.parents)
+    )
+    size = np.sum(np.asarray(offspring.children.tokens) != op.PAD, axis=-1)
+    growth = size - np.repeat(offspring.parents.size, BROOD, axis=1)
     front = np.minimum.accumulate(np.asarray(archive.loss).min(axis=-1), axis=1)
     held = np.minimum(np.take_along_axis(front, np.maximum(size - 1, 0), axis=1), 1)
-    loss = np.clip(np.asarray(brood.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
+    loss = np.clip(np.asarray(offspring.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
     gain = np.clip(np.log(held / loss) - NODE_PRICE * np.maximum(growth, 1), 0, MOST_GAIN)
-    has_parent = np.repeat(np.isfinite(brood.parents.loss), BROOD, axis=1)
+    has_parent = np.repeat(np.isfinite(offspring.parents.loss), BROOD, axis=1)
     return np.where(enters & has_parent, gain + ENTRY_WORTH * (growth <= 0), 0)
 
 

@@ -1,0 +1,1 @@
+"""One normal form of formulas, and the simplifier built on it."""

@@ -1,0 +1,225 @@
+"""Writes normal forms back as trees, in as few nodes as it can."""
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.algebra.normal_form import (
+    GROUP,
+    Algebra,
+    Base,
+    Product,
+    Sum,
+    add,
+    as_number,
+    leading_coefficient,
+    number,
+    opened,
+    scaled,
+    single,
+)
+from gesr_jax.algebra.sum_to_product import sums_as_products
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, values
+
+FAINT = 0.2
+
+
+def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
+    """With brackets kept, and multiplied out. They have the tree's values on `columns` [D, N]."""
+
+    @functools.cache
+    def is_positive(base: Base) -> bool:
+        return bool((values(_TreeBuilder(False).base(base), columns) >= 0).all())
+
+    forms = []
+    for expand in (False, True):
+        with _where_defined():
+            forms.append(Algebra(is_positive, expand).read(tree))
+    return forms
+
+
+def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
+    """Other spellings with the same values on `columns`. Coefficients come back free."""
+    spellings = []
+    for form in dict.fromkeys(normal_forms(tree, columns)):
+        with _where_defined():
+            spellings += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
+            spellings += map(_TreeBuilder(pull_scale=False).sum, sums_as_products(form))
+    return list(dict.fromkeys(spellings))
+
+
+def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
+    """With each term of faint powers, c*u**e, in its limit c + c*e*log(u). None if it has none."""
+
+    def is_faint(product: Product) -> bool:
+        return bool(product) and all(abs(exponent) < FAINT for _, exponent in product)
+
+    def limit(product: Product) -> Sum:
+        logarithms = (scaled(single(Base(op.LOG.token, (opened(b),))), e) for b, e in product)
+        return add(number(1), *logarithms) if is_faint(product) else ((product, 1.0),)
+
+    trees = []
+    for form in dict.fromkeys(normal_forms(tree, columns)):
+        if any(is_faint(product) for product, _ in form):
+            with _where_defined():
+                trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
+    return trees
+
+
+@contextlib.contextmanager
+def _where_defined() -> Iterator[None]:
+    """If a constant part overflows or is undefined, the tree stays as it is."""
+    with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
+        yield
+
+
+def to_tree(form: Sum) -> Node:
+    return _TreeBuilder(pull_scale=True).sum(form)
+
+
+class _TreeBuilder:
+    """With `pull_scale`, one coefficient stands before each sum, so that equal ones can show."""
+
+    def __init__(self, pull_scale: bool) -> None:
+        self.pull_scale = pull_scale
+        self.sum = functools.cache(self._sum)
+
+    def _sum(self, total: Sum) -> Node:
+        if (value := as_number(total)) is not None:
+            return constant(value)
+        options = [self._terms(total)]
+        if len(total) > 1:
+            options += [self._terms(form) for form in _factorings(total, self.pull_scale)]
+        smallest = min(option.size for option in options)
+        ordered = reversed(options) if self.pull_scale else options
+        return next(option for option in ordered if option.size == smallest)
+
+    def _terms(self, total: Sum) -> Node:
+        # A positive term leads where that spares a sign; the constant comes last otherwise.
+        terms = sorted(total, key=lambda term: (not term[0], -sum(e for _, e in term[0])))
+        if terms[0][1] < 0:
+            terms.sort(key=lambda term: term[1] < 0)
+        if terms[0][1] == -1:
+            terms.sort(key=lambda term: term[1] == -1 and bool(term[0]))
+        tree = self._term(*terms[0])
+        for product, coefficient in terms[1:]:
+            sign = op.ADD if coefficient > 0 else op.SUB
+            tree = call(sign, tree, self._term(product, abs(coefficient)))
+        return tree
+
+    def _term(self, product: Product, coefficient: float) -> Node:
+        if coefficient == -1:
+            for index, (base, exponent) in enumerate(product):
+                if (
+                    base.token == GROUP
+                    and abs(exponent) == 1
+                    and min(c for _, c in base.arguments[0]) < 0
+                ):
+                    turned = (Base(GROUP, (scaled(base.arguments[0], -1),)), exponent)
+                    return self._term((*product[:index], turned, *product[index + 1 :]), 1.0)
+        options = [
+            self._quotient(product, coefficient, shared) for shared in _shared_powers(product)
+        ]
+        return min(options, key=lambda option: option.size)
+
+    def _quotient(self, product: Product, coefficient: float, shared: float | None) -> Node:
+        """With `shared`, the factors whose exponents it divides go under one such power."""
+        inside = tuple((b, e / shared) for b, e in product if shared and _goes_under(e, shared))
+        outside = [(b, e) for b, e in product if not (shared and _goes_under(e, shared))]
+        if inside and shared:
+            sign = 1 if any(e > 0 for _, e in inside) else -1
+            inside = tuple((b, e * sign) for b, e in inside)
+            outside.append((Base(GROUP, (((inside, 1.0),),)), shared * sign))
+        outside.sort(key=lambda factor: factor[0].token < op.FIRST_VARIABLE)
+        above = [self._power(base, e) for base, e in outside if e > 0]
+        below = [self._power(base, -e) for base, e in outside if e < 0]
+        if coefficient != 1 or not above:
+            above.insert(
+                0,
+                frozen(coefficient) if abs(coefficient) == 1 and product else constant(coefficient),
+            )
+        tree = functools.reduce(functools.partial(call, op.MUL), above)
+        return (
+            call(op.DIV, tree, functools.reduce(functools.partial(call, op.MUL), below))
+            if below
+            else tree
+        )
+
+    def _power(self, base: Base, exponent: float) -> Node:
+        tree = self.base(base)
+        if exponent == 1:
+            return tree
+        if operator := {2.0: op.SQUARE, 3.0: op.CUBE, 0.5: op.SQRT}.get(exponent):
+            return call(operator, tree)
+        return call(
+            op.POW, tree, frozen(exponent) if (2 * exponent).is_integer() else constant(exponent)
+        )
+
+    def base(self, base: Base) -> Node:
+        if base.token == GROUP:
+            return self.sum(base.arguments[0])
+        if base.token == op.EXP.token and (power := self._whole_base(base.arguments[0])):
+            return power
+        if base.token == op.EXP.token and all(c < 0 for _, c in base.arguments[0]):
+            return call(op.EXPNEG, self.sum(scaled(base.arguments[0], -1)))
+        return Node(base.token, tuple(map(self.sum, base.arguments)))
+
+    def _whole_base(self, argument: Sum) -> Node | None:
+        """exp(0.693...*x) as 2**x."""
+        product, rate = argument[0]
+        whole = round(math.exp(min(abs(rate), 3)))
+        if len(argument) > 1 or not 2 <= whole <= 10 or abs(abs(rate) - math.log(whole)) > 1e-11:
+            return None
+        return call(op.POW, frozen(whole if rate > 0 else 1 / whole), self._term(product, 1.0))
+
+
+def _goes_under(exponent: float, shared: float) -> bool:
+    return abs(exponent) == shared or (shared == 0.5 and exponent % 1 == 0.5)
+
+
+def _shared_powers(product: Product) -> list[float | None]:
+    sizes = {0.5 if e % 1 == 0.5 else abs(e) for _, e in product} - {1.0}
+    return [None, *(s for s in sorted(sizes) if sum(_goes_under(e, s) for _, e in product) > 1)]
+
+
+def _factorings(total: Sum, pull_scale: bool) -> list[Sum]:
+    """The sum with its commonest factor, or its commonest coefficient, taken out."""
+    forms = []
+    uses = Counter((base, e > 0) for product, _ in total for base, e in product)
+    (base, above), count = uses.most_common(1)[0]
+    sharing = [t for t in total if any(b == base and (e > 0) == above for b, e in t[0])]
+    if count > 1 and (factor := _common_factor(sharing)):
+        forms.append(_bracketed(total, sharing, factor))
+    size, count = Counter(abs(c) for product, c in total if product).most_common(1)[0]
+    if count > 1 and size != 1:
+        forms.append(_bracketed(total, [t for t in total if abs(t[1]) == size], ()))
+    elif pull_scale and all(abs(c) != 1 for _, c in total):
+        forms.append(_bracketed(total, list(total), ()))
+    return forms
+
+
+def _common_factor(terms: list[tuple[Product, float]]) -> Product:
+    common = []
+    for base, first in terms[0][0]:
+        exponents = [dict(product).get(base, 0.0) for product, _ in terms]
+        if all(e * first > 0 and (e - first).is_integer() for e in exponents):
+            common.append((base, min(exponents, key=abs)))
+    return tuple(common)
+
+
+def _bracketed(total: Sum, terms: list[tuple[Product, float]], factor: Product) -> Sum:
+    lead = leading_coefficient(terms)
+    taken = dict(factor)
+    inner = tuple(
+        (tuple((b, e - taken.get(b, 0)) for b, e in product if e != taken.get(b)), c / lead)
+        for product, c in terms
+    )
+    if not all(0 < abs(c) < math.inf for _, c in inner):
+        raise ArithmeticError("the coefficients are too far apart to share a bracket")
+    bracket = ((*factor, (Base(GROUP, (inner,)), 1.0)), lead)
+    return (bracket, *(term for term in total if term not in terms))

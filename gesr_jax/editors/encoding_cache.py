@@ -1,0 +1,97 @@
+"""What the editors know of the islands' tables. Each is described and encoded only once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+from flax.core import FrozenDict
+
+from gesr_jax.editors import passes, tables
+from gesr_jax.editors.choices import SamplingLimits, allowed_symbols
+from gesr_jax.editors.encoder import DataTokens
+from gesr_jax.editors.passes import EditorContext
+from gesr_jax.editors.weights import Editors
+from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead
+from gesr_jax.evolution.devices import Devices
+from gesr_jax.evolution.island_data import IslandData
+from gesr_jax.language.population import stacked
+
+
+class EncodingCache:
+    def __init__(self, editors: Editors, where: jax.Device | Devices, temperature: float) -> None:
+        self.sizes, self._temperature = editors.architecture, np.float32(temperature)
+        self._devices = Devices.of(where)
+        self._weights = _weights_on(editors, self._devices)
+        self._seen: dict[IslandData, Any] = {}
+        self._data: DataTokens | None = None
+
+    def look(self, island_data: list[IslandData]) -> None:
+        if island_data == list(self._seen):
+            return
+        self._seen = {
+            data_seen: self._seen.get(data_seen) or self._described(data_seen)
+            for data_seen in island_data
+        }
+        parts = []
+        for device_data in self._devices.split(island_data):
+            table_features, hint_data, limits = stacked(
+                [self._seen[data_seen] for data_seen in device_data]
+            )
+            parts.append(
+                (table_features, hint_data, limits._replace(temperature=self._temperature))
+            )
+        self._table_features, self.hint_data, self._limits = self._devices.put(parts)
+        self._data = None
+
+    def compile_ahead(
+        self,
+        function: Callable[..., Any],
+        static: tuple[Any, ...],
+        *arguments: Any,
+        effort: int = 1,
+    ) -> CompiledFunction:
+        return compile_ahead(function, self._devices, *arguments, static=static, effort=effort)
+
+    @functools.cached_property
+    def encoder(self) -> CompiledFunction:
+        arguments = (self._weights["encoder"], self._table_features)
+        return self.compile_ahead(passes.encode, (self.sizes,), *arguments, effort=0)
+
+    def shapes(self, editor: str) -> EditorContext:
+        """Like `context`, to compile for, without waiting for the encoder."""
+        return EditorContext(self._weights[editor], self.encoder.outputs, self._limits)
+
+    def context(self, editor: str) -> EditorContext:
+        """For "mutation" or "crossover"."""
+        self._data = self._data or self.encoder(self._weights["encoder"], self._table_features)
+        return EditorContext(self._weights[editor], self._data, self._limits)
+
+    def _described(self, data_seen: IslandData) -> Any:
+        columns, target, weights, _ = data_seen.arrays
+        visible_columns = tables.choose_columns(
+            columns, target, data_seen.columns, np.random.default_rng(data_seen.salt)
+        )
+        table = stacked(
+            [
+                tables.make_table(
+                    columns, target, weights, self.sizes.rows, data_seen.width, visible_columns
+                )
+            ]
+        )
+        allowed = allowed_symbols(data_seen.operators, len(visible_columns))
+        described = jax.tree.map(
+            lambda array: array[0], (tables.table_features(table), tables.hint_data(table))
+        )
+        return *described, SamplingLimits(
+            allowed, table.visible_columns[0], np.int32(data_seen.max_size), 0
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _weights_on(editors: Editors, devices: Devices) -> dict[str, Any]:
+    """By part of the network, so that each pass is handed only its own."""
+    parts = devices.put_copies(traverse_util.unflatten_dict(dict(editors.weights), sep="/"))
+    return {name: FrozenDict(params={name: weights}) for name, weights in parts.items()}

@@ -1,0 +1,1 @@
+"""The search loop, with its configuration, clock, checkpoints and progress."""

@@ -1,0 +1,129 @@
+"""Compiles functions ahead of their first call, side by side and in the background."""
+
+import contextlib
+import contextvars
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from gesr_jax.evolution.devices import Devices
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PHASES = ("propose", "edit", "fit", "select")
+_seconds: contextvars.ContextVar[dict[str, float] | None] = contextvars.ContextVar(
+    "seconds", default=None
+)
+
+
+def phase(name: str) -> Callable[[Function], Function]:
+    """Names a stage's part in a generation, for profiles: of the device, and of the host."""
+
+    def marked(function: Function) -> Function:
+        scoped: Any = jax.named_scope(name)(function)
+        scoped.phase = name
+        return scoped
+
+    return marked
+
+
+class CompiledFunction(NamedTuple):
+    compiled: Future[Any]
+    outputs: Any  # their shapes and types, to be given to the next stage
+    phase: str
+
+    def __call__(self, *arguments: Any) -> Any:
+        run, seconds = self.compiled.result(), _seconds.get()
+        with jax.profiler.TraceAnnotation(self.phase):
+            if seconds is None:
+                return run(*arguments)
+            start = time.perf_counter()
+            outputs = jax.block_until_ready(run(*arguments))
+            seconds[self.phase] += time.perf_counter() - start
+            return outputs
+
+
+@contextlib.contextmanager
+def timing_phases() -> Iterator[dict[str, float]]:
+    """Waits for each stage before the next is queued, and adds up their seconds by phase."""
+    seconds: dict[str, float] = defaultdict(float)
+    token = _seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _seconds.reset(token)
+
+
+def compile_ahead(
+    function: Callable[..., Any],
+    where: jax.Device | Devices,
+    *arguments: Any,
+    static: tuple[Any, ...] = (),
+    donated: tuple[int, ...] = (),
+    effort: int | None = None,
+) -> CompiledFunction:
+    """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes.
+
+    `effort` lowers LLVM's level of optimisation on a CPU. 1 suits code whose time goes to matrix
+    products, which LLVM does not touch, and 0 code that seldom runs.
+    """
+    devices = Devices.of(where)
+    shapes = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding), arguments
+    )
+    effort = effort if devices.platform == "cpu" else None
+    return _start(function, devices, static, donated, shapes, effort)
+
+
+def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
+    return [compile_ahead.compiled for compile_ahead in stages if not compile_ahead.compiled.done()]
+
+
+@functools.lru_cache(maxsize=128)
+def _start(
+    function: Callable[..., Any],
+    devices: Devices,
+    static: tuple[Any, ...],
+    donated: tuple[int, ...],
+    shapes: Any,
+    effort: int | None,
+) -> CompiledFunction:
+    def bound(*arguments: Any) -> Any:
+        return devices.on_each(functools.partial(function, *static))(*arguments)
+
+    name = getattr(function, "phase", "edit")
+    # A CPU's trace shows the name of each compiled function, but not the scopes inside it.
+    bound.__name__ = f"{name}.{function.__name__.strip('_')}"
+    jitted = jax.jit(bound, donate_argnums=donated, out_shardings=devices.sharding)
+    # The search is in float32 whatever the user's JAX settings are.
+    with (
+        jax.enable_x64(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_device(devices.platform),  # tells the JAX machine what to suit
+    ):
+        lowered = jitted.lower(*shapes)
+    worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
+    compiled = worker.submit(lowered.compile, None if effort is None else _hurried(effort))
+    worker.shutdown(wait=False)
+    return CompiledFunction(compiled, lowered.out_info, name)
+
+
+def _hurried(effort: int) -> dict[str, Any]:
+    options = {"xla_backend_optimization_level": effort, "xla_cpu_parallel_codegen_split_count": 1}
+    if jax.version.__version_info__ < (0, 11):  # its older code generator takes half the time
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
+
+
+def keep_buffers_mapped() -> None:
+    """Spares each stage the page faults of fresh memory.
+
+    glibc hands freed memory back to the system until it has seen one large block freed, and from
+    then on keeps about twice that much. Elsewhere this does nothing.
+    """
+    np.empty(30 << 20, np.uint8)

@@ -1,0 +1,125 @@
+"""What each island sees and may build, on the host, and as the arrays that a generation takes."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.evolution.constraint_check import ConstraintData
+from gesr_jax.evolution.generation import Settings
+from gesr_jax.evolution.grammar import Grammar, make_grammar
+from gesr_jax.evolution.island_configs import NARROW_TABLE, IslandConfig
+from gesr_jax.kernels.contract import LOSSES, SQUARED, Data
+from gesr_jax.language.population import stacked
+from gesr_jax.problem.knowledge.constraints import NO_LIMIT
+from gesr_jax.problem.knowledge.shape import ON_DEVICE
+from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.transforms import Arrays
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class IslandData:
+    arrays: Arrays
+    width: int  # the columns, with their padding
+    columns: list[int]  # those that vary
+    operators: frozenset[int]
+    max_size: int
+    salt: int  # new at each restart
+    transform: Any = None  # these three are only for `settings_for` and `padded_data`
+    sample: Any = None
+    node_price: float = 0.0
+
+    @functools.cached_property
+    def grammar(self) -> Grammar:
+        return make_grammar(self.operators, self.columns, self.max_size)
+
+    @functools.cached_property
+    def tables(self) -> list[tuple[np.ndarray, ...]]:
+        """The columns, target and weights of each group."""
+        groups, whole = self.sample.groups, self.arrays[:3]
+        if groups is None:
+            return [whole]
+        return [
+            tuple(array[..., groups == group] for array in whole)
+            for group in range(groups.max() + 1)
+        ]
+
+    @functools.cached_property
+    def checks(self) -> ConstraintData | None:
+        knowledge, transform = self.sample.knowledge, self.transform
+        if not (knowledge.limits or knowledge.shape or knowledge.template):
+            return None
+        depth = (
+            knowledge.limits.max_depth if knowledge.limits else NO_LIMIT
+        ) - transform.linear_scaling.bit_count()
+        form = (np.int32(depth), np.bool_(transform.substitution is None))
+        if not (shape := knowledge.shape):
+            return ConstraintData(*form, None, None, None, None, None)
+        probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0
+        columns, gain, bias = transform.at(probes.columns)
+        padded = np.ones((self.width, len(gain)))
+        padded[: len(columns)] = columns
+        bounds = np.array([shape.lower, shape.upper])
+        parts = (padded, gain / unit, bias / unit, bounds / unit, probes.directions)
+        with np.errstate(over="ignore"):
+            return ConstraintData(*form, *(array.astype(np.float32) for array in parts))
+
+
+def make_island_data(config: IslandConfig, sample: Problem, rng: np.random.Generator) -> IslandData:
+    arrays, transform = config.transform.arrays(sample), config.transform
+    columns, copies = (
+        (arrays.columns, {}) if transform.substitution else (sample.columns, sample.copies)
+    )
+    varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
+    limits = None if transform.substitution else sample.knowledge.limits
+    varying = sorted({*varying} - {*copies} | {*(limits.required if limits else ())}) or [0]
+    width = NARROW_TABLE if len(sample.columns) <= NARROW_TABLE else 256
+    salt = int(rng.integers(2**32))
+    return IslandData(
+        arrays,
+        width,
+        varying,
+        config.operators,
+        config.max_size,
+        salt,
+        transform,
+        sample,
+        config.node_price,
+    )
+
+
+def settings_for(island_data: list[IslandData], scaling: bool, seed: np.ndarray) -> Settings:
+    first, shares = island_data[0], None
+    loss = first.sample.knowledge.loss
+    if first.sample.groups is not None:
+        sums = np.array(
+            [[table[2].sum(dtype=float) for table in data_seen.tables] for data_seen in island_data]
+        )
+        shares = (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32)
+    return Settings(
+        stacked([data_seen.grammar for data_seen in island_data]),
+        np.array([data_seen.salt for data_seen in island_data], np.uint32),
+        np.array([data_seen.arrays.variance for data_seen in island_data], np.float32),
+        np.array(
+            [data_seen.transform.linear_scaling * scaling for data_seen in island_data], np.int32
+        ),
+        seed,
+        np.int32(SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)),
+        np.float32(first.transform.huber_delta(loss)),
+        shares,
+        first.checks and stacked([data_seen.checks for data_seen in island_data]),
+        np.array([data_seen.node_price for data_seen in island_data], np.float32),
+    )
+
+
+def padded_data(island_data: list[IslandData]) -> Data:
+    """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
+    tables = [table for data_seen in island_data for table in data_seen.tables]
+    padded_rows = max(32, 1 << (max(len(table[1]) for table in tables) - 1).bit_length())
+    columns: Any = np.ones((len(tables), island_data[0].width, padded_rows), np.float32)
+    target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
+    for index, table in enumerate(tables):
+        width, rows = table[0].shape
+        columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table
+    return Data._make((columns, target, weights))

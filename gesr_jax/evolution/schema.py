@@ -1,0 +1,166 @@
+"""The parts of a search's state as a checkpoint holds them: JSON, with NumPy arrays in it.
+
+Every stored key is spelt out here, so that renaming a field cannot change a file.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.evolution.archive import Archive
+from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
+from gesr_jax.evolution.island_configs import IslandConfig
+from gesr_jax.language.tree import from_lists, to_lists
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression, Product
+from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform
+
+Stored = dict[str, Any]
+_STORED_NAMES = {
+    TargetTransform.NONE: "NONE",
+    TargetTransform.LOG: "LOG",
+    TargetTransform.SQUARE: "SQUARE",
+    TargetTransform.INVERSE: "INVERSE",
+    TargetTransform.EXP: "EXP",
+}
+
+
+def of_substitution(substitution: ChangeOfVariables) -> Stored:
+    def plain(group: Product | Expression) -> Any:
+        if isinstance(group, Expression):
+            return {"formula": to_lists(group.formula)}
+        return [group.powers, group.factor]
+
+    return {
+        "groups": list(map(plain, substitution.groups)),
+        "prefactor": plain(substitution.prefactor),
+    }
+
+
+def to_substitution(stored: Stored) -> ChangeOfVariables:
+    def group(entry: Any) -> Product | Expression:
+        if isinstance(entry, dict):
+            return Expression(from_lists(entry["formula"]))
+        return Product(powers=tuple(map(tuple, entry[0])), factor=entry[1])
+
+    return ChangeOfVariables(tuple(map(group, stored["groups"])), group(stored["prefactor"]))
+
+
+def of_transform(transform: DataTransform) -> Stored:
+    return {
+        "columns": [[column.shift, column.unit] for column in transform.columns],
+        "target": [transform.target.shift, transform.target.unit],
+        "transform": _STORED_NAMES[transform.target_transform],
+        "relative": transform.relative,
+        "base": transform.base and to_lists(transform.base),
+        "frame": transform.substitution and of_substitution(transform.substitution),
+        "line": transform.linear_scaling,
+    }
+
+
+def to_transform(stored: Stored) -> DataTransform:
+    return DataTransform(
+        columns=tuple(Scaling(shift=shift, unit=unit) for shift, unit in stored["columns"]),
+        target=Scaling(shift=stored["target"][0], unit=stored["target"][1]),
+        target_transform={name: kind for kind, name in _STORED_NAMES.items()}[stored["transform"]],
+        relative=stored["relative"],
+        base=stored["base"] and from_lists(stored["base"]),
+        substitution=stored["frame"] and to_substitution(stored["frame"]),
+        linear_scaling=stored["line"],
+    )
+
+
+def of_island_config(config: IslandConfig) -> Stored:
+    return {
+        "view": of_transform(config.transform),
+        "operators": sorted(config.operators),
+        "max_size": config.max_size,
+        "starts_from_guesses": config.starts_from_guesses,
+        "node_price": config.node_price,
+    }
+
+
+def to_island_config(stored: Stored) -> IslandConfig:
+    return IslandConfig(
+        transform=to_transform(stored["view"]),
+        operators=frozenset(stored["operators"]),
+        max_size=stored["max_size"],
+        starts_from_guesses=stored["starts_from_guesses"],
+        node_price=stored.get("node_price", 0.0),  # version 1 has none
+    )
+
+
+def of_hall_of_fame(hall_of_fame: HallOfFame) -> list[Stored]:
+    return [
+        {
+            "view": of_transform(transform),
+            "rows": rows,
+            "loss": np.array([elite.loss for elite in by_size.values()]),
+            "size": np.array([elite.size for elite in by_size.values()]),
+            "tokens": np.array([elite.tokens for elite in by_size.values()]),
+            "constants": np.array([elite.constants for elite in by_size.values()]),
+            "line": np.array([elite.linear_scaling for elite in by_size.values()]),
+        }
+        for (transform, rows), by_size in hall_of_fame.by_transform.items()
+    ]
+
+
+def to_hall_of_fame(by_transform: list[Stored]) -> HallOfFame:
+    hall_of_fame = HallOfFame()
+    for stored in by_transform:
+        transform = to_transform(stored["view"])
+        parts = (stored[name] for name in ("loss", "size", "tokens", "constants", "line"))
+        hall_of_fame.by_transform[transform, stored["rows"]] = {
+            int(size) - 1: Elite(float(loss), int(size), transform, *program)
+            for loss, size, *program in zip(*parts, strict=True)
+        }
+    return hall_of_fame
+
+
+def of_archive(archive: Archive) -> Stored:
+    return {
+        "tokens": archive.tokens,
+        "constants": archive.constants,
+        "line": archive.linear_scaling,
+        "loss": archive.loss,
+    }
+
+
+def to_archive(stored: Stored) -> Archive:
+    return Archive(
+        tokens=stored["tokens"],
+        constants=stored["constants"],
+        linear_scaling=stored["line"],
+        loss=stored["loss"],
+    )
+
+
+def of_sample(sample: Problem) -> Stored:
+    return {
+        "columns": sample.columns,
+        "y": sample.y,
+        "weights": sample.weights,
+        "sigma": sample.sigma,
+        "groups": sample.groups,
+    }
+
+
+def to_sample(stored: Stored, problem: Problem) -> Problem:
+    return dataclasses.replace(
+        problem,
+        columns=stored["columns"],
+        y=stored["y"],
+        weights=stored["weights"],
+        sigma=stored["sigma"],
+        groups=stored["groups"],
+    )
+
+
+def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """The islands' state from before there was a scout, which therefore has yet to set out."""
+    drawn = state["plans_drawn"]
+    return state | {
+        "planner": {"drawn": {"plain": drawn}, "turn": drawn, "frame": None},
+        "scout": {"steps": 0, "is_back": False, "surrogates": []},
+    }

@@ -1,0 +1,254 @@
+"""A view is the table as one island sees it: near unit size, so that float32 is enough.
+
+Views differ in how columns are scaled, whether errors are relative, and which function of the
+target is searched. Each can carry a formula that it found back to the user's units.
+"""
+
+import dataclasses
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.kernels.contract import OFFSET, SCALE
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
+from gesr_jax.problem.problem import Problem
+
+NEAR_UNIT, FAR_FROM_UNIT = 1.2, 3.5  # decades from 1 at which a column is scaled: eager, or late
+NARROW = 1e-3  # values that spread less than this share of their size are shifted
+LOGARITHMIC = (0.5, 12)  # a target with a range between these may be the logarithm of something
+HUBER_DELTA = 0.05  # of the target's spread, unless the user gives one
+OUTLIER_SPREADS = 2  # a robust loss sees no target further outside the middle four fifths
+
+
+class TargetTransform(enum.Enum):
+    """The function of the target that is searched, by the operator that undoes it."""
+
+    NONE = op.PAD
+    LOG = op.EXP.token
+    SQUARE = op.SQRT.token
+    INVERSE = op.DIV.token
+    EXP = op.LOG.token
+
+
+class Scaling(NamedTuple):
+    """The search sees (value - shift) / unit."""
+
+    shift: float = 0.0
+    unit: float = 1.0
+
+
+class Arrays(NamedTuple):
+    columns: np.ndarray  # [D, N] float32
+    target: np.ndarray  # [N] float32
+    weights: np.ndarray  # [N] float32
+    variance: float  # the loss of the best constant, or 1 if that is 0
+
+
+@dataclasses.dataclass(frozen=True)
+class DataTransform:
+    columns: tuple[Scaling, ...]
+    target: Scaling
+    target_transform: TargetTransform = TargetTransform.NONE
+    relative: bool = False
+    base: Node | None = None  # the target is what this formula leaves over
+    substitution: ChangeOfVariables | None = None  # the columns are its dimensionless groups
+    linear_scaling: int = SCALE | OFFSET  # which of the two are free
+
+    def arrays(self, sample: Problem) -> Arrays:
+        shifts, units = np.array(self.columns).T[..., None]
+        whole, sample, loss = (
+            sample,
+            _seen(sample, self.base, self.substitution),
+            sample.knowledge.loss,
+        )
+        with np.errstate(all="ignore"):
+            y = (sample.y - self.target.shift) / self.target.unit
+            target, slope = transformed(
+                _winsorized(y) if loss.is_robust else y, self.target_transform
+            )
+            # Dividing by the slope keeps an error in the new target worth what it is in y.
+            errors = self.substitution.reduced(whole, self.relative) if self.substitution else whole
+            floor = errors.target_floor if self.relative else None
+            sqrt_weights = np.nan_to_num(errors.error_weights(floor) / slope, posinf=0)
+            sqrt_weights = sqrt_weights * (self.target.unit if self.relative else 1)
+            # Rows too far from the typical for float32 to weigh or hold are left to the host.
+            fits = (np.abs(target) < 1e15) & (np.abs(sqrt_weights) < 1e15)
+            weights = np.where(fits, sqrt_weights**2, 0)
+            columns = (sample.columns - shifts) / units
+            target, shares = np.where(fits, target, 0), weights / weights.sum()
+            variance = np.sum(shares * (target - np.sum(shares * target)) ** 2)
+            if not loss.is_least_squares:
+                scaled_loss = (
+                    dataclasses.replace(loss, delta=self.huber_delta(loss))
+                    if loss.name == "huber"
+                    else loss
+                )
+                levels = (0.0, np.median(target), np.sum(shares * target))
+                variance = np.nanmin(
+                    [np.sum(shares * scaled_loss.terms(at, target)[0]) for at in levels]
+                )
+            singles = (part.astype(np.float32) for part in (columns, target, weights))
+            return Arrays(*singles, float(variance) if variance > 1e-37 else 1.0)  # type: ignore[call-arg, arg-type]
+
+    def huber_delta(self, loss: Loss) -> float:
+        return (
+            loss.delta / abs(self.target.unit)
+            if loss.delta and not self.substitution
+            else HUBER_DELTA
+        )
+
+    def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Other rows as it sees them, and the gain (0 if undefined) and bias that give y."""
+        gain = np.ones(columns.shape[1])
+        bias = 0 * gain if self.base is None else values(self.base, columns)
+        if self.substitution:
+            gain = values(self.substitution.prefactor.tree(), columns)
+            columns = np.array(
+                [values(group.tree(), columns) for group in self.substitution.groups]
+            )
+        is_defined = np.isfinite([*columns, gain, bias]).all(axis=0)
+        gain, bias, columns = (np.where(is_defined, array, 0) for array in (gain, bias, columns))
+        shifts, units = np.array(self.columns).T[..., None]
+        return (columns - shifts) / units, gain * self.target.unit, bias + gain * self.target.shift
+
+    def from_user(self, tree: Node) -> Node:
+        """A program for a formula of y, but for a scale and an offset."""
+
+        def seen(leaf: Node) -> Node:
+            scaling = None if leaf.is_number else self.columns[leaf.token - op.FIRST_VARIABLE]
+            return _affine(leaf, scaling.unit, scaling.shift) if scaling else leaf
+
+        return (self.substitution.from_user(tree) if self.substitution else tree).map_leaves(seen)
+
+    def to_user(self, program: Node, scale: float, offset: float) -> Node:
+        """The formula for y that `scale * program + offset` stands for in this view."""
+        tree = program.map_leaves(self._leaf_to_user)
+        shift, unit = self.target
+        match self.target_transform:
+            case TargetTransform.NONE:
+                tree = _affine(tree, scale * unit, offset * unit + shift)
+            case TargetTransform.INVERSE:
+                tree = call(op.DIV, constant(unit), _affine(tree, scale, offset))
+            case _:
+                inner = Node(self.target_transform.value, (_affine(tree, scale, offset),))
+                tree = _affine(inner, unit, shift)
+        tree = self.substitution.to_user(tree) if self.substitution else tree
+        return tree if self.base is None else call(op.ADD, self.base, tree)
+
+    def _leaf_to_user(self, leaf: Node) -> Node:
+        if leaf.is_number:
+            return leaf
+        shift, unit = self.columns[leaf.token - op.FIRST_VARIABLE]
+        return _affine(call(op.SUB, leaf, constant(shift)) if shift else leaf, 1 / unit, 0)
+
+
+def make_transform(
+    sample: Problem,
+    decades: float = FAR_FROM_UNIT,
+    target_transform: TargetTransform = TargetTransform.NONE,
+    relative: bool = False,
+    base: Node | None = None,
+    substitution: ChangeOfVariables | None = None,
+    linear_scaling: int = SCALE | OFFSET,
+) -> DataTransform:
+    """Scales only the columns more than `decades` from unit size, since scaling hides sin(x)."""
+    seen, loss = _seen(sample, base, substitution), sample.knowledge.loss
+    if not linear_scaling:
+        return DataTransform(
+            (Scaling(),) * len(seen.columns),
+            Scaling(),
+            substitution=substitution,
+            linear_scaling=linear_scaling,
+        )
+    columns, y = _column_scalings(seen.columns, decades), seen.y
+    shift = (
+        _shift(y) if target_transform is TargetTransform.NONE and linear_scaling & OFFSET else 0.0
+    )
+    sign = 1 if target_transform is TargetTransform.NONE else np.sign(y[0])
+    sizes = np.abs(y - shift)
+    unit = (
+        _magnitude(sizes)
+        if relative or target_transform is not TargetTransform.NONE
+        else sizes.max() or 1
+    )
+    unit = _magnitude(y - np.median(y)) if loss.is_robust else unit
+    target = Scaling() if loss.needs_raw_target else Scaling(shift, float(sign * unit))
+    if target_transform is TargetTransform.EXP:  # any other unit would raise the law to a power
+        target = Scaling(float(np.median(y)))
+    return DataTransform(
+        columns, target, target_transform, relative, base, substitution, linear_scaling
+    )
+
+
+def identity_transform(sample: Problem) -> DataTransform:
+    """The table as it is."""
+    return make_transform(sample, linear_scaling=0)
+
+
+def _seen(sample: Problem, base: Node | None, substitution: ChangeOfVariables | None) -> Problem:
+    sample = sample if base is None else sample.with_target(sample.y - values(base, sample.columns))
+    return substitution.reduced(sample) if substitution else sample
+
+
+def _winsorized(y: np.ndarray) -> np.ndarray:
+    """How wild a row is changes no robust fit, but would drown the differences between fits."""
+    low, high = np.quantile(y, [0.1, 0.9])
+    reach = OUTLIER_SPREADS * (high - low) or math.inf
+    return np.clip(y, low - reach, high + reach)
+
+
+def usable_target_transforms(sample: Problem, operators: frozenset[int]) -> list[TargetTransform]:
+    one_sign = (sample.y > 0).all() or (sample.y < 0).all()
+    usable = [TargetTransform.LOG, TargetTransform.SQUARE, TargetTransform.INVERSE] * bool(
+        one_sign and not _shift(sample.y)
+    )
+    usable += [TargetTransform.EXP] * bool(LOGARITHMIC[0] < np.ptp(sample.y) < LOGARITHMIC[1])
+    return [target_transform for target_transform in usable if target_transform.value in operators]
+
+
+def transformed(y: np.ndarray, target_transform: TargetTransform) -> tuple[np.ndarray, np.ndarray]:
+    """The new target, and its slope in y."""
+    match target_transform:
+        case TargetTransform.LOG:
+            return np.log(y), 1 / y
+        case TargetTransform.SQUARE:
+            return y * y, 2 * y
+        case TargetTransform.INVERSE:
+            return 1 / y, 1 / (y * y)
+        case TargetTransform.EXP:
+            return np.exp(y), np.exp(y)
+    return y, np.ones_like(y)
+
+
+def _affine(tree: Node, scale: float, offset: float) -> Node:
+    tree = tree if scale == 1 else call(op.MUL, constant(scale), tree)
+    return tree if offset == 0 else call(op.ADD, tree, constant(offset))
+
+
+def _magnitude(column: np.ndarray) -> float:
+    sizes = np.abs(column[column != 0])
+    return float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else 1.0
+
+
+def _shift(column: np.ndarray) -> float:
+    """A round number amid values whose differences float32 would lose; else 0."""
+    low, high = float(column.min()), float(column.max())
+    if not 0 < high - low < NARROW * abs(high):
+        return 0.0
+    return round(low / 2 + high / 2, -math.floor(math.log10(high - low)) - 1)
+
+
+def _column_scalings(columns: np.ndarray, decades: float) -> tuple[Scaling, ...]:
+    shifts = [_shift(column) for column in columns]
+    sizes = [math.log10(_magnitude(c - shift)) for c, shift in zip(columns, shifts, strict=True)]
+    # Columns of about one size share a unit, so that their sum or ratio needs no constant.
+    units, exponent = {}, -math.inf
+    for size in sorted(size for size in sizes if abs(size) > decades):
+        exponent = exponent if size - exponent < 1 else min(max(round(size), -307), 308)
+        units[size] = 10.0**exponent
+    return tuple(Scaling(shift, units.get(s, 1.0)) for shift, s in zip(shifts, sizes, strict=True))

@@ -1,1 +1,0 @@
-"""What the host can learn from a table without evolving anything."""

@@ -1,0 +1,159 @@
+"""Description length: the nats needed to state a formula, its constants and its errors."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.exact import exact_form
+from gesr_jax.language.jacobian import Program
+from gesr_jax.language.tree import Node, values
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
+
+NODE_COST = 2.0  # about log of the number of likely tokens
+FUNCTION_COST = 1.0  # on top, for the rarer operators
+BASE_COST = 2 * NODE_COST  # on top, so that a rate reads exp(-0.37*x), not 0.69**x
+MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
+ILL_CONDITIONED = 5.0  # times the size of the target
+FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
+CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
+
+
+class Evidence:
+    """Judges formulas on a table whose errors are all of one size, or `relative` to the target.
+
+    Losses here are shares of the target's variance, so nothing overflows at any magnitude.
+    """
+
+    def __init__(
+        self, problem: Problem, relative: float | None = None, guide: Node | None = None
+    ) -> None:
+        """Errors are relative to `relative` plus the size of y, or of `guide` if there is one."""
+        self.problem, self.relative, self.guide = problem, relative, guide
+        y, expected = problem.y, None if guide is None else values(guide, problem.columns)
+        base_unit = 1.0 if relative else float(np.abs(y).max()) or 1.0
+        sqrt_weights = problem.error_weights(relative, expected) / base_unit
+        shares = (sqrt_weights / sqrt_weights.max()) ** 2
+        centre = y[np.argmax(shares)]  # so that a constant target's mean is exactly its value
+        self.mean = float(centre + np.sum((y - centre) * (shares / shares.sum())))
+        size = math.sqrt(np.sum((sqrt_weights * y) ** 2)) or 1.0
+        spread = max(
+            math.sqrt(np.sum((sqrt_weights * (y - self.mean)) ** 2)), problem.precision * size
+        )
+        self.rows = Rows(problem.columns, y, sqrt_weights / spread)
+        self.unit = base_unit * spread  # the error of a typical row that adds 1 to the loss
+        self.log_unit = -float(
+            np.mean(np.log(self.rows.sqrt_weights))
+        )  # to compare models of the errors
+        # Rounding is relative to the values, but must not excuse missing all their variation.
+        self.floor = min((problem.precision * size / spread) ** 2, 1e-4)
+        # With known errors: the loss that they explain. Fitting closer than that earns little.
+        known = 0.0 if problem.sigma is None else min(problem.sigma / self.unit, 1e100)
+        self._expected_loss = problem.rows * known * known
+
+    @property
+    def effective_rows(self) -> float:
+        """How many independent errors a loss is made of."""
+        return self.problem.independent_rows
+
+    def on(self, problem: Problem) -> "Evidence":
+        """The same model of the errors, for other rows."""
+        return self if problem is self.problem else Evidence(problem, self.relative, self.guide)
+
+    def loss(self, tree: Node) -> float:
+        return loss_of(tree, self.rows)
+
+    def fit(self, tree: Node, steps: int = 25) -> Fitted:
+        return refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+
+    def is_exact(self, loss: float) -> bool:
+        return loss <= self.floor
+
+    def noise(self, fitted: Fitted) -> float:
+        """The rise in loss that is one unit of chi-square."""
+        spare_rows = max(self.problem.rows - len(fitted.r_factor) + 1, 1)
+        if self.is_exact(fitted.loss):
+            return self.floor / 100
+        return max(fitted.loss / spare_rows, self._expected_loss / self.problem.rows)
+
+    def length(self, tree: Node, loss: float) -> float:
+        nodes = list(tree.walk())
+        constants = sum(node.token == op.CONSTANT for node in nodes)
+        if loss == math.inf or constants >= self.points(tree, loss):
+            return math.inf
+        errors, digits = self.cost_of_errors(loss)
+        return errors + cost_of_nodes(nodes, digits)
+
+    def cost_of_errors(self, loss: float) -> tuple[float, float]:
+        """Also that of a constant's digits."""
+        rows = self.effective_rows
+        if self.is_exact(loss):
+            # Past an exact fit more digits are no burden, and the smaller formula should win.
+            return 0.5 * rows * math.log(self.floor), 3.0
+        level = max(loss, self._expected_loss)
+        errors = 0.5 * rows * (math.log(level) + loss / level - 1)
+        return errors, 0.5 * math.log(rows / min(level, 1))  # as many as the errors warrant
+
+    def cost_of_ill_conditioning(self, fitted: Fitted) -> float:
+        """The further digits of constants that move the formula by much more than its own size.
+
+        Such are the frequency of a wave that threads the noise, and large terms that cancel.
+        """
+        if self.rows.loss or not self.floor < fitted.loss < math.inf:
+            return 0.0
+        with np.errstate(all="ignore"):
+            effects = np.abs(fitted.tree.free_values()) * column_norms(fitted.r_factor)
+            return float(np.log(np.fmax(effects / (ILL_CONDITIONED * self._size), 1)).sum())
+
+    @functools.cached_property
+    def _size(self) -> float:
+        return max(float(np.linalg.norm(self.rows.errors(0.0))), 1.0)
+
+    def saving_on_outliers(self, tree: Node, loss: float) -> float:
+        """The nats saved by stating a few wild errors one by one."""
+        if self.problem.rows > FEW_ROWS or loss <= max(self._expected_loss, self.floor):
+            return 0.0
+        rows, (columns, y, sqrt_weights, *_) = self.problem.independent_rows, self.rows
+        with np.errstate(all="ignore"):
+            predicted, jacobian = Program(tree).jacobian(tree.free_values(), columns, sqrt_weights)
+        jacobian = jacobian.T / (np.abs(jacobian).max(axis=1, initial=0) + 1e-300)
+        errors, kept = (predicted - y) * sqrt_weights, np.ones(len(y), bool)
+        plain, saving = 0.5 * rows * math.log(np.mean(errors**2)), 0.0
+        least = max(self._expected_loss, self.floor) / len(y)
+        for count in range(1, min(rows // 7, MOST_OUTLIERS) + 1):
+            kept[np.argmax(np.abs(errors) * kept)] = False
+            # The wild rows had pulled the constants their way.
+            errors = errors - jacobian @ np.linalg.lstsq(jacobian[kept], errors[kept])[0]
+            rest = max(np.mean(errors[kept] ** 2), least)
+            wild = np.log(np.maximum(errors[~kept] ** 2, rest)).sum()
+            cost = 0.5 * ((rows - count) * math.log(rest) + wild) + count * math.log(4 * rows)
+            saving = max(saving, plain - float(cost))
+        return saving
+
+    def points(self, tree: Node, loss: float) -> int:
+        """How many points the formula has to meet. With as many constants it could meet any."""
+        if loss > CLOSE:
+            return max(self.problem.independent_rows, 2)
+        return max(self.problem.distinct_points(tree.columns()), 2)
+
+
+def cost_of_nodes(nodes: Iterable[Node], digits: float) -> float:
+    return sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
+
+
+def is_rate_as_base(node: Node) -> bool:
+    return node.token == op.POW.token and node.children[0].token == op.CONSTANT
+
+
+def _extra_cost(node: Node, digits: float) -> float:
+    if node.token == op.CONSTANT:
+        return MAGNITUDE_COST + digits
+    if node.token == op.FROZEN:
+        exact = exact_form(node.value)
+        return min(exact.cost - 1, digits) if exact else digits
+    if is_rate_as_base(node):
+        return BASE_COST
+    return FUNCTION_COST * (op.EXP.token <= node.token < op.FIRST_VARIABLE)

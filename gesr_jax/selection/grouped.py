@@ -1,0 +1,101 @@
+"""Polishes a formula whose constants may differ by group.
+
+Such a constant is a *spread*: a sum over the groups of a free number times a column that is 1 in
+that group alone. Refitting, snapping and error bars then need know nothing of groups.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, constant
+from gesr_jax.problem.group_constants import GroupConstants
+from gesr_jax.selection.evidence import BASE_COST, is_rate_as_base
+from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.selection.refit import Fitted
+
+
+class GroupPolisher(Polisher):
+    @property
+    def group_constants(self) -> GroupConstants:
+        return GroupConstants.of(self.evidence.problem)
+
+    def settle(self, tree: Node, steps: int = 25) -> Candidate:
+        """Shares each constant that the data do not need to differ, and then snaps."""
+        best = self.fit(tree, steps)
+        while self.options.polish and not self.out_of_time():
+            trials = [
+                self.fit(best.tree.replace(place, constant(np.median(node.free_values()))), steps=8)
+                for place, node in enumerate(best.tree.walk())
+                if self.group_constants.is_one(node)
+            ]
+            if (rival := shortest([best, *trials])) is best:
+                break
+            best = rival
+        return super().settle(best.tree, steps=2)
+
+    def fit_by_group(self, tree: Node) -> Candidate:
+        """Fits a formula of the search, with each of its constants free in every group."""
+        simplified = min(
+            [*Polisher._equivalent_forms(self, tree), tree], key=lambda form: form.size
+        )
+        return self._judged(
+            self.evidence.fit(self.group_constants.everywhere(simplified), steps=15)
+        )
+
+    def size(self, tree: Node) -> int:
+        return self.group_constants.instance(tree, 0).size
+
+    def violations(self, tree: Node, is_last: bool = False) -> list[str]:
+        if not self.knowledge.restricts:
+            return []
+        trees = self.group_constants.instances(tree)[: None if self.knowledge.shape else 1]
+        return max((Polisher.violations(self, instance, is_last) for instance in trees), key=len)
+
+    def _judged(self, fitted: Fitted) -> Candidate:
+        """A spread costs its numbers, and is otherwise priced as the one constant that it is."""
+        candidate, one = super()._judged(fitted), self.group_constants.instance(fitted.tree, 0)
+        hidden = sum(map(is_rate_as_base, one.walk())) - sum(
+            map(is_rate_as_base, fitted.tree.walk())
+        )
+        return candidate._replace(length=candidate.length + hidden * BASE_COST)
+
+    def _repaired(self, tree: Node) -> Node:
+        first = self.group_constants.instance(tree, 0)
+        if super()._repaired(first) is first:
+            return tree
+        return self.group_constants.joined(
+            list(map(super()._repaired, self.group_constants.instances(tree)))
+        )
+
+    def _snappable(self, tree: Node) -> list[bool]:
+        if self.group_constants.is_one(tree):
+            return [False] * self.group_constants.count
+        return [True] * (tree.token == op.CONSTANT) + [
+            flag for child in tree.children for flag in self._snappable(child)
+        ]
+
+    def _equivalent_forms(self, tree: Node) -> list[Node]:
+        return list(self._in_each_group(super()._equivalent_forms, tree))
+
+    def _cuts(self, tree: Node) -> Iterator[Node]:
+        return self._in_each_group(super()._cuts, tree)
+
+    def _in_each_group(
+        self, change: Callable[[Node], Iterable[Node]], tree: Node
+    ) -> Iterator[Node]:
+        first, *others = (
+            list(change(instance)) for instance in self.group_constants.instances(tree)
+        )
+        for index, variant in enumerate(first):
+            alike = [
+                o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(variant)
+            ]
+            # A constant of another sign is spelt another way, and has to be found again.
+            is_whole = len(alike) == len(others)
+            yield (
+                self.group_constants.joined([variant, *alike])
+                if is_whole
+                else self.group_constants.everywhere(variant)
+            )

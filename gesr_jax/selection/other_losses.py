@@ -1,0 +1,106 @@
+"""Judging formulas under a loss that is not least squares."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gesr_jax.language.tree import Node, constant, values
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import NODE_COST, Evidence
+from gesr_jax.selection.refit import Fitted, Rows, loss_of, refit
+
+WILD = 3.0  # standard deviations
+INLIER_SHARE, GUIDES = 0.75, 10
+HUBER_DEVIATIONS, LEAST_DELTA = 1.345, 1e-3  # the first loses 5% on normal errors; of y's spread
+
+
+class LossEvidence(Evidence):
+    """Losses are shares of the best constant's, and exactness is left to least squares."""
+
+    def __init__(self, problem: Problem, loss: Loss) -> None:
+        super().__init__(problem)
+        self.kind, rows = loss, Rows(problem.columns, problem.y, np.sqrt(problem.weights), loss)
+        starts = (constant(self.mean), constant(np.median(problem.y)), constant(0))
+        flat = refit(min(starts, key=lambda start: loss_of(start, rows)), rows, steps=50)
+        if not flat.loss < math.inf:
+            raise ValueError(f"The loss {loss.name!r} is not finite for any constant prediction.")
+        self.mean, self.total = flat.tree.value, flat.loss or 1.0
+        self.rows = rows._replace(sqrt_weights=rows.sqrt_weights / math.sqrt(self.total))
+        self.floor, self.log_unit = 1e-300, 0.0
+
+    def on(self, problem: Problem) -> "Evidence":
+        return self if problem is self.problem else LossEvidence(problem, self.kind)
+
+    def noise(self, fitted: Fitted) -> float:
+        if self.kind == Loss("logistic"):
+            return 0.5 / self.total
+        return fitted.loss * self.kind.power / (2 * self.problem.rows)
+
+    def saving_on_outliers(self, tree: Node, loss: float) -> float:
+        return 0.0
+
+    def cost_of_errors(self, loss: float) -> tuple[float, float]:
+        rows = self.problem.independent_rows
+        if self.kind == Loss("logistic"):
+            return loss * self.total, 0.5 * math.log(rows)
+        level = math.log(max(loss, 1e-30)) / self.kind.power
+        return rows * level, 0.5 * math.log(rows) - min(level, 0)
+
+
+class Winsorized(Evidence):
+    """Least squares, once rows further than `reach` from a guide are pulled in to that distance.
+
+    That leaves a robust loss's minimum where it was. Otherwise the wild rows would be most of the
+    loss, and hide the difference between a law and a rough likeness of it.
+    """
+
+    def __init__(self, source: Problem, guide: Node, reach: float) -> None:
+        expected = values(guide, source.columns)
+        pulled = np.clip(source.y, expected - reach, expected + reach)
+        super().__init__(source.with_target(np.where(np.isfinite(pulled), pulled, source.y)))
+        self._source, self._winsorizing = source, (guide, reach)
+
+    def on(self, problem: Problem) -> "Evidence":
+        return self if problem is self._source else Winsorized(problem, *self._winsorizing)
+
+
+def winsorized(sample: Problem, finalists: Sequence[Node]) -> tuple[Winsorized, Loss]:
+    """Also the loss, with Huber's delta taken from the errors unless it was given."""
+    plain = Evidence(sample)
+    spread = (
+        float(np.median(np.abs(sample.y - np.median(sample.y)))) or float(np.std(sample.y)) or 1.0
+    )
+
+    def sizes(tree: Node) -> np.ndarray:
+        return np.nan_to_num(
+            np.abs(values(tree, sample.columns) - sample.y), nan=np.inf, posinf=np.inf
+        )
+
+    def length(tree: Node) -> float:
+        errors = np.sort(sizes(tree))
+        typical = errors[: math.ceil(INLIER_SHARE * len(errors))].mean() / spread + sample.precision
+        cost = NODE_COST * tree.size + len(tree.free_values()) * (2 - math.log(min(typical, 1)))
+        return sample.rows * math.log(typical) + cost if errors[-1] < math.inf else math.inf
+
+    def deviation(tree: Node) -> float:
+        spare = sample.rows / max(sample.rows - len(tree.free_values()), 1)
+        return 1.4826 * spare * float(np.median(sizes(tree)))
+
+    def concentrated(tree: Node) -> Node:
+        for _ in range(4):
+            is_inlier = sizes(tree) <= WILD * deviation(tree)
+            tree = refit(
+                tree, plain.rows._replace(sqrt_weights=plain.rows.sqrt_weights * is_inlier), steps=8
+            ).tree
+        return tree
+
+    likely = sorted(
+        {constant(np.median(sample.y)), *finalists}, key=lambda tree: (length(tree), tree)
+    )
+    guide = min(map(concentrated, likely[:GUIDES]), key=length)
+    loss, scale = sample.knowledge.loss, deviation(guide)
+    if loss.name == "huber" and loss.delta is None:
+        loss = Loss("huber", max(HUBER_DEVIATIONS * scale, LEAST_DELTA * spread))
+    return Winsorized(sample, guide, WILD * scale), loss

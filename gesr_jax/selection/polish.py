@@ -1,0 +1,244 @@
+"""Improves one finalist: refits it, simplifies it, snaps its constants and prunes it."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.algebra.simplification import rewrites, with_logarithms
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, constant, thawed, values
+from gesr_jax.problem.knowledge.constraints import has_offset
+from gesr_jax.problem.knowledge.substitutions import cleared
+from gesr_jax.problem.options import Options
+from gesr_jax.selection.evidence import CLOSE, NODE_COST, Evidence
+from gesr_jax.selection.refit import Fitted
+from gesr_jax.selection.snapping import folded, snap
+
+# A rewrite may spell with these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
+_ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
+_IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
+VIOLATION_COST = (
+    1e7  # nats for each thing that a formula breaks, so that polishing first mends them
+)
+
+
+class Candidate(NamedTuple):
+    length: float  # description length
+    fitted: Fitted
+    size: int
+    is_feasible: bool  # whether it honours all that is known
+
+    @property
+    def tree(self) -> Node:
+        return self.fitted.tree
+
+
+def shortest(candidates: Iterable[Candidate]) -> Candidate:
+    """Of those that tie but for rounding, the first."""
+    return min(candidates, key=lambda candidate: round(candidate.length, 3))
+
+
+class Polisher:
+    """Each method returns the best that it has soon after `out_of_time` says so."""
+
+    def __init__(
+        self, evidence: Evidence, options: Options, out_of_time: Callable[[], bool]
+    ) -> None:
+        self.evidence, self.options, self.out_of_time = evidence, options, out_of_time
+        self.knowledge = evidence.problem.knowledge
+        twins = {
+            twin.token for operator, twin in _IMPLIED.items() if operator.token in options.operators
+        }
+        self._allowed = options.operators | _ARITHMETIC | twins
+
+    def fit(self, tree: Node, steps: int = 25) -> Candidate:
+        return self._judged(
+            self.evidence.fit(self._repaired(tree), steps if self.options.polish else 0)
+        )
+
+    def settle(self, tree: Node, steps: int = 25) -> Candidate:
+        """Refits and snaps."""
+        candidate = self.fit(tree, steps)
+        if not (self.options.polish and self.options.snap):
+            return candidate
+        fold = functools.partial(self._in_open_parts, folded)
+        fitted = snap(candidate.fitted, self.evidence, self.out_of_time, fold, self._snappable)
+        snapped = (
+            self._judged(fitted)
+            if self._repaired(fitted.tree) is fitted.tree
+            else self.fit(fitted.tree, 0)
+        )
+        if snapped.length > candidate.length + VIOLATION_COST / 2:
+            return candidate
+        # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
+        return (
+            snapped if tree.children or self.evidence.is_exact(snapped.fitted.loss) else candidate
+        )
+
+    def tidy(self, tree: Node) -> Candidate:
+        """The quick way: the smallest spelling, and a few steps of refitting."""
+        return self.fit(self.smallest_form(tree), steps=5)
+
+    def smallest_form(self, tree: Node) -> Node:
+        return min(self._equivalent_forms(tree) or [tree], key=self.size)
+
+    def simplify(self, tree: Node) -> Candidate:
+        """Takes turns at algebra and snapping, since each opens the way for the other."""
+        best, seen = self.fit(tree, steps=0), {skeleton(tree)}
+        first = True
+        while self.options.polish:
+            forms = self._equivalent_forms(best.tree)
+            # A close fit may hold terms that cancel only once it is expanded and refitted.
+            room = min(map(self.size, forms), default=0) + 12 * (best.fitted.loss < CLOSE)
+            room += 6 * bool(self.knowledge.limits)  # a longer spelling may keep to them
+            fresh = {skeleton(t): t for t in forms if self.size(t) <= room}
+            trees = [t for key, t in fresh.items() if first or key not in seen] or [tree] * first
+            seen |= set(fresh)
+            rivals = [self.settle(t) for t in (trees[:1] if self.out_of_time() else trees)]
+            # A larger rival may hold factors snapped to 0 or 1, which the next spelling removes.
+            rivals += [self._resimplified(rival) for rival in rivals if rival.size > best.size]
+            rival = shortest([*rivals, best] if first else [best, *rivals])
+            if rival is best:
+                return self.settle(tree) if first else best
+            best, first = rival, False
+        return best
+
+    def prune(self, best: Candidate) -> Candidate:
+        """Cuts out whatever does not earn its description length, and tries other functions."""
+        while self.options.polish and not self.out_of_time():
+            nearby = [*self._cuts(best.tree), *self._swaps(best)]
+            trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
+            trials.sort(key=lambda trial: trial.length)
+            hopeful = [trial.tree for trial in trials[:2] if trial.length < best.length + 10]
+            rival = shortest([best, *map(self.simplify, hopeful)])
+            if rival is best:
+                break
+            best = rival
+        return best
+
+    def near_misses(self, best: Candidate, also: Iterable[Node]) -> list[Candidate]:
+        """The few formulas one step away that fit best, among them `also`."""
+        is_exact = self.evidence.is_exact(best.fitted.loss)
+        nearby = [*also, *(() if is_exact else self._cuts(best.tree)), *self._swaps(best)]
+        trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
+        trials.sort(key=lambda trial: trial.length)
+        hopeful = [trial for trial in trials[:4] if trial.length < best.length + 20]
+        return [self._resimplified(self.settle(trial.tree)) for trial in hopeful]
+
+    def shrink(self, best: Candidate) -> Candidate:
+        """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
+        while self.options.polish and best.size > self.options.max_size:
+            if self.out_of_time():
+                break
+            best = self.settle(shortest(self.fit(t, steps=3) for t in self._cuts(best.tree)).tree)
+        return best
+
+    def size(self, tree: Node) -> int:
+        return tree.size
+
+    def violations(self, tree: Node, is_last: bool = False) -> list[str]:
+        found, limits = self.knowledge.violations(tree, is_last), self.knowledge.limits
+        if limits and not limits.offset and "offset" not in found:
+            # Such as abs(x + 5) or x*(1/x + 2), which only hide one. (x + 1)**2 does not.
+            plainer = rewrites(tree, self.evidence.problem.columns)
+            rows = self.knowledge.some_rows
+            found += ["offset"] * any(o.size <= tree.size and has_offset(o, rows) for o in plainer)
+        return found
+
+    def uses_allowed_operators(self, tree: Node) -> bool:
+        """Whether it keeps to the user's operators."""
+        return all(map(self._is_allowed, tree.walk()))
+
+    def thawed(self, tree: Node) -> Node:
+        return self._in_open_parts(thawed, tree)
+
+    def _in_open_parts(self, change: Callable[[Node], Node], tree: Node) -> Node:
+        template = self.knowledge.template
+        return template.changed(tree, change) if template else change(tree)
+
+    def _repaired(self, tree: Node) -> Node:
+        return self.knowledge.repaired(tree)
+
+    def _snappable(self, tree: Node) -> list[bool]:
+        return [True] * len(tree.free_values())
+
+    def _judged(self, fitted: Fitted) -> Candidate:
+        tree, limits = fitted.tree, self.knowledge.limits
+        size, violations = self.size(tree), self.violations(tree)
+        more_nodes = size - tree.size + (limits.extra_cost(tree) if limits else 0)
+        length = self.evidence.length(tree, fitted.loss) + NODE_COST * more_nodes
+        length += self.evidence.cost_of_ill_conditioning(fitted)
+        return Candidate(length + VIOLATION_COST * len(violations), fitted, size, not violations)
+
+    def _resimplified(self, candidate: Candidate) -> Candidate:
+        smaller = self.smallest_form(candidate.tree)
+        return self.settle(smaller) if self.size(smaller) < candidate.size else candidate
+
+    def _equivalent_forms(self, tree: Node) -> list[Node]:
+        if not (self.options.polish and (template := self.knowledge.template)):
+            return self._rewritten(tree) if self.options.polish else []
+
+        def smallest(part: Node) -> Node:
+            return min([*self._rewritten(part), part], key=lambda form: form.size)
+
+        return [template.changed(tree, smallest)]
+
+    def _rewritten(self, tree: Node) -> list[Node]:
+        columns = self.evidence.problem.columns
+        forms = rewrites(tree, columns)
+        # A law that was found in a frame, of units or of the scout's, is spelt in its ratios.
+        if self.knowledge.substitutions or self.evidence.is_exact(self.evidence.loss(tree)):
+            forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
+        return list(filter(self.uses_allowed_operators, forms))
+
+    def _is_allowed(self, node: Node) -> bool:
+        if not node.children or node.token in self._allowed:
+            return True
+        exponent, step = node.children[-1], 0.5 if op.SQRT.token in self._allowed else 1
+        return (
+            node.token == op.POW.token
+            and exponent.token == op.FROZEN
+            and exponent.value % step == 0
+        )
+
+    def _swaps(self, best: Candidate) -> Iterator[Node]:
+        """One function replaced by another, which the search's few rows may not have told apart."""
+        if self.evidence.is_exact(best.fitted.loss):
+            return
+        tree, functions = (
+            self.thawed(best.tree),
+            [t for t in sorted(self.options.operators) if op.ARITY[t] == 1],
+        )
+        if not self.knowledge.template:
+            yield from filter(
+                self.uses_allowed_operators, with_logarithms(tree, self.evidence.problem.columns)
+            )
+        for position, node in enumerate(tree.walk()):
+            others = [
+                token for token in functions if token != node.token and len(node.children) == 1
+            ]
+            yield from (tree.replace(position, node._replace(token=token)) for token in others)
+
+    def _cuts(self, tree: Node) -> Iterator[Node]:
+        """The tree with one operator replaced by something below it, or by a constant."""
+        tree, seen = self.thawed(tree), set()
+        some_rows = self.evidence.problem.columns[:, :101]
+        for position, node in enumerate(tree.walk()):
+            below = [
+                *node.children,
+                *(c.children[0] for c in node.children if len(c.children) == 1),
+            ]
+            parts = [part for part in below if not part.is_number]
+            if below:
+                typical = np.median(np.nan_to_num(values(node, some_rows), posinf=1, neginf=-1))
+                parts.append(constant(typical))
+            for cut in (tree.replace(position, part) for part in parts):
+                if skeleton(cut) not in seen:
+                    seen.add(skeleton(cut))
+                    yield cut
+
+
+def skeleton(tree: Node) -> tuple[int, ...]:
+    return tuple(op.CONSTANT if node.is_number else node.token for node in tree.walk())

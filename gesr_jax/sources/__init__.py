@@ -1,0 +1,1 @@
+"""What proposes candidates beside evolution."""

@@ -1,0 +1,1 @@
+"""Enumeration of small formulas, and exact matching of pairs of them."""

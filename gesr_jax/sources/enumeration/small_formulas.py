@@ -1,0 +1,86 @@
+"""Every small formula without free constants, once for each function, as values on a few rows."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.operators import Primitive
+from gesr_jax.language.tree import Node, call, frozen, variable
+
+NUMBERS = (1.0, 2.0)
+# Functions cost two nodes, or towers of them would fill the bank before arithmetic had begun.
+COSTS = {
+    **dict.fromkeys((op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.SQRT), 1),
+    **dict.fromkeys((op.EXP, op.EXPNEG, op.LOG, op.SIN, op.COS, op.TANH), 2),
+}
+MOST_BUILT, MOST_COST = 80_000, 9  # formulas of one cost, before repeats are dropped
+LARGEST = 1e60  # so that products and their squares stay finite
+
+_Recipe = tuple[Primitive, tuple[np.ndarray, ...]]  # the places of each argument in the bank
+
+
+class SmallFormulas:
+    """The cheapest formulas come first. The first of all is the number 1."""
+
+    def __init__(self, columns: np.ndarray, operators: frozenset[int]) -> None:
+        self._leaves = [*map(frozen, NUMBERS), *map(variable, range(len(columns)))]
+        self.values = np.vstack([np.outer(NUMBERS, np.ones(columns.shape[1])), columns])  # [F, N]
+        self._costs = np.ones(len(self._leaves), int)
+        self._nodes = np.zeros((len(self._leaves), 3), int)  # the token, and two places
+        usable = [operator for operator in COSTS if operator.token in operators]
+        for cost in range(2, MOST_COST + 1):
+            recipes = [recipe for operator in usable for recipe in self._recipes(operator, cost)]
+            if sum(len(places[0]) for _, places in recipes) > MOST_BUILT:
+                break
+            if recipes:
+                self._add(recipes, cost)
+
+    def tree(self, place: int) -> Node:
+        if place < len(self._leaves):
+            return self._leaves[place]
+        token, *arguments = self._nodes[place].tolist()
+        operator = op.BY_TOKEN[token]
+        return call(operator, *map(self.tree, arguments[: operator.arity]))
+
+    def _recipes(self, operator: Primitive, cost: int) -> Iterator[_Recipe]:
+        rest = cost - COSTS[operator]
+        splits = itertools.product(range(1, rest + 1), repeat=operator.arity)
+        for split in (costs for costs in splits if sum(costs) == rest):
+            grids = np.meshgrid(
+                *(np.flatnonzero(self._costs == argument_cost) for argument_cost in split)
+            )
+            places = np.array([grid.ravel() for grid in grids])
+            is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
+            if operator in (op.ADD, op.MUL):
+                is_wanted &= places[0] < places[1]
+            yield operator, tuple(places[:, is_wanted])
+
+    @np.errstate(all="ignore")
+    def _add(self, recipes: list[_Recipe], cost: int) -> None:
+        made = [
+            operator.apply(np, *(self.values[p] for p in places)) for operator, places in recipes
+        ]
+        nodes = [
+            np.column_stack([np.full(len(places[0]), operator.token), places[0], places[-1]])
+            for operator, places in recipes
+        ]
+        values, known = np.vstack([self.values, *made]), len(self.values)
+        sizes = np.abs(values).max(axis=1)
+        varies = np.ptp(values, axis=1) > 1e-12 * sizes
+        firsts = first_of_each(values @ mixture(values.shape[1]))
+        new = firsts[(firsts >= known) & (varies & (sizes < LARGEST))[firsts]]
+        self.values = np.vstack([self.values, values[new]])
+        self._nodes = np.vstack([self._nodes, np.vstack(nodes)[new - known]])
+        self._costs = np.append(self._costs, np.full(len(new), cost))
+
+
+def mixture(rows: int) -> np.ndarray:
+    """Weights that make one number of a formula's values, which another is unlikely to share."""
+    return np.random.default_rng(0).standard_normal(rows)
+
+
+def first_of_each(keys: np.ndarray) -> np.ndarray:
+    """The rising places of those keys that are not an earlier one, to about 12 digits."""
+    return np.sort(np.unique(keys.view(np.int64) >> 12, return_index=True)[1])

@@ -1,0 +1,138 @@
+"""Takes formulas apart into terms, and finds the sums of those that describe the data briefly.
+
+With its inner constants held, each term is a column of a linear least-squares problem, so
+thousands of sums are tried for the price of a few refits.
+"""
+
+import functools
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gesr_jax.algebra.simplification import normal_forms, to_tree
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, values, variable
+from gesr_jax.selection.evidence import NODE_COST, Evidence, cost_of_nodes
+
+BEAM = 8  # sums of each length that are extended and cut, in each sweep
+MOST_TERMS, LOOK_AHEAD = 14, 3  # some terms pay only together, so a sweep passes the best length
+REDUNDANT = 1e-13  # of a term's square, left beside the terms already chosen
+SUMMED_ROWS = 1000
+
+Choice = tuple[int, ...]
+
+
+def terms_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
+    """Without their coefficients, with brackets kept and multiplied out."""
+    for form in normal_forms(tree, columns):
+        yield from (to_tree(((product, 1.0),)) for product, _ in form if product)
+
+
+def factors_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
+    """What is left of each term without its whole, positive powers of columns."""
+    for form in normal_forms(tree, columns):
+        for product, _ in form:
+            if rest := tuple((b, e) for b, e in product if b.arguments or e < 0 or e % 1):
+                yield to_tree(((rest, 1.0),))
+
+
+def recombined(
+    trees: list[Node], evidence: Evidence, max_size: int, out_of_time: Callable[[], bool]
+) -> list[Node]:
+    """The best sums of these formulas' terms and of the columns, with all constants refitted."""
+    sampled = evidence.on(evidence.problem.sample(SUMMED_ROWS, np.random.default_rng(0)))
+    columns, sums = sampled.problem.columns, list[Node]()
+    terms = [
+        variable(column) for column in range(len(columns)) if column not in evidence.problem.copies
+    ]
+    for _ in range(2):  # refitted terms may suit others better
+        if out_of_time():
+            break
+        terms += [term for tree in trees for term in terms_of(tree, columns)]
+        trees = [
+            sampled.fit(total, steps=12).tree
+            for total in short_sums(terms, sampled, 3, max_size + 8)
+        ]
+        sums += trees
+    return sums
+
+
+def short_sums(
+    terms: Iterable[Node], evidence: Evidence, count: int, max_size: float = np.inf
+) -> list[Node]:
+    """The `count` best sums of these terms and a constant, with fitted coefficients."""
+    with np.errstate(all="ignore"):
+        regression = _Regression([constant(1), *dict.fromkeys(terms)], evidence, max_size)
+        return [regression.formula(choice) for choice in regression.best(count)]
+
+
+class _Regression:
+    def __init__(self, terms: list[Node], evidence: Evidence, max_size: float) -> None:
+        rows, self._evidence, self._max_size = evidence.rows, evidence, max_size
+        table = np.array([values(term, rows.columns) * rows.sqrt_weights for term in terms])
+        table, target = rows.blend(table) if rows.blend else table, -rows.errors(0.0)
+        norms = np.linalg.norm(table, axis=1)
+        usable = np.flatnonzero((norms > 0) & (norms < np.inf))
+        self._terms, self._norms = [terms[index] for index in usable], norms[usable]
+        table = np.vstack([table[usable] / self._norms[:, None], target])
+        self._table = np.asarray(np.linalg.qr(table.T, "r"))
+        simplified = [list(_times(1.0, term).walk()) for term in self._terms]
+        self._sizes = [len(nodes) + 1 for nodes in simplified]
+        self._nodes = [cost_of_nodes(nodes, 0) + NODE_COST for nodes in simplified]
+        self._constants = [sum(node.token == op.CONSTANT for node in nodes) for nodes in simplified]
+        self._lengths: dict[int, dict[Choice, float]] = defaultdict(dict)
+        self._best: tuple[float, Choice] = (np.inf, ())
+        self._most = min(MOST_TERMS, len(target) // 3)
+
+    def best(self, count: int) -> list[Choice]:
+        visited: set[Choice] = set()
+        self._visit(())
+        rising = range(1, self._most + 1)
+        for size in (*rising, *reversed(rising), *rising):
+            if size <= len(self._best[1]) + LOOK_AHEAD:
+                known = self._lengths[size]
+                for choice in set(heapq.nsmallest(BEAM, known, key=known.__getitem__)) - visited:
+                    visited.add(choice)
+                    self._visit(choice)
+        scored = (pair for lengths in self._lengths.values() for pair in lengths.items())
+        return [choice for choice, _ in heapq.nsmallest(count, scored, key=lambda pair: pair[1])]
+
+    def formula(self, choice: Choice) -> Node:
+        weights = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
+        parts = (
+            _times(w / self._norms[term], self._terms[term])
+            for w, term in zip(weights, choice, strict=True)
+        )
+        return functools.reduce(functools.partial(call, op.ADD), parts)
+
+    def _visit(self, choice: Choice) -> None:
+        """Scores the sums with one term more, and with one less."""
+        basis, r_factor = np.linalg.qr(self._table[:, choice])
+        along = basis.T @ self._table
+        rest = self._table - basis @ along
+        loss, squares = rest[:, -1] @ rest[:, -1], np.sum(rest[:, :-1] ** 2, axis=0)
+        gains = np.where(squares > REDUNDANT, (rest[:, -1] @ rest[:, :-1]) ** 2 / squares, -1)
+        for term in np.argsort(-gains)[: 2 * BEAM].tolist():
+            if gains[term] >= 0:
+                self._score(tuple(sorted((*choice, term))), loss - gains[term])
+        if len(choice) > 1:
+            inverse = np.linalg.inv(r_factor)
+            rises = (inverse @ along[:, -1]) ** 2 / np.sum(inverse**2, axis=1)
+            for place, rise in enumerate(rises):
+                self._score(choice[:place] + choice[place + 1 :], loss + rise)
+
+    def _score(self, choice: Choice, loss: float) -> None:
+        known = self._lengths[len(choice)]
+        if choice not in known and sum(self._sizes[term] for term in choice) <= self._max_size + 1:
+            errors, digits = self._evidence.cost_of_errors(max(loss, 0))
+            known[choice] = errors + sum(
+                self._nodes[t] + digits * self._constants[t] for t in choice
+            )
+            self._best = min(self._best, (known[choice], choice))
+
+
+def _times(coefficient: float, term: Node) -> Node:
+    factor = constant(coefficient)
+    return factor if term.is_number else call(op.MUL, factor, term)

@@ -1,0 +1,1 @@
+"""Detection of the symmetries that let a table be written in fewer columns."""

@@ -1,0 +1,152 @@
+"""Rewrites a table in fewer columns, as units would, but by the symmetries of its own rows.
+
+Each symmetry removes one column. It is kept if a surrogate then explains the rows better, and that
+closer surrogate shows the next symmetry more plainly.
+"""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, values, variable
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression, product_of
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.symmetries.gaussian_process import Gradients, gradients_of
+from gesr_jax.sources.symmetries.relations import Symmetry, symmetries_of
+
+LEAST_ROWS, MOST_ROWS, MOST_COLUMNS = 30, 160, 12  # a surrogate costs the cube of its rows
+TRIES = 4  # symmetries in a row that may be refuted
+DOUBT = 8.0  # a misfit up to this many times the surrogate's error may be that error's doing
+CLOSE = 1e-4  # of a surrogate's spread; below it, rounding decides which of two is the closer
+SLACK = 0.05  # nats a row that a true symmetry may lose by chance
+# Shares of the target's spread that a surrogate may miss: the first one, and one that is believed.
+HOPELESS, TRUSTED = 0.7, 0.1
+
+Powers = dict[Node, float]
+
+
+class _Reduction(NamedTuple):
+    """y is `prefactor` times a function of the `groups`."""
+
+    groups: list[Powers]
+    prefactor: Powers
+
+    def table(self, columns: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        groups = np.array([values(product_of(group), columns) for group in self.groups])
+        return groups, y / values(product_of(self.prefactor), columns)
+
+    def substitution(self) -> ChangeOfVariables:
+        prefactor, steps = self.prefactor, sorted(np.arange(-3, 3.5, 0.5).tolist(), key=abs)
+        for group in self.groups:
+            prefactor = min((_times(prefactor, group, step) for step in steps), key=_weight)
+        return ChangeOfVariables(
+            tuple(Expression(product_of(group)) for group in self.groups),
+            Expression(product_of(prefactor)),
+        )
+
+
+def reductions(
+    sample: Problem, options: Options, fitted: list[Any] | None = None
+) -> Iterator[ChangeOfVariables | None]:
+    """The furthest reduction so far, after each surrogate, so that the work comes in slices.
+
+    The surrogates are added to `fitted`. Those that it has from an earlier walk cost nothing.
+    """
+    fitted, turns = [] if fitted is None else fitted, itertools.count()
+
+    @np.errstate(all="ignore")
+    def surrogate(reduction: _Reduction, logarithmic: bool) -> Gradients | None:
+        if (turn := next(turns)) == len(fitted):
+            groups, rest = reduction.table(columns, y)
+            fitted.append(gradients_of(groups, rest, logarithmic))
+        return fitted[turn] and Gradients(*fitted[turn])
+
+    rows, varying = np.flatnonzero(sample.y), sample.searched_columns
+    # At random, since every tenth row of a grid may have one value in a column.
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
+    columns, y = sample.columns[:, rows], sample.y[rows]
+    if len(y) < LEAST_ROWS or len(varying) > MOST_COLUMNS:
+        return
+    held, substitution = _Reduction([{variable(column): 1} for column in varying], {}), None
+    spread = min(float(np.log(np.abs(y)).std()), 1)
+    forms = (False, True) if (y > 0).all() or (y < 0).all() else (False,)
+    fits = {form: fit for form in forms if (fit := surrogate(held, form))}
+    if not fits:
+        return
+    logarithmic, gradients = min(fits.items(), key=lambda pair: pair[1].negative_log_likelihood)
+    waiting = _proposals(held, columns, y, gradients) if gradients.error < HOPELESS * spread else []
+    while True:
+        if gradients.error < TRUSTED * spread and held.substitution().uses_only(options.operators):
+            substitution = held.substitution()
+        yield substitution
+        if not waiting:
+            return
+        reduced = waiting.pop(0)
+        closer = surrogate(reduced, logarithmic)
+        if closer and (
+            closer.negative_log_likelihood < gradients.negative_log_likelihood + SLACK
+            or closer.error < CLOSE * gradients.spread
+        ):
+            held, gradients, waiting = reduced, closer, _proposals(reduced, columns, y, closer)
+
+
+@np.errstate(all="ignore")
+def _proposals(
+    held: _Reduction, columns: np.ndarray, y: np.ndarray, gradients: Gradients
+) -> list[_Reduction]:
+    if len(held.groups) == 1:
+        return []
+    limit = DOUBT * max(gradients.error, CLOSE * gradients.spread)
+    found = [
+        symmetry
+        for symmetry in symmetries_of(held.table(columns, y)[0], gradients)
+        if symmetry.misfit < limit
+    ]
+    # A rough surrogate overlooks weak columns, so doing without one comes last.
+    likeliest: dict[Hashable, Symmetry] = {}
+    for symmetry in sorted(found, key=lambda proposal: proposal.misfit / proposal.effect):
+        likeliest.setdefault(
+            (symmetry.kind, frozenset({symmetry.column, *dict(symmetry.partners)})), symmetry
+        )
+    tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
+    return [_without(held, symmetry, columns) for symmetry in tried]
+
+
+def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Reduction:
+    gone, groups = held.groups[symmetry.column], list(held.groups)
+    for partner, weight in symmetry.partners:
+        if symmetry.kind == "product":
+            groups[partner] = _whole(_times(groups[partner], gone, weight), columns)
+        else:
+            terms = [product_of(groups[partner]), product_of(gone)]
+            terms = terms if symmetry.kind == "sum" else [call(op.SQUARE, term) for term in terms]
+            groups[partner] = {call(op.ADD if weight > 0 else op.SUB, *terms): 1}
+    del groups[symmetry.column]
+    return _Reduction(groups, _times(held.prefactor, gone, symmetry.power))
+
+
+def _times(first: Powers, second: Powers, power: float) -> Powers:
+    powers = {base: first.get(base, 0) + power * second.get(base, 0) for base in first | second}
+    return {base: exponent for base, exponent in powers.items() if exponent}
+
+
+def _whole(group: Powers, columns: np.ndarray) -> Powers:
+    """Its power with the least whole exponents, unless that would lose a sign."""
+    doubled = [2 * exponent for exponent in group.values()]
+    if any(exponent % 1 for exponent in doubled) or any(
+        (values(b, columns) < 0).any() for b in group
+    ):
+        return group
+    divisor = math.gcd(*map(int, doubled))
+    return {base: 2 * exponent / divisor for base, exponent in group.items()}
+
+
+def _weight(powers: Powers) -> float:
+    return sum(
+        base.size + abs(exponent) / 2 + 8 * (exponent % 1) for base, exponent in powers.items()
+    )
