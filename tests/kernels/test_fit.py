@@ -77,7 +77,7 @@ def test_loss_and_gradient_of_every_operator(backend, loss, x64):
         np.testing.assert_allclose(slope, (ahead - behind) / 2e-7, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("line", [0, SCALE, OFFSET, SCALE | OFFSET])
+@pytest.mark.parametrize("linear_scaling", [0, SCALE, OFFSET, SCALE | OFFSET])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_fit_reaches_the_minimum_that_scipy_finds(backend, loss, linear_scaling, x64):
     y = target_for(loss)

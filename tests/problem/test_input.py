@@ -90,7 +90,7 @@ def test_bad_options_are_refused_by_name(options, message):
         gesr_jax.search(X, Y, **options)
 
 
-@pytest.mark.parametrize("transform", transforms.TargetTransform)
+@pytest.mark.parametrize("target_transform", transforms.TargetTransform)
 def test_a_view_is_near_unit_size_and_maps_back(target_transform):
     rng = np.random.default_rng(0)
     table = rng.uniform(1, 2, (50, 3)) * [1e-60, 1, 1] + [0, 1e9, 0]
