@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gesr_jax.dynamics.simulation import SimulationWarning
     from gesr_jax.dynamics.system import System
     from gesr_jax.engine.checkpoints import Checkpoint
+    from gesr_jax.engine.config import Config
     from gesr_jax.engine.progress import Progress
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware
@@ -23,14 +24,15 @@ if TYPE_CHECKING:
     from gesr_jax.problem.knowledge.constraints import Constraints
     from gesr_jax.problem.knowledge.losses import Huber
     from gesr_jax.problem.knowledge.units import Units
+    from gesr_jax.results.diagnostics import DataWarning
     from gesr_jax.results.formula import Formula
     from gesr_jax.results.merging import merge
     from gesr_jax.results.result import Result
-    from gesr_jax.selection.diagnostics import DataWarning
 
 # GESRRegressor is left out, so that `import *` works without scikit-learn.
 __all__ = [
     "Checkpoint",
+    "Config",
     "Constraints",
     "DataWarning",
     "Formula",
@@ -61,8 +63,9 @@ __all__ = [
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
     "Checkpoint": "engine.checkpoints",
+    "Config": "engine.config",
     "Constraints": "problem.knowledge.constraints",
-    "DataWarning": "selection.diagnostics",
+    "DataWarning": "results.diagnostics",
     "Formula": "results.formula",
     "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",

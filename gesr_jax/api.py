@@ -7,21 +7,22 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gesr_jax.editors.guidance import Guidance, check_guidance
-from gesr_jax.editors.weights import Editors, load_editors
-from gesr_jax.engine import recording
+from gesr_jax.editors.guidance import Guidance
+from gesr_jax.editors.weights import Editors
+from gesr_jax.engine import loop, recording
 from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.config import Config
 from gesr_jax.engine.displays import check_progress
-from gesr_jax.engine.launch import Method, Setup, run
 from gesr_jax.engine.progress import Progress
-from gesr_jax.evolution.hardware import Hardware, place
+from gesr_jax.engine.search import Search
+from gesr_jax.engine.setup import check_setup
+from gesr_jax.evolution.hardware import Hardware
 from gesr_jax.evolution.paper import PaperStrategy
-from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
+from gesr_jax.fitters import Fitter
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
-from gesr_jax.problem.knowledge.checking import informed
-from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
+from gesr_jax.problem.knowledge.constraints import Constraints
 from gesr_jax.problem.knowledge.losses import Huber
 from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.model import check_model
@@ -33,10 +34,10 @@ from gesr_jax.problem.options import (
     check_whole,
     suggestion,
 )
-from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.results.diagnostics import DataWarning
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
-from gesr_jax.selection.diagnostics import DataWarning
 
 
 def search(
@@ -67,6 +68,7 @@ def search(
     template: str | None = None,
     guesses: Sequence[str] = (),
     groups: Any = None,
+    config: Config | None = None,
     **unknown: Any,
 ) -> Result:
     """Finds a formula for `y` in the columns of `X`.
@@ -111,6 +113,7 @@ def search(
         guesses: Formulas to start from.
         groups: Each row's experiment, or the name of the column of `X` that holds it. One formula
             is found for all, with constants that are shared or differ.
+        config: The sources and thresholds of the search itself, for ablations.
 
     Warns:
         DataWarning: If the data cannot decide something about the formula.
@@ -133,32 +136,29 @@ def search(
         snap=snap,
     )
     clock = Clock(options.time_limit)
-    paper, shows = _paper_strategy(strategy), check_progress(progress)
-    check_callback(callback)
+    shows, callback = check_progress(progress), check_callback(callback)
     table = check_problem(X, y, weights, sigma, groups=groups)
-    known: dict[str, Any] = {
-        "loss": loss,
-        "units": units if units is None or isinstance(units, Units) else Units(units),
-        "constraints": None if constraints is None else as_constraints(constraints),
-        "template": template,
-        "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
-    }
     with op.using(options.custom):
-        problem = informed(table, options, **known)
-        others = known | {"groups": groups is not None, "operators of your own": options.custom}
-        if paper and (
-            given := [name for name, setting in others.items() if setting and setting != "squared"]
-        ):
-            raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")
-        placement = place(backend, problem.rows, problem.knowledge)
-        chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
-        loaded = None if editors is None else load_editors(editors)
-        method = Method(chosen, check_guidance(guidance, loaded), loaded, paper)
-        record = recording.recorded(
-            options, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
+        setup = check_setup(
+            table,
+            options,
+            fitter=fitter,
+            backend=backend,
+            guidance=guidance,
+            editors=editors,
+            strategy=strategy,
+            loss=loss,
+            units=units,
+            constraints=constraints,
+            template=template,
+            guesses=guesses,
+            config=config,
         )
-        setup = Setup(problem, options, placement, method, record, table.digest)
-        result = run(setup, clock, shows, callback, checkpoint)
+        with clock.catching_interrupts():
+            task, devices = Search(setup, clock, checkpoint), setup.placement.devices
+            result = task.result(
+                loop.run([task], options.max_evaluations, clock, devices, shows, callback)
+            )
     for message in result.warnings:
         warnings.warn(message, DataWarning, stacklevel=2)
     return result
@@ -168,14 +168,6 @@ def check_callback(callback: Any) -> Callable[[Progress], Any] | None:
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of one argument, got {callback!r}.")
     return callback
-
-
-def _default_fitter(problem: Problem, paper: PaperStrategy | None) -> str | Fitter:
-    if problem.group_labels:  # each group starts from the constants of all
-        return LevenbergMarquardt(steps=10)
-    if not problem.knowledge.loss.is_least_squares:  # much of such a loss is beyond any formula
-        return LevenbergMarquardt(tolerance=1e-3)
-    return "bfgs" if paper else "lm"
 
 
 def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
@@ -192,7 +184,7 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         raise ValueError("replay takes a result of `search`, which records its options.")
     if result.origin == "merged":
         raise ValueError("This result was merged from several searches. Replay each of those.")
-    options.setdefault("groups", result.best._extras.group_column)
+    options.setdefault("groups", result.best.extras.group_column)
     rows = {name: options.get(name) for name in ("weights", "sigma", "groups")}
     if (
         check_problem(X, y, rows["weights"], rows["sigma"], groups=rows["groups"]).digest
@@ -206,16 +198,6 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     budget = {"time_limit": None, "max_evaluations": max(result.evaluations, 1)}
     return search(X, y, **recording.revived(result.options | budget, options))
-
-
-def _paper_strategy(strategy: Any) -> PaperStrategy | None:
-    if isinstance(strategy, PaperStrategy):
-        return strategy
-    if not isinstance(strategy, str) or strategy not in ("archive", "paper"):
-        raise ValueError(
-            f"strategy must be 'archive', 'paper' or a PaperStrategy, got {strategy!r}."
-        )
-    return PaperStrategy() if strategy == "paper" else None
 
 
 def fit(

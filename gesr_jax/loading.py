@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gesr_jax.dynamics import storage as systems
+from gesr_jax.dynamics.system import System
 from gesr_jax.files import check_format, local_path
 from gesr_jax.results import storage
+from gesr_jax.results.formula import Formula
+from gesr_jax.results.result import Result
 
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
@@ -28,7 +31,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     try:
         if document.pop("checksum") != storage.checksum(document):
             raise ValueError("its contents do not match its checksum")
-        return (systems if tag == systems.SYSTEM else storage).read(document, functions or {})
+        if tag == systems.SYSTEM:
+            return systems.read(document, functions or {}, System)
+        return storage.read(document, functions or {}, Formula, Result)
     except storage.MissingFunctions as error:
         wanted = ", ".join(f"{name!r}: ..." for name in error.args)
         message = f"{path} uses functions of your own. Load it with functions={{{wanted}}}."

@@ -20,7 +20,7 @@ from scipy import stats
 
 import gesr_jax
 from gesr_jax.editors import Editors, Guidance, load_editors
-from gesr_jax.editors.guidance import automatic
+from gesr_jax.editors.schedule import automatic
 from gesr_jax.evolution import hardware
 from gesr_jax.fitters import LevenbergMarquardt
 

@@ -33,7 +33,7 @@ def joining() -> None:
     """New processes that end after a few generations, so that the rest of their time is alike."""
     script = (
         "import numpy as np, gesr_jax; from dataclasses import replace\n"
-        "from gesr_jax.editors.guidance import CHEAP_CANDIDATES\n"
+        "from gesr_jax.editors.schedule import CHEAP_CANDIDATES\n"
         "X = np.random.default_rng(0).normal(size=(100, 3))\n"
         "gesr_jax.search(X[:, :2], X[:, 2], max_evaluations=600, polish=False, guidance={})"
     )

@@ -20,6 +20,7 @@ from gesr_jax.editors import Editors, Guidance, load_editors
 from gesr_jax.editors.guide import EditorGuide
 from gesr_jax.evolution import generation, hardware, island_data, variation
 from gesr_jax.evolution.archive import empty_archive, would_enter
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.generation import Generation, Offspring
 from gesr_jax.evolution.island_configs import island_configs
@@ -71,9 +72,11 @@ def tally_up(archive, offspring) -> dict:
 def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterator[tuple[str, dict]]:
     rng, problem = np.random.default_rng(seed), check_problem(X, y)
     sample, device = problem.sample(hardware.FIRST_ROWS, rng), jax.devices("cpu")[0]
-    chosen = itertools.islice(island_configs(sample, check_options()), SIZES.islands)
+    chosen = itertools.islice(
+        island_configs(sample, check_options(), EvolutionConfig()), SIZES.islands
+    )
     seen = [island_data.make_island_data(config, sample, rng) for config in chosen]
-    settings = island_data.settings_for(seen, True, rng.integers(2**32, size=2, dtype=np.uint32))
+    settings = island_data.settings_for(seen, rng.integers(2**32, size=2, dtype=np.uint32))
     first = (empty_archive(SIZES.islands, SIZES.slots), generation.first_counters(2**30))
     archive, counters, settings, data = state = jax.device_put(
         (*first, settings, island_data.padded_data(seen)), device

@@ -10,9 +10,10 @@ import pytest
 
 import gesr_jax
 from gesr_jax.editors import Guidance
-from gesr_jax.engine import driver
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import cpu
+from gesr_jax.sources.enumeration import Enumeration
+from gesr_jax.sources.symmetries import SymmetryDetection
 
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
 SAMPLES = Path(__file__).with_name("samples")
@@ -20,6 +21,8 @@ SAMPLES = Path(__file__).with_name("samples")
 STEPS = np.arange(60)
 TABLE = {"mass": 1 + STEPS / 16, "speed (m/s)": 1 + STEPS * 7 % 60 / 32}
 Y = TABLE["mass"] * TABLE["speed (m/s)"] ** 2 / 2 + (STEPS * 37 % 61 - 30) / 256
+
+EARLY = gesr_jax.Config(sources=(SymmetryDetection(after=500), Enumeration(after=500)))
 
 
 def search(**options):
@@ -115,18 +118,21 @@ def test_the_stored_checkpoints_carry_on(tmp_path, strategy):
     assert result.best.r2 > 0.999
 
 
-def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("gesr_jax.evolution.structure.STARTS_AFTER", 500)
+def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path):
     path, seen = shutil.copy(SAMPLES / "checkpoint-v2.npz", tmp_path), []
-    result = search(checkpoint=path, max_evaluations=14_000, callback=seen.append, guidance="none")
+    result = search(
+        checkpoint=path, max_evaluations=14_000, callback=seen.append, guidance="none", config=EARLY
+    )
     assert 12_000 < seen[0].evaluations < result.evaluations == 14_000
     assert result.best.r2 > 0.999
 
 
-@pytest.mark.parametrize("generations", [3, 7, 30])  # while it reduces, matches, and is back
-def test_a_search_resumes_wherever_its_scout_is(monkeypatch, generations):
-    monkeypatch.setattr("gesr_jax.evolution.structure.STARTS_AFTER", 500)
-    state, how = gesr_jax.Checkpoint(), {"max_evaluations": 20_000, "guidance": "none"}
+@pytest.mark.parametrize("generations", [3, 7, 30])  # while they reduce, match, and have ended
+def test_a_search_resumes_wherever_its_sources_are(generations):
+    state, how = (
+        gesr_jax.Checkpoint(),
+        {"max_evaluations": 20_000, "guidance": "none", "config": EARLY},
+    )
     search(checkpoint=state, callback=lambda now: now.generations >= generations, **how)
     assert search(checkpoint=state, **how).front == search(**how).front
 
@@ -153,15 +159,14 @@ class Killed(Exception):
         {"max_evaluations": 4000, "strategy": "paper", "guidance": "none", "fitter": "lm"},
     ],
 )
-def test_a_killed_search_resumes_to_the_same_end(tmp_path, monkeypatch, options):
+def test_a_killed_search_resumes_to_the_same_end(tmp_path, options):
     def die(now):
-        monkeypatch.setattr(driver, "SAVING_SHARE", 1e9)
         if now.evaluations > 0.7 * options["max_evaluations"]:
             raise Killed
 
-    monkeypatch.setattr(driver, "SAVING_PAUSE", 0.02)
+    eager = gesr_jax.Config(saving_pause=0.02, saving_share=1e9)
     with pytest.raises(Killed):
-        search(checkpoint=tmp_path / "state", callback=die, **options)
+        search(checkpoint=tmp_path / "state", callback=die, config=eager, **options)
     seen, whole = [], search(**options)
     resumed = search(checkpoint=tmp_path / "state", callback=seen.append, **options)
     assert seen[0].generations > 1

@@ -218,11 +218,11 @@ def test_the_seed_decides_the_result_whatever_jax_is_set_to():
     assert search(X, NOISY, max_evaluations=1).evaluations == 1
 
 
-def after_each_stretch(monkeypatch, action):
+def after_each_epoch(monkeypatch, action):
     advance = Evolution.advance
 
-    def patched(self):
-        news = advance(self)
+    def patched(self, allowance):
+        news = advance(self, allowance)
         action(self)
         return news
 
@@ -231,7 +231,7 @@ def after_each_stretch(monkeypatch, action):
 
 def test_ctrl_c_returns_the_best_so_far(monkeypatch):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
-    after_each_stretch(
+    after_each_epoch(
         monkeypatch, lambda e: e.generations < 16 or signal.raise_signal(signal.SIGINT)
     )
     result = search(X, NOISY)
@@ -243,6 +243,6 @@ def test_ctrl_c_returns_the_best_so_far(monkeypatch):
 def test_the_time_limit_ends_the_search_with_time_to_polish(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(clock, "perf_counter", lambda: now[0])
-    after_each_stretch(monkeypatch, lambda _: now.__setitem__(0, now[0] + 1))
+    after_each_epoch(monkeypatch, lambda _: now.__setitem__(0, now[0] + 1))
     result = gesr_jax.search(X, NOISY)
     assert (result.stop_reason, result.seconds) == ("time_limit", 9)

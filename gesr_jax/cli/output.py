@@ -16,7 +16,7 @@ FORMULA_FIELDS = (
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
-    *("compile_seconds", "warnings"),
+    *("compile_seconds", "warnings", "skipped"),
 )
 
 

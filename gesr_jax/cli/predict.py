@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> int:
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
     (columns, gaps), labels = table.all_rows(names), None
-    if formula._extras.varying:
-        if not (groups := options.groups or formula._extras.group_column):
+    if formula.extras.varying:
+        if not (groups := options.groups or formula.extras.group_column):
             raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
         labels = table.labels(groups)
         if missing := [row for row, label in enumerate(labels) if label is None or label != label]:

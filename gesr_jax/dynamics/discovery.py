@@ -3,23 +3,29 @@
 import dataclasses
 import inspect
 import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gesr_jax.api import check_callback, search
-from gesr_jax.dynamics.equation import NOTHING, Equation
+from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.pieces import in_pieces
 from gesr_jax.dynamics.record import read_runs
-from gesr_jax.dynamics.scheduler import EquationSearch, checkpoint_for, run_schedule
+from gesr_jax.dynamics.search import EquationSearch, evaluations_wanted
 from gesr_jax.dynamics.surrogate import Surrogates
 from gesr_jax.dynamics.system import System
 from gesr_jax.dynamics.table import VELOCITY, TrajectoryTable
-from gesr_jax.engine import recording
+from gesr_jax.dynamics.weak_form import NOTHING
+from gesr_jax.engine import loop, recording
 from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.config import Config
 from gesr_jax.engine.displays import check_progress
+from gesr_jax.engine.search import Search
+from gesr_jax.engine.setup import check_config, check_setup
 from gesr_jax.evolution.hardware import place
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
@@ -29,9 +35,9 @@ from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
 from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import SIZE_LIMIT, Options, check_options, check_whole, suggestion
 from gesr_jax.problem.problem import Problem, check_problem
-from gesr_jax.results import uncertainty
+from gesr_jax.results.diagnostics import DataWarning
 from gesr_jax.results.formula import Formula, make_formula
-from gesr_jax.selection.diagnostics import DataWarning
+from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
 
 DEFAULT_SECONDS = 30.0
@@ -93,31 +99,33 @@ def discover_ode(
     _check_names_of(options)
     if time_limit is None and max_evaluations is None:
         time_limit = DEFAULT_SECONDS
-    plain = {
-        name: options[name]
-        for name in inspect.signature(check_options).parameters.keys() & options.keys()
-    }
-    plain.setdefault("max_size", SIZE_LIMIT)  # a sum may be longer than what is searched for
-    checked = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
+    names_of_plain = inspect.signature(check_options).parameters.keys() & options.keys()
+    plain = {name: options.pop(name) for name in names_of_plain}
+    searched = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
+    # A sum may be longer than what is searched for.
+    checked = (
+        searched if "max_size" in plain else dataclasses.replace(searched, max_size=SIZE_LIMIT)
+    )
     clock, order = Clock(checked.time_limit), check_whole("order", order, 1, 2)
-    options["progress"] = check_progress(progress)
-    callback = check_callback(options.pop("callback", None))
-    place(options.get("backend", "auto"), 1)  # checked now, since there may be no search
+    shows, callback = check_progress(progress), check_callback(options.pop("callback", None))
+    config, checkpoint = check_config(options.get("config")), options.pop("checkpoint", None)
+    if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
+        raise TypeError(f"checkpoint must be a path, got {checkpoint!r}.")
+    devices = place(options.get("backend", "auto"), 1).devices
     roles, runs = read_runs(t, states, names, controls, derivatives, weights, trajectory)
     affordable = SAMPLES_A_SECOND * checked.time_limit / len(roles.states)
     most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
     table = TrajectoryTable.of(roles, in_pieces(roles, runs, most), order)
 
     with op.using(checked.custom), clock.catching_interrupts(), np.errstate(all="ignore"):
-        searches = _searches(table, known, options, checked, clock)
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            reason = run_schedule(searches, checked, clock, callback)
-        formulas = [equation_search.equation.formula() for equation_search in searches]
-    unexplained = [
-        equation_search.target
-        for equation_search in searches
-        if not equation_search.equation.is_explained
-    ]
+        targets = _checked_targets(table, known, options, checked)
+        equations = _first_candidates(table, targets, checked, config, clock)
+        searches = _searches(equations, targets, searched, config, clock, checkpoint)
+        limit = loop.run(searches, checked.max_evaluations, clock, devices, shows, callback)
+        for unfinished in searches:
+            unfinished.end_round()
+        formulas = [equation.formula(clock.seconds_left) for equation in equations]
+    unexplained = [f.target for f, e in zip(formulas, equations, strict=True) if not e.is_explained]
     pattern = (
         f"A pattern is left in the errors of {', '.join(unexplained)}, so what was found may be "
         f"only an approximation. A state or an input may be missing, the noise may be correlated, "
@@ -134,8 +142,8 @@ def discover_ode(
             float(column.std() or abs(column[0]) or 1)
             for column in table.columns[: len(table.states)]
         ),
-        sum(equation_search.evaluations for equation_search in searches),
-        reason,
+        sum(task.evaluations for task in searches),
+        limit or ("exact" if unexplained else "explained"),
         clock.elapsed(),
         clock.compile_seconds,
         (*table.pieces.notes, *table.diagnostics(), *[pattern] * bool(unexplained)),
@@ -156,51 +164,83 @@ def _check_names_of(options: dict[str, Any]) -> None:
         raise TypeError(f"discover_ode() has no option {name!r}.{advice}")
 
 
-def _searches(
-    table: TrajectoryTable, known: Any, options: dict[str, Any], checked: Options, clock: Clock
-) -> list[EquationSearch]:
+class _Target(NamedTuple):
+    """One derivative, and what was given for it."""
+
+    problem: Problem
+    known_terms: Node
+    settings: dict[str, Any]  # for `check_setup`
+
+
+def _checked_targets(
+    table: TrajectoryTable, known: Any, options: dict[str, Any], checked: Options
+) -> list[_Target]:
     if not (known is None or isinstance(known, Mapping)):
         raise TypeError(
             f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}."
         )
-    states, parts = table.roles.states, []
-    for index, state in enumerate(states):  # all is checked before any work is done
-        target = f"d{table.states[index - len(states)]}/dt"
-        given = {name: options.get(name) for name in ("template", "guesses", "constraints")}
-        settings = {name: _for_state(name, value, state, states) for name, value in given.items()}
-        settings["guesses"] = (
-            [settings["guesses"]]
-            if isinstance(settings["guesses"], str)
-            else settings["guesses"] or ()
+    states, targets = table.roles.states, []
+    for index, state in enumerate(states):
+        name = f"d{table.states[index - len(states)]}/dt"
+        template, guesses, constraints = (
+            _for_state(option, options.get(option), state, states)
+            for option in ("template", "guesses", "constraints")
         )
-        settings["constraints"] = settings["constraints"] and as_constraints(
-            settings["constraints"]
-        )
-        settings["units"] = options.get("units") and _units(options["units"], table, state, target)
-        problem = informed(
-            _problem(table, table.derivative(index), target), checked, "squared", **settings
-        )
-        settings = (
-            options | settings | {"checkpoint": checkpoint_for(options.get("checkpoint"), index)}
-        )
-        parts.append(
-            (problem, _known_terms(_for_state("known", known, state, states), problem), settings)
-        )
+        given = {
+            "template": template,
+            "guesses": [guesses] if isinstance(guesses, str) else guesses or (),
+            "constraints": constraints and as_constraints(constraints),
+            "units": options.get("units") and _units(options["units"], table, state, name),
+        }
+        problem = _problem(table, table.derivative(index), name)
+        problem = informed(problem, checked, "squared", **given)
+        terms = _known_terms(_for_state("known", known, state, states), problem)
+        targets.append(_Target(problem, terms, options | given))
+    return targets
 
-    surrogates, searches = Surrogates(table), []
-    reserve = least_left = min(0.05 * checked.time_limit, 0.1 * len(states))
+
+def _first_candidates(
+    table: TrajectoryTable, targets: list[_Target], options: Options, config: Config, clock: Clock
+) -> list[Equation]:
+    """Each equation with what its sources propose, which often leaves nothing to search for."""
+    surrogates, equations = Surrogates(table), []
+    reserve = least_left = min(0.05 * options.time_limit, 0.1 * len(targets))
 
     def out_of_time() -> bool:
         return clock.seconds_left() < least_left
 
-    for index, (problem, terms, settings) in enumerate(parts):
-        if checked.time_limit < math.inf:  # the first equations must leave the others their share
-            least_left = max(
-                clock.seconds_left() * (1 - FIRST_LOOK / (len(parts) - index)), reserve
-            )
-        equation = Equation(problem, table, surrogates, index, terms, checked, out_of_time)
-        searches.append(EquationSearch(equation, table.names, problem.target, settings))
+    for index, (problem, terms, _) in enumerate(targets):
+        if options.time_limit < math.inf:  # the first equations must leave the others their share
+            share = FIRST_LOOK / (len(targets) - index)
+            least_left = max(clock.seconds_left() * (1 - share), reserve)
+        equations.append(Equation(problem, table, surrogates, index, terms, options, out_of_time))
+        equations[-1].consult(config.dynamics.sources)
     least_left = reserve
+    return equations
+
+
+def _searches(
+    equations: list[Equation],
+    targets: list[_Target],
+    options: Options,
+    config: Config,
+    clock: Clock,
+    checkpoint: Any,
+) -> list[EquationSearch]:
+    wanted = [i for i, e in enumerate(equations) if evaluations_wanted(e, config.dynamics)]
+    count, searches = max(len(wanted), 1), []
+    # The loop keeps to the whole budget. Its shares size the generations, and the time to polish.
+    seconds, evaluations = options.time_limit / count / 2, options.max_evaluations / count
+    options = dataclasses.replace(options, time_limit=seconds, max_evaluations=evaluations)
+    for index in wanted:
+        equation, (problem, _, settings) = equations[index], targets[index]
+        columns, y, sigma = equation.rows_to_search(np.random.default_rng(options.seed))
+        X = dict(zip(problem.names, columns, strict=False))
+        setup = check_setup(check_problem(X, {problem.target: y}, sigma=sigma), options, **settings)
+        path = checkpoint and Path(checkpoint).with_stem(f"{Path(checkpoint).stem}-{index}")
+        others = [other for other in equations if other is not equation]
+        search = Search(setup, clock, path)
+        searches.append(EquationSearch(equation, search, others, config.dynamics))
     return searches
 
 
@@ -262,7 +302,7 @@ def _velocities(table: TrajectoryTable) -> list[Formula]:
     for index, name in enumerate(table.states[:-count]):
         tree = variable(count + index)
         problem = _problem(table, table.columns[count + index], f"d{name}/dt")
-        spread = uncertainty.of_found(tree, Evidence(problem))
+        spread = error_bars.of_found(tree, Evidence(problem))
         assert spread
         formulas.append(make_formula(tree, problem, spread))
     return formulas

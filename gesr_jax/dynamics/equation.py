@@ -3,37 +3,28 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from gesr_jax.dynamics.covariance import Pilot
-from gesr_jax.dynamics.library import (
-    MOST_MULTIPLES,
-    plain_factors,
-    plain_terms,
-    products,
-    waves_in,
-    with_multiples,
-)
 from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import TrajectoryTable
-from gesr_jax.dynamics.weak_form import WeakFormEvidence
+from gesr_jax.dynamics.weak_form import NOTHING, WeakFormEvidence
+from gesr_jax.engine.schedule import SourceSchedule
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values
+from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import uncertainty
-from gesr_jax.results.formula import Formula, make_formula
-from gesr_jax.selection import diagnostics
+from gesr_jax.results.formula import Formula
 from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
-from gesr_jax.selection.snapping import folded, round_constants
+from gesr_jax.selection.ranking import Ranking
+from gesr_jax.sources.base import SearchState, Source
 from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
+from gesr_jax.sources.term_library import plain_terms, sinusoids_in, with_multiples
 
-NOTHING = frozen(0)
 SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
-MOST_TURNS, FEW_NODES = 4, 22
-SCALES = (0.2, 1, 3)  # at which a factor may bend, over the typical size of its column
+MOST_TURNS = 4
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
 NEAR = 15.0  # nats behind the leader that pruning may make up
@@ -77,18 +68,24 @@ class Equation:
             self._rough = short_sums(self._terms, self._evidence, 1)[0]
         if not (out_of_time() or self._is_explained(self._rough)):
             rest = self._clean[0] - values(self._rough, problem.columns)
-            self._terms += waves_in(rest, table.columns, options.operators)
-        knowledge = problem.knowledge
-        self.consider([NOTHING, constant(self._evidence.mean), *knowledge.starting_points()])
-        for column in self._varying:
-            if not (knowledge.template or self._is_settled() or out_of_time()):
-                self.consider(self._with_factors_in(column))
+            self._terms += sinusoids_in(rest, table.columns, options.operators)
+
+    def consult(self, sources: Sequence[Source]) -> None:
+        """Takes the sources' formulas, until one leaves only noise and is too plain to beat."""
+        state = SearchState(self._problem, self._options, lambda: self._polisher)
+        usable = [s for s in sources if not s.why_skipped(self._problem, self._options)]
+        schedule, trees = SourceSchedule(usable, state), [NOTHING, constant(self._evidence.mean)]
+        schedule.start_due(0)
+        while trees or not (schedule.is_done or self._is_settled() or self._out_of_time()):
+            if trees := trees + [tree for step in schedule.step() for tree in step.formulas]:
+                self.consider(trees)
+            trees = []
 
     @property
     def best(self) -> Candidate | None:
         """None while nothing honours what is known."""
-        sound = [candidate for candidate in self._pool if self._may_report(candidate)]
-        return shortest(sound) if sound else None
+        reportable = [candidate for candidate in self._pool if self._may_report(candidate)]
+        return shortest(reportable) if reportable else None
 
     def rows_to_search(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, what is to be found on them, and its standard errors."""
@@ -118,15 +115,15 @@ class Equation:
                 for factor in factors[:MOST_FACTORS]
                 for o in with_multiples(factor, self._varying)
             ]
-            terms = [term for term in (*self._terms, *terms) if self._suits(term)]
+            terms = [term for term in (*self._terms, *terms) if self._polisher.allows_term(term)]
             sums = self._fitted(short_sums(terms, self._evidence, SUMS, self._options.max_size))
             fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
             if not sums or _is_polynomial(sums[0].tree) or not self._pool:
                 break
         # Algebra and snapping gain a few nats a node, and no more.
-        hopeful = [o for o in fresh if not before or o.length < before.length + 2 * o.size + 10]
-        hopeful = [candidate for candidate in hopeful[:SUMS] if _may_be_law(candidate)]
-        self._pool += fresh + [self._polished(candidate) for candidate in hopeful[:SIMPLIFIED]]
+        promising = [o for o in fresh if not before or o.length < before.length + 2 * o.size + 10]
+        promising = [candidate for candidate in promising[:SUMS] if _may_be_law(candidate)]
+        self._pool += fresh + [self._polished(candidate) for candidate in promising[:SIMPLIFIED]]
         if (best := self.best) and best is not before:
             self.is_explained = self._is_explained(best.tree)
             if (before or not self.is_explained) and not self._out_of_time():
@@ -137,19 +134,6 @@ class Equation:
         """Those of the best formula. One process often shows in several equations."""
         best = self.best
         return list(factors_of(best.tree, self._problem.columns)) if best else []
-
-    def _with_factors_in(self, column: int) -> list[Node]:
-        """Beside few other terms, since many would beat a factor whose constant is only a guess."""
-        size = float(np.median(np.abs(self._table.columns[column]))) or 1.0
-        low, sums = list(products(self._varying, 2, MOST_MULTIPLES)), []
-        scales = (plain_factors(column, size * scale, self._options.operators) for scale in SCALES)
-        for factors in zip(*scales, strict=True):
-            multiples = (
-                multiple for factor in factors for multiple in with_multiples(factor, self._varying)
-            )
-            terms = filter(self._suits, [*low, *multiples])
-            sums += short_sums(terms, self._evidence, 1, FEW_NODES)
-        return sums
 
     def _is_settled(self) -> bool:
         if not (self.is_explained and (best := self.best)):
@@ -165,40 +149,17 @@ class Equation:
         is_plain = simple.is_feasible and _is_polynomial(simple.tree)
         return self._polisher.prune(simple) if leads and not is_plain else simple
 
-    def formula(self) -> Formula:
+    def formula(self, seconds_left: Callable[[], float]) -> Formula:
         """The best, with what was known, and with its rivals."""
         if (best := self.best) and not _may_be_law(best):
             self._pool.append(self._polisher.simplify(best.tree))
-        for best in sorted(
-            filter(self._may_report, self._pool), key=lambda candidate: candidate.length
-        ):
-            if not self._polisher.violations(best.tree, is_last=True) and (
-                found := self._formula(best)
-            ):
-                rivals = map(self._formula, diagnostics.rivals_of(best, self._pool, self._evidence))
-                return dataclasses.replace(found, rivals=tuple(filter(None, rivals)))
+        ranking = Ranking(self._polisher, self._evidence, seconds_left)
+        if chosen := ranking.front(list(filter(self._may_report, self._pool))):
+            return chosen[0]
         raise ValueError(
             f"No formula for {self._problem.target} was found that honours all that was given. "
             f"Search for longer, or loosen that."
         )
-
-    def _formula(self, candidate: Candidate) -> Formula | None:
-        tree = round_constants(
-            candidate.fitted, self._evidence, 1e-4 * self._evidence.noise(candidate.fitted)
-        )
-        if not (spread := uncertainty.of_found(tree, self._evidence)):
-            return None
-        if tree == NOTHING and self._known != NOTHING:  # that 0 is no constant of the formula
-            spread = uncertainty.of_written(tree, [], self._evidence, [])
-        whole = self._whole(tree)
-        scatter = float(np.std(values(whole, self._problem.columns) - self._problem.y))
-        spread = self._evidence.widened(spread, scatter)
-        if self._known != NOTHING:
-            spread = dataclasses.replace(spread, tree=call(op.ADD, self._known, spread.tree))
-        return make_formula(whole, self._problem, spread, candidate.length)
-
-    def _whole(self, tree: Node) -> Node:
-        return folded(call(op.ADD, self._known, tree))
 
     def _may_report(self, candidate: Candidate) -> bool:
         return (
@@ -206,11 +167,6 @@ class Equation:
             and candidate.size <= self._options.max_size
             and candidate.length < math.inf
         )
-
-    def _suits(self, term: Node) -> bool:
-        dimensions = self._problem.knowledge.dimensions
-        is_feasible = not dimensions or dimensions.is_consistent(call(op.MUL, constant(1), term))
-        return is_feasible and self._polisher.uses_allowed_operators(term)
 
     def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
         fitted: list[Candidate] = []
@@ -236,7 +192,7 @@ class Equation:
         ]
 
     def _reweigh(self, tree: Node, is_final: bool = True) -> None:
-        pattern, whole = self._pattern(tree), self._whole(tree)
+        pattern, whole = self._pattern(tree), self._evidence.with_known_terms(tree)
         columns, slopes = self._problem.columns, self._surrogates.slopes(pattern)
         level = values(whole, columns)
         for column in (column for column in whole.columns() if column < len(slopes)):
@@ -267,7 +223,7 @@ class Equation:
         target += surrogates.values(pattern)
         share = math.sqrt(self._evidence.noise(fitted) * len(fitted.r_factor))
         least = share * (target.std() or abs(target.mean()) or 1) + drift.std() / 3
-        return target, np.hypot(surrogates.doubt(pattern, surrogates.spread_rows), least)
+        return target, np.hypot(surrogates.standard_errors(pattern, surrogates.spread_rows), least)
 
 
 def _is_polynomial(tree: Node) -> bool:

@@ -1,18 +1,16 @@
 """Plots of a simulation beside the samples: against time, and in the phase plane."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gesr_jax.dynamics.fitted import FittedSystem
 from gesr_jax.dynamics.record import Roles, Run, named_columns
 from gesr_jax.dynamics.simulation import by_name, checked_times
 from gesr_jax.extras import needed
 from gesr_jax.problem import inputs
-from gesr_jax.results.exports.plots import GUIDE, MODEL, axes, label, scatter
-
-if TYPE_CHECKING:
-    from gesr_jax.dynamics.system import System
+from gesr_jax.results.plots import GUIDE, MODEL, axes, label, scatter
 
 ARROWS = 24  # along each axis
 
@@ -23,7 +21,7 @@ class Paths(NamedTuple):
     measured: np.ndarray  # [S, N], or [0, N]; velocities are numerical
 
 
-def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> Paths:
+def paths(system: FittedSystem, t: Any, states: Any, start: Any, controls: Any) -> Paths:
     if states is None and start is None:
         raise ValueError("Give the measured states, or a start to simulate from.")
     if states is None:
@@ -34,7 +32,7 @@ def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> P
 
     names = tuple(system.noise)
     table, is_named = named_columns(states, "states", "x")
-    if not (is_named and (system.equations[0]._labelled or names[0] in table)):
+    if not (is_named and (system.equations[0].labelled or names[0] in table)):
         table = named_columns(states, "states", "x", names)[0]
     values = np.array(
         [inputs.as_floats(column, "states") for column in by_name(table, names, "states")]
@@ -67,7 +65,7 @@ def paths(system: "System", t: Any, states: Any, start: Any, controls: Any) -> P
     return Paths(times[rows], system.simulate(first, times[rows], controls).T, measured)
 
 
-def series(system: "System", drawn: Paths, ax: Any) -> Any:
+def series(system: FittedSystem, drawn: Paths, ax: Any) -> Any:
     names = tuple(system.noise)
     if ax is None:
         size = (7, 1 + 1.4 * len(names))
@@ -84,7 +82,7 @@ def series(system: "System", drawn: Paths, ax: Any) -> Any:
     return panels
 
 
-def phase(system: "System", drawn: Paths, pair: Sequence[str] | None, ax: Any) -> Any:
+def phase(system: FittedSystem, drawn: Paths, pair: Sequence[str] | None, ax: Any) -> Any:
     """A system of one state gets its derivative against that state."""
     names, ax = system.states, axes(ax)
     if len(names) == 1:

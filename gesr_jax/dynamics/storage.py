@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from gesr_jax.dynamics.system import System
+from gesr_jax.dynamics.fitted import FittedSystem
 from gesr_jax.results import storage
+from gesr_jax.results.formula import Formula
 
 SYSTEM, VERSION = "gesr-jax system", 1
 
 
-def save(system: System, path: str | os.PathLike[str]) -> None:
+def save(system: FittedSystem, path: str | os.PathLike[str]) -> None:
     body = {
         "equations": list(map(storage.body_of, system.equations)),
         "states": system.states,
@@ -30,10 +31,12 @@ def save(system: System, path: str | os.PathLike[str]) -> None:
     storage.write(path, SYSTEM, VERSION, body)
 
 
-def read(document: dict[str, Any], functions: Mapping[str, Any]) -> System:
+def read(
+    document: dict[str, Any], functions: Mapping[str, Any], kind: type[FittedSystem]
+) -> FittedSystem:
     storage.check_functions(document["equations"], functions)
-    return System(
-        equations=tuple(storage.read(body, functions) for body in document["equations"]),
+    return kind(
+        equations=tuple(storage.read(body, functions, Formula) for body in document["equations"]),
         states=tuple(document["states"]),
         controls=tuple(document["controls"]),
         time=document["time"],

@@ -69,7 +69,7 @@ class Surrogates:
         towards = self._centres.T @ weighted - points.T * weighted.sum(axis=0, keepdims=True)
         return towards / pattern.width**2 / self._unit
 
-    def doubt(self, pattern: Pattern, rows: np.ndarray) -> np.ndarray:
+    def standard_errors(self, pattern: Pattern, rows: np.ndarray) -> np.ndarray:
         """The standard error of its value on those rows."""
         return np.linalg.norm(pattern.spread.T @ self._kernels(pattern.width)[0][:, rows], axis=0)
 

@@ -2,20 +2,16 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from gesr_jax.dynamics import plots, simulation
-from gesr_jax.problem.options import check_between, suggestion
+from gesr_jax.dynamics import plots, storage
+from gesr_jax.dynamics.fitted import FittedSystem
 from gesr_jax.results.exports.latex import symbol
-from gesr_jax.results.formula import Formula
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class System:
+class System(FittedSystem):
     """Differential equations. `system["x"]` is the right-hand side of dx/dt.
 
     Attributes:
@@ -36,54 +32,6 @@ class System:
         warnings: What was left out or is in doubt. Each was also given as a `DataWarning`.
         versions: Of gesr-jax, Python and the libraries that the numbers depend on.
     """
-
-    equations: tuple[Formula, ...]
-    states: tuple[str, ...]
-    controls: tuple[str, ...]
-    time: str | None
-    order: int
-    noise: dict[str, float] = dataclasses.field(hash=False)
-    sizes: tuple[float, ...]
-    evaluations: int
-    stop_reason: str
-    seconds: float
-    compile_seconds: float
-    warnings: tuple[str, ...]
-    versions: dict[str, str] = dataclasses.field(hash=False)
-
-    def __getitem__(self, state: str | int) -> Formula:
-        if isinstance(state, str) and state not in self.states:
-            raise KeyError(f"There is no state {state!r}.{suggestion(state, self.states)}")
-        return self.equations[self.states.index(state) if isinstance(state, str) else state]
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The derivatives [rows, states] on a table of the states and the controls."""
-        return np.column_stack([equation.predict(X) for equation in self.equations])
-
-    def simulate(
-        self, start: Any, t: Any, controls: Any = None, tolerance: float = 1e-9
-    ) -> np.ndarray:
-        """The states [len(t), states] from `start` at `t[0]`.
-
-        Args:
-            start: A value for each of `states`, in order or by name.
-            t: The times, rising or falling.
-            controls: By name, a function of time, a number, or a value at each of `t`.
-            tolerance: The relative error allowed in each step.
-
-        Warns:
-            SimulationWarning: If it blows up or stalls. The states from there on are NaN.
-        """
-        check_between("tolerance", tolerance, 1e-13, 0.1)
-        times, first = simulation.checked_times(t), simulation.checked_start(start, self.states)
-        if self.time and (controls is None or hasattr(controls, "keys")):
-            controls = {self.time: float} | dict({} if controls is None else controls)
-        inputs = simulation.signals(controls, self.controls, times)
-        trees, sizes = [equation._numeric for equation in self.equations], np.array(self.sizes)
-        states, trouble = simulation.simulated(trees, first, times, inputs, tolerance, sizes)
-        if trouble:
-            warnings.warn(trouble, simulation.SimulationWarning, stacklevel=2)
-        return states
 
     def latex(self, digits: int | None = None) -> str:
         """An `aligned` block for math mode, with amsmath. See `Formula.latex`."""
@@ -124,9 +72,7 @@ class System:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `gesr_jax.load` reads."""
-        from gesr_jax.dynamics.storage import save
-
-        save(self, path)
+        storage.save(self, path)
 
     def __repr__(self) -> str:
         return "\n".join(f"{equation.target} = {equation}" for equation in self.equations)

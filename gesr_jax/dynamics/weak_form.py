@@ -17,12 +17,16 @@ import numpy as np
 
 from gesr_jax.dynamics.covariance import Pilot, Whitener, bands_of, noise_effects, shared_effects
 from gesr_jax.dynamics.table import LEAST_NOISE, TrajectoryTable
-from gesr_jax.language.tree import Node, values
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.error_bars import of_written
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import Fitted, Rows
+from gesr_jax.selection.snapping import folded
 
+NOTHING = frozen(0)
 # For each row. The noise is only an estimate, but to fit closer than this earns little.
 LEAST_CHI_SQUARE = 0.5
 LEAST_EVIDENCE, NUDGE = 50, 1e-3
@@ -36,6 +40,7 @@ class WeakFormEvidence(Evidence):
         self, problem: Problem, table: TrajectoryTable, state: int, known: Node, pilot: Pilot
     ):
         super().__init__(problem)
+        self._known, self.log_unit = known, 0.0
         self.stencils = stencils = table.stencils_for(state)
         measured, effects = table.measured(state), noise_effects(table, state, pilot)
         left = stencils.difference @ table.samples(state)
@@ -91,10 +96,29 @@ class WeakFormEvidence(Evidence):
         rates = self._drift * self._scale * self._whitener.pulls(errors)
         return np.interp(np.arange(self.problem.rows), self.stencils.places, rates)
 
-    def widened(self, spread: Uncertainty, scatter: float) -> Uncertainty:
-        """For errors that are not independent, and a derivative that has that `scatter`."""
-        factor = spread.factor * math.sqrt(self.problem.rows / self.effective_rows)
-        return dataclasses.replace(spread, factor=factor, noise=scatter)
+    def negligible(self, fitted: Fitted) -> float:
+        return 1e-4 * self.noise(fitted)
+
+    def saving_on_outliers(self, tree: Node, loss: float) -> float:
+        return 0.0  # spikes were taken out of the trajectories
+
+    def with_known_terms(self, tree: Node) -> Node:
+        return folded(call(op.ADD, self._known, tree))
+
+    def reported(
+        self, tree: Node, error_bars: Uncertainty, fitted: Fitted
+    ) -> tuple[Node, Uncertainty]:
+        """With the known terms, and error bars that allow for correlated errors."""
+        whole, problem = self.with_known_terms(tree), self.problem
+        if self._known != NOTHING:
+            if tree == NOTHING:  # that 0 is no constant of the formula
+                error_bars = of_written(tree, [], self, [])
+            error_bars = dataclasses.replace(
+                error_bars, tree=call(op.ADD, self._known, error_bars.tree)
+            )
+        factor = error_bars.factor * math.sqrt(problem.rows / self.effective_rows)
+        scatter = float(np.std(values(whole, problem.columns) - problem.y))
+        return whole, dataclasses.replace(error_bars, factor=factor, noise=scatter)
 
     def _blended(self, doubled: np.ndarray) -> np.ndarray:
         smooth, nudged = np.split(doubled, 2, axis=-1)

@@ -1,4 +1,4 @@
-"""The editors inside a search: they take over the broods of some of each island's parents."""
+"""The editors inside a search: they write the offspring of some of each island's parents."""
 
 import math
 from collections.abc import Callable
@@ -28,8 +28,7 @@ from gesr_jax.evolution.variation import unpack
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
-
-NODE_PRICE = 0.2  # in log loss
+from gesr_jax.problem.measures import NODE_PRICE
 
 
 class _Chosen(NamedTuple):

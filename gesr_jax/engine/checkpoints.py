@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gesr_jax.engine.migrations import migrated
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
-FORMAT, VERSION = "gesr-jax checkpoint", 2
+FORMAT, VERSION = "gesr-jax checkpoint", 3
 _HEADER, _ARRAY = "header.json", "$array"
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -55,7 +56,7 @@ class Checkpoint:
                 raise ValueError(
                     f"{self} was made with {name}={stored.get(name)!r}, not {value!r}."
                 )
-        return header["state"]
+        return migrated(header["state"], header["version"])
 
     def write(self, identity: dict[str, Any], state: dict[str, Any]) -> None:
         """`state` is JSON, but for the NumPy arrays in it."""

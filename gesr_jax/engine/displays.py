@@ -115,8 +115,8 @@ def _rows(progress: Progress) -> list[list[str]]:
 
 
 def _short(formula: Formula) -> str:
-    tree = formula._tree
+    tree = formula.tree
     return to_text(
         tree.with_free_values(float(f"{value:.4g}") for value in tree.free_values()),
-        formula._symbols,
+        formula.symbols,
     )

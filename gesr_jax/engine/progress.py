@@ -11,9 +11,9 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import uncertainty
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.scores import loss_and_r2
+from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
 
 SCORED_ROWS = 256
@@ -41,20 +41,22 @@ class Progress:
         evidence, knowledge, formulas = Evidence(sample), sample.knowledge, []
         with op.using(knowledge.operators):
             trees = [constant(evidence.mean), *(elite.formula() for elite in self._elites)]
-        spelt = [
+        simplified = [
             min(
                 [tree, *(() if knowledge.template else rewrites(tree, sample.columns))],
                 key=lambda t: t.size,
             )
             for tree in _improving(trees, sample)
         ]
-        sound = [tree for tree in map(knowledge.repaired, spelt) if not knowledge.violations(tree)]
-        for tree in _improving(sound, sample):
+        feasible = [
+            tree for tree in map(knowledge.repaired, simplified) if not knowledge.violations(tree)
+        ]
+        for tree in _improving(feasible, sample):
             if sample.group_labels:
                 tree = evidence.fit(GroupConstants.of(sample).everywhere(tree), steps=5).tree
-            if spread := uncertainty.of_found(tree, evidence):
+            if uncertainty := error_bars.of_found(tree, evidence):
                 length = evidence.length(tree, evidence.loss(tree))
-                formulas.append(make_formula(tree, sample, spread, length))
+                formulas.append(make_formula(tree, sample, uncertainty, length))
         return tuple(formulas)
 
     @property

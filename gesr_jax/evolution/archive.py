@@ -19,7 +19,6 @@ LOSS_FLOOR = 1e-13  # of the target's variance; float32 cannot rank what lies be
 SAME_LOSS = 0.005  # a child this close to its parent only spells it at more length
 SMALL_SIZE, LARGE_SIZE = 6, 15  # parents come mostly from between these
 FRONT_MARGIN, OFF_FRONT = 0.9, 0.3  # a size that does not beat smaller ones by this breeds so often
-NODE_PRICE = 0.1  # the fall in log loss that pays for one more node
 # Where an island refines, a size that trails by this log loss and these nodes breeds e times less.
 SLACK, SLACK_NODES = 0.02, 2
 ENTRY_CHANCE = 0.4  # of each shape, in the tournament for a parent

@@ -1,7 +1,7 @@
 """Keeps out of the archive the children that break a limit, a shape or the template.
 
 Only those that would enter it are looked at. The host checks each formula again as it is reported,
-since a view's own scaling is not in the program. Axes: I islands, V vetted, N = I * V, L slots.
+since a data transform is not in the program. Axes: I islands, V checked, N = I * V, L slots.
 """
 
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ SLACK = 1e-5  # of a value's size, for float32
 class ConstraintData(NamedTuple):
     """One island's. Stacked, every field has islands as its first axis."""
 
+    relaxed: Any  # [] bool: true where every child passes
     max_depth: Any  # [], less the nodes of the island's scale and offset
     sees_columns: Any  # [] bool: false where its variables are dimensionless groups
     probes: Any  # [D, R], or None without a shape
@@ -68,7 +69,8 @@ def checked(
         passes &= _within_shape(backend, tokens, chosen_fit, checks)
     verdicts = jnp.pad(passes.reshape(islands, room), ((0, 0), (0, 1)))
     is_kept = verdicts[island, jnp.minimum(rank, room)]
-    return fit._replace(loss=jnp.where(is_kept, loss, jnp.inf).reshape(-1))
+    unchecked, loss = fit.loss.reshape(loss.shape), jnp.where(is_kept, loss, jnp.inf)
+    return fit._replace(loss=jnp.where(checks.relaxed[:, None], unchecked, loss).reshape(-1))
 
 
 def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> jax.Array:

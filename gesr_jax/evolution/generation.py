@@ -28,6 +28,7 @@ from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape
+from gesr_jax.fitters.base import choose as where
 from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
@@ -61,6 +62,7 @@ class Settings(NamedTuple):
     shares: Any = None  # [I, G] float32: of each group in the loss; it has a data set of its own
     checks: constraint_check.ConstraintData | None = None
     node_price: Any = None  # [I] float32: 0, but on an island that refines
+    relaxed: Any = None  # [I] bool, under a robust loss: whether the island squares its errors
 
 
 class Counters(NamedTuple):
@@ -186,7 +188,19 @@ def fit(
         settings.loss, settings.huber_delta, linear_scaling, island * groups + group
     )
     key = jax.random.wrap_key_data(settings.seed + counters.generation, impl="threefry2x32")
-    fitted = fitter(key, Landscape(backend, flat, data, objective, MAX_FREE))
+
+    def fitted_where(is_wanted: Any, loss: Any) -> Fit:
+        programs = flat._replace(tokens=jnp.where(is_wanted, flat.tokens, op.PAD))
+        return fitter(
+            key, Landscape(backend, programs, data, objective._replace(loss=loss), MAX_FREE)
+        )
+
+    if settings.relaxed is None:
+        fitted = fitted_where(True, settings.loss)
+    else:  # a call of the kernel has one loss, and blank programs cost it nothing
+        relaxed = jnp.repeat(settings.relaxed, count * groups)
+        squared = fitted_where(relaxed[:, None], SQUARED)
+        fitted = where(relaxed, squared, fitted_where(~relaxed[:, None], settings.loss))
     if groups > 1:
         # Every constant may differ here; the host finds out which need to. Children get the mean.
         shares = jnp.repeat(settings.shares, count, axis=0)
@@ -265,7 +279,7 @@ class Generation:
         children, hashes = self.drop.outputs
         self.fit = start(fit, children, data, counters, settings, static=(backend, fitter))
         judged = (archive, children, self.fit.outputs, self.choose.outputs, settings.checks)
-        self.check_constraints = settings.checks and start(
+        self.check = settings.checks and start(
             check_constraints, *judged, static=(backend, knowledge.limits, template)
         )
         self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
@@ -303,6 +317,6 @@ class Generation:
             offspring = editing(parents, offspring, counters, settings)
         children, hashes = self.drop(offspring.genes, counters, settings)
         fitted = self.fit(children, data, counters, settings)
-        if self.check_constraints:
-            fitted = self.check_constraints(archive, children, fitted, parents, settings.checks)
+        if self.check:
+            fitted = self.check(archive, children, fitted, parents, settings.checks)
         return FittedOffspring(parents, children, offspring.guided, hashes, fitted)

@@ -11,43 +11,56 @@ from gesr_jax.problem.transforms import DataTransform
 
 
 class Elite(NamedTuple):
-    loss: float  # over the variance of the view's target
+    loss: float  # over the variance of the transformed target
     size: int
     transform: DataTransform
     tokens: np.ndarray
     constants: np.ndarray
-    linear_scaling: np.ndarray
+    linear_scaling: np.ndarray  # the scale and the offset
 
     def formula(self) -> Node:
-        return self.transform.to_user(
-            from_preorder(self.tokens, self.constants), *self.linear_scaling.tolist()
-        )
+        program = from_preorder(self.tokens, self.constants)
+        return self.transform.to_user(program, *self.linear_scaling.tolist())
+
+    def score(self, node_price: float) -> float:
+        """Lower is better."""
+        return math.log(self.loss) + node_price * self.size
+
+
+def likeliest_first(elites: list[Elite], node_price: float) -> list[Elite]:
+    """By turns one that fits well for its size, and one of the smallest."""
+    likely = sorted(elites, key=lambda elite: elite.score(node_price))
+    of_size = {elite.size: elite for elite in reversed(likely)}
+    small = [of_size[size] for size in sorted(of_size)]
+    turns = [
+        elite for index, one in enumerate(likely) for elite in (one, *small[index : index + 1])
+    ]
+    return list({id(elite): elite for elite in turns}.values())
 
 
 class HallOfFame:
-    """One program for each size, view and sample; only within those do losses compare."""
+    """One program for each size, transform and sample; only within those do losses compare."""
 
     def __init__(self) -> None:
         self.by_transform: dict[tuple[DataTransform, int], dict[int, Elite]] = {}
 
     def record(self, archive: Archive, transforms: list[DataTransform], rows: int) -> list[Elite]:
         """Takes in an archive whose islands saw `transforms` of so many rows; returns the new."""
-        tokens, constants, linear_scaling, loss = map(np.asarray, archive)
-        shapes, news = loss.argmin(axis=-1), []
-        for island, (transform, losses) in enumerate(
-            zip(transforms, loss.min(axis=-1).tolist(), strict=True)
-        ):
+        *programs, loss = map(np.asarray, archive)
+        shapes, losses, new = loss.argmin(axis=-1), loss.min(axis=-1).tolist(), []
+        for island, transform in enumerate(transforms):
             by_size = self.by_transform.setdefault((transform, rows), {})
-            for row, best_loss in enumerate(losses):
-                if best_loss < (by_size[row].loss if row in by_size else math.inf):
-                    cell = (island, row, shapes[island, row])
-                    parts = (part[cell].copy() for part in (tokens, constants, linear_scaling))
-                    by_size[row] = Elite(best_loss, row + 1, transform, *parts)
-                    news.append(by_size[row])
-        return news
+            for size, lowest in enumerate(losses[island], 1):
+                if lowest < (by_size[size].loss if size in by_size else math.inf):
+                    cell = (island, size - 1, shapes[island, size - 1])
+                    by_size[size] = Elite(
+                        lowest, size, transform, *(p[cell].copy() for p in programs)
+                    )
+                    new.append(by_size[size])
+        return new
 
     def finalists(self) -> list[Elite]:
-        """The leaders that beat every smaller one that they compare with."""
+        """The Pareto front of each transform and sample."""
         finalists = []
         for by_size in self.by_transform.values():
             record = math.inf
@@ -57,26 +70,11 @@ class HallOfFame:
                     finalists.append(elite)
         return finalists
 
-    def likeliest_first(self, rows: int) -> list[Elite]:
-        """The finalists: by turns one that fits well for its size, and one of the smallest."""
-        finalists, weight = self.finalists(), min(rows, 128) / 2
-        likely = sorted(finalists, key=lambda elite: weight * math.log(elite.loss) + 4 * elite.size)
-        of_size = {elite.size: elite for elite in reversed(likely)}
-        small = [of_size[size] for size in sorted(of_size)]
-        turns = [
-            elite for index, one in enumerate(likely) for elite in (one, *small[index : index + 1])
-        ]
-        return list({id(elite): elite for elite in turns}.values())
-
     def noise_rules(self, rows: int) -> bool:
-        """Whether large formulas gain little on small ones in the main views of that many rows."""
-        by_transform = [
-            by_size
-            for (_, sample_rows), by_size in self.by_transform.items()
-            if sample_rows == rows and by_size
-        ]
+        """Whether large formulas gain little on small ones, on the first two transforms."""
+        seen = [sizes for (_, count), sizes in self.by_transform.items() if count == rows and sizes]
         return all(
             min(elite.loss for elite in by_size.values())
             > 0.3 * min((elite.loss for elite in by_size.values() if elite.size <= 16), default=0)
-            for by_size in by_transform[:2]
+            for by_size in seen[:2]
         )

@@ -114,7 +114,7 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
             f"Your own functions ({names}) leave the fast path: the search runs on the JAX "
             f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
     terms = loss.function and custom_terms(loss.function, loss.is_centred)
     placement = place(dataclasses.replace(hardware, backend="jax", threads=None), rows)
     return placement._replace(backend=cast(Backend, Extended(operators, terms)))

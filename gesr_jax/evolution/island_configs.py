@@ -1,16 +1,18 @@
-"""What each new island is given to search: a view of the table, and a set of operators."""
+"""What each new island is given to search."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
 from itertools import count, cycle, repeat
 from typing import NamedTuple
 
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.kernels.contract import OFFSET, SCALE
-from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, variable
 from gesr_jax.problem import transforms
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
+from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.substitutions import (
     MOST_SUBSTITUTIONS,
     ChangeOfVariables,
@@ -21,23 +23,6 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, TargetTransform
 
 NARROW_TABLE = 16  # columns; the kernels compile apart for tables with more
-ALGEBRAIC = frozenset(
-    o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE, op.SQRT)
-)
-EVERY = frozenset(op.BY_TOKEN)
-# An island without sines or exponentials cannot waste its time approximating with them.
-FAMILIES = (
-    EVERY,
-    ALGEBRAIC,
-    ALGEBRAIC | {op.SIN.token, op.COS.token},
-    EVERY,
-    ALGEBRAIC | {op.EXP.token, op.EXPNEG.token, op.LOG.token, op.POW.token},
-)
-_NONE = TargetTransform.NONE
-TRANSFORMS = (
-    *(_NONE, _NONE, TargetTransform.SQUARE, _NONE),
-    *(TargetTransform.INVERSE, TargetTransform.EXP, TargetTransform.LOG),
-)
 
 
 class IslandConfig(NamedTuple):
@@ -45,123 +30,122 @@ class IslandConfig(NamedTuple):
     operators: frozenset[int]
     max_size: int
     starts_from_guesses: bool = False
-    node_price: float = 0.0  # in log loss; with one, the island refines the leaders of its view
+    node_price: float = 0.0  # in log loss; with one, the island refines its transform's elites
 
 
-def island_configs(sample: Problem, options: Options) -> Iterator[IslandConfig]:
-    """An endless round of plans. The cycles have coprime lengths, so every pairing comes up."""
-    knowledge = sample.knowledge
-    substitutions: list[ChangeOfVariables | None] = list(knowledge.substitutions) or [None]
-    if (
-        knowledge.substitutions
-        and knowledge.dimensions
-        and knowledge.dimensions.constants_have_units
-    ):
-        substitutions = [
-            substitution if index % 3 == 1 else None
-            for index, substitution in enumerate(substitutions)
-        ]
+def why_untransformed(problem: Problem, options: Options) -> str | None:
+    """Why no island can search a function of the target, such as its logarithm."""
+    if not options.scaling:
+        return "scaling=False keeps the table as it is."
+    if problem.knowledge.template:
+        return "The template is a formula for the target itself."
+    if problem.knowledge.loss.needs_raw_target:
+        return "The loss compares predictions with the target itself."
+    return None
+
+
+def island_configs(
+    sample: Problem, options: Options, config: EvolutionConfig
+) -> Iterator[IslandConfig]:
+    """An endless round, on the table's columns or on the dimensionless groups of its units."""
+    known = sample.knowledge
+    substitutions: list[ChangeOfVariables | None] = list(known.substitutions) or [None]
+    if known.dimensions and known.dimensions.constants_have_units:
+        substitutions = [s if index % 3 == 1 else None for index, s in enumerate(substitutions)]
     # A wrong guess must not hold every island, nor a good one be forgotten.
     guessing = (index % (2 if index < 8 else 8) == 0 for index in count())
-    seen = _transforms(sample, options, substitutions)
-    return map(IslandConfig, seen, _families(options), repeat(options.max_size), guessing)
+    seen = _transforms(sample, options, config, substitutions)
+    return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size), guessing)
 
 
 def reduced_configs(
-    sample: Problem, options: Options, substitution: ChangeOfVariables
+    sample: Problem, options: Options, config: EvolutionConfig, reduction: ChangeOfVariables
 ) -> Iterator[IslandConfig]:
-    """Some also offer the table's own columns, for a small effect that the reduction has lost."""
+    """Some also offer the table's columns, for a small effect that the reduction has lost."""
     columns = [Expression(variable(column)) for column in sample.searched_columns]
-    least_size = (
-        sum(1 + group.tree().size for group in (*substitution.groups, substitution.prefactor)) - 3
-    )
-    if list(substitution.groups) == columns or least_size > options.max_size:
+    parts = (*reduction.groups, reduction.prefactor)
+    least_size = sum(1 + part.tree().size for part in parts) - 3
+    if list(reduction.groups) == columns or least_size > options.max_size:
         return iter(())
-    wide = ChangeOfVariables(
-        tuple(dict.fromkeys([*substitution.groups, *columns]))[:NARROW_TABLE],
-        substitution.prefactor,
-    )
-    turned = cycle(substitution.orientations())
-    substitutions = [
-        wide if index % 3 == 2 else next(turned) for index in range(MOST_SUBSTITUTIONS)
-    ]
-    return map(
-        IslandConfig,
-        _transforms(sample, options, substitutions),
-        _families(options),
-        repeat(options.max_size),
-    )
+    both = tuple(dict.fromkeys([*reduction.groups, *columns]))[:NARROW_TABLE]
+    wide, turned = ChangeOfVariables(both, reduction.prefactor), cycle(reduction.orientations())
+    substitutions = [wide if i % 3 == 2 else next(turned) for i in range(MOST_SUBSTITUTIONS)]
+    seen = _transforms(sample, options, config, substitutions)
+    return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size))
 
 
 def residual_config(sample: Problem, options: Options, base: Node) -> IslandConfig:
-    substitution = next(iter(sample.knowledge.substitutions), None)
+    """Relaxed, since what is known holds for the whole formula and not for one term."""
     transform = transforms.make_transform(
-        sample, relative=sample.spans_decades, base=base, substitution=substitution
+        sample.relaxed(),
+        relative=sample.spans_decades,
+        base=base,
+        substitution=next(iter(sample.knowledge.substitutions), None),
     )
+    transform = dataclasses.replace(transform, relaxed=_can_relax(sample.knowledge))
     return IslandConfig(transform, options.operators, options.max_size)
 
 
-def _families(options: Options) -> Iterator[frozenset[int]]:
-    return cycle(
-        options.operators & (family | set(options.custom)) or options.operators
-        for family in FAMILIES
-    )
+def _can_relax(known: Knowledge) -> bool:
+    return bool(known.limits or known.shape or known.loss.is_robust) and not known.template
 
 
 def _transforms(
-    sample: Problem, options: Options, substitutions: Sequence[ChangeOfVariables | None]
+    sample: Problem,
+    options: Options,
+    config: EvolutionConfig,
+    substitutions: Sequence[ChangeOfVariables | None],
 ) -> Iterator[DataTransform]:
-    knowledge, limits = sample.knowledge, sample.knowledge.limits
-    is_squared = knowledge.loss.is_least_squares
-    may_transform = is_squared and not (limits or knowledge.shape)
-    linear_scalings = [SCALE | OFFSET]
-    if (shape := knowledge.shape) and (shape.lower, shape.upper) != (-math.inf, math.inf):
-        linear_scalings = [
-            SCALE | OFFSET,
-            0,
-            SCALE,
-        ]  # a fitted line tends to cross a bound that the law nears
-    if limits and limits.max_depth < NO_LIMIT:  # the scale and the offset each take a level
-        linear_scalings = [
-            linear_scaling
-            for linear_scaling in (SCALE, SCALE | OFFSET, 0)
-            if linear_scaling.bit_count() < limits.max_depth
-        ]
-    if knowledge.template or not options.scaling:
-        linear_scalings = [0]
+    """Relaxed islands search as if nothing were known, and selection filters what they find.
+
+    The others keep to what is known at every step, which is slower, but works where it binds.
+    """
 
     @functools.cache
     def transform(
+        relaxed: bool,
         decades: float,
-        target_transform: TargetTransform,
+        function: TargetTransform,
         relative: bool,
         substitution: ChangeOfVariables | None,
-        linear_scaling: int,
+        turn: int,
     ) -> DataTransform:
-        if limits and not limits.offset and not (substitution and substitution.prefactor.powers):
-            linear_scaling &= SCALE
-        seen = substitution.reduced(sample) if substitution else sample
-        if not (
-            may_transform
-            and target_transform in transforms.usable_target_transforms(seen, options.operators)
-        ):
-            target_transform = _NONE
-        return transforms.make_transform(
-            sample,
-            decades,
-            target_transform,
-            relative and is_squared,
-            None,
-            substitution,
-            linear_scaling,
+        problem = sample.relaxed() if relaxed else sample
+        known, seen = (
+            problem.knowledge,
+            problem.substituted(substitution) if substitution else problem,
         )
+        usable = transforms.usable_target_transforms(seen, options.operators)
+        if why_untransformed(problem, options) or _can_relax(known) or function not in usable:
+            function = TargetTransform.NONE
+        scalings = _linear_scalings(known, substitution) if options.scaling else [0]
+        relative &= known.loss.is_least_squares
+        made = transforms.make_transform(
+            problem, decades, function, relative, None, substitution, scalings[turn % len(scalings)]
+        )
+        return dataclasses.replace(made, relaxed=relaxed)
 
-    wide = sample.spans_decades
+    wide, known = sample.spans_decades, sample.knowledge
     return map(
         transform,
+        cycle(config.relaxed) if _can_relax(known) else repeat(False),
         cycle((transforms.FAR_FROM_UNIT, transforms.NEAR_UNIT)),
-        cycle(TRANSFORMS),
+        cycle(config.target_transforms),
         cycle((wide, wide, not wide)),  # whether errors are relative
         cycle(substitutions),
-        cycle((linear_scalings * 13)[:13]),
+        cycle(range(13)) if known.limits or known.shape else repeat(0),
     )
+
+
+def _linear_scalings(known: Knowledge, substitution: ChangeOfVariables | None) -> list[int]:
+    """Which of a scale and an offset are solved for, on each island in turn."""
+    limits, shape, scalings = known.limits, known.shape, [SCALE | OFFSET]
+    if known.template:
+        return [0]
+    if shape and (shape.lower, shape.upper) != (-math.inf, math.inf):
+        scalings = [SCALE | OFFSET, 0, SCALE]  # an offset tends to cross a bound that the law nears
+    if limits and limits.max_depth < NO_LIMIT:  # the scale and the offset each take a level
+        scalings = [s for s in (SCALE, SCALE | OFFSET, 0) if s.bit_count() < limits.max_depth]
+    if limits and not limits.offset and not (substitution and substitution.prefactor.powers):
+        return [scaling & SCALE for scaling in scalings]
+    return scalings

@@ -50,10 +50,12 @@ class IslandData:
         knowledge, transform = self.sample.knowledge, self.transform
         if not (knowledge.limits or knowledge.shape or knowledge.template):
             return None
-        depth = (
-            knowledge.limits.max_depth if knowledge.limits else NO_LIMIT
-        ) - transform.linear_scaling.bit_count()
-        form = (np.int32(depth), np.bool_(transform.substitution is None))
+        depth = knowledge.limits.max_depth if knowledge.limits else NO_LIMIT
+        form = (
+            np.bool_(transform.relaxed),
+            np.int32(depth - transform.linear_scaling.bit_count()),
+            np.bool_(transform.substitution is None),
+        )
         if not (shape := knowledge.shape):
             return ConstraintData(*form, None, None, None, None, None)
         probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0
@@ -89,35 +91,36 @@ def make_island_data(config: IslandConfig, sample: Problem, rng: np.random.Gener
     )
 
 
-def settings_for(island_data: list[IslandData], scaling: bool, seed: np.ndarray) -> Settings:
-    first, shares = island_data[0], None
-    loss = first.sample.knowledge.loss
-    if first.sample.groups is not None:
-        sums = np.array(
-            [[table[2].sum(dtype=float) for table in data_seen.tables] for data_seen in island_data]
-        )
+def settings_for(islands: list[IslandData], seed: np.ndarray) -> Settings:
+    sample, shares = islands[0].sample, None
+    loss, transforms = sample.knowledge.loss, [island.transform for island in islands]
+    if sample.groups is not None:
+        sums = np.array([[t[2].sum(dtype=float) for t in island.tables] for island in islands])
         shares = (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32)
+    # The kernels take one delta, and islands that use it share the unit of their target.
+    typical = min(transforms, key=lambda seen: (seen.relaxed, bool(seen.substitution)))
     return Settings(
-        stacked([data_seen.grammar for data_seen in island_data]),
-        np.array([data_seen.salt for data_seen in island_data], np.uint32),
-        np.array([data_seen.arrays.variance for data_seen in island_data], np.float32),
-        np.array(
-            [data_seen.transform.linear_scaling * scaling for data_seen in island_data], np.int32
+        grammar=stacked([island.grammar for island in islands]),
+        salt=np.array([island.salt for island in islands], np.uint32),
+        variance=np.array([island.arrays.variance for island in islands], np.float32),
+        linear_scaling=np.array([seen.linear_scaling for seen in transforms], np.int32),
+        seed=seed,
+        loss=np.int32(
+            SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)
         ),
-        seed,
-        np.int32(SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)),
-        np.float32(first.transform.huber_delta(loss)),
-        shares,
-        first.checks and stacked([data_seen.checks for data_seen in island_data]),
-        np.array([data_seen.node_price for data_seen in island_data], np.float32),
+        huber_delta=np.float32(typical.huber_delta(loss)),
+        shares=shares,
+        checks=islands[0].checks and stacked([island.checks for island in islands]),
+        node_price=np.array([island.node_price for island in islands], np.float32),
+        relaxed=np.array([seen.relaxed for seen in transforms]) if loss.is_robust else None,
     )
 
 
-def padded_data(island_data: list[IslandData]) -> Data:
+def padded_data(islands: list[IslandData]) -> Data:
     """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
-    tables = [table for data_seen in island_data for table in data_seen.tables]
+    tables = [table for island in islands for table in island.tables]
     padded_rows = max(32, 1 << (max(len(table[1]) for table in tables) - 1).bit_length())
-    columns: Any = np.ones((len(tables), island_data[0].width, padded_rows), np.float32)
+    columns: Any = np.ones((len(tables), islands[0].width, padded_rows), np.float32)
     target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
     for index, table in enumerate(tables):
         width, rows = table[0].shape

@@ -1,4 +1,4 @@
-"""Islands that evolve side by side, each on its own view of the table, and restart when stale."""
+"""Islands that evolve side by side, each on its own data transform, and restart when stale."""
 
 import dataclasses
 import math
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.evolution import migration, refining, schema
-from gesr_jax.evolution.archive import NODE_PRICE, Archive, empty_archive
+from gesr_jax.evolution.archive import Archive, empty_archive
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.generation import Generation, first_counters
 from gesr_jax.evolution.guides import GuidanceSchedule, Guide
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
@@ -18,21 +19,17 @@ from gesr_jax.evolution.island_configs import IslandConfig, residual_config
 from gesr_jax.evolution.island_data import IslandData, make_island_data, padded_data, settings_for
 from gesr_jax.evolution.scheduler import IslandScheduler
 from gesr_jax.evolution.seeding import seed_elites, seed_guesses
-from gesr_jax.evolution.structure import Findings, StructureDetection
 from gesr_jax.fitters import Fitter
-from gesr_jax.language.tree import Node
+from gesr_jax.problem.measures import NODE_PRICE
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-
-GROWTH_EVALUATIONS = 250_000  # for each LARGE generation; then noise makes a sample grow fourfold
-PATIENCE, SMALL_PATIENCE = 32, 48  # generations without progress before a restart
-PROGRESS = 0.2  # the fall in log loss, beyond the price of the nodes, that counts as progress
+from gesr_jax.problem.transforms import Reformulation, Residual
 
 
 @dataclasses.dataclass
 class _Island:
     config: IslandConfig
-    data_seen: IslandData
+    data: IslandData
     record: float = math.inf
     record_generation: int = 0
 
@@ -55,30 +52,27 @@ class Evolution:
         options: Options,
         placement: Placement,
         fitter: Fitter,
+        config: EvolutionConfig,
         guidance_schedule: GuidanceSchedule | None = None,
         rows: int = FIRST_ROWS,
     ) -> None:
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.hall_of_fame, self.sizes = HallOfFame(), placement.sizes(fitter, options)
-        self._guidance_schedule = guidance_schedule
+        self._config, self._guidance_schedule = config, guidance_schedule
         self._guide: Guide | None = None
         self._guide_turn: int | None = None  # of a guide that had joined a restored search
         self._problem, self._options, self._fitter = problem, options, fitter
         self._backend, self._devices = placement.backend, placement.devices
         self._is_small = self.sizes.children < LARGE
-        self._growth = GROWTH_EVALUATIONS * len(self._devices) * self.sizes.children // LARGE
+        children = len(self._devices) * self.sizes.children
+        self._growth = config.growth_evaluations * children // LARGE
         self._rng = np.random.default_rng(options.seed)
         self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
-        studied = problem.sample(MOST_ROWS, self._rng)
-        self._scheduler, self._structure = (
-            IslandScheduler(studied, options),
-            StructureDetection(studied, options, self._devices),
-        )
-        self.proposals: list[Node] = []
+        self._scheduler = IslandScheduler(problem.sample(MOST_ROWS, self._rng), options, config)
         self._only_config: IslandConfig | None = None
         count = len(self._devices) * self.sizes.islands
-        self._islands = [self._found(self._next_config()) for _ in range(count)]
+        self._islands = [self._new_island(self._next_config()) for _ in range(count)]
         self._put_archive(self._seeded(empty_archive(count, self.sizes.slots), range(count)))
         self._counters = self._devices.put_copies(first_counters(0, self.sizes.children))
         self._generation: Generation | None = None
@@ -86,18 +80,16 @@ class Evolution:
 
     def prepare(self) -> list[Future[Any]]:
         generation = self._compiled()
-        self._structure.prepare(self.evaluations)
         if self._guidance_schedule and self.evaluations >= self._guidance_schedule.evaluations:
             self._guide, self._guidance_schedule = self._guidance_schedule.build(self.sizes), None
-            self._guide.look([island.data_seen for island in self._islands])
+            self._guide.look([island.data for island in self._islands])
             self._guide.turn = self._guide_turn or 0
         guiding = (
             self._guide.prepare(generation, self._counters, self._settings) if self._guide else []
         )
         return generation.compiling() + guiding
 
-    def advance(self) -> list[Elite]:
-        allowance = int(min(self._options.max_evaluations - self.evaluations, 2**30))
+    def advance(self, allowance: int = 2**30) -> list[Elite]:
         count = len(self._devices)
         shares = [np.int32((allowance + device) // count) for device in range(count)]
         counts = self._devices.put(
@@ -109,22 +101,16 @@ class Evolution:
         archive, left, guided = self._devices.get(
             (self._archive, self._counters.allowance, self._counters.guided)
         )
-        prepared_at = self.evaluations
         self.evaluations += allowance - int(left.sum())
         self.guided_evaluations += int(guided.sum())
 
         transforms = [island.config.transform for island in self._islands]
-        news = self.hall_of_fame.record(archive, transforms, self._sample.rows)
+        new_elites = self.hall_of_fame.record(archive, transforms, self._sample.rows)
         self._losses = archive.loss.copy()
-        stale = {index: self._next_config() for index in self._stale_islands()}
-        findings = Findings() if self._only_config else self._structure.step(prepared_at)
-        self.proposals = list(findings.formulas)
-        if findings.substitution:
-            stale |= self._scheduler.takeovers(findings.substitution, len(self._islands))
-        self._restart(stale)
+        self._restart({index: self._next_config() for index in self._stale_islands()})
         if self.evaluations >= self._next_growth:
-            self._answer_noise()
-        return news
+            self._adapt_to_noise()
+        return new_elites
 
     def run_generation(self) -> None:
         """Queues it on the devices. Nothing comes back to the host."""
@@ -134,17 +120,19 @@ class Evolution:
         offspring = stages.breed(*state, self._settings, self._data, self._guide, migrates)
         self._archive, self._counters = stages.select(*state, offspring)
 
-    def search_residual(self, base: Node) -> None:
-        """Gives two islands to what `base` leaves over, which float32 cannot see beside it."""
-        config = residual_config(self._sample, self._options, base)
-        self._restart({0: config, 1: config})
+    def adopt(self, reformulation: Reformulation) -> None:
+        if isinstance(reformulation, Residual):
+            config = residual_config(self._sample, self._options, reformulation.base)
+            self._restart({0: config, 1: config})
+        else:
+            self._restart(self._scheduler.takeovers(reformulation, len(self._islands)))
 
     def shorten(self, elite: Elite) -> None:
-        """Sets every island to look for a smaller spelling of an exact leader."""
+        """Sets every island to look for a smaller equivalent of an exact program."""
         self._next_growth, self._guidance_schedule = 2**62, None
         config = IslandConfig(elite.transform, self._options.operators, elite.size)
         self._only_config = config
-        self._islands = [self._found(config) for _ in self._islands]
+        self._islands = [self._new_island(config) for _ in self._islands]
         cells = empty_archive(len(self._islands), self.sizes.slots)
         for island in range(len(self._islands)):
             seed_elites(cells, island, [elite])
@@ -156,7 +144,7 @@ class Evolution:
         islands = [
             {
                 "plan": schema.of_island_config(island.config),
-                "salt": island.data_seen.salt,
+                "salt": island.data.salt,
                 "record": float(island.record),
                 "record_generation": island.record_generation,
             }
@@ -171,7 +159,6 @@ class Evolution:
             "memory": counters.memory,
             "sample": schema.of_sample(self._sample),
             "next_growth": self._next_growth,
-            "scout": self._structure.snapshot(),
             "planner": self._scheduler.snapshot(),
             "only_plan": self._only_config and schema.of_island_config(self._only_config),
             "guide_turn": self._guide.turn if self._guide else self._guide_turn,
@@ -179,14 +166,10 @@ class Evolution:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        state = state if "planner" in state else schema.from_version_1(state)
         self.evaluations, self.guided_evaluations, self.generations = state["counts"]
-        self.hall_of_fame, self._next_growth = (
-            schema.to_hall_of_fame(state["leaders"]),
-            state["next_growth"],
-        )
+        self.hall_of_fame = schema.to_hall_of_fame(state["leaders"])
+        self._next_growth = state["next_growth"]
         self._sample = schema.to_sample(state["sample"], self._problem)
-        self._structure.restore(state["scout"])
         self._scheduler.restore(state["planner"])
         self._only_config = state["only_plan"] and schema.to_island_config(state["only_plan"])
         self._guide_turn = state["guide_turn"]
@@ -194,9 +177,9 @@ class Evolution:
             self._guidance_schedule = None
         for index, stored in enumerate(state["islands"]):
             config = schema.to_island_config(stored["plan"])
-            data_seen = dataclasses.replace(self._found(config).data_seen, salt=stored["salt"])
+            data = dataclasses.replace(self._new_island(config).data, salt=stored["salt"])
             self._islands[index] = _Island(
-                config, data_seen, stored["record"], stored["record_generation"]
+                config, data, stored["record"], stored["record_generation"]
             )
         self._rng.bit_generator.state = state["rng"]
         self._put_archive(schema.to_archive(state["archive"]))
@@ -227,11 +210,11 @@ class Evolution:
         return self._generation
 
     def _stale_islands(self) -> Iterator[int]:
-        patience = SMALL_PATIENCE if self._is_small else PATIENCE
+        patience = self._config.small_patience if self._is_small else self._config.patience
         prices = NODE_PRICE * np.arange(self.sizes.slots)
         scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
-            if score < island.record - PROGRESS:
+            if score < island.record - self._config.progress:
                 island.record, island.record_generation = score, self.generations
             elif self.generations - island.record_generation >= patience and not island.refines:
                 yield index
@@ -241,7 +224,7 @@ class Evolution:
             return
         losses = self._losses.copy()
         for index, config in new_configs.items():
-            self._islands[index], losses[index] = self._found(config), np.inf
+            self._islands[index], losses[index] = self._new_island(config), np.inf
         knowledge = self._problem.knowledge
         if knowledge.guesses or knowledge.template:
             archive = Archive._make(map(np.array, self._devices.get(self._archive)))
@@ -255,56 +238,50 @@ class Evolution:
             seed_guesses(archive, island, self._islands[island].config, self._problem.knowledge)
         return archive
 
-    def _answer_noise(self) -> None:
+    def _adapt_to_noise(self) -> None:
         """More rows cost speed, and are worth it only against noise. Then small gains count."""
         rows, wait = self._sample.rows, self._growth
         has_more = rows < min(self._problem.rows, MOST_ROWS)
         if not self._is_small and has_more and self.hall_of_fame.noise_rules(rows):
             self._grow_sample()
-            wait = int(refining.WAIT_AFTER_GROWTH * wait)
+            wait = int(self._config.wait_after_growth * wait)
         elif not self._is_small and rows > FIRST_ROWS:
             self._refine()
         self._next_growth = self.evaluations + wait
 
     def _refine(self) -> None:
-        count = round(refining.SHARE * len(self._islands))
+        count = round(self._config.refining_share * len(self._islands))
         chosen = self._devices.from_first_host(
             lambda: refining.refining_configs(self.hall_of_fame, self._sample, self._options, count)
         )
         archive = Archive._make(map(np.array, self._devices.get(self._archive)))
         for index, config in enumerate(chosen, len(self._islands) - len(chosen)):
-            self._islands[index], archive.loss[index] = self._found(config), np.inf
-            seed_elites(
-                archive,
-                index,
-                self.hall_of_fame.by_transform[config.transform, self._sample.rows].values(),
-            )
+            self._islands[index], archive.loss[index] = self._new_island(config), np.inf
+            by_size = self.hall_of_fame.by_transform[config.transform, self._sample.rows]
+            seed_elites(archive, index, by_size.values())
         self._put_archive(archive)
         self._upload()
 
     def _grow_sample(self) -> None:
         self._sample = self._problem.sample(min(4 * self._sample.rows, MOST_ROWS), self._rng)
-        self._islands = [self._found(island.config) for island in self._islands]
+        self._islands = [self._new_island(island.config) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
         self._put_losses(self._losses + 1)
         self._generation = None
         self._upload()
 
-    def _found(self, config: IslandConfig) -> _Island:
+    def _new_island(self, config: IslandConfig) -> _Island:
         return _Island(
             config, make_island_data(config, self._sample, self._rng), math.inf, self.generations
         )
 
     def _upload(self) -> None:
-        island_data = [island.data_seen for island in self._islands]
+        island_data = [island.data for island in self._islands]
         if self._guide:
             self._guide.look(island_data)
         parts = zip(self._devices.split(island_data), self._seeds, strict=True)
         self._data, self._settings = self._devices.put(
-            [
-                (padded_data(device_data), settings_for(device_data, self._options.scaling, s))
-                for device_data, s in parts
-            ]
+            [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
         )
 
     def _put_archive(self, archive: Any) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 from jax import lax
 
 from gesr_jax.evolution import variation
-from gesr_jax.evolution.archive import NODE_PRICE, Parents
+from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.devices import AXIS
 from gesr_jax.language import operators as op
+from gesr_jax.problem.measures import NODE_PRICE
 
 PERIOD = 16  # generations
 MIGRANTS = 2  # an island

@@ -23,10 +23,10 @@ from gesr_jax.fitters import Fitter
 from gesr_jax.kernels.contract import Fit
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
-from gesr_jax.language.tree import Node
 from gesr_jax.problem import transforms
 from gesr_jax.problem.options import Options, check_between, check_whole
 from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.transforms import Reformulation
 
 ROWS = 256
 GLANCE = 16  # generations, after which the editors may be shown other columns of a wide table
@@ -56,7 +56,7 @@ class PaperStrategy:
 
 
 class PaperEvolution:
-    """One population, on one view. The archive here only records the best of each size."""
+    """One population, on one data transform. The archive only records the best of each size."""
 
     def __init__(
         self,
@@ -73,8 +73,7 @@ class PaperEvolution:
             )
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.hall_of_fame = HallOfFame()
-        self.proposals: list[Node] = []
-        self._options, self._strategy, self._editor = options, strategy, editor
+        self._strategy, self._editor = strategy, editor
         self._fitting, self._device = (placement.backend, fitter), placement.devices.members[0]
         rng = np.random.default_rng(options.seed)
         self._sample = sample = problem.sample(ROWS, rng)
@@ -84,7 +83,7 @@ class PaperEvolution:
             else transforms.identity_transform(sample)
         )
         longest = min(options.max_size, editor.longest if editor else options.max_size)
-        self._data_seen = make_island_data(
+        self._island = make_island_data(
             IslandConfig(self._transform, options.operators, longest), sample, rng
         )
         shape = (strategy.population, 40 if longest <= 40 else 64)
@@ -93,14 +92,14 @@ class PaperEvolution:
             (blank, np.full(shape[0], np.inf, np.float32), empty_archive(1, shape[1]))
         )
         seed = rng.integers(2**32, size=2, dtype=np.uint32)
-        self._settings = self._put(settings_for([self._data_seen], options.scaling, seed))
-        self._data = self._put(padded_data([self._data_seen]))
+        self._settings = self._put(settings_for([self._island], seed))
+        self._data = self._put(padded_data([self._island]))
 
     def prepare(self) -> list[Future[Any]]:
         return unfinished(self._stages)
 
-    def advance(self) -> list[Elite]:
-        (vary, fit, select), counters = self._stages, self._counters()
+    def advance(self, allowance: int) -> list[Elite]:
+        (vary, fit, select), counters = self._stages, self._counters(allowance)
         children = vary(self._context, self._state[0], counters, self._settings)
         self._state = select(
             self._state, children, fit(children, self._data, counters, self._settings)
@@ -133,7 +132,7 @@ class PaperEvolution:
         programs = Population(state["programs"]["tokens"], state["programs"]["constants"])
         self._state = self._put((programs, state["loss"], schema.to_archive(state["record"])))
 
-    def search_residual(self, base: Node) -> None:
+    def adopt(self, reformulation: Reformulation) -> None:
         """Algorithm 1 has no such step."""
 
     def shorten(self, elite: Elite) -> None:
@@ -141,14 +140,12 @@ class PaperEvolution:
 
     @functools.cached_property
     def _context(self) -> Any:
-        salt = self._data_seen.salt + self.generations // GLANCE * GLANCE
-        return self._editor and self._editor.context(
-            dataclasses.replace(self._data_seen, salt=salt)
-        )
+        salt = self._island.salt + self.generations // GLANCE * GLANCE
+        return self._editor and self._editor.context(dataclasses.replace(self._island, salt=salt))
 
     @functools.cached_property
     def _stages(self) -> tuple[CompiledFunction, CompiledFunction, CompiledFunction]:
-        rest, device = (self._counters(), self._settings), self._device
+        rest, device = (self._counters(0), self._settings), self._device
         vary = compile_ahead(
             _vary,
             device,
@@ -167,8 +164,7 @@ class PaperEvolution:
             compile_ahead(_select, device, self._state, vary.outputs, fit.outputs, static=(elite,)),
         )
 
-    def _counters(self) -> Counters:
-        allowance = min(self._options.max_evaluations - self.evaluations, 2**30)
+    def _counters(self, allowance: int) -> Counters:
         return self._put(Counters(np.uint32(self.generations), np.int32(allowance), None, None))
 
     def _put(self, arrays: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Deals plans to new islands: on the table as it is and, once it is reduced, on both by turns."""
+"""Configures new islands: on the table as it is and, once it is reduced, on both by turns."""
 
 import itertools
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gesr_jax.evolution import schema
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.island_configs import IslandConfig, island_configs, reduced_configs
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
@@ -13,8 +14,8 @@ from gesr_jax.problem.problem import Problem
 
 
 class IslandScheduler:
-    def __init__(self, sample: Problem, options: Options) -> None:
-        self._sample, self._options = sample, options
+    def __init__(self, sample: Problem, options: Options, config: EvolutionConfig) -> None:
+        self._given = (sample, options, config)
         self._substitution: ChangeOfVariables | None = None
         self._drawn, self._turn = Counter[str](), 0
         self._streams = self._resumed_streams()
@@ -26,7 +27,7 @@ class IslandScheduler:
         return config
 
     def takeovers(self, substitution: ChangeOfVariables, islands: int) -> dict[int, IslandConfig]:
-        """Every second island goes to a frame when it is found."""
+        """Every second island goes to a reduction when it is found."""
         self._substitution = substitution
         self._streams = self._resumed_streams()
         return {
@@ -43,9 +44,9 @@ class IslandScheduler:
         self._streams = self._resumed_streams()
 
     def _resumed_streams(self) -> dict[str, Iterator[IslandConfig]]:
-        streams = {"plain": island_configs(self._sample, self._options)}
+        streams = {"plain": island_configs(*self._given)}
         if substitution := self._substitution:
-            streams["reduced"] = reduced_configs(self._sample, self._options, substitution)
+            streams["reduced"] = reduced_configs(*self._given, substitution)
         return {k: itertools.islice(stream, self._drawn[k], None) for k, stream in streams.items()}
 
     def _draw(self, kind: str) -> IslandConfig | None:

@@ -56,6 +56,7 @@ def of_transform(transform: DataTransform) -> Stored:
         "base": transform.base and to_lists(transform.base),
         "frame": transform.substitution and of_substitution(transform.substitution),
         "line": transform.linear_scaling,
+        "relaxed": transform.relaxed,
     }
 
 
@@ -68,6 +69,7 @@ def to_transform(stored: Stored) -> DataTransform:
         base=stored["base"] and from_lists(stored["base"]),
         substitution=stored["frame"] and to_substitution(stored["frame"]),
         linear_scaling=stored["line"],
+        relaxed=stored.get("relaxed", False),  # versions 1 and 2 have none
     )
 
 
@@ -112,7 +114,7 @@ def to_hall_of_fame(by_transform: list[Stored]) -> HallOfFame:
         transform = to_transform(stored["view"])
         parts = (stored[name] for name in ("loss", "size", "tokens", "constants", "line"))
         hall_of_fame.by_transform[transform, stored["rows"]] = {
-            int(size) - 1: Elite(float(loss), int(size), transform, *program)
+            int(size): Elite(float(loss), int(size), transform, *program)
             for loss, size, *program in zip(*parts, strict=True)
         }
     return hall_of_fame
@@ -155,12 +157,3 @@ def to_sample(stored: Stored, problem: Problem) -> Problem:
         sigma=stored["sigma"],
         groups=stored["groups"],
     )
-
-
-def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """The islands' state from before there was a scout, which therefore has yet to set out."""
-    drawn = state["plans_drawn"]
-    return state | {
-        "planner": {"drawn": {"plain": drawn}, "turn": drawn, "frame": None},
-        "scout": {"steps": 0, "is_back": False, "surrogates": []},
-    }

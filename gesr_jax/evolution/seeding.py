@@ -14,7 +14,7 @@ UNFITTED = 1e20  # the loss of a guess
 
 
 def seed_elites(archive: Any, island: int, hall_of_fame: Iterable[Elite]) -> None:
-    """They must be of the island's view and sample, since they keep their losses."""
+    """They must be of the island's transform and sample, since they keep their losses."""
     for elite in hall_of_fame:
         for part, value in zip(archive, (*elite[3:], elite.loss), strict=True):
             part[island, elite.size - 1, 0] = value

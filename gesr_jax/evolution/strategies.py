@@ -1,10 +1,10 @@
-"""What the driver asks of a strategy."""
+"""What the engine asks of a strategy of evolution."""
 
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
-from gesr_jax.language.tree import Node
+from gesr_jax.problem.transforms import Reformulation
 
 
 class Strategy(Protocol):
@@ -12,13 +12,12 @@ class Strategy(Protocol):
     guided_evaluations: int
     generations: int
     hall_of_fame: HallOfFame
-    proposals: list[Node]  # formulas that the last stretch came by on the host, and that seem exact
 
     def prepare(self) -> list[Future[Any]]:
         """Starts whatever compilation `advance` needs, and returns what is still under way."""
 
-    def advance(self) -> list[Elite]:
-        """Runs a short stretch of generations on the device, and returns the new leaders."""
+    def advance(self, allowance: int) -> list[Elite]:
+        """Runs an epoch on the device, within so many evaluations, and returns the new elites."""
 
     def snapshot(self) -> dict[str, Any]:
         """All that a new one with the same table and options needs, to go on as this one would."""
@@ -26,8 +25,8 @@ class Strategy(Protocol):
     def restore(self, state: dict[str, Any]) -> None:
         """Takes up a snapshot, before the first `prepare`."""
 
-    def search_residual(self, base: Node) -> None:
-        """Hears of a formula that is nearer than float32 can improve on, but not exact."""
+    def adopt(self, reformulation: Reformulation) -> None:
+        """Gives part of its effort to another form of the problem."""
 
     def shorten(self, elite: Elite) -> None:
-        """Hears of an exact formula, which may have a smaller spelling."""
+        """Hears of an exact formula, which may have a smaller equivalent."""

@@ -33,7 +33,7 @@ class GroupConstants(NamedTuple):
         return is_whole and node.size == 4 * self.count - 1
 
     def replaced(self, tree: Node, change: Callable[[list[float]], Node]) -> Node:
-        """Each spread, from the left, by what `change` makes of its values."""
+        """Each constant by group, from the left, by what `change` makes of its values."""
         if self.is_one(tree):
             return change([node.value for node in tree.walk() if node.is_number])
         return tree._replace(
@@ -57,7 +57,7 @@ class GroupConstants(NamedTuple):
         return first if is_shared else self.make(values)
 
     def everywhere(self, tree: Node) -> Node:
-        """With every free constant a spread."""
+        """With every free constant differing by group."""
         return tree.map_leaves(
             lambda leaf: self.make([leaf.value] * self.count) if leaf.token == op.CONSTANT else leaf
         )

@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from gesr_jax.language.tree import values
 from gesr_jax.problem import groups as grouping
 from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.rules import Knowledge
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
+from gesr_jax.problem.measures import relative_weights
 
 FLOAT64_PRECISION = 3e-13  # room for rounding inside a formula, and for text with 15 digits
 FLOAT32_PRECISION = 5e-7
@@ -72,6 +76,36 @@ class Problem:
 
     def with_target(self, y: np.ndarray) -> "Problem":
         return dataclasses.replace(self, y=y)
+
+    def of_largest_group(self) -> "Problem":
+        """Rows that share all their constants."""
+        if self.groups is None:
+            return self
+        rows = self.groups == np.bincount(self.groups).argmax()
+        weights = self.weights[rows] / self.weights[rows].mean()
+        return dataclasses.replace(
+            self, columns=self.columns[:, rows], y=self.y[rows], weights=weights, groups=None
+        )
+
+    def relaxed(self) -> "Problem":
+        """Without limits or a shape, and with squared errors in place of a robust loss."""
+        loss = Loss() if self.knowledge.loss.is_robust else self.knowledge.loss
+        knowledge = dataclasses.replace(self.knowledge, limits=None, shape=None, loss=loss)
+        return dataclasses.replace(self, knowledge=knowledge)
+
+    def substituted(self, change: ChangeOfVariables, relative: bool = False) -> "Problem":
+        """The same errors, in the new variables. A row on which those fail has weight 0."""
+        columns = np.array([values(group.tree(), self.columns) for group in change.groups])
+        unit = values(change.prefactor.tree(), self.columns)
+        with np.errstate(all="ignore"):
+            y = self.y / unit
+            usable = np.isfinite(columns).all(axis=0) & np.isfinite(y) & np.isfinite(unit)
+            sizes = np.where(usable, 1.0 if relative else np.abs(unit), 0)
+            weights = self.weights * (sizes / sizes.max()) ** (2 - self.knowledge.loss.is_robust)
+        rows = np.where(usable, np.arange(len(y)), np.argmax(usable))
+        return dataclasses.replace(
+            self, columns=columns[:, rows], y=y[rows], weights=weights / weights.mean(), copies={}
+        )
 
     def with_indicators(self) -> "Problem":
         """With a column for each group after the named ones, which is 1 in that group alone."""
@@ -161,7 +195,7 @@ class Problem:
             return sqrt_weights
         if expected is not None:
             sizes = np.fmin(np.fmax(np.abs(expected), sizes / 2), sizes * 2)
-        return sqrt_weights / (sqrt_weights * sizes + floor)
+        return sqrt_weights * relative_weights(sqrt_weights * sizes, floor)
 
     @property
     def _target_sizes(self) -> np.ndarray:
@@ -190,9 +224,9 @@ def check_problem(
     used = weights > 0
 
     def checked(column: np.ndarray, what: str) -> np.ndarray:
-        values = inputs.as_floats(column, what)
-        inputs.check_finite(values, what, used)
-        return values if used.all() else values[used]
+        floats = inputs.as_floats(column, what)
+        inputs.check_finite(floats, what, used)
+        return floats if used.all() else floats[used]
 
     columns = np.empty((len(table.columns), used.sum()))
     for index, (name, column) in enumerate(zip(table.names, table.columns, strict=True)):

@@ -1,6 +1,6 @@
-"""A view is the table as one island sees it: near unit size, so that float32 is enough.
+"""A data transform is the table as one island sees it: near unit size, so that float32 is enough.
 
-Views differ in how columns are scaled, whether errors are relative, and which function of the
+Transforms differ in how columns are scaled, whether errors are relative, and which function of the
 target is searched. Each can carry a formula that it found back to the user's units.
 """
 
@@ -42,6 +42,16 @@ class Scaling(NamedTuple):
     unit: float = 1.0
 
 
+class Residual(NamedTuple):
+    """What a formula leaves of the target."""
+
+    base: Node
+
+
+# Another way to pose a problem, which a source can hand to the islands.
+Reformulation = ChangeOfVariables | Residual
+
+
 class Arrays(NamedTuple):
     columns: np.ndarray  # [D, N] float32
     target: np.ndarray  # [N] float32
@@ -56,51 +66,45 @@ class DataTransform:
     target_transform: TargetTransform = TargetTransform.NONE
     relative: bool = False
     base: Node | None = None  # the target is what this formula leaves over
-    substitution: ChangeOfVariables | None = None  # the columns are its dimensionless groups
+    substitution: ChangeOfVariables | None = None  # the columns are its groups
     linear_scaling: int = SCALE | OFFSET  # which of the two are free
+    relaxed: bool = False  # whether it is of `Problem.relaxed`
 
+    @np.errstate(all="ignore")
     def arrays(self, sample: Problem) -> Arrays:
+        sample = sample.relaxed() if self.relaxed else sample
+        seen, loss = _seen(sample, self.base, self.substitution), sample.knowledge.loss
+        y = (seen.y - self.target.shift) / self.target.unit
+        target, gain = transformed(_winsorized(y) if loss.is_robust else y, self.target_transform)
+        # Dividing by the derivative keeps an error in the new target worth what it is in y.
+        errors = self.substitution and sample.substituted(self.substitution, self.relative)
+        errors = errors or sample
+        floor = errors.target_floor if self.relative else None
+        sqrt_weights = np.nan_to_num(errors.error_weights(floor) / gain, posinf=0)
+        sqrt_weights = sqrt_weights * (self.target.unit if self.relative else 1)
+        # Rows too far from the typical for float32 to weigh or hold are left to the host.
+        fits = (np.abs(target) < 1e15) & (np.abs(sqrt_weights) < 1e15)
+        target, weights = np.where(fits, target, 0), np.where(fits, sqrt_weights**2, 0)
+        variance = self._loss_of_a_constant(target, weights / weights.sum(), loss)
         shifts, units = np.array(self.columns).T[..., None]
-        whole, sample, loss = (
-            sample,
-            _seen(sample, self.base, self.substitution),
-            sample.knowledge.loss,
+        columns, target, weights = (
+            part.astype(np.float32) for part in ((seen.columns - shifts) / units, target, weights)
         )
-        with np.errstate(all="ignore"):
-            y = (sample.y - self.target.shift) / self.target.unit
-            target, slope = transformed(
-                _winsorized(y) if loss.is_robust else y, self.target_transform
-            )
-            # Dividing by the slope keeps an error in the new target worth what it is in y.
-            errors = self.substitution.reduced(whole, self.relative) if self.substitution else whole
-            floor = errors.target_floor if self.relative else None
-            sqrt_weights = np.nan_to_num(errors.error_weights(floor) / slope, posinf=0)
-            sqrt_weights = sqrt_weights * (self.target.unit if self.relative else 1)
-            # Rows too far from the typical for float32 to weigh or hold are left to the host.
-            fits = (np.abs(target) < 1e15) & (np.abs(sqrt_weights) < 1e15)
-            weights = np.where(fits, sqrt_weights**2, 0)
-            columns = (sample.columns - shifts) / units
-            target, shares = np.where(fits, target, 0), weights / weights.sum()
-            variance = np.sum(shares * (target - np.sum(shares * target)) ** 2)
-            if not loss.is_least_squares:
-                scaled_loss = (
-                    dataclasses.replace(loss, delta=self.huber_delta(loss))
-                    if loss.name == "huber"
-                    else loss
-                )
-                levels = (0.0, np.median(target), np.sum(shares * target))
-                variance = np.nanmin(
-                    [np.sum(shares * scaled_loss.terms(at, target)[0]) for at in levels]
-                )
-            singles = (part.astype(np.float32) for part in (columns, target, weights))
-            return Arrays(*singles, float(variance) if variance > 1e-37 else 1.0)  # type: ignore[call-arg, arg-type]
+        return Arrays(columns, target, weights, variance if variance > 1e-37 else 1.0)
+
+    def _loss_of_a_constant(self, target: np.ndarray, shares: np.ndarray, loss: Loss) -> float:
+        mean = np.sum(shares * target)
+        if loss.is_least_squares:
+            return float(np.sum(shares * (target - mean) ** 2))
+        if loss.name == "huber":
+            loss = dataclasses.replace(loss, delta=self.huber_delta(loss))
+        levels = (0.0, np.median(target), mean)
+        return float(np.nanmin([np.sum(shares * loss.terms(at, target)[0]) for at in levels]))
 
     def huber_delta(self, loss: Loss) -> float:
-        return (
-            loss.delta / abs(self.target.unit)
-            if loss.delta and not self.substitution
-            else HUBER_DELTA
-        )
+        if loss.delta and not self.substitution:
+            return loss.delta / abs(self.target.unit)
+        return HUBER_DELTA
 
     def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Other rows as it sees them, and the gain (0 if undefined) and bias that give y."""
@@ -126,7 +130,7 @@ class DataTransform:
         return (self.substitution.from_user(tree) if self.substitution else tree).map_leaves(seen)
 
     def to_user(self, program: Node, scale: float, offset: float) -> Node:
-        """The formula for y that `scale * program + offset` stands for in this view."""
+        """The formula for y that `scale * program + offset` stands for here."""
         tree = program.map_leaves(self._leaf_to_user)
         shift, unit = self.target
         match self.target_transform:
@@ -159,23 +163,13 @@ def make_transform(
     """Scales only the columns more than `decades` from unit size, since scaling hides sin(x)."""
     seen, loss = _seen(sample, base, substitution), sample.knowledge.loss
     if not linear_scaling:
-        return DataTransform(
-            (Scaling(),) * len(seen.columns),
-            Scaling(),
-            substitution=substitution,
-            linear_scaling=linear_scaling,
-        )
+        unscaled = (Scaling(),) * len(seen.columns)
+        return DataTransform(unscaled, Scaling(), substitution=substitution, linear_scaling=0)
     columns, y = _column_scalings(seen.columns, decades), seen.y
-    shift = (
-        _shift(y) if target_transform is TargetTransform.NONE and linear_scaling & OFFSET else 0.0
-    )
-    sign = 1 if target_transform is TargetTransform.NONE else np.sign(y[0])
-    sizes = np.abs(y - shift)
-    unit = (
-        _magnitude(sizes)
-        if relative or target_transform is not TargetTransform.NONE
-        else sizes.max() or 1
-    )
+    is_plain = target_transform is TargetTransform.NONE
+    shift = _shift(y) if is_plain and linear_scaling & OFFSET else 0.0
+    sizes, sign = np.abs(y - shift), 1 if is_plain else np.sign(y[0])
+    unit = _magnitude(sizes) if relative or not is_plain else sizes.max() or 1
     unit = _magnitude(y - np.median(y)) if loss.is_robust else unit
     target = Scaling() if loss.needs_raw_target else Scaling(shift, float(sign * unit))
     if target_transform is TargetTransform.EXP:  # any other unit would raise the law to a power
@@ -192,11 +186,11 @@ def identity_transform(sample: Problem) -> DataTransform:
 
 def _seen(sample: Problem, base: Node | None, substitution: ChangeOfVariables | None) -> Problem:
     sample = sample if base is None else sample.with_target(sample.y - values(base, sample.columns))
-    return substitution.reduced(sample) if substitution else sample
+    return sample.substituted(substitution) if substitution else sample
 
 
 def _winsorized(y: np.ndarray) -> np.ndarray:
-    """How wild a row is changes no robust fit, but would drown the differences between fits."""
+    """How far out a row is changes no robust fit, but would drown the differences between fits."""
     low, high = np.quantile(y, [0.1, 0.9])
     reach = OUTLIER_SPREADS * (high - low) or math.inf
     return np.clip(y, low - reach, high + reach)
@@ -212,7 +206,7 @@ def usable_target_transforms(sample: Problem, operators: frozenset[int]) -> list
 
 
 def transformed(y: np.ndarray, target_transform: TargetTransform) -> tuple[np.ndarray, np.ndarray]:
-    """The new target, and its slope in y."""
+    """The new target, and its derivative in y."""
     match target_transform:
         case TargetTransform.LOG:
             return np.log(y), 1 / y

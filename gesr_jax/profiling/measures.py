@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gesr_jax.editors.guidance import check_guidance, guidance_schedule
+from gesr_jax.editors.guidance import check_guidance
+from gesr_jax.editors.schedule import guidance_schedule
 from gesr_jax.evolution.compilation import PHASES, timing_phases
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.hardware import Hardware, Placement, place
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import LevenbergMarquardt
@@ -68,10 +70,12 @@ class Specimen:
         X, y = table(rows)
         problem = check_problem(X, y + np.random.default_rng(0).normal(0, 0.1, rows))
         self.placement, fitter = place(hardware, rows), LevenbergMarquardt()
-        invited = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
-        invited = invited and invited._replace(evaluations=0)
+        schedule = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
+        schedule = schedule and schedule._replace(evaluations=0)
         start = time.perf_counter()
-        self.evolution = Evolution(problem, options, self.placement, fitter, invited, rows)
+        self.evolution = Evolution(
+            problem, options, self.placement, fitter, EvolutionConfig(), schedule, rows
+        )
         wait(self.evolution.prepare())
         self.compile_seconds = time.perf_counter() - start
         self.run(WARM_GENERATIONS, WARM_SECONDS)

@@ -20,7 +20,7 @@ from gesr_jax.results.uncertainty import Uncertainty
 class Extras:
     """In the printed tree, `known` and then `varying` follow the columns as further variables.
 
-    The tree of the error bars, which gives the values, has numbers and spreads in their place.
+    The tree of the error bars, which gives the values, has numbers and sums by group instead.
     """
 
     loss: Loss = dataclasses.field(default_factory=Loss)

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterable
 
+from gesr_jax.results.pareto import front_through
 from gesr_jax.results.result import Result
-from gesr_jax.selection.pareto import front_through
 
 
 def merge(results: Iterable[Result]) -> Result:

@@ -10,27 +10,26 @@ import numpy as np
 from gesr_jax.language.tree import values
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem, check_problem
-from gesr_jax.results.formula import Formula
-from gesr_jax.results.matching import columns_for
+from gesr_jax.results.outcome import AnyFormula
 from gesr_jax.results.scores import loss_and_r2
 
 
 def rescored(
-    front: Sequence[Formula], X: Any, y: Any, weights: Any, groups: Any
-) -> tuple[Formula, tuple[Formula, ...]]:
+    front: Sequence[AnyFormula], X: Any, y: Any, weights: Any, groups: Any
+) -> tuple[AnyFormula, tuple[AnyFormula, ...]]:
     """The best on these rows, and all of them."""
     everyone = [formula for member in front for formula in (member, *member.rivals)]
-    used = sorted({column for member in everyone for column in member._tree.columns()})
-    problem = check_problem(columns_for(front[0], X, used, groups).T, y, weights)
+    used = sorted({column for member in everyone for column in member.tree.columns()})
+    problem = check_problem(front[0].columns_of(X, groups, used).T, y, weights)
 
-    def scored(formula: Formula) -> Formula:
-        loss, r2 = loss_and_r2(formula._numeric, problem, formula._extras.loss)
+    def scored(formula: AnyFormula) -> AnyFormula:
+        loss, r2 = loss_and_r2(formula.numeric_tree, problem, formula.extras.loss)
         return dataclasses.replace(
             formula,
             loss=math.inf if math.isnan(loss) else loss,
             r2=-math.inf if math.isnan(r2) else r2,
             description_length=None,
-            _uncertainty=dataclasses.replace(formula._uncertainty, reduced_chi_square=None),
+            uncertainty=dataclasses.replace(formula.uncertainty, reduced_chi_square=None),
             rivals=tuple(map(scored, formula.rivals)),
         )
 
@@ -38,14 +37,14 @@ def rescored(
     return _smallest_near_lowest(new, problem), new
 
 
-def _smallest_near_lowest(front: tuple[Formula, ...], problem: Problem) -> Formula:
+def _smallest_near_lowest(front: tuple[AnyFormula, ...], problem: Problem) -> AnyFormula:
     """Rows are compared in pairs, since all formulas share their noise."""
     floor = problem.target_floor if problem.spans_decades else None
     sqrt_weights = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
     with np.errstate(all="ignore"):
         predictions, loss = (
-            (values(member._numeric, problem.columns) for member in front),
-            front[0]._extras.loss,
+            (values(member.numeric_tree, problem.columns) for member in front),
+            front[0].extras.loss,
         )
         if loss == Loss():
             errors = [((prediction - problem.y) * sqrt_weights) ** 2 for prediction in predictions]

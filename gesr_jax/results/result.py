@@ -2,23 +2,23 @@
 
 import dataclasses
 import os
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gesr_jax.files import write_local
-from gesr_jax.results.exports import plots, report, tables
+from gesr_jax.results import plots, report, storage
+from gesr_jax.results.exports import tables
 from gesr_jax.results.formula import Formula
+from gesr_jax.results.outcome import SearchOutcome
 from gesr_jax.results.rescoring import rescored
 
 if TYPE_CHECKING:
     import pandas
 
-StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
-
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Result:
+class Result(SearchOutcome[Formula]):
     """The outcome of a search.
 
     Attributes:
@@ -36,22 +36,8 @@ class Result:
         options: Those of the search, seed included, as plain data. `gesr_jax.replay` reads them.
         versions: Of gesr-jax, Python and the libraries that the numbers depend on.
         origin: "search", or "merged" or "rescored" for what those return.
+        skipped: For each stage of the search that could not serve this problem, the reason.
     """
-
-    best: Formula
-    front: tuple[Formula, ...]
-    evaluations: int
-    stop_reason: StopReason
-    backend: str
-    seconds: float
-    compile_seconds: float
-    guided_evaluations: int = 0
-    devices: str = ""
-    data_hash: str = ""
-    warnings: tuple[str, ...] = ()
-    options: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
-    versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
-    origin: Literal["search", "merged", "rescored"] = "search"
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """The best formula's value on each row of `X`."""
@@ -65,13 +51,6 @@ class Result:
         """
         best, front = rescored(self.front, X, y, weights, groups)
         return dataclasses.replace(self, best=best, front=front, origin="rescored")
-
-    def remarks(self) -> list[str]:
-        """The warnings, and a sentence on each rival of `best`."""
-        rivals = (
-            f"{rival} fits about as well (loss {rival.loss:.3e})." for rival in self.best.rivals
-        )
-        return [*self.warnings, *rivals]
 
     def to_frame(self) -> "pandas.DataFrame":
         """The front, a row a formula."""
@@ -97,18 +76,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that `gesr_jax.load` reads. A kill leaves no half file."""
-        from gesr_jax.results.storage import save
-
-        save(self, path)
-
-    def __repr__(self) -> str:
-        lines = [f"  {'size':>4}  {'loss':>9}  {'R2':>9}  formula"]
-        for formula in self.front:
-            mark = "*" if formula == self.best else " "
-            lines.append(
-                f"{mark} {formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}  {formula}"
-            )
-        return "\n".join(lines)
+        storage.save(self, path)
 
     def _repr_html_(self) -> str:
         return tables.html_front(self.front, self.best) + tables.html_remarks(self.remarks())

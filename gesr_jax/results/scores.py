@@ -4,6 +4,7 @@ import numpy as np
 
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.problem import Problem
 
 
@@ -12,7 +13,7 @@ def loss_and_r2(tree: Node, problem: Problem, loss: Loss | None = None) -> tuple
     unit, loss = np.abs(y).max() or 1.0, loss or problem.knowledge.loss  # raw squares may overflow
     with np.errstate(all="ignore"):
         if problem.knowledge.loss == Loss("relative"):  # back to the user's own weights
-            weights = weights * (y / np.abs(y).min()) ** 2
+            weights = weights / relative_weights(y / np.abs(y).min()) ** 2
             weights /= weights.mean()
         error = np.mean(weights * ((predicted - y) / unit) ** 2)
         centred = (y - y[0]) / unit

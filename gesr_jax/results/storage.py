@@ -18,25 +18,25 @@ from gesr_jax.language.custom import token_for
 from gesr_jax.language.tree import from_lists, to_lists
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results.extras import Extras
-from gesr_jax.results.formula import Formula
-from gesr_jax.results.result import Result
+from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.outcome import SearchOutcome
 from gesr_jax.results.uncertainty import Uncertainty
 
 RESULT, FORMULA = "gesr-jax result", "gesr-jax formula"
-VERSIONS = {RESULT: 1, FORMULA: 1}
+VERSIONS = {RESULT: 2, FORMULA: 1}
 
 
 class MissingFunctions(Exception):
     """Its arguments are their names."""
 
 
-def save(saved: Result | Formula, path: str | os.PathLike[str]) -> None:
-    tag = RESULT if isinstance(saved, Result) else FORMULA
+def save(saved: SearchOutcome | FittedFormula, path: str | os.PathLike[str]) -> None:
+    tag = RESULT if isinstance(saved, SearchOutcome) else FORMULA
     write(path, tag, VERSIONS[tag], body_of(saved))
 
 
-def body_of(saved: Result | Formula) -> dict[str, Any]:
-    if isinstance(saved, Formula):
+def body_of(saved: SearchOutcome | FittedFormula) -> dict[str, Any]:
+    if isinstance(saved, FittedFormula):
         return {"table": _table([saved]), "best": _formula(saved)}
     return {
         "table": _table([saved.best, *saved.front]),
@@ -54,17 +54,18 @@ def body_of(saved: Result | Formula) -> dict[str, Any]:
         "options": saved.options,
         "versions": saved.versions,
         "origin": saved.origin,
+        "skipped": saved.skipped,
     }
 
 
-def _table(formulas: list[Formula]) -> dict[str, Any]:
-    first, trees = formulas[0], [f._tree for member in formulas for f in (member, *member.rivals)]
+def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
+    first, trees = formulas[0], [f.tree for member in formulas for f in (member, *member.rivals)]
     tokens = {node.token for tree in trees for node in tree.walk()}
     return {
         "names": first.names,
         "target": first.target,
-        "labelled": first._labelled,
-        "numbered": first._numbered,
+        "labelled": first.labelled,
+        "numbered": first.numbered,
         "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
     }
 
@@ -85,19 +86,26 @@ def check_functions(bodies: list[dict[str, Any]], functions: Mapping[str, Any]) 
         raise MissingFunctions(*sorted(missing))
 
 
-def read(document: dict[str, Any], functions: Mapping[str, Any]) -> Any:
-    """A `Result` if it is tagged so, or else a `Formula`."""
+def read(
+    document: dict[str, Any],
+    functions: Mapping[str, Any],
+    formula_type: type[FittedFormula],
+    result_type: type[SearchOutcome] = SearchOutcome,
+) -> Any:
+    """A result if it is tagged so, or else a formula."""
     check_functions([document], functions)
     table = document["table"]
     with op.using(
         token_for(number, name, functions[name], int(op.ARITY[number]))
         for name, number in table["operators"].items()
     ):
-        best = _read_formula(document["best"], table, functions)
+        best = _read_formula(formula_type, document["best"], table, functions)
         if document.get("format") != RESULT:
             return best
-        front = [_read_formula(stored, table, functions) for stored in document["front"]]
-    return Result(
+        front = [
+            _read_formula(formula_type, stored, table, functions) for stored in document["front"]
+        ]
+    return result_type(
         best=best,
         front=tuple(best if member == best else member for member in front),
         evaluations=document["evaluations"],
@@ -112,39 +120,43 @@ def read(document: dict[str, Any], functions: Mapping[str, Any]) -> Any:
         options=document["options"],
         versions=document["versions"],
         origin=document["origin"],
+        skipped=document["skipped"] if document["version"] > 1 else {},
     )
 
 
-def _formula(formula: Formula) -> dict[str, Any]:
+def _formula(formula: FittedFormula) -> dict[str, Any]:
     return {
         "formula": str(formula),
         "size": formula.size,
         "loss": formula.loss,
         "r2": formula.r2,
         "description_length": formula.description_length,
-        "tree": to_lists(formula._tree),
-        "uncertainty": _uncertainty(formula._uncertainty),
+        "tree": to_lists(formula.tree),
+        "uncertainty": _uncertainty(formula.uncertainty),
         "rivals": list(map(_formula, formula.rivals)),
-        "extras": _extras(formula._extras),
+        "extras": _extras(formula.extras),
     }
 
 
 def _read_formula(
-    stored: dict[str, Any], table: dict[str, Any], functions: Mapping[str, Any]
-) -> Formula:
+    kind: type[FittedFormula],
+    stored: dict[str, Any],
+    table: dict[str, Any],
+    functions: Mapping[str, Any],
+) -> FittedFormula:
     extras, width = _read_extras(stored["extras"], functions), len(table["names"])
-    return Formula(
-        _tree=from_lists(stored["tree"], width + len(extras.known) + len(extras.varying)),
+    return kind(
+        tree=from_lists(stored["tree"], width + len(extras.known) + len(extras.varying)),
         names=tuple(table["names"]),
         loss=float(stored["loss"]),
         r2=float(stored["r2"]),
-        _labelled=table["labelled"],
-        _uncertainty=_read_uncertainty(stored["uncertainty"], width + len(extras.groups)),
+        labelled=table["labelled"],
+        uncertainty=_read_uncertainty(stored["uncertainty"], width + len(extras.groups)),
         description_length=_number(stored["description_length"]),
-        rivals=tuple(_read_formula(rival, table, functions) for rival in stored["rivals"]),
+        rivals=tuple(_read_formula(kind, rival, table, functions) for rival in stored["rivals"]),
         target=table["target"],
-        _numbered=table["numbered"],
-        _extras=extras,
+        numbered=table["numbered"],
+        extras=extras,
     )
 
 

@@ -1,32 +1,23 @@
 """How well the data determine a formula's constants, by linearising it about its fit."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node, constant, frozen, thawed
-from gesr_jax.problem.knowledge.losses import Loss
-from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.refit import SINGULAR, JacobianSVD, r_factor_of
-
-STATIONARY = 1e-5  # a fit has converged if a further step promises less than this share of its loss
-ROUNDING = 1e-17  # of the variance; a formula with large, cancelling parts cannot be steered finer
+from gesr_jax.language.tree import Node
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Axes: C named constants, F free leaves of `tree`, R blends that the data determine."""
+    """Axes: C named constants, F free leaves of `tree`, R directions that the data determine."""
 
     tree: Node  # the formula, with a free leaf wherever a named constant stands
     owners: np.ndarray  # [F, C]: 1 where the leaf is that constant
     values: dict[str, float]
     snapped: dict[str, float]  # the value that each snapped constant takes when it is fitted
     factor: np.ndarray  # [C, R]: the covariance is factor @ factor.T
-    null_space: np.ndarray  # [C, C - R]: the blends that the data do not determine
+    null_space: np.ndarray  # [C, C - R]: the directions that the data do not determine
     undetermined: np.ndarray  # [C] bool
     spare_rows: int  # the degrees of freedom
     reduced_chi_square: float | None  # None unless the rows' errors were given
@@ -67,123 +58,7 @@ class Uncertainty:
                 noise = self.noise * size
             jacobian = jacobian.T @ self.owners
             spread = np.hypot.reduce(jacobian @ self.factor, axis=1, initial=0)
-            # Where an undetermined blend changes the value, its parts no longer cancel.
-            unknown = np.abs(jacobian @ self.null_space) > 1e-6 * np.abs(jacobian) @ np.abs(
-                self.null_space
-            )
+            # Where an undetermined direction changes the value, its parts no longer cancel.
+            uncancelled = np.abs(jacobian) @ np.abs(self.null_space)
+            unknown = np.abs(jacobian @ self.null_space) > 1e-6 * uncancelled
             return np.where(unknown.any(axis=1), np.inf, quantile * np.hypot(spread, noise))
-
-
-def of_found(tree: Node, evidence: Evidence) -> Uncertainty | None:
-    """For a formula of the search, whose constants are named c0, c1, ...; None if undefined.
-
-    Snapped constants count as fitted, since the data chose them too. Left out are signs, whole
-    exponents, and a number that only fixes a scale, such as the 1 of a*x/(1 + b*x).
-    """
-    free_tree = thawed(tree, halves=True)
-    fitted = evidence.fit(free_tree, steps=0)
-    if fitted.loss == math.inf:
-        return None
-    pairs = zip(tree.walk(), free_tree.walk(), strict=True)
-    is_snapped = [old.token == op.FROZEN for old, new in pairs if new.token == op.CONSTANT]
-    chosen = free = [index for index, snapped in enumerate(is_snapped) if not snapped]
-    for index in np.flatnonzero(is_snapped).tolist():
-        if _rank(fitted.r_factor, [*chosen, index]) > _rank(fitted.r_factor, chosen):
-            chosen = sorted([*chosen, index])
-    leaves = iter(range(len(is_snapped)))
-    free_tree = free_tree.map_leaves(
-        lambda n: (
-            (constant if next(leaves) in chosen else frozen)(n.value)
-            if n.token == op.CONSTANT
-            else n
-        )
-    )
-    names = [f"c{index}" for index in range(len(chosen))]
-    snapped = [name for name, index in zip(names, chosen, strict=True) if is_snapped[index]]
-    settled = is_stationary(_part(fitted.r_factor, free), evidence)
-    return _estimate(free_tree, names, _part(fitted.r_factor, chosen), evidence, snapped, settled)
-
-
-def of_written(
-    tree: Node, labels: Sequence[str], evidence: Evidence, held: Sequence[str]
-) -> Uncertainty:
-    """For a user's formula, whose free leaves bear `labels`. Those `held` rest against a bound."""
-    names = list(dict.fromkeys(labels))
-    r_factor = evidence.fit(tree, steps=0).r_factor
-    r_factor = r_factor_of(np.column_stack([r_factor[:, :-1] @ owners_of(labels), r_factor[:, -1]]))
-    moving = _part(r_factor, [index for index, name in enumerate(names) if name not in held])
-    # A constant without any slope is stranded on a plateau or a peak, not settled in a valley.
-    stranded = not moving[:, :-1].any(axis=0).all() and not evidence.is_exact(evidence.loss(tree))
-    settled = is_stationary(moving, evidence) and not stranded
-    return _estimate(tree, labels, r_factor, evidence, [], settled)
-
-
-def owners_of(labels: Sequence[str]) -> np.ndarray:
-    """[F, C]: which of the distinct labels each leaf bears."""
-    names = list(dict.fromkeys(labels))
-    return np.eye(len(names))[[names.index(label) for label in labels]]
-
-
-def is_stationary(r_factor: np.ndarray, evidence: Evidence) -> bool:
-    loss = float(np.sum(r_factor[:, -1] ** 2))
-    return JacobianSVD.of(r_factor).step()[1] <= STATIONARY * loss + max(evidence.floor, ROUNDING)
-
-
-def _part(r_factor: np.ndarray, constants: list[int]) -> np.ndarray:
-    return r_factor_of(r_factor[:, [*constants, -1]])
-
-
-def _rank(r_factor: np.ndarray, constants: list[int]) -> int:
-    return int(np.sum(JacobianSVD.of(_part(r_factor, constants)).singular_values > SINGULAR))
-
-
-def _estimate(
-    tree: Node,
-    labels: Sequence[str],
-    r_factor: np.ndarray,
-    evidence: Evidence,
-    snapped: Sequence[str],
-    converged: bool,
-) -> Uncertainty:
-    problem, directions = evidence.problem, JacobianSVD.of(r_factor)
-    values = dict(zip(labels, tree.free_values(), strict=True))
-    seen = directions.singular_values > SINGULAR
-    spare_rows = max(problem.rows - int(seen.sum()), 0)
-    step, promised = directions.step()
-    loss = max(float(np.sum(r_factor[:, -1] ** 2)) - promised * bool(snapped), 0)
-
-    # `deviation` is that of one row's error, in the criterion's units.
-    deviation = math.sqrt(loss / spare_rows) if spare_rows else math.inf
-    chi_square = None
-    if problem.sigma is not None:
-        measured, deviation = deviation, problem.sigma / evidence.unit
-        chi_square = (measured / deviation) * (measured / deviation) if spare_rows else math.nan
-    with np.errstate(all="ignore"):
-        factor = (
-            directions.vectors[seen].T
-            / directions.singular_values[seen]
-            / directions.norms[:, None]
-        )
-        factor = factor * deviation
-    null_space = directions.vectors[~seen].T
-    null_space = np.where(np.abs(null_space) > 1e-7, null_space, 0)
-    noise, noise_floor = deviation * evidence.unit, evidence.relative
-    if problem.knowledge.loss == Loss("relative") and noise_floor is None:  # weights hold 1 / y^2
-        noise, noise_floor = (
-            noise / float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y))),
-            0.0,
-        )
-    return Uncertainty(
-        tree,
-        owners_of(labels),
-        values,
-        {n: v + float(d) for (n, v), d in zip(values.items(), step, strict=True) if n in snapped},
-        factor,
-        null_space / directions.norms[:, None],
-        np.logical_or(null_space.any(axis=1), deviation == math.inf),
-        spare_rows,
-        chi_square,
-        noise,
-        noise_floor,
-        converged,
-    )

@@ -10,10 +10,11 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, values
+from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
 
-NODE_COST = 2.0  # about log of the number of likely tokens
 FUNCTION_COST = 1.0  # on top, for the rarer operators
 BASE_COST = 2 * NODE_COST  # on top, so that a rate reads exp(-0.37*x), not 0.69**x
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
@@ -33,6 +34,7 @@ class Evidence:
     ) -> None:
         """Errors are relative to `relative` plus the size of y, or of `guide` if there is one."""
         self.problem, self.relative, self.guide = problem, relative, guide
+        self.table, self.reported_loss = problem, problem.knowledge.loss  # for `Formula.loss`
         y, expected = problem.y, None if guide is None else values(guide, problem.columns)
         base_unit = 1.0 if relative else float(np.abs(y).max()) or 1.0
         sqrt_weights = problem.error_weights(relative, expected) / base_unit
@@ -79,6 +81,20 @@ class Evidence:
             return self.floor / 100
         return max(fitted.loss / spare_rows, self._expected_loss / self.problem.rows)
 
+    def negligible(self, fitted: Fitted) -> float:
+        """The rise in loss that rounding the constants may cause."""
+        return self.floor / 100 if self.is_exact(fitted.loss) else 1e-7 * fitted.loss
+
+    def final_fit(self, fitted: Fitted) -> tuple[Fitted, "Evidence"]:
+        """The fit that is reported, and the evidence whose loss it minimises."""
+        return fitted, self
+
+    def reported(
+        self, tree: Node, error_bars: Uncertainty, fitted: Fitted
+    ) -> tuple[Node, Uncertainty]:
+        """What the user is given for a formula that was judged so."""
+        return tree, error_bars
+
     def length(self, tree: Node, loss: float) -> float:
         nodes = list(tree.walk())
         constants = sum(node.token == op.CONSTANT for node in nodes)
@@ -100,7 +116,7 @@ class Evidence:
     def cost_of_ill_conditioning(self, fitted: Fitted) -> float:
         """The further digits of constants that move the formula by much more than its own size.
 
-        Such are the frequency of a wave that threads the noise, and large terms that cancel.
+        Such are the frequency of a sinusoid that threads the noise, and large terms that cancel.
         """
         if self.rows.loss or not self.floor < fitted.loss < math.inf:
             return 0.0
@@ -113,7 +129,7 @@ class Evidence:
         return max(float(np.linalg.norm(self.rows.errors(0.0))), 1.0)
 
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
-        """The nats saved by stating a few wild errors one by one."""
+        """The nats saved by stating a few outliers one by one."""
         if self.problem.rows > FEW_ROWS or loss <= max(self._expected_loss, self.floor):
             return 0.0
         rows, (columns, y, sqrt_weights, *_) = self.problem.independent_rows, self.rows
@@ -125,11 +141,11 @@ class Evidence:
         least = max(self._expected_loss, self.floor) / len(y)
         for count in range(1, min(rows // 7, MOST_OUTLIERS) + 1):
             kept[np.argmax(np.abs(errors) * kept)] = False
-            # The wild rows had pulled the constants their way.
+            # The outliers had pulled the constants their way.
             errors = errors - jacobian @ np.linalg.lstsq(jacobian[kept], errors[kept])[0]
             rest = max(np.mean(errors[kept] ** 2), least)
-            wild = np.log(np.maximum(errors[~kept] ** 2, rest)).sum()
-            cost = 0.5 * ((rows - count) * math.log(rest) + wild) + count * math.log(4 * rows)
+            outliers = np.log(np.maximum(errors[~kept] ** 2, rest)).sum()
+            cost = 0.5 * ((rows - count) * math.log(rest) + outliers) + count * math.log(4 * rows)
             saving = max(saving, plain - float(cost))
         return saving
 

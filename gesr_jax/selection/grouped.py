@@ -1,6 +1,6 @@
 """Polishes a formula whose constants may differ by group.
 
-Such a constant is a *spread*: a sum over the groups of a free number times a column that is 1 in
+Such a constant is a sum over the groups of a free number times an indicator column, which is 1 in
 that group alone. Refitting, snapping and error bars then need know nothing of groups.
 """
 
@@ -37,12 +37,12 @@ class GroupPolisher(Polisher):
 
     def fit_by_group(self, tree: Node) -> Candidate:
         """Fits a formula of the search, with each of its constants free in every group."""
-        simplified = min(
-            [*Polisher._equivalent_forms(self, tree), tree], key=lambda form: form.size
-        )
-        return self._judged(
-            self.evidence.fit(self.group_constants.everywhere(simplified), steps=15)
-        )
+        simplified = min([*super()._equivalent_forms(tree), tree], key=lambda form: form.size)
+        by_group = self.group_constants.everywhere(simplified)
+        return self._judged(self.evidence.fit(by_group, steps=15))
+
+    def with_shared_constants(self, tree: Node) -> Node:
+        return self.group_constants.replaced(tree, lambda values: constant(np.median(values)))
 
     def size(self, tree: Node) -> int:
         return self.group_constants.instance(tree, 0).size
@@ -54,7 +54,7 @@ class GroupPolisher(Polisher):
         return max((Polisher.violations(self, instance, is_last) for instance in trees), key=len)
 
     def _judged(self, fitted: Fitted) -> Candidate:
-        """A spread costs its numbers, and is otherwise priced as the one constant that it is."""
+        """A constant by group costs its numbers, and is otherwise priced as one node."""
         candidate, one = super()._judged(fitted), self.group_constants.instance(fitted.tree, 0)
         hidden = sum(map(is_rate_as_base, one.walk())) - sum(
             map(is_rate_as_base, fitted.tree.walk())
@@ -92,7 +92,7 @@ class GroupPolisher(Polisher):
             alike = [
                 o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(variant)
             ]
-            # A constant of another sign is spelt another way, and has to be found again.
+            # A constant of another sign is written another way, and has to be found again.
             is_whole = len(alike) == len(others)
             yield (
                 self.group_constants.joined([variant, *alike])

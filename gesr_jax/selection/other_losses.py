@@ -1,5 +1,6 @@
 """Judging formulas under a loss that is not least squares."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -7,11 +8,14 @@ import numpy as np
 
 from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.problem import Problem
-from gesr_jax.selection.evidence import NODE_COST, Evidence
+from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.error_bars import is_stationary
+from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import Fitted, Rows, loss_of, refit
 
-WILD = 3.0  # standard deviations
+OUTLIER = 3.0  # standard deviations
 INLIER_SHARE, GUIDES = 0.75, 10
 HUBER_DEVIATIONS, LEAST_DELTA = 1.345, 1e-3  # the first loses 5% on normal errors; of y's spread
 
@@ -52,22 +56,36 @@ class LossEvidence(Evidence):
 class Winsorized(Evidence):
     """Least squares, once rows further than `reach` from a guide are pulled in to that distance.
 
-    That leaves a robust loss's minimum where it was. Otherwise the wild rows would be most of the
+    That leaves a robust loss's minimum where it was. Otherwise the outliers would be most of the
     loss, and hide the difference between a law and a rough likeness of it.
     """
 
-    def __init__(self, source: Problem, guide: Node, reach: float) -> None:
-        expected = values(guide, source.columns)
-        pulled = np.clip(source.y, expected - reach, expected + reach)
-        super().__init__(source.with_target(np.where(np.isfinite(pulled), pulled, source.y)))
-        self._source, self._winsorizing = source, (guide, reach)
+    def __init__(self, table: Problem, guide: Node, reach: float, loss: Loss) -> None:
+        expected = values(guide, table.columns)
+        pulled = np.clip(table.y, expected - reach, expected + reach)
+        super().__init__(table.with_target(np.where(np.isfinite(pulled), pulled, table.y)))
+        self.table, self.reported_loss, self._limits = table, loss, (guide, reach)
 
     def on(self, problem: Problem) -> "Evidence":
-        return self if problem is self._source else Winsorized(problem, *self._winsorizing)
+        if problem is self.table or problem is self.problem:
+            return self
+        return Winsorized(problem, *self._limits, self.reported_loss)
+
+    def final_fit(self, fitted: Fitted) -> tuple[Fitted, Evidence]:
+        if self.is_exact(fitted.loss):
+            return fitted, self
+        robust = LossEvidence(self.table, self.reported_loss)
+        return robust.fit(fitted.tree, steps=50), robust
+
+    def reported(
+        self, tree: Node, error_bars: Uncertainty, fitted: Fitted
+    ) -> tuple[Node, Uncertainty]:
+        """The robust minimum is not quite that of these rows, on which convergence is judged."""
+        return tree, dataclasses.replace(error_bars, converged=is_stationary(fitted.r_factor, self))
 
 
-def winsorized(sample: Problem, finalists: Sequence[Node]) -> tuple[Winsorized, Loss]:
-    """Also the loss, with Huber's delta taken from the errors unless it was given."""
+def winsorized(sample: Problem, finalists: Sequence[Node]) -> Winsorized:
+    """Huber's delta is taken from the errors, unless it was given."""
     plain = Evidence(sample)
     spread = (
         float(np.median(np.abs(sample.y - np.median(sample.y)))) or float(np.std(sample.y)) or 1.0
@@ -90,7 +108,7 @@ def winsorized(sample: Problem, finalists: Sequence[Node]) -> tuple[Winsorized, 
 
     def concentrated(tree: Node) -> Node:
         for _ in range(4):
-            is_inlier = sizes(tree) <= WILD * deviation(tree)
+            is_inlier = sizes(tree) <= OUTLIER * deviation(tree)
             tree = refit(
                 tree, plain.rows._replace(sqrt_weights=plain.rows.sqrt_weights * is_inlier), steps=8
             ).tree
@@ -103,4 +121,4 @@ def winsorized(sample: Problem, finalists: Sequence[Node]) -> tuple[Winsorized, 
     loss, scale = sample.knowledge.loss, deviation(guide)
     if loss.name == "huber" and loss.delta is None:
         loss = Loss("huber", max(HUBER_DEVIATIONS * scale, LEAST_DELTA * spread))
-    return Winsorized(sample, guide, WILD * scale), loss
+    return Winsorized(sample, guide, OUTLIER * scale, loss)

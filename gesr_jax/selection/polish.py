@@ -8,19 +8,20 @@ import numpy as np
 
 from gesr_jax.algebra.simplification import rewrites, with_logarithms
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, constant, thawed, values
+from gesr_jax.language.tree import Node, call, constant, thawed, values
 from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.substitutions import cleared
+from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
-from gesr_jax.selection.evidence import CLOSE, NODE_COST, Evidence
+from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.selection.refit import Fitted
 from gesr_jax.selection.snapping import folded, snap
 
-# A rewrite may spell with these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
+# A rewrite may use these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
 VIOLATION_COST = (
-    1e7  # nats for each thing that a formula breaks, so that polishing first mends them
+    1e7  # nats for each thing that a formula breaks, so that polishing first repairs them
 )
 
 
@@ -78,7 +79,7 @@ class Polisher:
         )
 
     def tidy(self, tree: Node) -> Candidate:
-        """The quick way: the smallest spelling, and a few steps of refitting."""
+        """The quick way: the smallest form, and a few steps of refitting."""
         return self.fit(self.smallest_form(tree), steps=5)
 
     def smallest_form(self, tree: Node) -> Node:
@@ -92,12 +93,12 @@ class Polisher:
             forms = self._equivalent_forms(best.tree)
             # A close fit may hold terms that cancel only once it is expanded and refitted.
             room = min(map(self.size, forms), default=0) + 12 * (best.fitted.loss < CLOSE)
-            room += 6 * bool(self.knowledge.limits)  # a longer spelling may keep to them
+            room += 6 * bool(self.knowledge.limits)  # a longer form may keep to them
             fresh = {skeleton(t): t for t in forms if self.size(t) <= room}
             trees = [t for key, t in fresh.items() if first or key not in seen] or [tree] * first
             seen |= set(fresh)
             rivals = [self.settle(t) for t in (trees[:1] if self.out_of_time() else trees)]
-            # A larger rival may hold factors snapped to 0 or 1, which the next spelling removes.
+            # A larger rival may hold factors snapped to 0 or 1, which the next rewrite removes.
             rivals += [self._resimplified(rival) for rival in rivals if rival.size > best.size]
             rival = shortest([*rivals, best] if first else [best, *rivals])
             if rival is best:
@@ -111,8 +112,8 @@ class Polisher:
             nearby = [*self._cuts(best.tree), *self._swaps(best)]
             trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
             trials.sort(key=lambda trial: trial.length)
-            hopeful = [trial.tree for trial in trials[:2] if trial.length < best.length + 10]
-            rival = shortest([best, *map(self.simplify, hopeful)])
+            promising = [trial.tree for trial in trials[:2] if trial.length < best.length + 10]
+            rival = shortest([best, *map(self.simplify, promising)])
             if rival is best:
                 break
             best = rival
@@ -124,8 +125,8 @@ class Polisher:
         nearby = [*also, *(() if is_exact else self._cuts(best.tree)), *self._swaps(best)]
         trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
         trials.sort(key=lambda trial: trial.length)
-        hopeful = [trial for trial in trials[:4] if trial.length < best.length + 20]
-        return [self._resimplified(self.settle(trial.tree)) for trial in hopeful]
+        promising = [trial for trial in trials[:4] if trial.length < best.length + 20]
+        return [self._resimplified(self.settle(trial.tree)) for trial in promising]
 
     def shrink(self, best: Candidate) -> Candidate:
         """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
@@ -150,6 +151,16 @@ class Polisher:
     def uses_allowed_operators(self, tree: Node) -> bool:
         """Whether it keeps to the user's operators."""
         return all(map(self._is_allowed, tree.walk()))
+
+    def allows_term(self, term: Node) -> bool:
+        """Whether a multiple of it may be one term of a sum."""
+        dimensions = self.knowledge.dimensions
+        has_unit = not dimensions or dimensions.is_consistent(call(op.MUL, constant(1), term))
+        return has_unit and self.uses_allowed_operators(term)
+
+    def with_shared_constants(self, tree: Node) -> Node:
+        """Without the columns that tell groups apart."""
+        return tree
 
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
@@ -188,7 +199,7 @@ class Polisher:
     def _rewritten(self, tree: Node) -> list[Node]:
         columns = self.evidence.problem.columns
         forms = rewrites(tree, columns)
-        # A law that was found in a frame, of units or of the scout's, is spelt in its ratios.
+        # A law that was found after a change of variables is written in their ratios.
         if self.knowledge.substitutions or self.evidence.is_exact(self.evidence.loss(tree)):
             forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return list(filter(self.uses_allowed_operators, forms))

@@ -10,7 +10,8 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_numbers
 from gesr_jax.language.tree import Node, call, frozen
-from gesr_jax.selection.evidence import MAGNITUDE_COST, NODE_COST, Evidence
+from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.selection.evidence import MAGNITUDE_COST, Evidence
 from gesr_jax.selection.refit import Fitted, JacobianSVD, column_norms
 
 MAX_CHI_SQUARE = 10.0  # a little over three standard errors
@@ -47,11 +48,9 @@ def snap(
     return fitted
 
 
-def round_constants(fitted: Fitted, evidence: Evidence, allowed: float | None = None) -> Node:
+def round_constants(fitted: Fitted, evidence: Evidence) -> Node:
     """Keeps only the digits that the loss depends on, so that what is printed is all there is."""
-    values = fitted.tree.free_values()
-    if allowed is None:  # the rise in loss
-        allowed = evidence.floor / 100 if evidence.is_exact(fitted.loss) else 1e-7 * fitted.loss
+    values, allowed = fitted.tree.free_values(), evidence.negligible(fitted)
     slack = math.sqrt(allowed) / max(len(values), 1) / column_norms(fitted.r_factor)
     rounded = fitted.tree.with_free_values(map(_shortest, values, slack))
     return rounded if evidence.loss(rounded) <= fitted.loss + 10 * allowed else fitted.tree

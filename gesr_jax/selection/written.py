@@ -12,8 +12,8 @@ from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import values
 from gesr_jax.problem.model import Model
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import uncertainty
 from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import JacobianSVD, r_factor_of
 
@@ -36,7 +36,7 @@ def fit_model(model: Model, problem: Problem, max_steps: int) -> Formula:
     point = fit.minimise(start, max_steps) if start.size else start
     held = [n for n, at in zip(model.names, fit.against_bounds(point), strict=True) if at]
     tree = model.at(point)
-    spread = uncertainty.of_written(tree, model.labels, fit.evidence, held)
+    spread = error_bars.of_written(tree, model.labels, fit.evidence, held)
     # Constants on their way to infinity end up where only their ratio still matters.
     if np.any(spread.undetermined & (np.abs(point) > RUNAWAY * np.where(start, np.abs(start), 1))):
         spread = dataclasses.replace(spread, converged=fit.evidence.is_exact(fit.loss(point)))
@@ -75,7 +75,7 @@ def _guess(model: Model, problem: Problem) -> np.ndarray:
 class _LeastSquares:
     def __init__(self, model: Model, problem: Problem) -> None:
         self.model, self.evidence = model, Evidence(problem)
-        self._program, self._owners = Program(model.tree), uncertainty.owners_of(model.labels)
+        self._program, self._owners = Program(model.tree), error_bars.owners_of(model.labels)
         self._leaves = [model.names.index(label) for label in model.labels]
 
     def errors(self, point: np.ndarray) -> np.ndarray:

@@ -4,22 +4,27 @@ With its inner constants held, each term is a column of a linear least-squares p
 thousands of sums are tried for the price of a few refits.
 """
 
+import dataclasses
 import functools
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from gesr_jax.algebra.simplification import normal_forms, to_tree
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values, variable
-from gesr_jax.selection.evidence import NODE_COST, Evidence, cost_of_nodes
+from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import Evidence, cost_of_nodes
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.sources.base import Source, why_not_rescaled
 
 BEAM = 8  # sums of each length that are extended and cut, in each sweep
 MOST_TERMS, LOOK_AHEAD = 14, 3  # some terms pay only together, so a sweep passes the best length
 REDUNDANT = 1e-13  # of a term's square, left beside the terms already chosen
-SUMMED_ROWS = 1000
 
 Choice = tuple[int, ...]
 
@@ -38,25 +43,32 @@ def factors_of(tree: Node, columns: np.ndarray) -> Iterator[Node]:
                 yield to_tree(((rest, 1.0),))
 
 
-def recombined(
-    trees: list[Node], evidence: Evidence, max_size: int, out_of_time: Callable[[], bool]
-) -> list[Node]:
-    """The best sums of these formulas' terms and of the columns, with all constants refitted."""
-    sampled = evidence.on(evidence.problem.sample(SUMMED_ROWS, np.random.default_rng(0)))
-    columns, sums = sampled.problem.columns, list[Node]()
-    terms = [
-        variable(column) for column in range(len(columns)) if column not in evidence.problem.copies
-    ]
-    for _ in range(2):  # refitted terms may suit others better
-        if out_of_time():
-            break
-        terms += [term for tree in trees for term in terms_of(tree, columns)]
-        trees = [
-            sampled.fit(total, steps=12).tree
-            for total in short_sums(terms, sampled, 3, max_size + 8)
-        ]
-        sums += trees
-    return sums
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SparseRegression(Source):
+    """Sums the terms that different islands found, each of which may have only some of a law's."""
+
+    name = "sparse regression"
+    finalists: int = 16  # that are taken apart
+    rows: int = 1000
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if problem.knowledge.loss.needs_raw_target:
+            return "It solves least-squares problems, which this loss is not."
+        if not (options.polish and op.ADD.token in options.operators):
+            return "It needs polish=True and the operator +."
+        return why_not_rescaled(problem, options)
+
+    def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
+        problem, trees, sums = polisher.evidence.problem, finalists[: self.finalists], list[Node]()
+        sampled = polisher.evidence.on(problem.sample(self.rows, np.random.default_rng(0)))
+        terms = [variable(c) for c in range(len(problem.names)) if c not in problem.copies]
+        for _ in range(2):  # refitted terms may suit others better
+            if polisher.out_of_time():
+                break
+            terms += [term for tree in trees for term in terms_of(tree, sampled.problem.columns)]
+            totals = short_sums(terms, sampled, 3, polisher.options.max_size + 8)
+            sums += (trees := [sampled.fit(total, steps=12).tree for total in totals])
+        return list(filter(polisher.uses_allowed_operators, sums))
 
 
 def short_sums(

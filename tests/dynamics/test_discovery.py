@@ -7,6 +7,7 @@ import sympy
 from scipy.integrate import solve_ivp
 
 import gesr_jax
+from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.kernels import cpu
 
 needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
@@ -28,14 +29,14 @@ def predation(_, s):
     return 1.17 * s[0] - 0.43 * s[0] * s[1], 0.13 * s[0] * s[1] - 0.47 * s[1]
 
 
-@pytest.fixture
-def unsearched(monkeypatch):
-    """Polynomial laws need no search, which would only add its compilation."""
-    monkeypatch.setattr("gesr_jax.dynamics.scheduler.RULING_OUT", 0)
+# Polynomial laws need no search, which would only add its compilation.
+UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0))
 
 
 def discovered(t, states, names="x y", **options):
-    return gesr_jax.discover_ode(t, states, names=names, max_evaluations=1, **options)
+    return gesr_jax.discover_ode(
+        t, states, names=names, max_evaluations=1, config=UNSEARCHED, **options
+    )
 
 
 def assert_terms(equations, wanted, rel=0.03):
@@ -44,7 +45,6 @@ def assert_terms(equations, wanted, rel=0.03):
         assert {str(k): float(v) for k, v in found.items()} == pytest.approx(terms, rel=rel)
 
 
-@pytest.mark.usefixtures("unsearched")
 @pytest.mark.filterwarnings("error::gesr_jax.DataWarning")
 class TestPlainLaws:
     def test_a_conserved_quantity_adds_no_terms(self):

@@ -70,13 +70,27 @@ def test_plots_draw_the_samples_and_the_simulation(system):
     np.testing.assert_allclose(ax.lines[0].get_xydata(), PATH[:, ::-1], atol=1e-3)
 
 
-def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("gesr_jax.dynamics.scheduler.RULING_OUT", 0)
+def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys):
     rows = [";".join(f"{v:.8f}" for v in sample).replace(".", ",") for sample in np.c_[T, PATH]]
     rows[50] = rows[50].rpartition(";")[0] + ";"
     (table := tmp_path / "run.csv").write_text("\n".join(["A damped turn", "", "Time;x;y", *rows]))
     out, image = tmp_path / "system.json", tmp_path / "system.png"
-    assert main(["ode", str(table), "--json", "--out", str(out), "--plot", str(image)]) == 0
+    assert (
+        main(
+            [
+                "ode",
+                str(table),
+                "--json",
+                "--max-evaluations",
+                "60000",
+                "--out",
+                str(out),
+                "--plot",
+                str(image),
+            ]
+        )
+        == 0
+    )
     printed, notices = capsys.readouterr()
     assert [equation["target"] for equation in json.loads(printed)["equations"]] == [
         "dx/dt",

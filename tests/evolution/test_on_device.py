@@ -13,6 +13,7 @@ import gesr_jax
 from gesr_jax import Hardware
 from gesr_jax.cli import main
 from gesr_jax.evolution import compilation, generation, hardware
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
@@ -27,7 +28,9 @@ Y = 2.5 * X[:, 0] * np.sin(X[:, 1]) + 1
 
 def evolution(backend):
     options, placement = check_options(max_evaluations=10_000), hardware.place(backend, len(X))
-    return Evolution(check_problem(X, Y), options, placement, LevenbergMarquardt())
+    return Evolution(
+        check_problem(X, Y), options, placement, LevenbergMarquardt(), EvolutionConfig()
+    )
 
 
 def test_nothing_is_copied_inside_a_generation(backend):

@@ -24,7 +24,7 @@ def test_a_price_moves_the_parents_to_the_sizes_that_pay_for_their_nodes():
     assert cheap > 0.99 and dear < 0.01
 
 
-def test_a_noisy_table_is_refined_on_its_best_views_and_keeps_its_law(monkeypatch):
+def test_a_noisy_table_is_refined_on_its_best_transforms_and_keeps_its_law(monkeypatch):
     made, make = [], refining.refining_configs
     monkeypatch.setattr(refining, "refining_configs", lambda *a: made.append(make(*a)) or made[-1])
     rng = np.random.default_rng(0)
@@ -33,5 +33,5 @@ def test_a_noisy_table_is_refined_on_its_best_views_and_keeps_its_law(monkeypatc
     result = gesr_jax.search(X, y, max_evaluations=400_000, guidance="none")
     island_configs = made[0]
     assert len({config.transform for config in island_configs}) == len(island_configs) > 1
-    assert {config.node_price for config in island_configs} == {2 * refining.NATS_A_NODE / 500}
+    assert {config.node_price for config in island_configs} == {6 / 500}
     assert str(result.best) == "x0*x1"

@@ -42,7 +42,7 @@ def formula_of(text, **start):
     """A formula over the awkward names, made without fitting it."""
     positive = np.full((len(NAMES) + 9, len(NAMES)), 0.7)
     formula = gesr_jax.fit(text, positive, python_value(text.replace("k", "2"), positive), start)
-    return type(formula)(formula._tree, tuple(map(str, NAMES)), 0, 1, True, formula._uncertainty)
+    return type(formula)(formula.tree, tuple(map(str, NAMES)), 0, 1, True, formula.uncertainty)
 
 
 def python_function(source):

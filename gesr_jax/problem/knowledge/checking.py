@@ -9,14 +9,15 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem import inputs
+from gesr_jax.problem.knowledge.buckingham import dimensionless_groups
 from gesr_jax.problem.knowledge.constraints import as_constraints, check_limits
 from gesr_jax.problem.knowledge.dimensions import Dimensions
 from gesr_jax.problem.knowledge.losses import Loss, check_loss
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.shape import check_shape
-from gesr_jax.problem.knowledge.substitutions import dimensionless_groups
 from gesr_jax.problem.knowledge.template import check_template
 from gesr_jax.problem.knowledge.units import check_units
+from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 
@@ -37,7 +38,7 @@ def informed(
     if problem.sigma is not None and loss != "squared":
         raise ValueError("sigma describes errors for the squared loss. With another, give weights.")
     if parts["loss"].name == "relative" and parts["loss"].is_least_squares:
-        weights = problem.weights * (np.abs(problem.y).min() / problem.y) ** 2
+        weights = problem.weights * relative_weights(problem.y / np.abs(problem.y).min()) ** 2
         problem = dataclasses.replace(problem, weights=weights / weights.mean())
     if units is not None:
         parts["dimensions"], parts["known"] = check_units(units, problem.names, problem.target)

@@ -1,16 +1,15 @@
 """The front as a table: for pandas, LaTeX and HTML."""
 
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gesr_jax.problem.options import check_whole
 from gesr_jax.results.exports import latex
-
-if TYPE_CHECKING:
-    from gesr_jax.results.formula import Formula
-    from gesr_jax.results.result import Result
+from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.outcome import SearchOutcome
 
 
-def data_frame(result: "Result") -> Any:
+def data_frame(result: SearchOutcome) -> Any:
     import pandas as pd
 
     fields = ("size", "loss", "r2", "description_length")
@@ -22,7 +21,7 @@ def data_frame(result: "Result") -> Any:
     )
 
 
-def group_table(formula: "Formula") -> Any:
+def group_table(formula: FittedFormula) -> Any:
     import pandas as pd
 
     if not formula.groups:
@@ -35,16 +34,19 @@ def group_table(formula: "Formula") -> Any:
         }
         for member in map(formula.for_group, formula.groups)
     ]
-    return pd.DataFrame(
-        rows, pd.Index(formula.groups, name=formula._extras.group_column or "group")
-    )
+    return pd.DataFrame(rows, pd.Index(formula.groups, name=formula.extras.group_column or "group"))
 
 
-def latex_table(result: "Result", digits: int | None) -> str:
+def formula_latex(formula: FittedFormula, digits: int | None = None) -> str:
+    digits = None if digits is None else check_whole("digits", digits, 1, 17)
+    return latex.to_latex(formula.tree, formula.symbols, digits)
+
+
+def latex_table(result: SearchOutcome, digits: int | None) -> str:
     rows = [
         f"{formula.size}{'*' * (formula == result.best)} & ${latex.number(formula.loss, 3)}$ & "
         rf"${latex.number(round(formula.r2, 6) + 0.0)}$ & "
-        rf"$\displaystyle {formula.latex(digits)}$ \\[1.5ex]"
+        rf"$\displaystyle {formula_latex(formula, digits)}$ \\[1.5ex]"
         for formula in result.front
     ]
     heading = rf"Size & Loss & $R^2$ & ${latex.symbol(result.best.target)}$ \\"
@@ -68,7 +70,7 @@ def html_table(headings: list[str], rows: list[list[str]], marked: int | None = 
     return f"<table>\n<thead>{line(headings, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
 
-def html_front(front: "tuple[Formula, ...]", best: "Formula | None" = None) -> str:
+def html_front(front: tuple[FittedFormula, ...], best: FittedFormula | None = None) -> str:
     rows = [
         [str(formula.size), f"{formula.loss:.3e}", f"{formula.r2:.6f}", str(formula)]
         for formula in front

@@ -1,1 +1,46 @@
-"""Enumeration of small formulas, and exact matching of pairs of them."""
+"""Enumerates small formulas, and finds the exact laws that join two of them."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import frozen, variable
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_rescaled
+from gesr_jax.sources.enumeration.meet_in_the_middle import MATCHED_ROWS, pair_searches
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Enumeration(Source):
+    """Works in the fewest variables at hand: those of symmetries, of units, or the columns."""
+
+    name, waits_for = "enumeration", ("symmetry detection",)
+    after: int = 60_000
+    most_variables: int = 5
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if problem.knowledge.loss.name == "logistic":
+            return "It looks for exact laws, which yes-or-no outcomes do not follow."
+        if not {op.ADD.token, op.MUL.token, op.DIV.token} <= options.operators:
+            return "It needs the operators +, * and /."
+        if problem.of_largest_group().rows <= MATCHED_ROWS or not problem.searched_columns:
+            return f"It needs a column that varies, and {MATCHED_ROWS + 1} rows of one group."
+        return why_not_rescaled(problem, options)
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        table = search.problem.of_largest_group()
+        columns = tuple(Expression(variable(column)) for column in table.searched_columns)
+        plain = ChangeOfVariables(columns, Expression(frozen(1)))
+        variables = search.reduction or next(iter(table.knowledge.substitutions), plain)
+        if len(variables.groups) > self.most_variables:
+            return f"The table does not reduce to {self.most_variables} variables."
+        searches = itertools.chain.from_iterable(
+            pair_searches(table, oriented, search.options) for oriented in variables.orientations()
+        )
+        for matches in itertools.islice(searches, memory.setdefault("steps", 0), None):
+            memory["steps"] += 1
+            yield Proposal(matches())
+        return None

@@ -1,4 +1,4 @@
-"""Finds the exact laws that join two formulas of a bank, by sorting in place of trying each pair.
+"""Finds the exact laws that join two small formulas, by sorting in place of trying each pair.
 
 Evolution climbs from formulas that fit a little. A smooth law such as (u - 1)/log(u) has no such
 parts, and approximations crowd it out. But y*log(u) is a line in u, so that once both are centred
@@ -14,14 +14,15 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
+from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform, transformed
 from gesr_jax.sources.enumeration.small_formulas import SmallFormulas, first_of_each, mixture
 
-MATCHED_ROWS, CHECKED_ROWS, MOST_COLUMNS = 12, 200, 5
+MATCHED_ROWS, CHECKED_ROWS = 12, 200
 NEAREST = 4  # pairs of each kind that are checked on more rows
-HOPEFUL = 1e-5  # of the target; a pair that misses by more is not exact at any precision
+LARGEST_MISS = 1e-5  # of the target; a pair that misses by more is not exact at any precision
 MOST_FOUND = 2
 TRANSFORMS = (
     TargetTransform.NONE,
@@ -37,11 +38,8 @@ def pair_searches(
     sample: Problem, substitution: ChangeOfVariables, options: Options
 ) -> Iterator[Callable[[], list[Node]]]:
     """One for each function of y. It gives the formulas that meet the rows but for rounding."""
-    is_arithmetic = {op.ADD.token, op.MUL.token, op.DIV.token} <= options.operators
-    if not is_arithmetic or len(substitution.groups) > MOST_COLUMNS:
-        return
     sample = sample.sample(CHECKED_ROWS, np.random.default_rng(0))
-    seen = substitution.reduced(sample, relative=True)
+    seen = sample.substituted(substitution, relative=True)
     usable = np.flatnonzero(seen.weights > 0)
     if len(usable) <= MATCHED_ROWS:
         return
@@ -83,8 +81,10 @@ def _nearest(
 
 @np.errstate(all="ignore")
 def _is_exact(tree: Node, sample: Problem) -> bool:
-    limit = max(ROUNDING, sample.precision) * np.maximum(abs(sample.y), sample.rounding_floor)
-    return bool((abs(values(tree, sample.columns) - sample.y) < limit).all())
+    errors = (values(tree, sample.columns) - sample.y) * relative_weights(
+        sample.y, sample.rounding_floor
+    )
+    return bool((abs(errors) < max(ROUNDING, sample.precision)).all())
 
 
 class _Matcher:
@@ -140,12 +140,12 @@ class _Matcher:
 
 def _fitted(terms: tuple[Node, ...], columns: np.ndarray, target: np.ndarray) -> Node | None:
     """Their best sum, without those that only rounding asks for."""
-    sizes = np.abs(target) + np.median(np.abs(target))
-    table = np.array([values(term, columns) / sizes for term in terms])
+    relative = relative_weights(target, np.median(np.abs(target)))
+    table = np.array([values(term, columns) * relative for term in terms])
     norms = np.linalg.norm(table, axis=1)
     if not np.isfinite(table / norms[:, None]).all():
         return None
-    weights = np.linalg.lstsq(table.T / norms, target / sizes)[0]
+    weights = np.linalg.lstsq(table.T / norms, target * relative)[0]
     kept = np.flatnonzero(np.abs(weights) > 1e-12 * np.abs(weights).max())
     parts = [call(op.MUL, constant(weights[index] / norms[index]), terms[index]) for index in kept]
     return functools.reduce(functools.partial(call, op.ADD), parts) if parts else None
@@ -153,7 +153,7 @@ def _fitted(terms: tuple[Node, ...], columns: np.ndarray, target: np.ndarray) ->
 
 def _least(misses: np.ndarray) -> list[int]:
     """Of those that rounding cannot tell apart, the first."""
-    places = np.flatnonzero(misses < HOPEFUL)
+    places = np.flatnonzero(misses < LARGEST_MISS)
     order = np.argsort(np.maximum(misses[places], 1e-13), kind="stable")
     return places[order[:NEAREST]].tolist()
 

@@ -10,7 +10,7 @@ from gesr_jax.language.operators import Primitive
 from gesr_jax.language.tree import Node, call, frozen, variable
 
 NUMBERS = (1.0, 2.0)
-# Functions cost two nodes, or towers of them would fill the bank before arithmetic had begun.
+# Functions cost two nodes, or towers of them would fill the list before arithmetic had begun.
 COSTS = {
     **dict.fromkeys((op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.SQRT), 1),
     **dict.fromkeys((op.EXP, op.EXPNEG, op.LOG, op.SIN, op.COS, op.TANH), 2),
@@ -18,7 +18,7 @@ COSTS = {
 MOST_BUILT, MOST_COST = 80_000, 9  # formulas of one cost, before repeats are dropped
 LARGEST = 1e60  # so that products and their squares stay finite
 
-_Recipe = tuple[Primitive, tuple[np.ndarray, ...]]  # the places of each argument in the bank
+_Recipe = tuple[Primitive, tuple[np.ndarray, ...]]  # the places of each argument in the list
 
 
 class SmallFormulas:

@@ -1,8 +1,8 @@
-"""A Gaussian process fitted to a table, for the slopes that the rows alone do not show."""
+"""A Gaussian process fitted to a table, for the gradients that the rows alone do not show."""
 
 import functools
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -26,6 +26,21 @@ class Gradients(NamedTuple):
     error: float  # typical of a row that is left out of the fit
     spread: float  # of what a product of powers leaves to explain
     negative_log_likelihood: float  # minus the log likelihood of y, a row, less the mean of log |y|
+
+    def stored(self) -> list[Any]:
+        """As a checkpoint holds it, so this order never changes."""
+        return [self.by_column, self.value, self.error, self.spread, self.negative_log_likelihood]
+
+    @classmethod
+    def restored(cls, stored: list[Any]) -> "Gradients":
+        by_column, value, error, spread, nats = stored
+        return cls(
+            by_column=by_column,
+            value=value,
+            error=error,
+            spread=spread,
+            negative_log_likelihood=nats,
+        )
 
 
 def gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Gradients | None:
@@ -77,7 +92,7 @@ class _Process:
         self._inputs, self._target = inputs, target
 
     def tune(self) -> float:
-        """Finds the likeliest lengths and noise, and returns the surprise of a row under them."""
+        """Finds the likeliest lengths and noise, and returns the negative log-likelihood a row."""
         count = len(self._inputs)
         found = scipy.optimize.minimize(
             self._negative_log_likelihood,

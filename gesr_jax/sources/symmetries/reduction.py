@@ -19,13 +19,13 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.symmetries.gaussian_process import Gradients, gradients_of
 from gesr_jax.sources.symmetries.relations import Symmetry, symmetries_of
 
-LEAST_ROWS, MOST_ROWS, MOST_COLUMNS = 30, 160, 12  # a surrogate costs the cube of its rows
+MOST_ROWS = 160  # a surrogate costs the cube of its rows
 TRIES = 4  # symmetries in a row that may be refuted
-DOUBT = 8.0  # a misfit up to this many times the surrogate's error may be that error's doing
+TOLERANCE = 8.0  # a misfit up to this many times the surrogate's error may be that error's doing
 CLOSE = 1e-4  # of a surrogate's spread; below it, rounding decides which of two is the closer
 SLACK = 0.05  # nats a row that a true symmetry may lose by chance
 # Shares of the target's spread that a surrogate may miss: the first one, and one that is believed.
-HOPELESS, TRUSTED = 0.7, 0.1
+UNUSABLE, TRUSTED = 0.7, 0.1
 
 Powers = dict[Node, float]
 
@@ -51,26 +51,29 @@ class _Reduction(NamedTuple):
 
 
 def reductions(
-    sample: Problem, options: Options, fitted: list[Any] | None = None
+    sample: Problem, options: Options, fitted: list[Any], least_rows: int = 30
 ) -> Iterator[ChangeOfVariables | None]:
     """The furthest reduction so far, after each surrogate, so that the work comes in slices.
 
     The surrogates are added to `fitted`. Those that it has from an earlier walk cost nothing.
     """
-    fitted, turns = [] if fitted is None else fitted, itertools.count()
+    turns = itertools.count()
 
     @np.errstate(all="ignore")
     def surrogate(reduction: _Reduction, logarithmic: bool) -> Gradients | None:
         if (turn := next(turns)) == len(fitted):
             groups, rest = reduction.table(columns, y)
-            fitted.append(gradients_of(groups, rest, logarithmic))
-        return fitted[turn] and Gradients(*fitted[turn])
+            gradients = gradients_of(groups, rest, logarithmic)
+            fitted.append(gradients and gradients.stored())
+        return fitted[turn] and Gradients.restored(fitted[turn])
 
-    rows, varying = np.flatnonzero(sample.y), sample.searched_columns
+    # A row that stands twice would predict itself when left out, and flatter the surrogate.
+    distinct = np.sort(np.unique(sample.columns, axis=1, return_index=True)[1])
+    rows, varying = distinct[sample.y[distinct] != 0], sample.searched_columns
     # At random, since every tenth row of a grid may have one value in a column.
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
     columns, y = sample.columns[:, rows], sample.y[rows]
-    if len(y) < LEAST_ROWS or len(varying) > MOST_COLUMNS:
+    if len(y) < least_rows:
         return
     held, substitution = _Reduction([{variable(column): 1} for column in varying], {}), None
     spread = min(float(np.log(np.abs(y)).std()), 1)
@@ -79,7 +82,7 @@ def reductions(
     if not fits:
         return
     logarithmic, gradients = min(fits.items(), key=lambda pair: pair[1].negative_log_likelihood)
-    waiting = _proposals(held, columns, y, gradients) if gradients.error < HOPELESS * spread else []
+    waiting = _proposals(held, columns, y, gradients) if gradients.error < UNUSABLE * spread else []
     while True:
         if gradients.error < TRUSTED * spread and held.substitution().uses_only(options.operators):
             substitution = held.substitution()
@@ -101,7 +104,7 @@ def _proposals(
 ) -> list[_Reduction]:
     if len(held.groups) == 1:
         return []
-    limit = DOUBT * max(gradients.error, CLOSE * gradients.spread)
+    limit = TOLERANCE * max(gradients.error, CLOSE * gradients.spread)
     found = [
         symmetry
         for symmetry in symmetries_of(held.table(columns, y)[0], gradients)

@@ -1,7 +1,7 @@
-"""Tests a surrogate's slopes for columns that a law uses only together, such as a/b or a - b.
+"""Tests a surrogate's gradients for columns that a law uses only together, such as a/b or a - b.
 
-If y depends on a and b only through a - b, its slopes in the two are opposite on every row. The
-same test in the logarithms finds products, and powers that only multiply y. In the squares it
+If y depends on a and b only through a - b, its derivatives in the two are opposite on every row.
+The same test in the logarithms finds products, and powers that only multiply y. In the squares it
 finds distances.
 """
 
@@ -46,7 +46,7 @@ def symmetries_of(columns: np.ndarray, gradients: Gradients) -> list[Symmetry]:
 
 
 def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]:
-    """For each count of partners, the round mix of the other slopes that is nearest to this one."""
+    """For each count of partners, the round mix of the other derivatives nearest to this one."""
     typical = np.median(np.abs(table[column])) + 1e-300
     table = table * (typical / np.hypot(table[column], typical))  # or a few steep rows would rule
     gram, is_product = table @ table.T, kind == "product"

@@ -16,6 +16,7 @@ from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import host_arrays
 from gesr_jax.language.tree import Node, call, constant, variable
+from gesr_jax.problem.measures import node_price
 from gesr_jax.training import examples
 from gesr_jax.training.examples import Group
 from gesr_jax.training.formulas import number, random_tree
@@ -24,7 +25,7 @@ from gesr_jax.training.sources.fitting import fitted
 from gesr_jax.training.tasks import Task, Tasks
 
 TASKS, CHAINS, STEPS = 16, 8, 3
-NODE_PRICE = 0.05  # in log loss: an undoing must gain more than its nodes cost
+EVIDENCE_ROWS = 120  # an undoing must gain more than its nodes cost on so many
 KINDS = {"drop": 7, "number": 2, "variable": 1.5, "operator": 2, "rewrite": 2, "junk": 1.5}
 
 
@@ -40,7 +41,9 @@ def damage(tasks: Tasks) -> Iterator[Group]:
             LevenbergMarquardt(), tokens, starts, chosen, model.rows, SCALE | OFFSET
         )
         written = examples.as_symbols(tokens, constants)
-        cost = np.log(loss + 1e3 * LOSS_FLOOR) + NODE_PRICE * np.sum(tokens != op.PAD, axis=-1)
+        cost = np.log(loss + 1e3 * LOSS_FLOOR) + node_price(EVIDENCE_ROWS) * np.sum(
+            tokens != op.PAD, axis=-1
+        )
         for index, task in enumerate(chosen):
             program, found = tokens[index], {}
             for parent in range(len(program)):

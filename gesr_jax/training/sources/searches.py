@@ -18,12 +18,12 @@ from gesr_jax.evolution.generation import (
     first_counters,
 )
 from gesr_jax.evolution.grammar import make_grammar
-from gesr_jax.evolution.island_configs import ALGEBRAIC
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population, stacked
+from gesr_jax.problem.measures import node_price
 from gesr_jax.training import examples
 from gesr_jax.training.examples import Crossover, Group
 from gesr_jax.training.recipe import GROUP
@@ -32,7 +32,7 @@ from gesr_jax.training.tasks import Task, Tasks
 
 TASKS, PARENTS, BROOD, GENERATIONS = 16, 16, 16, 40
 KEPT = 5 * GROUP  # examples from one search
-MOST_GAIN, NODE_PRICE = 2.0, 0.03  # in log loss
+MOST_GAIN, EVIDENCE_ROWS = 2.0, 200  # in log loss; the rows on which a node is priced
 ENTRY_WORTH = 0.03  # of a child that is no larger than its parent, and only enters the archive
 
 Candidate = tuple[float, Callable[[], Any]]  # a random priority, and what makes the example
@@ -163,7 +163,9 @@ def _worth(archive: Archive, offspring: FittedOffspring) -> np.ndarray:
     front = np.minimum.accumulate(np.asarray(archive.loss).min(axis=-1), axis=1)
     held = np.minimum(np.take_along_axis(front, np.maximum(size - 1, 0), axis=1), 1)
     loss = np.clip(np.asarray(offspring.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
-    gain = np.clip(np.log(held / loss) - NODE_PRICE * np.maximum(growth, 1), 0, MOST_GAIN)
+    gain = np.clip(
+        np.log(held / loss) - node_price(EVIDENCE_ROWS) * np.maximum(growth, 1), 0, MOST_GAIN
+    )
     has_parent = np.repeat(np.isfinite(offspring.parents.loss), BROOD, axis=1)
     return np.where(enters & has_parent, gain + ENTRY_WORTH * (growth <= 0), 0)
 
@@ -171,5 +173,6 @@ def _worth(archive: Archive, offspring: FittedOffspring) -> np.ndarray:
 def _operators(tasks: Tasks, task: Task) -> frozenset[int]:
     """Mostly just those that the law needs, so that the log holds fewer mere approximations."""
     allowed = frozenset(operator.token for operator in tasks.operators)
-    needed = ALGEBRAIC | {node.token for node in task.law.walk()}
+    algebraic = (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE, op.SQRT)
+    needed = {operator.token for operator in algebraic} | {node.token for node in task.law.walk()}
     return allowed & needed if tasks.rng.random() < 0.7 else allowed

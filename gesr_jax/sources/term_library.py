@@ -1,23 +1,56 @@
-"""Terms that are worth a try before any search: low powers and products, and waves."""
+"""The terms that differential equations tend to have: low powers, products and sinusoids."""
 
+import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, variable
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
+from gesr_jax.sources.sparse_regression import short_sums
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TermLibrary(Source):
+    """Sums of products, with one saturating, decaying or periodic factor in each column in turn."""
+
+    name = "term library"
+    scales: tuple[float, ...] = (0.2, 1, 3)  # at which a factor may bend, over its column's size
+    max_size: int = 22  # with many other terms, a factor whose constant is a guess would lose
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        return "The template fixes the form of the formula." if problem.knowledge.template else None
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        problem, operators = search.problem, search.options.operators
+        varying = [c for c in range(len(problem.columns)) if c not in problem.constant_columns]
+        low = list(products(varying, 2, MOST_MULTIPLES))
+        yield Proposal()  # plain sums come first, and may leave nothing to explain
+        for column in varying:
+            size, polisher, sums = np.median(np.abs(problem.columns[column])), search.polisher(), []
+            scaled = (plain_factors(column, float(size or 1) * s, operators) for s in self.scales)
+            for factors in zip(*scaled, strict=True):
+                multiples = (term for factor in factors for term in with_multiples(factor, varying))
+                terms = filter(polisher.allows_term, [*low, *multiples])
+                sums += short_sums(terms, polisher.evidence, 1, self.max_size)
+            yield Proposal(sums)
+        return None
+
+
 def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
     yield from products(columns, HIGHEST_DEGREE if op.MUL.token in operators else 1, MOST_PRODUCTS)
-    for wave in (operator for operator in (op.SIN, op.COS) if operator.token in operators):
-        yield from (call(wave, variable(column)) for column in columns)
+    for sinusoid in (operator for operator in (op.SIN, op.COS) if operator.token in operators):
+        yield from (call(sinusoid, variable(column)) for column in columns)
 
 
 def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
@@ -48,8 +81,10 @@ def products(columns: list[int], degree: int, most: int) -> Iterator[Node]:
             yield functools.reduce(functools.partial(call, op.MUL), powers)
 
 
-def waves_in(errors: np.ndarray, columns: np.ndarray, operators: frozenset[int]) -> Iterator[Node]:
-    """For each column, the wave in it that the errors follow most.
+def sinusoids_in(
+    errors: np.ndarray, columns: np.ndarray, operators: frozenset[int]
+) -> Iterator[Node]:
+    """For each column, the sinusoid in it that the errors follow most.
 
     A search seldom hits on the frequency of a forcing that goes through many cycles.
     """
@@ -60,13 +95,15 @@ def waves_in(errors: np.ndarray, columns: np.ndarray, operators: frozenset[int])
     for index, column in enumerate(columns[:, rows]):
         if span := np.ptp(column):
             step = math.pi / 2 / span
-            coarse = _loudest(column, errors, step * np.arange(8, 4 * MOST_CYCLES))[0]
-            rate, phase = _loudest(column, errors, coarse + step * np.linspace(-1, 1, 41))
+            coarse = _periodogram_peak(column, errors, step * np.arange(8, 4 * MOST_CYCLES))[0]
+            rate, phase = _periodogram_peak(column, errors, coarse + step * np.linspace(-1, 1, 41))
             angle = call(op.ADD, call(op.MUL, constant(rate), variable(index)), constant(phase))
             yield call(op.SIN, angle)
 
 
-def _loudest(column: np.ndarray, errors: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
+def _periodogram_peak(
+    column: np.ndarray, errors: np.ndarray, rates: np.ndarray
+) -> tuple[float, float]:
     amplitudes = np.exp(-1j * np.outer(rates, column)) @ errors
     best = np.argmax(np.abs(amplitudes))
     return rates[best], float(np.angle(1j * amplitudes[best]))

@@ -27,7 +27,7 @@ def formulas():
     return SmallFormulas(X.T[:, :12], check_options().operators)
 
 
-def test_each_formula_of_the_bank_has_the_values_stored_for_it(formulas):
+def test_each_formula_listed_has_the_values_stored_for_it(formulas):
     for place in np.random.default_rng(1).choice(len(formulas.values), 300):
         np.testing.assert_allclose(
             values(formulas.tree(place), X.T[:, :12]), formulas.values[place], 1e-9
@@ -35,7 +35,7 @@ def test_each_formula_of_the_bank_has_the_values_stored_for_it(formulas):
 
 
 @pytest.mark.parametrize("text", ["x0 + x1", "x0 / (1 + x1)", "exp(x0) * x1", "sqrt(2 - log(x1))"])
-def test_the_bank_holds_a_small_function_once(formulas, text):
+def test_the_list_holds_a_small_function_once(formulas, text):
     is_same = np.isclose(formulas.values, values(parse(text), X.T[:, :12]), rtol=1e-13, atol=0)
     assert is_same.all(axis=1).sum() == 1
 

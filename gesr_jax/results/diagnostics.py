@@ -1,20 +1,16 @@
-"""What the data cannot decide: rival formulas, and columns or rows that say too little."""
+"""Warnings about columns or rows that say too little to decide the formula."""
 
 import itertools
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, values, variable
+from gesr_jax.language.tree import Node
+from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
-from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.polish import Candidate
 
-RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1; a needless extra term costs more than this
-MOST_RIVALS, PROBES = 3, 256
-LIKENESS = 0.9  # the correlation at which one column is tried for another
+PROBES = 256
 LEAST_SPARE_ROWS = 5
 NAMED_COLUMNS = 8
 DEGREE, MOST_SMOOTH_COLUMNS = 5, 3  # of the polynomial that an exact formula is held against
@@ -23,41 +19,6 @@ _POLYNOMIAL = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE
 
 class DataWarning(UserWarning):
     """The data cannot decide something about the formula."""
-
-
-def rivals_of(best: Candidate, others: Iterable[Candidate], evidence: Evidence) -> list[Candidate]:
-    """Those that describe the data about as briefly, and are other functions of the columns."""
-    if not best.tree.columns():
-        return []
-    probes = _probes(evidence.problem)
-    near = (
-        other for other in others if other.is_feasible and other.length < best.length + RIVAL_MARGIN
-    )
-    kept = [(best, values(best.tree, probes))]
-    for candidate in sorted(near, key=lambda other: other.length):
-        new = values(candidate.tree, probes)
-        if not any(
-            _shape(candidate.tree) == _shape(o.tree) or _are_alike(new, old) for o, old in kept
-        ):
-            kept.append((candidate, new))
-    return [rival for rival, _ in kept[1 : 1 + MOST_RIVALS]]
-
-
-def with_likes(tree: Node, sample: Problem) -> Iterator[Node]:
-    """The formula with one of its columns replaced by another that follows it closely."""
-    with np.errstate(all="ignore"):
-        scaled = sample.columns / np.abs(sample.columns).max(axis=1, keepdims=True)
-        centred = scaled - scaled.mean(axis=1, keepdims=True)
-        units = np.nan_to_num(centred / np.linalg.norm(centred, axis=1, keepdims=True))
-    for column in tree.columns():
-        likeness = np.abs(units @ units[column])
-        for other in np.argsort(-likeness, kind="stable")[: 1 + MOST_RIVALS].tolist():
-            if other != column and likeness[other] > LIKENESS:
-                yield _replaced(tree, variable(column), variable(other))
-
-
-def _replaced(tree: Node, old: Node, new: Node) -> Node:
-    return tree.map_leaves(lambda leaf: new if leaf == old else leaf)
 
 
 def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -> tuple[str, ...]:
@@ -104,9 +65,9 @@ def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
     if sample.distinct_points(used) < 2 * len(powers):
         return False
     steps = sample.columns[used].T - np.median(sample.columns[used], axis=1)
-    sizes = np.maximum(np.abs(sample.y), sample.rounding_floor)
+    weights = relative_weights(sample.y, sample.rounding_floor)
     terms = np.prod((steps / np.abs(steps).max(axis=0))[:, None] ** powers, axis=-1)
-    terms, target = terms / (sizes / sizes.max())[:, None], sample.y / sizes
+    terms, target = terms * (weights / weights.min())[:, None], sample.y * weights
     if not np.isfinite(terms).all():
         return False
     return bool(np.std(terms @ np.linalg.lstsq(terms, target)[0] - target) < sample.precision)
@@ -126,24 +87,3 @@ def _is_polynomial(node: Node) -> bool:
 def _listed(problem: Problem, columns: list[int]) -> str:
     more = f" and {len(columns) - NAMED_COLUMNS} more" * (len(columns) > NAMED_COLUMNS)
     return ", ".join(repr(problem.names[column]) for column in columns[:NAMED_COLUMNS]) + more
-
-
-def _probes(problem: Problem) -> np.ndarray:
-    """Points between and just beyond the rows, where formulas that agree on them may part."""
-    rng = np.random.default_rng(0)
-    drawn = np.array([rng.choice(column, PROBES) for column in problem.columns])
-    spread = np.minimum(np.abs(drawn), np.ptp(drawn, axis=1, keepdims=True))
-    return drawn + spread * rng.uniform(-0.3, 0.3, drawn.shape)
-
-
-def _are_alike(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether they are one function in two spellings, with constants that were fitted apart."""
-    both = np.isfinite(new) & np.isfinite(old)
-    if not both.any():
-        return True
-    gap, spread = np.abs(new - old)[both], np.abs(old[both] - np.median(old[both]))
-    return bool(np.quantile(gap, 0.9) <= 1e-4 * np.quantile(spread, 0.9))
-
-
-def _shape(tree: Node) -> list[int]:
-    return [op.CONSTANT if node.is_number else node.token for node in tree.walk()]

@@ -7,14 +7,13 @@ import json
 import warnings
 from collections.abc import Callable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gesr_jax.extras import needed
-from gesr_jax.results.exports import latex, tables
-
-if TYPE_CHECKING:
-    from gesr_jax.results.formula import Formula
-    from gesr_jax.results.result import Result
+from gesr_jax.results import plots
+from gesr_jax.results.exports import code, latex, tables
+from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.outcome import SearchOutcome
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1d2330; background: #fff;
@@ -30,27 +29,27 @@ pre { background: #f4f6f8; padding: 0.75rem; white-space: pre-wrap }
 """
 
 
-def page(best: "Formula", result: "Result | None", X: Any, y: Any, **rows: Any) -> str:
+def page(best: FittedFormula, result: SearchOutcome | None, X: Any, y: Any, **rows: Any) -> str:
     """Without a `result`, the formula is one that the user wrote."""
-    plots = {
-        "The fit": functools.partial(best.plot_fit, X, y, **rows),
-        "The residuals": functools.partial(best.plot_residuals, X, y, **rows),
-    } | ({"The front": result.plot_front} if result else {})
-    facts = f"R² {best.r2:.9g}, {escape(str(best._extras.loss))} {best.loss:.4g}, {best.size} nodes"
+    figures = {
+        "The fit": functools.partial(plots.fit, best, X, y, **rows),
+        "The residuals": functools.partial(plots.residuals, best, X, y, **rows),
+    } | ({"The front": functools.partial(plots.front, result)} if result else {})
+    facts = f"R² {best.r2:.9g}, {escape(str(best.extras.loss))} {best.loss:.4g}, {best.size} nodes"
     if best.reduced_chi_square is not None:
         facts += f", reduced chi-square {best.reduced_chi_square:.4g}"
     title, equation = f"A formula for {best.target}", f"{latex.symbol(best.target)} = "
     parts = [
         f"<h1>{escape(title)}</h1>",
-        _typeset(equation + best.latex(), str(best)),
+        _typeset(equation + tables.formula_latex(best), str(best)),
         f"<pre>{escape(f'{best.target} = {best}')}</pre>",
         f"<p>{facts}. {_verdict(result)}</p>",
-        tables.html_remarks(result.remarks() if result else _doubts(best)),
-        f'<div class="plots">{"".join(_plot(*plot) for plot in plots.items())}</div>',
+        tables.html_remarks(result.remarks() if result else _diagnostics(best)),
+        f'<div class="plots">{"".join(_plot(*plot) for plot in figures.items())}</div>',
         _constants(best),
         f"<h2>The front</h2>{tables.html_front(result.front, best)}" if result else "",
         "<h2>To take away</h2>",
-        _folded("LaTeX", equation + best.latex()),
+        _folded("LaTeX", equation + tables.formula_latex(best)),
         *_sources(best),
         _provenance(result) if result else "",
     ]
@@ -63,14 +62,18 @@ def page(best: "Formula", result: "Result | None", X: Any, y: Any, **rows: Any) 
     )
 
 
-def _sources(formula: "Formula") -> list[str]:
+def _sources(formula: FittedFormula) -> list[str]:
     try:
-        return [_folded(name, formula.code(name)) for name in ("NumPy", "C")]
-    except ValueError as error:  # it has groups, or an operator of the user's
+        formula.check_exportable(may_be_custom=False)
+    except ValueError as error:
         return [f"<p>{escape(str(error))}</p>"]
+    return [
+        _folded(language, code.to_code(formula.numeric_tree, formula.names, language, "formula"))
+        for language in ("NumPy", "C")
+    ]
 
 
-def _verdict(result: "Result | None") -> str:
+def _verdict(result: SearchOutcome | None) -> str:
     if result is None:
         return "Its form was given, and its constants were fitted."
     if result.origin == "rescored":
@@ -80,11 +83,11 @@ def _verdict(result: "Result | None") -> str:
     return "It is the best balance of fit and size that the search found, not a proven law."
 
 
-def _doubts(formula: "Formula") -> list[str]:
+def _diagnostics(formula: FittedFormula) -> list[str]:
     return ["The fit has not converged."] * (not formula.converged)
 
 
-def _constants(formula: "Formula") -> str:
+def _constants(formula: FittedFormula) -> str:
     def remark(name: str) -> str:
         if name in formula.snapped:
             return f"snapped from {formula.snapped[name]:.10g}"
@@ -98,12 +101,14 @@ def _constants(formula: "Formula") -> str:
     return f"<h2>Constants</h2>{table}" * bool(rows)
 
 
-def _provenance(result: "Result") -> str:
+def _provenance(result: SearchOutcome) -> str:
     record = {name: getattr(result, name) for name in ("options", "versions", "data_hash")}
+    skipped = result.skipped.items()
     return (
         f"<h2>The search</h2><p>{result.evaluations:,} candidates in {result.seconds:.1f} s, with "
         f"backend {escape(result.backend)} on {escape(result.devices)}. "
         f"Stop reason: {escape(result.stop_reason)}.</p>"
+        + "".join(f"<p>Skipped {escape(f'{stage}: {why}')}</p>" for stage, why in skipped)
         + _folded("What replays it", json.dumps(record, indent=2))
     )
 

@@ -14,12 +14,12 @@ X, FAR = RNG.uniform(1, 3, (100, 5)), RNG.uniform(0.3, 9, (50, 5))
 
 
 def reduced(X, y, **options):
-    found = reductions(check_problem(X, y), check_options(**options))
+    found = reductions(check_problem(X, y), check_options(**options), [])
     return [None, *found][-1]
 
 
 @pytest.mark.parametrize("logarithmic", [False, True])
-def test_the_surrogates_slopes_are_those_of_finite_differences(logarithmic):
+def test_the_surrogates_gradients_are_those_of_finite_differences(logarithmic):
     def law(columns):
         return columns[0] ** 2 * (2 + np.sin(columns[1] - 2 * columns[2] / 3))
 

@@ -1,24 +1,21 @@
 """Plots of the front, the fit and the residuals. Each returns its matplotlib axes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gesr_jax.extras import needed
 from gesr_jax.problem import inputs
 from gesr_jax.problem.knowledge.losses import Loss
-from gesr_jax.results.matching import columns_for
-
-if TYPE_CHECKING:
-    from gesr_jax.results.formula import Formula
-    from gesr_jax.results.result import Result
+from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.outcome import SearchOutcome
 
 DATA, MODEL, GUIDE = "#2f6db5", "#d1495b", "#8a8f98"
 MOST_POINTS = 5000
 DECADES = 3  # positive values that span so many get a logarithmic axis
 
 
-def front(result: "Result", ax: Any) -> Any:
+def front(result: SearchOutcome, ax: Any) -> Any:
     ax, sizes = axes(ax), [formula.size for formula in result.front]
     losses = np.array([formula.loss for formula in result.front])
     is_drawable = (losses > 0) & (losses < np.inf)
@@ -28,13 +25,13 @@ def front(result: "Result", ax: Any) -> Any:
     ax.step(sizes, shown, "o-", where="post", color=DATA, markersize=4)
     name = "best, with a loss of 0" if result.best.loss == 0 else "best"
     ax.plot(sizes[best], shown[best], "*", color=MODEL, markersize=14, label=name)
-    ax.set(yscale="log", xlabel="size", ylabel=str(result.best._extras.loss), title="The front")
+    ax.set(yscale="log", xlabel="size", ylabel=str(result.best.extras.loss), title="The front")
     ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     ax.legend(frameon=False)
     return ax
 
 
-def fit(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
+def fit(formula: FittedFormula, X: Any, y: Any, ax: Any, **rows: Any) -> Any:
     """Against its column if the formula has only one, and otherwise measured against predicted."""
     ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
     scatter(ax, along, measured, "measured")
@@ -52,7 +49,7 @@ def fit(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
     return ax
 
 
-def residuals(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
+def residuals(formula: FittedFormula, X: Any, y: Any, ax: Any, **rows: Any) -> Any:
     ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
     is_relative = _spans_decades(measured)
     ax.axhline(0, color=GUIDE, linewidth=1)
@@ -64,7 +61,7 @@ def residuals(formula: "Formula", X: Any, y: Any, ax: Any, **rows: Any) -> Any:
 
 
 def _points(
-    formula: "Formula", X: Any, y: Any, groups: Any = None, weights: Any = None
+    formula: FittedFormula, X: Any, y: Any, groups: Any = None, weights: Any = None
 ) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
     """What goes along the axis, its name, and the measured and predicted values."""
     predicted = _expected(formula, X, groups)
@@ -76,16 +73,14 @@ def _points(
     predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables
     if len(used) != 1 or formula.groups:
         return predicted, f"predicted {formula.target}", measured[rows], predicted
-    return columns_for(formula, X)[-1][rows], used[0], measured[rows], predicted
+    return formula.columns_of(X)[-1][rows], used[0], measured[rows], predicted
 
 
-def _expected(formula: "Formula", X: Any, groups: Any) -> np.ndarray:
+def _expected(formula: FittedFormula, X: Any, groups: Any) -> np.ndarray:
     """A logistic formula gives log-odds, which are drawn as chances."""
     prediction = formula.predict(X, groups)
     return (
-        (1 + np.tanh(prediction / 2)) / 2
-        if formula._extras.loss == Loss("logistic")
-        else prediction
+        (1 + np.tanh(prediction / 2)) / 2 if formula.extras.loss == Loss("logistic") else prediction
     )
 
 

@@ -1,0 +1,79 @@
+"""When the editors join a search, and with what share of it."""
+
+import dataclasses
+
+from gesr_jax.editors.architecture import Architecture
+from gesr_jax.editors.guidance import Guidance
+from gesr_jax.editors.weights import Editors, load_editors
+from gesr_jax.evolution.generation import Sizes
+from gesr_jax.evolution.guides import GuidanceSchedule, Guide
+from gesr_jax.evolution.hardware import Placement
+from gesr_jax.evolution.paper_steps import GeneEditor
+from gesr_jax.fitters import Fitter
+
+# The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
+# kernel fits by LM, a guided child costs about twenty random ones, so only the leaders get any.
+# With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
+# accelerator gains more on the editors' matrix products than on fitting.
+CHEAP_CANDIDATES = Guidance(mutation=1 / 256, crossover=0, after=150_000)
+DEAR_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
+ACCELERATED = Guidance(mutation=1 / 16, crossover=0, after=1_000_000)
+
+
+def guidance_schedule(
+    guidance: Guidance | None, editors: Editors | None, placement: Placement, fitter: Fitter
+) -> GuidanceSchedule | None:
+    """For the archive strategy."""
+    chosen = guidance or automatic(editors, placement, fitter)
+
+    def build(sizes: Sizes) -> Guide:
+        from gesr_jax.editors.guide import EditorGuide  # an easy table should not wait for Flax
+
+        return EditorGuide(load_editors(editors), chosen, placement, sizes)
+
+    return GuidanceSchedule(chosen.after, build) if chosen.mutation or chosen.crossover else None
+
+
+def gene_editor(
+    guidance: Guidance | None, editors: Editors | None, placement: Placement
+) -> GeneEditor | None:
+    """For the paper's strategy, in which an editor guides every edit of its kind, or none."""
+    if guidance and not (guidance.mutation or guidance.crossover):
+        return None
+    if guidance and (guidance.after or guidance.first_population_only):
+        raise ValueError("strategy='paper' has no use for `after` or `first_population_only`.")
+    from gesr_jax.editors.genes import BertEditor
+
+    loaded, device = load_editors(editors), placement.devices.members[0]
+    if guidance is None:
+        return BertEditor(loaded, device, crosses=loaded.has_crossover)
+    is_greedy = guidance.greedy is None or guidance.greedy
+    return BertEditor(
+        loaded,
+        device,
+        guidance.mutation > 0,
+        guidance.crossover > 0,
+        is_greedy,
+        guidance.temperature,
+    )
+
+
+def automatic(editors: Editors | None, placement: Placement, fitter: Fitter) -> Guidance:
+    """Larger editors than the package's own get fewer parents, and so about the same time."""
+    guidance = CHEAP_CANDIDATES if placement.devices.platform == "cpu" else ACCELERATED
+    if placement.fits_slowly(fitter):
+        guidance = DEAR_CANDIDATES
+    cost = _pass_cost(editors.architecture) / _pass_cost(Architecture()) if editors else 1
+    share, after = guidance.mutation / max(cost, 1), guidance.after * len(placement.devices)
+    return dataclasses.replace(guidance, mutation=share, after=after)
+
+
+def _pass_cost(sizes: Architecture) -> float:
+    """Multiplications in the mutation editor's layers."""
+    tokens = sizes.length + sizes.data_tokens
+    return (
+        sizes.mutation_layers
+        * tokens
+        * sizes.width
+        * (4 * sizes.width + 2 * sizes.feedforward + 2 * tokens)
+    )

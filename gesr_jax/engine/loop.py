@@ -1,0 +1,109 @@
+"""The one search loop. It shares a budget among the searches for one or several targets."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Literal, Protocol
+
+from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.displays import Display, showing
+from gesr_jax.engine.progress import Progress
+from gesr_jax.evolution.devices import Devices
+
+Callback = Callable[[Progress], Any]
+Limit = Literal["time_limit", "max_evaluations", "interrupted", "callback"]
+MOST_AT_ONCE = 2**30  # evaluations; the devices count in int32
+
+
+class Task(Protocol):
+    """The search for one target: a table's, or a state's derivative."""
+
+    @property
+    def evaluations(self) -> int: ...
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether more search would not change its answer."""
+
+    @property
+    def has_answer(self) -> bool:
+        """Until it has, the time limit does not stop it."""
+
+    @property
+    def seconds_needed(self) -> float:
+        """For another epoch and then to choose its answer."""
+
+    def prepare(self) -> list[Future[Any]]:
+        """Starts whatever compilation `step` needs, and returns what is still under way."""
+
+    def step(self, allowance: int) -> None:
+        """One epoch, within so many evaluations."""
+
+    def progress(self, seconds: float) -> Progress: ...
+
+    def save(self) -> None:
+        """Writes its checkpoint, if it has one."""
+
+
+def run(
+    tasks: Sequence[Task],
+    max_evaluations: float,
+    clock: Clock,
+    devices: Devices,
+    shows: bool | str,
+    callback: Callback | None,
+) -> Limit | None:
+    """Steps the task that has had least, until all are finished or a limit is met. Says which."""
+    try:
+        with showing(shows) as display:
+            limit = _until_a_limit(tasks, max_evaluations, clock, devices, display, callback)
+        for task in tasks:
+            task.save()
+    except (
+        KeyboardInterrupt
+    ):  # from the user's signal handler, perhaps in mid-step: not to be saved
+        clock.interrupt()
+        return "interrupted"
+    return limit
+
+
+def _until_a_limit(
+    tasks: Sequence[Task],
+    max_evaluations: float,
+    clock: Clock,
+    devices: Devices,
+    display: Display,
+    callback: Callback | None,
+) -> Limit | None:
+    """Hosts differ in their clocks and signals, so they stop when any one of them would."""
+
+    def on_any_host(holds: bool) -> bool:
+        return any(devices.from_all_hosts(holds))
+
+    def is_interrupted() -> bool:
+        if on_any_host(clock.interrupted) and not clock.interrupted:
+            clock.interrupt()
+        return clock.interrupted
+
+    is_called_off = False
+    while not is_interrupted():
+        waiting = [task for task in tasks if not task.is_finished]
+        allowance = max_evaluations - sum(task.evaluations for task in tasks)
+        needed = sum(task.seconds_needed for task in waiting)
+        if not waiting:
+            return None
+        if on_any_host(is_called_off):
+            return "callback"
+        if allowance < 1:
+            return "max_evaluations"
+        if all(task.has_answer for task in waiting) and on_any_host(clock.seconds_left() < needed):
+            return "time_limit"
+        task = min(waiting, key=lambda task: task.evaluations)
+        clock.wait_for_compilation(task.prepare)
+        if is_interrupted():
+            break
+        task.step(int(min(allowance, MOST_AT_ONCE)))
+        now = clock.elapsed()
+        display.update(now, functools.partial(waiting[0].progress, now))
+        is_called_off = bool(callback and callback(task.progress(now)))
+    return "interrupted"

@@ -1,0 +1,181 @@
+"""The search for one target: evolution and the sources feed a pool, from which selection picks."""
+
+import math
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+
+from gesr_jax.engine import recording
+from gesr_jax.engine.checkpoints import Checkpoint
+from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.progress import Progress
+from gesr_jax.engine.schedule import SourceSchedule
+from gesr_jax.engine.setup import Setup
+from gesr_jax.evolution.hall_of_fame import Elite, likeliest_first
+from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS
+from gesr_jax.language.tree import Node, constant
+from gesr_jax.problem.measures import NODE_PRICE, node_price
+from gesr_jax.results.diagnostics import warnings_about
+from gesr_jax.results.formula import Formula
+from gesr_jax.results.outcome import StopReason
+from gesr_jax.results.result import Result
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.pool import CandidatePool
+from gesr_jax.selection.selector import ModelSelector
+from gesr_jax.sources.base import SearchState
+
+
+class Search:
+    """A `Task` for the loop. With several hosts, the first decides all that rounding could sway."""
+
+    def __init__(self, setup: Setup, clock: Clock, checkpoint: Any = None) -> None:
+        problem, options, devices = setup.problem, setup.options, setup.placement.devices
+        self._clock, self._config, self._on_first_host = (
+            clock,
+            setup.config,
+            devices.from_first_host,
+        )
+        devices.check_hosts_agree(
+            setup.data_hash, setup.record, setup.placement.settings(), checkpoint is None
+        )
+        is_path = not (checkpoint is None or isinstance(checkpoint, Checkpoint))
+        self._checkpoint = kept = Checkpoint(checkpoint) if is_path else checkpoint
+        stored = self._on_first_host(lambda: kept.read(setup.identity())) if kept else None
+        self._setup = setup.sized(stored["evolution"].get("population") if stored else None)
+        self.evolution, self._selector = self._setup.strategy(), ModelSelector(problem, options)
+        self._pool = CandidatePool(self._selector, clock.seconds_left)
+        sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
+        self._skipped = setup.skipped()
+        sources = [source for source in self._config.sources if source.name not in self._skipped]
+        self._sources = SourceSchedule(sources, SearchState(sample, options, self._polisher))
+        self._last_generation, self._epoch_seconds = math.inf, 0.0
+        self._next_save = 0.0 if kept and kept.path else math.inf  # memory does not outlive a kill
+        if stored:
+            self._restore(stored)
+        # A constant or a guess may be exact, and spare all compilation.
+        self._consider(constant(self._selector.strict.mean), is_kept=False)
+        self._sources.start_due(0)
+        self._step_sources()
+
+    @property
+    def evaluations(self) -> int:
+        return self.evolution.evaluations
+
+    @property
+    def is_finished(self) -> bool:
+        return self.evolution.generations >= self._last_generation
+
+    @property
+    def has_answer(self) -> bool:
+        return self.evaluations > 0
+
+    @property
+    def seconds_needed(self) -> float:
+        return self._epoch_seconds + self._selector.seconds_needed
+
+    def prepare(self) -> list[Future[Any]]:
+        compiling = self.evolution.prepare()
+        self._sources.start_due(self.evaluations)
+        return compiling
+
+    def step(self, allowance: int) -> None:
+        start = self._clock.elapsed()
+        new_elites = self.evolution.advance(allowance)
+        self._epoch_seconds = self._clock.elapsed() - start
+        for elite in likeliest_first(list(filter(self._is_close, new_elites)), NODE_PRICE)[:2]:
+            if self._consider(elite.formula(), is_kept=False):
+                self.evolution.shorten(elite)
+                break
+        self._step_sources()
+        if self._checkpoint and any(
+            self._setup.placement.devices.from_all_hosts(self._clock.elapsed() >= self._next_save)
+        ):
+            self.save()
+
+    def progress(self, seconds: float) -> Progress:
+        return Progress(self.evolution, self._setup.problem, seconds)
+
+    def select(self) -> tuple[Formula, tuple[Formula, ...]]:
+        """The best formula so far, and the Pareto front. The search can go on afterwards."""
+        selector, seconds_left = self._selector, self._clock.seconds_left
+        price = node_price(min(self._setup.problem.rows, FIRST_ROWS))
+
+        def chosen() -> tuple[Formula, tuple[Formula, ...]]:
+            elites = likeliest_first(self.evolution.hall_of_fame.finalists(), price)
+            finalists = selector.finalists([elite.formula() for elite in elites], seconds_left)
+            trees = self._pool.trees + finalists
+            return selector.choose(trees, seconds_left, self._sources.last_step)
+
+        with jax.profiler.TraceAnnotation("polish"):
+            return self._on_first_host(chosen)
+
+    def result(self, limit: StopReason | None) -> Result:
+        """`limit` is what ended the loop."""
+        (best, front), setup, exact = self.select(), self._setup, self._pool.exact
+        return Result(
+            best=best,
+            front=front,
+            evaluations=self.evaluations,
+            stop_reason=limit if limit and (limit == "interrupted" or not exact) else "exact",
+            backend=setup.placement.backend.NAME,
+            seconds=self._clock.elapsed(),
+            compile_seconds=self._clock.compile_seconds,
+            guided_evaluations=self.evolution.guided_evaluations,
+            devices=str(setup.placement.devices),
+            data_hash=setup.data_hash,
+            warnings=warnings_about(best, setup.problem, exact),
+            options=setup.record | {"backend": recording.plain(setup.placement.settings())},
+            versions=recording.versions(),
+            skipped=self._skipped | self._on_first_host(lambda: self._sources.reasons),
+        )
+
+    def save(self) -> None:
+        if not (checkpoint := self._checkpoint):
+            return
+        start, config = self._clock.elapsed(), self._config
+        state = self._pool.snapshot() | {
+            "evolution": self.evolution.snapshot(),
+            "sources": self._sources.snapshot(),
+            "last_generation": self._last_generation,
+        }
+        self._on_first_host(lambda: checkpoint.write(self._setup.identity(), state))
+        now = self._clock.elapsed()
+        self._next_save = now + max(config.saving_pause, (now - start) / config.saving_share)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._pool.restore(state)
+        self.evolution.restore(state["evolution"])
+        self._sources.restore(state["sources"])
+        self._last_generation = state["last_generation"]
+
+    def _polisher(self) -> Polisher:
+        strict, options = self._selector.strict, self._setup.options
+        return self._selector.polisher(strict, options, lambda: self._clock.seconds_left() < 0)
+
+    def _is_close(self, elite: Elite) -> bool:
+        power = 2 if elite.transform.relaxed else self._setup.problem.knowledge.loss.power
+        return elite.loss < self._config.nearly_exact ** (power / 2)
+
+    def _step_sources(self) -> None:
+        if self._pool.exact:
+            return
+        self._sources.state.nearly_exact, self._pool.nearly_exact = self._pool.nearly_exact, None
+        for formulas, reformulation in self._on_first_host(self._sources.step):
+            for tree in formulas:
+                self._consider(tree, is_kept=True)
+            if reformulation:
+                self.evolution.adopt(reformulation)
+
+    def _consider(self, tree: Node, is_kept: bool) -> bool:
+        """Whether it is the smallest exact formula yet. Unless `is_kept`, only close fits stay."""
+        with jax.profiler.TraceAnnotation("polish"):
+            forms, verdict = self._on_first_host(lambda: self._pool.judge(tree))
+        before = self._pool.exact
+        self._pool.add(forms if is_kept else [], verdict)
+        if (exact := self._pool.exact) is None or exact is before:
+            return False
+        is_long = self.evaluations > 0 and exact.size > self._config.plainly_short
+        self._last_generation = self.evolution.generations + is_long * self._config.shortening
+        return True

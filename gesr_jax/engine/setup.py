@@ -1,0 +1,136 @@
+"""Checks the arguments of a search, and puts its parts together."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gesr_jax.editors.guidance import Guidance, check_guidance
+from gesr_jax.editors.schedule import gene_editor, guidance_schedule
+from gesr_jax.editors.weights import Editors, load_editors
+from gesr_jax.engine import recording
+from gesr_jax.engine.config import Config
+from gesr_jax.evolution.hardware import Placement, place
+from gesr_jax.evolution.island_configs import why_untransformed
+from gesr_jax.evolution.islands import Evolution
+from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
+from gesr_jax.evolution.strategies import Strategy
+from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
+from gesr_jax.problem.knowledge.checking import informed
+from gesr_jax.problem.knowledge.constraints import as_constraints
+from gesr_jax.problem.knowledge.units import Units
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+
+FIXED_BY_A_CHECKPOINT = (
+    *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
+    *("loss", "units", "constraints", "template"),
+)
+NOT_IN_THE_PAPER = ("target transforms", "residual search", "symmetry detection", "enumeration")
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    problem: Problem
+    options: Options
+    config: Config
+    placement: Placement
+    fitter: Fitter
+    guidance: Guidance | None  # None for "auto"
+    editors: Editors | None  # None for the package's own
+    paper: PaperStrategy | None
+    record: dict[str, Any]  # the options as plain data
+    data_hash: str
+
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a checkpoint to carry on."""
+        fixed = {name: self.record[name] for name in FIXED_BY_A_CHECKPOINT}
+        return fixed | {"data": self.data_hash, "devices": len(self.placement.devices)}
+
+    def skipped(self) -> dict[str, str]:
+        """The stages that cannot serve this problem, each with the reason."""
+        given = (self.problem, self.options)
+        reasons = {"target transforms": why_untransformed(*given)}
+        reasons |= {source.name: source.why_skipped(*given) for source in self.config.sources}
+        if self.paper:
+            reasons |= dict.fromkeys(NOT_IN_THE_PAPER, "The paper's Algorithm 1 has no such step.")
+        return {stage: reason for stage, reason in reasons.items() if reason}
+
+    def sized(self, population: int | None) -> "Setup":
+        """With the size of a generation settled: a checkpoint's, or the one that suits."""
+        if self.paper:
+            return self
+        population = population or self.placement.sizes(self.fitter, self.options).children
+        return dataclasses.replace(self, placement=self.placement._replace(population=population))
+
+    def strategy(self) -> Strategy:
+        parts = (self.problem, self.options, self.placement, self.fitter)
+        guiding = (self.guidance, self.editors, self.placement)
+        if self.paper:
+            return PaperEvolution(*parts, self.paper, gene_editor(*guiding))
+        return Evolution(*parts, self.config.evolution, guidance_schedule(*guiding, self.fitter))
+
+
+def check_setup(
+    table: Problem,
+    options: Options,
+    *,
+    fitter: Any = None,
+    backend: Any = "auto",
+    guidance: Any = "auto",
+    editors: Any = None,
+    strategy: Any = "archive",
+    loss: Any = "squared",
+    units: Mapping[Any, Any] | Units | None = None,
+    constraints: Any = None,
+    template: str | None = None,
+    guesses: Sequence[str] = (),
+    config: Config | None = None,
+) -> Setup:
+    """The keywords are those of `search`. The user's custom operators must be in use."""
+    paper = _paper_strategy(strategy)
+    known: dict[str, Any] = {
+        "loss": loss,
+        "units": units if units is None or isinstance(units, Units) else Units(units),
+        "constraints": None if constraints is None else as_constraints(constraints),
+        "template": template,
+        "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
+    }
+    problem = informed(table, options, **known)
+    others = known | {"groups": table.group_labels, "operators of your own": options.custom}
+    if paper and (given := [name for name, v in others.items() if v and v != "squared"]):
+        raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")
+    placement = place(backend, problem.rows, problem.knowledge)
+    chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
+    loaded = None if editors is None else load_editors(editors)
+    checked, config = check_guidance(guidance, loaded), check_config(config)
+    record = recording.recorded(
+        options, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
+    )
+    record |= {} if config == Config() else {"config": {"type": "Config"}}
+    return Setup(
+        problem, options, config, placement, chosen, checked, loaded, paper, record, table.digest
+    )
+
+
+def check_config(config: Any) -> Config:
+    if not (config is None or isinstance(config, Config)):
+        raise TypeError(f"config must be a gesr_jax.Config, got {config!r}.")
+    return config or Config()
+
+
+def _default_fitter(problem: Problem, paper: PaperStrategy | None) -> str | Fitter:
+    if problem.group_labels:  # each group starts from the constants of all
+        return LevenbergMarquardt(steps=10)
+    if not problem.knowledge.loss.is_least_squares:  # much of such a loss is beyond any formula
+        return LevenbergMarquardt(tolerance=1e-3)
+    return "bfgs" if paper else "lm"
+
+
+def _paper_strategy(strategy: Any) -> PaperStrategy | None:
+    if isinstance(strategy, PaperStrategy):
+        return strategy
+    if not isinstance(strategy, str) or strategy not in ("archive", "paper"):
+        raise ValueError(
+            f"strategy must be 'archive', 'paper' or a PaperStrategy, got {strategy!r}."
+        )
+    return PaperStrategy() if strategy == "paper" else None

@@ -1,0 +1,20 @@
+"""The two measures that every part of a search shares: a node's price, and a relative error."""
+
+import numpy as np
+
+NODE_COST = 2.0  # nats: about the logarithm of the number of likely tokens
+WITH_DIGITS = 1.5  # times that is an average node's cost, counting the digits of constants
+
+
+def node_price(rows: float) -> float:
+    """The fall in log loss that pays for one more node, on the evidence of so many rows."""
+    return WITH_DIGITS * NODE_COST / (rows / 2)
+
+
+# Evolution looks for laws, which a few rows show. It asks this much of a node on any table.
+NODE_PRICE = node_price(60)
+
+
+def relative_weights(y: np.ndarray, floor: float = 0.0) -> np.ndarray:
+    """The factors that make errors relative to y. With a `floor`, a y near 0 does not rule."""
+    return 1 / (np.abs(y) + floor)

@@ -1,0 +1,183 @@
+"""What a fitted formula holds and predicts. Exports, plots and storage are built on this."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+from gesr_jax.language.operators import CustomToken
+from gesr_jax.language.printing import to_text
+from gesr_jax.language.tree import Node, values
+from gesr_jax.problem import groups as grouping
+from gesr_jax.problem import inputs
+from gesr_jax.results.extras import Extras, in_one_group, with_numbers
+from gesr_jax.results.matching import ColumnLayout
+from gesr_jax.results.uncertainty import Uncertainty
+
+_NO_EXTRAS = Extras()
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class FittedFormula:
+    """`Formula` documents the public fields. The others are for the package, and may change."""
+
+    tree: Node
+    names: tuple[str, ...]
+    loss: float
+    r2: float
+    labelled: bool
+    uncertainty: Uncertainty = dataclasses.field(compare=False)
+    description_length: float | None = dataclasses.field(default=None, compare=False)
+    rivals: tuple[Any, ...] = dataclasses.field(default=(), compare=False)  # of its own class
+    target: str = dataclasses.field(default="y", compare=False)
+    numbered: bool = dataclasses.field(default=False, compare=False)
+    extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the columns that it uses."""
+        return tuple(
+            self.names[column] for column in self.tree.columns() if column < len(self.names)
+        )
+
+    @property
+    def known_constants(self) -> dict[str, float]:
+        """The value, in SI, of each constant given through `Units`. They print by name."""
+        return dict(self.extras.known)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """What was found for each function and constant of a `template`."""
+        return dict(self.extras.parts)
+
+    @property
+    def groups(self) -> tuple[Any, ...]:
+        """The labels of `groups=`. A constant that differs among them prints by name."""
+        return self.extras.groups
+
+    def for_group(self, label: Any) -> Self:
+        """With that group's constants. Its `loss` and `r2` are still those of all groups."""
+        if not self.groups:
+            raise ValueError("This formula was found without groups.")
+        (group,) = grouping.places(label, self.groups, 1)
+        parts = (self.tree, len(self.names), self.uncertainty, self.extras)
+        tree, uncertainty, extras = in_one_group(*parts, group)
+        numbers = {name: f"({uncertainty.values[name]!r})" for name in self.extras.varying}
+        extras = dataclasses.replace(extras, parts=with_numbers(extras.parts, numbers))
+        return dataclasses.replace(self, tree=tree, uncertainty=uncertainty, extras=extras)
+
+    @property
+    def size(self) -> int:
+        """The number of operators, variables and constants."""
+        return self.tree.size
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The fitted numbers by name: the user's own, or c0, c1, ... from left to right."""
+        return dict(self.uncertainty.values)
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """Of each constant; infinite for those that are `undetermined`."""
+        return dict(zip(self.constants, self.uncertainty.standard_errors().tolist(), strict=True))
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the constants, in order. An undetermined one has NaN, and an infinite variance."""
+        return self.uncertainty.covariance()
+
+    @property
+    def snapped(self) -> dict[str, float]:
+        """For each constant snapped to an exact number, the value that the data give it."""
+        return dict(self.uncertainty.snapped)
+
+    @property
+    def undetermined(self) -> tuple[str, ...]:
+        """The constants that the data cannot separate from others, or say nothing about."""
+        flags = self.uncertainty.undetermined
+        return tuple(name for name, flag in zip(self.constants, flags, strict=True) if flag)
+
+    @property
+    def reduced_chi_square(self) -> float | None:
+        """Near 1 if the formula fits to within `sigma`; None without `sigma`."""
+        return self.uncertainty.reduced_chi_square
+
+    @property
+    def converged(self) -> bool:
+        """Whether the constants are at a minimum of the loss. If not, error bars mean little."""
+        return self.uncertainty.converged
+
+    def predict(self, X: Any, groups: Any = None) -> np.ndarray:
+        """The value on each row of `X`, in float64; NaN where the formula is undefined.
+
+        If both the fitted table and `X` have column names, columns are matched by name.
+        `groups` is each row's label, or one for all, unless a column of `X` gave them.
+        """
+        return values(self.numeric_tree, self.columns_of(X, groups))
+
+    def columns_of(self, X: Any, groups: Any = None, used: list[int] | None = None) -> np.ndarray:
+        """[D, N], then the groups' indicators. Unused columns, by default its own, are 0."""
+        layout = ColumnLayout(self.names, self.labelled, self.numbered, self.extras)
+        return layout.read(X, used or self.tree.columns(), groups, needs_groups=used is not None)
+
+    def prediction_interval(
+        self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds that hold a new measurement at each row of `X`, with probability `level`.
+
+        `sigma` is the error of those measurements, by default that of a typical fitted row; 0
+        gives the band of the formula itself. The bounds assume that the formula is the right one.
+        """
+        columns = self.columns_of(X, groups)
+        noise = None if sigma is None else inputs.per_row(sigma, "sigma", columns.shape[1])
+        centre = values(self.numeric_tree, columns)
+        half = self.uncertainty.half_width(columns, level, noise)
+        return centre - half, centre + half
+
+    def summary(self) -> str:
+        """The formula, its fit, and its constants with their standard errors, as text."""
+        lines = [str(self), f"  loss {self.loss:.6g}, R2 {self.r2:.9g}, size {self.size}"]
+        if self.reduced_chi_square is not None:
+            lines[-1] += f", reduced chi-square {self.reduced_chi_square:.4g}"
+        for name, error in self.standard_errors.items():
+            line = f"  {name} = {self.constants[name]:.10g}"
+            if name in self.undetermined:
+                line += " (not determined by the data)"
+            elif name in self.snapped:
+                line += f" (snapped from {self.snapped[name]:.10g} +/- {error:.3g})"
+            else:
+                line += f" +/- {error:.3g}"
+            lines.append(line)
+        lines += [f"  {name} = {part}" for name, part in self.parts.items()]
+        used = {self.symbols[column] for column in self.tree.columns()}
+        lines += [
+            f"  {n} = {v:.10g} (known, in SI)" for n, v in self.known_constants.items() if n in used
+        ]
+        lines += [f"  {rival} fits about as well (loss {rival.loss:.6g})" for rival in self.rivals]
+        return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
+
+    def __str__(self) -> str:
+        return to_text(self.tree, self.symbols)
+
+    def __repr__(self) -> str:
+        warning = "" if self.converged else ", not converged"
+        return f"<Formula {self}, size {self.size}, loss {self.loss:.4g}{warning}>"
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return (*self.names, *self.extras.known, *self.extras.varying)
+
+    @property
+    def numeric_tree(self) -> Node:
+        """Over the columns, and then the groups' indicators."""
+        return self.tree if self.symbols == self.names else self.uncertainty.tree
+
+    def check_exportable(self, may_be_custom: bool) -> None:
+        if self.extras.varying:
+            raise ValueError("Its constants differ by group. Export formula.for_group(label).")
+        for node in () if may_be_custom else self.tree.walk():
+            if isinstance(node.token, CustomToken):
+                name = node.token.operator.name
+                raise ValueError(
+                    f"It uses your own operator {name!r}, which only jax() can export."
+                )

@@ -1,0 +1,46 @@
+"""What a result holds. Exports, plots and storage are built on this."""
+
+import dataclasses
+from typing import Any, Generic, Literal, TypeVar
+
+from gesr_jax.results.fitted import FittedFormula
+
+StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
+AnyFormula = TypeVar("AnyFormula", bound=FittedFormula)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SearchOutcome(Generic[AnyFormula]):
+    """`Result` documents the fields."""
+
+    best: AnyFormula
+    front: tuple[AnyFormula, ...]
+    evaluations: int
+    stop_reason: StopReason
+    backend: str
+    seconds: float
+    compile_seconds: float
+    guided_evaluations: int = 0
+    devices: str = ""
+    data_hash: str = ""
+    warnings: tuple[str, ...] = ()
+    options: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
+    versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
+    origin: Literal["search", "merged", "rescored"] = "search"
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
+
+    def remarks(self) -> list[str]:
+        """The warnings, and a sentence on each rival of `best`."""
+        rivals = (
+            f"{rival} fits about as well (loss {rival.loss:.3e})." for rival in self.best.rivals
+        )
+        return [*self.warnings, *rivals]
+
+    def __repr__(self) -> str:
+        lines = [f"  {'size':>4}  {'loss':>9}  {'R2':>9}  formula"]
+        for formula in self.front:
+            mark = "*" if formula == self.best else " "
+            lines.append(
+                f"{mark} {formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}  {formula}"
+            )
+        return "\n".join(lines)

@@ -1,0 +1,73 @@
+"""The protocol of a candidate source."""
+
+import dataclasses
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from gesr_jax.language.tree import Node
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.transforms import Reformulation
+from gesr_jax.selection.polish import Polisher
+
+
+class Proposal(NamedTuple):
+    formulas: Sequence[Node] = ()  # over the table's columns, in the user's units
+    reformulation: Reformulation | None = None  # for some islands to search
+
+
+@dataclasses.dataclass
+class SearchState:
+    """What sources may read. It is brought up to date before each step."""
+
+    problem: Problem  # a sample of a large table
+    options: Options
+    polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
+    reduction: ChangeOfVariables | None = None  # the last that a source proposed
+    nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
+
+
+Steps = Generator[Proposal, None, str | None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Source:
+    """Proposes formulas, or other ways to pose the problem. Its fields are its thresholds.
+
+    A source need not know of units, limits, shapes or the loss: selection filters its formulas.
+
+    Attributes:
+        after: The evaluations that pass before its first step.
+    """
+
+    name: ClassVar[str]  # in `result.skipped`, `Config.without` and checkpoints
+    waits_for: ClassVar[tuple[str, ...]] = ()  # sources that must have ended first
+    after: int = 0
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        """A sentence for the user, if it cannot serve this problem."""
+        return None
+
+    def load(self) -> None:
+        """Makes slow imports, just before the first step and outside the time limit."""
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        """Yields after each slice of work, of about a tenth of a second, between two epochs.
+
+        A checkpoint holds `memory`, as JSON with NumPy arrays, and a resumed search calls this
+        again with it. It may return a sentence like that of `why_skipped`.
+        """
+        yield from ()
+        return None
+
+    def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
+        """More formulas, made from the finalists just before selection."""
+        return []
+
+
+def why_not_rescaled(problem: Problem, options: Options) -> str | None:
+    """For a source whose formulas have any form, with free coefficients."""
+    if problem.knowledge.template:
+        return "The template fixes the form of the formula."
+    return None if options.scaling else "scaling=False allows no free coefficients."
