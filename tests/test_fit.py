@@ -46,10 +46,10 @@ def test_bounds_hold_and_the_rest_adapts():
 
 
 def test_rows_of_weight_zero_are_ignored():
-    wild, weights = Y.copy(), np.ones(40)
-    wild[3], weights[3] = np.nan, 0
+    with_gap, weights = Y.copy(), np.ones(40)
+    with_gap[3], weights[3] = np.nan, 0
     kept = gesr_jax.fit(RISE, np.delete(x, 3), np.delete(Y, 3))
-    fitted = gesr_jax.fit(RISE, x, wild, weights=weights)
+    fitted = gesr_jax.fit(RISE, x, with_gap, weights=weights)
     assert fitted.standard_errors == pytest.approx(kept.standard_errors)
 
 

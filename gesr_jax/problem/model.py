@@ -17,11 +17,15 @@ class Model(NamedTuple):
     labels: list[str]  # the name of each free leaf; one name may stand several times
     names: list[str]  # distinct, in order of first appearance
     start: np.ndarray | None
-    lower: np.ndarray
-    upper: np.ndarray
+    bounds: np.ndarray  # [2, C]: lower and upper
+
+    @property
+    def ties(self) -> list[int]:
+        """Which of `names` each free leaf holds."""
+        return [self.names.index(label) for label in self.labels]
 
     def at(self, point: np.ndarray) -> Node:
-        return self.tree.with_free_values(point[self.names.index(label)] for label in self.labels)
+        return self.tree.with_free_values(point[self.ties])
 
 
 def check_model(text: str, columns: Sequence[str], start: Any, bounds: Any) -> Model:
@@ -44,9 +48,9 @@ def check_model(text: str, columns: Sequence[str], start: Any, bounds: Any) -> M
         )
 
     limits = [_bounds(name, (bounds or {}).get(name, (None, None))) for name in names]
-    lower, upper = np.array(limits, float).reshape(-1, 2).T
+    box = np.array(limits, float).reshape(-1, 2).T
     if start is None:
-        return Model(tree, labels, names, None, lower, upper)
+        return Model(tree, labels, names, None, box)
     for name, (low, high) in zip(names, limits, strict=True):
         if not (isinstance(start[name], numbers.Real) and math.isfinite(start[name])):
             raise ValueError(f"start[{name!r}] must be a finite number, got {start[name]!r}.")
@@ -54,7 +58,7 @@ def check_model(text: str, columns: Sequence[str], start: Any, bounds: Any) -> M
             raise ValueError(
                 f"start[{name!r}] is {start[name]}, outside its bounds {low} to {high}."
             )
-    return Model(tree, labels, names, np.array([start[n] for n in names], float), lower, upper)
+    return Model(tree, labels, names, np.array([start[n] for n in names], float), box)
 
 
 def _bounds(name: str, pair: Any) -> tuple[float, float]:

@@ -15,14 +15,15 @@ from gesr_jax.problem.knowledge.losses import Loss
 
 CHUNK_ROWS = 1 << 13  # a formula's intermediate values then stay in cache, and memory stays flat
 BLOCK_ROWS = 256  # BLAS gives so small a matrix one thread, so rounding ignores the thread count
-SINGULAR = 1e-13  # a blend of constants this much weaker than each alone does nothing
+SINGULAR = 1e-13  # smaller singular values count as 0
+TO_BOUND = 0.99  # a step stops short of a bound, where the formula is often degenerate
 
 
 class Rows(NamedTuple):
     columns: np.ndarray  # [D, N]
     y: np.ndarray  # [N]
-    sqrt_weights: np.ndarray  # [N]; the loss is sum((root * error) ** 2)
-    loss: Loss | None = None  # or else sum(root**2 * this)
+    sqrt_weights: np.ndarray  # [N]; the loss is sum((sqrt_weights * error) ** 2)
+    loss: Loss | None = None  # or else sum(sqrt_weights**2 * this)
     # A linear map of the values [..., N] to what `y` holds. It mixes rows, so they stay together.
     blend: Callable[[np.ndarray], np.ndarray] | None = None
 
@@ -41,7 +42,7 @@ class Rows(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """Near this fit, moving the F free constants by d gives a loss of |triangle @ [d, 1]|^2."""
+    """Near this fit, moving the F free constants by d gives a loss of |r_factor @ [d, 1]|^2."""
 
     tree: Node
     loss: float
@@ -49,56 +50,167 @@ class Fitted(NamedTuple):
 
 
 class JacobianSVD(NamedTuple):
-    """A triangle's independent blends of constants, each constant in units of its own effect."""
+    """The SVD of a Jacobian whose columns are divided by `norms`: by default, their lengths."""
 
     norms: np.ndarray  # [F]
-    vectors: np.ndarray  # [F, F], a row each
+    vectors: np.ndarray  # [F, F], the right singular vectors, a row each
     singular_values: np.ndarray  # [F], falling
-    pull: np.ndarray  # [F]: the errors' part along each
+    errors: np.ndarray  # [F], projected on the left singular vectors
 
     @classmethod
-    def of(cls, r_factor: np.ndarray) -> "JacobianSVD":
-        norms = column_norms(r_factor)
+    def of(cls, r_factor: np.ndarray, norms: np.ndarray | None = None) -> "JacobianSVD":
+        norms = column_norms(r_factor) if norms is None else norms
         left, singular_values, vectors = np.linalg.svd(r_factor[:-1, :-1] / norms)
         return cls(norms, vectors, singular_values, left.T @ r_factor[:-1, -1])
 
     def step(self, damping: float = 0.0) -> tuple[np.ndarray, float]:
-        """The Gauss-Newton step, and the fall in loss that it promises."""
-        shares = (
-            (self.singular_values > SINGULAR)
-            * self.singular_values
-            / (self.singular_values**2 + damping + 1e-300)
-        )
-        promised = float(np.sum(shares * self.singular_values * self.pull**2))
-        return -(shares * self.pull) @ self.vectors / self.norms, promised
+        """The damped Gauss-Newton step, and the fall in loss that it promises."""
+        shares = self._inverses(damping)
+        promised = float(np.sum(shares * self.singular_values * self.errors**2))
+        return -(shares * self.errors) @ self.vectors / self.norms, promised
+
+    def damping_within(self, radius: float) -> float:
+        """The least that keeps the step about that short: Newton's method on 1 / length."""
+        damping = 0.0
+        for _ in range(20):
+            squares = (self._inverses(damping) * self.errors) ** 2
+            excess = np.sqrt(squares.sum()) / radius - 1
+            if not excess > 0.01:
+                break
+            derivative = np.sum(squares / (self.singular_values**2 + damping + 1e-300))
+            damping += excess * squares.sum() / derivative
+        return damping
+
+    def _inverses(self, damping: float) -> np.ndarray:
+        singular = self.singular_values
+        return np.asarray((singular > SINGULAR) * singular / (singular**2 + damping + 1e-300))
 
 
-def loss_of(tree: Node, rows: Rows) -> float:
-    with np.errstate(all="ignore"):
-        return _loss(Program(tree), tree.free_values(), rows)
+class LeastSquares:
+    """A formula's loss as a function of a point [C]. Use it with NumPy's warnings off.
 
+    `ties` [F] says which of the C constants each free leaf holds; by default each has one to
+    itself. `bounds` [2, C] holds their lower and upper limits.
+    """
 
-def refit(tree: Node, rows: Rows, steps: int = 25, floor: float = 0.0) -> Fitted:
-    """Levenberg-Marquardt from the tree's constants; never worse. Stops at a loss of `floor`."""
-    program, point = Program(tree), np.array(tree.free_values())
-    with np.errstate(all="ignore"):
-        loss, r_factor = _linearise(program, point, rows)
-        damping, moved = 0.0, True
+    def __init__(
+        self, tree: Node, rows: Rows, ties: list[int] | None = None, bounds: Any = None
+    ) -> None:
+        self._program, self._rows, self._ties, self._bounds = Program(tree), rows, ties, bounds
+
+    def loss(self, point: Any) -> float:
+        total, leaves = 0.0, point[self._ties] if self._ties else point
+        for chunk in self._rows.chunks():
+            columns, y, sqrt_weights, other, _ = chunk
+            values = self._program.values(leaves, columns)
+            row_losses = (
+                sqrt_weights * sqrt_weights * other.terms(values, y)[0]
+                if other
+                else chunk.errors(values) ** 2
+            )
+            total += float(row_losses.sum())
+        return total if total < np.inf else np.inf
+
+    def linearise(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss, and the R factor [C + 1, C + 1] of the Jacobian beside the errors."""
+        loss, r_factor = 0.0, np.zeros((len(point) + 1,) * 2)
+        leaves = point[self._ties] if self._ties else point
+        for chunk in self._rows.chunks():
+            columns, y, sqrt_weights, other, blend = chunk
+            values, jacobian = self._program.jacobian(leaves, columns, sqrt_weights)
+            if self._ties:
+                jacobian = np.eye(len(point))[:, self._ties] @ jacobian
+            error, jacobian = chunk.errors(values), blend(jacobian) if blend else jacobian
+            if other:  # least squares about this prediction, with the same gradient and curvature
+                row_losses, gradient, curvature = other.terms(values, y)
+                half = np.sqrt(curvature / 2)
+                jacobian, error = jacobian * half, sqrt_weights * gradient / (2 * half)
+            loss += float((sqrt_weights**2 * row_losses if other else error * error).sum())
+            if not (loss < np.inf and (not other or np.isfinite(error).all())):
+                return np.inf, r_factor
+            r_factor = r_factor_of(np.vstack([r_factor, np.vstack([jacobian, error]).T]))
+        return loss, r_factor
+
+    def minimise(
+        self,
+        point: np.ndarray,
+        steps: int,
+        floor: float = 0.0,
+        tolerance: float = 1e-8,
+        units: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        """Levenberg-Marquardt: the last point, with its loss and R factor. Never worse.
+
+        It stops at a loss of `floor`, or when a step promises less than `tolerance` of the loss.
+        With `units` [C], steps keep to a trust region measured in them, which suits a far start.
+        """
+        loss, r_factor = self.linearise(point)
+        damping, radius, moved = 0.0, np.sqrt(point.size), True
         for _ in range(steps if point.size else 0):
             if not floor < loss < np.inf:
                 break
             if moved:
-                directions = JacobianSVD.of(r_factor)
-            step, promised = directions.step(damping)
-            if promised < 1e-8 * loss:
+                svd = self._svd(point, r_factor, units)
+            step, promised = svd.step(damping if units is None else svd.damping_within(radius))
+            if not promised >= tolerance * loss:
                 break
-            moved = _loss(program, point + step, rows) < loss
-            if moved:
-                point = point + step
-                loss, r_factor = _linearise(program, point, rows)
-            # Damping weaker than the weakest direction would change nothing.
-            weakest = min(max(directions.singular_values[-1] ** 2, 1e-14), 1e-3)
-            damping = damping / 30 if moved else max(30 * damping, weakest)
+            trial = self._inside(point, step)
+            fall = loss - self.loss(trial)
+            if moved := fall > 0:
+                point = trial
+                loss, r_factor = self.linearise(point)
+            if units is None:
+                # Damping weaker than the weakest direction would change nothing.
+                weakest = min(max(svd.singular_values[-1] ** 2, 1e-14), 1e-3)
+                damping = damping / 30 if moved else max(30 * damping, weakest)
+            elif fall < promised / 2:
+                radius = np.linalg.norm(step / units) / 4
+            elif fall > 0.9 * promised:
+                radius = max(radius, 2 * np.linalg.norm(step / units))
+        return point, loss, r_factor
+
+    def sharpened(self, point: np.ndarray, slack: float) -> np.ndarray:
+        """Gauss-Newton steps, which go on gaining digits after the loss has stopped showing it."""
+        loss, r_factor = self.linearise(point)
+        trial, promised, ceiling = point, np.inf, loss * (1 + 1e-9) + slack
+        if self._bounds is not None:
+            nearest = np.choose(np.abs(self._bounds - point).argmin(axis=0), self._bounds)
+            trial = np.where(self.against_bounds(point, r_factor), nearest, point)
+        for _ in range(30):
+            loss, r_factor = self.linearise(trial)
+            step, left = self._svd(trial, r_factor).step()
+            if not (loss <= ceiling and left < promised):
+                break
+            point, promised, trial = trial, left, self._inside(trial, step)
+        return point
+
+    def against_bounds(self, point: np.ndarray, r_factor: np.ndarray) -> np.ndarray:
+        """Which constants, if they alone moved, would cross a bound that is right there."""
+        step = -(r_factor[:, -1] @ r_factor[:, :-1]) / column_norms(r_factor) ** 2
+        room = np.where(step > 0, self._bounds[1] - point, point - self._bounds[0])
+        return np.asarray(room < 1e-4 * np.abs(step))
+
+    def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
+        if self._bounds is not None:
+            r_factor = r_factor * np.append(~self.against_bounds(point, r_factor), True)
+        return JacobianSVD.of(r_factor, None if units is None else 1 / units)
+
+    def _inside(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
+        if self._bounds is not None:
+            step = np.clip(step, *(TO_BOUND * (self._bounds - point)))
+        return np.asarray(point + step)
+
+
+def loss_of(tree: Node, rows: Rows) -> float:
+    with np.errstate(all="ignore"):
+        return LeastSquares(tree, rows).loss(tree.free_values())
+
+
+def refit(tree: Node, rows: Rows, steps: int = 25, floor: float = 0.0) -> Fitted:
+    """Fits the tree's free constants from where they are; never worse."""
+    start = np.array(tree.free_values())
+    with np.errstate(all="ignore"):
+        point, loss, r_factor = LeastSquares(tree, rows).minimise(start, steps, floor)
     return Fitted(tree.with_free_values(point), loss, r_factor)
 
 
@@ -116,34 +228,3 @@ def r_factor_of(matrix: np.ndarray) -> np.ndarray:
         blocks = np.vstack([matrix, np.zeros((-len(matrix) % block, width))])
         matrix = np.reshape(np.linalg.qr(blocks.reshape(-1, block, width), mode="r"), (-1, width))
     return np.asarray(np.linalg.qr(matrix, mode="r"))
-
-
-def _loss(program: Program, point: Any, rows: Rows) -> float:
-    total = 0.0
-    for chunk in rows.chunks():
-        columns, y, sqrt_weights, other, _ = chunk
-        values = program.values(point, columns)
-        row_losses = (
-            sqrt_weights * sqrt_weights * other.terms(values, y)[0]
-            if other
-            else chunk.errors(values) ** 2
-        )
-        total += float(row_losses.sum())
-    return total if total < np.inf else np.inf
-
-
-def _linearise(program: Program, point: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
-    loss, r_factor = 0.0, np.zeros((len(point) + 1,) * 2)
-    for chunk in rows.chunks():
-        columns, y, sqrt_weights, other, blend = chunk
-        values, jacobian = program.jacobian(point, columns, sqrt_weights)
-        error, jacobian = chunk.errors(values), blend(jacobian) if blend else jacobian
-        if other:  # least squares about this prediction, with the same slope and curvature
-            row_losses, slope, curvature = other.terms(values, y)
-            half = np.sqrt(curvature / 2)
-            jacobian, error = jacobian * half, sqrt_weights * slope / (2 * half)
-        loss += float((sqrt_weights * sqrt_weights * row_losses if other else error * error).sum())
-        if not (loss < np.inf and (not other or np.isfinite(error).all())):
-            return np.inf, r_factor
-        r_factor = r_factor_of(np.vstack([r_factor, np.vstack([jacobian, error]).T]))
-    return loss, r_factor
