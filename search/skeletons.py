@@ -26,7 +26,7 @@ def formulas(row: dict[str, str]) -> Iterator[Node]:
 
 def hashes_of(row: dict[str, str]) -> set[str]:
     trees = list(formulas(row))
-    # Training checks a formula in its own spelling, where a sine may become a cosine.
+    # Training checks a formula in simplified form, where a sine may become a cosine.
     trees += [as_written(tree) for tree in trees if tree.columns()]
     return set().union(*map(skeletons.skeleton_hashes, trees))
 

@@ -16,8 +16,7 @@ from gesr_jax.metrics import mse, r2, size, symbolic_recovery, tree_edit_distanc
 from gesr_jax.metrics.distance import skeleton, zhang_shasha
 from gesr_jax.metrics.reading import Tree, read
 from gesr_jax.metrics.recovery import POINTS, _evaluate
-from gesr_jax.metrics.simplifying import simplified
-from gesr_jax.metrics.terms import as_tree
+from gesr_jax.metrics.simplifying import as_tree, simplified
 from gesr_jax.results.formula import Formula
 
 x, y = sympy.symbols("x y")
@@ -32,15 +31,15 @@ def random_tree(rng, nodes):
     return Tree(rng.choice("abc"), tuple(children))
 
 
-def random_spellings(rng, nodes):
+def random_forms(rng, nodes):
     """One formula twice, the second time with its sums and products reversed."""
     if nodes == 1:
         return (rng.choice(["x", "x", "y", "2", f"({rng.uniform(-1, 3)})"]),) * 2
     if nodes == 2 or rng.random() < 0.25:
         name = rng.choice(UNARY)
-        return tuple(f"{name}({inner})" for inner in random_spellings(rng, nodes - 1))
+        return tuple(f"{name}({inner})" for inner in random_forms(rng, nodes - 1))
     left, sign = rng.randint(1, nodes - 2), rng.choice("+-*/")
-    (a, a2), (b, b2) = random_spellings(rng, left), random_spellings(rng, nodes - 1 - left)
+    (a, a2), (b, b2) = random_forms(rng, left), random_forms(rng, nodes - 1 - left)
     other = {"+": f"{b2} + {a2}", "-": f"-{b2} + {a2}", "*": f"{b2}*{a2}", "/": f"1/{b2}*{a2}"}
     return f"({a} {sign} {b})", f"({other[sign]})"
 
@@ -123,7 +122,7 @@ def test_distance_matches_apted():
 def test_distance_obeys_the_metric_axioms():
     rng = random.Random(2)
     for _ in range(25):
-        a, b, c = (random_spellings(rng, rng.randint(1, 14))[0] for _ in range(3))
+        a, b, c = (random_forms(rng, rng.randint(1, 14))[0] for _ in range(3))
         assert tree_edit_distance(a, a) == 0
         assert tree_edit_distance(a, b) == tree_edit_distance(b, a)
         assert tree_edit_distance(a, c) <= tree_edit_distance(a, b) + tree_edit_distance(b, c)
@@ -135,7 +134,7 @@ def test_simplifying_keeps_values_and_ignores_order():
         zip(("$x", "$y"), np.random.default_rng(0).uniform(-2, 2, (2, 4 * POINTS)), strict=True)
     )
     for _ in range(120):
-        text, reordered = random_spellings(rng, rng.randint(3, 30))
+        text, reordered = random_forms(rng, rng.randint(3, 30))
         assert tree_edit_distance(text, reordered) == 0, text
         if skeleton(text).label == "undefined":
             continue

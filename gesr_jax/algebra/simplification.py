@@ -14,6 +14,7 @@ from gesr_jax.algebra.normal_form import (
     Base,
     Product,
     Sum,
+    Term,
     add,
     as_number,
     leading_coefficient,
@@ -26,7 +27,7 @@ from gesr_jax.algebra.sum_to_product import sums_as_products
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
 
-FAINT = 0.2
+SMALL_EXPONENT = 0.2
 
 
 def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
@@ -43,29 +44,52 @@ def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
     return forms
 
 
-def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
-    """Other spellings with the same values on `columns`. Coefficients come back free."""
-    spellings = []
+def rewrites(tree: Node, columns: np.ndarray, *, sum_to_product: bool = True) -> list[Node]:
+    """Other trees with the same values on `columns`. Coefficients come back free."""
+    trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with _where_defined():
-            spellings += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
-            spellings += map(_TreeBuilder(pull_scale=False).sum, sums_as_products(form))
-    return list(dict.fromkeys(spellings))
+            trees += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
+            if sum_to_product:
+                trees += map(_TreeBuilder(pull_scale=False).sum, sums_as_products(form))
+    if not _has_abs(tree):
+        # The search may not be allowed the abs that (x*x)**c brings in.
+        trees += [_without_abs(each) for each in trees if _has_abs(each)]
+    return list(dict.fromkeys(trees))
+
+
+def _has_abs(tree: Node) -> bool:
+    return any(node.token == op.ABS.token for node in tree.walk())
+
+
+def _without_abs(tree: Node) -> Node:
+    """abs(u) as sqrt(u**2), and abs(u)**c as (u**2)**(c/2)."""
+    children = tuple(map(_without_abs, tree.children))
+    if tree.token == op.ABS.token:
+        return call(op.SQRT, call(op.SQUARE, *children))
+    if (
+        tree.token == op.POW.token
+        and tree.children[0].token == op.ABS.token
+        and children[1].is_number
+    ):
+        root, exponent = children
+        return call(op.POW, *root.children, exponent._replace(value=exponent.value / 2))
+    return tree._replace(children=children)
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
-    """With each term of faint powers, c*u**e, in its limit c + c*e*log(u). None if it has none."""
+    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none."""
 
-    def is_faint(product: Product) -> bool:
-        return bool(product) and all(abs(exponent) < FAINT for _, exponent in product)
+    def has_small_powers(product: Product) -> bool:
+        return bool(product) and all(abs(exponent) < SMALL_EXPONENT for _, exponent in product)
 
     def limit(product: Product) -> Sum:
         logarithms = (scaled(single(Base(op.LOG.token, (opened(b),))), e) for b, e in product)
-        return add(number(1), *logarithms) if is_faint(product) else ((product, 1.0),)
+        return add(number(1), *logarithms) if has_small_powers(product) else ((product, 1.0),)
 
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
-        if any(is_faint(product) for product, _ in form):
+        if any(has_small_powers(product) for product, _ in form):
             with _where_defined():
                 trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
     return trees
@@ -203,7 +227,7 @@ def _factorings(total: Sum, pull_scale: bool) -> list[Sum]:
     return forms
 
 
-def _common_factor(terms: list[tuple[Product, float]]) -> Product:
+def _common_factor(terms: list[Term]) -> Product:
     common = []
     for base, first in terms[0][0]:
         exponents = [dict(product).get(base, 0.0) for product, _ in terms]
@@ -212,7 +236,7 @@ def _common_factor(terms: list[tuple[Product, float]]) -> Product:
     return tuple(common)
 
 
-def _bracketed(total: Sum, terms: list[tuple[Product, float]], factor: Product) -> Sum:
+def _bracketed(total: Sum, terms: list[Term], factor: Product) -> Sum:
     lead = leading_coefficient(terms)
     taken = dict(factor)
     inner = tuple(

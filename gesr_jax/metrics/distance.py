@@ -1,8 +1,7 @@
 """The size of a formula, and the edits that turn one formula's tree into another's."""
 
 from gesr_jax.metrics.reading import FormulaLike, Tree, read
-from gesr_jax.metrics.simplifying import PRECISION, simplified
-from gesr_jax.metrics.terms import as_tree
+from gesr_jax.metrics.simplifying import PRECISION, as_tree, simplified
 
 MAX_CELLS = 4_000_000  # in all the tables of one comparison
 

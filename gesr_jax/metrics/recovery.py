@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gesr_jax.algebra.normal_form import as_number
 from gesr_jax.language import operators as op
-from gesr_jax.metrics import terms as t
 from gesr_jax.metrics.reading import NUMBER, VARIABLE, FormulaLike, Tree, number, read
-from gesr_jax.metrics.simplifying import UNDEFINED, simplified
+from gesr_jax.metrics.simplifying import UNDEFINED, as_tree, simplified
 
 DECIMALS = 3  # SRBench's rounding
 POINTS = 128  # of each of four kinds
@@ -38,20 +38,20 @@ def symbolic_recovery(
     forms = simplified(written[0], drops_small=False), simplified(written[1], drops_small=False)
     if UNDEFINED in forms:
         return False
-    if any(map(t.is_constant, forms)):
-        return all(map(t.is_constant, forms)) and (not strict or _close(*forms, rtol))
+    if any(is_constant := [as_number(form) is not None for form in forms]):
+        return all(is_constant) and (not strict or _close(*forms, rtol))
     if _close(*forms, rtol if strict else 0) or _agree(*written, strict):
         return True
-    # Simplifying merges and rescales constants, so each spelling rounds differently.
-    spellings = written, (t.as_tree(forms[0]), t.as_tree(forms[1]))
-    return not strict and any(_agree(_rounded(a), _rounded(b), strict) for a, b in spellings)
+    # Simplifying merges and rescales constants, so each form rounds differently.
+    pairs = written, (as_tree(forms[0]), as_tree(forms[1]))
+    return not strict and any(_agree(_rounded(a), _rounded(b), strict) for a, b in pairs)
 
 
 def _close(found: Any, truth: Any, rtol: float) -> bool:
     """Whether two forms, or like parts of them, differ only slightly and only in numbers."""
     if isinstance(truth, Fraction):
         return abs(found - truth) <= Fraction(float(rtol)) * abs(truth)
-    if isinstance(truth, str):
+    if isinstance(truth, str | int):
         return found == truth
     return len(found) == len(truth) and all(
         _close(a, b, rtol) for a, b in zip(found, truth, strict=True)
@@ -89,9 +89,9 @@ def _proportional(a: _Values, b: _Values) -> bool:
         return False
     ratio = _apply(op.DIV, *(_Values(v.value[clear], v.noise[clear]) for v in (a, b)))
     best = np.argmin(ratio.noise)
-    factor, doubt = ratio.value[best], ratio.noise[best]
-    allowed = a.noise + abs(factor) * b.noise + doubt * np.abs(b.value)
-    return bool(abs(factor) > doubt and (np.abs(a.value - factor * b.value) <= allowed).all())
+    factor, uncertainty = ratio.value[best], ratio.noise[best]
+    allowed = a.noise + abs(factor) * b.noise + uncertainty * np.abs(b.value)
+    return bool(abs(factor) > uncertainty and (np.abs(a.value - factor * b.value) <= allowed).all())
 
 
 def _points(nodes: list[Tree]) -> dict[str, np.ndarray]:
@@ -126,7 +126,7 @@ def _apply(operator: op.Primitive, *arguments: _Values) -> _Values:
     inputs = [argument.value for argument in arguments]
     value = operator.apply(np, *inputs)
     noise = ROUNDING * np.abs(value) + 1e-300  # the floor covers underflow
-    for slope, argument in zip(operator.partials(np, value, *inputs), arguments, strict=True):
-        # The slope in a whole exponent of a negative base is NaN, but that exponent is exact.
-        noise = noise + np.nan_to_num(np.abs(slope) * argument.noise, nan=0, posinf=math.inf)
+    for partial, argument in zip(operator.partials(np, value, *inputs), arguments, strict=True):
+        # The derivative in a whole exponent of a negative base is NaN, but that exponent is exact.
+        noise = noise + np.nan_to_num(np.abs(partial) * argument.noise, nan=0, posinf=math.inf)
     return _Values(value, noise)

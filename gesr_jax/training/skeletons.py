@@ -25,7 +25,7 @@ def is_benchmark(tree: Node) -> bool:
 
 def skeleton_hashes(tree: Node) -> set[str]:
     """One hash with brackets kept, and one with them multiplied out."""
-    tree, hashes = _with_tame_numbers(tree), set()
+    tree, hashes = _with_moderate_numbers(tree), set()
     plain = {op.FIRST_VARIABLE + column: "x" for column in tree.columns()}
     with np.errstate(all="ignore"):
         forms = {Algebra(lambda base: True, expand).read(tree) for expand in (False, True)}
@@ -47,13 +47,13 @@ def _benchmark_hashes() -> frozenset[str]:
     return frozenset(listing().split())
 
 
-def _with_tame_numbers(tree: Node) -> Node:
+def _with_moderate_numbers(tree: Node) -> Node:
     """Draws all numbers but exponents towards 1, since physical constants would overflow."""
     if tree.is_number:
         return constant(math.copysign(abs(tree.value) ** 0.02, tree.value))
     if tree.token == op.POW.token and not tree.children[1].columns():
-        return Node(tree.token, (_with_tame_numbers(tree.children[0]), tree.children[1]))
-    return Node(tree.token, tuple(map(_with_tame_numbers, tree.children)))
+        return Node(tree.token, (_with_moderate_numbers(tree.children[0]), tree.children[1]))
+    return Node(tree.token, tuple(map(_with_moderate_numbers, tree.children)))
 
 
 def _outline(form: Sum, names: Mapping[int, str]) -> str:
