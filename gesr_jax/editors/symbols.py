@@ -44,7 +44,7 @@ def read(xp: Any, tokens: Any, constants: Any, visible_columns: Any) -> Any:
     is_column = tokens[..., None] - op.FIRST_VARIABLE == visible_columns[..., None, :]
     column_symbols = np.arange(FIRST_COLUMN, COUNT, dtype=np.int32).reshape(*edges.shape[:-1], -1)
     column = xp.max(xp.where(is_column, column_symbols, UNKNOWN), axis=-1)
-    # The user's own operators are read as others that training never drew.
+    # Operators outside the vocabulary are read as others that training never drew.
     stand_in = xp.where(tokens >= op.CUSTOM_IDS[2].start, op.MIN.token, op.ERF.token)
     operator = of_operator(xp.where(tokens > op.RELU.token, stand_in, tokens))
     symbols = xp.where(tokens >= op.FIRST_VARIABLE, column, operator)

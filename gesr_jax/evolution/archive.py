@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.kernels.contract import Fit
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import Population
+from gesr_jax.language.population import Population, is_among
 
 SHAPES = 16
 LOSS_FLOOR = 1e-13  # of the target's variance; float32 cannot rank what lies below
@@ -129,8 +129,8 @@ def _size_and_shape(tokens: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     Formulas rich in either approximate well, and would otherwise crowd out the plain ones.
     """
-    is_function = (tokens >= op.EXP.token) & (tokens < op.FIRST_VARIABLE)
-    is_function |= tokens == op.POW.token
+    plain = {o.token for o in op.OPERATORS if not o.is_transcendental} - {op.POW.token}
+    is_function = is_among(tokens, {*np.flatnonzero(op.ARITY).tolist()} - plain)
     # One byte for each count, so that a single pass over the tokens gives them all.
     kinds = (tokens != op.PAD) + 256 * (tokens == op.CONSTANT) + 65536 * is_function
     counts = jnp.sum(kinds, axis=-1, dtype=jnp.int32)

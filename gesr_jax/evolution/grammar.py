@@ -55,14 +55,6 @@ EDITS = {
 }
 PATTERN_LENGTH = max(len(edit.split()) for edit in EDITS)
 
-# How often each operator is drawn; those not named have weight 1.
-OPERATOR_WEIGHTS = {
-    **{"+": 3, "-": 3, "*": 5, "/": 4, "^": 0.3, "min": 0.5, "max": 0.5},
-    **{"square": 4, "sqrt": 2, "sin": 2, "cos": 2, "exp": 1.2, "expneg": 0.8},
-    **{"tanh": 0.4, "abs": 0.3, "asin": 0.3, "acos": 0.3, "atan": 0.4, "tan": 0.4, "erf": 0.3},
-}
-CUSTOM_WEIGHT = 4  # whoever writes an operator expects it in the law
-
 LEAF, UNARY, BINARY = 1, 2, 3  # the nodes of a shape; 0 is padding
 SHAPE_LENGTH = 7
 
@@ -80,10 +72,7 @@ class Grammar(NamedTuple):
 
 def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -> Grammar:
     def of_arity(arity: int) -> dict[int, float]:
-        weights = {o.token: OPERATOR_WEIGHTS.get(o.name, 1) for o in op.OPERATORS}
-        return {
-            int(t): weights.get(t, CUSTOM_WEIGHT) for t in sorted(operators) if op.ARITY[t] == arity
-        }
+        return {int(t): op.BY_TOKEN[t].weight for t in sorted(operators) if op.ARITY[t] == arity}
 
     unary, binary = of_arity(1), of_arity(2)
     missing = {o.name for o in op.OPERATORS if o.token not in operators}

@@ -1,10 +1,10 @@
-"""The user's own JAX functions, as operators and on the host."""
+"""Custom JAX functions, as operators and on the host."""
 
 import dataclasses
 import functools
 import inspect
 import keyword
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ class Operator:
                 f"An operator's name must be an identifier, got {name!r}. "
                 f"Pass gesr_jax.Operator('name', function)."
             )
-        if name in op.BY_NAME or name == "pi" or keyword.iskeyword(name):
+        if name in op.CORE or name == "pi" or keyword.iskeyword(name):
             raise ValueError(f"The name {name!r} is taken. Give your operator another.")
 
 
@@ -55,24 +55,22 @@ def arity_of(operator: Operator) -> int:
 def why_unusable(function: Callable[..., Any], arity: int) -> str | None:
     probe = jax.ShapeDtypeStruct((3, 5), jnp.float32)
     try:
-        shape = jax.eval_shape(functools.partial(_with_partials, function), *[probe] * arity)[
-            0
-        ].shape
+        value, *_ = jax.eval_shape(functools.partial(_with_partials, function), *[probe] * arity)
     except Exception as error:  # whatever the user's function raises
         return f"tracing it gives {type(error).__name__}: {str(error).splitlines()[0]:.200}"
-    return None if shape == probe.shape else "it does not give one value for each element"
+    return None if value.shape == probe.shape else "it does not give one value for each element"
 
 
-def tokens_for(operators: Sequence[Operator]) -> tuple[op.CustomToken, ...]:
-    free = {arity: iter(ids) for arity, ids in op.CUSTOM_IDS.items()}
-    if len({operator.name for operator in operators}) < len(operators):
-        raise ValueError("Two of your operators have the same name.")
+def tokens_for(
+    operators: Sequence[Operator], built_in: Collection[int] = ()
+) -> tuple[op.CustomToken, ...]:
+    """The lowest ids that the search's `built_in` operators leave free."""
+    free = {arity: iter(sorted({*ids} - {*built_in})) for arity, ids in op.CUSTOM_IDS.items()}
     tokens = []
     for operator in operators:
         if (number := next(free[arity := arity_of(operator)], None)) is None:
-            raise ValueError(
-                f"The limit is {len(op.CUSTOM_IDS[1])} operators of your own, of each arity."
-            )
+            limit = len({*op.CUSTOM_IDS[arity]} - {*built_in})
+            raise ValueError(f"The limit is {limit} operators of your own, of arity {arity}.")
         tokens.append(token_for(number, operator.name, operator.function, arity))
     return tuple(tokens)
 
@@ -85,7 +83,7 @@ def token_for(number: int, name: str, function: Callable[..., Any], arity: int) 
 
     both = anywhere(functools.partial(_with_partials, function))
     token = op.CustomToken(number)
-    token.source = (number, name, function, arity)
+    token.recipe = token_for, (number, name, function, arity)
     token.operator = op.Primitive(
         token,
         name,
@@ -93,6 +91,7 @@ def token_for(number: int, name: str, function: Callable[..., Any], arity: int) 
         anywhere(lambda *arguments: function(*arguments).astype(arguments[0].dtype)),
         lambda xp, _, *arguments: both(xp, *arguments)[1:],
         lambda sp, *arguments: sp.Function(name)(*arguments),
+        weight=4,  # whoever writes an operator expects it in the law
     )
     return token
 

@@ -10,7 +10,7 @@ from gesr_jax.language.tree import Node, call, constant, frozen, variable
 
 MAX_NODES = 256
 MAX_NESTING = 64
-HOLE = 31  # the token of a template's unknown function, which no program holds
+HOLE = -1  # the token of a template's unknown function, which no program holds
 
 _LEXEME = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -46,17 +46,22 @@ def parse_named(
     return parser.formula(), parser.labels
 
 
-def parse_template(text: str, names: Sequence[str]) -> tuple[Node, list[str]]:
-    """As `parse_named`, but an unknown function of columns is a `HOLE`, and is among the names."""
+def parse_template(
+    text: str, names: Sequence[str], operators: Collection[int] = ()
+) -> tuple[Node, list[str]]:
+    """As `parse_named`, but an unknown function of columns is a `HOLE`, and is among the names.
+
+    A built-in name that is not reserved is known only if the search's `operators` hold it.
+    """
     parser = _Parser(text, names, None, frozen)
-    parser.takes_holes = True
+    parser.not_holes = {*op.CORE, *names, *(op.BY_TOKEN[token].name for token in operators)}
     return parser.formula(), parser.labels
 
 
 class _Parser:
     """Recursive descent with Python's precedence; `^` and `**` both mean a power."""
 
-    takes_holes = False
+    not_holes: set[str] | None = None  # None outside a template
 
     def __init__(
         self,
@@ -167,31 +172,26 @@ class _Parser:
         raise self.error(f"unknown name {name!r}", lexeme)
 
     def function(self, name: _Lexeme) -> Node:
-        if (operator := op.named(name.text)) is None:
-            if self.takes_holes and name.text not in self.columns:
-                return self.hole(name)
+        operator = op.named(name.text)
+        may_be_hole = self.not_holes is not None and name.text not in self.not_holes
+        if operator is None and not may_be_hole:
             raise self.error(f"unknown function {name.text!r}", name)
-        self.take()
-        arguments = [self.sum()]
-        if operator.arity == 2:
-            self.expect(",")
+        arguments: list[Node] = []
+        while not arguments or self.next.text == ",":
+            self.take()
             arguments.append(self.sum())
         self.expect(")")
+        if may_be_hole and all(argument.token >= op.FIRST_VARIABLE for argument in arguments):
+            self.labels.append(name.text)
+            return Node(HOLE, tuple(dict.fromkeys(arguments)))
+        if operator is None:
+            raise self.error(f"the arguments of {name.text!r} must be plain columns", name)
+        if len(arguments) != operator.arity:
+            count = ("one argument", "two arguments")[operator.arity - 1]
+            raise self.error(f"expected {count} for {name.text!r}", name)
         if operator is op.EXP and (inner := _without_minus(arguments[0])):
             return call(op.EXPNEG, inner)
         return call(operator, *arguments)
-
-    def hole(self, name: _Lexeme) -> Node:
-        self.labels.append(name.text)
-        columns: list[Node] = []
-        while not columns or self.next.text == ",":
-            self.take()
-            start = self.next
-            columns.append(self.sum())
-            if columns[-1].token < op.FIRST_VARIABLE:
-                raise self.error(f"the arguments of {name.text!r} must be plain columns", start)
-        self.expect(")")
-        return Node(HOLE, tuple(dict.fromkeys(columns)))
 
 
 def _negated(tree: Node) -> Node:

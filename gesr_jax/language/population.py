@@ -1,6 +1,7 @@
 """Many programs as fixed-length arrays. Axes: P programs, L token slots."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -64,13 +65,17 @@ def stacked(parts: Sequence[Record]) -> Record:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
 
 
+def is_among(tokens: jax.Array, ids: Iterable[int]) -> jax.Array:
+    """By comparing with each run of consecutive `ids`, which vectorises where a table would not."""
+    wanted = {int(token) for token in ids}
+    firsts, lasts = (sorted(t for t in wanted if t + step not in wanted) for step in (-1, 1))
+    runs = ((tokens >= low) & (tokens <= high) for low, high in zip(firsts, lasts, strict=True))
+    return functools.reduce(jnp.logical_or, runs)
+
+
 def arities(tokens: jax.Array) -> jax.Array:
     """The number of arguments of each token; 0 for anything that is no operator."""
-    # Comparisons vectorise where a table look-up would not; each arity's ids are contiguous.
-    binary = (tokens >= op.ADD.token) & (tokens <= op.MAX.token)
-    unary = (tokens >= op.SQUARE.token) & (tokens <= op.RELU.token)
-    binary |= tokens >> 4 == op.CUSTOM_IDS[2].start >> 4
-    unary |= tokens >> 4 == op.CUSTOM_IDS[1].start >> 4
+    unary, binary = (is_among(tokens, np.flatnonzero(arity == op.ARITY)) for arity in (1, 2))
     return jnp.where(binary, 2, unary.astype(jnp.int32)).astype(jnp.int32)
 
 
@@ -105,9 +110,7 @@ def well_formed(tokens: jax.Array, columns: int) -> jax.Array:
     """[P, L] -> [P]: one complete tree of known tokens, then nothing but padding."""
     slots, length = jnp.arange(tokens.shape[-1])[None], lengths(tokens)[:, None]
     owed = _open_arguments(tokens)
-    is_column = (tokens >= op.FIRST_VARIABLE) & (tokens < op.FIRST_VARIABLE + columns)
-    known = is_column | ((tokens > op.PAD) & (tokens <= op.RELU.token))
-    for custom in op.in_use()[len(op.OPERATORS) :]:
-        known |= tokens == int(custom.token)
-    sound = known & jnp.where(slots == length - 1, owed == 0, owed > 0)
-    return jnp.all(sound | (slots >= length), axis=-1) & (length[:, 0] > 0)
+    leaves = op.CONSTANT, op.FROZEN, *range(op.FIRST_VARIABLE, op.FIRST_VARIABLE + columns)
+    known = is_among(tokens, (*leaves, *(operator.token for operator in op.in_use())))
+    valid = known & jnp.where(slots == length - 1, owed == 0, owed > 0)
+    return jnp.all(valid | (slots >= length), axis=-1) & (length[:, 0] > 0)

@@ -16,6 +16,14 @@ def to_text(tree: Node, names: Sequence[str] | None = None) -> str:
     return _piece(tree, names)[0]
 
 
+def longhand(node: Node) -> Node:
+    """`neg(a)`, `inv(a)` and `expneg(a)` as -a, 1/a and exp(-a)."""
+    if node.token == op.INV.token:
+        return call(op.DIV, frozen(1), *node.children)
+    negated = call(op.MUL, frozen(-1), *node.children)
+    return negated if node.token == op.NEG.token else call(op.EXP, negated)
+
+
 def _piece(node: Node, names: Sequence[str] | None) -> Piece:
     def at_least(child: Node, binding: int) -> str:
         text, child_binding = _piece(child, names)
@@ -42,8 +50,8 @@ def _piece(node: Node, names: Sequence[str] | None) -> Piece:
             return f"{at_least(first, ATOM)}**{at_least(last, ATOM)}", POWER
         case op.SQUARE | op.CUBE:
             return f"{at_least(first, ATOM)}**{2 if operator is op.SQUARE else 3}", POWER
-        case op.EXPNEG:
-            return f"exp({at_least(call(op.MUL, frozen(-1), first), SUM)})", ATOM
+        case op.NEG | op.INV | op.EXPNEG:
+            return _piece(longhand(node), names)
     return f"{operator.name}({', '.join(at_least(child, SUM) for child in node.children)})", ATOM
 
 

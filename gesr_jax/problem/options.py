@@ -33,7 +33,6 @@ class Options:
 
     @property
     def custom(self) -> tuple[op.CustomToken, ...]:
-        """The user's own operators."""
         return tuple(sorted(token for token in self.operators if isinstance(token, op.CustomToken)))
 
 
@@ -105,5 +104,8 @@ def _tokens(operators: Any) -> frozenset[int]:
             )
     if not given:
         raise ValueError("operators is empty; give at least one.")
-    custom = tokens_for([entry for entry in given if isinstance(entry, Operator)])
-    return frozenset((*custom, *(op.BY_NAME[name].token for name in names)))
+    custom = [entry for entry in given if isinstance(entry, Operator)]
+    if len({*names, *(operator.name for operator in custom)}) < len({*names}) + len(custom):
+        raise ValueError("Two of your operators have the same name.")
+    built_in = frozenset(op.BY_NAME[name].token for name in names)
+    return built_in.union(tokens_for(custom, built_in))

@@ -12,12 +12,12 @@ from gesr_jax.language.tree import Node, values
 
 # Nats. A variable star too is seen once in many cycles, so a clear wave or more rows outweigh it.
 PRICE = 25.0
-_WAVES = {op.SIN.token, op.COS.token, op.TAN.token}
+_PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
 
 def price_of_aliases(tree: Node, columns: np.ndarray) -> float:
     """For a formula with such a wave: one that has fewer than two points to a cycle."""
-    phases = (node.children[0] for node in tree.walk() if node.token in _WAVES)
+    phases = (node.children[0] for node in tree.walk() if node.token in _PERIODIC)
     return PRICE * any(
         phase.free_values() and _is_too_fast(values(phase, columns)) for phase in phases
     )

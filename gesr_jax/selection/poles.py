@@ -1,4 +1,4 @@
-"""Finds whether a formula runs wild between the rows of a table, or just beyond them."""
+"""Finds whether a formula diverges between the rows of a table, or just beyond them."""
 
 import functools
 import math
@@ -12,16 +12,15 @@ from gesr_jax.problem.problem import Problem
 
 ROWS, PROBES, NEIGHBOURS = 500, 2000, 8
 BEYOND = 0.1  # of a column's range, or of the distance to 0 if that is less
-WILD = 3  # ranges of the target, outside its range
+MARGIN = 3  # ranges of the target, outside its range
 PAIRS, HALVINGS = 8, 14
 # Laws have poles too. So one is not forbidden, but must bring the loss down by a third.
 PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
-_KEEP_ZEROS = {operator.token for operator in (op.MUL, op.SQUARE, op.CUBE, op.ABS, op.SQRT)}
 
 
 class PoleFinder:
     def __init__(self, problem: Problem) -> None:
-        self._problem, reach = problem, WILD * np.ptp(problem.y)
+        self._problem, reach = problem, MARGIN * np.ptp(problem.y)
         self._low, self._high = problem.y.min() - reach, problem.y.max() + reach
         self.has_pole = functools.cache(self._has_pole)
 
@@ -31,12 +30,12 @@ class PoleFinder:
 
     def _has_pole(self, tree: Node) -> bool:
         return bool(tree.columns()) and (
-            self._is_wild(tree, self._probes)
+            self._diverges(tree, self._probes)
             or bool(np.isnan(values(tree, self._mixed)).any())
-            or any(self._is_wild(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
+            or any(self._diverges(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
         )
 
-    def _is_wild(self, tree: Node, points: np.ndarray) -> bool:
+    def _diverges(self, tree: Node, points: np.ndarray) -> bool:
         outputs = values(tree, points)
         return not np.all((self._low <= outputs) & (outputs <= self._high))
 
@@ -92,19 +91,21 @@ class PoleFinder:
 
 
 def _divisors(tree: Node) -> Iterator[Node]:
-    for node in tree.walk():
-        if node.token == op.DIV.token:
-            yield from _factors(node.children[1])
-        elif node.token == op.POW.token and node.children[1].value < 0:
+    for node in (node for node in tree.walk() if node.children):
+        operator = op.BY_TOKEN[node.token]
+        # A logarithm diverges too slowly to count.
+        if operator.pole is not None and not operator.is_transcendental:
+            yield from _factors(node.children[operator.pole])
+        elif operator is op.POW and node.children[1].value < 0:
             yield from _factors(node.children[0])
-        elif node.token == op.TAN.token:
+        elif operator is op.TAN:
             yield call(op.COS, *node.children)
 
 
 def _factors(node: Node) -> Iterator[Node]:
-    """The parts whose zeros are its own, since a square does not change sign at them."""
-    if node.token in _KEEP_ZEROS or node.token == op.POW.token:
-        for child in node.children[: 1 if node.token == op.POW.token else 2]:
+    """The parts whose zeros it shares, since a square does not change sign at them."""
+    if node.children and node.token != op.DIV.token and (count := op.BY_TOKEN[node.token].factors):
+        for child in node.children[:count]:
             yield from _factors(child)
     elif not node.is_number:
         yield node

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from gesr_jax.editors.symbols import COLUMNS
-from gesr_jax.evolution.grammar import OPERATOR_WEIGHTS
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, variable
 
@@ -26,7 +25,7 @@ def random_tree(
     usable = [operator for operator in operators if operator.arity < size]
     if not usable:
         return number(rng) if rng.random() < 0.2 else variable(rng.randrange(columns))
-    weights = [OPERATOR_WEIGHTS.get(operator.name, 1) * operator.arity for operator in usable]
+    weights = [operator.weight * operator.arity for operator in usable]
     (operator,) = rng.choices(usable, weights)
     left = size - 1 if operator.arity == 1 else rng.randint(1, size - 2)
     sizes = (left, size - 1 - left)[: operator.arity]

@@ -147,10 +147,8 @@ def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
             _section(Stage, entry, f"{key}[{index}].") for index, entry in enumerate(value)
         )
     for name in value:
-        if not isinstance(name, str) or name not in op.BY_NAME:
-            raise ValueError(
-                f"{key} holds the unknown {name!r}.{suggestion(str(name), op.BY_NAME)}"
-            )
+        if not isinstance(name, str) or name not in op.CORE:
+            raise ValueError(f"{key} holds the unknown {name!r}.{suggestion(str(name), op.CORE)}")
     return tuple(value)
 
 

@@ -135,13 +135,8 @@ def _editors(recipe: Recipe, step: int, weights: Any) -> Editors:
         for name, array in traverse_util.flatten_dict(weights["params"], sep="/").items()
     }
     # Spelling a formula brings in powers, whatever it was drawn from.
-    seen = {op.BY_NAME[name] for name in recipe.data.operators} | {
-        op.POW,
-        op.SQUARE,
-        op.CUBE,
-        op.SQRT,
-    }
-    for operator in set(op.OPERATORS) - seen:
+    seen = {op.POW, op.SQUARE, op.CUBE, op.SQRT, *(op.CORE[name] for name in recipe.data.operators)}
+    for operator in set(op.CORE.values()) - seen:
         alike = sorted(
             symbols.of_operator(known.token) for known in seen if known.arity == operator.arity
         )

@@ -23,9 +23,10 @@ TRICKY = [
 
 def test_token_ids_never_change():
     names = "+ - * / ^ min max square cube sqrt exp expneg log sin cos tan tanh abs asin acos atan"
-    assert [(o.token, o.name) for o in op.OPERATORS] == list(
-        enumerate([*names.split(), "erf", "step", "relu"], start=3)
-    )
+    names += " erf step relu sinh cosh log10 sigmoid cbrt"
+    ids = dict(enumerate(names.split(), start=3)) | {46: "inv", 47: "neg", 62: "hypot", 63: "atan2"}
+    assert ids.items() <= {(o.token, o.name) for o in op.OPERATORS}
+    assert len(op.BY_TOKEN) == len(op.OPERATORS)
     assert (op.PAD, op.CONSTANT, op.FROZEN, op.FIRST_VARIABLE) == (0, 1, 2, 64)
     np.testing.assert_array_equal(arities(np.arange(op.VOCABULARY)), op.ARITY)
 
@@ -75,7 +76,7 @@ def test_any_column_name_reads_back():
         ("2 * foo(x0)", "unknown function 'foo' at position 5"),
         ("x0 + y", "unknown name 'y' at position 6"),
         ("__import__('os')", "unknown function"),
-        ("min(x0)", "expected ','"),
+        ("min(x0)", "expected two arguments"),
         ("", "position 1"),
         ("1e999", "too large"),
         pytest.param("(" * 10**5, "limit of 64 levels", id="deep"),

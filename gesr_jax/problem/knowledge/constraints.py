@@ -130,7 +130,7 @@ def same_operator(token: Any) -> Any:
 
 def _chain(node: Node, token: int | None) -> int:
     """The most such operators, or nodes, on a way down to a leaf."""
-    is_counted = token is None or same_operator(node.token) == token
+    is_counted = token is None or same_operator(node.token) == int(token)
     return is_counted + max((_chain(child, token) for child in node.children), default=0)
 
 

@@ -1,4 +1,4 @@
-"""The dimension of a formula, and how constants can mend one that has none."""
+"""The dimension of a formula, and how constants can repair one that has none."""
 
 import dataclasses
 from typing import Any
@@ -8,11 +8,6 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values
 
-_ALIKE = {
-    operator.token for operator in (op.ADD, op.SUB, op.MIN, op.MAX)
-}  # their arguments must agree
-_POWERS = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}
-_POWERS |= {op.ABS.token: 1, op.RELU.token: 1, op.STEP.token: 0}
 _ANY = None  # the dimension of what holds a constant that can take any
 
 
@@ -72,37 +67,44 @@ class Dimensions:
             return self.powers[node.token - op.FIRST_VARIABLE]
         parts = [self._of(child) for child in node.children]
         first, last = parts[0], parts[-1]
-        if node.token in _ALIKE and _agree(first, last):
-            return last if first is _ANY else first
+        if _needs_alike(node):
+            if not _agree(first, last):
+                raise _Inconsistent
+            first = last if first is _ANY else first
         if node.token in (op.MUL.token, op.DIV.token):
-            is_wild = first is _ANY or last is _ANY
-            return _ANY if is_wild else first + last * (1 if node.token == op.MUL.token else -1)
+            sign = 1 if node.token == op.MUL.token else -1
+            return _ANY if first is _ANY or last is _ANY else first + last * sign
         if (power := self._power(node)) is not None:
             return none if power == 0 else _ANY if first is _ANY else first * power
-        if node.token not in _ALIKE and all(_agree(part, none) for part in parts):
+        if all(_agree(part, none) for part in parts):
             return none
         raise _Inconsistent
 
     def _power(self, node: Node) -> float | None:
-        """A fitted exponent can match a dimension only by luck, or with a wild constant's help."""
+        """A fitted exponent can match a dimension only by luck, or with a free unit's help."""
         exponent = node.children[-1]
         if node.token != op.POW.token or exponent.columns():
-            return _POWERS.get(node.token)
+            return op.BY_TOKEN[node.token].degree
         is_fixed = self.constants_have_units or not exponent.free_values()
         return float(values(exponent, np.zeros((0, 1)))[0]) if is_fixed else None
 
     def _repair(self, node: Node, wanted: Any) -> Node:
-        if node.token in _ALIKE:
-            left = self._repair(node.children[0], wanted)
-            right = self._repair(node.children[1], self._of(left) if wanted is _ANY else wanted)
-            return node._replace(children=(left, right))
-        if node.children:
+        if _needs_alike(node):
+            shared = wanted if self._power(node) == 1 else _ANY
+            left = self._repair(node.children[0], shared)
+            right = self._repair(node.children[1], self._of(left) if shared is _ANY else shared)
+            node = node._replace(children=(left, right))
+        elif node.children:
             is_free = node.token in (op.MUL.token, op.DIV.token) or self._power(node) is not None
             inner = _ANY if is_free else np.zeros(len(self.bases))
             node = node._replace(
                 children=tuple(self._repair(child, inner) for child in node.children)
             )
         return node if _agree(self._of(node), wanted) else call(op.MUL, constant(1), node)
+
+
+def _needs_alike(node: Node) -> bool:
+    return len(node.children) == 2 and op.BY_TOKEN[node.token].degree is not None
 
 
 def _agree(one: Any, other: Any) -> bool:

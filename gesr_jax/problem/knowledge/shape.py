@@ -78,17 +78,16 @@ def _has_pole(tree: Node, columns: np.ndarray) -> bool:
 
     def vanishes(node: Node) -> bool:
         outputs = values(node, columns)
-        factors = {op.MUL: 2, op.DIV: 1, op.POW: 1, op.SQUARE: 1, op.CUBE: 1, op.ABS: 1, op.SQRT: 1}
-        count = factors.get(op.BY_TOKEN[node.token], 0) if node.children else 0
+        count = op.BY_TOKEN[node.token].factors if node.children else 0
         return outputs.min() < 0 < outputs.max() or any(map(vanishes, node.children[:count]))
 
     def divisor(node: Node) -> Node | None:
         if node.token == op.TAN.token:
             return node._replace(token=op.COS.token)
-        is_inverse = node.token == op.POW.token and values(node.children[1], columns).min() < 0
-        if is_inverse or node.token == op.LOG.token:
+        if node.token == op.POW.token and values(node.children[1], columns).min() < 0:
             return node.children[0]
-        return node.children[1] if node.token == op.DIV.token else None
+        pole = op.BY_TOKEN[node.token].pole if node.children else None
+        return None if pole is None else node.children[pole]
 
     return any(vanishes(part) for part in map(divisor, tree.walk()) if part)
 

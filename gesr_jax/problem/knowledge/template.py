@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from gesr_jax.language import operators as op
@@ -65,8 +65,10 @@ class Template(NamedTuple):
         return [self.filled(lambda _: constant(1)), self.filled(linear)]
 
 
-def check_template(text: str, names: Sequence[str], max_size: int) -> Template:
-    tree, labels = parse_template(text, names)
+def check_template(
+    text: str, names: Sequence[str], max_size: int, operators: Collection[int] = ()
+) -> Template:
+    tree, labels = parse_template(text, names, operators)
     template = Template(tree, tuple(labels), len(names))
     if not template.holes():
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,33 +13,11 @@ from gesr_jax.language.tree import Node, constant, values
 LANGUAGES = ("c", "numpy", "jax", "torch")
 _ALIASES = {"python": "numpy", "pytorch": "torch"}
 
-# {m} is the library. Any other operator is a function of its own name there.
-_SHARED = {
-    **{sign: f"({{0}} {sign} {{1}})" for sign in "+-*/"},
-    "expneg": "{m}exp(-{0})",
-}
-_PYTHON = {
-    **{"^": "({0} ** {1})", "square": "({0} ** 2)", "cube": "({0} ** 3)"},
-    **{"min": "{m}minimum({0}, {1})", "max": "{m}maximum({0}, {1})", "erf": "erf({0})"},
-    **{name: f"{{m}}arc{name[1:]}({{0}})" for name in ("asin", "acos", "atan")},
-    **{"step": "({m}ceil({m}clip({0}, 0, 1)))", "relu": "{m}clip({0}, 0, None)"},
-}
-_C = {
-    **{"^": "pow({0}, {1})", "square": "pow({0}, 2.0)", "cube": "pow({0}, 3.0)"},
-    **{"min": "{f}_min({0}, {1})", "max": "{f}_max({0}, {1})", "abs": "fabs({0})"},
-    **{"step": "{f}_step({0})", "relu": "{f}_max({0}, 0.0)"},
-}
-# C's fmin and fmax would hide a NaN.
-_C_HELPERS = {
-    "min": "(double a, double b) { return a < b || isnan(a) ? a : b; }",
-    "max": "(double a, double b) { return a > b || isnan(a) ? a : b; }",
-    "step": "(double a) { return isnan(a) ? a : a > 0.0; }",
-}
-# The import, the library's name, where erf lives, and how X is read.
+# The import, the library's name, where its special functions live, and how X is read.
 _LIBRARIES = {
     "numpy": ("numpy as np", "np.", "scipy.special", "np.asarray(X, dtype=float)"),
     "jax": ("jax.numpy as jnp", "jnp.", "jax.scipy.special", "jnp.asarray(X, dtype=float)"),
-    "torch": ("torch", "torch.", "torch", "X if X.is_floating_point() else X.double()"),
+    "torch": ("torch", "torch.", "torch.special", "X if X.is_floating_point() else X.double()"),
 }
 
 
@@ -66,7 +45,6 @@ def folded(tree: Node) -> Node:
 
 
 def _expression(tree: Node, language: str, function: str) -> str:
-    forms = _SHARED | (_C if language == "c" else _PYTHON)
     library = "" if language == "c" else _LIBRARIES[language][1]
 
     def write(node: Node, as_tensor: bool = False) -> str:
@@ -81,10 +59,13 @@ def _expression(tree: Node, language: str, function: str) -> str:
             return f"({text})" if text.startswith("-") else text
         if not node.children:
             return f"x{node.token - op.FIRST_VARIABLE}"
-        name = op.BY_TOKEN[node.token].name
-        needs_tensors = language == "torch" and name in ("min", "max")
+        operator = op.BY_TOKEN[node.token]
+        forms = {"c": operator.c, "torch": operator.torch or operator.python}
+        form = forms.get(language, operator.python)
+        form = form or f"{{m}}{operator.name}({'{0}, {1}' if operator.arity == 2 else '{0}'})"
+        needs_tensors = language == "torch" and form.startswith("{m}")
         arguments = [write(child, needs_tensors) for child in node.children]
-        return forms.get(name, f"{{m}}{name}({{0}})").format(*arguments, m=library, f=function)
+        return form.format(*arguments, m=library, f=function)
 
     text = write(tree)
     return text[1:-1] if text.startswith("(") else text
@@ -93,9 +74,9 @@ def _expression(tree: Node, language: str, function: str) -> str:
 def _c(tree: Node, labels: dict[int, str], function: str) -> str:
     body = _expression(tree, "c", function)
     helpers = [
-        f"static double {function}_{name}{definition}"
-        for name, definition in _C_HELPERS.items()
-        if f"{function}_{name}(" in body
+        f"static double {function}_{operator.name}{operator.c_helper}"
+        for operator in op.OPERATORS
+        if f"{function}_{operator.name}(" in body
     ]
     reads = [
         f"    const double x{column} = x[{column}];  // {label}" for column, label in labels.items()
@@ -113,11 +94,12 @@ def _c(tree: Node, labels: dict[int, str], function: str) -> str:
 
 
 def _python(tree: Node, labels: dict[int, str], function: str, language: str) -> str:
-    module, library, home_of_erf, reading = _LIBRARIES[language]
+    module, library, special, reading = _LIBRARIES[language]
     body = _expression(tree, language, function)
+    bare_calls = {*re.findall(r"(?<![\w.])(\w+)\(", body)} - {"float"}
     lines = [
         f"import {module}",
-        *[f"from {home_of_erf} import erf"] * ("erf(" in body),
+        *(f"from {special} import {name}" for name in sorted(bare_calls)),
         *("", "", f"def {function}(X):"),
         '    """X is [rows, features], with the columns in the order of the fitted table."""',
         f"    X = {reading}",

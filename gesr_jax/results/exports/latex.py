@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
-from gesr_jax.language.printing import ATOM, POWER, PRODUCT, SUM, Piece
-from gesr_jax.language.tree import Node, call, frozen
+from gesr_jax.language.printing import ATOM, POWER, PRODUCT, SUM, Piece, longhand
+from gesr_jax.language.tree import Node, frozen
 
 _GREEK = (
     *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa"),
@@ -21,11 +21,6 @@ _ESCAPES = {character: "\\" + character for character in "#$%&_{} "} | {
     "²": "{}^{2}",
     "³": "{}^{3}",
     "°": r"{}^{\circ}",
-}
-_FUNCTIONS = {
-    **{name: "\\" + name for name in ("exp", "sin", "cos", "tan", "tanh", "min", "max")},
-    **{name: r"\arc" + name[1:] for name in ("asin", "acos", "atan")},
-    "log": r"\ln",
 }
 
 
@@ -101,17 +96,12 @@ class _Typesetter:
             case op.POW | op.SQUARE | op.CUBE:
                 power = {op.SQUARE: "2", op.CUBE: "3"}.get(operator) or self.piece(last)[0]
                 return f"{self.at_least(first, ATOM)}^{{{power}}}", POWER
-            case op.EXPNEG:
-                return self.piece(call(op.EXP, call(op.MUL, frozen(-1), first)))
-            case op.SQRT:
-                return rf"\sqrt{{{self.piece(first)[0]}}}", POWER
-            case op.ABS:
-                return rf"\left|{self.piece(first)[0]}\right|", ATOM
-        name = _FUNCTIONS.get(
-            operator.name, rf"\operatorname{{{''.join(map(_character, operator.name))}}}"
-        )
+            case op.NEG | op.INV | op.EXPNEG:
+                return self.piece(longhand(node))
+        form = operator.latex or rf"\operatorname{{{''.join(map(_character, operator.name))}}}"
+        form += "" if "%s" in form else r"\left(%s\right)"
         arguments = ", ".join(self.piece(child)[0] for child in node.children)
-        return rf"{name}\left({arguments}\right)", POWER
+        return form % arguments, ATOM if form.startswith(r"\left") else POWER
 
     def _product(self, first: Node, last: Node) -> str:
         right = self.at_least(last, PRODUCT)
