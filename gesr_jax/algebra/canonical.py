@@ -16,7 +16,6 @@ from gesr_jax.algebra.arithmetic import Number, as_float, as_fraction
 from gesr_jax.algebra.normal_form import (
     GROUP,
     NAMED,
-    POWERS,
     Algebra,
     Base,
     Product,
@@ -25,6 +24,7 @@ from gesr_jax.algebra.normal_form import (
     add,
     as_number,
     collected,
+    exponent_of,
     number,
     only_base,
     scaled,
@@ -52,7 +52,7 @@ class ExactAlgebra(Algebra):
         self._drops_small, self._multiplies_out, self._work = drops_small, multiplies_out, 0
 
     def apply(self, operator: op.Primitive, *arguments: Sum) -> Sum:
-        exponent = POWERS.get(operator.token)
+        exponent = exponent_of(operator)
         if operator is op.POW:
             exponent = as_number(self.finished(arguments[1]))
         if operator in (op.MUL, op.DIV):
@@ -66,11 +66,10 @@ class ExactAlgebra(Algebra):
             return self.folded(operator, np.array([as_float(value) for value in numbers]))
         if operator is op.RELU:
             operator, arguments = op.MAX, ((), *arguments)
-        if operator in (op.MIN, op.MAX) and arguments[0] == arguments[1]:
-            return arguments[0]
-        return super().apply(
-            operator, *(sorted(arguments) if operator in (op.MIN, op.MAX) else arguments)
-        )
+        if operator in (op.MIN, op.MAX):
+            low, high = sorted(arguments)
+            return low if low == high else self.function(operator.token, low, high)
+        return super().apply(operator, *arguments)
 
     def sum(self, terms: Iterable[Term]) -> Sum:
         """All of a sum at once, since identities between its terms depend on which are there."""

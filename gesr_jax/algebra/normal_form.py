@@ -20,11 +20,6 @@ from gesr_jax.language.tree import Node
 MAX_TERMS = 40  # expansion stops here
 GROUP = op.PAD  # the token of a bracketed sum
 NAMED = -1  # of a variable or function that is known by its name alone
-POWERS = {op.SQUARE.token: 2.0, op.CUBE.token: 3.0, op.SQRT.token: 0.5}
-PARITY = {o.token: -1 for o in (op.SIN, op.TAN, op.TANH, op.ASIN, op.ATAN, op.ERF)} | {
-    op.COS.token: 1,
-    op.ABS.token: 1,
-}
 
 
 class Base(NamedTuple):
@@ -66,6 +61,11 @@ def only_base(product: Product, token: int) -> Base | None:
     """The base, if the product is just one base with this token."""
     is_lone = len(product) == 1 and product[0][0].token == token and product[0][1] == 1
     return product[0][0] if is_lone else None
+
+
+def exponent_of(operator: op.Primitive) -> float | None:
+    """If the operator is a plain power. An odd root is not, since it keeps a negative sign."""
+    return None if operator.parity and (operator.power or 0) % 1 else operator.power
 
 
 def leading_coefficient(terms: Sequence[Term]) -> Number:
@@ -114,8 +114,10 @@ class Algebra:
 
     def apply(self, operator: op.Primitive, *arguments: Sum) -> Sum:
         first, last = arguments[0], arguments[-1]
-        if POWERS.get(operator.token) is not None:
-            return self.power(first, self.convert(POWERS[operator.token]))
+        if (exponent := exponent_of(operator)) is not None:
+            return self.power(first, self.convert(exponent))
+        if operator.parity == -1 and operator.degree == 1:  # odd and homogeneous, so linear
+            return self.times(first, self.folded(operator, np.ones(1)))
         match operator:
             case op.ADD | op.SUB:
                 return add(first, scaled(last, 1 if operator is op.ADD else -1))
@@ -139,7 +141,7 @@ class Algebra:
 
     def function(self, token: int, *arguments: Sum) -> Sum:
         """An odd or even function has the sign taken out of its argument."""
-        if (parity := PARITY.get(token)) and arguments[0][-1][1] < 0:
+        if (parity := op.BY_TOKEN[token].parity) and arguments[0][-1][1] < 0:
             return scaled(single(Base(token, (scaled(arguments[0], -1),)), self.one), parity)
         return single(Base(token, arguments), self.one)
 

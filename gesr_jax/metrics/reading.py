@@ -122,6 +122,9 @@ def _from_sympy(expression: Any) -> Tree:
             return _chain(name, arguments)
         case "Heaviside":
             return Tree("step", (arguments[0],))
+        case "sign":
+            negated = Tree("*", (number(-1), arguments[0]))
+            return Tree("-", (Tree("step", (arguments[0],)), Tree("step", (negated,))))
         # SymPy brings in the next three by itself, as in Abs(exp(x)) and tan(x + pi/2).
         case "re":
             return arguments[0]
