@@ -188,6 +188,7 @@ def test_preprocessing_gives_sympys_tree_for_the_papers_problems(expression):
         ("sin(x)^2 + y + cos(x)^2", "y + 1", 0),
         ("(x^2 - 1)/(x - 1)", "x + 1", 0),
         ("1/x/(x + 1)/(x + 2)", "1/(x^3 + 3*x^2 + 2*x)", 0),
+        ("1/(3*x*y + x^2)", "1/x/(3*y + x)", 0),
         ("sin(pi/2 - x)", "cos(x)", 0),
         ("sin(x)/cos(-x)", "tan(x)", 0),
         ("sqrt(x^2)", "abs(-x)", 0),

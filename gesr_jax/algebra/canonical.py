@@ -7,12 +7,12 @@ a rewrite may hold only where both of its sides are defined.
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fractions import Fraction
 
 import numpy as np
 
-from gesr_jax.algebra.arithmetic import Number, as_float, as_fraction
+from gesr_jax.algebra.arithmetic import Number, as_float, as_fraction, raised
 from gesr_jax.algebra.normal_form import (
     GROUP,
     NAMED,
@@ -123,7 +123,7 @@ class ExactAlgebra(Algebra):
         return Fraction(whole) if abs(value - whole) < 5 * self._negligible * abs(whole) else value
 
     def _finished_term(self, product: Product, coefficient: Number) -> Sum:
-        form = self.term(tuple(_reduced_factors(product)), coefficient)
+        form = self.term(*_with_reduced_denominators(_with_tangents(product), coefficient))
         for sign in (-1, 1):
             if len(form) == 1 and self._multiplies_out:
                 form = self._multiplied_out(*form[0], sign)
@@ -180,22 +180,32 @@ def _divided(product: Product, by: Product) -> Product:
     return collected([*product, *((base, -exponent) for base, exponent in by)])
 
 
-def _reduced_factors(product: Product) -> Iterator[tuple[Base, Number]]:
-    """sin(u)/cos(u) is tan(u), and 1/(x*y + x) is 1/x/(y + 1)."""
+def _with_tangents(product: Product) -> Product:
+    """Replaces sin(u)/cos(u) by tan(u)."""
     powers = dict(collected(product))
     for sine in [base for base in powers if base.token == op.SIN.token]:
         if powers.get(cosine := sine._replace(token=op.COS.token)) == -powers[sine]:
+            tangent = sine._replace(token=op.TAN.token)
+            powers[tangent] = powers.get(tangent, 0) + powers.pop(sine)
             del powers[cosine]
-            yield sine._replace(token=op.TAN.token), powers.pop(sine)
-    for base, exponent in powers.items():
+    return tuple(powers.items())
+
+
+def _with_reduced_denominators(product: Product, coefficient: Number) -> Term:
+    """Replaces 1/(x*y + x) by 1/x/(y + 1)."""
+    factors = []
+    for base, exponent in product:
         if base.token == GROUP and exponent < 0 and exponent % 1 == 0:
-            rows = [dict(factors) for factors, _ in base.arguments[0]]
+            rows = [dict(powers) for powers, _ in base.arguments[0]]
             variables = {b for row in rows for b in row if b.token == NAMED and not b.arguments}
             common = collected((b, min(row.get(b, 0) for row in rows)) for b in variables)
             inner = collected((_divided(p, common), c) for p, c in base.arguments[0])
-            yield from ((b, e * exponent) for b, e in common)
-            base = Base(GROUP, (inner,))
-        yield base, exponent
+            factors += [(b, e * exponent) for b, e in common]
+            lead = inner[-1][1]  # dividing may have changed which term is last
+            base = Base(GROUP, (scaled(inner, 1 / lead),))
+            coefficient *= raised(lead, exponent)
+        factors.append((base, exponent))
+    return tuple(factors), coefficient
 
 
 def _quotient(above: Sum, below: Sum) -> list[Term] | None:
