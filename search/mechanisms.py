@@ -1,45 +1,78 @@
-"""What each mechanism of the search gains: what is found without it, on paired seeds.
+"""What a mechanism gains, and what an option costs: laws recovered on paired seeds.
 
 Run it again and it carries on where it stopped.
 """
 
 import argparse
-import contextlib
+import dataclasses
 import math
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from journal import Journal, Row
+from problems import Problem, evaluate
 from run import attempt, select, warm_up
 
-from gesr_jax.evolution import island_configs, islands, refining, structure
+from gesr_jax import Config
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.problem.transforms import TargetTransform
-from gesr_jax.sources.enumeration import meet_in_the_middle
-from gesr_jax.sources.symmetries import reduction
 
-# What each arm replaces: a module or class, and the new values of its attributes.
-WITHOUT = {
-    "nothing": (island_configs, {}),
-    "scout": (structure, {"SETS_OUT": math.inf}),
-    "reduction": (reduction, {"MOST_COLUMNS": 0}),
-    "pairs": (meet_in_the_middle, {"MOST_COLUMNS": 0}),
-    "refining": (refining, {"SHARE": 0, "WAIT_AFTER_GROWTH": 1}),
-    "transforms": (island_configs, {"TRANSFORMS": (TargetTransform.NONE,)}),
-    "families": (island_configs, {"FAMILIES": (island_configs.EVERY,)}),
-    "restarts": (islands, {"PATIENCE": math.inf}),
+Arm = Callable[[Problem], tuple[Problem, Row]]  # gives the table and the options of `search`
+
+
+def given(**options: object) -> Arm:
+    return lambda problem: (problem, options)
+
+
+def islands(**fields: object) -> Arm:
+    return given(config=Config(evolution=EvolutionConfig(**fields)))
+
+
+def true_shape(problem: Problem) -> tuple[Problem, Row]:
+    """The sign that the law has, and each column in which it rises or falls, all over the box."""
+    X, rng = problem.train[0], np.random.default_rng(0)
+    low, high = X.min(axis=0), X.max(axis=0)
+    points = low + (high - low) * rng.uniform(-0.2, 1.2, (20_000, len(low))).clip(0, 1)
+    y, shape = evaluate(problem.truth, points), {"increasing": [], "decreasing": []}
+    if not np.isfinite(y).all():
+        return problem, {}
+    for column, step in enumerate(np.diag(1e-4 * (high - low))):
+        rise = evaluate(problem.truth, np.minimum(points + step, high)) - y
+        for name, sign in (("increasing", 1), ("decreasing", -1)):
+            shape[name] += [f"x{column}"] * bool(rise.any() and (sign * rise >= 0).all())
+    shape["sign"] = "positive" if (y >= 0).all() else "negative" if (y <= 0).all() else None
+    return problem, {"constraints": shape}
+
+
+def two_identical_groups(problem: Problem) -> tuple[Problem, Row]:
+    X, y = problem.train
+    twice = dataclasses.replace(problem, train=(np.vstack([X, X]), np.tile(y, 2)))
+    return twice, {"groups": np.repeat([0, 1], len(y))}
+
+
+ARMS: dict[str, Arm] = {
+    "default": given(),
+    "no-structure": given(config=Config().without("symmetry detection", "enumeration")),
+    "no-symmetries": given(config=Config().without("symmetry detection")),
+    "no-enumeration": given(config=Config().without("enumeration")),
+    "no-refining": islands(refining_share=0, wait_after_growth=1),
+    "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),
+    "no-restarts": islands(patience=math.inf, small_patience=math.inf),
+    "depth": given(constraints={"max_depth": 30}),
+    "shape": true_shape,
+    "huber": given(loss="huber"),
+    "huber-unrelaxed": given(
+        loss="huber", config=Config(evolution=EvolutionConfig(relaxed=(False,)))
+    ),
+    "groups": two_identical_groups,
 }
 
 
-def without(arm: str) -> contextlib.AbstractContextManager:
-    owner, attributes = WITHOUT[arm]
-    return mock.patch.multiple(owner, **attributes) if attributes else contextlib.nullcontext()
-
-
 def report(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
-    print("| Without | Recovered | By seed | Lost | Gained | Time |\n" + "|---" * 6 + "|")
-    whole = np.array([row["recovered"] for row in outcomes["nothing"]])
+    print("| Arm | Recovered | By seed | Lost | Gained | Time |\n" + "|---" * 6 + "|")
+    whole = np.array([row["recovered"] for row in outcomes["default"]])
     for arm, rows in outcomes.items():
         found = np.array([row["recovered"] for row in rows])
         by_seed = ", ".join(map(str, found.reshape(len(seeds), -1).sum(axis=1)))
@@ -50,7 +83,7 @@ def report(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
 
 def report_errors(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
     """For tables without a known law. The error is the geometric mean of 1 - R2 on test rows."""
-    print("| Without | Error | By seed | Worse | Better | Size |\n" + "|---" * 6 + "|")
+    print("| Arm | Error | By seed | Worse | Better | Size |\n" + "|---" * 6 + "|")
     logs = {arm: np.log([1 - row["r2"] for row in rows]) for arm, rows in outcomes.items()}
     for arm, arm_logs in logs.items():
         by_seed = ", ".join(
@@ -64,27 +97,31 @@ def report_errors(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=["composites"])
-    parser.add_argument("--arms", nargs="+", choices=WITHOUT, default=list(WITHOUT))
+    parser.add_argument("--arms", nargs="+", choices=ARMS, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--noise", type=float, default=0, help="as a share of y's deviation")
     parser.add_argument("--data", type=Path, help="the folder of strogatz/ and blackbox/")
     parser.add_argument("--out", type=Path, default=Path("runs/mechanisms.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
 
-    journal, outcomes = Journal(args.out), {arm: [] for arm in ["nothing", *args.arms]}
+    journal, outcomes = Journal(args.out), {arm: [] for arm in ["default", *args.arms]}
     warm_up("gesr", {})
     for seed in args.seeds:
-        settings = {"method": "gesr", "noise": 0, "noise_kind": "deviation", "options": {}}
+        settings = {"method": "gesr", "noise": args.noise, "noise_kind": "deviation"}
         settings |= {"seed": seed, "limit": args.seconds}
         for problem in (
             selected for spec in args.suites for selected in select(spec, seed, args.data)
         ):
             for arm, rows in outcomes.items():
-                key = {"problem": problem.label, "without": arm} | settings
-                with without(arm):
-                    rows.append(journal.find(key) or journal.add(key, attempt(problem, settings)))
-    has_laws = all(row["recovered"] is not None for row in outcomes["nothing"])
+                key, (table, options) = {"problem": problem.label, "arm": arm}, ARMS[arm](problem)
+                if not (row := journal.find(key | settings)):
+                    row = journal.add(
+                        key | settings, attempt(table, settings | {"options": dict(options)})
+                    )
+                rows.append(row)
+    has_laws = all(row["recovered"] is not None for row in outcomes["default"])
     (report if has_laws else report_errors)(outcomes, args.seeds)
 
 

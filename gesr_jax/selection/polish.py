@@ -143,8 +143,8 @@ class Polisher:
         found, limits = self.knowledge.violations(tree, is_last), self.knowledge.limits
         if limits and not limits.offset and "offset" not in found:
             # Such as abs(x + 5) or x*(1/x + 2), which only hide one. (x + 1)**2 does not.
-            plainer = rewrites(tree, self.evidence.problem.columns)
             rows = self.knowledge.some_rows
+            plainer = rewrites(_without_idle_constants(tree, rows), self.evidence.problem.columns)
             found += ["offset"] * any(o.size <= tree.size and has_offset(o, rows) for o in plainer)
         return found
 
@@ -249,6 +249,15 @@ class Polisher:
                 if skeleton(cut) not in seen:
                     seen.add(skeleton(cut))
                     yield cut
+
+
+def _without_idle_constants(tree: Node, columns: np.ndarray) -> Node:
+    """With 0 for each constant that changes the values only by rounding."""
+    expected = values(tree, columns)
+    for position in [at for at, node in enumerate(tree.walk()) if node.token == op.CONSTANT]:
+        zeroed = tree.replace(position, constant(0))
+        tree = zeroed if np.allclose(values(zeroed, columns), expected, 1e-11, 0) else tree
+    return tree
 
 
 def skeleton(tree: Node) -> tuple[int, ...]:

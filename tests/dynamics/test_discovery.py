@@ -159,6 +159,40 @@ def test_the_search_finds_what_no_sum_of_plain_terms_can():
     assert 0 < system.evaluations <= 100_000
 
 
+def feedback(_, s):
+    return 1.9 / (1 + s[1] ** 4) - 0.6 * s[0], 0.8 * s[0] * np.sqrt(s[1]) - 0.7 * s[1]
+
+
+BRIEF = np.linspace(0, 8, 120)
+RUNS = [solved(feedback, start, BRIEF, 0.001) for start in ([0.1, 0.1], [4, 0.2], [0.3, 3])]
+WITHOUT_LIBRARY = gesr_jax.Config().without("term library")
+
+
+@needs_kernel
+def test_two_equations_share_one_budget_and_are_both_found():
+    seen = []
+    system = gesr_jax.discover_ode(
+        BRIEF, RUNS, max_evaluations=150_000, guidance="none", callback=seen.append
+    )
+    states = np.random.default_rng(0).uniform(0.2, 3, (2, 50))
+    np.testing.assert_allclose(system.predict(states.T).T, feedback(0, states), atol=0.03)
+    assert seen[-1].evaluations < system.evaluations <= 150_000
+
+
+@needs_kernel
+def test_a_search_for_equations_is_called_off_and_resumed(tmp_path):
+    how = {"max_evaluations": 12_000, "guidance": "none", "config": WITHOUT_LIBRARY}
+    with warnings.catch_warnings(action="ignore"):
+        whole, seen = gesr_jax.discover_ode(BRIEF, RUNS, **how), []
+        how["checkpoint"] = tmp_path / "state.npz"
+        cut = gesr_jax.discover_ode(BRIEF, RUNS, callback=lambda now: now.generations > 5, **how)
+        resumed = gesr_jax.discover_ode(BRIEF, RUNS, callback=seen.append, **how)
+    assert (cut.stop_reason, resumed.stop_reason) == ("callback", "max_evaluations")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["state-0.npz", "state-1.npz"]
+    assert seen[0].generations > 5
+    assert (resumed.equations, resumed.evaluations) == (whole.equations, 12_000)
+
+
 @needs_kernel
 def test_a_missing_state_is_reported():
     X = solved(predation, [10, 5])

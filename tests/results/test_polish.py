@@ -14,6 +14,7 @@ from gesr_jax.problem.transforms import TargetTransform, make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.selector import ModelSelector
+from gesr_jax.sources.sparse_regression import SparseRegression
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.uniform(0.5, 3, 200), RNG.uniform(0.5, 3, 200), RNG.uniform(-2, 2, 200)])
@@ -24,7 +25,9 @@ def choose(finalists, y, X=X, sigma=None, **options):
     selector = ModelSelector(
         check_problem(X, y, sigma=sigma), check_options(max_evaluations=1, **options)
     )
-    return selector.choose([parse(text) for text in finalists], lambda: math.inf)
+    return selector.choose(
+        [parse(text) for text in finalists], lambda: math.inf, SparseRegression().last_step
+    )
 
 
 def test_rewrites_keep_every_value():
@@ -232,7 +235,7 @@ def test_a_clear_wave_is_kept_however_seldom_it_is_seen(rows, frequency):
 
 def test_the_exponential_of_the_target_is_carried_back():
     y = 3 + np.log(X[:, 0] + X[:, 1] ** 2)
-    view = make_transform(problem := check_problem(X, y), transform=TargetTransform.EXP)
+    view = make_transform(problem := check_problem(X, y), target_transform=TargetTransform.EXP)
     scale = math.exp(3 - np.median(y))
     np.testing.assert_allclose(view.arrays(problem).target, scale * (X[:, 0] + X[:, 1] ** 2), 1e-6)
     np.testing.assert_allclose(values(view.to_user(parse("x0 + x1**2"), scale, 0), X.T), y)
