@@ -5,6 +5,7 @@ import warnings
 import jax.numpy as jnp
 import numpy as np
 
+from gesr_jax import Units
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.language import operators as op
 from gesr_jax.problem.options import DEFAULT_OPERATORS, check_options
@@ -27,9 +28,12 @@ OPTIONS = {
     "`sigma`": {"sigma": 0.1},
     "`groups`": {"groups": np.arange(60) // 30},
     "`units`": {"units": {"x0": "m", "x1": "m", "y": ""}},
+    "`units` with `fitted_constants_have_units`": {
+        "units": Units({"x0": "m", "x1": "m", "y": ""}, fitted_constants_have_units=True)
+    },
     "`constraints`": {"constraints": {"max_depth": 9, "increasing": ["x0"]}},
     "`guesses`": {"guesses": ["x0 / x1"]},
-    "`template`": {"template": "f(x0) * g(x1)"},
+    "`template`": {"template": "f(x0) / g(x1)"},
     "relative loss": {"loss": "relative"},
     "absolute or Huber loss": {"loss": "huber"},
     "logistic loss": {"loss": "logistic"},

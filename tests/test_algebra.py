@@ -66,9 +66,3 @@ def test_a_power_of_a_square_has_a_form_without_abs():
     assert any(tokens.isdisjoint({op.ABS.token, op.MUL.token}) for tokens in forms)
     for form in rewrites(tree, COLUMNS):
         np.testing.assert_allclose(values(form, COLUMNS), values(tree, COLUMNS))
-
-
-def test_sum_to_product_can_be_switched_off():
-    tree = parse("sin(x0 + x1) + sin(x0 - x1)")
-    assert min(form.size for form in rewrites(tree, COLUMNS)) < tree.size
-    assert min(form.size for form in rewrites(tree, COLUMNS, sum_to_product=False)) == tree.size

@@ -23,7 +23,6 @@ from gesr_jax.algebra.normal_form import (
     scaled,
     single,
 )
-from gesr_jax.algebra.sum_to_product import sums_as_products
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
 
@@ -44,14 +43,12 @@ def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
     return forms
 
 
-def rewrites(tree: Node, columns: np.ndarray, *, sum_to_product: bool = True) -> list[Node]:
+def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     """Other trees with the same values on `columns`. Coefficients come back free."""
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with _where_defined():
             trees += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
-            if sum_to_product:
-                trees += map(_TreeBuilder(pull_scale=False).sum, sums_as_products(form))
     if not _has_abs(tree):
         # The search may not be allowed the abs that (x*x)**c brings in.
         trees += [_without_abs(each) for each in trees if _has_abs(each)]

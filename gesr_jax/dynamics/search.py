@@ -1,4 +1,4 @@
-"""The search for one equation, as a task of the engine's loop.
+"""The search for one equation, as a `TargetSearch` of the engine's loop.
 
 Evolution runs on a small table of denoised derivatives. After each round, its front is judged on
 the trajectories themselves.

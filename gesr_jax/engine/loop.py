@@ -15,7 +15,7 @@ Limit = Literal["time_limit", "max_evaluations", "interrupted", "callback"]
 MOST_AT_ONCE = 2**30  # evaluations; the devices count in int32
 
 
-class Task(Protocol):
+class TargetSearch(Protocol):
     """The search for one target: a table's, or a state's derivative."""
 
     @property
@@ -46,19 +46,19 @@ class Task(Protocol):
 
 
 def run(
-    tasks: Sequence[Task],
+    searches: Sequence[TargetSearch],
     max_evaluations: float,
     clock: Clock,
     devices: Devices,
     shows: bool | str,
     callback: Callback | None,
 ) -> Limit | None:
-    """Steps the task that has had least, until all are finished or a limit is met. Says which."""
+    """Steps the search that has had least, until all are finished or a limit is met. Says which."""
     try:
         with showing(shows) as display:
-            limit = _until_a_limit(tasks, max_evaluations, clock, devices, display, callback)
-        for task in tasks:
-            task.save()
+            limit = _until_a_limit(searches, max_evaluations, clock, devices, display, callback)
+        for search in searches:
+            search.save()
     except (
         KeyboardInterrupt
     ):  # from the user's signal handler, perhaps in mid-step: not to be saved
@@ -68,7 +68,7 @@ def run(
 
 
 def _until_a_limit(
-    tasks: Sequence[Task],
+    searches: Sequence[TargetSearch],
     max_evaluations: float,
     clock: Clock,
     devices: Devices,
@@ -87,23 +87,25 @@ def _until_a_limit(
 
     is_called_off = False
     while not is_interrupted():
-        waiting = [task for task in tasks if not task.is_finished]
-        allowance = max_evaluations - sum(task.evaluations for task in tasks)
-        needed = sum(task.seconds_needed for task in waiting)
+        waiting = [search for search in searches if not search.is_finished]
+        allowance = max_evaluations - sum(search.evaluations for search in searches)
+        needed = sum(search.seconds_needed for search in waiting)
         if not waiting:
             return None
         if on_any_host(is_called_off):
             return "callback"
         if allowance < 1:
             return "max_evaluations"
-        if all(task.has_answer for task in waiting) and on_any_host(clock.seconds_left() < needed):
+        if all(search.has_answer for search in waiting) and on_any_host(
+            clock.seconds_left() < needed
+        ):
             return "time_limit"
-        task = min(waiting, key=lambda task: task.evaluations)
-        clock.wait_for_compilation(task.prepare)
+        search = min(waiting, key=lambda search: search.evaluations)
+        clock.wait_for_compilation(search.prepare)
         if is_interrupted():
             break
-        task.step(int(min(allowance, MOST_AT_ONCE)))
+        search.step(int(min(allowance, MOST_AT_ONCE)))
         now = clock.elapsed()
         display.update(now, functools.partial(waiting[0].progress, now))
-        is_called_off = bool(callback and callback(task.progress(now)))
+        is_called_off = bool(callback and callback(search.progress(now)))
     return "interrupted"

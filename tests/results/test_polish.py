@@ -25,9 +25,9 @@ def choose(finalists, y, X=X, sigma=None, **options):
     selector = ModelSelector(
         check_problem(X, y, sigma=sigma), check_options(max_evaluations=1, **options)
     )
-    return selector.choose(
-        [parse(text) for text in finalists], lambda: math.inf, SparseRegression().last_step
-    )
+    source = SparseRegression()
+    more = [] if source.why_skipped(selector.problem, selector.options) else [source.last_step]
+    return selector.choose([parse(text) for text in finalists], lambda: math.inf, *more)
 
 
 def test_rewrites_keep_every_value():
@@ -42,16 +42,6 @@ def test_rewrites_keep_every_value():
                 close = np.isclose(values(tree, X.T), expected, rtol=1e-6, atol=1e-6)
                 assert close.mean() > 0.9, text  # near a pole, any spelling rounds differently
     assert compared > 400
-
-
-@pytest.mark.parametrize("wave", ["sin", "cos"])
-@pytest.mark.parametrize("sign", "+-")
-@pytest.mark.parametrize("second", ["x0**2 - 1.3 * x1", "1.3 * x1 - x0**2"])
-def test_two_waves_of_one_height_are_also_spelt_as_a_product(wave, sign, second):
-    text = f"x1 - 0.7 * x2 * {wave}(x0**2 + 1.3 * x1) {sign} 0.7 * x2 * {wave}({second})"
-    smallest = min(rewrites(parse(text), X.T), key=lambda form: form.size)
-    assert smallest.size == parse("x1 - 1.4 * x2 * sin(x0**2) * cos(1.3 * x1)").size
-    np.testing.assert_allclose(values(smallest, X.T), python_value(text, X), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -72,8 +62,6 @@ def test_two_waves_of_one_height_are_also_spelt_as_a_product(wave, sign, second)
         ("x0 * x1 + x0 * x2", "x0*(x1 + x2)"),
         ("x1**2 + 1.1e-7 * x0", "x1**2 + 1e-07*x0"),
         ("9.8 * x0 * (sin(x1)**2 + cos(x1)**2)", "9.80665*x0"),
-        ("0.49 * sin(x0 + x1) + 0.51 * sin(x0 - x1)", "sin(x0)*cos(x1)"),
-        ("x2 * cos(x0 - x1) - 0.9 * x2 * cos(x0 + x1)", "2*x2*sin(x0)*sin(x1)"),
         ("sin(3 * x0) + sin(2 * x0)", "sin(2*x0) + sin(3*x0)"),
     ],
 )

@@ -38,7 +38,7 @@ ENTRY_WORTH = 0.03  # of a child that is no larger than its parent, and only ent
 Candidate = tuple[float, Callable[[], Any]]  # a random priority, and what makes the example
 
 
-class _Search:
+class _LoggedSearch:
     def __init__(self, tasks: Tasks) -> None:
         self.model, self.rng, backend = tasks.model, tasks.numbers, host_backend()
         self.tasks = list(itertools.islice(tasks, TASKS))
@@ -93,7 +93,7 @@ class _Search:
 
 def mutations(tasks: Tasks) -> Iterator[Group]:
     while True:
-        search = _Search(tasks)
+        search = _LoggedSearch(tasks)
         for offspring in search.offspring():
             search.log(offspring, _mutation_maker(jax.device_get(offspring), tasks))
         yield from search.groups()
@@ -102,7 +102,7 @@ def mutations(tasks: Tasks) -> Iterator[Group]:
 def crossovers(tasks: Tasks) -> Iterator[Group]:
     """Plain crossovers at random places, tried beside the search on the parents that it chose."""
     while True:
-        search = _Search(tasks)
+        search = _LoggedSearch(tasks)
         for offspring in itertools.islice(search.offspring(), 2, None, 2):
             hosts = jax.device_get(offspring.parents.programs)
             pairs = jax.tree.map(lambda a: np.stack([a, np.roll(a, 1, axis=1)], axis=2), hosts)
