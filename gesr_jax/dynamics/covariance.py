@@ -18,7 +18,7 @@ class Pilot:
     """A right-hand side that is near enough to tell how noise passes through the true one."""
 
     level: np.ndarray  # [N]: its values
-    slopes: np.ndarray  # [C, N]: in each column
+    gradient: np.ndarray  # [C, N]: in each column
     is_final: bool = False  # whether its errors are all that no formula will explain
 
 
@@ -54,8 +54,8 @@ def noise_effects(table: TrajectoryTable, state: int, pilot: Pilot) -> dict[int,
     stencils = table.stencils_for(state)
     effects = {state: stencils.difference}
     for column, source, operator in table.sources:
-        if pilot.slopes[column].any():
-            through = stencils.integral @ sparse.diags_array(pilot.slopes[column]) @ operator
+        if pilot.gradient[column].any():
+            through = stencils.integral @ sparse.diags_array(pilot.gradient[column]) @ operator
             effects[source] = effects[source] - through if source in effects else -through
     return {s: effect @ sparse.diags_array(table.deviations(s)) for s, effect in effects.items()}
 
@@ -79,5 +79,5 @@ def shared_effects(table: TrajectoryTable, state: int, pilot: Pilot) -> np.ndarr
             for shape in (1, ramp):
                 moves.append(np.zeros_like(t))
                 moves[-1][piece] = shape * table.deviations(line)[piece] / len(ramp) ** 0.5
-                moves[-1] *= pilot.slopes[line]
+                moves[-1] *= pilot.gradient[line]
     return table.stencils_for(state).integral @ np.reshape(moves, (-1, len(t))).T

@@ -27,7 +27,7 @@ SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
 MOST_TURNS = 4
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
-NEAR = 15.0  # nats behind the leader that pruning may make up
+NEAR = 15.0  # nats behind the best that pruning may make up
 PATTERN = 8.0  # nats of evidence from which the errors are no longer taken for noise
 DRIFT = 0.03  # of the derivative's deviation; a smaller drift is overlooked
 
@@ -193,15 +193,15 @@ class Equation:
 
     def _reweigh(self, tree: Node, is_final: bool = True) -> None:
         pattern, whole = self._pattern(tree), self._evidence.with_known_terms(tree)
-        columns, slopes = self._problem.columns, self._surrogates.slopes(pattern)
+        columns, gradient = self._problem.columns, self._surrogates.gradient(pattern)
         level = values(whole, columns)
-        for column in (column for column in whole.columns() if column < len(slopes)):
+        for column in (column for column in whole.columns() if column < len(gradient)):
             moved, step = columns.copy(), 1e-6 * (columns[column].std() or 1)
             moved[column] += step
-            slopes[column] += np.nan_to_num(
+            gradient[column] += np.nan_to_num(
                 (values(whole, moved) - level) / step, posinf=0, neginf=0
             )
-        self._weigh(Pilot(level + self._surrogates.values(pattern), slopes, is_final))
+        self._weigh(Pilot(level + self._surrogates.values(pattern), gradient, is_final))
 
     def _pattern(self, tree: Node) -> Pattern:
         return self._surrogates.pattern(self._evidence.fit(tree, steps=0), self._evidence)

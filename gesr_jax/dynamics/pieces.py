@@ -12,7 +12,7 @@ SHORTEST_PIECE, LEAST_SAMPLES = 10, 20
 GAP, SPIKE = 10, 10  # times the steps around it: in time, and in a state
 UNLIKE = 0.3  # of a state's deviation: samples of one time that differ more are not repeats
 FINE = 0.03  # of a state's deviation: samples that move less than this in a step may be averaged
-STRETCH = 500  # samples in each part that is kept of a long record
+SEGMENT = 500  # samples in each part that is kept of a long record
 
 
 class Pieces(NamedTuple):
@@ -32,10 +32,10 @@ def in_pieces(
     runs = [_without_repeats(roles, part.at(np.argsort(part.t, kind="stable"))) for part in parts]
     if repeats := _samples(parts) - _samples(runs):
         notes.append(f"Samples of one time were averaged; {repeats} repeated an earlier time.")
-    tame = [run.at(~_are_spikes(run.values[: len(roles.states)])) for run in runs]
-    if spikes := _samples(runs) - _samples(tame):
+    despiked = [run.at(~_are_spikes(run.values[: len(roles.states)])) for run in runs]
+    if spikes := _samples(runs) - _samples(despiked):
         notes.append(f"Left out {spikes} sample(s) far from both of their neighbours.")
-    runs = tame
+    runs = despiked
     pieces = [
         piece for run in runs for piece in _between_gaps(run) if len(piece.t) >= SHORTEST_PIECE
     ]
@@ -113,8 +113,8 @@ def _are_spikes(states: np.ndarray) -> np.ndarray:
     usual = median_filter(np.abs(steps), (1, 41), mode="mirror")[:, 1:]
     around = np.max([usual, sizes[:, :-3], sizes[:, 3:]], axis=0)
     leap = np.minimum(sizes[:, 1:-2], sizes[:, 2:-1]) * (steps[:, :-1] * steps[:, 1:] < 0)
-    is_wild = (leap > SPIKE * around) & (leap > UNLIKE * states.std(axis=1, keepdims=True))
-    return np.pad(is_wild.any(axis=0), 1)
+    is_spike = (leap > SPIKE * around) & (leap > UNLIKE * states.std(axis=1, keepdims=True))
+    return np.pad(is_spike.any(axis=0), 1)
 
 
 def _between_gaps(run: Run) -> list[Run]:
@@ -130,18 +130,18 @@ def _split(run: Run, breaks: np.ndarray) -> list[Run]:
 
 
 def _thinned(pieces: list[Run], most: int) -> list[Run]:
-    """Averages neighbours while that loses nothing, and then keeps evenly spread stretches."""
+    """Averages neighbours while that loses nothing, and then keeps evenly spread segments."""
     while _samples(pieces) > most and _are_oversampled(pieces):
         pieces = [_averaged(piece, np.arange(0, len(piece.t), 2)) for piece in pieces]
     if _samples(pieces) <= most:
         return pieces
-    stretches = [
+    segments = [
         piece.at(rows)
         for piece in pieces
-        for rows in np.array_split(np.arange(len(piece.t)), math.ceil(len(piece.t) / STRETCH))
+        for rows in np.array_split(np.arange(len(piece.t)), math.ceil(len(piece.t) / SEGMENT))
     ]
-    count = max(len(stretches) * most // _samples(pieces), 1)
-    return [stretches[index * len(stretches) // count] for index in range(count)]
+    count = max(len(segments) * most // _samples(pieces), 1)
+    return [segments[index * len(segments) // count] for index in range(count)]
 
 
 def _are_oversampled(pieces: list[Run]) -> bool:

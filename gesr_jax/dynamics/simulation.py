@@ -97,7 +97,7 @@ def simulated(
 
     programs = [(Program(tree), tree.free_values()) for tree in trees]
 
-    def slopes(now: float, state: np.ndarray) -> list[float]:
+    def derivatives(now: float, state: np.ndarray) -> list[float]:
         columns = np.array([*state, *(control(now) for control in controls)], float)
         return [program.values(point, columns) for program, point in programs]
 
@@ -108,7 +108,13 @@ def simulated(
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")
         solver = LSODA(
-            slopes, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=tolerance * sizes
+            derivatives,
+            t[0],
+            start,
+            t[-1],
+            max_step=longest,
+            rtol=tolerance,
+            atol=tolerance * sizes,
         )
         steps, mark = 0, t[0]
         while done < len(t):

@@ -9,7 +9,7 @@ from gesr_jax.dynamics.pieces import Pieces
 
 WIDTH = 8  # samples under the integral of a first-order equation; one more for the others
 STRAIGHT_ERROR = 3e-3
-TAME = 4  # a rule of higher degree is taken only while it magnifies noise no more than this
+MOST_GAIN = 4  # a rule of higher degree may magnify noise no more than this
 
 
 class Stencils(NamedTuple):
@@ -17,7 +17,7 @@ class Stencils(NamedTuple):
 
     difference: Any
     integral: Any
-    doubt: Any  # what the integral would lose at a lower degree, and so a bound on its error
+    truncation: Any  # what the integral would lose at a lower degree: a bound on its error
     places: np.ndarray  # [R]: where among the samples each row is centred
 
     def at(self, rows: np.ndarray) -> "Stencils":
@@ -77,14 +77,14 @@ def _around(pieces: Pieces, samples: np.ndarray, width: int, back: int) -> np.nd
 
 
 def _rules(points: np.ndarray, moments: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The least weights that meet the `moments`, to the highest tame degree and to two less."""
+    """The least weights that meet the `moments`, to the highest stable degree and to two less."""
     width = points.shape[1]
     basis, r_factor = np.linalg.qr(points[..., None] ** np.arange(width)[None, None])
     r_factor += 1e-14 * np.eye(width)[None]  # times that all but coincide
     shares = np.linalg.solve(r_factor.transpose(0, 2, 1), moments[..., None])
     by_degree = np.cumsum(basis.transpose(0, 2, 1) * shares, axis=1)
-    is_inlier = np.abs(by_degree).sum(axis=2) <= TAME * size
-    degree = np.maximum(np.cumprod(is_inlier, axis=1).sum(axis=1) - 1, 2)
+    is_stable = np.abs(by_degree).sum(axis=2) <= MOST_GAIN * size
+    degree = np.maximum(np.cumprod(is_stable, axis=1).sum(axis=1) - 1, 2)
     rows = np.arange(len(points))
     return by_degree[rows, degree], by_degree[rows, degree - 2]
 

@@ -62,7 +62,7 @@ class Surrogates:
     def values(self, pattern: Pattern) -> np.ndarray:
         return pattern.weights @ self._kernels(pattern.width)[0]
 
-    def slopes(self, pattern: Pattern) -> np.ndarray:
+    def gradient(self, pattern: Pattern) -> np.ndarray:
         """[C, N]."""
         points = self._scaled(self._table.columns)
         weighted = pattern.weights[:, None] * self._kernels(pattern.width)[0]
@@ -77,7 +77,7 @@ class Surrogates:
         return ((columns - self._centre) / self._unit).T
 
     def _as_judged(self, evidence: WeakFormEvidence, width: float) -> tuple[np.ndarray, ...]:
-        """The whitened kernels [R, M], and their independent blends with the power of each."""
+        """The whitened kernels [R, M], and their eigenvectors with the power of each."""
         (kernels, mixing), offsets = self._kernels(width), evidence.offsets / self._unit
         along = np.sum(self._scaled(self._table.columns).T * offsets, axis=0, keepdims=True)
         moved = kernels * (1 + (self._centres @ offsets - along) / width**2)
@@ -86,7 +86,7 @@ class Surrogates:
         return features, np.maximum(powers, 1e-13 * powers[-1]), mixing @ vectors
 
     def _of_width(self, width: float) -> tuple[np.ndarray, np.ndarray]:
-        """The kernels [M, N], and the blends of them that are independent under the prior."""
+        """The kernels [M, N], and the combinations of them that are independent under the prior."""
 
         def kernels(points: np.ndarray) -> np.ndarray:
             return np.exp(cdist(self._centres, points, "sqeuclidean") / (-2 * width**2))

@@ -45,13 +45,15 @@ class WeakFormEvidence(Evidence):
         measured, effects = table.measured(state), noise_effects(table, state, pilot)
         left = stencils.difference @ table.samples(state)
         left = left if measured is None else stencils.integral @ measured
-        errors = left - stencils.integral @ (pilot.level + np.sum(pilot.slopes * table.offsets, 0))
+        errors = left - stencils.integral @ (
+            pilot.level + np.sum(pilot.gradient * table.offsets, 0)
+        )
 
         # Besides the samples' noise, the state may drift: by chance, or by what the pilot lacks.
         spans = stencils.integral @ (1 / table.pieces.whole.weights)
         spans = np.abs(spans) + 1e-9 * np.abs(spans).mean()
         band, shared = bands_of(effects), shared_effects(table, state, pilot)
-        band[0] += (stencils.doubt @ pilot.level) ** 2
+        band[0] += (stencils.truncation @ pilot.level) ** 2
         if measured is not None:
             band[0] += (LEAST_NOISE * (np.abs(measured).max() or 1)) ** 2 / 10
         drifts = [0, *(np.mean(errors**2 / spans) * DRIFTS)]
@@ -67,15 +69,15 @@ class WeakFormEvidence(Evidence):
             if source in effects:
                 noise = operator @ (table.deviations(source) * (effects[source].T @ pulls))
                 self.offsets[column] -= noise
-                left = left - stencils.integral @ (pilot.slopes[column] * noise)
+                left = left - stencils.integral @ (pilot.gradient[column] * noise)
         columns = np.tile(problem.columns, 2)
         columns[: len(self.offsets), problem.rows :] += NUDGE * self.offsets
-        target = self.whitened(left) - self._blended(values(known, columns))
+        target = self.whitened(left) - self._weak_form(values(known, columns))
         level = self.whitened(stencils.integral.sum(axis=1))
         self.mean = float(level @ target / (level @ level))
         self._scale = math.sqrt(max(np.sum((target - self.mean * level) ** 2), len(target)))
         ones = np.ones(columns.shape[1])
-        self.rows = Rows(columns, target / self._scale, ones, blend=self._blended)
+        self.rows = Rows(columns, target / self._scale, ones, linear_map=self._weak_form)
         self.floor, self._expected_loss = 1e-30, LEAST_CHI_SQUARE * len(target) / self._scale**2
         # Errors that follow one another are a pattern, which more terms could chase for ever.
         memory = _memory(self.whitened(errors), self._expected_loss) if pilot.is_final else 1
@@ -120,7 +122,7 @@ class WeakFormEvidence(Evidence):
         scatter = float(np.std(values(whole, problem.columns) - problem.y))
         return whole, dataclasses.replace(error_bars, factor=factor, noise=scatter)
 
-    def _blended(self, doubled: np.ndarray) -> np.ndarray:
+    def _weak_form(self, doubled: np.ndarray) -> np.ndarray:
         smooth, nudged = np.split(doubled, 2, axis=-1)
         return self.whitened(self.stencils.integral @ (smooth + (nudged - smooth) / NUDGE).T).T
 

@@ -28,7 +28,7 @@ from gesr_jax.sources.base import SearchState
 
 
 class Search:
-    """A `TargetSearch` for the loop. With several hosts, the first decides all that rounding could sway."""
+    """A `TargetSearch`. With several hosts, the first decides all that rounding could sway."""
 
     def __init__(self, setup: Setup, clock: Clock, checkpoint: Any = None) -> None:
         problem, options, devices = setup.problem, setup.options, setup.placement.devices

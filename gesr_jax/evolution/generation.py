@@ -302,7 +302,7 @@ class Generation:
         editing: Editing | None = None,
         migrates: bool = False,
     ) -> FittedOffspring:
-        """Queues all of a generation but `select`, which uses up the old archive and tally."""
+        """Queues all of a generation but `select`, which uses up the old archive and counters."""
         parents = self.choose(archive, counters, settings)
         pool = self.pool(parents, counters, settings)
         if self.confine:

@@ -36,7 +36,7 @@ def sort_out(draws: Draws, memory: jax.Array, hashes: jax.Array) -> tuple[jax.Ar
 def new_starts(draws: Draws, programs: Population, retried: jax.Array) -> jax.Array:
     """The constants, about half of them rescaled at random where a program is `retried`.
 
-    Leaders repeat most, so they get many starts, and can leave the wrong frequency or rate.
+    The best programs repeat most, so they get many starts, and can leave a wrong frequency.
     """
     luck = draws.uniform(programs.tokens.shape)
     moves = retried[..., None] & (programs.tokens == op.CONSTANT) & (luck < 0.5)

@@ -57,7 +57,7 @@ def _smallest_near_lowest(front: tuple[AnyFormula, ...], problem: Problem) -> An
         )
         for formula, row_losses in zip(front, errors, strict=True):
             excess = row_losses - lowest
-            # One wild row makes the standard error as large as the excess itself.
+            # One outlier makes the standard error as large as the excess itself.
             allowed = min(excess.std() / math.sqrt(problem.rows), lowest.mean())
             if excess.mean() <= allowed + problem.precision**2:
                 return formula

@@ -54,7 +54,7 @@ def of_written(
     r_factor = evidence.fit(tree, steps=0).r_factor
     r_factor = r_factor_of(np.column_stack([r_factor[:, :-1] @ owners_of(labels), r_factor[:, -1]]))
     moving = _part(r_factor, [index for index, name in enumerate(names) if name not in held])
-    # A constant without any slope is stranded on a plateau or a peak, not settled in a valley.
+    # A constant with a derivative of 0 is stranded on a plateau or a peak, not at a minimum.
     stranded = not moving[:, :-1].any(axis=0).all() and not evidence.is_exact(evidence.loss(tree))
     settled = is_stationary(moving, evidence) and not stranded
     return _estimate(tree, labels, r_factor, evidence, [], settled)

@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 
 
 class CandidatePool:
-    """What sources have proposed, and what evolution has found that float32 can hardly fault."""
+    """What sources have proposed, and what evolution has found near the limit of float32."""
 
     def __init__(self, selector: ModelSelector, seconds_left: Callable[[], float]) -> None:
         self.trees: list[Node] = []  # as the selector takes them

@@ -25,15 +25,15 @@ class Rows(NamedTuple):
     sqrt_weights: np.ndarray  # [N]; the loss is sum((sqrt_weights * error) ** 2)
     loss: Loss | None = None  # or else sum(sqrt_weights**2 * this)
     # A linear map of the values [..., N] to what `y` holds. It mixes rows, so they stay together.
-    blend: Callable[[np.ndarray], np.ndarray] | None = None
+    linear_map: Callable[[np.ndarray], np.ndarray] | None = None
 
     def errors(self, values: Any) -> np.ndarray:
-        if self.blend:
-            return self.blend(values * self.sqrt_weights) - self.y
+        if self.linear_map:
+            return self.linear_map(values * self.sqrt_weights) - self.y
         return (values - self.y) * self.sqrt_weights
 
     def chunks(self) -> Iterator["Rows"]:
-        if self.blend:
+        if self.linear_map:
             yield self
             return
         for start in range(0, len(self.y), CHUNK_ROWS):
@@ -116,11 +116,11 @@ class LeastSquares:
         loss, r_factor = 0.0, np.zeros((len(point) + 1,) * 2)
         leaves = point[self._ties] if self._ties else point
         for chunk in self._rows.chunks():
-            columns, y, sqrt_weights, other, blend = chunk
+            columns, y, sqrt_weights, other, linear_map = chunk
             values, jacobian = self._program.jacobian(leaves, columns, sqrt_weights)
             if self._ties:
                 jacobian = np.eye(len(point))[:, self._ties] @ jacobian
-            error, jacobian = chunk.errors(values), blend(jacobian) if blend else jacobian
+            error, jacobian = chunk.errors(values), linear_map(jacobian) if linear_map else jacobian
             if other:  # least squares about this prediction, with the same gradient and curvature
                 row_losses, gradient, curvature = other.terms(values, y)
                 half = np.sqrt(curvature / 2)

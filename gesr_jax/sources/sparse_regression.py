@@ -84,7 +84,7 @@ class _Regression:
     def __init__(self, terms: list[Node], evidence: Evidence, max_size: float) -> None:
         rows, self._evidence, self._max_size = evidence.rows, evidence, max_size
         table = np.array([values(term, rows.columns) * rows.sqrt_weights for term in terms])
-        table, target = rows.blend(table) if rows.blend else table, -rows.errors(0.0)
+        table, target = rows.linear_map(table) if rows.linear_map else table, -rows.errors(0.0)
         norms = np.linalg.norm(table, axis=1)
         usable = np.flatnonzero((norms > 0) & (norms < np.inf))
         self._terms, self._norms = [terms[index] for index in usable], norms[usable]

@@ -61,7 +61,7 @@ class Loss:
         return (prediction - y) ** 2 if self.name == "squared" else self.terms(prediction, y)[0]
 
     def terms(self, prediction: Any, y: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each row's loss, its slope, and a positive curvature that a step can trust."""
+        """Each row's loss, its derivative, and a positive curvature that a step can trust."""
         error = prediction - y
         size = np.abs(error)
         closest = 1e-6 * size.mean() + 1e-300
@@ -84,16 +84,18 @@ def custom_terms(function: Callable[..., Any], is_centred: bool) -> Callable[...
     """`Loss.terms` in JAX. At a corner, errors below `closest` count as that large."""
 
     def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
-        def with_slope(at: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def with_derivative(at: jax.Array) -> tuple[jax.Array, jax.Array]:
             return jax.jvp(
                 lambda value: function(value, y).astype(at.dtype), (at,), (jnp.ones_like(at),)
             )
 
-        (loss, slope), (_, bend) = jax.jvp(with_slope, (prediction,), (jnp.ones_like(prediction),))
+        (loss, derivative), (_, bend) = jax.jvp(
+            with_derivative, (prediction,), (jnp.ones_like(prediction),)
+        )
         size = jnp.maximum(jnp.abs(prediction - y), closest)
-        curvature = jnp.fmax(jnp.fmax(bend, jnp.abs(slope) / size), 1e-30)
+        curvature = jnp.fmax(jnp.fmax(bend, jnp.abs(derivative) / size), 1e-30)
         least = jnp.nan_to_num(function(y, y), posinf=0).astype(loss.dtype) if is_centred else 0
-        return jnp.maximum(loss - least, 0), slope, curvature
+        return jnp.maximum(loss - least, 0), derivative, curvature
 
     return terms
 

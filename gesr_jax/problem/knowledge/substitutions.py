@@ -62,13 +62,13 @@ class ChangeOfVariables:
         return [ChangeOfVariables(groups, self.prefactor) for groups in itertools.product(*choices)]
 
     def to_user(self, tree: Node) -> Node:
-        def spelt(leaf: Node) -> Node:
+        def expanded(leaf: Node) -> Node:
             return leaf if leaf.is_number else self.groups[leaf.token - op.FIRST_VARIABLE].tree()
 
-        return call(op.MUL, self.prefactor.tree(), tree.map_leaves(spelt))
+        return call(op.MUL, self.prefactor.tree(), tree.map_leaves(expanded))
 
     def from_user(self, tree: Node) -> Node:
-        """A sound formula keeps its form when the columns that all groups share are set to 1."""
+        """A consistent formula keeps its form when the columns that all groups share are 1."""
         columns = {}
         for index, group in reversed(list(enumerate(self.groups))):
             for column, power in group.powers[:1]:
