@@ -58,12 +58,12 @@ struct Call {
   }
 
   // Without rules, `ties` has no slots.
-  void aim(const Buffer& y, const Buffer& w, const Buffer& line, const Buffer& loss, const Buffer& delta, const Buffer& ties) {
+  void aim(const Buffer& y, const Buffer& w, const Buffer& scaling, const Buffer& loss, const Buffer& delta, const Buffer& ties) {
     inputs.target = checked<T>(y, {sets, rows}, "target");
     inputs.weights = checked<T>(w, {sets, rows}, "weights");
     inputs.loss = checked<int32_t>(loss, {}, "loss");
     inputs.huber_delta = checked<T>(delta, {}, "huber_delta");
-    job.line = checked<int32_t>(line, {programs}, "line");
+    job.scaling = checked<int32_t>(scaling, {programs}, "linear_scaling");
     if (extent(ties, 1, "ties")) job.ties = checked<int32_t>(ties, {programs, slots}, "ties");
   }
 };
@@ -99,12 +99,12 @@ struct Calls {
   }
 
   static ffi::Error score(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
-                          Buffer target, Buffer weights, Buffer line, Buffer loss, Buffer delta, Buffer ties, Buffer points,
+                          Buffer target, Buffer weights, Buffer scaling, Buffer loss, Buffer delta, Buffer ties, Buffer points,
                           Output losses, Output gradient) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
       Call<T> call(Task::kScore, tokens, constants, dataset, columns);
-      call.aim(target, weights, line, loss, delta, ties);
+      call.aim(target, weights, scaling, loss, delta, ties);
       const int64_t starts = extent(points, 1, "points"), free = extent(points, 2, "points");
       require(starts <= INT32_MAX && free <= kMaxSlots, "points");
       Job<T>& job = call.job;
@@ -117,13 +117,13 @@ struct Calls {
   }
 
   static ffi::Error fit(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
-                        Buffer target, Buffer weights, Buffer line, Buffer loss, Buffer delta, Buffer ties, Buffer lower,
+                        Buffer target, Buffer weights, Buffer scaling, Buffer loss, Buffer delta, Buffer ties, Buffer lower,
                         Buffer upper, Buffer steps, Buffer tolerance, int32_t max_free, Output fitted, Output losses,
                         Output scale, Output offset) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
       Call<T> call(Task::kFit, tokens, constants, dataset, columns);
-      call.aim(target, weights, line, loss, delta, ties);
+      call.aim(target, weights, scaling, loss, delta, ties);
       Job<T>& job = call.job;
       const Shape by_slot = {call.programs, call.slots}, by_program = {call.programs};
       require(max_free >= 0 && max_free <= call.slots, "max_free");

@@ -21,17 +21,11 @@
 
 namespace gesr {
 
-// The ids of gesr_jax/language/operators.py.
-enum Token : int32_t {
-  kPad, kConstant, kFrozen,
-  kAdd, kSub, kMul, kDiv, kPow, kMin, kMax,
-  kSquare, kCube, kSqrt, kExp, kExpNeg, kLog, kSin, kCos, kTan, kTanh,
-  kAbs, kAsin, kAcos, kAtan, kErf, kStep, kRelu,
-  kFirstVariable = 64,
-};
+// The ids of gesr_jax/language/operators.py; those of the operators are in operators.h.
+enum Token : int32_t { kPad, kConstant, kFrozen, kFirstVariable = 64 };
 
 enum Loss : int32_t { kSquared, kAbsolute, kHuber, kRelative, kLogistic };
-enum Line : int32_t { kScale = 1, kOffset = 2 };
+enum LinearScaling : int32_t { kScale = 1, kOffset = 2 };
 
 constexpr int kMaxSlots = 1024;
 constexpr int kTileRows = 128;  // rows per dispatch of a node; a program's tiles stay in L1
@@ -54,7 +48,7 @@ struct Job {
   int32_t slots, columns, starts, max_free;
   int64_t table_count, max_padded_rows;
   const Table<T>* tables;
-  const int32_t *tokens, *dataset, *line;
+  const int32_t *tokens, *dataset, *scaling;
   const T *constants, *points;
   const int32_t* ties;     // null without rules
   const T *lower, *upper;  // null without rules

@@ -115,16 +115,56 @@ GESR_INLINE Floats erf(Floats x) {
   return size < 1.f ? small : times_sign_of(1.f - exp(log_erfc), x);
 }
 
+// Half of exp(|x|), which is finite for a little longer than exp(|x|) is.
+GESR_INLINE Floats half_exp(Floats x) {
+  Floats root = exp(0.5f * abs(x));
+  return (0.5f * root) * root;
+}
+
+GESR_INLINE Floats sinh(Floats x) {
+  Floats half = half_exp(x), u = x * x;
+  Floats small = polynomial(u, 1.f / 6, 1.f / 120, 1.f / 5040, 1.f / 362880) * (u * x) + x;
+  return u < 1.f ? small : times_sign_of(half - 0.25f / half, x);
+}
+
+GESR_INLINE Floats cosh(Floats x) {
+  Floats half = half_exp(x);
+  return half + 0.25f / half;
+}
+
+GESR_INLINE Floats log10(Floats x) { return log(x) * 0.434294482f; }
+
+GESR_INLINE Floats cbrt(Floats x) {
+  Floats size = abs(x), root = exp(log(size) * (1.f / 3));
+  Floats newton = root + (size / (root * root) - root) * (1.f / 3);  // NaN at 0 and infinity
+  return times_sign_of(newton == newton ? newton : root, x);
+}
+
+GESR_INLINE Floats atan2(Floats y, Floats x) {
+  Floats ratio = abs(y) == abs(x) ? (y == 0.f ? Floats{} : splat(1.f)) : abs(y / x), angle = atan(ratio);
+  return times_sign_of(times_sign_of(splat(1.f), x) < 0.f ? 2.f * kHalfPi - angle : angle, y);
+}
+
+// As a multiple of the longer side, so that no square overflows.
+GESR_INLINE Floats hypot(Floats a, Floats b) {
+  Floats x = abs(a), y = abs(b), longer = x > y ? x : y, ratio = x == y ? splat(1.f) : (x > y ? y : x) / longer;
+  return x == kInfinity ? x : (y == kInfinity ? y : longer * sqrt(1.f + ratio * ratio));
+}
+
 #define GESR_PER_LANE(name, function) \
   GESR_INLINE Doubles name(Doubles x) { return each_lane(x, [](double a) { return GESR_LIBM(function)(a); }); }
 GESR_PER_LANE(abs, fabs) GESR_PER_LANE(sqrt, sqrt) GESR_PER_LANE(exp, exp) GESR_PER_LANE(log, log)
 GESR_PER_LANE(near_sin, sin) GESR_PER_LANE(near_cos, cos) GESR_PER_LANE(far_sin, sin) GESR_PER_LANE(far_cos, cos)
 GESR_PER_LANE(tanh, tanh) GESR_PER_LANE(asin, asin) GESR_PER_LANE(acos, acos) GESR_PER_LANE(atan, atan)
-GESR_PER_LANE(erf, erf)
+GESR_PER_LANE(erf, erf) GESR_PER_LANE(sinh, sinh) GESR_PER_LANE(cosh, cosh) GESR_PER_LANE(log10, log10)
+GESR_PER_LANE(cbrt, cbrt)
 #undef GESR_PER_LANE
 
-GESR_INLINE Doubles pow(Doubles a, Doubles b) {
-  return each_lane(a, b, [](double x, double y) { return GESR_LIBM(pow)(x, y); });
-}
+#define GESR_PER_LANE(name) \
+  GESR_INLINE Doubles name(Doubles a, Doubles b) { \
+    return each_lane(a, b, [](double x, double y) { return GESR_LIBM(name)(x, y); }); \
+  }
+GESR_PER_LANE(pow) GESR_PER_LANE(atan2) GESR_PER_LANE(hypot)
+#undef GESR_PER_LANE
 
 }  // namespace gesr::GESR_ISA

@@ -52,9 +52,9 @@ class Objective {
         quadratic_(job.loss == kSquared || job.loss == kRelative),
         working_root_(arena.take<M>(rows / kLanes<T>)), loss_(job.loss), delta_(job.huber_delta) {}
 
-  GESR_CODE void bind(const Table<T>& table, int32_t line) {
-    if (&table == table_ && line == line_) return;
-    table_ = &table, line_ = line, count_ = table.padded_rows / kLanes<T>;
+  GESR_CODE void bind(const Table<T>& table, int32_t scaling) {
+    if (&table == table_ && scaling == scaling_) return;
+    table_ = &table, scaling_ = scaling, count_ = table.padded_rows / kLanes<T>;
     target_ = reinterpret_cast<const M*>(table.target);
     root = weight_root_ = reinterpret_cast<const M*>(table.root_weight);
     if (quadratic_) aim_at([&](int64_t i) GESR_LAMBDA { return V(target_[i]); });
@@ -88,7 +88,7 @@ class Objective {
 
   template <class F>
   GESR_INLINE T mean_of(F f) const {
-    if (!(line_ & kOffset)) return 0;
+    if (!(scaling_ & kOffset)) return 0;
     const M* u = root;
     return sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return u[i] * u[i] * f(i); }) / root_norm;
   }
@@ -103,7 +103,7 @@ class Objective {
     });
     T scale = 1;
     centred_norm = 0;
-    if (line_ & kScale) {
+    if (scaling_ & kScale) {
       // Values that differ only by rounding are a constant, and must not be scaled up into a fit.
       constexpr double kRounding = 16 * (sizeof(T) == 4 ? 0x1p-23 : 0x1p-52);
       const bool varies = spread > kRounding * kRounding * mean * mean * root_norm;
@@ -120,13 +120,13 @@ class Objective {
 
   GESR_CODE Outcome reweighted() {
     Outcome outcome = {0, 1, 0};
-    if (line_) {
+    if (scaling_) {
       // For the logistic loss this first fit is Newton's step from a prediction of 0.
       root = weight_root_;
       aim_at([&](int64_t i) GESR_LAMBDA { return loss_ == kLogistic ? T(4) * target_[i] - T(2) : V(target_[i]); });
       outcome = least_squares();
     }
-    for (int round = 0; line_ && round < kReweightings; ++round) {
+    for (int round = 0; scaling_ && round < kReweightings; ++round) {
       linearise(outcome);
       aim_at([&](int64_t i) GESR_LAMBDA { return predicted(outcome, i) - (root[i] > T(0) ? residual[i] / root[i] : V{}); });
       outcome = least_squares();
@@ -137,8 +137,8 @@ class Objective {
     const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(values_[i]); });
     for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values_[i] - mean);
     if (centred_norm > 0) centred_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return centred[i] * centred[i]; });
-    // Reweighting stops short of the best line. The constants must not be blamed for the rest.
-    if (line_ & kOffset) remove_from_residual(root, root_norm);
+    // Reweighting stops short of the best scaling. The constants must not be blamed for the rest.
+    if (scaling_ & kOffset) remove_from_residual(root, root_norm);
     if (centred_norm > 0) remove_from_residual(centred, centred_norm);
     return outcome;
   }
@@ -162,20 +162,20 @@ class Objective {
     root = working_root_;
     return sum_over<T>(count_, [&](int64_t i) {
       const V r = error(i), size = abs(r);
-      V loss, slope, curvature;
+      V loss, derivative, curvature;
       if (loss_ == kAbsolute) {
-        loss = size, curvature = one / greater(size, closest), slope = r * curvature;
+        loss = size, curvature = one / greater(size, closest), derivative = r * curvature;
       } else if (loss_ == kHuber) {
         loss = size <= delta ? T(0.5) * r * r : delta * (size - T(0.5) * delta);
-        curvature = delta / greater(size, delta), slope = r * curvature;
+        curvature = delta / greater(size, delta), derivative = r * curvature;
       } else {
         const V logit = predicted(at, i), odds = exp(-abs(logit)), chance = (logit > T(0) ? one : odds) / (one + odds);
         loss = greater(logit, V{}) - target_[i] * logit + log(one + odds);
-        curvature = greater(chance * (one - chance), splat(T(1e-6))), slope = chance - target_[i];
+        curvature = greater(chance * (one - chance), splat(T(1e-6))), derivative = chance - target_[i];
       }
       const V half_root = sqrt(T(0.5) * curvature);
       working_root_[i] = w[i] * half_root;
-      residual[i] = w[i] * T(0.5) * slope / half_root;
+      residual[i] = w[i] * T(0.5) * derivative / half_root;
       return w[i] * w[i] * loss;
     });
   }
@@ -187,7 +187,7 @@ class Objective {
   const T delta_;
   const Table<T>* table_ = nullptr;
   const M *target_ = nullptr, *weight_root_ = nullptr;
-  int32_t line_ = 0;
+  int32_t scaling_ = 0;
   int64_t count_ = 0;
   T target_mean_ = 0;
 };

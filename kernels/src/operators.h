@@ -1,84 +1,92 @@
-// The value and the slopes of each operator. Each function picks the operator once and hands its
-// maths to `loop`, so that a whole tile of rows runs without a branch.
+// The value and the derivatives of each operator. Each function picks the operator once and hands
+// its maths to `loop`, so that a whole tile of rows runs without a branch.
 #pragma once
 
 #include "maths.h"
 
 namespace gesr::GESR_ISA {
 
-GESR_INLINE int arity(int32_t token) { return token <= kMax ? 2 : 1; }
-GESR_INLINE bool is_periodic(int32_t token) { return token >= kSin && token <= kTan; }
+// X(name, id, arity, the value v of arguments a and b, dv/da, dv/db). tests/test_operators.py checks
+// the rows against gesr_jax/language/operators.py.
+#define GESR_OPERATORS(X) \
+  X(kAdd, 3, 2, a + b, one, one) \
+  X(kSub, 4, 2, a - b, one, -one) \
+  X(kMul, 5, 2, a * b, b, a) \
+  X(kDiv, 6, 2, a / b, one / b, -v / b) \
+  X(kPow, 7, 2, pow(a, b), a == zero ? (b == one ? one : zero) : b * v / a, a == zero ? zero : v * log(a)) \
+  X(kMin, 8, 2, a == a ? lesser(a, b) : a, v == a ? one : zero, v == a ? zero : one) \
+  X(kMax, 9, 2, a == a ? greater(a, b) : a, v == a ? one : zero, v == a ? zero : one) \
+  X(kSquare, 10, 1, a * a, a + a, zero) \
+  X(kCube, 11, 1, a * a * a, T(3) * a * a, zero) \
+  X(kSqrt, 12, 1, sqrt(a), T(0.5) / v, zero) \
+  X(kExp, 13, 1, exp(a), v, zero) \
+  X(kExpNeg, 14, 1, exp(-a), -v, zero) \
+  X(kLog, 15, 1, log(a), one / a, zero) \
+  X(kSin, 16, 1, sin<kFar>(a), cos<kFar>(a), zero) \
+  X(kCos, 17, 1, cos<kFar>(a), -sin<kFar>(a), zero) \
+  X(kTan, 18, 1, sin<kFar>(a) / cos<kFar>(a), one + v * v, zero) \
+  X(kTanh, 19, 1, tanh(a), one - v * v, zero) \
+  X(kAbs, 20, 1, abs(a), a > zero ? one : (a < zero ? -one : zero), zero) \
+  X(kAsin, 21, 1, asin(a), one / sqrt(one - a * a), zero) \
+  X(kAcos, 22, 1, acos(a), -one / sqrt(one - a * a), zero) \
+  X(kAtan, 23, 1, atan(a), one / (one + a * a), zero) \
+  X(kErf, 24, 1, erf(a), T(1.1283791670955126) * exp(-a * a), zero) \
+  X(kStep, 25, 1, a > zero ? one : greater(zero, a), zero, zero) \
+  X(kRelu, 26, 1, greater(zero, a), a > zero ? one : zero, zero) \
+  X(kSinh, 27, 1, sinh(a), cosh(a), zero) \
+  X(kCosh, 28, 1, cosh(a), sinh(a), zero) \
+  X(kLog10, 29, 1, log10(a), T(0.4342944819032518) / a, zero) \
+  X(kSigmoid, 30, 1, one / (one + exp(-a)), v * (one - v), zero) \
+  X(kCbrt, 31, 1, cbrt(a), one / (T(3) * v * v), zero) \
+  X(kInv, 46, 1, one / a, -v * v, zero) \
+  X(kNeg, 47, 1, -a, -one, zero) \
+  X(kHypot, 62, 2, hypot(a, b), a / v, b / v) \
+  X(kAtan2, 63, 2, atan2(a, b), b / (a * a + b * b), -a / (a * a + b * b))
 
-// loop(f) with f(a, b) -> value. `far` says that an angle is past kMaxAngle.
+#define GESR_ID(name, id, ...) name = id,
+#define GESR_BIT(name, id, ...) | uint64_t(1) << id
+#define GESR_BINARY_BIT(name, id, arity, ...) | uint64_t(arity == 2) << id
+enum Operator : int32_t { GESR_OPERATORS(GESR_ID) };
+constexpr uint64_t kOperatorBits = 0 GESR_OPERATORS(GESR_BIT), kBinaryBits = 0 GESR_OPERATORS(GESR_BINARY_BIT);
+
+GESR_INLINE bool is_operator(int32_t token) { return uint32_t(token) < 64 && (kOperatorBits >> token & 1); }
+GESR_INLINE int arity(int32_t token) { return 1 + int(kBinaryBits >> token & 1); }
+GESR_ANYWHERE constexpr bool is_periodic(int32_t token) { return token >= kSin && token <= kTan; }
+
+// kFar says that an angle is past kMaxAngle.
+template <bool kFar, class V> GESR_INLINE V sin(V a) { return kFar ? far_sin(a) : near_sin(a); }
+template <bool kFar, class V> GESR_INLINE V cos(V a) { return kFar ? far_cos(a) : near_cos(a); }
+
+#define GESR_LOOP(far_angle, expression) \
+  { \
+    [[maybe_unused]] constexpr bool kFar = far_angle; \
+    return loop([=]([[maybe_unused]] V v, [[maybe_unused]] V a, [[maybe_unused]] V b) GESR_LAMBDA -> V { \
+      return expression; \
+    }); \
+  }
+#define GESR_RUN(name, expression) \
+  if constexpr (is_periodic(name)) { if (far) GESR_LOOP(true, expression) } \
+  GESR_LOOP(false, expression)
+#define GESR_VALUE(name, id, arity, value, ...) case name: GESR_RUN(name, value)
+#define GESR_DERIVATIVE(name, id, arity, value, by_a, by_b) \
+  case name: \
+    if constexpr (arity == 2) { if (side) GESR_LOOP(false, by_b) } \
+    GESR_RUN(name, by_a)
+
+// loop(f) with f(anything, a, b) -> the value.
 template <class T, class Loop>
 GESR_INLINE void with_value(int32_t token, bool far, Loop loop) {
   using V = Vector<T>;
   const V zero{}, one = splat(T(1));
-#define GESR_VALUE(expression) loop([=](V a, [[maybe_unused]] V b) GESR_LAMBDA -> V { return expression; })
-  switch (token) {
-    case kAdd: return GESR_VALUE(a + b);
-    case kSub: return GESR_VALUE(a - b);
-    case kMul: return GESR_VALUE(a * b);
-    case kDiv: return GESR_VALUE(a / b);
-    case kPow: return GESR_VALUE(pow(a, b));
-    case kMin: return GESR_VALUE(a == a ? lesser(a, b) : a);
-    case kMax: return GESR_VALUE(a == a ? greater(a, b) : a);
-    case kSquare: return GESR_VALUE(a * a);
-    case kCube: return GESR_VALUE(a * a * a);
-    case kSqrt: return GESR_VALUE(sqrt(a));
-    case kExp: return GESR_VALUE(exp(a));
-    case kExpNeg: return GESR_VALUE(exp(-a));
-    case kLog: return GESR_VALUE(log(a));
-    case kSin: return far ? GESR_VALUE(far_sin(a)) : GESR_VALUE(near_sin(a));
-    case kCos: return far ? GESR_VALUE(far_cos(a)) : GESR_VALUE(near_cos(a));
-    case kTan: return far ? GESR_VALUE(far_sin(a) / far_cos(a)) : GESR_VALUE(near_sin(a) / near_cos(a));
-    case kTanh: return GESR_VALUE(tanh(a));
-    case kAbs: return GESR_VALUE(abs(a));
-    case kAsin: return GESR_VALUE(asin(a));
-    case kAcos: return GESR_VALUE(acos(a));
-    case kAtan: return GESR_VALUE(atan(a));
-    case kErf: return GESR_VALUE(erf(a));
-    case kStep: return GESR_VALUE(a > zero ? one : greater(zero, a));
-    case kRelu: return GESR_VALUE(greater(zero, a));
-  }
-#undef GESR_VALUE
+  switch (token) { GESR_OPERATORS(GESR_VALUE) }
 }
 
-// loop(f) with f(value, a, b) -> the slope in argument `side`. Sums are left to the caller, which
-// has no work to do for them.
+// loop(f) with f(value, a, b) -> the derivative in argument `side`.
 template <class T, class Loop>
-GESR_INLINE void with_slope(int32_t token, int side, bool far, Loop loop) {
+GESR_INLINE void with_derivative(int32_t token, int side, bool far, Loop loop) {
   using V = Vector<T>;
   const V zero{}, one = splat(T(1));
-#define GESR_SLOPE(expression) \
-  loop([=]([[maybe_unused]] V v, [[maybe_unused]] V a, [[maybe_unused]] V b) GESR_LAMBDA -> V { return expression; })
-  switch (token) {
-    case kMul: return side ? GESR_SLOPE(a) : GESR_SLOPE(b);
-    case kDiv: return side ? GESR_SLOPE(-v / b) : GESR_SLOPE(one / b);
-    case kPow:
-      return side ? GESR_SLOPE(a == zero ? zero : v * log(a))
-                  : GESR_SLOPE(a == zero ? (b == one ? one : zero) : b * v / a);
-    case kMin:
-    case kMax: return side ? GESR_SLOPE(v == a ? zero : one) : GESR_SLOPE(v == a ? one : zero);
-    case kSquare: return GESR_SLOPE(a + a);
-    case kCube: return GESR_SLOPE(T(3) * a * a);
-    case kSqrt: return GESR_SLOPE(T(0.5) / v);
-    case kExp: return GESR_SLOPE(v);
-    case kExpNeg: return GESR_SLOPE(-v);
-    case kLog: return GESR_SLOPE(one / a);
-    case kSin: return far ? GESR_SLOPE(far_cos(a)) : GESR_SLOPE(near_cos(a));
-    case kCos: return far ? GESR_SLOPE(-far_sin(a)) : GESR_SLOPE(-near_sin(a));
-    case kTan: return GESR_SLOPE(one + v * v);
-    case kTanh: return GESR_SLOPE(one - v * v);
-    case kAbs: return GESR_SLOPE(a > zero ? one : (a < zero ? -one : zero));
-    case kAsin: return GESR_SLOPE(one / sqrt(one - a * a));
-    case kAcos: return GESR_SLOPE(-one / sqrt(one - a * a));
-    case kAtan: return GESR_SLOPE(one / (one + a * a));
-    case kErf: return GESR_SLOPE(T(1.1283791670955126) * exp(-a * a));
-    case kStep: return GESR_SLOPE(zero);
-    case kRelu: return GESR_SLOPE(a > zero ? one : zero);
-  }
-#undef GESR_SLOPE
+  switch (token) { GESR_OPERATORS(GESR_DERIVATIVE) }
 }
 
 }  // namespace gesr::GESR_ISA

@@ -41,7 +41,7 @@ struct Program {
         variables[variable_count++] = slot;
       } else if (token == kConstant || token == kFrozen) {
         numbers[number_count++] = slot;
-      } else if (token >= kAdd && token <= kRelu && depth >= arity(token)) {
+      } else if (is_operator(token) && depth >= arity(token)) {
         const int16_t first = stack[depth - 1];
         depth -= arity(token);
         instructions[instruction_count++] = {int16_t(token), slot, {first, stack[depth]}};

@@ -11,7 +11,7 @@ template <class T> constexpr double kLeastDamping = sizeof(T) == 4 ? 1e-7 : 1e-1
 struct NormalEquations {
   double *curvature, *factor;  // [count, count], lower triangles
   double *gradient, *norm, *step;  // [count]; norm is the diagonal before any projection
-  double *along_offset, *along_scale;  // [count]: products with the columns of the line
+  double *along_offset, *along_scale;  // [count]: products with the columns of the linear scaling
   int count = 0;
 
   GESR_ANYWHERE NormalEquations(Arena& arena, size_t most)

@@ -1,4 +1,4 @@
-// Runs one program over tiles of rows: forward for values, backward for slopes in its constants.
+// Runs one program over tiles of rows: forward for values, backward for derivatives in its constants.
 #pragma once
 
 #include "program.h"
@@ -33,9 +33,9 @@ class Tape {
       : program(scratch.shared, slots),
         capacity_(greater<int64_t>(1, lesser<int64_t>(kKeptTiles, (rows_to_keep + kTileRows - 1) / kTileRows))),
         values_(scratch.rows.take<M>(size_t(capacity_) * slots * kTile<T>)),
-        slope_store_(scratch.rows.take<M>(size_t(slots) * kTile<T>)),
+        derivative_store_(scratch.rows.take<M>(size_t(slots) * kTile<T>)),
         blocks_(scratch.rows.take<M>(size_t(slots + 1) * kUnroll)),
-        sources_(scratch.shared.take<Source>(slots)), slopes_(scratch.shared.take<Rows>(slots)),
+        sources_(scratch.shared.take<Source>(slots)), derivatives_(scratch.shared.take<Rows>(slots)),
         signs_(scratch.shared.take<T>(slots)), far_(scratch.shared.take<bool>(size_t(capacity_) * slots)) {}
 
   GESR_CODE int64_t tiles() const { return tiles_; }
@@ -80,19 +80,19 @@ class Tape {
       with_value<T>(step.token, is_far, [&](auto f) GESR_LAMBDA {
         const M *a = left.data, *b = right.data;
         for (int at = 0; at < count; at += kUnroll, a += left.block_stride, b += right.block_stride)
-          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(a[u], b[u]); });
+          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(V{}, a[u], b[u]); });
       });
     }
     return rows(0, tile);
   }
 
   // Finds d(output)/d(node) along the paths that lead to a free constant, at the constants that
-  // `forward` last saw. Read the result with `slope` and `sign`.
+  // `forward` last saw. Read the result with `derivative` and `sign`.
   GESR_CODE void backward(int64_t tile) {
     if (!kept_) forward(tile);
     const int count = vectors_in(tile);
     set_number(-1, 1);
-    once([&] { slopes_[0] = {block(-1), 0}, signs_[0] = 1; });
+    once([&] { derivatives_[0] = {block(-1), 0}, signs_[0] = 1; });
     for (int i = program.instruction_count - 1; i >= 0; --i) {
       const Instruction step = program.instructions[i];
       if (!program.moves[step.slot]) continue;
@@ -100,13 +100,13 @@ class Tape {
         const int child = side ? step.argument[1] : step.argument[0];
         if (!program.moves[child]) continue;
         const T sign = step.token == kSub && side ? -signs_[step.slot] : signs_[step.slot];
-        const Rows slope = step.token <= kSub ? slopes_[step.slot] : chain(i, side, tile, count);
-        once([&] { signs_[child] = sign, slopes_[child] = slope; });
+        const Rows derivative = step.token <= kSub ? derivatives_[step.slot] : chain(i, side, tile, count);
+        once([&] { signs_[child] = sign, derivatives_[child] = derivative; });
       }
     }
   }
 
-  GESR_CODE Rows slope(int slot) const { return slopes_[slot]; }
+  GESR_CODE Rows derivative(int slot) const { return derivatives_[slot]; }
   GESR_CODE T sign(int slot) const { return signs_[slot]; }
 
  private:
@@ -132,11 +132,11 @@ class Tape {
 
   GESR_INLINE Rows chain(int instruction, int side, int64_t tile, int count) {
     const Instruction step = program.instructions[instruction];
-    const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile), above = slopes_[step.slot];
+    const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile), above = derivatives_[step.slot];
     if (step.token == kMul && above.data == block(-1)) return side ? left : right;
     const M* value = rows(step.slot, tile).data;
-    M* out = slope_store_ + (side ? step.argument[1] : step.argument[0]) * kTile<T>;
-    with_slope<T>(step.token, side, is_periodic(step.token) && far(instruction, tile), [&](auto f) GESR_LAMBDA {
+    M* out = derivative_store_ + (side ? step.argument[1] : step.argument[0]) * kTile<T>;
+    with_derivative<T>(step.token, side, is_periodic(step.token) && far(instruction, tile), [&](auto f) GESR_LAMBDA {
       const M *a = left.data, *b = right.data, *g = above.data;
       for (int at = 0; at < count; at += kUnroll) {
         fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return g[u] * f(value[at + u], a[u], b[u]); });
@@ -147,9 +147,9 @@ class Tape {
   }
 
   const int64_t capacity_;  // in tiles
-  M *const values_, *const slope_store_, *const blocks_;
+  M *const values_, *const derivative_store_, *const blocks_;
   Source* const sources_;
-  Rows* const slopes_;
+  Rows* const derivatives_;
   T* const signs_;
   bool* const far_;
   int64_t vectors_ = 0, tiles_ = 0;

@@ -72,8 +72,8 @@ class Worker {
     if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns); })) return false;
     if (job_.task != Task::kEvaluate) {
       once([&] { program().find_parameters(tokens, job_.ties ? job_.ties + first_slot_ : nullptr, job_.max_free); });
-      line_ = job_.line[index] & (kScale | kOffset);
-      objective_.bind(job_.tables[dataset], line_);
+      scaling_ = job_.scaling[index] & (kScale | kOffset);
+      objective_.bind(job_.tables[dataset], scaling_);
     }
     program().share_counts();
     tape_.bind(tokens, job_.tables[dataset], /*keep=*/program().parameter_count > 0);
@@ -98,7 +98,7 @@ class Worker {
       if (moved) {
         differentiate</*curvature=*/true>(best);
         once([&] {
-          equations_.project_out_line(line_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
+          equations_.project_out_line(scaling_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
           for (int i = 0; job_.lower && i < count; ++i)
             if (current(i) == (equations_.gradient[i] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
         });
@@ -147,8 +147,8 @@ class Worker {
         };
         add_dot(equations_.gradient[i], objective_.residual + first);
         if (!kCurvature) continue;
-        if (line_ & kOffset) add_dot(equations_.along_offset[i], objective_.root + first);
-        if (line_ & kScale) add_dot(equations_.along_scale[i], objective_.centred + first);
+        if (scaling_ & kOffset) add_dot(equations_.along_offset[i], objective_.root + first);
+        if (scaling_ & kScale) add_dot(equations_.along_scale[i], objective_.centred + first);
         for (int j = 0; j <= i; ++j) add_dot(equations_.curvature[i * count + j], jacobian_ + j * kTile<T>);
       }
     }
@@ -163,13 +163,13 @@ class Worker {
       M* column = jacobian_ + use.parameter * kTile<T>;
       const bool tied = program().parameters[use.parameter] != use.slot;
       const T factor = scale * tape_.sign(use.slot);
-      const auto rows = tape_.slope(use.slot);
+      const auto rows = tape_.derivative(use.slot);
       auto fill = [&](auto store) GESR_LAMBDA {
-        const M* slope = rows.data;
-        for (int at = 0; at < vectors; at += kBlock<T>, slope += rows.block_stride)
+        const M* derivative = rows.data;
+        for (int at = 0; at < vectors; at += kBlock<T>, derivative += rows.block_stride)
           for (int u = 0; u < kBlock<T>; ++u)
-            // A row without a finite slope, such as sqrt(c * x) at x = 0, says nothing about c.
-            store(column[at + u], abs(slope[u]) < T(kInfinity) ? slope[u] * factor * root[at + u] : V{});
+            // A row without a finite derivative, such as sqrt(c * x) at x = 0, says nothing about c.
+            store(column[at + u], abs(derivative[u]) < T(kInfinity) ? derivative[u] * factor * root[at + u] : V{});
       };
       // Two loops: with the choice inside one, GCC 12's AVX-512 code gives tied constants a wrong sum.
       if (tied) fill([](M& sum, V entry) GESR_LAMBDA { sum += entry; });
@@ -184,7 +184,7 @@ class Worker {
   M* const jacobian_;  // [max_free, one tile]
   T* const trial_;     // [max_free]
   int64_t first_slot_ = 0;
-  int32_t line_ = 0;
+  int32_t scaling_ = 0;
 };
 
 }  // namespace gesr::GESR_ISA

@@ -10,7 +10,29 @@ from gesr_jax import Population, encode, kernels
 from gesr_jax.kernels.contract import Data, Effort, Objective, Rules
 
 COLUMNS = 3
-WILD = [-(2**31), -1, 0, 1, 2, 3, 9, 10, 26, 27, 63, 64, 66, 67, 320, 65536 + 64, 2**31 - 1]
+WILD = [
+    -(2**31),
+    -1,
+    0,
+    1,
+    2,
+    3,
+    9,
+    10,
+    26,
+    31,
+    32,
+    45,
+    46,
+    48,
+    63,
+    64,
+    66,
+    67,
+    320,
+    65536 + 64,
+    2**31 - 1,
+]
 
 
 @pytest.fixture
@@ -23,9 +45,11 @@ def native(backend):
 def is_feasible(tokens):
     owed = 1
     for token in np.trim_zeros(tokens, "b").tolist():
-        if owed == 0 or not (1 <= token <= 26 or 64 <= token < 64 + COLUMNS):
+        if owed == 0 or not (
+            1 <= token <= 31 or token in (46, 47, 62, 63) or 64 <= token < 64 + COLUMNS
+        ):
             return False
-        owed += 1 if 3 <= token <= 9 else 0 if 10 <= token <= 26 else -1
+        owed += 1 if 3 <= token <= 9 or token in (62, 63) else 0 if 10 <= token <= 47 else -1
     return owed == 0
 
 

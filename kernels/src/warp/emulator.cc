@@ -29,7 +29,7 @@ class Warp {
   // Either order of the lanes hides half of the races.
   void begin(std::function<void()> kernel, bool backwards) {
     kernel_ = std::move(kernel), backwards_ = backwards;
-    for (Lane& own : lanes_) own.is_started = own.is_done = false;
+    for (Lane& state : lanes_) state.is_started = state.is_done = false;
     std::fill_n(turn, kWarpLanes, 0);
   }
 
@@ -38,8 +38,8 @@ class Warp {
     running = this;
     for (int place = 0; place < kWarpLanes && !lanes_[backwards_ ? 0 : kWarpLanes - 1].is_done; ++place)
       resume(lanes_[lane = backwards_ ? kWarpLanes - 1 - place : place]);
-    for (const Lane& own : lanes_)
-      if (own.place != lanes_[0].place) throw std::runtime_error("the lanes of a warp took different branches");
+    for (const Lane& state : lanes_)
+      if (state.place != lanes_[0].place) throw std::runtime_error("the lanes of a warp took different branches");
     return !lanes_[0].is_done;
   }
 
@@ -65,12 +65,12 @@ class Warp {
   }
 
   // Only the start needs a context; a jump is much quicker, since it makes no system call.
-  __attribute__((noinline)) void resume(Lane& own) {
+  __attribute__((noinline)) void resume(Lane& state) {
     if (_setjmp(scheduler_)) return;
-    if (own.is_started) _longjmp(own.paused, 1);
-    own.is_started = true;
+    if (state.is_started) _longjmp(state.paused, 1);
+    state.is_started = true;
     getcontext(&context_);
-    context_.uc_stack.ss_sp = own.stack.get(), context_.uc_stack.ss_size = kStackBytes;
+    context_.uc_stack.ss_sp = state.stack.get(), context_.uc_stack.ss_size = kStackBytes;
     makecontext(&context_, start, 0);
     setcontext(&context_);
   }
@@ -87,12 +87,12 @@ GESR_INLINE void meet() { Warp::running->pause(); }
 GESR_CODE int64_t take_ticket(int64_t* counter) { return (*counter)++; }
 
 template <class Value>
-GESR_CODE Value from_lane(Value own, int other) {
+GESR_CODE Value from_lane(Value value, int other) {
   uint64_t* posted = Warp::running->posted[Warp::running->turn[lane()] ^= 1];
-  memcpy(posted + lane(), &own, sizeof own);
+  memcpy(posted + lane(), &value, sizeof value);
   meet();
-  memcpy(&own, posted + other, sizeof own);
-  return own;
+  memcpy(&value, posted + other, sizeof value);
+  return value;
 }
 
 struct OnHost {
@@ -121,10 +121,10 @@ struct OnHost {
     for (int64_t first = 0; first < warps; first += kResidentWarps) {
       const int64_t count = std::min(kResidentWarps, warps - first);
       std::vector<char> shared(count * shared_bytes, char(0xff));
-      for (int64_t own = 0; own < count; ++own)
-        resident[own].begin([&, own] { kernel(first + own, warps, shared.data() + own * shared_bytes); }, (own + warps) % 2);
+      for (int64_t index = 0; index < count; ++index)
+        resident[index].begin([&, index] { kernel(first + index, warps, shared.data() + index * shared_bytes); }, (index + warps) % 2);
       for (bool is_running = true; std::exchange(is_running, false);)
-        for (int64_t own = 0; own < count; ++own) is_running |= resident[own].advance();
+        for (int64_t index = 0; index < count; ++index) is_running |= resident[index].advance();
     }
   }
 

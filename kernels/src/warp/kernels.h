@@ -41,17 +41,17 @@ struct Prepare {
     if (loss < kSquared || loss > kLogistic) rows = 0;
 
     const int64_t length = (rows + kBlockRows - 1) / kBlockRows * kBlockRows;
-    T* own = padded + set * (width + 2) * job.max_padded_rows;
+    T* start = padded + set * (width + 2) * job.max_padded_rows;
     each(column < width || weights ? length : 0, [&](int64_t row) {
       const bool is_real = row < rows && is_kept(row);
       const int64_t from = is_real ? row : rows - 1;
-      T& to = own[column * length + row];
+      T& to = start[column * length + row];
       if (column < width) to = inputs.columns[(set * width + column) * inputs.rows + from];
       else if (column == width) to = target[from];
       else to = is_real ? sqrt(weights[row] / sum) / (loss == kRelative ? abs(target[row]) : 1) : 0;
     });
     once([&] {
-      if (column == 0) tables[set] = {own, own + width * length, own + (width + 1) * length, rows, length};
+      if (column == 0) tables[set] = {start, start + width * length, start + (width + 1) * length, rows, length};
       if (warp == 0) *tickets = 0;
     });
   }
@@ -68,12 +68,12 @@ struct Work {
   size_t row_bytes, spilt_bytes;  // a warp; the second is 0 if what lanes share fits the fast memory
 
   GESR_CODE void operator()(int64_t warp, int64_t warps, char* fast) const {
-    Job<T> own = job;
-    own.task = kTask;
-    inputs.read_settings(own);
+    Job<T> local = job;
+    local.task = kTask;
+    inputs.read_settings(local);
     Arena rows{memory + warp * (row_bytes + spilt_bytes), kRowAlignment};
     Arena shared{spilt_bytes ? rows.base + row_bytes : fast, kSharedAlignment};
-    Worker<T> worker({shared, rows}, own);
+    Worker<T> worker({shared, rows}, local);
     for (int64_t item = warp; item < inputs.programs * spans; share(item)) {
       if constexpr (kTask == Task::kEvaluate) {
         const int64_t begin = item % spans * kSpanRows;

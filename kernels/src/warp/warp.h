@@ -13,7 +13,7 @@ namespace gesr::GESR_ISA {
 // All that the device provides: cuda.cu for a GPU, emulator.cc for the tests.
 GESR_CODE int lane();
 GESR_CODE void meet();  // waits for all lanes, and lets each see what the others wrote
-template <class Value> GESR_CODE Value from_lane(Value own, int other);
+template <class Value> GESR_CODE Value from_lane(Value value, int other);
 GESR_CODE int64_t take_ticket(int64_t* counter);
 
 using Floats = float;
