@@ -12,7 +12,7 @@ from gesr_jax.editors.tables import TableFeatures
 
 
 class DataTokens(NamedTuple):
-    """The first COLUMNS stand for the columns in sight."""
+    """The first COLUMNS stand for the visible columns."""
 
     tokens: jax.Array  # [..., K, d]
     present: jax.Array  # [..., K] bool

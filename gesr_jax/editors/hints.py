@@ -69,7 +69,7 @@ def trials(
         slot[None, None, None].astype(np.int32) < ends[..., None], whole[None, None], pad
     )
 
-    def spelt(array: jax.Array, extra: list[float]) -> jax.Array:
+    def extended(array: jax.Array, extra: list[float]) -> jax.Array:
         tail = np.broadcast_to(np.array(extra, array.dtype), (tables, count, 3))
         rows = jnp.concatenate([array, tail], axis=-1)
         flat = index.reshape(tables, count, -1)
@@ -78,8 +78,8 @@ def trials(
         )
 
     variants = Population(
-        spelt(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD]),
-        spelt(programs.constants, [0, 1 + NUDGE, 0]),
+        extended(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD]),
+        extended(programs.constants, [0, 1 + NUDGE, 0]),
     )
     dataset = np.repeat(np.arange(tables, dtype=np.int32), count * 2 * length)
     return backend.evaluate(variants, hint_data.columns, dataset).reshape(

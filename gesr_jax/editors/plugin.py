@@ -77,14 +77,14 @@ class Editor:
         self._rng, self._max_size = np.random.default_rng(options.seed), options.max_size
         sample = check_problem(X, y).sample(SAMPLED_ROWS, self._rng)
         # The columns stay as they are, since the programs are in the user's units.
-        view = transforms.DataTransform(
+        transform = transforms.DataTransform(
             transforms.identity_transform(sample).columns, transforms.make_transform(sample).target
         )
         self._encodings = EncodingCache(
             self._editors, backends.device_of(self._backend), temperature
         )
         self._data_seen = make_island_data(
-            IslandConfig(view, options.operators, options.max_size), sample, self._rng
+            IslandConfig(transform, options.operators, options.max_size), sample, self._rng
         )
         self._encodings.look([self._data_seen])
         self._tokens = {name: operator.token for name, operator in op.BY_NAME.items()}
@@ -149,7 +149,7 @@ class Editor:
         self, programs: Sequence[Program], parents: Population, children: int
     ) -> list[list[Program]]:
         encodings, static = self._encodings, (self._offspring_spec(children), SIZE_LIMIT)
-        if len(self._data_seen.columns) > COLUMNS:  # so that every column comes into sight in time
+        if len(self._data_seen.columns) > COLUMNS:  # so that every column is shown in time
             encodings.look(
                 [dataclasses.replace(self._data_seen, salt=int(self._rng.integers(2**32)))]
             )

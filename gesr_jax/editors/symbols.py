@@ -11,7 +11,7 @@ from gesr_jax.language.population import arities
 COLUMNS = 10  # that the editors see at once
 
 PAD, MASK, HOLE, SEPARATOR = range(4)  # MASK hides one token, and HOLE a subtree
-UNKNOWN = 4  # a variable beyond the columns in sight
+UNKNOWN = 4  # a variable beyond the visible columns
 SELF, FIRST, LAST = COPIES = (5, 6, 7)  # in a span: the subtree that it replaces, or its arguments
 NUMBERS = np.array([-6, -2.2, -1, -0.4, -0.05, 0.05, 0.4, 1, 2.2, 6], np.float32)
 FIRST_NUMBER = 8

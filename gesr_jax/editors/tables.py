@@ -24,7 +24,7 @@ class TableFeatures(NamedTuple):
 
     rows: Any  # [S, R, features]
     has_row: Any  # [S, R] bool
-    summaries: Any  # [S, COLUMNS + 1, features]: of each column in sight, and of the target
+    summaries: Any  # [S, COLUMNS + 1, features]: of each visible column, and of the target
     has_column: Any  # [S, COLUMNS] bool
 
 

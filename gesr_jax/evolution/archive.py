@@ -16,7 +16,7 @@ from gesr_jax.language.population import Population, is_among
 
 SHAPES = 16
 LOSS_FLOOR = 1e-13  # of the target's variance; float32 cannot rank what lies below
-SAME_LOSS = 0.005  # a child this close to its parent only spells it at more length
+SAME_LOSS = 0.005  # a child this close to its parent is only a longer form of it
 SMALL_SIZE, LARGE_SIZE = 6, 15  # parents come mostly from between these
 FRONT_MARGIN, OFF_FRONT = 0.9, 0.3  # a size that does not beat smaller ones by this breeds so often
 NODE_PRICE = 0.1  # the fall in log loss that pays for one more node

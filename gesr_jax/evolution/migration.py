@@ -1,7 +1,7 @@
 """Programs travel round a ring of devices, from each island to its like on the next device.
 
-Islands see the table through different views, so their losses do not compare. Migrants therefore
-arrive as children, and are fitted and selected like any other.
+Islands see the table through different transforms, so their losses do not compare. Migrants
+therefore arrive as children, and are fitted and selected like any other.
 """
 
 import jax
@@ -24,7 +24,7 @@ def with_migrants(
     """The children `genes` [I, C, L], of which migrants replace the last few.
 
     Only every second island takes any, so that a device keeps finding things its own way. None
-    takes a program with a column that its view lacks, as a reduced table has fewer.
+    takes a program with a column that its data lacks, as a reduced table has fewer.
     """
     cost = jnp.log(parents.loss) + NODE_PRICE * parents.size
     best = jnp.argsort(cost, axis=1)[:, :MIGRANTS, None]

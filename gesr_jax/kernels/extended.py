@@ -1,4 +1,4 @@
-"""The JAX machine with the user's own operators or loss, which no compiled kernel can run."""
+"""The JAX machine with custom operators or a custom loss, which no compiled kernel can run."""
 
 import contextlib
 import dataclasses

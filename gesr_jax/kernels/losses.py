@@ -1,4 +1,4 @@
-"""The loss of `scale * values + offset` for one program in JAX, with the line solved for.
+"""The loss of `scale * values + offset` for one program in JAX, with linear scaling solved for.
 
 Every loss is handled as weighted least squares about the current prediction (iteratively
 reweighted least squares), so one Gauss-Newton step serves them all.
@@ -14,7 +14,7 @@ from jax import lax
 from gesr_jax.kernels.contract import ABSOLUTE, HUBER, LOGISTIC, OFFSET, RELATIVE, SCALE, Objective
 
 REWEIGHTINGS = 8
-# While this is set, it is the loss: (prediction, y, closest) -> loss, slope, curvature.
+# While this is set, it is the loss: (prediction, y, closest) -> loss, derivative, curvature.
 CUSTOM: contextvars.ContextVar[Any] = contextvars.ContextVar("loss", default=None)
 
 
@@ -53,7 +53,7 @@ def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Obje
         fit = lax.fori_loop(0, REWEIGHTINGS, improve, first)
         loss, last_root, residual = _linearise(fit.scale * values + fit.offset, y, root, objective)
         columns = _least_squares(values, y, last_root, linear_scaling).linear_scaling
-        # Reweighting stops short of the best line. The constants must not be blamed for the rest.
+        # Reweighting stops short of the best scaling; the constants are not to blame for the rest.
         residual -= jnp.sum(columns * jnp.sum(columns * residual[None], 1, keepdims=True), axis=0)
         return Outcome(loss, fit.scale, fit.offset, last_root, residual, columns)
 
@@ -115,8 +115,8 @@ def _linearise(
     branch = jnp.where(objective.loss == LOGISTIC, 2, jnp.where(objective.loss == HUBER, 1, 0))
     if custom := CUSTOM.get():
         terms = custom(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
-        loss, slope, curvature = (jnp.where(root > 0, term, 1) for term in terms)
+        loss, derivative, curvature = (jnp.where(root > 0, term, 1) for term in terms)
     else:
-        loss, slope, curvature = lax.switch(branch, [absolute, huber, logistic])
+        loss, derivative, curvature = lax.switch(branch, [absolute, huber, logistic])
     half_root = jnp.sqrt(curvature / 2)
-    return jnp.sum(root**2 * loss), root * half_root, root * slope / (2 * half_root)
+    return jnp.sum(root**2 * loss), root * half_root, root * derivative / (2 * half_root)

@@ -32,7 +32,7 @@ class Memory(NamedTuple):
     """It is handed from one run to the next, since clearing it would cost more than a run."""
 
     table: jax.Array  # [columns + turns + B, N]: every data set's columns, then each turn's value
-    edges: jax.Array  # [2 * (B + turns + B), N]: ones, then a slope in each argument of each turn
+    edges: jax.Array  # [2 * (B + turns + B), N]: ones, then each turn's partial derivatives
 
 
 class Trace(NamedTuple):
@@ -40,12 +40,12 @@ class Trace(NamedTuple):
     edges: jax.Array
     edge_of: jax.Array  # [P, L]
 
-    def slopes(self, slots: jax.Array | None = None) -> jax.Array:
+    def derivatives(self, slots: jax.Array | None = None) -> jax.Array:
         """d(value) / d(node) for `slots` [P, K], or all -> [P, K, N]; 0 where it is not finite."""
         edge = self.edge_of
         edge = edge if slots is None else jnp.take_along_axis(edge, slots, axis=1, mode="clip")
-        slopes = _rows(self.edges, edge)
-        return jnp.where(jnp.isfinite(slopes), slopes, 0)
+        derivatives = _rows(self.edges, edge)
+        return jnp.where(jnp.isfinite(derivatives), derivatives, 0)
 
 
 class _Places(NamedTuple):
@@ -64,12 +64,12 @@ def chunk_size(rows: int) -> int:
     return max(1, (CPU_CHUNK if maths.on_cpu() else ACCELERATOR_CHUNK) // max(rows, 128))
 
 
-def make_memory(columns: jax.Array, programs: int, slots: int, for_slopes: bool) -> Memory:
+def make_memory(columns: jax.Array, programs: int, slots: int, for_derivatives: bool) -> Memory:
     """For that many programs, on `columns` [S, D, N]."""
     rows = columns.shape[-1]
     turns, block = programs * slots, _block_size(programs, rows)
     table = jnp.pad(columns.reshape(-1, rows), ((0, turns + block), (0, 0)))
-    return Memory(table, jnp.ones((2 * (turns + 2 * block) * for_slopes, rows), columns.dtype))
+    return Memory(table, jnp.ones((2 * (turns + 2 * block) * for_derivatives, rows), columns.dtype))
 
 
 def values(memory: Memory, programs: Programs) -> tuple[Memory, jax.Array]:
@@ -78,7 +78,7 @@ def values(memory: Memory, programs: Programs) -> tuple[Memory, jax.Array]:
 
 
 def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
-    """The values, and their slope in every node, by one sweep back down the trees."""
+    """The values, and their derivative in every node, by one sweep back down the trees."""
     plan = make_schedule(programs.tokens)
     memory, result = _forward(memory, programs, plan, with_partials=True)
     slot, block = jnp.arange(programs.tokens.size, dtype=jnp.int32), _block_size(*result.shape)
@@ -148,7 +148,7 @@ def _branch(
         if not with_partials:
             return value, None
         both = [*operator.partials(maths, value, *arguments), 0][:2]
-        stacked = jnp.stack([jnp.full_like(value, slope) for slope in both], axis=1)
+        stacked = jnp.stack([jnp.full_like(value, derivative) for derivative in both], axis=1)
         return value, stacked.reshape(-1, value.shape[-1])
 
     return compute

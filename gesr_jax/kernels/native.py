@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from gesr_jax import kernels
 from gesr_jax.kernels.contract import (
     Data,
     Effort,
@@ -32,7 +32,7 @@ _CALL_VERSION = 2
 
 def installed(name: str) -> Path | None:
     # An editable install keeps built files in a second folder of the package.
-    paths = (Path(folder, name) for folder in kernels.__path__)
+    paths = (Path(folder, name) for folder in sys.modules[str(__package__)].__path__)
     return next((path for path in paths if path.exists()), None)
 
 

@@ -31,7 +31,7 @@ EXACT = lax.Precision.HIGHEST  # accelerators round matrix products to fewer bit
 
 
 class _Batch(NamedTuple):
-    tokens: jax.Array  # [P, L]; nothing but padding where the program is not sound
+    tokens: jax.Array  # [P, L]; nothing but padding where the program is not valid
     constants: jax.Array  # [P, L]
     sets: jax.Array  # [P]
     linear_scaling: jax.Array  # [P]
@@ -77,7 +77,7 @@ def evaluate_tangent(
             d_columns[0][jnp.maximum(batch.tokens - op.FIRST_VARIABLE, 0)],
             jnp.where(is_number, d_constants, 0)[..., None],
         )
-        return memory, jnp.sum(trace.slopes() * d_leaves, axis=1)
+        return memory, jnp.sum(trace.derivatives() * d_leaves, axis=1)
 
     return _in_chunks(run, columns, True, _batch(population, columns, Objective()), d_constants)
 
@@ -134,22 +134,26 @@ def _batch(
     tokens = jnp.asarray(population.tokens, jnp.int32)
     population = Population(tokens, jnp.asarray(population.constants, columns.dtype))
     sets = per_program(objective.dataset, population)
-    sound = well_formed(tokens, columns.shape[1]) & (sets >= 0) & (sets < len(columns))
+    valid = well_formed(tokens, columns.shape[1]) & (sets >= 0) & (sets < len(columns))
     return _Batch(
-        jnp.where(sound[:, None], tokens, op.PAD),
+        jnp.where(valid[:, None], tokens, op.PAD),
         population.constants,
-        jnp.where(sound, sets, 0),
+        jnp.where(valid, sets, 0),
         per_program(objective.linear_scaling, population),
         rules,
     )
 
 
 def _in_chunks(
-    run: Callable[..., Any], columns: jax.Array, for_slopes: bool, batch: _Batch, *more: jax.Array
+    run: Callable[..., Any],
+    columns: jax.Array,
+    for_derivatives: bool,
+    batch: _Batch,
+    *more: jax.Array,
 ) -> Any:
     """Bounds memory. Programs of like length share a chunk, so blank ones cost next to nothing."""
     (count, slots), size = batch.tokens.shape, machine.chunk_size(columns.shape[-1])
-    memory = machine.make_memory(columns, min(count, size), slots, for_slopes)
+    memory = machine.make_memory(columns, min(count, size), slots, for_derivatives)
     if count <= size:
         return run(memory, batch, *more)[1]
 
@@ -189,10 +193,10 @@ def _model(
     memory, trace = machine.trace(memory, batch.programs(data.columns, constants))
     outcome = _measure(batch, trace.values, data, objective)
     if batch.rules is None:
-        jacobian = jnp.where(places.present[..., None], trace.slopes(places.first), 0)
+        jacobian = jnp.where(places.present[..., None], trace.derivatives(places.first), 0)
     else:
         uses = places.uses().astype(constants.dtype)
-        jacobian = jnp.einsum("pfl,pln->pfn", uses, trace.slopes(), precision=EXACT)
+        jacobian = jnp.einsum("pfl,pln->pfn", uses, trace.derivatives(), precision=EXACT)
     jacobian = jacobian * (outcome.scale[:, None] * outcome.root)[:, None, :]
     rows = jnp.concatenate([jacobian, outcome.linear_scaling, outcome.residual[:, None]], axis=1)
     products = jnp.einsum("pfn,pgn->pfg", jacobian, rows, precision=EXACT)

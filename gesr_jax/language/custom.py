@@ -44,9 +44,9 @@ def arity_of(operator: Operator) -> int:
         for parameter in parameters
     )
     for arity in (1, 2) if needed == 0 else (needed,):
-        if arity <= 2 and (fault := why_unusable(operator.function, arity)) is None:
+        if arity <= 2 and (reason := why_unusable(operator.function, arity)) is None:
             return arity
-    cause = f"takes {needed} arguments" if needed > 2 else fault
+    cause = f"takes {needed} arguments" if needed > 2 else reason
     raise ValueError(
         f"The operator {operator.name!r} must be a JAX function of 1 or 2, but {cause}."
     )

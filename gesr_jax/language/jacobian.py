@@ -1,4 +1,4 @@
-"""A formula's values and their slopes in its free constants, in float64 on the host."""
+"""A formula's values and their derivatives in its free constants, in float64 on the host."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class Program:
     def jacobian(
         self, point: Any, columns: np.ndarray, factor: np.ndarray
     ) -> tuple[Any, np.ndarray]:
-        """The values, and their slopes [F, N] times `factor` [N]; 0 where those are not finite."""
+        """The values, and the Jacobian [F, N] times `factor` [N]; 0 where that is not finite."""
         values = self._forward(point, columns)
         jacobian = {len(values) - 1: factor}
         for slot, operator, arguments in reversed(self._steps):

@@ -38,7 +38,7 @@ class OptimiserSettings:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A stretch of training with fixed shares of the sources."""
+    """A period of training with fixed shares of the sources."""
 
     steps: int = setting(100)
     epochs: int = setting(1)

@@ -134,7 +134,7 @@ def _editors(recipe: Recipe, step: int, weights: Any) -> Editors:
         name: np.array(array)
         for name, array in traverse_util.flatten_dict(weights["params"], sep="/").items()
     }
-    # Spelling a formula brings in powers, whatever it was drawn from.
+    # Simplifying a formula brings in powers, whatever it was drawn from.
     seen = {op.POW, op.SQUARE, op.CUBE, op.SQRT, *(op.CORE[name] for name in recipe.data.operators)}
     for operator in set(op.CORE.values()) - seen:
         alike = sorted(

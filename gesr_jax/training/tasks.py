@@ -129,7 +129,7 @@ def as_written(tree: Node) -> Node:
     """In few nodes, taking variables to be positive, and without an outer scale and offset."""
     algebra = Algebra(lambda base: base.token >= op.FIRST_VARIABLE, expand=False)
     with np.errstate(all="ignore"):
-        return thawed(_without_line(to_tree(algebra.read(tree))))
+        return thawed(_without_linear_scaling(to_tree(algebra.read(tree))))
 
 
 def _tame_values(tree: Node, columns: np.ndarray) -> np.ndarray:
@@ -149,7 +149,7 @@ def _tame_values(tree: Node, columns: np.ndarray) -> np.ndarray:
     return visit(tree)
 
 
-def _without_line(tree: Node) -> Node:
+def _without_linear_scaling(tree: Node) -> Node:
     while tree.token in (op.ADD.token, op.SUB.token, op.MUL.token):
         varying = [child for child in tree.children if not child.is_number]
         if len(varying) != 1:
@@ -159,7 +159,7 @@ def _without_line(tree: Node) -> Node:
 
 
 def _without_factor(tree: Node) -> Node:
-    """Products are spelt with their coefficient first."""
+    """Products are written with their coefficient first."""
     if tree.token not in (op.MUL.token, op.DIV.token):
         return tree
     first, second = tree.children

@@ -91,8 +91,8 @@ class Relaxation:
         place = next(counter)
         node, span = self.nodes[place], slice(self.edges[place], self.edges[place + 1])
         if node.is_number and place not in self.choices:
-            return np.full(self.columns.shape[1], point[span]), lambda slope: np.copyto(
-                gradient[span], slope.sum()
+            return np.full(self.columns.shape[1], point[span]), lambda cotangent: np.copyto(
+                gradient[span], cotangent.sum()
             )
         below = [self._forward(counter, point, gradient) for _ in node.children]
         arguments, tokens = [value for value, _ in below], self.choices.get(place, [node.token])
@@ -107,10 +107,10 @@ class Relaxation:
         )
         mixed = shares @ outputs
 
-        def pull(slope: np.ndarray) -> None:
+        def pull(cotangent: np.ndarray) -> None:
             if place in self.choices:
-                gradient[span] = shares * ((outputs - mixed) @ slope)
-            totals = np.zeros((len(below), len(slope)))
+                gradient[span] = shares * ((outputs - mixed) @ cotangent)
+            totals = np.zeros((len(below), len(cotangent)))
             for token, share, output in zip(tokens, shares, outputs, strict=True):
                 if token in op.BY_TOKEN:
                     for total, partial in zip(
@@ -118,7 +118,7 @@ class Relaxation:
                     ):
                         total += share * partial
             for (_, pull_below), total in zip(below, totals, strict=True):
-                pull_below(slope * total)
+                pull_below(cotangent * total)
 
         return mixed, pull
 

@@ -30,7 +30,7 @@ from gesr_jax.training.recipe import GROUP
 from gesr_jax.training.sources.fitting import data_of, host_backend
 from gesr_jax.training.tasks import Task, Tasks
 
-TASKS, PARENTS, BROOD, GENERATIONS = 16, 16, 16, 40
+TASKS, PARENTS, OFFSPRING, GENERATIONS = 16, 16, 16, 40
 KEPT = 5 * GROUP  # examples from one search
 MOST_GAIN, NODE_PRICE = 2.0, 0.03  # in log loss
 ENTRY_WORTH = 0.03  # of a child that is no larger than its parent, and only enters the archive
@@ -62,7 +62,7 @@ class _Search:
         self.archive, self.counters, self.settings, self.data = state = jax.device_put(
             state, self.device
         )
-        sizes = Sizes(TASKS, PARENTS, BROOD, self.model.length)
+        sizes = Sizes(TASKS, PARENTS, OFFSPRING, self.model.length)
         self.generation = Generation(backend, LevenbergMarquardt(), self.device, sizes, *state)
         self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
 
@@ -107,7 +107,7 @@ def crossovers(tasks: Tasks) -> Iterator[Group]:
             hosts = jax.device_get(offspring.parents.programs)
             pairs = jax.tree.map(lambda a: np.stack([a, np.roll(a, 1, axis=1)], axis=2), hosts)
             sizes = np.sum(pairs.tokens != op.PAD, axis=-1)[:, :, None]
-            places = (search.rng.random((TASKS, PARENTS, BROOD, 2)) * sizes).astype(np.int32)
+            places = (search.rng.random((TASKS, PARENTS, OFFSPRING, 2)) * sizes).astype(np.int32)
             children = _crossed(*jax.device_put((pairs, places), search.device))
             fit = search.generation.fit(children, search.data, search.counters, search.settings)
             search.log(
@@ -123,7 +123,7 @@ def _mutation_maker(offspring: FittedOffspring, tasks: Tasks) -> Callable[[int, 
     def make(island: int, child: int) -> Any:
         child_loss, parent = (
             tokens[island, child],
-            (np.asarray(a)[island, child // BROOD] for a in parents),
+            (np.asarray(a)[island, child // OFFSPRING] for a in parents),
         )
         written = examples.as_symbols(child_loss, constants[island, child])
         return examples.edit(next(parent), next(parent), child_loss, written, tasks.model)
@@ -133,7 +133,7 @@ def _mutation_maker(offspring: FittedOffspring, tasks: Tasks) -> Callable[[int, 
 
 def _crossover_maker(pairs: Population, places: np.ndarray) -> Callable[[int, int], Any]:
     def make(island: int, child: int) -> Crossover:
-        parent, sibling = divmod(child, BROOD)
+        parent, sibling = divmod(child, OFFSPRING)
         tokens, constants = (part[island, parent] for part in pairs)
         return Crossover(tokens, constants, places[island, parent, sibling])
 
@@ -146,7 +146,7 @@ def _crossed(pairs: Population, places: jax.Array) -> Population:
     hosts, donors = (
         jax.tree.map(lambda a, i=i: a[:, :, i].reshape(-1, slots), pairs) for i in (0, 1)
     )
-    children = grafted(hosts, donors, *places.reshape(-1, BROOD, 2).transpose(2, 0, 1))
+    children = grafted(hosts, donors, *places.reshape(-1, OFFSPRING, 2).transpose(2, 0, 1))
     return jax.tree.map(lambda part: part.reshape(TASKS, -1, slots), children)
 
 
@@ -159,12 +159,12 @@ def _worth(archive: Archive, offspring: FittedOffspring) -> np.ndarray:
         _would_enter(archive, offspring.children.tokens, offspring.fitted, offspring.parents)
     )
     size = np.sum(np.asarray(offspring.children.tokens) != op.PAD, axis=-1)
-    growth = size - np.repeat(offspring.parents.size, BROOD, axis=1)
+    growth = size - np.repeat(offspring.parents.size, OFFSPRING, axis=1)
     front = np.minimum.accumulate(np.asarray(archive.loss).min(axis=-1), axis=1)
     held = np.minimum(np.take_along_axis(front, np.maximum(size - 1, 0), axis=1), 1)
     loss = np.clip(np.asarray(offspring.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
     gain = np.clip(np.log(held / loss) - NODE_PRICE * np.maximum(growth, 1), 0, MOST_GAIN)
-    has_parent = np.repeat(np.isfinite(offspring.parents.loss), BROOD, axis=1)
+    has_parent = np.repeat(np.isfinite(offspring.parents.loss), OFFSPRING, axis=1)
     return np.where(enters & has_parent, gain + ENTRY_WORTH * (growth <= 0), 0)
 
 
