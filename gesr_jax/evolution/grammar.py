@@ -55,6 +55,8 @@ EDITS = {
 }
 PATTERN_LENGTH = max(len(edit.split()) for edit in EDITS)
 
+CUSTOM_WEIGHT = 4  # whoever writes an operator expects it in the law
+
 LEAF, UNARY, BINARY = 1, 2, 3  # the nodes of a shape; 0 is padding
 SHAPE_LENGTH = 7
 
@@ -72,7 +74,10 @@ class Grammar(NamedTuple):
 
 def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -> Grammar:
     def of_arity(arity: int) -> dict[int, float]:
-        return {int(t): op.BY_TOKEN[t].weight for t in sorted(operators) if op.ARITY[t] == arity}
+        tokens = (token for token in sorted(operators) if op.ARITY[token] == arity)
+        return {
+            int(t): op.BY_TOKEN[t].weight if t in op.BY_TOKEN else CUSTOM_WEIGHT for t in tokens
+        }
 
     unary, binary = of_arity(1), of_arity(2)
     missing = {o.name for o in op.OPERATORS if o.token not in operators}

@@ -91,7 +91,6 @@ def token_for(number: int, name: str, function: Callable[..., Any], arity: int) 
         anywhere(lambda *arguments: function(*arguments).astype(arguments[0].dtype)),
         lambda xp, _, *arguments: both(xp, *arguments)[1:],
         lambda sp, *arguments: sp.Function(name)(*arguments),
-        weight=4,  # whoever writes an operator expects it in the law
     )
     return token
 

@@ -179,7 +179,7 @@ OPERATORS = tuple(_rows)
 class CustomToken(int):
     """An id that has its meaning only within one search, and so carries it along.
 
-    It may borrow the id of a built-in operator that the search lacks, so it equals no plain id.
+    It may borrow the id of a built-in operator that the search lacks, and then does not equal it.
     """
 
     operator: Primitive
@@ -191,7 +191,8 @@ class CustomToken(int):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, int):
             return NotImplemented
-        return isinstance(other, CustomToken) and int(self) == int(other)
+        is_built_in = not isinstance(other, CustomToken) and other in BY_TOKEN
+        return int(self) == int(other) and not is_built_in
 
     __ne__ = object.__ne__
     __hash__ = int.__hash__
