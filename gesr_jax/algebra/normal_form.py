@@ -30,8 +30,8 @@ class Base(NamedTuple):
 Product = tuple[tuple[Base, float], ...]  # bases and their exponents, sorted
 Sum = tuple[tuple[Product, float], ...]  # products and their coefficients, sorted
 
-_ODD = {o.token for o in (op.SIN, op.TAN, op.TANH, op.ASIN, op.ATAN, op.ERF)}
-_EVEN = {op.COS.token, op.ABS.token}
+_ODD = {o.token for o in op.OPERATORS if o.parity == -1}
+_EVEN = {o.token for o in op.OPERATORS if o.parity == 1}
 _POWERS = {op.SQUARE.token: 2.0, op.CUBE.token: 3.0, op.SQRT.token: 0.5}
 
 
@@ -107,6 +107,10 @@ class Algebra:
         match operator:
             case op.ADD | op.SUB:
                 return add(first, scaled(last, 1 if operator is op.ADD else -1))
+            case op.NEG:
+                return scaled(first, -1)
+            case op.INV:
+                return self.power(first, -1.0)
             case op.MUL | op.DIV:
                 return self.times(first, last if operator is op.MUL else self.power(last, -1.0))
             case op.SQUARE | op.CUBE | op.SQRT:

@@ -52,14 +52,20 @@ def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[s
         "snap": options.snap,
         "editors": editors and {"type": "Editors", "sha256": _digest(editors)},
     }
+    # Files also hold custom operators under these names, so the built-in ones are marked.
+    extra = {*op.OPERATORS} - {*op.CORE.values()}
+    if built_in := sorted(o.name for o in extra if o.token in options.operators):
+        record["built_in"] = built_in
     return record | {name: plain(setting) for name, setting in others.items()}
 
 
 def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Arguments for `search`. Those `given` replace what was recorded."""
+    record = dict(record)
+    known = {*op.CORE, *record.pop("built_in", ())}
 
     def setting(name: str, stored: Any) -> Any:
-        if name == "operators" and (unknown := [o for o in stored if o not in op.BY_NAME]):
+        if name == "operators" and (unknown := [o for o in stored if o not in known]):
             raise ValueError(
                 f"This search used your own {', '.join(unknown)}. Pass operators= again."
             )

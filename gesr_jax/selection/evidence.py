@@ -156,4 +156,4 @@ def _extra_cost(node: Node, digits: float) -> float:
         return min(exact.cost - 1, digits) if exact else digits
     if is_rate_as_base(node):
         return BASE_COST
-    return FUNCTION_COST * (op.EXP.token <= node.token < op.FIRST_VARIABLE)
+    return FUNCTION_COST * (bool(node.children) and op.BY_TOKEN[node.token].is_transcendental)

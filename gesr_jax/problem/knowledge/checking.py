@@ -21,7 +21,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 
 MOST_GUESSES = 100
-_ALWAYS = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
+_ALWAYS = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.NEG, op.INV, op.SQUARE, op.CUBE)}
 
 
 def informed(
@@ -47,7 +47,9 @@ def informed(
         parts["limits"] = check_limits(given, problem.names, options.max_size)
         parts["shape"] = check_shape(given, problem.names, problem.columns)
     if template is not None:
-        parts["template"] = check_template(template, problem.names, options.max_size)
+        parts["template"] = check_template(
+            template, problem.names, options.max_size, options.operators
+        )
     sample = problem.sample(256, np.random.default_rng(0)) if len(parts) > 2 else problem
     knowledge = Knowledge(**parts, some_rows=sample.columns[:, :64])
     if knowledge.dimensions and not knowledge.template:

@@ -228,11 +228,13 @@ def cleared(tree: Node, is_positive: Any) -> Node:
                 c: left_powers.get(c, 0) + sign * other.get(c, 0) for c in left_powers | other
             }
             return (node._replace(children=(left or frozen(1), right)) if right else left), powers
-        if node.token in (op.ADD.token, op.SUB.token):
+        operator = op.BY_TOKEN[node.token]
+        may_factor = operator in (op.ADD, op.SUB) or is_positive[list(left_powers | other)].all()
+        if operator.arity == 2 and (degree := operator.degree) is not None and may_factor:
             common = {c: min(left_powers.get(c, 0), other.get(c, 0)) for c in left_powers | other}
             terms = (monomial(r, {c: p.get(c, 0) - common[c] for c in common}) for r, p in parts)
-            return node._replace(children=tuple(terms)), common
-        power = {op.SQUARE.token: 2, op.CUBE.token: 3, op.SQRT.token: 0.5}.get(node.token, math.nan)
+            return node._replace(children=tuple(terms)), {c: degree * common[c] for c in common}
+        power = operator.power or math.nan
         if node.token == op.POW.token and node.children[1].token == op.FROZEN:
             power = node.children[1].value
         if power % 1 == 0 or (power % 0.5 == 0 and is_positive[list(left_powers)].all()):
