@@ -44,9 +44,9 @@ def arity_of(operator: Operator) -> int:
         for parameter in parameters
     )
     for arity in (1, 2) if needed == 0 else (needed,):
-        if arity <= 2 and (fault := why_unusable(operator.function, arity)) is None:
+        if arity <= 2 and (reason := why_unusable(operator.function, arity)) is None:
             return arity
-    cause = f"takes {needed} arguments" if needed > 2 else fault
+    cause = f"takes {needed} arguments" if needed > 2 else reason
     raise ValueError(
         f"The operator {operator.name!r} must be a JAX function of 1 or 2, but {cause}."
     )
@@ -91,7 +91,6 @@ def token_for(number: int, name: str, function: Callable[..., Any], arity: int) 
         anywhere(lambda *arguments: function(*arguments).astype(arguments[0].dtype)),
         lambda xp, _, *arguments: both(xp, *arguments)[1:],
         lambda sp, *arguments: sp.Function(name)(*arguments),
-        weight=4,  # whoever writes an operator expects it in the law
     )
     return token
 
