@@ -85,9 +85,10 @@ def test_never_worse_and_finds_what_scipy_finds(name):
     check_contract(THOROUGH[name], FASTEST)
 
 
-@pytest.mark.parametrize("name", ["lm", "lbfgs", "pso"])  # one for each way to call the machine
-def test_the_same_on_the_jax_machine(name):
-    check_contract(THOROUGH[name], "jax")
+# One fitter for each way to call the machine. It is slow, so they get no more steps than they need.
+@pytest.mark.parametrize(("name", "steps"), [("lm", 30), ("lbfgs", 50), ("pso", 80)])
+def test_the_same_on_the_jax_machine(name, steps):
+    check_contract(dataclasses.replace(THOROUGH[name], steps=steps), "jax")
 
 
 def test_no_fit_fails_the_contract():

@@ -27,7 +27,8 @@ def test_importing_the_package_or_its_command_loads_nothing_heavy():
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot choose cores here")
 def test_the_result_does_not_depend_on_the_number_of_threads():
     code = """
-import os
+import gc, os
+gc.disable()
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:{}])
 import numpy as np, gesr_jax
 rng = np.random.default_rng(0)
@@ -35,7 +36,10 @@ X = rng.uniform(1, 3, (20_000, 3))
 y = X[:, 0] * np.sin(X[:, 1] * X[:, 2]) + rng.normal(0, 0.1, len(X))
 print([(str(f), f.loss) for f in gesr_jax.search(X, y, max_evaluations=120_000).front])
 """
-    assert python(code.format(1)).stdout == python(code.format(None)).stdout
+    # XLA splits its loops by the number of cores, so the two must not share compiled code.
+    on_one_core = python(code.format(1), JAX_ENABLE_COMPILATION_CACHE="false").stdout
+    assert "x0" in on_one_core
+    assert on_one_core == python(code.format(None)).stdout
 
 
 def test_without_the_kernel_it_says_so_once_and_still_works():
@@ -65,4 +69,5 @@ assert cpu.instruction_set() == {wanted!r}
 only_the_kernel = ["-m", "kernel", "-k", "not gradients_through and not agree"]
 raise SystemExit(pytest.main(["-q", *only_the_kernel, {folder!r}]))
 """
-    assert " passed" in python(code, GESR_CPU_ISA=wanted).stdout
+    done = python(code, GESR_CPU_ISA=wanted, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert " passed" in done.stdout

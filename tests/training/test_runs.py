@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -28,23 +29,26 @@ from gesr_jax.training.storage import Storage
 RECIPE = Path(__file__).with_name("tiny.toml")
 STORED_RUN = Path(__file__).parents[1] / "samples" / "run-v1"  # RECIPE, stopped at step 15
 STEPS = 22
+# `python -m gesr_jax.cli` without the garbage collector, which takes a tenth of so short a run.
+GESR = """
+import atexit, gc, runpy
+gc.disable()
+atexit.register(gc.freeze)
+runpy.run_module("gesr_jax.cli", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    """Runs share their shards and compiled code, which would otherwise be most of their time."""
+    """Runs share their shards of examples."""
     return tmp_path_factory.mktemp("shared")
 
 
 def start(shared, out, *flags):
-    command = [sys.executable, "-m", "gesr_jax.cli", "train", RECIPE, "--out", out, *flags]
-    settings = {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_COMPILATION_CACHE_DIR": str(shared / "compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
+    command = [sys.executable, "-c", GESR, "train", RECIPE, "--out", out, *flags]
     command += ["--cache", shared / "shards"]
-    return subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.PIPE, text=True)
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
 
 def finish(process, status=0):
@@ -68,6 +72,59 @@ def rows(out):
 
 def losses(out):
     return [row["loss"] for row in rows(out) if "loss" in row]
+
+
+def test_a_stored_run_of_format_1_opens_whole(tmp_path):
+    recipe, out = read_recipe(RECIPE), shutil.copytree(STORED_RUN, tmp_path / "run")
+    first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(specimens(recipe))
+    with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
+        weights, moments = storage.restored(first)
+        storage.log({"step": 16})
+    assert rows(out) == [*rows(STORED_RUN)[:15], {"step": 16}]
+    stored = load_editors(out).weights["mutation/bert/blocks/Dense_0/kernel"]
+    np.testing.assert_array_equal(
+        weights["params"]["mutation"]["bert"]["blocks"]["Dense_0"]["kernel"], stored
+    )
+    adam = moments[1][0]
+    assert adam.count == storage.saved_step == 15
+    assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
+
+
+def rewrite(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+# Orbax's threads go on raising for a moment after a damaged checkpoint. Keep this ahead of the long
+# runs, or their warnings would reach the next file, which may treat warnings as errors.
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda out: rewrite(out / "run.json", 'rate": 0.01', 'rate": 0.5'), "learning_rate = 0.5"),
+        (lambda out: rewrite(out / "run.json", '"version": 1', '"version": 2'), "Upgrade gesr-jax"),
+        (lambda out: rewrite(out / "run.json", '"settings"', ""), "damaged"),
+        (lambda out: shutil.rmtree(out / "checkpoints"), "holds editors.npz, but no run"),
+        (
+            lambda out: [(out / name).unlink() for name in ("run.json", "editors.npz")],
+            "metrics.jsonl",
+        ),
+        (lambda out: shutil.rmtree(out / "checkpoints/15/state/d"), "15 cannot be read"),
+    ],
+)
+def test_a_folder_that_cannot_be_resumed_is_refused_and_left_alone(
+    tmp_path, capsys, change, message
+):
+    change(out := shutil.copytree(STORED_RUN, tmp_path / "run"))
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    assert main(["train", str(RECIPE), "--out", str(out)]) == 2
+    assert message in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+
+def test_a_run_that_saved_nothing_can_start_again_with_another_recipe(tmp_path):
+    for seed in (1, 2):
+        Storage(epath.Path(tmp_path), dataclasses.replace(read_recipe(RECIPE), seed=seed)).close()
+        (tmp_path / "metrics.jsonl").write_text('{"step": 1, "lo')
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == 2
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +159,7 @@ def test_a_run_that_is_killed_resumes_to_the_same_weights(shared, whole, tmp_pat
     reach(process, 12)
     process.kill()
     finish(process, -signal.SIGKILL)
-    assert "from step 0" not in finish(start(shared, tmp_path))
+    assert re.search(r"from step (10|15|20) of", finish(start(shared, tmp_path)))
     assert losses(tmp_path) == losses(whole)
     np.testing.assert_equal(dict(load_editors(tmp_path).weights), dict(load_editors(whole).weights))
 
@@ -122,54 +179,3 @@ def test_four_devices_on_two_hosts_match_one_device_and_stop_together(shared, wh
     assert 9 <= len(losses(tmp_path)) < 20
     assert "on 1 cpu device(s)" in finish(start(shared, tmp_path))
     np.testing.assert_allclose(losses(tmp_path)[:20], losses(whole)[:20], rtol=0, atol=1e-4)
-
-
-def test_a_stored_run_of_format_1_opens_whole(tmp_path):
-    recipe, out = read_recipe(RECIPE), shutil.copytree(STORED_RUN, tmp_path / "run")
-    first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(specimens(recipe))
-    with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
-        weights, moments = storage.restored(first)
-        storage.log({"step": 16})
-    assert rows(out) == [*rows(STORED_RUN)[:15], {"step": 16}]
-    stored = load_editors(out).weights["mutation/bert/blocks/Dense_0/kernel"]
-    np.testing.assert_array_equal(
-        weights["params"]["mutation"]["bert"]["blocks"]["Dense_0"]["kernel"], stored
-    )
-    adam = moments[1][0]
-    assert adam.count == storage.saved_step == 15
-    assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
-
-
-def rewrite(path, old, new):
-    path.write_text(path.read_text().replace(old, new))
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda out: rewrite(out / "run.json", 'rate": 0.01', 'rate": 0.5'), "learning_rate = 0.5"),
-        (lambda out: rewrite(out / "run.json", '"version": 1', '"version": 2'), "Upgrade gesr-jax"),
-        (lambda out: rewrite(out / "run.json", '"settings"', ""), "damaged"),
-        (lambda out: shutil.rmtree(out / "checkpoints"), "holds editors.npz, but no run"),
-        (
-            lambda out: [(out / name).unlink() for name in ("run.json", "editors.npz")],
-            "metrics.jsonl",
-        ),
-        (lambda out: shutil.rmtree(out / "checkpoints/15/state/d"), "15 cannot be read"),
-    ],
-)
-def test_a_folder_that_cannot_be_resumed_is_refused_and_left_alone(
-    tmp_path, capsys, change, message
-):
-    change(out := shutil.copytree(STORED_RUN, tmp_path / "run"))
-    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-    assert main(["train", str(RECIPE), "--out", str(out)]) == 2
-    assert message in capsys.readouterr().err
-    assert before == {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-
-
-def test_a_run_that_saved_nothing_can_start_again_with_another_recipe(tmp_path):
-    for seed in (1, 2):
-        Storage(epath.Path(tmp_path), dataclasses.replace(read_recipe(RECIPE), seed=seed)).close()
-        (tmp_path / "metrics.jsonl").write_text('{"step": 1, "lo')
-    assert json.loads((tmp_path / "run.json").read_text())["settings"]["seed"] == 2
