@@ -1,5 +1,6 @@
 """Prints what test_several_devices.py checks. With an address and an id, it is one of two hosts."""
 
+import gc
 import json
 import signal
 import sys
@@ -11,10 +12,11 @@ import numpy as np
 import gesr_jax
 from gesr_jax.evolution import migration
 from gesr_jax.evolution.archive import Parents
-from gesr_jax.evolution.compilation import stage
+from gesr_jax.evolution.compilation import compile_ahead
 from gesr_jax.evolution.hardware import place
 from gesr_jax.language.operators import FIRST_VARIABLE
 
+gc.set_threshold(100_000, 10, 100)  # as in conftest.py
 jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1:] else 4)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 if sys.argv[1:]:
@@ -38,7 +40,7 @@ def arrivals(columns):
         limits = (np.full(2, token, np.int32) for token in (4, FIRST_VARIABLE + columns - 1))
         parts.append((parents, np.zeros((2, 5, 4), np.uint32), *limits))
     arguments = devices.put(parts)
-    genes = devices.get(stage(migration.with_migrants, devices, *arguments)(*arguments))
+    genes = devices.get(compile_ahead(migration.with_migrants, devices, *arguments)(*arguments))
     return [gene - FIRST_VARIABLE if gene else None for gene in genes[:, -1, 0].tolist()]
 
 

@@ -44,6 +44,7 @@ def test_four_devices_find_the_law_within_their_shared_budget(reports):
 
 
 def test_two_hosts_give_what_one_gives(reports):
+    assert len(reports[0]["front"]) > 1
     for key in ("exact", "evaluations", "front"):
         assert reports[0][key] == reports[1][key] == reports[2][key]
 
