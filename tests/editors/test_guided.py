@@ -1,5 +1,6 @@
 """Guided search, the paper's strategy, and the plug-in. They share compiled code, so one file."""
 
+import dataclasses
 import pickle
 import runpy
 from pathlib import Path
@@ -26,20 +27,19 @@ LAW = X[:, 0] ** 2 * np.sin(X[:, 1]) / (X[:, 2] * np.sqrt(X[:, 3]))
 NOISE = RNG.normal(size=100)
 
 
-def test_the_editors_find_a_law_in_fewer_evaluations():
-    for seed in range(2):
-        none, both = (
-            gesr_jax.search(X, LAW, max_evaluations=4000, guidance=g, seed=seed)
-            for g in ("none", "both")
-        )
-        assert (none.stop_reason, both.stop_reason) == ("max_evaluations", "exact")
-        assert (
-            0
-            == none.guided_evaluations
-            < both.evaluations / 3
-            < both.guided_evaluations
-            < both.evaluations
-        )
+@pytest.mark.parametrize("seed", range(2))
+def test_a_guided_search_finds_a_law_of_ten_nodes_on_a_small_budget(seed):
+    result = gesr_jax.search(X, LAW, max_evaluations=4000, guidance="both", seed=seed)
+    assert result.stop_reason == "exact"
+
+
+def test_guidance_decides_the_share_of_candidates_that_the_editors_make():
+    none, both = (
+        gesr_jax.search(X, LAW + NOISE, max_evaluations=4000, guidance=guidance)
+        for guidance in ("none", "both")
+    )
+    assert (none.guided_evaluations, none.evaluations) == (0, 4000)
+    assert both.evaluations / 3 < both.guided_evaluations < both.evaluations
 
 
 def test_a_seed_repeats_a_guided_search_within_its_budget():
@@ -58,7 +58,7 @@ def test_under_auto_the_editors_join_only_a_search_that_lasts():
     assert 0 < gesr_jax.search(X, NOISE, max_evaluations=late + 50_000).guided_evaluations < 10_000
 
 
-def test_auto_spends_more_where_candidates_are_dear_and_less_on_large_editors():
+def test_auto_spends_more_where_candidates_are_expensive_and_less_on_large_editors():
     def auto(backend, fitter, editors=None):
         return guidances.automatic(editors, place(backend, 100), fitter)
 
@@ -103,7 +103,7 @@ def test_the_papers_strategy_fits_within_the_operators_and_limits(guidance):
     )
     assert result.best.r2 > 0.99
     assert result.guided_evaluations == (0 if guidance == "none" else result.evaluations) <= 1500
-    assert all(
+    assert result.front and all(
         formula.size <= 15 and "exp" not in str(formula) and "cos" not in str(formula)
         for formula in result.front
     )
@@ -165,6 +165,46 @@ def test_descendants_are_whole_trees_within_the_operators_and_the_size(operators
     assert max_size == 1 or operators[-1] in used or len(operators) > 9
 
 
+def unexplained(program):
+    """1 - R² after linear scaling; NaN if the program is undefined or constant."""
+    stack = []
+    with np.errstate(all="ignore"):
+        for word in reversed(program):
+            if word in op.BY_NAME:
+                operator = op.BY_NAME[word]
+                stack.append(operator.apply(np, *(stack.pop() for _ in range(operator.arity))))
+            else:
+                stack.append(X[:, int(word[1:])] if isinstance(word, str) else np.full(100, word))
+        return 1 - np.corrcoef(stack[0], LAW)[0, 1] ** 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_mutations_improve_parents_far_less_often_with_zero_weights_or_shuffled_targets(seed):
+    parents = 8 * [
+        ["/", "*", "square", "x0", "sin", "x1", "sqrt", "x3"],
+        ["/", "*", "x0", "sin", "x1", "x2"],
+        ["/", "square", "x0", "x2"],
+        ["*", "x0", "sin", "x1"],
+    ]
+
+    def improving_share(y, editors):
+        offspring = Editor(X, y, editors=editors, seed=seed).mutate(parents, 4)
+        improves = [
+            unexplained(child) < 0.9 * unexplained(parent)
+            for parent, children in zip(parents, offspring, strict=True)
+            for child in children
+        ]
+        assert len(improves) > 2 * len(parents)
+        return np.mean(improves)
+
+    trained = load_editors()
+    zeros = {name: np.zeros_like(array) for name, array in trained.weights.items()}
+    share = improving_share(LAW, trained)
+    assert share > 0.25
+    assert share > 5 * improving_share(LAW, dataclasses.replace(trained, weights=zeros))
+    assert share > 5 * improving_share(np.random.default_rng(seed).permutation(LAW), trained)
+
+
 def test_the_mutation_editor_supplies_what_a_parent_lacks():
     parent = ["/", "*", "square", "x0", "sin", "x1", "sqrt", "x3"]
     offspring = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 30 + ["x0"]], 4)
@@ -178,17 +218,19 @@ def test_the_mutation_editor_supplies_what_a_parent_lacks():
 def test_children_keep_their_parents_words_exactly():
     parent = ["+", "*", -6.62607015e-34, "**", "x0", 1234567.891, "/", "x1", 1e60]
     editor = Editor(X, LAW, operators=["-"], temperature=5)
+    new_numbers = []
     for offspring in (
         editor.mutate([parent] * 9, 4),
         editor.crossover([parent] * 9, [parent] * 9, 4),
     ):
         used = {word for per_parent in offspring for child in per_parent for word in child}
         assert set(parent) <= used
-        assert all(abs(word) <= 6 for word in used - set(parent) if not isinstance(word, str))
         assert "^" not in used
+        new_numbers += [word for word in used - set(parent) if not isinstance(word, str)]
+    assert new_numbers and all(abs(number) <= 6 for number in new_numbers)
 
 
-def test_every_column_of_a_wide_table_comes_into_sight():
+def test_every_column_of_a_wide_table_gets_proposed():
     wide = np.random.default_rng(0).uniform(1, 3, (100, 14))
     programs = Editor(wide, NOISE, temperature=3).propose(1500, 4)
     assert {f"x{column}" for column in range(14)} <= {

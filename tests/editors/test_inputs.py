@@ -64,7 +64,7 @@ def test_tables_of_any_magnitude_are_described_by_small_numbers(scale):
     assert np.isfinite(encoded(table_features)).all()
 
 
-def test_of_many_columns_the_useful_ones_are_in_sight():
+def test_of_many_columns_the_useful_ones_are_visible():
     columns = RNG.uniform(-2, 2, (100, 128))
     target = columns[17] ** 2 + 1.5 * columns[93]
     seen = [tables.choose_columns(columns, target, list(range(100)), RNG) for _ in range(5)]
