@@ -18,7 +18,7 @@ from gesr_jax.language.population import host_arrays
 from gesr_jax.language.tree import from_preorder, values
 from gesr_jax.training import examples, tasks
 from gesr_jax.training.formulas import Laws
-from gesr_jax.training.recipe import DataSettings
+from gesr_jax.training.recipe import GROUP, DataSettings
 from gesr_jax.training.skeletons import is_benchmark, skeleton_hashes
 from gesr_jax.training.sources import damage, masking, relaxed, searches
 
@@ -28,6 +28,13 @@ SEARCH = Path(__file__).parents[2] / "search"
 
 def stream(seed=0, **settings):
     return tasks.Tasks(random.Random(seed), DataSettings(**settings), MODEL)
+
+
+def take(count, items):
+    """Fails if there are fewer, so that no loop over them passes by being empty."""
+    taken = list(itertools.islice(items, count))
+    assert len(taken) == count
+    return taken
 
 
 def test_every_formula_of_the_benchmark_tables_is_known_as_one():
@@ -59,12 +66,12 @@ def test_a_skeleton_ignores_constants_names_and_order(first, second, alike):
 def test_the_stream_drops_benchmark_skeletons(monkeypatch):
     drawn = itertools.cycle(["7*x3*x1/x0**2", "x2*sin(x0)**3/sqrt(x1 + x2)"])
     monkeypatch.setattr(Laws, "draw", lambda _: parse(next(drawn)))
-    for task in itertools.islice(stream(natural=1), 10):
+    for task in take(10, stream(natural=1)):
         assert op.SIN.token in {node.token for node in task.law.walk()}
 
 
 def test_tasks_are_seeded_and_their_laws_explain_their_tables():
-    found = list(itertools.islice(stream(noisy=0, idle=0.5, natural=0.7), 150))
+    found = take(150, stream(noisy=0, idle=0.5, natural=0.7))
     assert found[0].law == next(stream(noisy=0, idle=0.5, natural=0.7)).law != next(stream(1)).law
     assert 50 < sum(len(task.columns) > len(task.law.columns()) for task in found) < 100
     for law, columns, target, weights in found:
@@ -93,7 +100,7 @@ def applied(example):
 
 
 def test_an_edit_turns_its_parent_into_its_child():
-    source, rng = stream(), random.Random(0)
+    source, rng, edits = stream(), random.Random(0), 0
     for _ in range(300):
         parent = source.random_tree(3)
         graft = rng.choice([source.random_tree(3), *parent.walk()])
@@ -105,14 +112,17 @@ def test_an_edit_turns_its_parent_into_its_child():
         if example:
             assert applied(example) == [node.token for node in child.walk()]
             assert example.grows == (child.size > parent.size)
+            edits += 1
+    assert edits > 200
 
 
 def each(group):
+    assert len(group.examples.tokens) == GROUP
     return [type(group.examples)(*fields) for fields in zip(*group.examples, strict=True)]
 
 
 def test_a_masked_subtree_and_its_span_make_up_the_law():
-    for group in itertools.islice(masking.subtrees(stream()), 20):
+    for group in take(20, masking.subtrees(stream())):
         laws = {
             tuple(np.maximum(applied(example), op.FROZEN))
             for example in each(group)
@@ -124,7 +134,7 @@ def test_a_masked_subtree_and_its_span_make_up_the_law():
 @pytest.mark.parametrize("source", [damage.damage, searches.mutations])
 def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source):
     sizes = []
-    for group in itertools.islice(source(stream()), 20):
+    for group in take(20, source(stream())):
         for hole in (example for example in each(group) if example.place >= 0):
             child = applied(hole)
             tree = from_preorder(child, [1] * len(child))

@@ -64,7 +64,7 @@ def test_sources_get_their_shares_and_only_epochs_repeat_a_shard():
     )
     assert Counter(shard.source for shard in set(first)) == recipe.stages[0].mutation
     assert set(Counter(first).values()) == {recipe.stages[0].epochs}
-    assert not set(first) & set(second)
+    assert second and not set(first) & set(second)
 
 
 @pytest.mark.parametrize(("devices", "processes"), [(1, 1), (3, 1), (2, 2), (4, 3)])
@@ -75,7 +75,6 @@ def test_every_slot_goes_to_one_device(devices, processes):
     assert sorted(slots[slots >= 0]) == list(range(7))
 
 
-@pytest.mark.filterwarnings("ignore:A worker has ended")
 def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(tmp_path):
     def first_batch(workers, killed=False, cache=None):
         stages = (Stage(mutation={"tokens": 1, "subtrees": 1}),)
@@ -89,8 +88,10 @@ def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(
             return next(batches)
 
     expected = first_batch(0, cache=str(tmp_path))
+    assert jax.tree.leaves(expected)
     np.testing.assert_equal(first_batch(1), expected)
-    np.testing.assert_equal(first_batch(1, killed=True), expected)
+    with pytest.warns(UserWarning, match="A worker has ended"):
+        np.testing.assert_equal(first_batch(1, killed=True), expected)
     (shard, *_) = tmp_path.glob("mutation-subtrees-*")
     shard.write_bytes(shard.read_bytes()[:500])
     np.testing.assert_equal(first_batch(0, cache=str(tmp_path)), expected)
