@@ -87,9 +87,8 @@ def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Ar
     # Of children that tie for a cell, the first wins, so the outcome never depends on threads.
     child = np.arange(len(cell), dtype=np.int32)
     wins = (loss == pick(best, cell)) & (loss < pick(held, cell))
-    winner = (
-        jnp.full(len(held), len(cell), jnp.int32).at[cell].min(jnp.where(wins, child, len(cell)))
-    )
+    nobody = len(cell)
+    winner = jnp.full(len(held), nobody, jnp.int32).at[cell].min(jnp.where(wins, child, nobody))
     target = jnp.where(pick(winner, cell) == child, cell, len(held))
 
     def put(old: jax.Array, new: jax.Array) -> jax.Array:

@@ -16,9 +16,7 @@ from gesr_jax.evolution.devices import Devices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PHASES = ("propose", "edit", "fit", "select")
-_seconds: contextvars.ContextVar[dict[str, float] | None] = contextvars.ContextVar(
-    "seconds", default=None
-)
+_seconds = contextvars.ContextVar[dict[str, float] | None]("seconds", default=None)
 
 
 def phase(name: str) -> Callable[[Function], Function]:
@@ -81,7 +79,7 @@ def compile_ahead(
 
 
 def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
-    return [compile_ahead.compiled for compile_ahead in stages if not compile_ahead.compiled.done()]
+    return [stage.compiled for stage in stages if not stage.compiled.done()]
 
 
 @functools.lru_cache(maxsize=128)
@@ -108,12 +106,12 @@ def _start(
     ):
         lowered = jitted.lower(*shapes)
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
-    compiled = worker.submit(lowered.compile, None if effort is None else _hurried(effort))
+    compiled = worker.submit(lowered.compile, None if effort is None else _compiler_options(effort))
     worker.shutdown(wait=False)
     return CompiledFunction(compiled, lowered.out_info, name)
 
 
-def _hurried(effort: int) -> dict[str, Any]:
+def _compiler_options(effort: int) -> dict[str, Any]:
     options = {"xla_backend_optimization_level": effort, "xla_cpu_parallel_codegen_split_count": 1}
     if jax.version.__version_info__ < (0, 11):  # its older code generator takes half the time
         options["xla_cpu_use_fusion_emitters"] = False

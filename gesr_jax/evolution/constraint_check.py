@@ -13,6 +13,7 @@ from jax import lax
 
 from gesr_jax.evolution import holes
 from gesr_jax.evolution.archive import Archive, Parents, would_enter
+from gesr_jax.evolution.compilation import phase
 from gesr_jax.kernels.contract import Backend, Fit
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population, arities, subtree_ends
@@ -29,14 +30,15 @@ class ConstraintData(NamedTuple):
     relaxed: Any  # [] bool: true where every child passes
     max_depth: Any  # [], less the nodes of the island's scale and offset
     sees_columns: Any  # [] bool: false where its variables are dimensionless groups
-    probes: Any  # [D, R], or None without a shape
-    gain: Any  # [R]: the prediction times this, plus `bias`, is the target in a unit near its size
-    bias: Any  # [R]
-    bounds: Any  # [2]
-    directions: Any  # [R - 1]
+    probes: Any = None  # [D, R], or None without a shape
+    gain: Any = None  # [R]: prediction * gain + bias is the target, in a unit near its size
+    bias: Any = None  # [R]
+    bounds: Any = None  # [2]
+    directions: Any = None  # [R - 1]
 
 
-def checked(
+@phase("select")
+def check_constraints(
     backend: Backend,
     limits: Limits | None,
     template: Template | None,
@@ -86,9 +88,7 @@ def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> j
     for token, side, most in limits.arguments:
         argument = last if side else first
         broken |= (tokens == token) & (at(ends, argument) - argument > most)
-    costs = sum(
-        ((cost - 1) * (tokens == operator) for operator, cost in limits.costs), tokens != op.PAD
-    )
+    costs = sum(((cost - 1) * (tokens == token) for token, cost in limits.costs), tokens != op.PAD)
 
     # Each count is the most on a way down from a node: of nodes, added numbers, or an operator.
     is_number = (tokens == op.CONSTANT) | (tokens == op.FROZEN)
@@ -97,11 +97,8 @@ def _within_limits(limits: Limits, tokens: jax.Array, max_depth: jax.Array) -> j
     beside_number |= at(is_number, first)
     is_linear |= (tokens == op.MUL.token) & beside_number
     inners = sorted({inner for _, inner, _ in limits.nesting})
-    marks = [
-        tokens != op.PAD,
-        is_sum & beside_number,
-        *(same_operator(tokens) == o for o in inners),
-    ]
+    is_inner = [same_operator(tokens) == inner for inner in inners]
+    marks = [tokens != op.PAD, is_sum & beside_number, *is_inner]
     passes = [arity > 0, is_linear, *[arity > 0] * len(inners)]
     marked, passing = (jnp.stack(part, axis=-1).astype(jnp.int32) for part in (marks, passes))
     programs = np.arange(len(tokens), dtype=np.int32)
@@ -126,9 +123,8 @@ def _within_shape(
     islands = len(checks.gain)
     dataset = np.repeat(np.arange(islands, dtype=np.int32), len(tokens) // islands)
     values = backend.evaluate(Population(tokens, fit.constants), checks.probes, dataset)
-    values = (values * fit.scale[:, None] + fit.offset[:, None]).reshape(
-        islands, -1, values.shape[1]
-    )
+    values = values * fit.scale[:, None] + fit.offset[:, None]
+    values = values.reshape(islands, -1, values.shape[1])
     values = values * checks.gain[:, None] + checks.bias[:, None]
     slack = SLACK * (1 + jnp.abs(values))
     lower, upper = (bound[:, None, None] for bound in checks.bounds.T)

@@ -22,15 +22,11 @@ def grafted(
     `sources`. A child that would not fit in L slots is blank."""
     slots = hosts.tokens.shape[-1]
     sizes = subtree_sizes(jnp.stack([hosts.tokens, donors.tokens]))
-    removed, added = (
-        taken(side_sizes, at)[..., None]
-        for side_sizes, at in zip(sizes, (places, sources), strict=True)
-    )
+    removed, added = taken(sizes[0], places)[..., None], taken(sizes[1], sources)[..., None]
     slot, place = np.arange(slots, dtype=np.int32)[None, None], places[..., None]
     length = lengths(hosts.tokens)[:, None, None] + added - removed
-    index = jnp.where(
-        slot < place + added, slots + sources[..., None] + slot - place, slot - added + removed
-    )
+    in_donor = slots + sources[..., None] + slot - place
+    index = jnp.where(slot < place + added, in_donor, slot - added + removed)
     index = jnp.where(slot < place, slot, index)
     is_filled = (slot < length) & (length <= slots)
 

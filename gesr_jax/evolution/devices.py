@@ -75,9 +75,8 @@ class Devices:
             return jax.tree.map(np.atleast_1d, jax.device_get(arrays))
         if self.spans_hosts:
             arrays = multihost_utils.process_allgather(arrays, tiled=True)
-        return jax.tree.map(
-            lambda array: array.reshape(-1, *array.shape[2:]), jax.device_get(arrays)
-        )
+        arrays = jax.device_get(arrays)
+        return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), arrays)
 
     def on_each(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if len(self) == 1:
@@ -98,9 +97,9 @@ class Devices:
 
     def check_hosts_agree(self, *settings: Any) -> None:
         """Hosts that differ would wait for one another for ever, or share meaningless programs."""
-        if self.spans_hosts and any(
-            self.from_all_hosts(self.from_first_host(lambda: settings) != settings)
-        ):
+        if not self.spans_hosts:
+            return
+        if any(self.from_all_hosts(self.from_first_host(lambda: settings) != settings)):
             raise ValueError(
                 "Every host must search the same table with the same options and backend."
             )

@@ -14,15 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import constraint_check, holes, migration, repeats, variation
+from gesr_jax.evolution import compilation, holes, migration, repeats, variation
 from gesr_jax.evolution.archive import Archive, Parents
-from gesr_jax.evolution.compilation import (
-    CompiledFunction,
-    compile_ahead,
-    keep_buffers_mapped,
-    phase,
-    unfinished,
-)
+from gesr_jax.evolution.compilation import CompiledFunction, phase
+from gesr_jax.evolution.constraint_check import ConstraintData, check_constraints
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
@@ -60,7 +55,7 @@ class Settings(NamedTuple):
     loss: Any = np.int32(SQUARED)
     huber_delta: Any = np.float32(1)
     shares: Any = None  # [I, G] float32: of each group in the loss; it has a data set of its own
-    checks: constraint_check.ConstraintData | None = None
+    checks: ConstraintData | None = None
     node_price: Any = None  # [I] float32: 0, but on an island that refines
     relaxed: Any = None  # [I] bool, under a robust loss: whether the island squares its errors
 
@@ -101,9 +96,8 @@ def _draws(settings: Settings, counters: Counters, stream: int) -> Draws:
 
 @phase("propose")
 def choose(count: int, archive: Archive, counters: Counters, settings: Settings) -> Parents:
-    return archives.choose_parents(
-        _draws(settings, counters, 0), archive, count, settings.node_price
-    )
+    draws = _draws(settings, counters, 0)
+    return archives.choose_parents(draws, archive, count, settings.node_price)
 
 
 @phase("propose")
@@ -128,11 +122,6 @@ def edit_holes(
     draws = _draws(settings, counters, 2)
     position, hole = holes.places(draws, template, per_parent, parents.programs.tokens)
     return variation.draw_edits(draws, settings.grammar, pool, per_parent, position), hole
-
-
-@phase("edit")
-def confine(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
-    return holes.confined(template, genes, spans, hole)
 
 
 @phase("edit")
@@ -161,9 +150,8 @@ def drop_repeats(
     draws = _draws(settings, counters, 3)
     new, retried = repeats.sort_out(draws, counters.memory, hashes)
     wanted = (new | retried) & (children.tokens[..., 0] != op.PAD)
-    wanted &= (
-        jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape) <= counters.allowance
-    )
+    spent = jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape)
+    wanted &= spent <= counters.allowance
     constants = repeats.new_starts(draws, children, retried)
     return Population(jnp.where(wanted[..., None], children.tokens, op.PAD), constants), hashes
 
@@ -179,21 +167,16 @@ def fit(
 ) -> Fit:
     islands, count, slots = children.tokens.shape
     groups = 1 if settings.shares is None else settings.shares.shape[1]
-    flat = jax.tree.map(
-        lambda array: jnp.repeat(array.reshape(-1, slots), groups, axis=0), children
-    )
+    flat = jax.tree.map(lambda part: jnp.repeat(part.reshape(-1, slots), groups, axis=0), children)
     island, _, group = np.indices((islands, count, groups), np.int32).reshape(3, -1)
     linear_scaling = jnp.repeat(jnp.broadcast_to(settings.linear_scaling, islands), count * groups)
-    objective = Objective(
-        settings.loss, settings.huber_delta, linear_scaling, island * groups + group
-    )
+    dataset = island * groups + group
     key = jax.random.wrap_key_data(settings.seed + counters.generation, impl="threefry2x32")
 
     def fitted_where(is_wanted: Any, loss: Any) -> Fit:
         programs = flat._replace(tokens=jnp.where(is_wanted, flat.tokens, op.PAD))
-        return fitter(
-            key, Landscape(backend, programs, data, objective._replace(loss=loss), MAX_FREE)
-        )
+        objective = Objective(loss, settings.huber_delta, linear_scaling, dataset)
+        return fitter(key, Landscape(backend, programs, data, objective, MAX_FREE))
 
     if settings.relaxed is None:
         fitted = fitted_where(True, settings.loss)
@@ -205,35 +188,26 @@ def fit(
         # Every constant may differ here; the host finds out which need to. Children get the mean.
         shares = jnp.repeat(settings.shares, count, axis=0)
         loss = jnp.sum(jnp.where(shares > 0, shares * fitted.loss.reshape(shares.shape), 0), axis=1)
-        mean = jax.tree.map(
-            lambda array: array.reshape(-1, groups, *array.shape[1:]).mean(1), fitted
-        )
+        mean = jax.tree.map(lambda part: part.reshape(-1, groups, *part.shape[1:]).mean(1), fitted)
         is_free = flat.tokens[::groups] == op.CONSTANT
-        fitted = mean._replace(
-            loss=loss, constants=jnp.where(is_free, mean.constants, flat.constants[::groups])
-        )
+        constants = jnp.where(is_free, mean.constants, flat.constants[::groups])
+        fitted = mean._replace(loss=loss, constants=constants)
     return fitted._replace(loss=fitted.loss / jnp.repeat(settings.variance, count))
-
-
-@phase("select")
-def check_constraints(*arguments: Any) -> Fit:
-    return constraint_check.checked(*arguments)
 
 
 @phase("select")
 def select(
     archive: Archive, counters: Counters, offspring: FittedOffspring
 ) -> tuple[Archive, Counters]:
-    spent = offspring.children.tokens[..., 0] != op.PAD
+    tokens = offspring.children.tokens
+    spent = tokens[..., 0] != op.PAD
     counters = Counters(
         counters.generation + 1,
         counters.allowance - jnp.sum(spent, dtype=jnp.int32),
         repeats.remember(counters.memory, offspring.hashes),
         counters.guided + jnp.sum(spent & offspring.guided, dtype=jnp.int32),
     )
-    return archives.admit(
-        archive, offspring.children.tokens, offspring.fitted, offspring.parents
-    ), counters
+    return archives.admit(archive, tokens, offspring.fitted, offspring.parents), counters
 
 
 class Generation:
@@ -255,43 +229,40 @@ class Generation:
         devices = Devices.of(where)
 
         def start(function: Any, *arguments: Any, **how: Any) -> Any:
-            return compile_ahead(function, devices, *arguments, **how)
+            return compilation.compile_ahead(function, devices, *arguments, **how)
 
-        keep_buffers_mapped()
+        compilation.keep_buffers_mapped()
         self.choose = start(choose, archive, counters, settings, static=(sizes.parents,))
-        self.pool = start(pool_genes, self.choose.outputs, counters, settings)
+        parents = self.choose.outputs
+        self.pool = start(pool_genes, parents, counters, settings)
         drawn = (self.pool.outputs, counters, settings)
         if template := knowledge.template:
-            self.edit = start(
-                edit_holes, self.choose.outputs, *drawn, static=(template, sizes.per_parent)
-            )
+            self.edit = start(edit_holes, parents, *drawn, static=(template, sizes.per_parent))
         else:
             self.edit = start(edit, *drawn, static=(sizes.per_parent,))
         spans = self.edit.outputs[0] if template else self.edit.outputs
         self.locate = start(locate, spans, settings, static=(sizes.slots,))
         self.copy = start(copy_genes, self.pool.outputs, self.locate.outputs)
+        genes = self.copy.outputs
         self.confine = template and start(
-            confine, self.copy.outputs, *self.edit.outputs, static=(template,)
+            holes.confine, genes, *self.edit.outputs, static=(template,)
         )
         if len(devices) > 1:
-            self.migrate = start(migrate, self.choose.outputs, self.copy.outputs, settings)
-        self.drop = start(drop_repeats, self.copy.outputs, counters, settings)
+            self.migrate = start(migrate, parents, genes, settings)
+        self.drop = start(drop_repeats, genes, counters, settings)
         children, hashes = self.drop.outputs
         self.fit = start(fit, children, data, counters, settings, static=(backend, fitter))
-        judged = (archive, children, self.fit.outputs, self.choose.outputs, settings.checks)
+        judged = (archive, children, self.fit.outputs, parents, settings.checks)
         self.check = settings.checks and start(
             check_constraints, *judged, static=(backend, knowledge.limits, template)
         )
         self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
-        offspring = FittedOffspring(
-            self.choose.outputs, children, self.unguided, hashes, self.fit.outputs
-        )
+        offspring = FittedOffspring(parents, children, self.unguided, hashes, self.fit.outputs)
         self.select = start(select, archive, counters, offspring, donated=(0, 1))
 
     def compiling(self) -> list[Future[Any]]:
-        return unfinished(
-            member for member in vars(self).values() if isinstance(member, CompiledFunction)
-        )
+        stages = (stage for stage in vars(self).values() if isinstance(stage, CompiledFunction))
+        return compilation.unfinished(stages)
 
     def breed(
         self,

@@ -75,9 +75,7 @@ class Grammar(NamedTuple):
 def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -> Grammar:
     def of_arity(arity: int) -> dict[int, float]:
         tokens = (token for token in sorted(operators) if op.ARITY[token] == arity)
-        return {
-            int(t): op.BY_TOKEN[t].weight if t in op.BY_TOKEN else CUSTOM_WEIGHT for t in tokens
-        }
+        return {int(t): getattr(op.BY_TOKEN.get(t), "weight", CUSTOM_WEIGHT) for t in tokens}
 
     unary, binary = of_arity(1), of_arity(2)
     missing = {o.name for o in op.OPERATORS if o.token not in operators}

@@ -1,5 +1,6 @@
 """The best programs that any island has had. They outlive restarts, on the host."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -32,10 +33,8 @@ def likeliest_first(elites: list[Elite], node_price: float) -> list[Elite]:
     likely = sorted(elites, key=lambda elite: elite.score(node_price))
     of_size = {elite.size: elite for elite in reversed(likely)}
     small = [of_size[size] for size in sorted(of_size)]
-    turns = [
-        elite for index, one in enumerate(likely) for elite in (one, *small[index : index + 1])
-    ]
-    return list({id(elite): elite for elite in turns}.values())
+    in_turns = [elite for pair in itertools.zip_longest(likely, small) for elite in pair if elite]
+    return list({id(elite): elite for elite in in_turns}.values())
 
 
 class HallOfFame:
@@ -53,9 +52,8 @@ class HallOfFame:
             for size, lowest in enumerate(losses[island], 1):
                 if lowest < (by_size[size].loss if size in by_size else math.inf):
                     cell = (island, size - 1, shapes[island, size - 1])
-                    by_size[size] = Elite(
-                        lowest, size, transform, *(p[cell].copy() for p in programs)
-                    )
+                    program = (part[cell].copy() for part in programs)
+                    by_size[size] = Elite(lowest, size, transform, *program)
                     new.append(by_size[size])
         return new
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gesr_jax.evolution.compilation import phase
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.variation import Span
 from gesr_jax.language import operators as op
@@ -25,9 +26,8 @@ def located(template: Template, tokens: jax.Array) -> tuple[jax.Array, jax.Array
         if (form := pending.pop()).token == HOLE:
             end = jnp.take_along_axis(ends, place, axis=1, mode="clip")
             is_inside = (slot >= place) & (slot < end)
-            is_allowed = sum(tokens == column.token for column in form.children) + (
-                tokens < op.FIRST_VARIABLE
-            )
+            is_listed = sum(tokens == column.token for column in form.children)
+            is_allowed = is_listed + (tokens < op.FIRST_VARIABLE)
             has_form &= jnp.all(~is_inside | (is_allowed > 0), axis=1, keepdims=True)
             hole_of, count, place = jnp.where(is_inside, count, hole_of), count + 1, end
         else:
@@ -44,18 +44,17 @@ def places(
     islands, count, slots = tokens.shape
     hole_of = located(template, tokens.reshape(-1, slots))[0]
     is_root = hole_of != jnp.roll(hole_of, 1, axis=1)
-    running = jnp.cumsum(
-        (hole_of >= 0) * jnp.where(is_root, ROOT_WEIGHT, 1), axis=1, dtype=jnp.int32
-    )
+    weights = (hole_of >= 0) * jnp.where(is_root, ROOT_WEIGHT, 1)
+    running = jnp.cumsum(weights, axis=1, dtype=jnp.int32)
     points = draws.below(running[:, -1:], (islands * count, per_parent))
-    place = jnp.minimum(
-        jnp.sum(running[:, None] <= points[..., None], axis=-1, dtype=jnp.int32), slots - 1
-    )
+    place = jnp.sum(running[:, None] <= points[..., None], axis=-1, dtype=jnp.int32)
+    place = jnp.minimum(place, slots - 1)
     hole = jnp.maximum(jnp.take_along_axis(hole_of, place, axis=1), 0)
     return place.reshape(islands, -1), hole.reshape(islands, -1)
 
 
-def confined(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
+@phase("edit")
+def confine(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
     """The children [I, C, L], with a column that their edit's hole may not use replaced."""
     table = np.tile(np.arange(op.VOCABULARY, dtype=np.uint32), (len(template.holes()), 1))
     for row, form in zip(table, template.holes(), strict=True):
@@ -63,9 +62,8 @@ def confined(template: Template, genes: jax.Array, spans: Span, hole: jax.Array)
         row[op.FIRST_VARIABLE :] = np.resize(allowed, op.MAX_COLUMNS)
         row[allowed] = allowed
     slot = np.arange(genes.shape[-1], dtype=np.int32)[None, None]
-    is_new = (slot >= spans.length[0, ..., None]) & (
-        slot < spans.length[:-1].sum(axis=0)[..., None]
-    )
+    start, end = spans.length[0, ..., None], spans.length[:-1].sum(axis=0)[..., None]
+    is_new = (slot >= start) & (slot < end)
     token = jnp.minimum(genes, op.VOCABULARY - 1).astype(jnp.int32)
     renamed = pick(jnp.asarray(table.ravel()), hole[..., None] * op.VOCABULARY + token)
     return jnp.where(is_new & (genes < op.VOCABULARY), renamed, genes)

@@ -76,11 +76,9 @@ def reduced_configs(
 
 def residual_config(sample: Problem, options: Options, base: Node) -> IslandConfig:
     """Relaxed, since what is known holds for the whole formula and not for one term."""
+    substitution = next(iter(sample.knowledge.substitutions), None)
     transform = transforms.make_transform(
-        sample.relaxed(),
-        relative=sample.spans_decades,
-        base=base,
-        substitution=next(iter(sample.knowledge.substitutions), None),
+        sample.relaxed(), relative=sample.spans_decades, base=base, substitution=substitution
     )
     transform = dataclasses.replace(transform, relaxed=_can_relax(sample.knowledge))
     return IslandConfig(transform, options.operators, options.max_size)
@@ -111,10 +109,8 @@ def _transforms(
         turn: int,
     ) -> DataTransform:
         problem = sample.relaxed() if relaxed else sample
-        known, seen = (
-            problem.knowledge,
-            problem.substituted(substitution) if substitution else problem,
-        )
+        known = problem.knowledge
+        seen = problem.substituted(substitution) if substitution else problem
         usable = transforms.usable_target_transforms(seen, options.operators)
         if why_untransformed(problem, options) or _can_relax(known) or function not in usable:
             function = TargetTransform.NONE

@@ -40,10 +40,8 @@ class IslandData:
         groups, whole = self.sample.groups, self.arrays[:3]
         if groups is None:
             return [whole]
-        return [
-            tuple(array[..., groups == group] for array in whole)
-            for group in range(groups.max() + 1)
-        ]
+        masks = (groups == group for group in range(groups.max() + 1))
+        return [tuple(array[..., mask] for array in whole) for mask in masks]
 
     @functools.cached_property
     def checks(self) -> ConstraintData | None:
@@ -57,7 +55,7 @@ class IslandData:
             np.bool_(transform.substitution is None),
         )
         if not (shape := knowledge.shape):
-            return ConstraintData(*form, None, None, None, None, None)
+            return ConstraintData(*form)
         probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0
         columns, gain, bias = transform.at(probes.columns)
         padded = np.ones((self.width, len(gain)))
@@ -70,25 +68,15 @@ class IslandData:
 
 def make_island_data(config: IslandConfig, sample: Problem, rng: np.random.Generator) -> IslandData:
     arrays, transform = config.transform.arrays(sample), config.transform
-    columns, copies = (
-        (arrays.columns, {}) if transform.substitution else (sample.columns, sample.copies)
-    )
+    columns = arrays.columns if transform.substitution else sample.columns
+    copies = {} if transform.substitution else sample.copies
     varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1)).tolist()
     limits = None if transform.substitution else sample.knowledge.limits
     varying = sorted({*varying} - {*copies} | {*(limits.required if limits else ())}) or [0]
     width = NARROW_TABLE if len(sample.columns) <= NARROW_TABLE else 256
     salt = int(rng.integers(2**32))
-    return IslandData(
-        arrays,
-        width,
-        varying,
-        config.operators,
-        config.max_size,
-        salt,
-        transform,
-        sample,
-        config.node_price,
-    )
+    operators, max_size, price = config.operators, config.max_size, config.node_price
+    return IslandData(arrays, width, varying, operators, max_size, salt, transform, sample, price)
 
 
 def settings_for(islands: list[IslandData], seed: np.ndarray) -> Settings:
@@ -99,15 +87,14 @@ def settings_for(islands: list[IslandData], seed: np.ndarray) -> Settings:
         shares = (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32)
     # The kernels take one delta, and islands that use it share the unit of their target.
     typical = min(transforms, key=lambda seen: (seen.relaxed, bool(seen.substitution)))
+    kind = SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)
     return Settings(
         grammar=stacked([island.grammar for island in islands]),
         salt=np.array([island.salt for island in islands], np.uint32),
         variance=np.array([island.arrays.variance for island in islands], np.float32),
         linear_scaling=np.array([seen.linear_scaling for seen in transforms], np.int32),
         seed=seed,
-        loss=np.int32(
-            SQUARED if loss.is_least_squares or loss.function else LOSSES.index(loss.name)
-        ),
+        loss=np.int32(kind),
         huber_delta=np.float32(typical.huber_delta(loss)),
         shares=shares,
         checks=islands[0].checks and stacked([island.checks for island in islands]),

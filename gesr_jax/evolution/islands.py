@@ -33,10 +33,6 @@ class _Island:
     record: float = math.inf
     record_generation: int = 0
 
-    @property
-    def refines(self) -> bool:
-        return self.config.node_price > 0
-
 
 class Evolution:
     """The state of a search. Every decision depends on the seed and the data, never on a clock.
@@ -84,23 +80,18 @@ class Evolution:
             self._guide, self._guidance_schedule = self._guidance_schedule.build(self.sizes), None
             self._guide.look([island.data for island in self._islands])
             self._guide.turn = self._guide_turn or 0
-        guiding = (
-            self._guide.prepare(generation, self._counters, self._settings) if self._guide else []
-        )
-        return generation.compiling() + guiding
+        pending = self._guide and self._guide.prepare(generation, self._counters, self._settings)
+        return generation.compiling() + (pending or [])
 
     def advance(self, allowance: int = 2**30) -> list[Elite]:
         count = len(self._devices)
         shares = [np.int32((allowance + device) // count) for device in range(count)]
-        counts = self._devices.put(
-            [{"allowance": share, "guided": np.int32(0)} for share in shares]
-        )
-        self._counters = self._counters._replace(**counts)
+        counts = [{"allowance": share, "guided": np.int32(0)} for share in shares]
+        self._counters = self._counters._replace(**self._devices.put(counts))
         for _ in range(self._epoch_length()):
             self.run_generation()
-        archive, left, guided = self._devices.get(
-            (self._archive, self._counters.allowance, self._counters.guided)
-        )
+        results = (self._archive, self._counters.allowance, self._counters.guided)
+        archive, left, guided = self._devices.get(results)
         self.evaluations += allowance - int(left.sum())
         self.guided_evaluations += int(guided.sum())
 
@@ -178,9 +169,8 @@ class Evolution:
         for index, stored in enumerate(state["islands"]):
             config = schema.to_island_config(stored["plan"])
             data = dataclasses.replace(self._new_island(config).data, salt=stored["salt"])
-            self._islands[index] = _Island(
-                config, data, stored["record"], stored["record_generation"]
-            )
+            record, generation = stored["record"], stored["record_generation"]
+            self._islands[index] = _Island(config, data, record, generation)
         self._rng.bit_generator.state = state["rng"]
         self._put_archive(schema.to_archive(state["archive"]))
         first = first_counters()._replace(generation=np.uint32(self.generations))
@@ -199,14 +189,8 @@ class Evolution:
     def _compiled(self) -> Generation:
         if self._generation is None:
             state = (self._archive, self._counters, self._settings, self._data)
-            self._generation = Generation(
-                self._backend,
-                self._fitter,
-                self._devices,
-                self.sizes,
-                *state,
-                self._problem.knowledge,
-            )
+            setup = (self._backend, self._fitter, self._devices, self.sizes)
+            self._generation = Generation(*setup, *state, self._problem.knowledge)
         return self._generation
 
     def _stale_islands(self) -> Iterator[int]:
@@ -214,9 +198,10 @@ class Evolution:
         prices = NODE_PRICE * np.arange(self.sizes.slots)
         scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
         for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
+            refines = island.config.node_price > 0
             if score < island.record - self._config.progress:
                 island.record, island.record_generation = score, self.generations
-            elif self.generations - island.record_generation >= patience and not island.refines:
+            elif self.generations - island.record_generation >= patience and not refines:
                 yield index
 
     def _restart(self, new_configs: dict[int, IslandConfig]) -> None:
@@ -271,9 +256,8 @@ class Evolution:
         self._upload()
 
     def _new_island(self, config: IslandConfig) -> _Island:
-        return _Island(
-            config, make_island_data(config, self._sample, self._rng), math.inf, self.generations
-        )
+        data = make_island_data(config, self._sample, self._rng)
+        return _Island(config, data, math.inf, self.generations)
 
     def _upload(self) -> None:
         island_data = [island.data for island in self._islands]

@@ -31,13 +31,11 @@ def with_migrants(
     best = jnp.argsort(cost, axis=1)[:, :MIGRANTS, None]
     leaving = jnp.take_along_axis(variation.pack(*parents.programs), best, axis=1)
     count = lax.axis_size(AXIS)
-    arriving = lax.ppermute(
-        leaving, AXIS, [(device, (device + 1) % count) for device in range(count)]
-    )
+    ring = [(device, (device + 1) % count) for device in range(count)]
+    arriving = lax.ppermute(leaving, AXIS, ring)
     size = jnp.sum(arriving != op.PAD, axis=-1)
     is_open = (np.arange(len(genes)) % 2 == 0)[:, None]
     is_known = variation.unpack(arriving).tokens.max(axis=-1) <= last_variable[:, None]
     is_taken = is_open & is_known & (size > 0) & (size <= max_size[:, None])
-    return genes.at[:, -MIGRANTS:].set(
-        jnp.where(is_taken[..., None], arriving, genes[:, -MIGRANTS:])
-    )
+    last_children = jnp.where(is_taken[..., None], arriving, genes[:, -MIGRANTS:])
+    return genes.at[:, -MIGRANTS:].set(last_children)

@@ -23,13 +23,14 @@ from gesr_jax.fitters import Fitter
 from gesr_jax.kernels.contract import Fit
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
-from gesr_jax.problem import transforms
 from gesr_jax.problem.options import Options, check_between, check_whole
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import Reformulation
+from gesr_jax.problem.transforms import Reformulation, identity_transform, make_transform
 
 ROWS = 256
-GLANCE = 16  # generations, after which the editors may be shown other columns of a wide table
+CONTEXT_PERIOD = (
+    16  # generations, after which the editors may be shown other columns of a wide table
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,23 +75,17 @@ class PaperEvolution:
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.hall_of_fame = HallOfFame()
         self._strategy, self._editor = strategy, editor
-        self._fitting, self._device = (placement.backend, fitter), placement.devices.members[0]
+        self._fit, self._device = (placement.backend, fitter), placement.devices.members[0]
         rng = np.random.default_rng(options.seed)
         self._sample = sample = problem.sample(ROWS, rng)
-        self._transform = (
-            transforms.make_transform(sample)
-            if options.scaling
-            else transforms.identity_transform(sample)
-        )
+        self._transform = make_transform(sample) if options.scaling else identity_transform(sample)
         longest = min(options.max_size, editor.longest if editor else options.max_size)
-        self._island = make_island_data(
-            IslandConfig(self._transform, options.operators, longest), sample, rng
-        )
+        config = IslandConfig(self._transform, options.operators, longest)
+        self._island = make_island_data(config, sample, rng)
         shape = (strategy.population, 40 if longest <= 40 else 64)
         blank = Population._make((np.zeros(shape, np.int32), np.zeros(shape, np.float32)))
-        self._state = self._put(
-            (blank, np.full(shape[0], np.inf, np.float32), empty_archive(1, shape[1]))
-        )
+        loss = np.full(shape[0], np.inf, np.float32)
+        self._state = self._put((blank, loss, empty_archive(1, shape[1])))
         seed = rng.integers(2**32, size=2, dtype=np.uint32)
         self._settings = self._put(settings_for([self._island], seed))
         self._data = self._put(padded_data([self._island]))
@@ -101,18 +96,16 @@ class PaperEvolution:
     def advance(self, allowance: int) -> list[Elite]:
         (vary, fit, select), counters = self._stages, self._counters(allowance)
         children = vary(self._context, self._state[0], counters, self._settings)
-        self._state = select(
-            self._state, children, fit(children, self._data, counters, self._settings)
-        )
+        fitted = fit(children, self._data, counters, self._settings)
+        self._state = select(self._state, children, fitted)
         spent = int(np.count_nonzero(jax.device_get(children.tokens)[..., 0]))
         self.evaluations += spent
         self.guided_evaluations += spent if self._editor else 0
         self.generations += 1
-        if self._editor and self.generations % GLANCE == 0:
+        if self._editor and self.generations % CONTEXT_PERIOD == 0:
             del self._context
-        return self.hall_of_fame.record(
-            jax.device_get(self._state[2]), [self._transform], self._sample.rows
-        )
+        archive = jax.device_get(self._state[2])
+        return self.hall_of_fame.record(archive, [self._transform], self._sample.rows)
 
     def snapshot(self) -> dict[str, Any]:
         programs, loss, record = jax.device_get(self._state)
@@ -140,29 +133,19 @@ class PaperEvolution:
 
     @functools.cached_property
     def _context(self) -> Any:
-        salt = self._island.salt + self.generations // GLANCE * GLANCE
+        salt = self._island.salt + self.generations // CONTEXT_PERIOD * CONTEXT_PERIOD
         return self._editor and self._editor.context(dataclasses.replace(self._island, salt=salt))
 
     @functools.cached_property
     def _stages(self) -> tuple[CompiledFunction, CompiledFunction, CompiledFunction]:
         rest, device = (self._counters(0), self._settings), self._device
-        vary = compile_ahead(
-            _vary,
-            device,
-            self._context,
-            self._state[0],
-            *rest,
-            static=(self._strategy, self._editor),
-        )
-        fit = compile_ahead(
-            generation.fit, device, vary.outputs, self._data, *rest, static=self._fitting
-        )
+        varying = (self._strategy, self._editor)
+        vary = compile_ahead(_vary, device, self._context, self._state[0], *rest, static=varying)
+        children = vary.outputs
+        fit = compile_ahead(generation.fit, device, children, self._data, *rest, static=self._fit)
         elite = min(self._strategy.elite, self._strategy.population)
-        return (
-            vary,
-            fit,
-            compile_ahead(_select, device, self._state, vary.outputs, fit.outputs, static=(elite,)),
-        )
+        select = compile_ahead(_select, device, self._state, children, fit.outputs, static=(elite,))
+        return vary, fit, select
 
     def _counters(self, allowance: int) -> Counters:
         return self._put(Counters(np.uint32(self.generations), np.int32(allowance), None, None))
@@ -187,9 +170,8 @@ def _vary(
     how = (editor, context, (~settings.seed, counters.generation), draws, settings.grammar)
     programs = paper_steps.mutated(*how, programs, strategy.mask_rate)
     programs = paper_steps.crossed(*how, programs, int(strategy.crossover_rate * count / 2))
-    tokens = jnp.where(
-        np.arange(count, dtype=np.int32)[:, None] < counters.allowance, programs.tokens, op.PAD
-    )
+    is_allowed = np.arange(count, dtype=np.int32)[:, None] < counters.allowance
+    tokens = jnp.where(is_allowed, programs.tokens, op.PAD)
     return Population(tokens[None], programs.constants[None])
 
 
@@ -199,9 +181,7 @@ def _select(
 ) -> tuple[Population, jax.Array, Archive]:
     """Lines 24 to 30. The loss is 1 - R²."""
     parents, parent_loss, record = state
-    orphans = Parents(
-        children, jnp.full((1, 1), jnp.inf, jnp.float32), jnp.zeros((1, 1), jnp.int32)
-    )
+    no_loss, no_size = jnp.full((1, 1), jnp.inf, jnp.float32), jnp.zeros((1, 1), jnp.int32)
     fitted = Population(children.tokens[0], fit.constants)
     kept = paper_steps.selected(fitted, fit.loss, parents, parent_loss, elite)
-    return *kept, admit(record, children.tokens, fit, orphans)
+    return *kept, admit(record, children.tokens, fit, Parents(children, no_loss, no_size))

@@ -142,12 +142,8 @@ def joined(*parts: Population) -> Population:
 
 def _random_tokens(draws: Draws, grammar: Grammar, shape: tuple[int, ...]) -> Population:
     kind = draws.uniform(shape)
-    binary, unary, variable = (
-        draws.entries(table, (1, *shape))[0]
-        for table in (grammar.binary, grammar.unary, grammar.variables)
-    )
+    tables = (grammar.binary, grammar.unary, grammar.variables)
+    choices = [draws.entries(table, (1, *shape))[0] for table in tables]
     # A grammar without operators of some arity gives PAD, which repair makes a variable.
-    tokens = jnp.select(
-        [kind < BINARY, kind < UNARY, kind < VARIABLE], [binary, unary, variable], op.CONSTANT
-    )
+    tokens = jnp.select([kind < BINARY, kind < UNARY, kind < VARIABLE], choices, op.CONSTANT)
     return Population(tokens, draws.constants(shape))

@@ -26,11 +26,8 @@ def refining_configs(
     @np.errstate(all="ignore")
     def score(elite: Elite) -> float:
         predicted = values(elite.formula(), sample.columns)
-        losses = (
-            (predicted - sample.y) ** 2
-            if loss.is_least_squares
-            else loss.of_rows(predicted, sample.y)
-        )
+        squares = (predicted - sample.y) ** 2
+        losses = squares if loss.is_least_squares else loss.of_rows(predicted, sample.y)
         total = np.log(np.sum(sample.weights * losses)) + price * elite.size
         return math.inf if np.isnan(total) else float(total)
 

@@ -30,9 +30,8 @@ class IslandScheduler:
         """Every second island goes to a reduction when it is found."""
         self._substitution = substitution
         self._streams = self._resumed_streams()
-        return {
-            island: config for island in range(1, islands, 2) if (config := self._draw("reduced"))
-        }
+        configs = {island: self._draw("reduced") for island in range(1, islands, 2)}
+        return {island: config for island, config in configs.items() if config}
 
     def snapshot(self) -> dict[str, Any]:
         substitution = self._substitution and schema.of_substitution(self._substitution)

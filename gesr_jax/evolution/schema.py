@@ -17,13 +17,17 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform
 
 Stored = dict[str, Any]
-_STORED_NAMES = {
-    TargetTransform.NONE: "NONE",
-    TargetTransform.LOG: "LOG",
-    TargetTransform.SQUARE: "SQUARE",
-    TargetTransform.INVERSE: "INVERSE",
-    TargetTransform.EXP: "EXP",
+_TRANSFORMS = {
+    "NONE": TargetTransform.NONE,
+    "LOG": TargetTransform.LOG,
+    "SQUARE": TargetTransform.SQUARE,
+    "INVERSE": TargetTransform.INVERSE,
+    "EXP": TargetTransform.EXP,
 }
+# Stored key -> attribute.
+_ARCHIVE = {"tokens": "tokens", "constants": "constants", "line": "linear_scaling", "loss": "loss"}
+_ELITE = {"loss": "loss", "size": "size"} | _ARCHIVE
+_SAMPLE = {key: key for key in ("columns", "y", "weights", "sigma", "groups")}
 
 
 def of_substitution(substitution: ChangeOfVariables) -> Stored:
@@ -32,10 +36,8 @@ def of_substitution(substitution: ChangeOfVariables) -> Stored:
             return {"formula": to_lists(group.formula)}
         return [group.powers, group.factor]
 
-    return {
-        "groups": list(map(plain, substitution.groups)),
-        "prefactor": plain(substitution.prefactor),
-    }
+    groups = list(map(plain, substitution.groups))
+    return {"groups": groups, "prefactor": plain(substitution.prefactor)}
 
 
 def to_substitution(stored: Stored) -> ChangeOfVariables:
@@ -51,7 +53,7 @@ def of_transform(transform: DataTransform) -> Stored:
     return {
         "columns": [[column.shift, column.unit] for column in transform.columns],
         "target": [transform.target.shift, transform.target.unit],
-        "transform": _STORED_NAMES[transform.target_transform],
+        "transform": {kind: name for name, kind in _TRANSFORMS.items()}[transform.target_transform],
         "relative": transform.relative,
         "base": transform.base and to_lists(transform.base),
         "frame": transform.substitution and of_substitution(transform.substitution),
@@ -64,7 +66,7 @@ def to_transform(stored: Stored) -> DataTransform:
     return DataTransform(
         columns=tuple(Scaling(shift=shift, unit=unit) for shift, unit in stored["columns"]),
         target=Scaling(shift=stored["target"][0], unit=stored["target"][1]),
-        target_transform={name: kind for kind, name in _STORED_NAMES.items()}[stored["transform"]],
+        target_transform=_TRANSFORMS[stored["transform"]],
         relative=stored["relative"],
         base=stored["base"] and from_lists(stored["base"]),
         substitution=stored["frame"] and to_substitution(stored["frame"]),
@@ -94,18 +96,13 @@ def to_island_config(stored: Stored) -> IslandConfig:
 
 
 def of_hall_of_fame(hall_of_fame: HallOfFame) -> list[Stored]:
-    return [
-        {
-            "view": of_transform(transform),
-            "rows": rows,
-            "loss": np.array([elite.loss for elite in by_size.values()]),
-            "size": np.array([elite.size for elite in by_size.values()]),
-            "tokens": np.array([elite.tokens for elite in by_size.values()]),
-            "constants": np.array([elite.constants for elite in by_size.values()]),
-            "line": np.array([elite.linear_scaling for elite in by_size.values()]),
-        }
-        for (transform, rows), by_size in hall_of_fame.by_transform.items()
-    ]
+    by_transform = []
+    for (transform, rows), by_size in hall_of_fame.by_transform.items():
+        stored: Stored = {"view": of_transform(transform), "rows": rows}
+        for key, name in _ELITE.items():
+            stored[key] = np.array([getattr(elite, name) for elite in by_size.values()])
+        by_transform.append(stored)
+    return by_transform
 
 
 def to_hall_of_fame(by_transform: list[Stored]) -> HallOfFame:
@@ -121,39 +118,16 @@ def to_hall_of_fame(by_transform: list[Stored]) -> HallOfFame:
 
 
 def of_archive(archive: Archive) -> Stored:
-    return {
-        "tokens": archive.tokens,
-        "constants": archive.constants,
-        "line": archive.linear_scaling,
-        "loss": archive.loss,
-    }
+    return {key: getattr(archive, name) for key, name in _ARCHIVE.items()}
 
 
 def to_archive(stored: Stored) -> Archive:
-    return Archive(
-        tokens=stored["tokens"],
-        constants=stored["constants"],
-        linear_scaling=stored["line"],
-        loss=stored["loss"],
-    )
+    return Archive(**{name: stored[key] for key, name in _ARCHIVE.items()})
 
 
 def of_sample(sample: Problem) -> Stored:
-    return {
-        "columns": sample.columns,
-        "y": sample.y,
-        "weights": sample.weights,
-        "sigma": sample.sigma,
-        "groups": sample.groups,
-    }
+    return {key: getattr(sample, name) for key, name in _SAMPLE.items()}
 
 
 def to_sample(stored: Stored, problem: Problem) -> Problem:
-    return dataclasses.replace(
-        problem,
-        columns=stored["columns"],
-        y=stored["y"],
-        weights=stored["weights"],
-        sigma=stored["sigma"],
-        groups=stored["groups"],
-    )
+    return dataclasses.replace(problem, **{name: stored[key] for key, name in _SAMPLE.items()})

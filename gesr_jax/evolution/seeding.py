@@ -13,9 +13,9 @@ from gesr_jax.problem.transforms import TargetTransform
 UNFITTED = 1e20  # the loss of a guess
 
 
-def seed_elites(archive: Any, island: int, hall_of_fame: Iterable[Elite]) -> None:
+def seed_elites(archive: Any, island: int, elites: Iterable[Elite]) -> None:
     """They must be of the island's transform and sample, since they keep their losses."""
-    for elite in hall_of_fame:
+    for elite in elites:
         for part, value in zip(archive, (*elite[3:], elite.loss), strict=True):
             part[island, elite.size - 1, 0] = value
 
@@ -25,11 +25,7 @@ def seed_guesses(archive: Any, island: int, config: IslandConfig, knowledge: Kno
     trees = knowledge.template.starters() if knowledge.template else []
     if config.starts_from_guesses and config.transform.target_transform is TargetTransform.NONE:
         trees += knowledge.guesses
-    programs = [
-        program
-        for program in map(config.transform.from_user, trees)
-        if program.size <= config.max_size
-    ]
+    programs = [p for p in map(config.transform.from_user, trees) if p.size <= config.max_size]
     arrays = zip(programs, *host_arrays(programs, archive.loss.shape[1]), strict=True)
     for index, (program, tokens, constants) in enumerate(arrays):
         for part, value in zip(archive, (tokens, constants, (1, 0), UNFITTED), strict=True):

@@ -46,13 +46,11 @@ class Span(NamedTuple):
 
 def pack(tokens: jax.Array, constants: jax.Array) -> jax.Array:
     """A gene is a token's id, or a constant's float32 bits, of which the last means frozen."""
-    bits = lax.bitcast_convert_type(
-        jnp.where(jnp.abs(constants) > 1e-30, constants, 1e-30), jnp.uint32
-    )
+    nonzero = jnp.where(jnp.abs(constants) > 1e-30, constants, 1e-30)
+    bits = lax.bitcast_convert_type(nonzero, jnp.uint32)
     number = jnp.where(tokens == op.FROZEN, bits | 1, bits >> 1 << 1)
-    return jnp.where(
-        (tokens == op.CONSTANT) | (tokens == op.FROZEN), number, tokens.astype(jnp.uint32)
-    )
+    is_number = (tokens == op.CONSTANT) | (tokens == op.FROZEN)
+    return jnp.where(is_number, number, tokens.astype(jnp.uint32))
 
 
 def unpack(genes: jax.Array) -> Population:
@@ -74,12 +72,9 @@ def fill_pool(draws: Draws, grammar: Grammar, parents: Population) -> Pool:
     fresh = pack(lax.select_n(nodes, nodes, leaves, unary, binary), draws.constants(shape))
 
     numbers = jnp.concatenate([np.array([0, 1], np.float32), draws.constants((NUMBERS,))])
-    whole = pack(jnp.int32(op.FROZEN), jnp.asarray(EXPONENTS))
-    singles = (
-        np.arange(op.VOCABULARY, dtype=np.uint32),
-        whole,
-        pack(jnp.int32(op.CONSTANT), numbers),
-    )
+    exponents = pack(jnp.int32(op.FROZEN), jnp.asarray(EXPONENTS))
+    every_token = np.arange(op.VOCABULARY, dtype=np.uint32)
+    singles = (every_token, exponents, pack(jnp.int32(op.CONSTANT), numbers))
     genes = jnp.concatenate([*singles, fresh.reshape(-1), pack(*parents).reshape(-1)])
     ends = subtree_ends(parents.tokens.reshape(-1, slots))
     parent_sizes = ends - np.arange(slots, dtype=np.int32)[None]
@@ -126,22 +121,18 @@ def draw_edits(
         "1": (ONE, 1),
         "k": (FIRST_EXPONENT + draws.below(len(EXPONENTS), shape), 1),
     }
-    words = jnp.moveaxis(
-        pick(jnp.asarray(rules.patterns()), draws.entries(grammar.edits, shape)), -1, 0
-    )
-    middle = Span(words - len(rules.MARKS), (words > 0).astype(jnp.int32))
-    for mark, span in marks.items():
+    edits = draws.entries(grammar.edits, shape)
+    words = jnp.moveaxis(pick(jnp.asarray(rules.patterns()), edits), -1, 0)
+    starts, lengths = words - len(rules.MARKS), (words > 0).astype(jnp.int32)
+    for mark, (start, length) in marks.items():
         here = words == rules.MARKS.index(mark)
-        middle = Span(
-            *(
-                jnp.where(here, jnp.broadcast_to(new, words.shape), old)
-                for new, old in zip(span, middle, strict=True)
-            )
-        )
+        starts = jnp.where(here, jnp.broadcast_to(start, words.shape), starts)
+        lengths = jnp.where(here, jnp.broadcast_to(length, words.shape), lengths)
     end = edited.start + edited.length
-    before, after = Span(whole.start, position), Span(end, whole.start + whole.length - end)
-    return jax.tree.map(
-        lambda a, b, c: jnp.concatenate([a[None], b, c[None]]), before, middle, after
+    rest = whole.start + whole.length - end
+    return Span(
+        jnp.concatenate([whole.start[None], starts, end[None]]),
+        jnp.concatenate([position[None], lengths, rest[None]]),
     )
 
 

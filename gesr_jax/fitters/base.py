@@ -31,32 +31,27 @@ class Landscape:
         max_free: int,
     ) -> None:
         self.backend, self.data, self.objective, self.max_free = backend, data, objective, max_free
-        self.population = population._replace(
-            constants=population.constants.astype(data.columns.dtype)
-        )
+        constants = population.constants.astype(data.columns.dtype)
+        self.population = population._replace(constants=constants)
         self._places = free_constants(population.tokens, max_free)
         self.present = self._places.present  # [P, F]
-        self.start = self._places.take(self.population.constants)  # [P, F]
+        self.start = self._places.take(constants)  # [P, F]
 
     def losses(self, points: jax.Array, active: jax.Array | None = None) -> jax.Array:
         """[P, K, F] -> [P, K]. Programs without constants, or not `active`, cost nothing: +inf."""
         return self._score(points, active, with_gradient=False).loss
 
-    def slopes(self, point: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def loss_and_gradient(self, point: jax.Array, active: jax.Array) -> tuple[jax.Array, jax.Array]:
         """[P, F] -> the loss [P] and its gradient [P, F]."""
         loss, gradient = self._score(point[:, None], active, with_gradient=True)
         return loss[:, 0], gradient[:, 0]
 
     def fit_from(self, point: jax.Array | None, effort: Effort) -> Fit:
         """The kernel's own Levenberg-Marquardt, from `point` or else the current constants."""
-        population = self.population
+        programs = self.population
         if point is not None:
-            population = population._replace(
-                constants=self._places.put(population.constants, point)
-            )
-        return self.backend.fit(
-            population, self.data, self.objective, effort, max_free=self.max_free
-        )
+            programs = programs._replace(constants=self._places.put(programs.constants, point))
+        return self.backend.fit(programs, self.data, self.objective, effort, max_free=self.max_free)
 
     def fit_at(self, point: jax.Array | None) -> Fit:
         return self.fit_from(point, Effort(steps=0))
@@ -64,10 +59,8 @@ class Landscape:
     def _score(self, points: jax.Array, active: jax.Array | None, with_gradient: bool) -> Score:
         running = self.present.any(axis=1) & (True if active is None else active)
         tokens = jnp.where(running[:, None], self.population.tokens, op.PAD)
-        population = self.population._replace(tokens=tokens)
-        return self.backend.score(
-            population, points, self.data, self.objective, None, with_gradient
-        )
+        programs = self.population._replace(tokens=tokens)
+        return self.backend.score(programs, points, self.data, self.objective, None, with_gradient)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,13 +70,10 @@ class Fitter(abc.ABC):
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, least = getattr(self, field.name), field.metadata.get("least", 0)
-            if field.type in (int, float):
-                kind = numbers.Integral if field.type is int else numbers.Real
-                if not (isinstance(value, kind) and value >= least):
-                    word = "a whole number" if field.type is int else "a number"
-                    raise ValueError(
-                        f"{field.name} must be {word} of at least {least}, got {value!r}."
-                    )
+            kind = numbers.Integral if field.type is int else numbers.Real
+            if field.type in (int, float) and not (isinstance(value, kind) and value >= least):
+                word = "a whole number" if field.type is int else "a number"
+                raise ValueError(f"{field.name} must be {word} of at least {least}, got {value!r}.")
 
     @abc.abstractmethod
     def __call__(self, key: jax.Array, landscape: Landscape) -> Fit:
@@ -117,9 +107,8 @@ def choose(condition: jax.Array, new: Any, old: Any) -> Any:
     """Program by program, `new` where `condition` [P] holds. Both are pytrees of [P, ...]."""
 
     def select(a: jax.Array, b: jax.Array) -> jax.Array:
-        return jnp.where(
-            condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b
-        )
+        shape = condition.shape + (1,) * (a.ndim - condition.ndim)
+        return jnp.where(condition.reshape(shape), a, b)
 
     return jax.tree.map(select, new, old)
 

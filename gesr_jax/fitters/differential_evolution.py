@@ -27,21 +27,15 @@ class DifferentialEvolution(Fitter):
         points = scattered(first_key, landscape, self.members, self.reach)
         count, free = landscape.present.sum(axis=1)[:, None, None], points.shape[-1]
 
-        def evolve(
-            turn: jax.Array, state: tuple[jax.Array, jax.Array]
-        ) -> tuple[jax.Array, jax.Array]:
+        def evolve(step: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             points, losses = state
             shape = (*losses.shape, free + 4)
-            luck = jax.random.uniform(jax.random.fold_in(key, turn), shape, points.dtype)
-            crossing, (one, gap, weight, forced) = (
-                luck[..., :free],
-                jnp.split(luck[..., free:], 4, -1),
-            )
+            luck = jax.random.uniform(jax.random.fold_in(key, step), shape, points.dtype)
+            crossing = luck[..., :free]
+            one, gap, weight, forced = jnp.split(luck[..., free:], 4, -1)
             one = (one * self.members).astype(jnp.int32)
             other = (one + 1 + (gap * (self.members - 1)).astype(jnp.int32)) % self.members
-            a, b = (
-                jnp.take_along_axis(points, index, axis=1, mode="clip") for index in (one, other)
-            )
+            a, b = (jnp.take_along_axis(points, i, axis=1, mode="clip") for i in (one, other))
             mutant = best_of(points, losses).constants[:, None] + (0.5 + weight / 2) * (a - b)
             # At least one of the program's own constants always comes from the mutant.
             always = jnp.arange(free)[None, None] == (forced * count).astype(jnp.int32)

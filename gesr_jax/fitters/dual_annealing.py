@@ -14,6 +14,8 @@ from gesr_jax.kernels.contract import Fit
 VISIT, ACCEPT = 2.62, -5.0  # the shapes of the two distributions, as in SciPy
 FIRST_TEMPERATURE = 5.0  # the first few jumps span the whole range; the last are a thousandth of it
 
+State = tuple[jax.Array, jax.Array, Point]  # the chains [P, K, F], their losses, the best so far
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DualAnnealing(Fitter):
@@ -30,9 +32,7 @@ class DualAnnealing(Fitter):
     def __call__(self, key: jax.Array, landscape: Landscape) -> Fit:
         centre, radius = landscape.start[:, None], search_radius(landscape, self.reach)
 
-        def cool(
-            turn: jax.Array, state: tuple[jax.Array, jax.Array, Point]
-        ) -> tuple[jax.Array, jax.Array, Point]:
+        def cool(turn: jax.Array, state: State) -> State:
             places, losses, best = state  # places are in [-1, 1] of the radius
             jump_key, accept_key = jax.random.split(jax.random.fold_in(key, turn))
             cooling = (2 ** (VISIT - 1) - 1) / ((turn.astype(places.dtype) + 2) ** (VISIT - 1) - 1)
@@ -47,17 +47,13 @@ class DualAnnealing(Fitter):
             base = 1 - (1 - ACCEPT) * jnp.log(loss / losses) / temperature
             luck = jax.random.uniform(accept_key, loss.shape, loss.dtype)
             accepted = (loss < losses) | (luck ** (1 - ACCEPT) < base)
-            return *choose(accepted, (trial, loss), (places, losses)), choose(
-                found.loss < best.loss, found, best
-            )
+            best = choose(found.loss < best.loss, found, best)
+            return *choose(accepted, (trial, loss), (places, losses)), best
 
         first = landscape.losses(centre)
         places = jnp.zeros((len(centre), self.chains, centre.shape[-1]), centre.dtype)
-        state = (
-            places,
-            jnp.repeat(first, self.chains, axis=1),
-            Point(landscape.start, first[:, 0]),
-        )
+        losses = jnp.repeat(first, self.chains, axis=1)
+        state = (places, losses, Point(landscape.start, first[:, 0]))
         best = lax.fori_loop(0, self.steps, cool, state)[2]
         return BFGS(steps=self.local_steps).descend(landscape, best.constants)
 

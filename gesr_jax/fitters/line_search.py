@@ -54,35 +54,29 @@ class LineSearchFitter(LocalFitter):
         """At the end of a line: the next direction, scaled as a good step, and the memory."""
 
     def descend(self, landscape: Landscape, start: jax.Array | None) -> Fit:
-        return landscape.fit_at(
-            self.minimise(landscape, landscape.start if start is None else start)
-        )
+        start = landscape.start if start is None else start
 
-    def minimise(self, landscape: Landscape, start: jax.Array) -> jax.Array:
         def advance(state: tuple[jax.Array, jax.Array, Spot, Line]) -> Any:
             count, active, best, line = state
             point = best.point + line.stride[:, None] * line.direction
-            best, line = choose(
-                active,
-                self._react(best, line, Spot(point, *landscape.slopes(point, active))),
-                (best, line),
-            )
+            trial = Spot(point, *landscape.loss_and_gradient(point, active))
+            best, line = choose(active, self._react(best, line, trial), (best, line))
             promised = jnp.abs(line.stride * dot(best.gradient, line.direction))
             return count + 1, active & (promised > self.tolerance * best.loss), best, line
 
-        first = Spot(start, *landscape.slopes(start, jnp.ones(len(start), bool)))
+        first = Spot(start, *landscape.loss_and_gradient(start, jnp.ones(len(start), bool)))
         ones = jnp.ones_like(first.loss)
         line = Line(first, _steepest(first), ones, 0 * ones, self.first_memory(first))
         state = (jnp.int32(0), jnp.isfinite(first.loss), first, line)
-        return lax.while_loop(lambda s: (s[0] < self.steps) & s[1].any(), advance, state)[2].point
+        best = lax.while_loop(lambda s: (s[0] < self.steps) & s[1].any(), advance, state)[2]
+        return landscape.fit_at(best.point)
 
     def _react(self, best: Spot, line: Line, trial: Spot) -> tuple[Spot, Line]:
         """Backs off from a trial, carries on along its line, or turns there."""
         slope, new_slope = dot(best.gradient, line.direction), dot(trial.gradient, line.direction)
         expected = line.stride * slope
-        accepted = (trial.loss < best.loss + SUFFICIENT_DECREASE * expected) & jnp.isfinite(
-            new_slope
-        )
+        decreases = trial.loss < best.loss + SUFFICIENT_DECREASE * expected
+        accepted = decreases & jnp.isfinite(new_slope)
         # The lowest point of the parabola through both losses and the old slope.
         shrink = jnp.clip(-expected / (2 * (trial.loss - best.loss - expected)), 0.05, 0.5)
         backed_off = line._replace(stride=line.stride * jnp.where(jnp.isnan(shrink), 0.05, shrink))
@@ -103,7 +97,6 @@ class LineSearchFitter(LocalFitter):
 def _steepest(spot: Spot) -> jax.Array:
     """Downhill, as far as would take a parabola to a loss of 0, but not far beyond the point."""
     steepness = jnp.linalg.norm(spot.gradient, axis=-1)
-    length = jnp.minimum(
-        2 * spot.loss / steepness, 0.5 * (1 + jnp.linalg.norm(spot.point, axis=-1))
-    )
+    farthest = 0.5 * (1 + jnp.linalg.norm(spot.point, axis=-1))
+    length = jnp.minimum(2 * spot.loss / steepness, farthest)
     return -spot.gradient * jnp.where(steepness > 0, length / steepness, 0)[:, None]

@@ -31,9 +31,8 @@ class NelderMead(LocalFitter):
 
         def is_active(losses: jax.Array) -> jax.Array:
             highest = jnp.max(jnp.where(used, losses, 0), axis=1)
-            return highest > (1 + self.tolerance) * jnp.min(
-                jnp.where(used, losses, jnp.inf), axis=1
-            )
+            lowest = jnp.min(jnp.where(used, losses, jnp.inf), axis=1)
+            return highest > (1 + self.tolerance) * lowest
 
         def move(state: State) -> State:
             turns, corners, losses = state
@@ -66,10 +65,8 @@ def _move(
     second = try_at(distance[:, None].astype(centre.dtype), active & (expands | contracts))
     new = choose(second.loss < reflected.loss, second, reflected)
     new = choose(new.loss < worst.loss, new, worst)
-    corners, losses = (
-        corners.at[programs, index].set(new.constants),
-        losses.at[programs, index].set(new.loss),
-    )
+    corners = corners.at[programs, index].set(new.constants)
+    losses = losses.at[programs, index].set(new.loss)
 
     shrinks = active & contracts & ~(second.loss < jnp.minimum(reflected.loss, worst.loss))
 

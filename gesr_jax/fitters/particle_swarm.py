@@ -27,18 +27,16 @@ class ParticleSwarm(Fitter):
         points = scattered(first_key, landscape, self.particles, self.reach)
 
         def fly(turn: jax.Array, swarm: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            points, velocity, own_best, own_loss = swarm
-            leader = best_of(own_best, own_loss).constants[:, None]
-            luck = jax.random.uniform(
-                jax.random.fold_in(key, turn), (2, *points.shape), points.dtype
-            )
-            pulls = luck[0] * (own_best - points) + luck[1] * (leader - points)
+            points, velocity, bests, best_loss = swarm
+            swarm_best = best_of(bests, best_loss).constants[:, None]
+            turn_key = jax.random.fold_in(key, turn)
+            luck = jax.random.uniform(turn_key, (2, *points.shape), points.dtype)
+            pulls = luck[0] * (bests - points) + luck[1] * (swarm_best - points)
             velocity = self.inertia * velocity + self.pull * pulls
             points = points + velocity
             loss = landscape.losses(points)
-            return points, velocity, *choose(loss < own_loss, (points, loss), (own_best, own_loss))
+            return points, velocity, *choose(loss < best_loss, (points, loss), (bests, best_loss))
 
-        swarm = lax.fori_loop(
-            0, self.steps, fly, (points, 0 * points, points, landscape.losses(points))
-        )
+        swarm = (points, 0 * points, points, landscape.losses(points))
+        swarm = lax.fori_loop(0, self.steps, fly, swarm)
         return landscape.fit_at(best_of(*swarm[2:]).constants)

@@ -107,13 +107,7 @@ def _with_tangent(backend: Backend, primals: Any, tangents: Any) -> tuple[jax.Ar
 
 @functools.partial(jax.jit, static_argnums=0)
 def _fit_table(
-    backend: Backend,
-    population: Population,
-    X: jax.Array,
-    y: jax.Array,
-    weights: jax.Array,
-    loss: int,
-    steps: int,
+    backend: Backend, population: Population, X: Any, y: Any, weights: Any, loss: int, steps: int
 ) -> Population:
     if 0 in (len(population.tokens), len(X)):
         return population

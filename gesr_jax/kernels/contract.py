@@ -16,7 +16,7 @@ from gesr_jax.language.population import Population
 SQUARED, ABSOLUTE, HUBER, RELATIVE, LOGISTIC = range(5)
 LOSSES = ("squared", "absolute", "huber", "relative", "logistic")
 
-SCALE, OFFSET = 1, 2  # bits of `Objective.linear_scaling`
+SCALE, OFFSET = 1, 2  # bits of `Objective.linear_scaling`; unset, the two are 1 and 0
 
 
 class Data(NamedTuple):
@@ -30,9 +30,7 @@ class Objective(NamedTuple):
 
     loss: ArrayLike = SQUARED
     huber_delta: ArrayLike = 1.0
-    linear_scaling: ArrayLike = (
-        0  # scalar or [P]: which of SCALE and OFFSET are solved for, not 1 and 0
-    )
+    linear_scaling: ArrayLike = 0  # scalar or [P]: which of SCALE and OFFSET are solved for
     dataset: ArrayLike = 0  # scalar or [P]
 
 
@@ -61,9 +59,7 @@ class Effort(NamedTuple):
 
 class Score(NamedTuple):
     loss: jax.Array  # [P, K], +inf where the program is undefined on a row
-    gradient: (
-        jax.Array
-    )  # [P, K, F], or [P, K, 0] if not asked for; 0 past a program's last constant
+    gradient: jax.Array  # [P, K, F], 0 past a program's last constant; [P, K, 0] if not asked for
 
 
 class Fit(NamedTuple):

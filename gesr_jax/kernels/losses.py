@@ -26,9 +26,7 @@ class Outcome(NamedTuple):
     offset: jax.Array
     root: jax.Array  # [N] root of each row's share of half the curvature
     residual: jax.Array  # [N]
-    linear_scaling: (
-        jax.Array
-    )  # [2, N] orthonormal columns of the offset and scale; 0 where not fitted
+    linear_scaling: jax.Array  # [2, N] orthonormal columns of the offset and scale; 0 if not fitted
 
 
 def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Objective) -> Outcome:
@@ -47,9 +45,8 @@ def measure(values: jax.Array, y: jax.Array, weights: jax.Array, objective: Obje
             return _least_squares(values, aim, working_root, linear_scaling)
 
         # For the logistic loss the first fit is Newton's step from a prediction of 0.
-        first = _least_squares(
-            values, jnp.where(kind == LOGISTIC, 4 * y - 2, y), root, linear_scaling
-        )
+        first_aim = jnp.where(kind == LOGISTIC, 4 * y - 2, y)
+        first = _least_squares(values, first_aim, root, linear_scaling)
         fit = lax.fori_loop(0, REWEIGHTINGS, improve, first)
         loss, last_root, residual = _linearise(fit.scale * values + fit.offset, y, root, objective)
         columns = _least_squares(values, y, last_root, linear_scaling).linear_scaling

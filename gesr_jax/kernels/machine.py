@@ -110,9 +110,7 @@ def _forward(
     row = jnp.where(tokens >= op.FIRST_VARIABLE, column, jnp.where(tokens > op.FROZEN, result, -1))
     places = _Places(row.reshape(-1), programs.constants.reshape(-1))
     slots, groups = (jnp.pad(array, (0, block)) for array in (plan.slots, plan.groups))
-    sides = [
-        _Places(*(_rows(array, _rows(side, slots)) for array in places)) for side in plan.arguments
-    ]
+    sides = [_Places(*(_rows(p, _rows(side, slots)) for p in places)) for side in plan.arguments]
     operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
     branch_of[[operator.token for operator in operators]] = range(len(operators))
 
@@ -132,9 +130,8 @@ def _forward(
         edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges
         return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
 
-    memory = lax.while_loop(
-        lambda carry: carry[0] < plan.operators, run_block, (jnp.int32(0), memory)
-    )[1]
+    first = (jnp.int32(0), memory)
+    memory = lax.while_loop(lambda state: state[0] < plan.operators, run_block, first)[1]
     return memory, _Places(*(array[:: tokens.shape[1]] for array in places)).read(memory.table)
 
 

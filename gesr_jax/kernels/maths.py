@@ -11,9 +11,7 @@ import numpy as np
 from jax import lax
 
 MAX_ANGLE = 2e4  # the reduction is exact up to here
-PI_PARTS = [
-    float.fromhex(digits) for digits in ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")
-]
+PI_PARTS = list(map(float.fromhex, ("1.92p+1", "1.fb4p-11", "1.444p-23", "1.68c234p-38")))
 TAIL = (2.63428251e-06, -0.000198225927, 0.00833324064, -0.166666657)
 
 
@@ -27,14 +25,14 @@ def on_cpu() -> bool:
 
 
 def sin(x: jax.Array) -> jax.Array:
-    return _wave(x, 0.0, jnp.sin)
+    return _sine(x, 0.0, jnp.sin)
 
 
 def cos(x: jax.Array) -> jax.Array:
-    return _wave(x, 0.5, jnp.cos)
+    return _sine(x, 0.5, jnp.cos)
 
 
-def _wave(x: jax.Array, lead: float, exact: Any) -> jax.Array:
+def _sine(x: jax.Array, lead: float, exact: Any) -> jax.Array:
     """sin(x + lead * pi)."""
     if x.dtype != jnp.float32 or not on_cpu():
         return exact(x)

@@ -14,16 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from gesr_jax.kernels.contract import (
-    Data,
-    Effort,
-    Fit,
-    Objective,
-    Rules,
-    Score,
-    free_capacity,
-    per_program,
-)
+from gesr_jax.kernels import contract
+from gesr_jax.kernels.contract import Data, Effort, Fit, Objective, Rules, Score
 from gesr_jax.language.population import Population
 
 # JAX's persistent cache keys on a call's name, not on the library: count up when arguments change.
@@ -93,9 +85,9 @@ class Kernel:
     ) -> Score:
         count, starts, free = points.shape
         shapes = [(count, starts), (count, starts, free if with_gradient else 0)]
-        aim = _aim(population, data, objective, rules)
+        arguments = _objective_arguments(population, data, objective, rules)
         points = jnp.asarray(points, data.columns.dtype)
-        return Score(*self._call("score", shapes, population, *aim, points))
+        return Score(*self._call("score", shapes, population, *arguments, points))
 
     def fit(
         self,
@@ -112,11 +104,11 @@ class Kernel:
             "fit",
             [shape, shape[:1], shape[:1], shape[:1]],
             population,
-            *_aim(population, data, objective, rules),
+            *_objective_arguments(population, data, objective, rules),
             *(jnp.asarray(bound, dtype) for bound in bounds),
             jnp.asarray(effort.steps, jnp.int32),
             jnp.asarray(effort.tolerance, dtype),
-            max_free=np.int32(free_capacity(population, max_free)),
+            max_free=np.int32(contract.free_capacity(population, max_free)),
         )
         return Fit(*outputs)
 
@@ -139,14 +131,14 @@ class Kernel:
         return call(
             jnp.asarray(population.tokens, jnp.int32),
             jnp.asarray(population.constants, columns.dtype),
-            per_program(dataset, population),
+            contract.per_program(dataset, population),
             columns,
             *arguments,
             **attributes,
         )
 
 
-def _aim(
+def _objective_arguments(
     population: Population, data: Data, objective: Objective, rules: Rules | None
 ) -> tuple[Any, ...]:
     dtype = data.columns.dtype
@@ -155,7 +147,7 @@ def _aim(
         objective.dataset,
         jnp.asarray(data.target, dtype),
         jnp.asarray(data.weights, dtype),
-        per_program(objective.linear_scaling, population),
+        contract.per_program(objective.linear_scaling, population),
         jnp.asarray(objective.loss, jnp.int32),
         jnp.asarray(objective.huber_delta, dtype),
         jnp.asarray(jnp.zeros((0, 0)) if rules is None else rules.ties, jnp.int32),

@@ -1,5 +1,6 @@
 """The contract on the JAX machine: on any device, and the oracle for the other backends."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,17 +10,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
-from gesr_jax.kernels import losses, machine
-from gesr_jax.kernels.contract import (
-    Data,
-    Effort,
-    Fit,
-    Objective,
-    Rules,
-    Score,
-    free_capacity,
-    per_program,
-)
+from gesr_jax.kernels import contract, losses, machine
+from gesr_jax.kernels.contract import Data, Effort, Fit, Objective, Rules, Score
 from gesr_jax.kernels.machine import Memory, Programs
 from gesr_jax.language import operators as op
 from gesr_jax.language.constants import FreeConstants, free_constants
@@ -117,39 +109,25 @@ def fit(
     rules: Rules | None = None,
     max_free: int | None = None,
 ) -> Fit:
-    capacity = free_capacity(population, max_free)
-    return _in_chunks(
-        lambda memory, block: _levenberg_marquardt(
-            memory, block, data, objective, effort, capacity
-        ),
-        data.columns,
-        True,
-        _batch(population, data.columns, objective, rules),
-    )
+    capacity = contract.free_capacity(population, max_free)
+    run = functools.partial(_levenberg_marquardt, data, objective, effort, capacity)
+    return _in_chunks(run, data.columns, True, _batch(population, data.columns, objective, rules))
 
 
 def _batch(
     population: Population, columns: jax.Array, objective: Objective, rules: Rules | None = None
 ) -> _Batch:
     tokens = jnp.asarray(population.tokens, jnp.int32)
-    population = Population(tokens, jnp.asarray(population.constants, columns.dtype))
-    sets = per_program(objective.dataset, population)
+    constants = jnp.asarray(population.constants, columns.dtype)
+    sets = contract.per_program(objective.dataset, population)
     valid = well_formed(tokens, columns.shape[1]) & (sets >= 0) & (sets < len(columns))
-    return _Batch(
-        jnp.where(valid[:, None], tokens, op.PAD),
-        population.constants,
-        jnp.where(valid, sets, 0),
-        per_program(objective.linear_scaling, population),
-        rules,
-    )
+    tokens, sets = jnp.where(valid[:, None], tokens, op.PAD), jnp.where(valid, sets, 0)
+    linear_scaling = contract.per_program(objective.linear_scaling, population)
+    return _Batch(tokens, constants, sets, linear_scaling, rules)
 
 
 def _in_chunks(
-    run: Callable[..., Any],
-    columns: jax.Array,
-    for_derivatives: bool,
-    batch: _Batch,
-    *more: jax.Array,
+    run: Callable[..., Any], columns: jax.Array, for_derivatives: bool, batch: _Batch, *more: Any
 ) -> Any:
     """Bounds memory. Programs of like length share a chunk, so blank ones cost next to nothing."""
     (count, slots), size = batch.tokens.shape, machine.chunk_size(columns.shape[-1])
@@ -168,16 +146,11 @@ def _in_chunks(
 
 
 def _measure(batch: _Batch, values: jax.Array, data: Data, objective: Objective) -> losses.Outcome:
-    outcome = jax.vmap(
-        lambda v, y, w, linear_scaling: losses.measure(
-            v, y, w, objective._replace(linear_scaling=linear_scaling)
-        )
-    )(
-        values,
-        data.target[batch.sets].astype(values.dtype),
-        data.weights[batch.sets].astype(values.dtype),
-        batch.linear_scaling,
-    )
+    def measure(values: jax.Array, y: jax.Array, weights: jax.Array, scaling: jax.Array) -> Any:
+        return losses.measure(values, y, weights, objective._replace(linear_scaling=scaling))
+
+    y, weights = (part[batch.sets].astype(values.dtype) for part in (data.target, data.weights))
+    outcome = jax.vmap(measure)(values, y, weights, batch.linear_scaling)
     return outcome._replace(loss=jnp.where(batch.tokens[:, 0] == op.PAD, jnp.inf, outcome.loss))
 
 
@@ -200,8 +173,8 @@ def _model(
     jacobian = jacobian * (outcome.scale[:, None] * outcome.root)[:, None, :]
     rows = jnp.concatenate([jacobian, outcome.linear_scaling, outcome.residual[:, None]], axis=1)
     products = jnp.einsum("pfn,pgn->pfg", jacobian, rows, precision=EXACT)
-    gram, along_line, gradient = products[..., :-3], products[..., -3:-1], products[..., -1]
-    curvature = gram - jnp.einsum("pfk,pgk->pfg", along_line, along_line, precision=EXACT)
+    gram, on_scaling, gradient = products[..., :-3], products[..., -3:-1], products[..., -1]
+    curvature = gram - jnp.einsum("pfk,pgk->pfg", on_scaling, on_scaling, precision=EXACT)
     norm = jnp.diagonal(gram, axis1=1, axis2=2)
     return memory, _Linearisation(*outcome[:3], gradient, curvature, norm)
 
@@ -231,7 +204,7 @@ class _Descent(NamedTuple):
 
 
 def _levenberg_marquardt(
-    memory: Memory, batch: _Batch, data: Data, objective: Objective, effort: Effort, capacity: int
+    data: Data, objective: Objective, effort: Effort, capacity: int, memory: Memory, batch: _Batch
 ) -> tuple[Memory, Fit]:
     places = batch.places(capacity)
     dtype = data.columns.dtype
@@ -244,12 +217,8 @@ def _levenberg_marquardt(
         running = batch._replace(tokens=jnp.where(state.active[:, None], batch.tokens, op.PAD))
         memory, new = _model(state.memory, running, places, state.trial, data, objective)
         moved = new.loss < state.model.loss
-        point, model = jax.tree.map(
-            jax.vmap(jnp.where, (0, 0, 0)),
-            jax.tree.map(lambda _: moved, (state.trial, new)),
-            (state.trial, new),
-            (state.point, state.model),
-        )
+        where_moved = functools.partial(jax.vmap(jnp.where), moved)
+        point, model = jax.tree.map(where_moved, (state.trial, new), (state.point, state.model))
         eased = jnp.maximum(state.damping / DAMPING_FACTOR, least_damping)
         raised = jnp.maximum(state.damping * DAMPING_FACTOR, FIRST_DAMPING)
         damping = jnp.where(moved, eased, raised)
@@ -257,8 +226,7 @@ def _levenberg_marquardt(
         step, promised = _damped_step(model, held, damping)
         # Damping may hide a long, shallow valley, so look once without it before giving up.
         stalled = promised <= effort.tolerance * model.loss
-        bold = stalled & moved
-        damping = jnp.where(bold, least_damping, damping)
+        damping = jnp.where(stalled & moved, least_damping, damping)
         step, promised = _damped_step(model, held, damping)
         active = state.active & ~(promised <= effort.tolerance * model.loss)
         active &= jnp.isfinite(model.loss)
@@ -267,12 +235,10 @@ def _levenberg_marquardt(
 
     start = jnp.clip(places.take(batch.constants), lower, upper)
     ones, zeros = jnp.ones(len(start), dtype), jnp.zeros_like(start)
-    unknown = _Linearisation(
-        ones * jnp.inf, ones, ones * 0, zeros, zeros[:, None] * zeros[..., None], zeros
-    )
+    curvature = zeros[:, None] * zeros[..., None]
+    unknown = _Linearisation(ones * jnp.inf, ones, ones * 0, zeros, curvature, zeros)
     damping = ones * (FIRST_DAMPING * DAMPING_FACTOR)  # measuring the start counts as a move
-    state = _Descent(
-        memory, jnp.int32(0), batch.tokens[:, 0] != op.PAD, damping, start, start, unknown
-    )
+    active = batch.tokens[:, 0] != op.PAD
+    state = _Descent(memory, jnp.int32(0), active, damping, start, start, unknown)
     state = lax.while_loop(lambda s: (s.trials <= effort.steps) & s.active.any(), try_point, state)
     return state.memory, Fit(places.put(batch.constants, state.point), *state.model[:3])

@@ -25,9 +25,7 @@ class Schedule(NamedTuple):
     slots: jax.Array  # [T]: whose turn it is
     groups: jax.Array  # [T]: KINDS * (L - depth) + token; rising
     turns: jax.Array  # [P * L]: each operator's turn; T for any other slot
-    arguments: tuple[
-        jax.Array, ...
-    ]  # two of [P * L]: each operator's; a function of one has it twice
+    arguments: tuple[jax.Array, ...]  # two of [P * L]; a unary operator has its argument twice
     parents: jax.Array  # [P * L]: the root is its own
 
 
@@ -55,7 +53,5 @@ def make_schedule(tokens: jax.Array) -> Schedule:
     operators = jnp.sum(is_operator, dtype=jnp.int32)
     turns = jnp.full(total, total, jnp.int32)
     turns = turns.at[jnp.where(flat < operators, slots, total)].set(flat, mode="drop")
-    arguments = tuple(
-        jnp.broadcast_to(argument, tokens.shape).reshape(-1) + start for argument in (first, second)
-    )
+    arguments = tuple(jnp.broadcast_to(a, tokens.shape).ravel() + start for a in (first, second))
     return Schedule(operators, slots, groups, turns, arguments, parent.reshape(-1) + start)
