@@ -38,6 +38,5 @@ def grafted(
 
 def taken(rows: jax.Array, index: jax.Array) -> jax.Array:
     """`rows[p, index[p]]` for each p: [P, N, ...] and [P, ...]. Indices are clipped."""
-    return jax.vmap(
-        lambda row, positions: row.at[positions].get(mode="clip", wrap_negative_indices=False)
-    )(rows, index)
+    get = jax.vmap(lambda row, at: row.at[at].get(mode="clip", wrap_negative_indices=False))
+    return get(rows, index)

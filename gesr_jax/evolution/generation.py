@@ -148,7 +148,7 @@ def drop_repeats(
     children = variation.unpack(genes)
     hashes = repeats.fingerprints(children.tokens, settings.salt)
     draws = _draws(settings, counters, 3)
-    new, retried = repeats.sort_out(draws, counters.memory, hashes)
+    new, retried = repeats.new_and_retried(draws, counters.memory, hashes)
     wanted = (new | retried) & (children.tokens[..., 0] != op.PAD)
     spent = jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape)
     wanted &= spent <= counters.allowance

@@ -68,7 +68,7 @@ class HallOfFame:
                     finalists.append(elite)
         return finalists
 
-    def noise_rules(self, rows: int) -> bool:
+    def is_noisy(self, rows: int) -> bool:
         """Whether large formulas gain little on small ones, on the first two transforms."""
         seen = [sizes for (_, count), sizes in self.by_transform.items() if count == rows and sizes]
         return all(

@@ -7,9 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import count, cycle, repeat
 from typing import NamedTuple
 
+import numpy as np
+
 from gesr_jax.evolution.config import EvolutionConfig
+from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.kernels.contract import OFFSET, SCALE
-from gesr_jax.language.tree import Node, variable
+from gesr_jax.language.tree import Node, values, variable
 from gesr_jax.problem import transforms
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
 from gesr_jax.problem.knowledge.rules import Knowledge
@@ -18,6 +21,7 @@ from gesr_jax.problem.knowledge.substitutions import (
     ChangeOfVariables,
     Expression,
 )
+from gesr_jax.problem.measures import node_price
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, TargetTransform
@@ -82,6 +86,36 @@ def residual_config(sample: Problem, options: Options, base: Node) -> IslandConf
     )
     transform = dataclasses.replace(transform, relaxed=_can_relax(sample.knowledge))
     return IslandConfig(transform, options.operators, options.max_size)
+
+
+def refining_configs(
+    hall_of_fame: HallOfFame, sample: Problem, options: Options, count: int
+) -> list[IslandConfig]:
+    """For the transforms whose elites describe the sample most briefly, in that order.
+
+    Other islands look for laws: they favour small parents, and restart unless the loss falls by a
+    fifth. Over hundreds of noisy rows a fall of a hundredth is evidence, and many of those add up.
+    """
+    loss = sample.knowledge.loss
+    price = node_price(sample.rows) * loss.power / 2
+
+    @np.errstate(all="ignore")
+    def score(elite: Elite) -> float:
+        predicted = values(elite.formula(), sample.columns)
+        squares = (predicted - sample.y) ** 2
+        losses = squares if loss.is_least_squares else loss.of_rows(predicted, sample.y)
+        total = np.log(np.sum(sample.weights * losses)) + price * elite.size
+        return math.inf if np.isnan(total) else float(total)
+
+    scores = {
+        transform: score(min(by_size.values(), key=lambda elite: elite.score(price)))
+        for (transform, rows), by_size in hall_of_fame.by_transform.items()
+        if by_size and rows == sample.rows and not transform.relaxed
+    }
+    return [
+        IslandConfig(transform, options.operators, options.max_size, node_price=price)
+        for transform in sorted(scores, key=scores.__getitem__)[:count]
+    ]
 
 
 def _can_relax(known: Knowledge) -> bool:

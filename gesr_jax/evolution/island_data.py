@@ -49,11 +49,8 @@ class IslandData:
         if not (knowledge.limits or knowledge.shape or knowledge.template):
             return None
         depth = knowledge.limits.max_depth if knowledge.limits else NO_LIMIT
-        form = (
-            np.bool_(transform.relaxed),
-            np.int32(depth - transform.linear_scaling.bit_count()),
-            np.bool_(transform.substitution is None),
-        )
+        depth -= transform.linear_scaling.bit_count()
+        form = (np.bool_(transform.relaxed), np.int32(depth), np.bool_(not transform.substitution))
         if not (shape := knowledge.shape):
             return ConstraintData(*form)
         probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0

@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.evolution import migration, refining, schema
-from gesr_jax.evolution.archive import Archive, empty_archive
+from gesr_jax.evolution import island_configs, migration, schema
+from gesr_jax.evolution.archive import SHAPES, Archive, empty_archive
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.generation import Generation, first_counters
 from gesr_jax.evolution.guides import GuidanceSchedule, Guide
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
-from gesr_jax.evolution.island_configs import IslandConfig, residual_config
+from gesr_jax.evolution.island_configs import IslandConfig
 from gesr_jax.evolution.island_data import IslandData, make_island_data, padded_data, settings_for
 from gesr_jax.evolution.scheduler import IslandScheduler
-from gesr_jax.evolution.seeding import seed_elites, seed_guesses
 from gesr_jax.fitters import Fitter
+from gesr_jax.language.population import host_arrays
+from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.measures import NODE_PRICE
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import Reformulation, Residual
+from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
+
+UNFITTED = 1e20  # the loss of a guess
 
 
 @dataclasses.dataclass
@@ -113,7 +116,7 @@ class Evolution:
 
     def adopt(self, reformulation: Reformulation) -> None:
         if isinstance(reformulation, Residual):
-            config = residual_config(self._sample, self._options, reformulation.base)
+            config = island_configs.residual_config(self._sample, self._options, reformulation.base)
             self._restart({0: config, 1: config})
         else:
             self._restart(self._scheduler.takeovers(reformulation, len(self._islands)))
@@ -126,7 +129,7 @@ class Evolution:
         self._islands = [self._new_island(config) for _ in self._islands]
         cells = empty_archive(len(self._islands), self.sizes.slots)
         for island in range(len(self._islands)):
-            seed_elites(cells, island, [elite])
+            _seed_elites(cells, island, [elite])
         self._put_archive(cells)
         self._upload()
 
@@ -220,14 +223,14 @@ class Evolution:
 
     def _seeded(self, archive: Any, islands: Iterable[int]) -> Any:
         for island in islands:
-            seed_guesses(archive, island, self._islands[island].config, self._problem.knowledge)
+            _seed_guesses(archive, island, self._islands[island].config, self._problem.knowledge)
         return archive
 
     def _adapt_to_noise(self) -> None:
         """More rows cost speed, and are worth it only against noise. Then small gains count."""
         rows, wait = self._sample.rows, self._growth
         has_more = rows < min(self._problem.rows, MOST_ROWS)
-        if not self._is_small and has_more and self.hall_of_fame.noise_rules(rows):
+        if not self._is_small and has_more and self.hall_of_fame.is_noisy(rows):
             self._grow_sample()
             wait = int(self._config.wait_after_growth * wait)
         elif not self._is_small and rows > FIRST_ROWS:
@@ -236,14 +239,13 @@ class Evolution:
 
     def _refine(self) -> None:
         count = round(self._config.refining_share * len(self._islands))
-        chosen = self._devices.from_first_host(
-            lambda: refining.refining_configs(self.hall_of_fame, self._sample, self._options, count)
-        )
+        given = (self.hall_of_fame, self._sample, self._options, count)
+        chosen = self._devices.from_first_host(lambda: island_configs.refining_configs(*given))
         archive = Archive._make(map(np.array, self._devices.get(self._archive)))
         for index, config in enumerate(chosen, len(self._islands) - len(chosen)):
             self._islands[index], archive.loss[index] = self._new_island(config), np.inf
             by_size = self.hall_of_fame.by_transform[config.transform, self._sample.rows]
-            seed_elites(archive, index, by_size.values())
+            _seed_elites(archive, index, by_size.values())
         self._put_archive(archive)
         self._upload()
 
@@ -264,9 +266,8 @@ class Evolution:
         if self._guide:
             self._guide.look(island_data)
         parts = zip(self._devices.split(island_data), self._seeds, strict=True)
-        self._data, self._settings = self._devices.put(
-            [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
-        )
+        arrays = [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
+        self._data, self._settings = self._devices.put(arrays)
 
     def _put_archive(self, archive: Any) -> None:
         self._losses = archive.loss.copy()
@@ -277,3 +278,22 @@ class Evolution:
         # A copy, since a CPU device may take over the memory, and `select` then writes to it.
         self._losses = losses.copy()
         self._archive = self._archive._replace(loss=self._devices.put(self._devices.split(losses)))
+
+
+def _seed_elites(archive: Any, island: int, elites: Iterable[Elite]) -> None:
+    """They must be of the island's transform and sample, since they keep their losses."""
+    for elite in elites:
+        for part, value in zip(archive, (*elite[3:], elite.loss), strict=True):
+            part[island, elite.size - 1, 0] = value
+
+
+def _seed_guesses(archive: Any, island: int, config: IslandConfig, knowledge: Knowledge) -> None:
+    """Puts them and a template's first programs in the cells, as parents that any child beats."""
+    trees = knowledge.template.starters() if knowledge.template else []
+    if config.starts_from_guesses and config.transform.target_transform is TargetTransform.NONE:
+        trees += knowledge.guesses
+    programs = [p for p in map(config.transform.from_user, trees) if p.size <= config.max_size]
+    arrays = zip(programs, *host_arrays(programs, archive.loss.shape[1]), strict=True)
+    for index, (program, tokens, constants) in enumerate(arrays):
+        for part, value in zip(archive, (tokens, constants, (1, 0), UNFITTED), strict=True):
+            part[island, program.size - 1, index % SHAPES] = value

@@ -28,9 +28,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import Reformulation, identity_transform, make_transform
 
 ROWS = 256
-CONTEXT_PERIOD = (
-    16  # generations, after which the editors may be shown other columns of a wide table
-)
+CONTEXT_PERIOD = 16  # generations, after which editors may see other columns of a wide table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

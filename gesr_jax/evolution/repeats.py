@@ -27,7 +27,9 @@ def fingerprints(tokens: jax.Array, salt: jax.Array) -> jax.Array:
     return scramble(total + salt[:, None]) >> 1 << 1 | (total & 63 > 0)
 
 
-def sort_out(draws: Draws, memory: jax.Array, hashes: jax.Array) -> tuple[jax.Array, jax.Array]:
+def new_and_retried(
+    draws: Draws, memory: jax.Array, hashes: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Which programs are new, and which repeats get another try."""
     new = pick(memory, _places(memory, hashes)) != hashes
     return new, ~new & (hashes & 1 > 0) & (draws.uniform(hashes.shape) < RETRY_SHARE)

@@ -26,7 +26,7 @@ _TRANSFORMS = {
 }
 # Stored key -> attribute.
 _ARCHIVE = {"tokens": "tokens", "constants": "constants", "line": "linear_scaling", "loss": "loss"}
-_ELITE = {"loss": "loss", "size": "size"} | _ARCHIVE
+_ELITE = {"loss": "loss", "size": "size"} | _ARCHIVE  # in the order of `Elite`'s fields
 _SAMPLE = {key: key for key in ("columns", "y", "weights", "sigma", "groups")}
 
 
@@ -109,11 +109,9 @@ def to_hall_of_fame(by_transform: list[Stored]) -> HallOfFame:
     hall_of_fame = HallOfFame()
     for stored in by_transform:
         transform = to_transform(stored["view"])
-        parts = (stored[name] for name in ("loss", "size", "tokens", "constants", "line"))
-        hall_of_fame.by_transform[transform, stored["rows"]] = {
-            int(size): Elite(float(loss), int(size), transform, *program)
-            for loss, size, *program in zip(*parts, strict=True)
-        }
+        by_size = hall_of_fame.by_transform.setdefault((transform, stored["rows"]), {})
+        for loss, size, *program in zip(*(stored[key] for key in _ELITE), strict=True):
+            by_size[int(size)] = Elite(float(loss), int(size), transform, *program)
     return hall_of_fame
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gesr_jax.fitters.base import Fitter
+from gesr_jax.fitters.base import Fitter, NoFit
 from gesr_jax.fitters.bfgs import BFGS
 from gesr_jax.fitters.conjugate_gradient import ConjugateGradient
 from gesr_jax.fitters.differential_evolution import DifferentialEvolution
@@ -10,7 +10,6 @@ from gesr_jax.fitters.dual_annealing import DualAnnealing
 from gesr_jax.fitters.lbfgs import LBFGS
 from gesr_jax.fitters.levenberg_marquardt import LevenbergMarquardt
 from gesr_jax.fitters.nelder_mead import NelderMead
-from gesr_jax.fitters.no_fit import NoFit
 from gesr_jax.fitters.particle_swarm import ParticleSwarm
 
 __all__ = [

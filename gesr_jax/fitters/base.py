@@ -103,6 +103,14 @@ class LocalFitter(Fitter):
         """From `start` [P, F], or from the current constants."""
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NoFit(Fitter):
+    """The control: scores programs as they are, so constants change only by mutation."""
+
+    def __call__(self, key: jax.Array, landscape: Landscape) -> Fit:
+        return landscape.fit_at(None)
+
+
 def choose(condition: jax.Array, new: Any, old: Any) -> Any:
     """Program by program, `new` where `condition` [P] holds. Both are pytrees of [P, ...]."""
 

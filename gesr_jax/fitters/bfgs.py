@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 
 from gesr_jax.fitters.base import choose
-from gesr_jax.fitters.line_search import Line, LineSearchFitter, Spot, dot
+from gesr_jax.fitters.line_search import Iterate, Line, LineSearchFitter, dot
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BFGS(LineSearchFitter):
     """Self-scaling Broyden-Fletcher-Goldfarb-Shanno, for up to `steps` losses and gradients."""
 
-    def first_memory(self, spot: Spot) -> jax.Array:
-        return jnp.zeros(spot.point.shape + spot.point.shape[-1:], spot.point.dtype)
+    def first_memory(self, here: Iterate) -> jax.Array:
+        return jnp.zeros(here.point.shape + here.point.shape[-1:], here.point.dtype)
 
-    def turn(self, line: Line, spot: Spot) -> tuple[jax.Array, jax.Array]:
-        move, change = spot.point - line.origin.point, spot.gradient - line.origin.gradient
+    def new_direction(self, line: Line, here: Iterate) -> tuple[jax.Array, jax.Array]:
+        move, change = here.point - line.origin.point, here.gradient - line.origin.gradient
         curvature = dot(move, change)
         # The first estimate is the identity, scaled to the curvature seen on the first line.
         identity = jnp.eye(move.shape[-1], dtype=move.dtype)[None]
@@ -31,4 +31,4 @@ class BFGS(LineSearchFitter):
         half = move * ((1 + dot(change, pulled)) / (2 * curvature))[:, None] - pulled
         updated = inverse + move[:, :, None] * half[:, None] + half[:, :, None] * move[:, None]
         inverse = choose(curvature > 0, updated, line.memory)
-        return -dot(inverse, spot.gradient[:, None]), inverse
+        return -dot(inverse, here.gradient[:, None]), inverse

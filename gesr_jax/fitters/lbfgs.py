@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from gesr_jax.fitters.base import at_least, choose
-from gesr_jax.fitters.line_search import Line, LineSearchFitter, Spot, dot
+from gesr_jax.fitters.line_search import Iterate, Line, LineSearchFitter, dot
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,15 +15,15 @@ class LBFGS(LineSearchFitter):
 
     memory: int = at_least(1, default=6)
 
-    def first_memory(self, spot: Spot) -> Any:
+    def first_memory(self, here: Iterate) -> Any:
         rule = self._rule()
-        return jax.vmap(rule.update)(spot.gradient, jax.vmap(rule.init)(spot.point), spot.point)[1]
+        return jax.vmap(rule.update)(here.gradient, jax.vmap(rule.init)(here.point), here.point)[1]
 
-    def turn(self, line: Line, spot: Spot) -> tuple[jax.Array, Any]:
-        uphill, memory = jax.vmap(self._rule().update)(spot.gradient, line.memory, spot.point)
+    def new_direction(self, line: Line, here: Iterate) -> tuple[jax.Array, Any]:
+        uphill, memory = jax.vmap(self._rule().update)(here.gradient, line.memory, here.point)
         # A move without positive curvature would spoil the estimate, so it is not remembered.
-        curvature = dot(spot.point - line.origin.point, spot.gradient - line.origin.gradient)
-        forgotten = line.memory._replace(params=spot.point, updates=spot.gradient)
+        curvature = dot(here.point - line.origin.point, here.gradient - line.origin.gradient)
+        forgotten = line.memory._replace(params=here.point, updates=here.gradient)
         return choose(curvature > 0, (-uphill, memory), (0 * uphill, forgotten))
 
     def _rule(self) -> Any:

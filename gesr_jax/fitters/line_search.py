@@ -19,14 +19,14 @@ SUFFICIENT_DECREASE = 1e-4
 MOST_REFINEMENTS = 4  # accepted points on one line before it is left anyway
 
 
-class Spot(NamedTuple):
+class Iterate(NamedTuple):
     point: jax.Array  # [P, F]
     loss: jax.Array  # [P]
     gradient: jax.Array  # [P, F]
 
 
 class Line(NamedTuple):
-    origin: Spot
+    origin: Iterate
     direction: jax.Array  # [P, F]
     stride: jax.Array  # [P]: the next trial is this many directions from the best point
     refinements: jax.Array  # [P]
@@ -46,32 +46,32 @@ class LineSearchFitter(LocalFitter):
     flatness: ClassVar[float] = 0.9  # a line is left once its slope has fallen to this share
 
     @abc.abstractmethod
-    def first_memory(self, spot: Spot) -> Any:
+    def first_memory(self, here: Iterate) -> Any:
         """What the method knows at the start."""
 
     @abc.abstractmethod
-    def turn(self, line: Line, spot: Spot) -> tuple[jax.Array, Any]:
+    def new_direction(self, line: Line, here: Iterate) -> tuple[jax.Array, Any]:
         """At the end of a line: the next direction, scaled as a good step, and the memory."""
 
     def descend(self, landscape: Landscape, start: jax.Array | None) -> Fit:
         start = landscape.start if start is None else start
 
-        def advance(state: tuple[jax.Array, jax.Array, Spot, Line]) -> Any:
+        def advance(state: tuple[jax.Array, jax.Array, Iterate, Line]) -> Any:
             count, active, best, line = state
             point = best.point + line.stride[:, None] * line.direction
-            trial = Spot(point, *landscape.loss_and_gradient(point, active))
+            trial = Iterate(point, *landscape.loss_and_gradient(point, active))
             best, line = choose(active, self._react(best, line, trial), (best, line))
             promised = jnp.abs(line.stride * dot(best.gradient, line.direction))
             return count + 1, active & (promised > self.tolerance * best.loss), best, line
 
-        first = Spot(start, *landscape.loss_and_gradient(start, jnp.ones(len(start), bool)))
+        first = Iterate(start, *landscape.loss_and_gradient(start, jnp.ones(len(start), bool)))
         ones = jnp.ones_like(first.loss)
         line = Line(first, _steepest(first), ones, 0 * ones, self.first_memory(first))
         state = (jnp.int32(0), jnp.isfinite(first.loss), first, line)
         best = lax.while_loop(lambda s: (s[0] < self.steps) & s[1].any(), advance, state)[2]
         return landscape.fit_at(best.point)
 
-    def _react(self, best: Spot, line: Line, trial: Spot) -> tuple[Spot, Line]:
+    def _react(self, best: Iterate, line: Line, trial: Iterate) -> tuple[Iterate, Line]:
         """Backs off from a trial, carries on along its line, or turns there."""
         slope, new_slope = dot(best.gradient, line.direction), dot(trial.gradient, line.direction)
         expected = line.stride * slope
@@ -86,7 +86,7 @@ class LineSearchFitter(LocalFitter):
         secant = jnp.where(rises, jnp.minimum(new_slope / (slope - new_slope), 4), 4)
         carried_on = line._replace(stride=line.stride * secant, refinements=line.refinements + 1)
 
-        direction, memory = self.turn(line, trial)
+        direction, memory = self.new_direction(line, trial)
         direction = choose(dot(direction, trial.gradient) < 0, direction, _steepest(trial))
         turned = Line(trial, direction, jnp.ones_like(slope), jnp.zeros_like(slope), memory)
         is_flat = jnp.abs(new_slope) <= -self.flatness * dot(line.origin.gradient, line.direction)
@@ -94,9 +94,9 @@ class LineSearchFitter(LocalFitter):
         return choose(accepted, (trial, onward), (best, backed_off))
 
 
-def _steepest(spot: Spot) -> jax.Array:
+def _steepest(here: Iterate) -> jax.Array:
     """Downhill, as far as would take a parabola to a loss of 0, but not far beyond the point."""
-    steepness = jnp.linalg.norm(spot.gradient, axis=-1)
-    farthest = 0.5 * (1 + jnp.linalg.norm(spot.point, axis=-1))
-    length = jnp.minimum(2 * spot.loss / steepness, farthest)
-    return -spot.gradient * jnp.where(steepness > 0, length / steepness, 0)[:, None]
+    steepness = jnp.linalg.norm(here.gradient, axis=-1)
+    farthest = 0.5 * (1 + jnp.linalg.norm(here.point, axis=-1))
+    length = jnp.minimum(2 * here.loss / steepness, farthest)
+    return -here.gradient * jnp.where(steepness > 0, length / steepness, 0)[:, None]

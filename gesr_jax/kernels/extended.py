@@ -1,8 +1,7 @@
 """The JAX machine with custom operators or a custom loss, which no compiled kernel can run."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from gesr_jax.kernels import losses, portable
@@ -18,22 +17,18 @@ class Extended:
     NAME: str = portable.NAME
 
     def evaluate(self, *arguments: Any, **options: Any) -> Any:
-        with self._extending():
-            return portable.evaluate(*arguments, **options)
+        return self._extended(portable.evaluate, *arguments, **options)
 
     def score(self, *arguments: Any, **options: Any) -> Any:
-        with self._extending():
-            return portable.score(*arguments, **options)
+        return self._extended(portable.score, *arguments, **options)
 
     def fit(self, *arguments: Any, **options: Any) -> Any:
-        with self._extending():
-            return portable.fit(*arguments, **options)
+        return self._extended(portable.fit, *arguments, **options)
 
-    @contextlib.contextmanager
-    def _extending(self) -> Iterator[None]:
+    def _extended(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         before = losses.CUSTOM.set(self.loss)
         try:
             with op.using(operator.token for operator in self.operators):
-                yield
+                return function(*arguments, **options)
         finally:
             losses.CUSTOM.reset(before)

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     loss: jax.Array
     scale: jax.Array
     offset: jax.Array
-    root: jax.Array  # [N] root of each row's share of half the curvature
+    root: jax.Array  # [N] square root of each row's share of half the curvature
     residual: jax.Array  # [N]
     linear_scaling: jax.Array  # [2, N] orthonormal columns of the offset and scale; 0 if not fitted
 

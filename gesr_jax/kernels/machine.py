@@ -2,7 +2,7 @@
 
 Under `vmap` a stack machine computes every operator at every slot, padding included. This one takes
 the nodes of all programs in the order of a `Schedule`, a block of one kind at a time, so each node
-costs only its own operator. Axes: P programs, L slots, N rows, B nodes a block.
+costs only its own operator. Axes: P programs, L slots, N rows, B nodes a block, P * L = T turns.
 """
 
 from collections.abc import Callable
@@ -14,18 +14,34 @@ import numpy as np
 from jax import lax
 
 from gesr_jax.kernels import maths
-from gesr_jax.kernels.schedule import KINDS, Schedule, make_schedule
 from gesr_jax.language import operators as op
+from gesr_jax.language.population import arities, subtree_ends
 
 # Programs x rows that run at once: few enough for a CPU's cache, or enough to fill an accelerator.
 CPU_CHUNK, ACCELERATOR_CHUNK = 1 << 15, 1 << 21
 CPU_BLOCK = 1 << 12  # nodes x rows
+KINDS = op.FIRST_VARIABLE  # more than any operator's id
+NEVER = np.iinfo(np.int32).max
 
 
 class Programs(NamedTuple):
     tokens: jax.Array  # [P, L], well-formed or blank
     constants: jax.Array  # [P, L]
     first_column: jax.Array  # [P]: where in the table each program's data set starts
+
+
+class Schedule(NamedTuple):
+    """The order in which operators are computed. Slots are flat here: program * L + slot.
+
+    Falling depth puts arguments first; within a depth, a run of one kind is a single operation.
+    """
+
+    operators: jax.Array  # []: how many there are; they have the first turns
+    slots: jax.Array  # [T]: whose turn it is
+    groups: jax.Array  # [T]: KINDS * (L - depth) + token; rising
+    turns: jax.Array  # [P * L]: each operator's turn; T for any other slot
+    arguments: tuple[jax.Array, ...]  # two of [P * L]; a unary operator has its argument twice
+    parents: jax.Array  # [P * L]: the root is its own
 
 
 class Memory(NamedTuple):
@@ -74,18 +90,18 @@ def make_memory(columns: jax.Array, programs: int, slots: int, for_derivatives: 
 
 def values(memory: Memory, programs: Programs) -> tuple[Memory, jax.Array]:
     """[P, N]."""
-    return _forward(memory, programs, make_schedule(programs.tokens), with_partials=False)
+    return _forward(memory, programs, _schedule(programs.tokens), with_partials=False)
 
 
 def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
     """The values, and their derivative in every node, by one sweep back down the trees."""
-    plan = make_schedule(programs.tokens)
-    memory, result = _forward(memory, programs, plan, with_partials=True)
+    order = _schedule(programs.tokens)
+    memory, result = _forward(memory, programs, order, with_partials=True)
     slot, block = jnp.arange(programs.tokens.size, dtype=jnp.int32), _block_size(*result.shape)
-    edge = 2 * (block + _rows(plan.turns, plan.parents)) + (slot > plan.parents + 1)
-    edge_of = jnp.where(slot == plan.parents, 0, edge)
-    above = jnp.pad(_rows(edge_of, plan.slots), (block, 0))
-    levels = jnp.pad(plan.groups // KINDS, (block, 0))
+    edge = 2 * (block + _rows(order.turns, order.parents)) + (slot > order.parents + 1)
+    edge_of = jnp.where(slot == order.parents, 0, edge)
+    above = jnp.pad(_rows(edge_of, order.slots), (block, 0))
+    levels = jnp.pad(order.groups // KINDS, (block, 0))
 
     def chain(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         end, edges = state
@@ -95,22 +111,50 @@ def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
         local = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
         return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, local, 2 * end)
 
-    edges = lax.while_loop(lambda state: state[0] > 0, chain, (plan.operators, memory.edges))[1]
+    edges = lax.while_loop(lambda state: state[0] > 0, chain, (order.operators, memory.edges))[1]
     return memory._replace(edges=edges), Trace(result, edges, edge_of.reshape(len(result), -1))
 
 
+def _schedule(tokens: jax.Array) -> Schedule:
+    """For well-formed or blank programs."""
+    count, length = tokens.shape
+    total, slot = count * length, np.arange(length, dtype=np.int32)
+    ends, arity = subtree_ends(tokens), arities(tokens)
+    # Slots come last in the result, and first here, so that the sums run over whole rows.
+    other, node = slot[:, None, None], slot[None, None, :]
+    is_above = (other < node) & (node < ends.T[:, :, None])
+    depth = jnp.sum(is_above, axis=0, dtype=jnp.int32)
+    parent = jnp.max(jnp.where(is_above, other, 0), axis=0)
+    first = jnp.minimum(slot + 1, length - 1)[None]
+    second = jnp.where(arity == 2, jnp.roll(ends, -1, axis=1), first)
+
+    flat = jnp.arange(total, dtype=jnp.int32)
+    start = flat - flat % length
+    group, is_operator = (KINDS * (length - depth) + tokens).reshape(-1), arity.reshape(-1) > 0
+    if KINDS * (length + 1) * total < NEVER:  # one array sorts several times faster than two
+        order = lax.sort(jnp.where(is_operator, group * total + flat, NEVER), is_stable=False)
+        groups, slots = order // total, order % total
+    else:
+        groups, slots = lax.sort((jnp.where(is_operator, group, NEVER), flat), num_keys=1)
+    operators = jnp.sum(is_operator, dtype=jnp.int32)
+    turns = jnp.full(total, total, jnp.int32)
+    turns = turns.at[jnp.where(flat < operators, slots, total)].set(flat, mode="drop")
+    arguments = tuple(jnp.broadcast_to(a, tokens.shape).ravel() + start for a in (first, second))
+    return Schedule(operators, slots, groups, turns, arguments, parent.reshape(-1) + start)
+
+
 def _forward(
-    memory: Memory, programs: Programs, plan: Schedule, with_partials: bool
+    memory: Memory, programs: Programs, order: Schedule, with_partials: bool
 ) -> tuple[Memory, jax.Array]:
     tokens = programs.tokens
     block = _block_size(len(tokens), memory.table.shape[1])
     first_turn = len(memory.table) - tokens.size - block
     column = programs.first_column[:, None] + tokens - op.FIRST_VARIABLE
-    result = first_turn + plan.turns.reshape(tokens.shape)
+    result = first_turn + order.turns.reshape(tokens.shape)
     row = jnp.where(tokens >= op.FIRST_VARIABLE, column, jnp.where(tokens > op.FROZEN, result, -1))
     places = _Places(row.reshape(-1), programs.constants.reshape(-1))
-    slots, groups = (jnp.pad(array, (0, block)) for array in (plan.slots, plan.groups))
-    sides = [_Places(*(_rows(p, _rows(side, slots)) for p in places)) for side in plan.arguments]
+    slots, groups = (jnp.pad(array, (0, block)) for array in (order.slots, order.groups))
+    sides = [_Places(*(_rows(p, _rows(side, slots)) for p in places)) for side in order.arguments]
     operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
     branch_of[[operator.token for operator in operators]] = range(len(operators))
 
@@ -131,7 +175,7 @@ def _forward(
         return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
 
     first = (jnp.int32(0), memory)
-    memory = lax.while_loop(lambda state: state[0] < plan.operators, run_block, first)[1]
+    memory = lax.while_loop(lambda state: state[0] < order.operators, run_block, first)[1]
     return memory, _Places(*(array[:: tokens.shape[1]] for array in places)).read(memory.table)
 
 

@@ -64,11 +64,9 @@ def evaluate_tangent(
     def run(memory: Memory, batch: _Batch, d_constants: jax.Array) -> tuple[Memory, jax.Array]:
         memory, trace = machine.trace(memory, batch.programs(columns))
         is_number = (batch.tokens == op.CONSTANT) | (batch.tokens == op.FROZEN)
-        d_leaves = jnp.where(
-            (batch.tokens >= op.FIRST_VARIABLE)[..., None],
-            d_columns[0][jnp.maximum(batch.tokens - op.FIRST_VARIABLE, 0)],
-            jnp.where(is_number, d_constants, 0)[..., None],
-        )
+        d_variables = d_columns[0][jnp.maximum(batch.tokens - op.FIRST_VARIABLE, 0)]
+        d_numbers = jnp.where(is_number, d_constants, 0)[..., None]
+        d_leaves = jnp.where((batch.tokens >= op.FIRST_VARIABLE)[..., None], d_variables, d_numbers)
         return memory, jnp.sum(trace.derivatives() * d_leaves, axis=1)
 
     return _in_chunks(run, columns, True, _batch(population, columns, Objective()), d_constants)

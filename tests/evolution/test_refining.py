@@ -3,7 +3,7 @@ import numpy as np
 
 import gesr_jax
 from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import refining
+from gesr_jax.evolution import island_configs
 from gesr_jax.evolution.draws import Draws
 
 
@@ -25,13 +25,15 @@ def test_a_price_moves_the_parents_to_the_sizes_that_pay_for_their_nodes():
 
 
 def test_a_noisy_table_is_refined_on_its_best_transforms_and_keeps_its_law(monkeypatch):
-    made, make = [], refining.refining_configs
-    monkeypatch.setattr(refining, "refining_configs", lambda *a: made.append(make(*a)) or made[-1])
+    made, make = [], island_configs.refining_configs
+    monkeypatch.setattr(
+        island_configs, "refining_configs", lambda *a: made.append(make(*a)) or made[-1]
+    )
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (500, 2))
     y = X[:, 0] * X[:, 1] + rng.standard_normal(500)
     result = gesr_jax.search(X, y, max_evaluations=400_000, guidance="none")
-    island_configs = made[0]
-    assert len({config.transform for config in island_configs}) == len(island_configs) > 1
-    assert {config.node_price for config in island_configs} == {6 / 500}
+    configs = made[0]
+    assert len({config.transform for config in configs}) == len(configs) > 1
+    assert {config.node_price for config in configs} == {6 / 500}
     assert str(result.best) == "x0*x1"
