@@ -31,7 +31,7 @@ def is_pandas(value: Any, kind: str) -> bool:
 
 def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> Inputs:
     if is_pandas(X, "Series") and vector_is_column:
-        X = X.to_substitution()
+        X = X.to_frame()
     if is_pandas(X, "DataFrame") or isinstance(X, Mapping):
         labels = list(X.keys())
         columns = [as_array(column, f"column {label!r}") for label, column in X.items()]
