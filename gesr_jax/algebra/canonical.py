@@ -12,23 +12,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gesr_jax.algebra import normal_form
 from gesr_jax.algebra.arithmetic import Number, as_float, as_fraction, raised
-from gesr_jax.algebra.normal_form import (
-    GROUP,
-    NAMED,
-    Algebra,
-    Base,
-    Product,
-    Sum,
-    Term,
-    add,
-    as_number,
-    collected,
-    exponent_of,
-    number,
-    only_base,
-    scaled,
-)
+from gesr_jax.algebra.normal_form import GROUP, Base, Product, Sum, Term, add, collected, scaled
 from gesr_jax.language import operators as op
 
 MAX_TERMS = 32  # a product that would have more is left as a product
@@ -39,7 +25,7 @@ class TooMuchWork(Exception):
     pass
 
 
-class ExactAlgebra(Algebra):
+class ExactAlgebra(normal_form.Algebra):
     """Products stay collected until `finished`, so that their grouping cannot matter."""
 
     one = Fraction(1)
@@ -52,15 +38,15 @@ class ExactAlgebra(Algebra):
         self._drops_small, self._multiplies_out, self._work = drops_small, multiplies_out, 0
 
     def apply(self, operator: op.Primitive, *arguments: Sum) -> Sum:
-        exponent = exponent_of(operator)
+        exponent = normal_form.exponent_of(operator)
         if operator is op.POW:
-            exponent = as_number(self.finished(arguments[1]))
+            exponent = normal_form.as_number(self.finished(arguments[1]))
         if operator in (op.MUL, op.DIV):
             return super().apply(operator, *arguments)
         if exponent is not None and exponent % 1 == 0:
             return self.power(arguments[0], Fraction(exponent))
         arguments = tuple(map(self.finished, arguments))
-        if None not in (numbers := [as_number(argument) for argument in arguments]):
+        if None not in (numbers := [normal_form.as_number(argument) for argument in arguments]):
             if operator is op.LOG and numbers[0] == 0:
                 raise ArithmeticError("the logarithm of 0 is undefined")
             return self.folded(operator, np.array([as_float(value) for value in numbers]))
@@ -89,8 +75,9 @@ class ExactAlgebra(Algebra):
 
     def log(self, argument: Sum) -> Sum:
         lead = abs(argument[-1][1])
-        unit, offset = scaled(argument, 1 / lead), self.apply(op.LOG, number(lead))
-        if len(unit) == 1 and unit[0][1] == 1 and (inner := only_base(unit[0][0], op.EXP.token)):
+        unit, offset = scaled(argument, 1 / lead), self.apply(op.LOG, normal_form.number(lead))
+        is_monic = len(unit) == 1 and unit[0][1] == 1
+        if is_monic and (inner := normal_form.only_base(unit[0][0], op.EXP.token)):
             return add(offset, inner.arguments[0])
         return add(offset, self.function(op.LOG.token, unit))
 
@@ -131,16 +118,16 @@ class ExactAlgebra(Algebra):
 
     def _multiplied_out(self, product: Product, coefficient: Number, sign: int) -> Sum:
         """The brackets above (1) or below (-1) the line, if their product has few terms."""
-        brackets = {
-            b: int(abs(e)) for b, e in product if b.token == GROUP and e % 1 == 0 and e * sign > 0
-        }
+        powers = ((b, e) for b, e in product if b.token == GROUP and e % 1 == 0 and e * sign > 0)
+        brackets = {base: int(abs(exponent)) for base, exponent in powers}
         counts = (math.comb(len(b.arguments[0]) + n - 1, n) for b, n in brackets.items())
         fewest = 1 if sign > 0 else 2  # a lone denominator is multiplied out already
         if not fewest <= sum(brackets.values()) <= MAX_TERMS or math.prod(counts) > MAX_TERMS:
             return ((product, coefficient),)
         rest: Sum = ((tuple(f for f in product if f[0] not in brackets), coefficient),)
         factors = [base.arguments[0] for base, count in brackets.items() for _ in range(count)]
-        form = functools.reduce(self._distributed, factors, rest if sign > 0 else number(self.one))
+        start = rest if sign > 0 else normal_form.number(self.one)
+        form = functools.reduce(self._distributed, factors, start)
         form = self.sum(form)
         return form if sign > 0 else self.apply(op.DIV, rest, form)
 
@@ -197,7 +184,8 @@ def _with_reduced_denominators(product: Product, coefficient: Number) -> Term:
     for base, exponent in product:
         if base.token == GROUP and exponent < 0 and exponent % 1 == 0:
             rows = [dict(powers) for powers, _ in base.arguments[0]]
-            variables = {b for row in rows for b in row if b.token == NAMED and not b.arguments}
+            named = {b for row in rows for b in row if b.token == normal_form.NAMED}
+            variables = [b for b in named if not b.arguments]
             common = collected((b, min(row.get(b, 0) for row in rows)) for b in variables)
             inner = collected((_divided(p, common), c) for p, c in base.arguments[0])
             factors += [(b, e * exponent) for b, e in common]

@@ -201,14 +201,12 @@ class Algebra:
         splits = (self.expand or len(product) == 1) and all(self.is_positive(b) for b, _ in product)
         if not splits:
             return self.function(op.LOG.token, argument)
-        parts = [
-            base.arguments[0]
-            if base.token == op.EXP.token
-            else self.function(op.LOG.token, opened(base))
-            for base, _ in product
-        ]
-        weighted = (scaled(part, e) for part, (_, e) in zip(parts, product, strict=True))
-        return add(number(math.log(coefficient)), *weighted)
+        terms = [number(math.log(coefficient))]
+        for base, exponent in product:
+            is_exp = base.token == op.EXP.token
+            logarithm = base.arguments[0] if is_exp else self.function(op.LOG.token, opened(base))
+            terms.append(scaled(logarithm, exponent))
+        return add(*terms)
 
     def sinusoid(self, token: int, argument: Sum) -> Sum:
         quarters, argument = self.quarter_turns(argument)

@@ -8,23 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gesr_jax.algebra.normal_form import (
-    GROUP,
-    Algebra,
-    Base,
-    Product,
-    Sum,
-    Term,
-    add,
-    as_number,
-    leading_coefficient,
-    number,
-    opened,
-    scaled,
-    single,
-)
+from gesr_jax.algebra import normal_form
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, add, scaled
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values
+from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values
 
 SMALL_EXPONENT = 0.2
 
@@ -64,11 +51,8 @@ def _without_abs(tree: Node) -> Node:
     children = tuple(map(_without_abs, tree.children))
     if tree.token == op.ABS.token:
         return call(op.SQRT, call(op.SQUARE, *children))
-    if (
-        tree.token == op.POW.token
-        and tree.children[0].token == op.ABS.token
-        and children[1].is_number
-    ):
+    is_power_of_abs = tree.token == op.POW.token and tree.children[0].token == op.ABS.token
+    if is_power_of_abs and children[1].is_number:
         root, exponent = children
         return call(op.POW, *root.children, exponent._replace(value=exponent.value / 2))
     return tree._replace(children=children)
@@ -81,8 +65,11 @@ def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
         return bool(product) and all(abs(exponent) < SMALL_EXPONENT for _, exponent in product)
 
     def limit(product: Product) -> Sum:
-        logarithms = (scaled(single(Base(op.LOG.token, (opened(b),))), e) for b, e in product)
-        return add(number(1), *logarithms) if has_small_powers(product) else ((product, 1.0),)
+        if not has_small_powers(product):
+            return ((product, 1.0),)
+        logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in product)
+        terms = (scaled(normal_form.single(logarithm), e) for logarithm, e in logarithms)
+        return add(normal_form.number(1), *terms)
 
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
@@ -111,7 +98,7 @@ class _TreeBuilder:
         self.sum = functools.cache(self._sum)
 
     def _sum(self, total: Sum) -> Node:
-        if (value := as_number(total)) is not None:
+        if (value := normal_form.as_number(total)) is not None:
             return constant(value)
         options = [self._terms(total)]
         if len(total) > 1:
@@ -136,16 +123,11 @@ class _TreeBuilder:
     def _term(self, product: Product, coefficient: float) -> Node:
         if coefficient == -1:
             for index, (base, exponent) in enumerate(product):
-                if (
-                    base.token == GROUP
-                    and abs(exponent) == 1
-                    and min(c for _, c in base.arguments[0]) < 0
-                ):
+                is_bracket = base.token == GROUP and abs(exponent) == 1
+                if is_bracket and min(c for _, c in base.arguments[0]) < 0:
                     turned = (Base(GROUP, (scaled(base.arguments[0], -1),)), exponent)
                     return self._term((*product[:index], turned, *product[index + 1 :]), 1.0)
-        options = [
-            self._quotient(product, coefficient, shared) for shared in _shared_powers(product)
-        ]
+        options = [self._quotient(product, coefficient, power) for power in _shared_powers(product)]
         return min(options, key=lambda option: option.size)
 
     def _quotient(self, product: Product, coefficient: float, shared: float | None) -> Node:
@@ -160,26 +142,13 @@ class _TreeBuilder:
         above = [self._power(base, e) for base, e in outside if e > 0]
         below = [self._power(base, -e) for base, e in outside if e < 0]
         if coefficient != 1 or not above:
-            above.insert(
-                0,
-                frozen(coefficient) if abs(coefficient) == 1 and product else constant(coefficient),
-            )
-        tree = functools.reduce(functools.partial(call, op.MUL), above)
-        return (
-            call(op.DIV, tree, functools.reduce(functools.partial(call, op.MUL), below))
-            if below
-            else tree
-        )
+            is_sign = abs(coefficient) == 1 and product
+            above.insert(0, frozen(coefficient) if is_sign else constant(coefficient))
+        return quotient(above, below)
 
     def _power(self, base: Base, exponent: float) -> Node:
-        tree = self.base(base)
-        if exponent == 1:
-            return tree
-        if operator := {2.0: op.SQUARE, 3.0: op.CUBE, 0.5: op.SQRT}.get(exponent):
-            return call(operator, tree)
-        return call(
-            op.POW, tree, frozen(exponent) if (2 * exponent).is_integer() else constant(exponent)
-        )
+        is_fixed = exponent % 0.5 == 0
+        return raised(self.base(base), frozen(exponent) if is_fixed else constant(exponent))
 
     def base(self, base: Base) -> Node:
         if base.token == GROUP:
@@ -234,7 +203,7 @@ def _common_factor(terms: list[Term]) -> Product:
 
 
 def _bracketed(total: Sum, terms: list[Term], factor: Product) -> Sum:
-    lead = leading_coefficient(terms)
+    lead = normal_form.leading_coefficient(terms)
     taken = dict(factor)
     inner = tuple(
         (tuple((b, e - taken.get(b, 0)) for b, e in product if e != taken.get(b)), c / lead)

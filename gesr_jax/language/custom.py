@@ -39,10 +39,7 @@ class Operator:
 
 def arity_of(operator: Operator) -> int:
     parameters = inspect.signature(operator.function).parameters.values()
-    needed = sum(
-        parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
-        for parameter in parameters
-    )
+    needed = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
     for arity in (1, 2) if needed == 0 else (needed,):
         if arity <= 2 and (reason := why_unusable(operator.function, arity)) is None:
             return arity
@@ -111,8 +108,6 @@ def on_host(function: Callable[..., Any]) -> Callable[..., Any]:
         padded[:, :count] = [np.broadcast_to(argument, shape).ravel() for argument in arguments]
         with jax.enable_x64(True), jax.default_device("cpu"):
             outputs = compiled(*padded)
-        return jax.tree.map(
-            lambda output: np.array(np.asarray(output)[:count]).reshape(shape), outputs
-        )
+        return jax.tree.map(lambda flat: np.array(np.asarray(flat)[:count]).reshape(shape), outputs)
 
     return hosted

@@ -15,7 +15,7 @@ class Program:
         self._fixed: list[tuple[int, Node]] = []
         self._free: list[int] = []
         self._steps: list[tuple[int, op.Primitive, list[int]]] = []  # arguments come first
-        self._moves: list[bool] = []  # by slot: whether a free constant lies below
+        self._varies: list[bool] = []  # by slot: whether a free constant lies below
         self._add(tree)
 
     def values(self, point: Any, columns: np.ndarray) -> Any:
@@ -27,21 +27,21 @@ class Program:
     ) -> tuple[Any, np.ndarray]:
         """The values, and the Jacobian [F, N] times `factor` [N]; 0 where that is not finite."""
         values = self._forward(point, columns)
-        jacobian = {len(values) - 1: factor}
+        adjoints = {len(values) - 1: factor}
         for slot, operator, arguments in reversed(self._steps):
-            if self._moves[slot]:
+            if self._varies[slot]:
                 partials = operator.partials(np, values[slot], *[values[a] for a in arguments])
                 for argument, partial in zip(arguments, partials, strict=True):
-                    if self._moves[argument]:
-                        jacobian[argument] = jacobian[slot] * partial
-        table = np.array([jacobian[slot] for slot in self._free]).reshape(-1, len(factor))
-        table[~(np.abs(table) < 1e300)] = 0
-        return values[-1], table
+                    if self._varies[argument]:
+                        adjoints[argument] = adjoints[slot] * partial
+        jacobian = np.array([adjoints[slot] for slot in self._free]).reshape(-1, len(factor))
+        jacobian[~(np.abs(jacobian) < 1e300)] = 0
+        return values[-1], jacobian
 
     def _add(self, node: Node) -> int:
         arguments = [self._add(child) for child in node.children]
-        slot = len(self._moves)
-        self._moves.append(node.token == op.CONSTANT or any(self._moves[a] for a in arguments))
+        slot = len(self._varies)
+        self._varies.append(node.token == op.CONSTANT or any(self._varies[a] for a in arguments))
         if arguments:
             self._steps.append((slot, op.BY_TOKEN[node.token], arguments))
         elif node.token == op.CONSTANT:
@@ -51,12 +51,11 @@ class Program:
         return slot
 
     def _forward(self, point: Any, columns: np.ndarray) -> list[Any]:
-        values: list[Any] = [None] * len(self._moves)
+        values: list[Any] = [None] * len(self._varies)
         for slot, value in zip(self._free, point, strict=True):
             values[slot] = np.float64(value)
         for slot, leaf in self._fixed:
-            column = leaf.token - op.FIRST_VARIABLE
-            values[slot] = np.float64(leaf.value) if leaf.is_number else columns[column]
+            values[slot] = np.float64(leaf.value) if leaf.is_number else columns[leaf.column]
         for slot, operator, arguments in self._steps:
             values[slot] = operator.apply(np, *[values[a] for a in arguments])
         return values

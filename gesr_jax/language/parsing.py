@@ -89,10 +89,8 @@ class _Parser:
         return tree
 
     def take(self) -> _Lexeme:
-        taken, match = self.next, next(self.matches, None)
-        if match is None:
-            self.next = _Lexeme("end", "", len(self.text))
-        else:
+        taken, self.next = self.next, _Lexeme("end", "", len(self.text))
+        if match := next(self.matches, None):
             self.next = _Lexeme(str(match.lastgroup), match[0], match.start())
         return taken
 

@@ -33,8 +33,7 @@ def _piece(node: Node, names: Sequence[str] | None) -> Piece:
     if node.is_number:
         return _number(node, may_say_pi=names is None or "pi" not in names)
     if not node.children:
-        column = node.token - op.FIRST_VARIABLE
-        return (f"x{column}" if names is None else _quoted(names[column])), ATOM
+        return (f"x{node.column}" if names is None else _quoted(names[node.column])), ATOM
     operator, first, last = op.BY_TOKEN[node.token], node.children[0], node.children[-1]
     match operator:
         case op.ADD | op.SUB:

@@ -15,7 +15,7 @@ def to_sympy(tree: Node, names: Sequence[str]) -> Any:
         if node.children:
             return op.BY_TOKEN[node.token].symbolic(sympy, *map(convert, node.children))
         if not node.is_number:
-            return sympy.Symbol(names[node.token - op.FIRST_VARIABLE])
+            return sympy.Symbol(names[node.column])
         exact = exact_form(node.value) if node.token == op.FROZEN else None
         if exact is None:
             return sympy.Float(node.value)

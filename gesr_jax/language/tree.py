@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.language.operators import (
-    ARITY,
-    BY_TOKEN,
-    CONSTANT,
-    DIV,
-    FIRST_VARIABLE,
-    FROZEN,
-    MAX_COLUMNS,
-    MUL,
-    POW,
-    Primitive,
-    numbered,
-)
+from gesr_jax.language import operators as op
 
 
 class Node(NamedTuple):
@@ -29,7 +18,12 @@ class Node(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        return self.token in (CONSTANT, FROZEN)
+        return self.token in (op.CONSTANT, op.FROZEN)
+
+    @property
+    def column(self) -> int:
+        """Of a variable."""
+        return self.token - op.FIRST_VARIABLE
 
     @property
     def size(self) -> int:
@@ -48,13 +42,20 @@ class Node(NamedTuple):
 
     def columns(self) -> list[int]:
         """The columns that the formula uses, in order."""
-        return sorted({n.token - FIRST_VARIABLE for n in self.walk() if n.token >= FIRST_VARIABLE})
+        return sorted({node.column for node in self.walk() if node.token >= op.FIRST_VARIABLE})
+
+    def map_children(self, change: Callable[[Node], Node]) -> Node:
+        return self._replace(children=tuple(map(change, self.children)))
 
     def map_leaves(self, change: Callable[[Node], Node]) -> Node:
         """Replaces each leaf, from left to right."""
         if not self.children:
             return change(self)
         return Node(self.token, tuple(child.map_leaves(change) for child in self.children))
+
+    def map_columns(self, change: Callable[[int], Node]) -> Node:
+        """Replaces each variable by the formula that `change` gives for its column."""
+        return self.map_leaves(lambda leaf: leaf if leaf.is_number else change(leaf.column))
 
     def replace(self, position: int, new: Node) -> Node:
         """Replaces the subtree at a preorder position."""
@@ -70,27 +71,40 @@ class Node(NamedTuple):
         return Node(self.token, tuple(children))
 
     def free_values(self) -> list[float]:
-        return [node.value for node in self.walk() if node.token == CONSTANT]
+        return [node.value for node in self.walk() if node.token == op.CONSTANT]
 
     def with_free_values(self, values: Iterable[float]) -> Node:
         remaining = iter(values)
-        return self.map_leaves(lambda n: constant(next(remaining)) if n.token == CONSTANT else n)
+        return self.map_leaves(lambda n: constant(next(remaining)) if n.token == op.CONSTANT else n)
 
 
 def constant(value: float) -> Node:
-    return Node(CONSTANT, (), float(value))
+    return Node(op.CONSTANT, (), float(value))
 
 
 def frozen(value: float) -> Node:
-    return Node(FROZEN, (), float(value))
+    return Node(op.FROZEN, (), float(value))
 
 
 def variable(column: int) -> Node:
-    return Node(FIRST_VARIABLE + column)
+    return Node(op.FIRST_VARIABLE + column)
 
 
-def call(operator: Primitive, *arguments: Node) -> Node:
+def call(operator: op.Primitive, *arguments: Node) -> Node:
     return Node(operator.token, arguments)
+
+
+def raised(base: Node, exponent: Node) -> Node:
+    """To a number's power, by a shorter operator where there is one."""
+    if operator := {2.0: op.SQUARE, 3.0: op.CUBE, 0.5: op.SQRT}.get(exponent.value):
+        return call(operator, base)
+    return base if exponent.value == 1 else call(op.POW, base, exponent)
+
+
+def quotient(above: Iterable[Node], below: list[Node]) -> Node:
+    """The product of `above`, over that of `below` if there is any."""
+    tree = functools.reduce(functools.partial(call, op.MUL), above)
+    return call(op.DIV, tree, quotient(below, [])) if below else tree
 
 
 def thawed(tree: Node, halves: bool = False) -> Node:
@@ -99,13 +113,11 @@ def thawed(tree: Node, halves: bool = False) -> Node:
         return constant(tree.value) if tree.is_number else tree
     children = [thawed(child, halves) for child in tree.children]
     first, last = tree.children[0], tree.children[-1]
-    if (
-        tree.token == POW.token
-        and last.token == FROZEN
-        and last.value % (1 if halves else 0.5) == 0
-    ):
+    step = 1 if halves else 0.5
+    if tree.token == op.POW.token and last.token == op.FROZEN and last.value % step == 0:
         children[1] = last
-    if tree.token in (MUL.token, DIV.token) and first.token == FROZEN and abs(first.value) == 1:
+    is_sign = first.token == op.FROZEN and abs(first.value) == 1
+    if tree.token in (op.MUL.token, op.DIV.token) and is_sign:
         children[0] = first
     return Node(tree.token, tuple(children))
 
@@ -116,9 +128,9 @@ def from_preorder(tokens: Iterable[int], constants: Iterable[float]) -> Node:
 
     def read() -> Node:
         token, value = next(slots)
-        if token in (CONSTANT, FROZEN):
+        if token in (op.CONSTANT, op.FROZEN):
             return Node(int(token), (), float(value))
-        if operator := numbered(token) if token < FIRST_VARIABLE else None:
+        if operator := op.numbered(token) if token < op.FIRST_VARIABLE else None:
             return Node(operator.token, tuple(read() for _ in range(operator.arity)))
         return Node(int(token))
 
@@ -131,16 +143,15 @@ def to_lists(tree: Node) -> dict[str, list[Any]]:
     return {"tokens": [node.token for node in nodes], "constants": [node.value for node in nodes]}
 
 
-def from_lists(lists: Any, columns: int = 2 * MAX_COLUMNS) -> Node:
+def from_lists(lists: Any, columns: int = 2 * op.MAX_COLUMNS) -> Node:
     """Raises ValueError unless they hold one whole tree over that many columns."""
     tokens, owed = lists["tokens"], 1
+    variables = range(op.FIRST_VARIABLE, op.FIRST_VARIABLE + columns)
     for token in tokens:
-        is_leaf = token in (CONSTANT, FROZEN) or token in range(
-            FIRST_VARIABLE, FIRST_VARIABLE + columns
-        )
-        if not owed or not (is_leaf or numbered(token)):
+        is_leaf = token in (op.CONSTANT, op.FROZEN) or token in variables
+        if not owed or not (is_leaf or op.numbered(token)):
             raise ValueError(f"a formula holds the stray token {token!r}")
-        owed += -1 if is_leaf else int(ARITY[int(token)]) - 1
+        owed += -1 if is_leaf else int(op.ARITY[int(token)]) - 1
     if owed:
         raise ValueError("a formula is cut short")
     return from_preorder(map(int, tokens), lists["constants"])
@@ -151,8 +162,8 @@ def values(tree: Node, columns: np.ndarray) -> np.ndarray:
 
     def visit(node: Node) -> Any:
         if node.children:
-            return BY_TOKEN[node.token].apply(np, *map(visit, node.children))
-        return np.float64(node.value) if node.is_number else columns[node.token - FIRST_VARIABLE]
+            return op.BY_TOKEN[node.token].apply(np, *map(visit, node.children))
+        return np.float64(node.value) if node.is_number else columns[node.column]
 
     with np.errstate(all="ignore"):
         return np.full(columns.shape[1], visit(tree))

@@ -84,7 +84,7 @@ def _from_node(node: Node, names: Sequence[str]) -> Tree:
     if node.is_number:
         return number(node.value)
     if not node.children:
-        return Tree(VARIABLE + names[node.token - op.FIRST_VARIABLE])
+        return Tree(VARIABLE + names[node.column])
     children = tuple(_from_node(child, names) for child in node.children)
     return Tree(op.BY_TOKEN[node.token].name, children)
 
@@ -147,9 +147,8 @@ def _from_terms(terms: Sequence[Tree]) -> Tree:
 
     total, *rest = sorted(terms, key=is_negated)
     for term in rest:
-        total = (
-            Tree("-", (total, term.children[1])) if is_negated(term) else _chain("+", [total, term])
-        )
+        sign, operand = ("-", term.children[1]) if is_negated(term) else ("+", term)
+        total = Tree(sign, (total, operand))
     return total
 
 

@@ -53,9 +53,8 @@ def _close(found: Any, truth: Any, rtol: float) -> bool:
         return abs(found - truth) <= Fraction(float(rtol)) * abs(truth)
     if isinstance(truth, str | int):
         return found == truth
-    return len(found) == len(truth) and all(
-        _close(a, b, rtol) for a, b in zip(found, truth, strict=True)
-    )
+    pairs = zip(found, truth, strict=True)
+    return len(found) == len(truth) and all(_close(a, b, rtol) for a, b in pairs)
 
 
 def _rounded(tree: Tree) -> Tree:
