@@ -36,9 +36,7 @@ class GroupConstants(NamedTuple):
         """Each constant by group, from the left, by what `change` makes of its values."""
         if self.is_one(tree):
             return change([node.value for node in tree.walk() if node.is_number])
-        return tree._replace(
-            children=tuple(self.replaced(child, change) for child in tree.children)
-        )
+        return tree.map_children(lambda child: self.replaced(child, change))
 
     def instance(self, tree: Node, group: int) -> Node:
         return self.replaced(tree, lambda values: constant(values[group]))

@@ -33,10 +33,10 @@ def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]
             f"groups has {len(order)} labels; it needs from 2 to the limit of {MOST_GROUPS}."
         )
     numbers = places(kept, order, len(kept))
-    if (counts := np.bincount(numbers)).min() < LEAST_ROWS:
-        raise ValueError(
-            f"Group {order[counts.argmin()]!r} has {counts.min()} rows; each needs {LEAST_ROWS}."
-        )
+    counts = np.bincount(numbers)
+    if counts.min() < LEAST_ROWS:
+        smallest = order[counts.argmin()]
+        raise ValueError(f"Group {smallest!r} has {counts.min()} rows; each needs {LEAST_ROWS}.")
     return numbers, order
 
 

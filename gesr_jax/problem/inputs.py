@@ -107,9 +107,8 @@ def as_vector(values: Any, what: str, rows: int, beside: str = "X") -> np.ndarra
 def per_row(values: Any, what: str, rows: int) -> np.ndarray:
     """Finite numbers that are not negative, given one a row or one for all."""
     array = as_array(values, what)
-    floats = as_floats(
-        as_vector(np.full(rows, array) if array.ndim == 0 else array, what, rows), what
-    )
+    array = np.full(rows, array) if array.ndim == 0 else array
+    floats = as_floats(as_vector(array, what, rows), what)
     check_finite(floats, what)
     if (floats < 0).any():
         raise ValueError(f"{what} is negative in row {np.argmax(floats < 0)}.")

@@ -39,35 +39,30 @@ def check_model(text: str, columns: Sequence[str], start: Any, bounds: Any) -> M
         for name in mapping or {}:
             if name not in names:
                 cause = "a column" if name in columns else "not in the formula"
-                raise ValueError(
-                    f"{option} names {name!r}, which is {cause}.{suggestion(str(name), names)}"
-                )
+                advice = suggestion(str(name), names)
+                raise ValueError(f"{option} names {name!r}, which is {cause}.{advice}")
     if start is None and len(names) > 1 and not tree.columns():
-        raise ValueError(
-            f"The formula {text!r} uses none of the columns: {', '.join(columns):.300}."
-        )
+        listed = ", ".join(columns)
+        raise ValueError(f"The formula {text!r} uses none of the columns: {listed:.300}.")
 
     limits = [_bounds(name, (bounds or {}).get(name, (None, None))) for name in names]
     box = np.array(limits, float).reshape(-1, 2).T
     if start is None:
         return Model(tree, labels, names, None, box)
     for name, (low, high) in zip(names, limits, strict=True):
-        if not (isinstance(start[name], numbers.Real) and math.isfinite(start[name])):
-            raise ValueError(f"start[{name!r}] must be a finite number, got {start[name]!r}.")
+        value = start[name]
+        if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+            raise ValueError(f"start[{name!r}] must be a finite number, got {value!r}.")
         if not low <= start[name] <= high:
-            raise ValueError(
-                f"start[{name!r}] is {start[name]}, outside its bounds {low} to {high}."
-            )
+            raise ValueError(f"start[{name!r}] is {value}, outside its bounds {low} to {high}.")
     return Model(tree, labels, names, np.array([start[n] for n in names], float), box)
 
 
 def _bounds(name: str, pair: Any) -> tuple[float, float]:
     try:
         low, high = pair
-        low, high = (
-            -math.inf if low is None else float(low),
-            math.inf if high is None else float(high),
-        )
+        low = -math.inf if low is None else float(low)
+        high = math.inf if high is None else float(high)
     except (TypeError, ValueError):
         raise ValueError(f"bounds[{name!r}] must be (lower, upper), got {pair!r}.") from None
     if not low < high:

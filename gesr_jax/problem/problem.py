@@ -56,13 +56,10 @@ class Problem:
             drawn = np.argpartition(-priority, rows // 2)[: rows // 2].tolist() + drawn
         chosen = list(dict.fromkeys(self._extreme_rows[: rows // 8] + drawn))[:rows]
         if self.groups is not None:
-            each = max(rows // len(self.group_labels), LEAST_GROUP_ROWS)
-            members = (
-                np.flatnonzero(self.groups == group) for group in range(len(self.group_labels))
-            )
-            chosen = [
-                row for group_rows in members for row in rng.permutation(group_rows)[:each].tolist()
-            ]
+            count = len(self.group_labels)
+            each = max(rows // count, LEAST_GROUP_ROWS)
+            members = (np.flatnonzero(self.groups == group) for group in range(count))
+            chosen = [row for group in members for row in rng.permutation(group)[:each].tolist()]
         columns = np.ascontiguousarray(self.columns[:, chosen])
         mean = float(self.weights[chosen].mean())
         return dataclasses.replace(
@@ -95,7 +92,7 @@ class Problem:
 
     def substituted(self, change: ChangeOfVariables, relative: bool = False) -> "Problem":
         """The same errors, in the new variables. A row on which those fail has weight 0."""
-        columns = np.array([values(group.tree(), self.columns) for group in change.groups])
+        columns = change.group_values(self.columns)
         unit = values(change.prefactor.tree(), self.columns)
         with np.errstate(all="ignore"):
             y = self.y / unit
@@ -161,9 +158,8 @@ class Problem:
 
     @functools.cached_property
     def _extreme_rows(self) -> list[int]:
-        return [
-            int(pick(row)) for row in (self.y, *self.columns) for pick in (np.argmin, np.argmax)
-        ]
+        vectors = (self.y, *self.columns)
+        return [int(pick(vector)) for vector in vectors for pick in (np.argmin, np.argmax)]
 
     @functools.cached_property
     def spans_decades(self) -> bool:
@@ -259,9 +255,7 @@ def _copies(columns: np.ndarray) -> dict[int, int]:
     firsts: dict[bytes, list[int]] = defaultdict(list)
     for index, column in enumerate(columns):
         alike = firsts[column[:: len(column) // 256 + 1].tobytes()]
-        first = next(
-            (earlier for earlier in alike if np.array_equal(columns[earlier], column)), None
-        )
+        first = next((other for other in alike if np.array_equal(columns[other], column)), None)
         if first is None:
             alike.append(index)
         else:

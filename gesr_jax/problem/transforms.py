@@ -13,7 +13,7 @@ import numpy as np
 
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.language.tree import Node, call, constant, values, variable
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.problem import Problem
@@ -86,11 +86,13 @@ class DataTransform:
         fits = (np.abs(target) < 1e15) & (np.abs(sqrt_weights) < 1e15)
         target, weights = np.where(fits, target, 0), np.where(fits, sqrt_weights**2, 0)
         variance = self._loss_of_a_constant(target, weights / weights.sum(), loss)
+        columns = self._scaled(seen.columns).astype(np.float32)
+        variance = variance if variance > 1e-37 else 1.0
+        return Arrays(columns, target.astype(np.float32), weights.astype(np.float32), variance)
+
+    def _scaled(self, columns: np.ndarray) -> np.ndarray:
         shifts, units = np.array(self.columns).T[..., None]
-        columns, target, weights = (
-            part.astype(np.float32) for part in ((seen.columns - shifts) / units, target, weights)
-        )
-        return Arrays(columns, target, weights, variance if variance > 1e-37 else 1.0)
+        return (columns - shifts) / units
 
     def _loss_of_a_constant(self, target: np.ndarray, shares: np.ndarray, loss: Loss) -> float:
         mean = np.sum(shares * target)
@@ -112,26 +114,24 @@ class DataTransform:
         bias = 0 * gain if self.base is None else values(self.base, columns)
         if self.substitution:
             gain = values(self.substitution.prefactor.tree(), columns)
-            columns = np.array(
-                [values(group.tree(), columns) for group in self.substitution.groups]
-            )
+            columns = self.substitution.group_values(columns)
         is_defined = np.isfinite([*columns, gain, bias]).all(axis=0)
-        gain, bias, columns = (np.where(is_defined, array, 0) for array in (gain, bias, columns))
-        shifts, units = np.array(self.columns).T[..., None]
-        return (columns - shifts) / units, gain * self.target.unit, bias + gain * self.target.shift
+        gain, bias, columns = (np.where(is_defined, part, 0) for part in (gain, bias, columns))
+        return self._scaled(columns), gain * self.target.unit, bias + gain * self.target.shift
 
     def from_user(self, tree: Node) -> Node:
         """A program for a formula of y, but for a scale and an offset."""
 
-        def seen(leaf: Node) -> Node:
-            scaling = None if leaf.is_number else self.columns[leaf.token - op.FIRST_VARIABLE]
-            return _affine(leaf, scaling.unit, scaling.shift) if scaling else leaf
+        def unscaled(column: int) -> Node:
+            shift, unit = self.columns[column]
+            return _affine(variable(column), unit, shift)
 
-        return (self.substitution.from_user(tree) if self.substitution else tree).map_leaves(seen)
+        tree = self.substitution.from_user(tree) if self.substitution else tree
+        return tree.map_columns(unscaled)
 
     def to_user(self, program: Node, scale: float, offset: float) -> Node:
         """The formula for y that `scale * program + offset` stands for here."""
-        tree = program.map_leaves(self._leaf_to_user)
+        tree = program.map_columns(self._column_to_user)
         shift, unit = self.target
         match self.target_transform:
             case TargetTransform.NONE:
@@ -144,10 +144,9 @@ class DataTransform:
         tree = self.substitution.to_user(tree) if self.substitution else tree
         return tree if self.base is None else call(op.ADD, self.base, tree)
 
-    def _leaf_to_user(self, leaf: Node) -> Node:
-        if leaf.is_number:
-            return leaf
-        shift, unit = self.columns[leaf.token - op.FIRST_VARIABLE]
+    def _column_to_user(self, column: int) -> Node:
+        leaf = variable(column)
+        shift, unit = self.columns[column]
         return _affine(call(op.SUB, leaf, constant(shift)) if shift else leaf, 1 / unit, 0)
 
 
@@ -198,11 +197,12 @@ def _winsorized(y: np.ndarray) -> np.ndarray:
 
 def usable_target_transforms(sample: Problem, operators: frozenset[int]) -> list[TargetTransform]:
     one_sign = (sample.y > 0).all() or (sample.y < 0).all()
-    usable = [TargetTransform.LOG, TargetTransform.SQUARE, TargetTransform.INVERSE] * bool(
-        one_sign and not _shift(sample.y)
-    )
-    usable += [TargetTransform.EXP] * bool(LOGARITHMIC[0] < np.ptp(sample.y) < LOGARITHMIC[1])
-    return [target_transform for target_transform in usable if target_transform.value in operators]
+    usable = []
+    if one_sign and not _shift(sample.y):
+        usable += [TargetTransform.LOG, TargetTransform.SQUARE, TargetTransform.INVERSE]
+    if LOGARITHMIC[0] < np.ptp(sample.y) < LOGARITHMIC[1]:
+        usable.append(TargetTransform.EXP)
+    return [transform for transform in usable if transform.value in operators]
 
 
 def transformed(y: np.ndarray, target_transform: TargetTransform) -> tuple[np.ndarray, np.ndarray]:

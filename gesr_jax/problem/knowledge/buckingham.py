@@ -9,13 +9,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gesr_jax.problem.knowledge import substitutions
 from gesr_jax.problem.knowledge.dimensions import Dimensions
-from gesr_jax.problem.knowledge.substitutions import (
-    MOST_SUBSTITUTIONS,
-    ChangeOfVariables,
-    Expression,
-    Product,
-)
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression, Product
 from gesr_jax.problem.problem import Problem
 
 DRAWS, MOST_GROUPS = 200, 10
@@ -29,37 +25,24 @@ def dimensionless_groups(sample: Problem, dimensions: Dimensions) -> list[Change
     usable = [column for column in range(len(powers)) if sample.columns[column].any()]
     rated = []
     for shared in {_independent(powers, rng.permutation(usable).tolist()) for _ in range(DRAWS)}:
-        substitution = _substitution(
-            sample, dimensions, shared, [column for column in usable if column not in shared]
-        )
-        if substitution and (
-            rows := np.count_nonzero(sample.substituted(substitution).weights > 0)
-        ):
-            products = (substitution.prefactor, *substitution.groups)
+        change = _substitution(sample, dimensions, shared, [c for c in usable if c not in shared])
+        if change and (rows := np.count_nonzero(sample.substituted(change).weights > 0)):
+            products = (change.prefactor, *change.groups)
             weight = sum(abs(p) + p % 1 * 4 for product in products for _, p in product.powers)
-            rated.append((-round(rows / sample.rows, 1), weight, shared, substitution))
-    substitutions = [entry[-1] for entry in sorted(rated) if entry[0] == min(rated)[0]][
-        :MOST_SUBSTITUTIONS
-    ]
+            rated.append((-round(rows / sample.rows, 1), weight, shared, change))
+    count = substitutions.MOST_SUBSTITUTIONS
+    best = [entry[-1] for entry in sorted(rated) if entry[0] == min(rated)[0]][:count]
     # Every second one also offers the others' groups, one of which the law may use whole.
-    others = sorted(
-        {g for substitution in substitutions for g in substitution.groups},
-        key=lambda g: (len(g.powers), g),
-    )
-    return [
-        _widened(substitution, others, rng) if index % 2 else substitution
-        for index, substitution in enumerate(
-            (substitutions * MOST_SUBSTITUTIONS)[:MOST_SUBSTITUTIONS]
-        )
-    ]
+    others = sorted({g for change in best for g in change.groups}, key=lambda g: (len(g.powers), g))
+    repeated = enumerate((best * count)[:count])
+    return [_widened(change, others, rng) if index % 2 else change for index, change in repeated]
 
 
 def _independent(powers: np.ndarray, order: list[int]) -> tuple[int, ...]:
     chosen: list[int] = []
     for column in order if powers.size else ():
-        if len(chosen) < powers.shape[1] and np.linalg.matrix_rank(powers[[*chosen, column]]) > len(
-            chosen
-        ):
+        rank = len(chosen)
+        if rank < powers.shape[1] and np.linalg.matrix_rank(powers[[*chosen, column]]) > rank:
             chosen.append(column)
     return tuple(sorted(chosen))
 
@@ -70,12 +53,9 @@ def _substitution(
     def exponents(row: int) -> list[Fraction] | None:
         given, wanted = dimensions.powers[list(shared)].T, dimensions.powers[row]
         solved = np.linalg.lstsq(given, wanted)[0] if shared else np.zeros(0)
-        is_met = np.allclose(given @ solved, wanted)
-        return (
-            [Fraction(exponent).limit_denominator(60) for exponent in solved.tolist()]
-            if is_met
-            else None
-        )
+        if not np.allclose(given @ solved, wanted):
+            return None
+        return [Fraction(exponent).limit_denominator(60) for exponent in solved.tolist()]
 
     def product(powers: dict[int, Fraction], per: float = 1.0) -> Product:
         kept = tuple((column, float(power)) for column, power in powers.items() if power)
@@ -88,9 +68,8 @@ def _substitution(
     for column in others:
         solution = exponents(column) or []
         # Whole powers read better, but an even one would lose a column's sign.
-        whole = (
-            math.lcm(*(e.denominator for e in solution)) if sample.columns[column].min() >= 0 else 1
-        )
+        is_positive = sample.columns[column].min() >= 0
+        whole = math.lcm(*(e.denominator for e in solution)) if is_positive else 1
         below = {other: -e * whole for other, e in zip(shared, solution, strict=True)}
         groups.append(product({column: Fraction(whole)} | below))
     prefactor = product(dict(zip(shared, wanted, strict=True)), float(dimensions.sizes[-1]))
@@ -107,6 +86,5 @@ def _widened(
     new = list({columns(group): group for group in others if columns(group) not in taken}.values())
     count = max(0, min(MOST_GROUPS - len(substitution.groups), len(substitution.groups), len(new)))
     drawn = rng.choice(len(new), count, replace=False).tolist() if count else []
-    return ChangeOfVariables(
-        (*substitution.groups, *(new[index] for index in drawn)), substitution.prefactor
-    )
+    groups = (*substitution.groups, *(new[index] for index in drawn))
+    return ChangeOfVariables(groups, substitution.prefactor)

@@ -43,21 +43,19 @@ def informed(
     if units is not None:
         parts["dimensions"], parts["known"] = check_units(units, problem.names, problem.target)
         problem = _with_constants(problem, parts["known"])
+    names = problem.names
     if constraints is not None:
         given = as_constraints(constraints)
-        parts["limits"] = check_limits(given, problem.names, options.max_size)
-        parts["shape"] = check_shape(given, problem.names, problem.columns)
+        parts["limits"] = check_limits(given, names, options.max_size)
+        parts["shape"] = check_shape(given, names, problem.columns)
     if template is not None:
-        parts["template"] = check_template(
-            template, problem.names, options.max_size, options.operators
-        )
+        parts["template"] = check_template(template, names, options.max_size, options.operators)
     sample = problem.sample(256, np.random.default_rng(0)) if len(parts) > 2 else problem
     knowledge = Knowledge(**parts, some_rows=sample.columns[:, :64])
     if knowledge.dimensions and not knowledge.template:
-        knowledge = dataclasses.replace(
-            knowledge, substitutions=tuple(dimensionless_groups(sample, knowledge.dimensions))
-        )
-        if not (knowledge.substitutions or parts["dimensions"].constants_have_units):
+        substitutions = tuple(dimensionless_groups(sample, knowledge.dimensions))
+        knowledge = dataclasses.replace(knowledge, substitutions=substitutions)
+        if not (substitutions or parts["dimensions"].constants_have_units):
             raise ValueError(
                 f"The unit of {problem.target!r} needs a root of a negative column, or a column "
                 f"that is 0. Give magnitudes, or set fitted_constants_have_units."
@@ -96,16 +94,11 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
             "A template's constants and functions take whatever unit its form needs, so with units "
             "it needs fitted_constants_have_units."
         )
-    if dimensions and template:
-        least = template.starters()[0]
-        if not dimensions.is_consistent(least):
-            raise ValueError("The template itself is not dimensionally sound.")
+    if dimensions and template and not dimensions.is_consistent(template.starters()[0]):
+        raise ValueError("The template itself is not dimensionally sound.")
     shape, y = knowledge.shape, problem.y
-    if (
-        shape
-        and not knowledge.loss.needs_raw_target
-        and (y.max() < shape.lower or y.min() > shape.upper)
-    ):
+    is_outside = shape and (y.max() < shape.lower or y.min() > shape.upper)
+    if is_outside and not knowledge.loss.needs_raw_target:
         raise ValueError(f"Every value of {problem.target} lies outside the given sign or bounds.")
 
 
@@ -139,24 +132,21 @@ def _guesses(
     if len(texts) > MOST_GUESSES:
         raise ValueError(f"There are {len(texts)} guesses; the limit is {MOST_GUESSES}.")
     allowed = options.operators | _ALWAYS
-    allowed |= (
-        {op.EXP.token, op.EXPNEG.token} if {op.EXP.token, op.EXPNEG.token} & allowed else set()
-    )
+    exponentials = {op.EXP.token, op.EXPNEG.token}
+    allowed |= exponentials if exponentials & allowed else set()
     allowed |= {op.SQRT.token} if op.POW.token in allowed else set()
     if knowledge.template:
         allowed |= {node.token for node in knowledge.template.tree.walk()}
     trees = []
     for text in texts:
         tree = parse(text, problem.names)
-        tree = knowledge.repaired(
-            _with_fixed_powers(tree) if "units" in knowledge.violations(tree) else tree
-        )
+        tree = _with_fixed_powers(tree) if "units" in knowledge.violations(tree) else tree
+        tree = knowledge.repaired(tree)
         # Its shape may change when it is fitted, and what it lacks may be added.
         violations = set(dataclasses.replace(knowledge, shape=None).violations(tree)) - {"required"}
         violations |= {"max_size"} if tree.size > options.max_size else set()
-        violations |= {
-            "operators" for node in tree.walk() if node.children and node.token not in allowed
-        }
+        if any(node.children and node.token not in allowed for node in tree.walk()):
+            violations.add("operators")
         if violations:
             raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(violations))}.")
         trees.append(tree)

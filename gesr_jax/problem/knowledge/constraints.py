@@ -79,10 +79,8 @@ def column_of(name: str, names: Sequence[str], option: str) -> int:
 def interval(pair: Any, what: str) -> tuple[float, float]:
     if not (isinstance(pair, list | tuple) and len(pair) == 2):
         raise ValueError(f"{what} must be (low, high), got {pair!r}.")
-    low, high = (
-        end if bound is None else bound
-        for bound, end in zip(pair, (-math.inf, math.inf), strict=True)
-    )
+    low = -math.inf if pair[0] is None else pair[0]
+    high = math.inf if pair[1] is None else pair[1]
     check_between(f"The lower end of {what}", low, -math.inf, math.inf)
     check_between(f"The upper end of {what}", high, low, math.inf)
     return float(low), float(high)
@@ -111,10 +109,7 @@ class Limits(NamedTuple):
             yield "costs"
         for node in tree.walk() if self.nesting or self.arguments else ():
             for outer, inner, most in self.nesting:
-                if (
-                    node.token == outer
-                    and max(_chain(child, inner) for child in node.children) > most
-                ):
+                if node.token == outer and any(_chain(c, inner) > most for c in node.children):
                     yield "nesting"
             for token, side, most in self.arguments:
                 if node.token == token and node.children[side].size > most:
@@ -151,58 +146,46 @@ def has_offset(node: Node, rows: np.ndarray) -> bool:
     if node.token in (op.ADD.token, op.SUB.token):
         return any(has_offset(child, rows) for child in node.children)
     varying = [child for child in node.children if varies(child)]
-    is_scaled = node.token == op.MUL.token or (
-        node.token == op.DIV.token and varying[:1] == [node.children[0]]
-    )
+    numerator_varies = node.token == op.DIV.token and varying[:1] == [node.children[0]]
+    is_scaled = node.token == op.MUL.token or numerator_varies
     return is_scaled and len(varying) == 1 and has_offset(varying[0], rows)
 
 
 def check_limits(given: Constraints, names: Sequence[str], max_size: int) -> Limits | None:
     def tokens(name: str, option: str) -> list[int]:
         if (operator := op.named(name)) is None:
-            raise ValueError(
-                f"{option} names {name!r}, which is no operator.{suggestion(str(name), op.BY_NAME)}"
-            )
+            advice = suggestion(str(name), op.BY_NAME)
+            raise ValueError(f"{option} names {name!r}, which is no operator.{advice}")
         is_exp = same_operator(operator.token) == op.EXP.token
         return [op.EXP.token, op.EXPNEG.token] if is_exp else [operator.token]
 
-    nesting = [
+    nesting = tuple(
         (token, tokens(inner, "nesting")[0], check_whole(f"nesting of {inner!r}", most, 0))
         for outer, inside in (given.nesting or {}).items()
         for token in tokens(outer, "nesting")
         for inner, most in inside.items()
-    ]
+    )
     arguments = []
     for name, most in (given.arguments or {}).items():
         arity = int(op.ARITY[tokens(name, "arguments")[0]])
         sides = most if isinstance(most, list | tuple) else [most] * arity
-        if len(sides) != arity:
-            raise ValueError(
-                f"arguments gives {len(sides)} limits for {name!r}, which has {arity}."
-            )
+        if (count := len(sides)) != arity:
+            raise ValueError(f"arguments gives {count} limits for {name!r}, which has {arity}.")
         arguments += [
             (token, side, check_whole(f"arguments of {name!r}", limit, 1))
             for token in tokens(name, "arguments")
             for side, limit in enumerate(sides)
             if limit is not None and limit != -1  # PySR's way to say none
         ]
-    costs = [
+    costs = tuple(
         (token, check_whole(f"The cost of {name!r}", cost, 1, NO_LIMIT))
         for name, cost in (given.costs or {}).items()
         for token in tokens(name, "costs")
-    ]
-    required = sorted({column_of(name, names, "required") for name in given.required})
+    )
+    required = tuple(sorted({column_of(name, names, "required") for name in given.required}))
     depth = NO_LIMIT if given.max_depth is None else check_whole("max_depth", given.max_depth, 1)
     if 2 * len(required) - 1 > max_size or len(required) > 2 ** min(depth - 1, 10):
         limit = f"max_size={max_size}" if 2 * len(required) - 1 > max_size else f"max_depth={depth}"
         raise ValueError(f"{len(required)} required columns cannot all appear within {limit}.")
-    limits = Limits(
-        max_size,
-        depth,
-        tuple(nesting),
-        tuple(arguments),
-        tuple(costs),
-        tuple(required),
-        given.offset,
-    )
+    limits = Limits(max_size, depth, nesting, tuple(arguments), costs, required, given.offset)
     return None if limits[1:] == (NO_LIMIT, (), (), (), (), True) else limits

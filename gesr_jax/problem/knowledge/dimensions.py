@@ -27,18 +27,14 @@ class Dimensions:
         given, wanted = self.powers[:-1], self.powers[-1]
         if _spans(given, wanted):
             return ""
-        absent = [
-            b
-            for b, exponents, w in zip(self.bases, given.T, wanted, strict=True)
-            if w and not exponents.any()
-        ]
+        exponents = zip(self.bases, given.T, wanted, strict=True)
+        absent = [base for base, in_columns, in_y in exponents if in_y and not in_columns.any()]
         if absent:
             return f"none has {' or '.join(absent)}"
         helping = zip(self.bases, np.eye(len(wanted)), strict=True)
-        cures = [base for base, extra in helping if _spans(np.vstack([given, extra]), wanted)]
-        return (
-            f"they lack a {' or a '.join(cures)}" if cures else "they lack two or more quantities"
-        )
+        sufficient = [base for base, extra in helping if _spans(np.vstack([given, extra]), wanted)]
+        needed = f"a {' or a '.join(sufficient)}" if sufficient else "two or more quantities"
+        return f"they lack {needed}"
 
     def can_appear(self, column: int) -> bool:
         others = np.delete(self.powers, column, axis=0)
@@ -64,7 +60,7 @@ class Dimensions:
             is_sign = node.token == op.FROZEN and abs(node.value) == 1
             return _ANY if self.constants_have_units and not is_sign else none
         if not node.children:
-            return self.powers[node.token - op.FIRST_VARIABLE]
+            return self.powers[node.column]
         parts = [self._of(child) for child in node.children]
         first, last = parts[0], parts[-1]
         if _needs_alike(node):
@@ -97,9 +93,7 @@ class Dimensions:
         elif node.children:
             is_free = node.token in (op.MUL.token, op.DIV.token) or self._power(node) is not None
             inner = _ANY if is_free else np.zeros(len(self.bases))
-            node = node._replace(
-                children=tuple(self._repair(child, inner) for child in node.children)
-            )
+            node = node.map_children(lambda child: self._repair(child, inner))
         return node if _agree(self._of(node), wanted) else call(op.MUL, constant(1), node)
 
 

@@ -84,16 +84,14 @@ def custom_terms(function: Callable[..., Any], is_centred: bool) -> Callable[...
     """`Loss.terms` in JAX. At a corner, errors below `closest` count as that large."""
 
     def terms(prediction: jax.Array, y: jax.Array, closest: jax.Array) -> tuple[jax.Array, ...]:
-        def with_derivative(at: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return jax.jvp(
-                lambda value: function(value, y).astype(at.dtype), (at,), (jnp.ones_like(at),)
-            )
+        ones = jnp.ones_like(prediction)
 
-        (loss, derivative), (_, bend) = jax.jvp(
-            with_derivative, (prediction,), (jnp.ones_like(prediction),)
-        )
+        def with_derivative(at: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return jax.jvp(lambda value: function(value, y).astype(at.dtype), (at,), (ones,))
+
+        (loss, derivative), (_, second) = jax.jvp(with_derivative, (prediction,), (ones,))
         size = jnp.maximum(jnp.abs(prediction - y), closest)
-        curvature = jnp.fmax(jnp.fmax(bend, jnp.abs(derivative) / size), 1e-30)
+        curvature = jnp.fmax(jnp.fmax(second, jnp.abs(derivative) / size), 1e-30)
         least = jnp.nan_to_num(function(y, y), posinf=0).astype(loss.dtype) if is_centred else 0
         return jnp.maximum(loss - least, 0), derivative, curvature
 
@@ -125,10 +123,8 @@ def check_loss(loss: Any, y: np.ndarray) -> Loss:
 def _custom(function: Callable[..., Any], y: np.ndarray) -> Loss:
     name = getattr(function, "__name__", "")
     name = name if name.isidentifier() else "loss"
-    if fault := why_unusable(function, 2):
-        raise ValueError(
-            f"loss must be a JAX function of (prediction, y), row by row, but {fault}."
-        )
+    if why := why_unusable(function, 2):
+        raise ValueError(f"loss must be a JAX function of (prediction, y), row by row, but {why}.")
     y, step = y[:1000], 1e-3 * (np.std(y) or 1)
     at = [_hosted(function)(y + steps * step, y) for steps in (0, -1, 1, -2, 2)]
     rises = np.array([shifted - at[0] for shifted in at[1:]])

@@ -52,8 +52,6 @@ class Knowledge:
 
     def starting_points(self) -> list[Node]:
         """Formulas that are worth a look before any search."""
-        products = {
-            call(op.MUL, constant(1), substitution.prefactor.tree()): 0
-            for substitution in self.substitutions
-        }
+        prefactors = (substitution.prefactor.tree() for substitution in self.substitutions)
+        products = dict.fromkeys(call(op.MUL, constant(1), prefactor) for prefactor in prefactors)
         return [*self.guesses, *products, *(self.template.starters() if self.template else ())]

@@ -1,7 +1,6 @@
 """Bounds and monotonicity, checked on lines through a box. That is a dense test, and no proof."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,9 +17,7 @@ ROUNDING = 1e-12
 
 class Probes(NamedTuple):
     columns: np.ndarray  # [D, lines * points]
-    directions: (
-        np.ndarray
-    )  # [lines * points - 1]: 1 if the next value must not be lower, or -1, or 0
+    directions: np.ndarray  # [lines * points - 1]: 1 if the next value must not be lower, -1, or 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,10 +26,7 @@ class Shape:
     upper: float
     directions: dict[int, int]  # by column: 1 for increasing, -1 for decreasing
     box: np.ndarray  # [D, 2]
-
-    @functools.cached_property
-    def _probes(self) -> dict[tuple[int, int], Probes]:
-        return {}
+    _probes: dict[tuple[int, int], Probes] = dataclasses.field(default_factory=dict, init=False)
 
     def probes(self, density: tuple[int, int]) -> Probes:
         if density not in self._probes:
@@ -53,9 +47,8 @@ class Shape:
     def _drawn(self, lines: int, points: int) -> Probes:
         """Lines run along a column: half through corners, the rest through random points."""
         rng, (low, high) = np.random.default_rng(0), self.box.T[..., None, None]
-        along = (
-            list(self.directions) or np.flatnonzero(self.box[:, 0] < self.box[:, 1]).tolist() or [0]
-        )
+        varying = np.flatnonzero(self.box[:, 0] < self.box[:, 1]).tolist()
+        along = list(self.directions) or varying or [0]
         shares = rng.random((len(self.box), lines, 1))
         shares[:, : lines // 2] = shares[:, : lines // 2].round()
         shares, directions = np.repeat(shares, points, axis=2), np.zeros((lines, points))
@@ -68,9 +61,8 @@ class Shape:
             # On a range of several decades, every third line is even in the logarithm.
             is_even = (low <= 0) | (high < 100 * low) | (np.arange(lines) % 3 > 0)[None, :, None]
             columns = np.where(is_even, low + shares * (high - low), low * (high / low) ** shares)
-        return Probes(
-            np.clip(columns, low, high).reshape(len(self.box), -1), directions.ravel()[:-1]
-        )
+        columns = np.clip(columns, low, high).reshape(len(self.box), -1)
+        return Probes(columns, directions.ravel()[:-1])
 
 
 def _has_pole(tree: Node, columns: np.ndarray) -> bool:

@@ -4,13 +4,14 @@ Units give such groups, and so do the symmetries of a table's rows.
 """
 
 import dataclasses
-import functools
 import itertools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 MOST_SUBSTITUTIONS = 11  # that islands take in turn
 
@@ -44,28 +45,23 @@ class ChangeOfVariables:
     groups: tuple[Product | Expression, ...]
     prefactor: Product | Expression
 
+    def group_values(self, columns: np.ndarray) -> np.ndarray:
+        return np.array([values(group.tree(), columns) for group in self.groups])
+
     def uses_only(self, operators: frozenset[int]) -> bool:
         trees = (self.to_user(variable(index)) for index in range(len(self.groups)))
         return {node.token for tree in trees for node in tree.walk() if node.children} <= operators
 
     def orientations(self) -> list["ChangeOfVariables"]:
         """Itself, and with its first products upside down. The rows cannot tell a/b from b/a."""
-        products = [
-            group for group in self.groups if group.tree().token in (op.MUL.token, op.DIV.token)
-        ]
-        choices = [
-            (group, Expression(call(op.DIV, frozen(1), group.tree())))
-            if group in products[:2]
-            else (group,)
-            for group in self.groups
-        ]
+        products = [g for g in self.groups if g.tree().token in (op.MUL.token, op.DIV.token)]
+        inverses = {g: [Expression(call(op.DIV, frozen(1), g.tree()))] for g in products[:2]}
+        choices = [(group, *inverses.get(group, [])) for group in self.groups]
         return [ChangeOfVariables(groups, self.prefactor) for groups in itertools.product(*choices)]
 
     def to_user(self, tree: Node) -> Node:
-        def expanded(leaf: Node) -> Node:
-            return leaf if leaf.is_number else self.groups[leaf.token - op.FIRST_VARIABLE].tree()
-
-        return call(op.MUL, self.prefactor.tree(), tree.map_leaves(expanded))
+        expanded = tree.map_columns(lambda column: self.groups[column].tree())
+        return call(op.MUL, self.prefactor.tree(), expanded)
 
     def from_user(self, tree: Node) -> Node:
         """A consistent formula keeps its form when the columns that all groups share are 1."""
@@ -73,32 +69,20 @@ class ChangeOfVariables:
         for index, group in reversed(list(enumerate(self.groups))):
             for column, power in group.powers[:1]:
                 columns[column] = monomial(None, {index: 1 / power})
-        return tree.map_leaves(
-            lambda n: n if n.is_number else columns.get(n.token - op.FIRST_VARIABLE, constant(1))
-        )
+        return tree.map_columns(lambda column: columns.get(column, constant(1)))
 
 
 def monomial(rest: Node | None, powers: dict[int, float]) -> Node:
     """`rest` times these powers of columns."""
-
-    def raised(column: int, power: float) -> Node:
-        if operator := {2: op.SQUARE, 3: op.CUBE, 0.5: op.SQRT}.get(power):
-            return call(operator, variable(column))
-        return variable(column) if power == 1 else call(op.POW, variable(column), frozen(power))
-
-    times = functools.partial(call, op.MUL)
-    above = ([rest] if rest else []) + [raised(c, p) for c, p in powers.items() if p > 0]
-    below = [raised(column, -power) for column, power in powers.items() if power < 0]
-    tree = functools.reduce(times, above or [frozen(1)])
-    return call(op.DIV, tree, functools.reduce(times, below)) if below else tree
+    above = [raised(variable(c), frozen(power)) for c, power in powers.items() if power > 0]
+    below = [raised(variable(c), frozen(-power)) for c, power in powers.items() if power < 0]
+    return quotient([rest, *above] if rest else above or [frozen(1)], below)
 
 
 def product_of(powers: dict[Node, float]) -> Node:
     """The same for powers of any formulas."""
     bases = list(powers)
-    return monomial(None, dict(enumerate(powers.values()))).map_leaves(
-        lambda leaf: leaf if leaf.is_number else bases[leaf.token - op.FIRST_VARIABLE]
-    )
+    return monomial(None, dict(enumerate(powers.values()))).map_columns(lambda index: bases[index])
 
 
 def cleared(tree: Node, is_positive: Any) -> Node:
@@ -106,19 +90,18 @@ def cleared(tree: Node, is_positive: Any) -> Node:
 
     def split(node: Node) -> tuple[Node | None, dict[int, float]]:
         if not node.children:
-            return (node, {}) if node.is_number else (None, {node.token - op.FIRST_VARIABLE: 1.0})
+            return (node, {}) if node.is_number else (None, {node.column: 1.0})
         parts = [split(child) for child in node.children]
-        (left, left_powers), (right, other) = parts[0], parts[-1]
+        (left, left_powers), (right, right_powers) = parts[0], parts[-1]
+        columns = list(left_powers | right_powers)
         if node.token in (op.MUL.token, op.DIV.token):
             sign = 1 if node.token == op.MUL.token else -1
-            powers = {
-                c: left_powers.get(c, 0) + sign * other.get(c, 0) for c in left_powers | other
-            }
+            powers = {c: left_powers.get(c, 0) + sign * right_powers.get(c, 0) for c in columns}
             return (node._replace(children=(left or frozen(1), right)) if right else left), powers
         operator = op.BY_TOKEN[node.token]
-        may_factor = operator in (op.ADD, op.SUB) or is_positive[list(left_powers | other)].all()
+        may_factor = operator in (op.ADD, op.SUB) or is_positive[columns].all()
         if operator.arity == 2 and (degree := operator.degree) is not None and may_factor:
-            common = {c: min(left_powers.get(c, 0), other.get(c, 0)) for c in left_powers | other}
+            common = {c: min(left_powers.get(c, 0), right_powers.get(c, 0)) for c in columns}
             terms = (monomial(r, {c: p.get(c, 0) - common[c] for c in common}) for r, p in parts)
             return node._replace(children=tuple(terms)), {c: degree * common[c] for c in common}
         power = operator.power or math.nan

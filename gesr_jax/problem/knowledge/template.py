@@ -51,7 +51,7 @@ class Template(NamedTuple):
         def visit(form: Node) -> Node:
             if form.token in (HOLE, op.CONSTANT):
                 return fill(form) if form.children else constant(1)
-            return form._replace(children=tuple(map(visit, form.children)))
+            return form.map_children(visit)
 
         return visit(self.tree)
 
@@ -75,11 +75,9 @@ def check_template(
             f"The template {text!r} has no unknown function such as f({names[0]}). "
             f"gesr_jax.fit fits the constants of a whole formula."
         )
-    name, count = Counter(labels).most_common(1)[0]
-    if count > 1:
-        raise ValueError(
-            f"{name!r} stands {count} times in the template; each name may stand once."
-        )
+    name, uses = Counter(labels).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"{name!r} stands {uses} times in the template; each name may stand once.")
     if (size := template.starters()[0].size) > max_size:
         raise ValueError(f"The template has {size} nodes, more than max_size={max_size}.")
     return template

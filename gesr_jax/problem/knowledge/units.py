@@ -47,17 +47,15 @@ class Units:
             raise TypeError(f"units must be a dict such as {{'x0': 'kg'}}, got {self.columns!r}.")
         given = [self.constants] if isinstance(self.constants, str) else self.constants
         values = given if isinstance(given, Mapping) else dict.fromkeys(given)
-        for name in (constant for constant, value in values.items() if value is None):
-            if name not in CONSTANTS:
+        for name, value in values.items():
+            if value is None and name not in CONSTANTS:
                 raise ValueError(
                     f"The constant {name!r} needs a value, as in {{{name!r}: '2.5 m'}}. "
                     f"Known by name are: {', '.join(CONSTANTS)}."
                 )
         texts = {str(name): CONSTANTS[name] if v is None else str(v) for name, v in values.items()}
         object.__setattr__(self, "constants", texts)
-        units = {
-            str(name): "" if unit is None else str(unit) for name, unit in self.columns.items()
-        }
+        units = {str(name): "" if u is None else str(u) for name, u in self.columns.items()}
         object.__setattr__(self, "columns", units)
         check_switch("fitted_constants_have_units", self.fitted_constants_have_units)
 
@@ -71,19 +69,15 @@ def check_units(
     keys = [candidate for candidate in (target, "y", "target") if candidate not in names]
     key = next((candidate for candidate in keys if candidate in given), keys[0] if keys else target)
     for name in given.keys() - {*names, key}:
-        raise ValueError(
-            f"units names {name!r}, which is no column.{suggestion(name, [*names, key])}"
-        )
+        advice = suggestion(name, [*names, key])
+        raise ValueError(f"units names {name!r}, which is no column.{advice}")
     if missing := [column for column in (*names, key) if column not in given]:
         raise ValueError(f"units lacks {', '.join(map(repr, missing)):.300}. Give '' for no unit.")
     for name in constants.keys() & {*names, target}:
         raise ValueError(f"{name!r} is both a column and a constant. Rename one of them.")
 
-    read = [
-        _quantity(name, text)
-        for name, text in (*((n, given[n]) for n in names), *constants.items())
-    ]
-    read.append(_quantity(key, given[key]))
+    texts = [*((name, given[name]) for name in names), *constants.items(), (key, given[key])]
+    read = [_quantity(name, text) for name, text in texts]
     bases = sorted({base for _, powers in read for base in powers})
     powers = np.array([[exponents.get(base, 0) for base in bases] for _, exponents in read], float)
     sizes = np.array([size for size, _ in read])
