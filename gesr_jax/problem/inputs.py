@@ -31,7 +31,7 @@ def is_pandas(value: Any, kind: str) -> bool:
 
 def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> Inputs:
     if is_pandas(X, "Series") and vector_is_column:
-        X = X.to_substitution()
+        X = X.to_frame()
     if is_pandas(X, "DataFrame") or isinstance(X, Mapping):
         labels = list(X.keys())
         columns = [as_array(column, f"column {label!r}") for label, column in X.items()]
@@ -107,9 +107,8 @@ def as_vector(values: Any, what: str, rows: int, beside: str = "X") -> np.ndarra
 def per_row(values: Any, what: str, rows: int) -> np.ndarray:
     """Finite numbers that are not negative, given one a row or one for all."""
     array = as_array(values, what)
-    floats = as_floats(
-        as_vector(np.full(rows, array) if array.ndim == 0 else array, what, rows), what
-    )
+    array = np.full(rows, array) if array.ndim == 0 else array
+    floats = as_floats(as_vector(array, what, rows), what)
     check_finite(floats, what)
     if (floats < 0).any():
         raise ValueError(f"{what} is negative in row {np.argmax(floats < 0)}.")
