@@ -72,7 +72,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""
         names = list(map(str, y.columns)) if inputs.is_pandas(y, "DataFrame") else None
         names = names or ([inputs.name_of(y)] if inputs.is_pandas(y, "Series") else None)
-        X, groups = self._apart(X, groups)
+        X, groups = self._split_groups(X, groups)
         labels = list(X.columns) if inputs.is_pandas(X, "DataFrame") else []
         for label in labels:  # scikit-learn would take a date for its count of ticks
             if (column := np.asarray(X[label])).dtype.kind in "mM":
@@ -80,29 +80,23 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X = _with_text_labels(X)
         is_warm = self.warm_start and hasattr(self, "results_")
         numeric = {"dtype": (np.float64, np.float32), "ensure_all_finite": sample_weight is None}
-        X, y = validate_data(
-            self,
-            X,
-            y,
-            reset=not is_warm,
-            validate_separately=(numeric, numeric | {"ensure_2d": False}),
-        )
+        checks = (numeric, numeric | {"ensure_2d": False})
+        X, y = validate_data(self, X, y, reset=not is_warm, validate_separately=checks)
         if sample_weight is not None:
             sample_weight = inputs.as_array(sample_weight, "sample_weight")
         columns = y.reshape(len(y), -1).T
         names = names or ([f"y{index}" for index in range(len(columns))] if y.ndim > 1 else ["y"])
         if is_warm and len(columns) != len(self.results_):
             raise ValueError(f"warm_start needs {len(self.results_)} targets, as the last fit had.")
-        self.results_: list[Any] = self._search(
-            X, names, columns, {"weights": sample_weight, "groups": groups}, is_warm
-        )
+        rows = {"weights": sample_weight, "groups": groups}
+        self.results_: list[Any] = self._search(X, names, columns, rows, is_warm)
         self._labels, self._is_flat = labels, y.ndim == 1
         return self
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
         """NaN where a formula is undefined. A DataFrame's columns may come in any order."""
         check_is_fitted(self, "results_")
-        X, groups = self._apart(X, groups)
+        X, groups = self._split_groups(X, groups)
         if self._labels and inputs.is_pandas(X, "DataFrame"):
             for label in (name for name in self._labels if name not in X.columns):
                 if not isinstance(label, str):  # scikit-learn names those that are
@@ -122,7 +116,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def formula_(self) -> Any:
         return self.result_.best
 
-    def _apart(self, X: Any, groups: Any) -> tuple[Any, Any]:
+    def _split_groups(self, X: Any, groups: Any) -> tuple[Any, Any]:
         if groups is None and self.group_column is not None:
             return take_out(X, self.group_column)
         if isinstance(groups, str) and inputs.is_pandas(X, "DataFrame") and groups in X:
@@ -142,21 +136,20 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         limits = check_options(time_limit=self.time_limit, max_evaluations=self.max_evaluations)
         is_seed = isinstance(state, numbers.Integral)
         seed = state if is_seed else check_random_state(state).randint(2**31 - 1)
-        places = self._checkpoints if is_warm else [Checkpoint() for _ in targets]
+        checkpoints = self._checkpoints if is_warm else [Checkpoint() for _ in targets]
         labels = getattr(self, "feature_names_in_", None)
         table = X if labels is None else dict(zip(labels, X.T, strict=True))
         results, seconds = [], limits.time_limit
-        for index, (name, target, place) in enumerate(zip(names, targets, places, strict=True)):
+        for index, (name, target) in enumerate(zip(names, targets, strict=True)):
             earlier = self.results_[index] if is_warm else None
-            options |= {
-                "seed": earlier.options["seed"] if earlier else seed,
-                "time_limit": max(seconds / (len(targets) - index), 1e-3),
-                "max_evaluations": self.max_evaluations
-                and self.max_evaluations + (earlier.evaluations if earlier else 0),
-            }
-            results.append(search(table, {name: target}, **rows, checkpoint=place, **options))
+            spent = earlier.evaluations if earlier else 0
+            options["seed"] = earlier.options["seed"] if earlier else seed
+            options["time_limit"] = max(seconds / (len(targets) - index), 1e-3)
+            options["max_evaluations"] = self.max_evaluations and self.max_evaluations + spent
+            options["checkpoint"] = checkpoints[index]
+            results.append(search(table, {name: target}, **rows, **options))
             seconds -= results[-1].seconds
-        self._checkpoints: list[Checkpoint] = places
+        self._checkpoints: list[Checkpoint] = checkpoints
         return results
 
 

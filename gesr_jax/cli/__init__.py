@@ -11,16 +11,26 @@ import gesr_jax
 from gesr_jax.cli import export, fit, merge, ode, predict, profile, train
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+COMMANDS = {
+    "fit": (fit, "find or fit a formula for a table"),
+    "ode": (ode, "find differential equations for trajectories"),
+    "predict": (predict, "apply a saved formula"),
+    "export": (export, "print LaTeX or code"),
+    "merge": (merge, "join saved results"),
+    "train": (train, "train editors for guided search"),
+    "profile": (profile, "time and trace a search"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="gesr", description="Finds the formula behind a table of numbers."
-    )
+    description = "Finds the formula behind a table of numbers."
+    parser = argparse.ArgumentParser(prog="gesr", description=description)
     parser.add_argument("--version", action="version", version=f"gesr-jax {gesr_jax.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (fit, ode, predict, export, merge, train, profile):
-        command.add_command(commands)
+    for name, (module, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_options(command)
     options = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():
@@ -30,10 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     except (ImportError, OSError, ValueError) as error:
-        path = getattr(error, "filename", None)
-        _show_warning(
-            f"{path}: {error.strerror}." if isinstance(error, OSError) and path else error
-        )
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
+        _show_warning(message)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -2,16 +2,13 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from gesr_jax.cli import output
 
 NOTATIONS = ("text", "latex", "latex-table", "c", "numpy", "jax", "torch")
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("export", help="print LaTeX or code", description=__doc__)
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("--to", type=str.lower, choices=NOTATIONS, default="text", help="(default: text)")

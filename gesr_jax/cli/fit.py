@@ -7,7 +7,7 @@ from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import given_formula, hardware, knowledge, output, searching
-from gesr_jax.cli.tables import FileTable, add_file_options
+from gesr_jax.cli.tables import FileTable, add_file_options, open_table
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
@@ -16,16 +16,9 @@ EXAMPLES = """examples:
 exit status: 0 for a result, 1 if the fit of --formula has not converged, 2 for unusable input"""
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "fit",
-        help="find or fit a formula for a table",
-        usage="gesr fit FILE --target COLUMN [options]",
-        description=__doc__,
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gesr fit FILE --target COLUMN [options]"
+    parser.epilog, parser.formatter_class = EXAMPLES, argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     add("file", type=Path, help="CSV or other delimited text, Excel or Parquet; - is stdin")
     add("--target", required=True, metavar="COLUMN", help="the column to explain")
@@ -51,10 +44,8 @@ def run(options: argparse.Namespace) -> int:
     is_given = options.formula is not None
     if not is_given and (options.start or options.bounds):
         raise ValueError("--start and --bounds need --formula.")
-    others = [
-        *searching.given(options),
-        *(flag for flag in knowledge.OPTIONS if getattr(options, flag) is not None),
-    ]
+    flags = (*searching.OPTIONS, *knowledge.OPTIONS)
+    others = [flag for flag in flags if getattr(options, flag) is not None]
     if is_given and others:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     output.check_paths(options, "report")
@@ -68,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         how = searching.arguments(options)
         known = knowledge.arguments(options, [*X, *data["y"]])
         found = gesr_jax.search(X, **data, **known, **how)
-    if not hardware.speaks_for_the_search(options):
+    if not hardware.is_reporting_host(options):
         return 0
     try:
         if options.out:
@@ -82,9 +73,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     """X, and the other arguments that come from the table."""
-    table = FileTable(
-        options.file, options.target, options.decimal, options.sheet, options.encoding
-    )
+    table = open_table(options, options.target)
     roles = {"y": options.target, "weights": options.weights, "sigma": options.sigma}
     roles = {role: table.find(name) for role, name in roles.items() if name}
     groups = options.groups and table.find(options.groups)
@@ -92,9 +81,8 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
         features = _features(options, table, [*roles.values(), *filter(None, [groups])])
     else:
         features = given_formula.columns(options, table, roles["y"])
-    columns = table.complete_rows(
-        [*roles.values(), *features], roles.get("weights"), options.drop_incomplete, groups
-    )
+    used = [*roles.values(), *features]
+    columns = table.complete_rows(used, roles.get("weights"), options.drop_incomplete, groups)
     data = {role: columns[name] for role, name in roles.items()}
     if groups:
         features, data = [*features, groups], data | {"groups": groups}

@@ -18,10 +18,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def constants(options: argparse.Namespace) -> dict[str, Any]:
     """`start` and `bounds`."""
     start = {name: number(text) for name, text in pairs(options.start)} if options.start else None
-    return {
-        "start": start,
-        "bounds": {n: interval(text) for n, text in pairs(options.bounds or [])},
-    }
+    bounds = {name: interval(text) for name, text in pairs(options.bounds or [])}
+    return {"start": start, "bounds": bounds}
 
 
 def columns(options: argparse.Namespace, table: FileTable, target: str) -> list[str]:

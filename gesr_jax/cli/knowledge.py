@@ -21,12 +21,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--units", **many, metavar="NAME=UNIT", help="of each column used, and of the target")
     add("--constants", **many, metavar="NAME[=VALUE]", help="known ones, such as c G L='0.25 m'")
     add("--fitted-constants-have-units", action="store_true", default=None, help="(default: none)")
-    add(
-        "--constraints",
-        **many,
-        metavar="TOML",
-        help="a file, or lines such as max_depth=5 'increasing=[\"t\"]'",
-    )
+    examples = "a file, or lines such as max_depth=5 'increasing=[\"t\"]'"
+    add("--constraints", **many, metavar="TOML", help=examples)
     add("--template", metavar="TEXT", help="such as 'f(t) * g(p, V) + b * n'")
     add("--guess", action="append", metavar="TEXT", help="a formula to start from; may be repeated")
     add("--groups", metavar="COLUMN", help="each row's experiment, whose constants may differ")
@@ -58,10 +54,8 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
         raise ValueError("--constants and --fitted-constants-have-units need --units.")
     if options.constraints:
         fields = _constraints(options.constraints)
-        columns = {
-            k: list(map(spelt, getattr(fields, k)))
-            for k in ("required", "increasing", "decreasing")
-        }
+        by_column = ("required", "increasing", "decreasing")
+        columns = {name: list(map(spelt, getattr(fields, name))) for name in by_column}
         ranges = fields.ranges and {spelt(name): ends for name, ends in fields.ranges.items()}
         found["constraints"] = dataclasses.replace(fields, ranges=ranges, **columns)
     return found

@@ -2,16 +2,13 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import output
 from gesr_jax.files import check_writable
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("merge", help="join saved results", description=__doc__)
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("results", type=Path, nargs="+", help="what `gesr fit --out` wrote")
     add("--out", type=Path, metavar="RESULT", help="save the merged result")

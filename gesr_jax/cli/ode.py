@@ -9,7 +9,7 @@ from typing import Any
 
 import gesr_jax
 from gesr_jax.cli import output, searching
-from gesr_jax.cli.tables import FileTable, add_file_options
+from gesr_jax.cli.tables import FileTable, add_file_options, open_table
 from gesr_jax.cli.values import items, pairs
 from gesr_jax.files import write_local
 
@@ -22,16 +22,9 @@ EXAMPLES = """examples:
   gesr ode swing.csv --time seconds --states angle --order 2 --controls torque"""
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "ode",
-        help="find differential equations for trajectories",
-        usage="gesr ode FILE [options]",
-        description=__doc__,
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "gesr ode FILE [options]"
+    parser.epilog, parser.formatter_class = EXAMPLES, argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("file", type=Path, help="CSV or other delimited text, Excel or Parquet; - is stdin")
@@ -65,18 +58,13 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"--plot {options.plot} must end in .png, .pdf or .svg.")
     table, time = _table(options)
     find = table.find
-    roles: dict[str, Any] = {
-        "controls": list(map(find, options.controls)),
-        "derivatives": {
-            find(state): find(derivative) for state, derivative in pairs(options.derivatives)
-        },
-        "weights": options.weights and find(options.weights),
-        "trajectory": options.trajectory and find(options.trajectory),
-    }
-    others = [time, *roles["controls"], *roles["derivatives"].values(), roles["weights"]]
-    others = [column for column in others if column]
-    states = list(map(find, options.states or table.features([*others, roles["trajectory"]])))
-    columns = table.complete_rows([*states, *others], roles["weights"], True, roles["trajectory"])
+    controls = list(map(find, options.controls))
+    derivatives = {find(state): find(column) for state, column in pairs(options.derivatives)}
+    weights = options.weights and find(options.weights)
+    trajectory = options.trajectory and find(options.trajectory)
+    others = [column for column in (time, *controls, *derivatives.values(), weights) if column]
+    states = list(map(find, options.states or table.features([*others, trajectory])))
+    columns = table.complete_rows([*states, *others], weights, True, trajectory)
     texts = {name: _by_state(getattr(options, name), find) for name in ("known", "template")}
     system = gesr_jax.discover_ode(
         time,
@@ -85,30 +73,32 @@ def run(options: argparse.Namespace) -> int:
         known={state: " + ".join(terms) for state, terms in texts["known"].items()},
         template={state: templates[-1] for state, templates in texts["template"].items()},
         guesses=_by_state(options.guess, find),
-        **roles,
+        controls=controls,
+        derivatives=derivatives,
+        weights=weights,
+        trajectory=trajectory,
         **searching.arguments(options),
     )
     try:
         if options.out:
             system.save(options.out)
         if options.plot:
-            _draw(system, time, columns, roles["trajectory"], options.plot)
+            _draw(system, time, columns, trajectory, options.plot)
     finally:  # a full disk must not take the result with it
         _show(system, options)
     return 0
 
 
 def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
-    def read(time: str) -> FileTable:
-        return FileTable(options.file, time, options.decimal, options.sheet, options.encoding)
 
     if options.time:
-        return (table := read(options.time)), table.find(options.time)
+        table = open_table(options, options.time)
+        return table, table.find(options.time)
     if str(options.file) == "-":  # which can be read only once
         raise ValueError("For standard input, name the column of times with --time.")
     for time in ("time", "t"):
         try:
-            table = read(time)
+            table = open_table(options, time)
             if (found := table.find(time)) != "T":  # more likely a temperature
                 return table, found
         except ValueError as error:
@@ -145,10 +135,8 @@ def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, p
 
 def _show(system: Any, options: argparse.Namespace) -> None:
     if options.json:
-        equations = [
-            {"target": equation.target} | output.described(equation)
-            for equation in system.equations
-        ]
-        output.print_json({"equations": equations} | {n: getattr(system, n) for n in FIELDS})
+        equations = [{"target": rhs.target} | output.described(rhs) for rhs in system.equations]
+        fields = {name: getattr(system, name) for name in FIELDS}
+        output.print_json({"equations": equations} | fields)
     else:
         print(system.latex() if options.latex else system.summary(), flush=True)

@@ -44,31 +44,22 @@ def load_formulas(path: Path, state: str | None) -> Any:
     return found[state]
 
 
-def best_of(found: Any) -> Any:
-    return getattr(found, "best", found)
-
-
 def member(found: Any, size: int | None) -> Any:
     """The best formula, or the front's one of that size."""
     by_size = {member.size: member for member in getattr(found, "front", [found])}
     if size is not None and size not in by_size:
-        raise ValueError(
-            f"No formula has size {size}. The sizes are {', '.join(map(str, by_size))}."
-        )
-    return best_of(found) if size is None else by_size[size]
+        sizes = ", ".join(map(str, by_size))
+        raise ValueError(f"No formula has size {size}. The sizes are {sizes}.")
+    return getattr(found, "best", found) if size is None else by_size[size]
 
 
 def show(found: Any, as_json: bool) -> None:
-    best, is_search = best_of(found), hasattr(found, "front")
+    best, is_search = getattr(found, "best", found), hasattr(found, "front")
     if not as_json:
         print(f"{found}\n\n" * is_search + f"{best.target} = {best.summary()}", flush=True)
         return
-    front = found.front if is_search else [best]
-    report = {
-        "target": best.target,
-        "best": described(best),
-        "front": list(map(described, front)),
-    }
+    front = list(map(described, found.front if is_search else [best]))
+    report = {"target": best.target, "best": described(best), "front": front}
     print_json(report | {name: getattr(found, name) for name in RESULT_FIELDS if is_search})
 
 

@@ -3,15 +3,12 @@
 import argparse
 import warnings
 from pathlib import Path
-from typing import Any
 
 from gesr_jax.cli import output
-from gesr_jax.cli.tables import FileTable, add_file_options
+from gesr_jax.cli.tables import add_file_options, open_table
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("predict", help="apply a saved formula", description=__doc__)
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", type=Path, help="what `gesr fit --out` wrote")
     add("file", type=Path, help="a table with the columns that the formula uses; - is stdin")
@@ -28,7 +25,7 @@ def run(options: argparse.Namespace) -> int:
     formula = output.member(output.load_formulas(options.result, options.state), options.size)
     # A constant needs no column, but the header is found by one.
     names = formula.variables or formula.names[:1]
-    table = FileTable(options.file, names[0], options.decimal, options.sheet, options.encoding)
+    table = open_table(options, names[0])
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
     (columns, gaps), labels = table.all_rows(names), None
@@ -36,18 +33,14 @@ def run(options: argparse.Namespace) -> int:
         if not (groups := options.groups or formula.extras.group_column):
             raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
         labels = table.labels(groups)
-        if missing := [row for row, label in enumerate(labels) if label is None or label != label]:
-            raise ValueError(
-                f"Column {groups!r} has no label in {len(missing)} of {table.rows} rows."
-            )
-    predictions = formula.predict(
-        dict.fromkeys(formula.names, np.zeros(table.rows)) | columns, labels
-    )
+        if missing := sum(label is None or label != label for label in labels):
+            raise ValueError(f"Column {groups!r} has no label in {missing} of {table.rows} rows.")
+    zeros = dict.fromkeys(formula.names, np.zeros(table.rows))
+    predictions = formula.predict(zeros | columns, labels)
     predictions[gaps] = np.nan
     if undefined := np.count_nonzero(~np.isfinite(predictions)) - len(gaps):
-        warnings.warn(
-            f"The formula is undefined on {undefined} of {table.rows} rows.", stacklevel=1
-        )
+        message = f"The formula is undefined on {undefined} of {table.rows} rows."
+        warnings.warn(message, stacklevel=1)
     if options.json:
         facts = {"target": formula.target, "formula": str(formula)}
         output.print_json(facts | {"predictions": predictions.tolist()})

@@ -10,9 +10,7 @@ from gesr_jax.cli import hardware
 TRACED_GENERATIONS, TRACED_SECONDS = 6, 0.2
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("profile", help="time and trace a search", description=__doc__)
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the trace and profile.json")
     add("--population", type=int, metavar="N", help="children a generation (default: as a search)")
@@ -31,15 +29,11 @@ def run(options: argparse.Namespace) -> int:
     from gesr_jax.kernels import backends
     from gesr_jax.profiling.measures import Specimen, kernel_rates
 
-    settings = [
-        Hardware(
-            name,
-            devices=options.devices,
-            threads=options.threads if name in ("cpu", "auto") else None,
-            population=options.population,
-        )
-        for name in options.backend or backends.usable()
-    ]
+    settings = []
+    shared = {"devices": options.devices, "population": options.population}
+    for name in options.backend or backends.usable():
+        threads = options.threads if name in ("cpu", "auto") else None
+        settings.append(Hardware(name, threads=threads, **shared))
     options.out.mkdir(parents=True, exist_ok=True)
     reports, specimens = [], []
     for setting in settings:
@@ -85,9 +79,7 @@ def _described(report: dict[str, Any]) -> str:
         f"  evaluation {kernels['nodes_by_rows']:.3g} nodes x rows a second",
         f"  fitting    {kernels['fits']:,.0f} fits a second",
         f"  searching  {search['candidates_a_second']:,.0f} candidates a second; a generation:",
-        *(
-            f"    {name:8} {1e3 * spent:9.2f} ms {spent / sum(phases.values()):5.0%}"
-            for name, spent in phases.items()
-        ),
     ]
+    for name, spent in phases.items():
+        lines.append(f"    {name:8} {1e3 * spent:9.2f} ms {spent / sum(phases.values()):5.0%}")
     return "\n".join(lines) + "\n"

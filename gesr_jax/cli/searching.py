@@ -17,12 +17,8 @@ OPTIONS = (
 def add_options(parser: argparse.ArgumentParser, seconds: int) -> None:
     add = parser.add_argument_group("searching").add_argument
     add("--time-limit", type=float, metavar="S", help=f"seconds (default: {seconds})")
-    add(
-        "--max-evaluations",
-        type=int,
-        metavar="N",
-        help="candidates; alone, it lifts the time limit",
-    )
+    budget = "candidates; alone, it lifts the time limit"
+    add("--max-evaluations", type=int, metavar="N", help=budget)
     add("--seed", type=int, metavar="N", help="seeds every random choice (default: 0)")
     add("--checkpoint", type=Path, metavar="FILE", help="keeps the search; carries on if it exists")
     add("--operators", type=items, metavar="LIST", help="such as '+,-,*,/,sin'")
@@ -36,12 +32,8 @@ def add_options(parser: argparse.ArgumentParser, seconds: int) -> None:
     add("--progress", choices=["log", "none"], help="plain lines from the start, or nothing")
 
 
-def given(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in OPTIONS if (value := getattr(options, name)) is not None}
-
-
 def arguments(options: argparse.Namespace) -> dict[str, Any]:
-    found = given(options)
+    found = {name: value for name in OPTIONS if (value := getattr(options, name)) is not None}
     where = {name: found.pop(name, None) for name in ("devices", "threads")}
     found["backend"] = gesr_jax.Hardware(found.get("backend", "auto"), **where)
     found["progress"] = {"none": False, None: True}.get(options.progress, options.progress)

@@ -6,7 +6,7 @@ import itertools
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class _TextLine(NamedTuple):
     cells: list[str]
 
 
-ParentEncoding = Callable[[], Iterator[_TextLine]]
+_Reader = Callable[[], Iterator[_TextLine]]  # goes through the file from its start
 
 
 def read_sheet(
@@ -60,11 +60,9 @@ def read_sheet(
             f"--encoding, such as cp1252 or utf-16."
         ) from None
     content = text.replace("\N{MINUS SIGN}", "-").encode()
-    readings: dict[str, ParentEncoding] = {
-        separator: partial(_split, content, separator, source) for separator in SEPARATORS
-    }
-    separator, header = _best_header(readings, column, source)
-    return _below(header, readings[separator], source, "Line", separator)
+    readers = {mark: partial(_split, content, mark, source) for mark in SEPARATORS}
+    separator, header = _best_header(readers, column, source)
+    return _below(header, readers[separator], source, "Line", separator)
 
 
 def looks_numeric(cell: str) -> bool:
@@ -76,10 +74,8 @@ def looks_numeric(cell: str) -> bool:
 
 def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-    spaced = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(
-        spaced if separator == " " else lines, delimiter=separator, skipinitialspace=True
-    )
+    texts = (" ".join(line.split()) for line in lines) if separator == " " else lines
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
     try:
         yield from _filled((reader.line_num, row) for row in reader)
     except csv.Error as error:
@@ -107,11 +103,9 @@ def bare(name: str) -> str:
     return re.sub(r"^# +|^#(?=[^\W\d])", "", name.strip())
 
 
-def _headers(
-    reading: ParentEncoding, column: str, separator: str
-) -> Iterator[tuple[Any, _TextLine]]:
+def _headers(reader: _Reader, column: str, separator: str) -> Iterator[tuple[Any, _TextLine]]:
     """Each line that names the column, rated by the numbers right below it."""
-    lines = list(itertools.islice(reading(), HEADER_SEARCH_LINES))
+    lines = list(itertools.islice(reader(), HEADER_SEARCH_LINES))
     data = [line for line in lines if not _is_comment(line, separator)]
     if data and all(map(NUMBER.fullmatch, data[0].cells)):
         names = [f"x{index}" for index in range(len(data[0].cells))]
@@ -125,26 +119,20 @@ def _headers(
             yield (numbers, len(cells) == len(below)), _TextLine(number, cells)
 
 
-def _best_header(
-    readings: dict[str, ParentEncoding], column: str, source: str
-) -> tuple[str, _TextLine]:
-    found = [
-        (*header, key)
-        for key, reading in readings.items()
-        for header in _headers(reading, column, key)
-    ]
+def _best_header(readers: Mapping[str, _Reader], column: str, source: str) -> tuple[str, _TextLine]:
+    found = [(*header, key) for key in readers for header in _headers(readers[key], column, key)]
     if found:
         _, header, key = max(found, key=lambda candidate: candidate[0])
         names = set(map(str.casefold, header.cells))
-        for (numbers, _), other, own_key in found:
+        for (numbers, _), other, other_key in found:
             is_alike = len(names & set(map(str.casefold, other.cells))) >= min(2, len(names))
-            if own_key == key and other.number < header.number and numbers and is_alike:
+            if other_key == key and other.number < header.number and numbers and is_alike:
                 raise ValueError(
                     f"{source} has two tables, with headers on lines {other.number} and "
                     f"{header.number}. Keep one table in it."
                 )
         return key, header
-    firsts = (next(reading(), _TextLine(0, [])).cells for reading in readings.values())
+    firsts = (next(reader(), _TextLine(0, [])).cells for reader in readers.values())
     cells = max(firsts, key=len, default=[]) or ["nothing"]
     advice = ""
     if all(map(NUMBER.fullmatch, cells)):
@@ -155,13 +143,10 @@ def _best_header(
     )
 
 
-def _below(
-    header: _TextLine, reading: ParentEncoding, source: str, unit: str, separator: str
-) -> Sheet:
-    width = len(header.cells)
-    lines = _without_comments(
-        (line for line in reading() if line.number > header.number), separator
-    )
+def _below(header: _TextLine, reader: _Reader, source: str, unit: str, separator: str) -> Sheet:
+    width, header_place = len(header.cells), f"{unit.lower()} {header.number}"
+    below = (line for line in reader() if line.number > header.number)
+    lines = _without_comments(below, separator)
     places: list[int] = []
     blocks = []
     while block := list(itertools.islice(lines, BLOCK_ROWS)):
@@ -172,17 +157,13 @@ def _below(
             if len(cells) > width or separator == " ":
                 raise ValueError(
                     f"{unit} {number} of {source} has {len(cells)} cells, "
-                    f"but the header on {unit.lower()} {header.number} has {width}."
+                    f"but the header on {header_place} has {width}."
                 )
             cells += [""] * (width - len(cells))
         places += [line.number for line in block]
-        blocks.append(
-            [_joined(column) for column in zip(*(line.cells for line in block), strict=True)]
-        )
+        blocks.append(list(map(_joined, zip(*(line.cells for line in block), strict=True))))
     if not places:
-        raise ValueError(
-            f"{source} has no rows below its header on {unit.lower()} {header.number}."
-        )
+        raise ValueError(f"{source} has no rows below its header on {header_place}.")
     columns = ["\n".join(pieces) for pieces in zip(*blocks, strict=True)]
     return Sheet(source, unit, header.cells, columns, places, separator)
 
@@ -205,9 +186,8 @@ def _check_quotes(block: list[_TextLine], separator: str, source: str) -> None:
         return
     for number, cells in block:
         for row in (row for cell in cells for row in cell.split("\n")[1:]):
-            if separator in row and any(
-                NUMBER.fullmatch(cell.strip()) for cell in row.split(separator)
-            ):
+            parts = map(str.strip, row.split(separator))
+            if separator in row and any(map(NUMBER.fullmatch, parts)):
                 first = number - sum(cell.count("\n") for cell in cells)
                 raise ValueError(f"Line {first} of {source} opens a quote that it does not close.")
 
@@ -238,24 +218,21 @@ def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
     def rows(frame: Any) -> Iterator[_TextLine]:
         return _filled(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
 
-    readings: dict[str, ParentEncoding] = {
-        name: partial(rows, frame)
-        for name, frame in frames.items()
-        if wanted is None or name.casefold() == wanted.casefold()
-    }
-    if not readings:
+    names = [name for name in frames if wanted is None or name.casefold() == wanted.casefold()]
+    readers = {name: partial(rows, frames[name]) for name in names}
+    if not readers:
         raise ValueError(f"{path} has no sheet {wanted!r}. Its sheets are: {', '.join(frames)}.")
     having = [
         name
-        for name, reading in readings.items()
-        if any(numbers for (numbers, _), _ in _headers(reading, column, ""))
+        for name, reader in readers.items()
+        if any(numbers for (numbers, _), _ in _headers(reader, column, ""))
     ]
     if len(having) > 1:
         raise ValueError(
             f"Several sheets of {path} have a column {column!r}: {', '.join(having)}. Pass --sheet."
         )
-    name, header = _best_header(readings, column, str(path))
-    return _below(header, readings[name], f"sheet {name!r} of {path}", "Row", "")
+    name, header = _best_header(readers, column, str(path))
+    return _below(header, readers[name], f"sheet {name!r} of {path}", "Row", "")
 
 
 def _parquet(path: Path) -> Sheet:
@@ -273,8 +250,6 @@ def _parquet(path: Path) -> Sheet:
         # float32 stays so, which tells the search how exact a fit can be.
         return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
 
-    names, columns = (
-        [str(label).strip() for label in frame],
-        [cells(column) for _, column in frame.items()],
-    )
+    names = [str(label).strip() for label in frame]
+    columns = [cells(column) for _, column in frame.items()]
     return Sheet(str(path), "Row", names, columns, range(1, len(frame) + 1))

@@ -25,6 +25,10 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
     return add
 
 
+def open_table(options: argparse.Namespace, column: str) -> "FileTable":
+    return FileTable(options.file, column, options.decimal, options.sheet, options.encoding)
+
+
 class FileTable:
     """The header is the line that names `target`, in any letter case."""
 
@@ -39,13 +43,13 @@ class FileTable:
         self._sheet = read_sheet(path, target, sheet, encoding)
         self.names, self.source = self._sheet.names, self._sheet.source
         self.rows, self._decimal = len(self._sheet.places), decimal or self._decimal_mark()
+        self._other_mark = "," if self._decimal == "." else "."
 
     def find(self, name: str) -> str:
         """The header's own spelling of a column name."""
-        matches = [heading for heading in self.names if heading == name]
-        matches = matches or [
-            heading for heading in self.names if bare(heading).casefold() == bare(name).casefold()
-        ]
+        matches = [other for other in self.names if other == name]
+        wanted = bare(name).casefold()
+        matches = matches or [other for other in self.names if bare(other).casefold() == wanted]
         if len(matches) != 1:
             raise ValueError(
                 f"{self.source} has {len(matches) or 'no'} columns named {name!r}. "
@@ -54,20 +58,17 @@ class FileTable:
         return matches[0]
 
     def features(self, besides: Sequence[str]) -> list[str]:
-        """The other columns. Those without a name or without any number are left out, aloud."""
+        """The other columns. Warns of leaving out those without a name or without any number."""
         kept = []
         for index, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
             if name and name in besides:
                 continue
             if name and (not isinstance(cells, str) or any(map(looks_numeric, cells.split("\n")))):
                 kept.append(name)
-            elif name or len(cells) >= self.rows:
-                cause = (
-                    f"{name!r}, which holds no numbers"
-                    if name
-                    else f"{index + 1}, which has no name"
-                )
-                warnings.warn(f"Leaving out column {cause}.", stacklevel=2)
+            elif name:
+                warnings.warn(f"Leaving out column {name!r}, which holds no numbers.", stacklevel=2)
+            elif len(cells) >= self.rows:
+                warnings.warn(f"Leaving out column {index + 1}, which has no name.", stacklevel=2)
         return kept
 
     def numbers(self, name: str) -> list[float]:
@@ -85,24 +86,21 @@ class FileTable:
 
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
         columns = {name: self._column(name, counts) for name in names}
-        there = {name: np.isfinite(column) for name, column in columns.items()}
+        known = {name: np.isfinite(column) for name, column in columns.items()}
         if labels:
-            columns[labels] = self.labels(labels)
-            there[labels] = np.array(
-                [label is not None and label == label for label in columns[labels]]
-            )
-        gaps = np.flatnonzero(counts & ~np.all([*there.values()], axis=0))
+            columns[labels] = cells = self.labels(labels)
+            known[labels] = np.array([cell is not None and cell == cell for cell in cells])
+        gaps = np.flatnonzero(counts & ~np.all([*known.values()], axis=0))
         if gaps.size and not may_drop:
-            name = next(name for name, is_present in there.items() if not is_present[gaps[0]])
+            name = next(name for name, is_present in known.items() if not is_present[gaps[0]])
             advice = f"--drop-incomplete leaves out the {self._described(gaps)}."
-            raise self._fault(name, gaps[0], advice)
+            raise self._cell_error(name, gaps[0], advice)
         if gaps.size:
             warnings.warn(f"Leaving out {self._described(gaps)}.", stacklevel=2)
         counts[gaps] = False
         if not counts.any():
-            raise ValueError(
-                f"{self.source} has no complete row{' of weight above 0' * bool(weights)}."
-            )
+            condition = " of weight above 0" if weights else ""
+            raise ValueError(f"{self.source} has no complete row{condition}.")
         return {name: column[counts] for name, column in columns.items()}
 
     def labels(self, name: str) -> Any:
@@ -110,11 +108,9 @@ class FileTable:
         import numpy as np
 
         cells = self._cells(name)
-        return (
-            np.array([cell or None for cell in cells.split("\n")])
-            if isinstance(cells, str)
-            else cells
-        )
+        if isinstance(cells, str):
+            return np.array([cell or None for cell in cells.split("\n")])
+        return cells
 
     def all_rows(self, names: Iterable[str]) -> tuple[dict[str, Any], Any]:
         """The columns by name, with NaN in their gaps, and the rows that have one."""
@@ -152,22 +148,19 @@ class FileTable:
         values = np.array([self._number(cell) for cell in cells])
         for row in np.flatnonzero(np.isnan(values) & counts):
             if looks_numeric(cells[row]):
-                raise self._fault(name, int(row))
+                raise self._cell_error(name, int(row))
         return values
 
     def _number(self, cell: str) -> float:
-        if NUMBER.fullmatch(cell) and self._other_mark() not in cell:
+        if NUMBER.fullmatch(cell) and self._other_mark not in cell:
             return float(cell.replace(",", "."))
         return TRUTH.get(cell.lower(), math.nan)
 
-    def _other_mark(self) -> str:
-        return "," if self._decimal == "." else "."
-
-    def _fault(self, name: str, row: int, advice: str = "") -> ValueError:
+    def _cell_error(self, name: str, row: int, advice: str = "") -> ValueError:
         cells = self._cells(name)
         cell = cells.split("\n")[row] if isinstance(cells, str) else str(cells[row])
         cause = f"holds {cell!r:.60}, not a number" if cell else "is empty"
-        if self._other_mark() in cell and looks_numeric(cell):
+        if self._other_mark in cell and looks_numeric(cell):
             cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
         elif math.isinf(self._number(cell)):
             cause = f"holds {cell!r}, which is too large"

@@ -2,24 +2,15 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from gesr_jax.cli import hardware
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "train", help="train editors for guided search", description=__doc__
-    )
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("recipe", type=Path, help="a TOML file, such as train/smoke.toml")
-    add(
-        "--out",
-        required=True,
-        metavar="DIR",
-        help="the run's folder, or a bucket path such as gs://...",
-    )
+    destination = "the run's folder, or a bucket path such as gs://..."
+    add("--out", required=True, metavar="DIR", help=destination)
     add("--cache", metavar="DIR", help="keeps the shards of examples, for later epochs and runs")
     add("--profile", action="store_true", help="trace three steps into DIR/profile")
     hardware.add_host_options(parser)

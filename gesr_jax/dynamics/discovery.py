@@ -103,9 +103,8 @@ def discover_ode(
     plain = {name: options.pop(name) for name in names_of_plain}
     searched = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
     # A sum may be longer than what is searched for.
-    checked = (
-        searched if "max_size" in plain else dataclasses.replace(searched, max_size=SIZE_LIMIT)
-    )
+    max_size = searched.max_size if "max_size" in plain else SIZE_LIMIT
+    checked = dataclasses.replace(searched, max_size=max_size)
     clock, order = Clock(checked.time_limit), check_whole("order", order, 1, 2)
     shows, callback = check_progress(progress), check_callback(options.pop("callback", None))
     config, checkpoint = check_config(options.get("config")), options.pop("checkpoint", None)
@@ -131,6 +130,7 @@ def discover_ode(
         f"only an approximation. A state or an input may be missing, the noise may be correlated, "
         f"or the search may need longer."
     )
+    state_columns = table.columns[: len(table.states)]
     system = System(
         (*_velocities(table), *formulas),
         table.states,
@@ -138,10 +138,7 @@ def discover_ode(
         table.time_control(),
         order,
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
-        tuple(
-            float(column.std() or abs(column[0]) or 1)
-            for column in table.columns[: len(table.states)]
-        ),
+        tuple(float(column.std() or abs(column[0]) or 1) for column in state_columns),
         sum(task.evaluations for task in searches),
         limit or ("exact" if unexplained else "explained"),
         clock.elapsed(),
@@ -155,9 +152,7 @@ def discover_ode(
 
 
 def _check_names_of(options: dict[str, Any]) -> None:
-    names = {
-        parameter for f in (search, discover_ode) for parameter in inspect.signature(f).parameters
-    }
+    names = {*inspect.signature(search).parameters, *inspect.signature(discover_ode).parameters}
     names -= {"X", "y", "unknown", "options", *_REFUSED}
     for name in options.keys() - names:
         advice = f" {_REFUSED[name]}" if name in _REFUSED else suggestion(name, names)
@@ -176,9 +171,8 @@ def _checked_targets(
     table: TrajectoryTable, known: Any, options: dict[str, Any], checked: Options
 ) -> list[_Target]:
     if not (known is None or isinstance(known, Mapping)):
-        raise TypeError(
-            f"known must be a dict by state, such as {{'x': '-0.5 * x'}}, got {known!r}."
-        )
+        example = {"x": "-0.5 * x"}
+        raise TypeError(f"known must be a dict by state, such as {example}, got {known!r}.")
     states, targets = table.roles.states, []
     for index, state in enumerate(states):
         name = f"d{table.states[index - len(states)]}/dt"
@@ -253,24 +247,21 @@ def _for_state(option: str, value: Any, state: str, states: tuple[str, ...]) -> 
     fields = {field.name for field in dataclasses.fields(Constraints)}
     if not isinstance(value, Mapping) or (option == "constraints" and value.keys() <= fields):
         return value
-    value = {
-        n if n in states else str(n).removesuffix(VELOCITY): setting for n, setting in value.items()
-    }
+    value = {key if key in states else str(key).removesuffix(VELOCITY): value[key] for key in value}
     for name in value.keys() - set(states):
         known = [*states, *fields] if option == "constraints" else states
-        raise ValueError(
-            f"{option} names {name!r}, which is no state.{suggestion(str(name), known)}"
-        )
+        advice = suggestion(str(name), known)
+        raise ValueError(f"{option} names {name!r}, which is no state.{advice}")
     return value.get(state)
 
 
 def _known_terms(text: str | None, problem: Problem) -> Node:
     if text is None:
         return NOTHING
-    tree, strangers = parse_named(text, problem.names, None)
-    if strangers:
+    tree, unknown = parse_named(text, problem.names, None)
+    if unknown:
         raise ValueError(
-            f"known: {strangers[0]!r} is none of {', '.join(problem.names)}. Known terms take "
+            f"known: {unknown[0]!r} is none of {', '.join(problem.names)}. Known terms take "
             f"numbers; for a coefficient that is to be fitted, give a template."
         )
     if not math.isfinite(values(tree, problem.columns).sum()):
@@ -289,9 +280,8 @@ def _units(given: Any, table: TrajectoryTable, state: str, target: str) -> Units
         return f"({units.columns[name] or 1}) / ({units.columns['t'] or 1})**{order}"
 
     velocities = zip(table.states[len(table.roles.states) :], table.roles.states, strict=False)
-    columns = {
-        name: unit for name, unit in units.columns.items() if name != "t" or name in table.names
-    }
+    uses_time = "t" in table.names
+    columns = {name: unit for name, unit in units.columns.items() if name != "t" or uses_time}
     columns |= {name: rate(position, 1) for name, position in velocities}
     return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})
 

@@ -24,7 +24,7 @@ from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
 from gesr_jax.sources.term_library import plain_terms, sinusoids_in, with_multiples
 
 SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
-MOST_TURNS = 4
+MOST_PASSES = 4
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
 NEAR = 15.0  # nats behind the best that pruning may make up
@@ -48,20 +48,18 @@ class Equation:
         self._problem, self._table, self._surrogates = problem, table, surrogates
         self._state, self._known, self._out_of_time = state, known, out_of_time
         self._options = dataclasses.replace(options, polish=True)
-        self._varying = [
-            column for column in range(len(table.columns)) if column not in problem.constant_columns
-        ]
+        self._varying = sorted(set(range(len(table.columns))) - set(problem.constant_columns))
         self._terms = list(plain_terms(self._varying, options.operators))
         self._pool: list[Candidate] = []
         self._tried: set[Node] = set()
         self.is_explained = False  # whether the best leaves nothing but noise
 
-        # The weights depend on the right-hand side, so the two are found by turns.
+        # The weights depend on the right-hand side, so the two are found alternately.
         self._weigh(Pilot(np.full(problem.rows, problem.y.mean()), 0 * table.columns))
         seen, self._rough = set(), short_sums(self._terms, self._evidence, 1)[0]
-        for turn in range(1, MOST_TURNS + 1):
-            is_last = skeleton(self._rough) in seen or turn == MOST_TURNS or out_of_time()
-            self._reweigh(self._rough, is_last and turn > 1)
+        for passes in range(1, MOST_PASSES + 1):
+            is_last = skeleton(self._rough) in seen or passes == MOST_PASSES or out_of_time()
+            self._reweigh(self._rough, is_last and passes > 1)
             if is_last:
                 break
             seen.add(skeleton(self._rough))
@@ -103,26 +101,21 @@ class Equation:
                 break
             ranked = sorted(self._pool + fresh, key=lambda candidate: candidate.length)
             apart = [candidate.tree for candidate in (*ranked[:2], *fresh[:TAKEN_APART])]
-            factors = [
-                *borrowed,
-                *(factor for tree in apart for factor in factors_of(tree, columns)),
-            ]
+            factors = [*borrowed, *(part for tree in apart for part in factors_of(tree, columns))]
             borrowed = []
             factors = _one_of_each(factor for factor in factors if factor.size <= LARGEST_FACTOR)
             terms = _one_of_each(term for tree in apart for term in terms_of(tree, columns))
-            terms += [
-                o
-                for factor in factors[:MOST_FACTORS]
-                for o in with_multiples(factor, self._varying)
-            ]
+            for factor in factors[:MOST_FACTORS]:
+                terms += with_multiples(factor, self._varying)
             terms = [term for term in (*self._terms, *terms) if self._polisher.allows_term(term)]
             sums = self._fitted(short_sums(terms, self._evidence, SUMS, self._options.max_size))
             fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
             if not sums or _is_polynomial(sums[0].tree) or not self._pool:
                 break
         # Algebra and snapping gain a few nats a node, and no more.
-        promising = [o for o in fresh if not before or o.length < before.length + 2 * o.size + 10]
-        promising = [candidate for candidate in promising[:SUMS] if _may_be_law(candidate)]
+        to_beat = before.length if before else math.inf
+        promising = [new for new in fresh if new.length < to_beat + 2 * new.size + 10]
+        promising = list(filter(_may_be_law, promising[:SUMS]))
         self._pool += fresh + [self._polished(candidate) for candidate in promising[:SIMPLIFIED]]
         if (best := self.best) and best is not before:
             self.is_explained = self._is_explained(best.tree)
@@ -162,11 +155,8 @@ class Equation:
         )
 
     def _may_report(self, candidate: Candidate) -> bool:
-        return (
-            candidate.is_feasible
-            and candidate.size <= self._options.max_size
-            and candidate.length < math.inf
-        )
+        is_small_enough = candidate.size <= self._options.max_size
+        return candidate.is_feasible and is_small_enough and candidate.length < math.inf
 
     def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
         fitted: list[Candidate] = []
@@ -174,22 +164,14 @@ class Equation:
             if tree not in self._tried and not (fitted and self._pool and self._out_of_time()):
                 self._tried.add(tree)
                 fitted.append(self._polisher.fit(tree, steps=8))
-        return sorted(
-            (candidate for candidate in fitted if candidate.length < math.inf),
-            key=lambda candidate: candidate.length,
-        )
+        return sorted((new for new in fitted if new.length < math.inf), key=lambda new: new.length)
 
     def _weigh(self, pilot: Pilot) -> None:
-        self._evidence = WeakFormEvidence(
-            self._problem, self._table, self._state, self._known, pilot
-        )
+        problem, table = self._problem, self._table
+        self._evidence = WeakFormEvidence(problem, table, self._state, self._known, pilot)
         self._polisher = Polisher(self._evidence, self._options, self._out_of_time)
-        ranked = sorted(
-            self._pool, key=lambda candidate: (not self._may_report(candidate), candidate.length)
-        )
-        self._pool = [
-            self._polisher.fit(candidate.tree, steps=2) for candidate in ranked[: 2 * SUMS]
-        ]
+        ranked = sorted(self._pool, key=lambda old: (not self._may_report(old), old.length))
+        self._pool = [self._polisher.fit(old.tree, steps=2) for old in ranked[: 2 * SUMS]]
 
     def _reweigh(self, tree: Node, is_final: bool = True) -> None:
         pattern, whole = self._pattern(tree), self._evidence.with_known_terms(tree)
@@ -198,9 +180,8 @@ class Equation:
         for column in (column for column in whole.columns() if column < len(gradient)):
             moved, step = columns.copy(), 1e-6 * (columns[column].std() or 1)
             moved[column] += step
-            gradient[column] += np.nan_to_num(
-                (values(whole, moved) - level) / step, posinf=0, neginf=0
-            )
+            derivative = (values(whole, moved) - level) / step
+            gradient[column] += np.nan_to_num(derivative, posinf=0, neginf=0)
         self._weigh(Pilot(level + self._surrogates.values(pattern), gradient, is_final))
 
     def _pattern(self, tree: Node) -> Pattern:
@@ -209,9 +190,8 @@ class Equation:
     def _is_explained(self, tree: Node) -> bool:
         pattern = self._pattern(self._evidence.fit(tree, steps=2).tree)
         drifts = self._evidence.drift(pattern.errors).std() > DRIFT * self._problem.y.std()
-        return pattern.log_odds < PATTERN and not (
-            drifts and self._evidence.drift_evidence > 3 * PATTERN
-        )
+        is_drifting = drifts and self._evidence.drift_evidence > 3 * PATTERN
+        return pattern.log_odds < PATTERN and not is_drifting
 
     @functools.cached_property
     def _clean(self) -> tuple[np.ndarray, np.ndarray]:

@@ -32,13 +32,12 @@ def in_pieces(
     runs = [_without_repeats(roles, part.at(np.argsort(part.t, kind="stable"))) for part in parts]
     if repeats := _samples(parts) - _samples(runs):
         notes.append(f"Samples of one time were averaged; {repeats} repeated an earlier time.")
-    despiked = [run.at(~_are_spikes(run.values[: len(roles.states)])) for run in runs]
-    if spikes := _samples(runs) - _samples(despiked):
+    with_spikes = _samples(runs)
+    runs = [run.at(~_are_spikes(run.values[: len(roles.states)])) for run in runs]
+    if spikes := with_spikes - _samples(runs):
         notes.append(f"Left out {spikes} sample(s) far from both of their neighbours.")
-    runs = despiked
-    pieces = [
-        piece for run in runs for piece in _between_gaps(run) if len(piece.t) >= SHORTEST_PIECE
-    ]
+    pieces = [piece for run in runs for piece in _between_gaps(run)]
+    pieces = [piece for piece in pieces if len(piece.t) >= SHORTEST_PIECE]
     if _samples(pieces) < least:
         raise ValueError(
             f"Too few samples: {least} are needed, in unbroken runs of {SHORTEST_PIECE} "
@@ -62,12 +61,8 @@ def _complete(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
     missing = [~np.isfinite(np.vstack([run.t, run.values])) for run in runs]
     kept = [run.at(~is_missing.any(axis=0)) for run, is_missing in zip(runs, missing, strict=True)]
     if lost := _samples(runs) - _samples(kept):
-        names = [
-            "t",
-            *roles.states,
-            *roles.controls,
-            *(f"derivative of {o}" for o in roles.measured),
-        ]
+        derivatives = [f"derivative of {state}" for state in roles.measured]
+        names = ["t", *roles.states, *roles.controls, *derivatives]
         where = [repr(n) for n, gaps in zip(names, np.hstack(missing), strict=True) if gaps.any()]
         notes.append(f"Left out {lost} sample(s) with NaN or infinity in {', '.join(where)}.")
     return [run for run in kept if len(run.t)]
@@ -98,9 +93,8 @@ def _without_repeats(roles: Roles, run: Run) -> Run:
 
 def _averaged(run: Run, firsts: np.ndarray) -> Run:
     weights = np.add.reduceat(run.weights, firsts)
-    t, values = (
-        np.add.reduceat(array * run.weights, firsts, axis=-1) / weights for array in run[:2]
-    )
+    t = np.add.reduceat(run.t * run.weights, firsts) / weights
+    values = np.add.reduceat(run.values * run.weights, firsts, axis=-1) / weights
     return Run(t, values, weights)
 
 
@@ -119,9 +113,9 @@ def _are_spikes(states: np.ndarray) -> np.ndarray:
 
 def _between_gaps(run: Run) -> list[Run]:
     steps = np.diff(run.t)
-    return (
-        _split(run, steps > GAP * median_filter(steps, 41, mode="mirror")) if steps.size else [run]
-    )
+    if not steps.size:
+        return [run]
+    return _split(run, steps > GAP * median_filter(steps, 41, mode="mirror"))
 
 
 def _split(run: Run, breaks: np.ndarray) -> list[Run]:
@@ -148,11 +142,7 @@ def _are_oversampled(pieces: list[Run]) -> bool:
     if min(len(piece.t) for piece in pieces) < 4 * SHORTEST_PIECE:
         return False
     # Noise adds the same to the change over one step and over two.
-    one, two = (
-        np.mean(
-            np.hstack([piece.values[:, lag:] - piece.values[:, :-lag] for piece in pieces]) ** 2, 1
-        )
-        for lag in (1, 2)
-    )
-    variance = np.hstack([piece.values for piece in pieces]).var(axis=1)
-    return bool(np.all((two - one) / 3 <= FINE**2 * variance))
+    columns = [piece.values for piece in pieces]
+    changes = (np.hstack([x[:, lag:] - x[:, :-lag] for x in columns]) for lag in (1, 2))
+    one, two = (np.mean(change**2, axis=1) for change in changes)
+    return bool(np.all((two - one) / 3 <= FINE**2 * np.hstack(columns).var(axis=1)))

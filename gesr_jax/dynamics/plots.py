@@ -34,25 +34,17 @@ def paths(system: FittedSystem, t: Any, states: Any, start: Any, controls: Any) 
     table, is_named = named_columns(states, "states", "x")
     if not (is_named and (system.equations[0].labelled or names[0] in table)):
         table = named_columns(states, "states", "x", names)[0]
-    values = np.array(
-        [inputs.as_floats(column, "states") for column in by_name(table, names, "states")]
-    )
-    times = inputs.as_vector(
-        table.get(t, t) if isinstance(t, str) else t, "t", values.shape[1], "states"
-    )
-    times = inputs.as_floats(times, "t")
+    values = np.array([inputs.as_floats(x, "states") for x in by_name(table, names, "states")])
+    t = table.get(t, t) if isinstance(t, str) else t
+    times = inputs.as_floats(inputs.as_vector(t, "t", values.shape[1], "states"), "t")
     if controls is None and system.controls:
         controls = table
     if system.controls and not callable(controls) and not hasattr(controls, "keys"):
         controls = named_columns(controls, "controls", "u", system.controls)[0]
-    sampled = {
-        n: controls[n]
-        for n in system.controls
-        if hasattr(controls, "keys") and np.ndim(controls.get(n))
-    }
-    values = np.vstack(
-        [values, *(inputs.as_vector(c, n, len(times), "t") for n, c in sampled.items())]
-    )
+    given = controls if hasattr(controls, "keys") else {}
+    sampled = [name for name in system.controls if np.ndim(given.get(name))]
+    signals = [inputs.as_vector(given[name], name, len(times), "t") for name in sampled]
+    values = np.vstack([values, *signals])
 
     run = Run(times, values.astype(float), np.ones(len(times)))
     pieces = in_pieces(Roles(names, tuple(sampled), (), True), [run], len(times), least=1)

@@ -42,18 +42,16 @@ def read_runs(
 ) -> tuple[Roles, list[Run]]:
     count = len(states) if _are_several(t, states) else None
     given = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
-    each = [
-        _for_each(name, argument, count)
-        for name, argument in (given | {"trajectory": trajectory}).items()
-    ]
+    given["trajectory"] = trajectory
+    each = [_for_each(name, argument, count) for name, argument in given.items()]
     roles: Roles | None = None
     runs: list[Run] = []
     for index, (table, *parts) in enumerate(zip(states if count else [states], *each, strict=True)):
         try:
-            own_roles, own_runs = _read(table, names, roles, *parts)
+            its_roles, its_runs = _read(table, names, roles, *parts)
         except ValueError as error:
             raise ValueError(f"Trajectory {index}: " * bool(count) + str(error)) from None
-        roles, runs = roles or own_roles, runs + own_runs
+        roles, runs = roles or its_roles, runs + its_runs
     assert roles
     return roles, runs
 
@@ -64,32 +62,25 @@ def _are_several(t: Any, states: Any) -> bool:
     if not states:
         raise ValueError("states is empty.")
     is_vector = hasattr(t, "__len__") and not isinstance(t, str) and np.ndim(next(iter(t), 0)) == 0
-    if (
-        is_vector
-        and not hasattr(states[0], "keys")
-        and np.shape(states[0]) == (len(t),) != (len(states),)
-    ):
+    is_sequence = not hasattr(states[0], "keys")
+    if is_vector and is_sequence and np.shape(states[0]) == (len(t),) != (len(states),):
         raise ValueError(
             "states is a list of vectors, which could be states or trajectories. Give a dict of "
             "states, or a list of times for the trajectories."
         )
-    is_table = hasattr(states[0], "keys") or np.ndim(states[0]) == 2
+    is_table = not is_sequence or np.ndim(states[0]) == 2
     return is_table or (isinstance(t, list | tuple) and bool(t) and np.ndim(t[0]) == 1)
 
 
 def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
     """One value may serve every trajectory."""
     if count and isinstance(value, Mapping) and value:
-        each = zip(
-            *(_for_each(repr(name), entry, count) for name, entry in value.items()), strict=True
-        )
-        return [dict(zip(value, entries, strict=True)) for entries in each]
-    is_list = isinstance(value, list | tuple) and any(
-        np.ndim(v) or hasattr(v, "keys") for v in value[:1]
-    )
-    is_stack = isinstance(value, np.ndarray) and value.ndim == (
-        3 if what in ("controls", "derivatives") else 2
-    )
+        each = [_for_each(repr(name), entry, count) for name, entry in value.items()]
+        return [dict(zip(value, entries, strict=True)) for entries in zip(*each, strict=True)]
+    head = value[:1] if isinstance(value, list | tuple) else ()
+    is_list = any(np.ndim(entry) or hasattr(entry, "keys") for entry in head)
+    stack_rank = 3 if what in ("controls", "derivatives") else 2
+    is_stack = isinstance(value, np.ndarray) and value.ndim == stack_rank
     if not (count and (is_list or is_stack)):
         return [value] * (count or 1)
     if len(value) != count:
@@ -121,16 +112,13 @@ def _read(
 
     times = taken(t, "t")
     if (wanted := _as_names(controls)) is not None:
-        controls = {
-            n: times if isinstance(t, str) and n == t else taken(n, "controls") for n in wanted
-        }
+        time_name = t if isinstance(t, str) else None
+        controls = {key: times if key == time_name else taken(key, "controls") for key in wanted}
     controls = _sampled(controls, times)
     labels = None if trajectory is None else taken(trajectory, "trajectory")
     shares = inputs.per_row(1 if weights is None else taken(weights, "weights"), "weights", rows)
     if isinstance(derivatives, Mapping):
-        derivatives = {
-            str(name): taken(column, "derivatives") for name, column in derivatives.items()
-        }
+        derivatives = {str(key): taken(derivatives[key], "derivatives") for key in derivatives}
     elif wanted := _as_names(derivatives):
         derivatives = np.column_stack([taken(column, "derivatives") for column in wanted])
     if states and names is not None:
@@ -138,16 +126,14 @@ def _read(
     if derivatives is not None and not isinstance(derivatives, Mapping):
         # Columns with names of their own must be named after the states, or they could be swapped.
         is_named = named_columns(derivatives, "derivatives", "x")[1]
-        derivatives = named_columns(
-            derivatives, "derivatives", "x", None if is_named else list(states)
-        )[0]
+        headings = None if is_named else list(states)
+        derivatives = named_columns(derivatives, "derivatives", "x", headings)[0]
 
     roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled)
     roles = _checked(roles, first)
-    parts = zip(
-        roles[:3], (states, controls, derivatives), ("", "", "The derivative of "), strict=True
-    )
-    columns = [(f"{what}{name!r}", table[name]) for order, table, what in parts for name in order]
+    columns = [(repr(name), states[name]) for name in roles.states]
+    columns += [(repr(name), controls[name]) for name in roles.controls]
+    columns += [(f"The derivative of {name!r}", derivatives[name]) for name in roles.measured]
     values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
     run = Run(inputs.as_floats(times, "t"), np.array(values), shares)
     if labels is None:
@@ -172,11 +158,8 @@ def _sampled(controls: Any, times: np.ndarray) -> dict[str, np.ndarray]:
         return np.full(len(times), control) if np.ndim(control) == 0 else control
 
     if isinstance(controls, Mapping):
-        return (
-            named_columns({n: values(c) for n, c in controls.items()}, "controls", "u")[0]
-            if controls
-            else {}
-        )
+        columns = {name: values(control) for name, control in controls.items()}
+        return named_columns(columns, "controls", "u")[0] if columns else {}
     return {} if controls is None else named_columns(values(controls), "controls", "u")[0]
 
 
@@ -187,9 +170,8 @@ def named_columns(
     split = inputs.split_columns(table, vector_is_column=True, what=what)
     count = len(split.columns)
     if count > inputs.MAX_COLUMNS:
-        raise ValueError(
-            f"{what} has {count} columns. It must be [samples, {what}], not transposed."
-        )
+        advice = f"It must be [samples, {what}], not transposed."
+        raise ValueError(f"{what} has {count} columns. {advice}")
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     if names is not None and len(names) != count:
         raise ValueError(f"{what} has {count} columns, but there are {len(names)} names of states.")
@@ -203,10 +185,8 @@ def _checked(roles: Roles, first: Roles | None) -> Roles:
     if not roles.states:
         raise ValueError("states has no column beside the times and the controls.")
     names = (*roles.states, *roles.controls)
-    if len(names) > MOST_COLUMNS:
-        raise ValueError(
-            f"There are {len(names)} states and controls; the limit is {MOST_COLUMNS}."
-        )
+    if (count := len(names)) > MOST_COLUMNS:
+        raise ValueError(f"There are {count} states and controls; the limit is {MOST_COLUMNS}.")
     inputs.check_names(names, "states, with controls,")
     for name in set(roles.measured) - set(roles.states):
         raise ValueError(

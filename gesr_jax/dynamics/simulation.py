@@ -12,10 +12,8 @@ from gesr_jax.language.tree import Node
 from gesr_jax.problem import inputs
 
 BLOWN_UP = 1e100
-PATIENCE, LEAST_HEADWAY = (
-    3000,
-    1e-3,
-)  # steps that must pass a time of `t`, or this share of them all
+# A simulation has stalled if so many steps pass neither a time of `t` nor this share of its span.
+PATIENCE, LEAST_HEADWAY = 3000, 1e-3
 
 
 class SimulationWarning(RuntimeWarning):
@@ -32,13 +30,11 @@ def by_name(given: Any, names: Sequence[str], what: str) -> list[Any]:
 
 def checked_start(start: Any, names: Sequence[str]) -> np.ndarray:
     is_named = isinstance(start, Mapping) or (hasattr(start, "keys") and names[0] in start)
-    array = np.atleast_1d(
-        inputs.as_array(by_name(start, names, "start") if is_named else start, "start")
-    )
+    start = by_name(start, names, "start") if is_named else start
+    array = np.atleast_1d(inputs.as_array(start, "start"))
     if array.shape != (len(names),):
-        raise ValueError(
-            f"start needs a value for each of {', '.join(names)}; got shape {array.shape}."
-        )
+        listed = ", ".join(names)
+        raise ValueError(f"start needs a value for each of {listed}; got shape {array.shape}.")
     if not np.isfinite(floats := inputs.as_floats(array, "start")).all():
         raise ValueError(f"start must be finite, got {floats.tolist()}.")
     return floats
@@ -60,28 +56,22 @@ def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable
     if controls is None or hasattr(controls, "keys"):
         given = by_name({} if controls is None else controls, names, "controls")
     elif callable(controls):
-        given = [
-            lambda now, index=index: np.atleast_1d(controls(now))[index]
-            for index in range(len(names))
-        ]
+        given = [lambda now, i=i: np.atleast_1d(controls(now))[i] for i in range(len(names))]
     else:
         given = list(named_columns(controls, "controls", "u", names)[0].values())
 
     def joined(samples: Any, name: str) -> Callable[[float], float]:
         what, order = f"The control {name!r}", np.argsort(t, kind="stable")
-        samples = (
-            np.full(len(t), samples)
-            if np.ndim(samples) == 0
-            else inputs.as_vector(samples, what, len(t), "t")
-        )
+        if np.ndim(samples) == 0:
+            samples = np.full(len(t), samples)
+        else:
+            samples = inputs.as_vector(samples, what, len(t), "t")
         times, levels = t[order], inputs.as_floats(samples, what)[order]
         inputs.check_finite(levels, what)
         return lambda now: float(np.interp(now, times, levels))
 
-    return [
-        signal if callable(signal) else joined(signal, n)
-        for signal, n in zip(given, names, strict=True)
-    ]
+    named = zip(given, names, strict=True)
+    return [signal if callable(signal) else joined(signal, name) for signal, name in named]
 
 
 def simulated(
@@ -107,24 +97,14 @@ def simulated(
     longest = np.abs(np.diff(t)).max(initial=0) if controls and len(t) > done else np.inf
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")
-        solver = LSODA(
-            derivatives,
-            t[0],
-            start,
-            t[-1],
-            max_step=longest,
-            rtol=tolerance,
-            atol=tolerance * sizes,
-        )
+        atol = tolerance * sizes
+        solver = LSODA(derivatives, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=atol)
         steps, mark = 0, t[0]
         while done < len(t):
             before, steps = (solver.t, np.abs(solver.y / sizes).max()), steps + 1
             solver.step()
-            if (
-                solver.status == "failed"
-                or steps > PATIENCE
-                or not np.abs(solver.y).max() < BLOWN_UP
-            ):
+            is_bounded = np.abs(solver.y).max() < BLOWN_UP
+            if solver.status == "failed" or steps > PATIENCE or not is_bounded:
                 return states, _trouble(*before, is_stalled=steps > PATIENCE)
             reached = int(np.searchsorted(distances, abs(solver.t - t[0]), side="right"))
             if reached > done:

@@ -22,19 +22,15 @@ class Smoothed(NamedTuple):
 def smoothed(pieces: Pieces, count: int) -> Smoothed:
     """Of the first `count` columns."""
     t, values, weights = pieces.whole
-    values, samples = values[:count], len(t)
-    longest = max(span.stop - span.start for span in pieces.slices)
+    values, samples, spans = values[:count], len(t), pieces.slices
+    longest = max(span.stop - span.start for span in spans)
     spacings = DENSEST * WIDENING ** np.arange(np.log(longest / DENSEST) / np.log(WIDENING) + 1)
 
     def splines(spacing: float, columns: np.ndarray) -> list[BSpline]:
-        return [
-            _spline(t[span], columns[:, span], weights[span], spacing) for span in pieces.slices
-        ]
+        return [_spline(t[span], columns[:, span], weights[span], spacing) for span in spans]
 
     def curve(fitted: list[BSpline], order: int) -> np.ndarray:
-        return np.vstack(
-            [s(t[span], order) for s, span in zip(fitted, pieces.slices, strict=True)]
-        ).T
+        return np.vstack([s(t[span], order) for s, span in zip(fitted, spans, strict=True)]).T
 
     spacings = np.append(spacings, np.inf)
     squares, freedom = np.empty((len(spacings), count)), np.empty((len(spacings), 1))
@@ -64,7 +60,6 @@ def _spline(t: np.ndarray, values: np.ndarray, weights: np.ndarray, spacing: flo
     inner = max(int((len(t) - degree - 1) / spacing) - 1, 0)
     # The end intervals hold more coefficients than the others, and so get more samples.
     places = np.linspace(degree / 2, len(t) - 1 - degree / 2, inner + 2)[1:-1]
-    knots = np.r_[
-        [t[0]] * (degree + 1), np.interp(places, np.arange(len(t)), t), [t[-1]] * (degree + 1)
-    ]
+    inner_knots = np.interp(places, np.arange(len(t)), t)
+    knots = np.r_[[t[0]] * (degree + 1), inner_knots, [t[-1]] * (degree + 1)]
     return make_lsq_spline(t, values.T, knots, degree, np.sqrt(weights))

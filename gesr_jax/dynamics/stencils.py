@@ -20,9 +20,6 @@ class Stencils(NamedTuple):
     truncation: Any  # what the integral would lose at a lower degree: a bound on its error
     places: np.ndarray  # [R]: where among the samples each row is centred
 
-    def at(self, rows: np.ndarray) -> "Stencils":
-        return Stencils(*(array[rows] for array in self))
-
 
 def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Stencils:
     """`jumps` [N] counts those of the integrand so far. No rule reaches across one."""
@@ -46,16 +43,13 @@ def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Ste
     # Near a jump, the integrand is taken to be straight between the row's own samples.
     steps = np.diff(t[ends][is_near])
     straight = steps * [[0.5, 0.5]] if order == 1 else steps @ np.array([[1, 2, 0], [0, 2, 1]]) / 6
-    integral[is_near] = np.einsum(
-        "re,rew->rw", straight, ends[is_near, :, None] == around[is_near, None]
-    )
+    is_end = ends[is_near, :, None] == around[is_near, None]
+    integral[is_near] = np.einsum("re,rew->rw", straight, is_end)
     rough[is_near] = (1 - STRAIGHT_ERROR) * integral[is_near]
-    return Stencils(
-        _matrix(difference, ends, len(t)),
-        _matrix(integral, around, len(t)),
-        _matrix(integral - rough, around, len(t)),
-        firsts + order / 2,
-    ).at(np.flatnonzero(~is_under))
+    rows = np.flatnonzero(~is_under)
+    parts = [(difference, ends), (integral, around), (integral - rough, around)]
+    matrices = (_matrix(weights, columns, len(t))[rows] for weights, columns in parts)
+    return Stencils._make([*matrices, firsts[rows] + order / 2])
 
 
 def differentiator(pieces: Pieces) -> Any:

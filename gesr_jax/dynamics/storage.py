@@ -9,25 +9,18 @@ from gesr_jax.results import storage
 from gesr_jax.results.formula import Formula
 
 SYSTEM, VERSION = "gesr-jax system", 1
+# The stored keys, in order. Each holds the attribute of its name.
+KEYS = (
+    *("equations", "states", "controls", "time", "order", "noise", "sizes", "evaluations"),
+    *("stop_reason", "seconds", "compile_seconds", "warnings", "versions"),
+)
 
 
 def save(system: FittedSystem, path: str | os.PathLike[str]) -> None:
-    body = {
-        "equations": list(map(storage.body_of, system.equations)),
-        "states": system.states,
-        "controls": system.controls,
-        "time": system.time,
-        "order": system.order,
-        # As pairs, since the order of an object's keys does not survive every tool.
-        "noise": list(system.noise.items()),
-        "sizes": system.sizes,
-        "evaluations": system.evaluations,
-        "stop_reason": system.stop_reason,
-        "seconds": system.seconds,
-        "compile_seconds": system.compile_seconds,
-        "warnings": system.warnings,
-        "versions": system.versions,
-    }
+    body = {key: getattr(system, key) for key in KEYS}
+    body["equations"] = list(map(storage.body_of, system.equations))
+    # As pairs, since the order of an object's keys does not survive every tool.
+    body["noise"] = list(system.noise.items())
     storage.write(path, SYSTEM, VERSION, body)
 
 
@@ -35,18 +28,7 @@ def read(
     document: dict[str, Any], functions: Mapping[str, Any], kind: type[FittedSystem]
 ) -> FittedSystem:
     storage.check_functions(document["equations"], functions)
-    return kind(
-        equations=tuple(storage.read(body, functions, Formula) for body in document["equations"]),
-        states=tuple(document["states"]),
-        controls=tuple(document["controls"]),
-        time=document["time"],
-        order=document["order"],
-        noise=dict(document["noise"]),
-        sizes=tuple(document["sizes"]),
-        evaluations=document["evaluations"],
-        stop_reason=document["stop_reason"],
-        seconds=document["seconds"],
-        compile_seconds=document["compile_seconds"],
-        warnings=tuple(document["warnings"]),
-        versions=document["versions"],
-    )
+    equations = tuple(storage.read(body, functions, Formula) for body in document["equations"])
+    fields = {key: document[key] for key in KEYS}
+    fields |= {key: tuple(fields[key]) for key in ("states", "controls", "sizes", "warnings")}
+    return kind(**fields | {"equations": equations, "noise": dict(fields["noise"])})

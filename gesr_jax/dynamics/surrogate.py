@@ -38,7 +38,7 @@ class Surrogates:
         count = min(CENTRES, columns.shape[1] // 4)
         self._centres = self._scaled(columns[:, self.spread_rows[:count]])
         self._kernels = functools.cache(self._of_width)
-        self._features = functools.lru_cache(len(WIDTHS))(self._as_judged)
+        self._features = functools.lru_cache(len(WIDTHS))(self._whitened_kernels)
 
     def pattern(self, fitted: Fitted, evidence: WeakFormEvidence) -> Pattern:
         errors = -evidence.rows.errors(values(fitted.tree, evidence.rows.columns))
@@ -50,13 +50,10 @@ class Surrogates:
             shares = variances / noise / (1 + ratios)
             log_odds = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
             best = int(np.argmax(log_odds))
-            weights, spread = (
-                vectors @ (shares[best] * pulls),
-                vectors * np.sqrt(noise * shares[[best]]),
-            )
-            patterns.append(
-                Pattern(log_odds[best], width, weights, spread, errors - features @ weights)
-            )
+            weights = vectors @ (shares[best] * pulls)
+            spread = vectors * np.sqrt(noise * shares[[best]])
+            remaining = errors - features @ weights
+            patterns.append(Pattern(log_odds[best], width, weights, spread, remaining))
         return max(patterns, key=lambda pattern: pattern.log_odds)
 
     def values(self, pattern: Pattern) -> np.ndarray:
@@ -76,7 +73,7 @@ class Surrogates:
     def _scaled(self, columns: np.ndarray) -> np.ndarray:
         return ((columns - self._centre) / self._unit).T
 
-    def _as_judged(self, evidence: WeakFormEvidence, width: float) -> tuple[np.ndarray, ...]:
+    def _whitened_kernels(self, evidence: WeakFormEvidence, width: float) -> tuple[np.ndarray, ...]:
         """The whitened kernels [R, M], and their eigenvectors with the power of each."""
         (kernels, mixing), offsets = self._kernels(width), evidence.offsets / self._unit
         along = np.sum(self._scaled(self._table.columns).T * offsets, axis=0, keepdims=True)
@@ -93,9 +90,8 @@ class Surrogates:
 
         powers, vectors = np.linalg.eigh(kernels(self._centres))
         kept = powers > 1e-9 * powers[-1]
-        return kernels(self._scaled(self._table.columns)), vectors[:, kept] / powers[
-            None, kept
-        ] ** 0.5
+        mixing = vectors[:, kept] / powers[None, kept] ** 0.5
+        return kernels(self._scaled(self._table.columns)), mixing
 
 
 def _far_apart(points: np.ndarray, count: int) -> np.ndarray:

@@ -106,6 +106,7 @@ class TrajectoryTable:
         found = []
         for index, (name, column) in enumerate(zip(names, samples, strict=False)):
             control, limit = index - len(self.roles.states), UNRESOLVED * column.std()
+            is_interpolated = control >= 0 and not self._is_held[control]
             if not np.ptp(column):
                 found.append(f"{name!r} never changes, so the data cannot show its effect.")
             elif control < 0 and self.smooth.noise[index] > limit:
@@ -113,9 +114,7 @@ class TrajectoryTable:
                     f"{name!r} is mostly noise from one sample to the next. Either it hardly "
                     f"changes, or the steps are too long to show its motion."
                 )
-            elif (
-                control >= 0 and not self._is_held[control] and np.diff(column, 2).std() > 3 * limit
-            ):
+            elif is_interpolated and np.diff(column, 2).std() > 3 * limit:
                 found.append(
                     f"The control {name!r} leaps from sample to sample, but is taken to be smooth "
                     f"between them. If it was held over each step, its coefficients are biased."

@@ -45,9 +45,8 @@ class WeakFormEvidence(Evidence):
         measured, effects = table.measured(state), noise_effects(table, state, pilot)
         left = stencils.difference @ table.samples(state)
         left = left if measured is None else stencils.integral @ measured
-        errors = left - stencils.integral @ (
-            pilot.level + np.sum(pilot.gradient * table.offsets, 0)
-        )
+        predicted = pilot.level + np.sum(pilot.gradient * table.offsets, 0)
+        errors = left - stencils.integral @ predicted
 
         # Besides the samples' noise, the state may drift: by chance, or by what the pilot lacks.
         spans = stencils.integral @ (1 / table.pieces.whole.weights)
@@ -115,9 +114,8 @@ class WeakFormEvidence(Evidence):
         if self._known != NOTHING:
             if tree == NOTHING:  # that 0 is no constant of the formula
                 error_bars = of_written(tree, [], self, [])
-            error_bars = dataclasses.replace(
-                error_bars, tree=call(op.ADD, self._known, error_bars.tree)
-            )
+            written = call(op.ADD, self._known, error_bars.tree)
+            error_bars = dataclasses.replace(error_bars, tree=written)
         factor = error_bars.factor * math.sqrt(problem.rows / self.effective_rows)
         scatter = float(np.std(values(whole, problem.columns) - problem.y))
         return whole, dataclasses.replace(error_bars, factor=factor, noise=scatter)
@@ -138,8 +136,8 @@ def _memory(errors: np.ndarray, least_square: float) -> float:
     """The integrated autocorrelation time, counting only what chance would not give."""
     square, total = max(errors @ errors, least_square), 1.0
     for lag in range(1, len(errors) // 10):
-        likeness = errors[lag:] @ errors[:-lag] / square - 2 / math.sqrt(len(errors))
-        if likeness <= 0 or total > 100:
+        correlation = errors[lag:] @ errors[:-lag] / square - 2 / math.sqrt(len(errors))
+        if correlation <= 0 or total > 100:
             break
-        total += 2 * likeness
+        total += 2 * correlation
     return total
