@@ -89,7 +89,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if is_warm and len(columns) != len(self.results_):
             raise ValueError(f"warm_start needs {len(self.results_)} targets, as the last fit had.")
         rows = {"weights": sample_weight, "groups": groups}
-        self.results_: list[Any] = self._search(X, names, columns, rows, is_warm)
+        self.results_: list[Any] = self._search(X, names, columns, is_warm, **rows)
         self._labels, self._is_flat = labels, y.ndim == 1
         return self
 
@@ -124,12 +124,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return X, groups
 
     def _search(
-        self,
-        X: np.ndarray,
-        names: list[str],
-        targets: np.ndarray,
-        rows: dict[str, Any],
-        is_warm: bool,
+        self, X: np.ndarray, names: list[str], targets: np.ndarray, is_warm: bool, **rows: Any
     ) -> list[Any]:
         options = self.get_params(deep=False)
         state, *_ = map(options.pop, ("random_state", "warm_start", "group_column"))

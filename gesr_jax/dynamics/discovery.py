@@ -111,10 +111,11 @@ def discover_ode(
     if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
         raise TypeError(f"checkpoint must be a path, got {checkpoint!r}.")
     devices = place(options.get("backend", "auto"), 1).devices
-    roles, runs = read_runs(t, states, names, controls, derivatives, weights, trajectory)
+    sampled = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
+    roles, runs = read_runs(states, names, **sampled, trajectory=trajectory)
     affordable = SAMPLES_A_SECOND * checked.time_limit / len(roles.states)
     most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
-    table = TrajectoryTable.of(roles, in_pieces(roles, runs, most), order)
+    table = TrajectoryTable(roles, in_pieces(roles, runs, most), order)
 
     with op.using(checked.custom), clock.catching_interrupts(), np.errstate(all="ignore"):
         targets = _checked_targets(table, known, options, checked)

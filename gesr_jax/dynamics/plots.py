@@ -41,7 +41,7 @@ def paths(system: FittedSystem, t: Any, states: Any, start: Any, controls: Any) 
         controls = table
     if system.controls and not callable(controls) and not hasattr(controls, "keys"):
         controls = named_columns(controls, "controls", "u", system.controls)[0]
-    given = controls if hasattr(controls, "keys") else {}
+    given: Any = controls if hasattr(controls, "keys") else {}
     sampled = [name for name in system.controls if np.ndim(given.get(name))]
     signals = [inputs.as_vector(given[name], name, len(times), "t") for name in sampled]
     values = np.vstack([values, *signals])

@@ -31,24 +31,16 @@ class Run(NamedTuple):
         return Run(self.t[rows], self.values[:, rows], self.weights[rows])
 
 
-def read_runs(
-    t: Any,
-    states: Any,
-    names: Sequence[str] | None,
-    controls: Any,
-    derivatives: Any,
-    weights: Any,
-    trajectory: Any,
-) -> tuple[Roles, list[Run]]:
-    count = len(states) if _are_several(t, states) else None
-    given = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
-    given["trajectory"] = trajectory
-    each = [_for_each(name, argument, count) for name, argument in given.items()]
+def read_runs(states: Any, names: Sequence[str] | None, **given: Any) -> tuple[Roles, list[Run]]:
+    """`given` are the other arguments of `discover_ode` that have a value for every sample."""
+    count = len(states) if _are_several(given["t"], states) else None
+    each = {name: _for_each(name, argument, count) for name, argument in given.items()}
     roles: Roles | None = None
     runs: list[Run] = []
-    for index, (table, *parts) in enumerate(zip(states if count else [states], *each, strict=True)):
+    for index, table in enumerate(states if count else [states]):
+        parts = {name: arguments[index] for name, arguments in each.items()}
         try:
-            its_roles, its_runs = _read(table, names, roles, *parts)
+            its_roles, its_runs = _read(table, names, roles, parts)
         except ValueError as error:
             raise ValueError(f"Trajectory {index}: " * bool(count) + str(error)) from None
         roles, runs = roles or its_roles, runs + its_runs
@@ -89,15 +81,10 @@ def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
 
 
 def _read(
-    table: Any,
-    names: Sequence[str] | None,
-    first: Roles | None,
-    t: Any,
-    controls: Any,
-    derivatives: Any,
-    weights: Any,
-    trajectory: Any,
+    table: Any, names: Sequence[str] | None, first: Roles | None, given: dict[str, Any]
 ) -> tuple[Roles, list[Run]]:
+    t, controls, derivatives = given["t"], given["controls"], given["derivatives"]
+    weights, trajectory = given["weights"], given["trajectory"]
     states, labelled = named_columns(table, "states", "x")
     rows = len(next(iter(states.values())))
 

@@ -5,13 +5,9 @@ the trajectories themselves.
 """
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
 
 from gesr_jax.dynamics.equation import Equation
 from gesr_jax.engine.config import DynamicsConfig
-from gesr_jax.engine.progress import Progress
 from gesr_jax.engine.search import Search
 
 TOO_SMALL_TO_BEAT = 3  # nodes
@@ -32,9 +28,7 @@ class EquationSearch:
         self, equation: Equation, search: Search, others: list[Equation], config: DynamicsConfig
     ) -> None:
         self._equation, self._search, self._others, self._config = equation, search, others, config
-        self.prepare: Callable[[], list[Future[Any]]] = search.prepare
-        self.progress: Callable[[float], Progress] = search.progress
-        self.save: Callable[[], None] = search.save
+        self.prepare, self.progress, self.save = search.prepare, search.progress, search.save
         self._judged_at: int | None = None  # the evaluations at the end of the last round
 
     @property

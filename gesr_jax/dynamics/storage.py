@@ -31,4 +31,5 @@ def read(
     equations = tuple(storage.read(body, functions, Formula) for body in document["equations"])
     fields = {key: document[key] for key in KEYS}
     fields |= {key: tuple(fields[key]) for key in ("states", "controls", "sizes", "warnings")}
-    return kind(**fields | {"equations": equations, "noise": dict(fields["noise"])})
+    fields["equations"], fields["noise"] = equations, dict(fields["noise"])
+    return kind(**fields)

@@ -1,6 +1,5 @@
 """The trajectories as a table: smoothed states, velocities and controls, and their noise."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -9,7 +8,7 @@ from scipy import sparse
 
 from gesr_jax.dynamics.pieces import Pieces
 from gesr_jax.dynamics.record import Roles
-from gesr_jax.dynamics.smoothing import Smoothed, smoothed
+from gesr_jax.dynamics.smoothing import smoothed
 from gesr_jax.dynamics.stencils import Stencils, differentiator, stencils
 from gesr_jax.problem.inputs import check_names
 
@@ -22,37 +21,24 @@ BLOCK = 4  # measured derivatives that are averaged, so that noise in the states
 VELOCITY = "_dot"
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class TrajectoryTable:
-    roles: Roles
-    order: int
-    pieces: Pieces
-    smooth: Smoothed
+    def __init__(self, roles: Roles, pieces: Pieces, order: int) -> None:
+        self.roles, self.pieces, self.order = roles, pieces, order
+        # The velocities of a second-order system follow its positions.
+        velocities = [name + VELOCITY for name in roles.states] * (order - 1)
+        self.states = (*roles.states, *velocities)
+        self.names = (*self.states, *roles.controls)
+        check_names(self.names, "states, with their velocities and controls,")
 
-    @classmethod
-    def of(cls, roles: Roles, pieces: Pieces, order: int) -> "TrajectoryTable":
-        smooth, count = smoothed(pieces, len(roles.states)), len(roles.states)
+        count = len(roles.states)
+        self.smooth = smooth = smoothed(pieces, count)
         samples = pieces.whole.values[:count]
         if order == 1 and len(roles.measured) == count:  # then nothing needs to be differentiated
             is_sparse = smooth.noise > UNRESOLVED / 4 * samples.std(axis=1)
             smooth.curves[0, is_sparse], smooth.noise[is_sparse] = samples[is_sparse], 0
-        table = cls(roles, order, pieces, smooth)
-        check_names(table.names, "states, with their velocities and controls,")
-        return table
-
-    @property
-    def states(self) -> tuple[str, ...]:
-        """With the velocities of a second-order system after its positions."""
-        velocities = [name + VELOCITY for name in self.roles.states] * (self.order - 1)
-        return (*self.roles.states, *velocities)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (*self.states, *self.roles.controls)
-
-    @functools.cached_property
-    def columns(self) -> np.ndarray:
-        return np.vstack([*self.smooth.curves[: self.order], self._controls])
+        self._controls = pieces.whole.values[count : count + len(roles.controls)]
+        self._is_held = np.mean(np.diff(self._controls) == 0, axis=1) > HELD
+        self.columns = np.vstack([*smooth.curves[:order], self._controls])
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
@@ -121,20 +107,12 @@ class TrajectoryTable:
                 )
         return found
 
-    @property
-    def _controls(self) -> np.ndarray:
-        return self.pieces.whole.values[len(self.roles.states) :][: len(self.roles.controls)]
-
     @functools.cached_property
     def _integrals(self) -> Stencils:
         moves = np.diff(self._controls) != 0
         jumps = moves[self._is_held].any(axis=0)
         is_usable = jumps.mean() < 0.9 / self.order  # or else no step would be left
         return stencils(self.pieces, self.order, np.cumsum(np.r_[0, jumps]) if is_usable else None)
-
-    @property
-    def _is_held(self) -> np.ndarray:
-        return np.mean(np.diff(self._controls) == 0, axis=1) > HELD
 
     @functools.cached_property
     def _means(self) -> Stencils:
