@@ -105,6 +105,7 @@ def rows() -> None:
     """Reading a CSV file, and polishing the same finalists on it."""
     import numpy as np
 
+    from gesr_jax.cli.sheets import read_sheet
     from gesr_jax.cli.tables import FileTable
     from gesr_jax.language.parsing import parse
     from gesr_jax.problem.options import check_options
@@ -118,7 +119,7 @@ def rows() -> None:
             cells = np.column_stack(table(count, 5, noise=0.1))
             np.savetxt(path, cells, "%.9g", ",", header="a,b,c,d,e,y", comments="")
             began = time.perf_counter()
-            X = FileTable(path, "y").complete_rows([*"abcdey"])
+            X = FileTable(read_sheet(path, "y")).complete_rows([*"abcdey"])
             read, y = time.perf_counter(), X.pop("y")
         chooser = Chooser(check_problem(X, y), check_options())
         best, _ = chooser.choose(list(map(parse, texts)), lambda: np.inf)

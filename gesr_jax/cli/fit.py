@@ -2,12 +2,14 @@
 
 import argparse
 import csv
+import warnings
 from pathlib import Path
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli import given_formula, hardware, knowledge, output, searching
+from gesr_jax.cli import hardware, knowledge, output, searching
 from gesr_jax.cli.tables import FileTable, add_file_options, open_table
+from gesr_jax.cli.values import interval, number, pairs
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
@@ -35,7 +37,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     searching.add_options(parser, seconds=10)
     knowledge.add_options(parser)
-    given_formula.add_options(parser)
+    add = parser.add_argument_group("fitting your own formula").add_argument
+    add("--formula", metavar="TEXT", help="such as 'a * exp(-k * t)'; nothing is searched")
+    add("--start", nargs="+", action="extend", metavar="NAME=VALUE", help="one for every constant")
+    add("--bounds", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="a side may be empty")
     hardware.add_host_options(parser)
 
 
@@ -51,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     output.check_paths(options, "report")
     X, data = _read(options)
     if is_given:
-        found: Any = gesr_jax.fit(options.formula, X, **data, **given_formula.constants(options))
+        found: Any = gesr_jax.fit(options.formula, X, **data, **_constants(options))
     else:
         hardware.start_devices(options)
         if (options.distributed or options.coordinator) and options.devices is None:
@@ -80,7 +85,7 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     if options.formula is None:
         features = _features(options, table, [*roles.values(), *filter(None, [groups])])
     else:
-        features = given_formula.columns(options, table, roles["y"])
+        features = _formula_columns(options, table, roles["y"])
     used = [*roles.values(), *features]
     columns = table.complete_rows(used, roles.get("weights"), options.drop_incomplete, groups)
     data = {role: columns[name] for role, name in roles.items()}
@@ -104,3 +109,31 @@ def _features(options: argparse.Namespace, table: FileTable, taken: list[str]) -
     if taken[0] in features:
         raise ValueError(f"The target {taken[0]!r} cannot also be a feature.")
     return features
+
+
+def _constants(options: argparse.Namespace) -> dict[str, Any]:
+    """`start` and `bounds`."""
+    start = {name: number(text) for name, text in pairs(options.start)} if options.start else None
+    bounds = {name: interval(text) for name, text in pairs(options.bounds or [])}
+    return {"start": start, "bounds": bounds}
+
+
+def _formula_columns(options: argparse.Namespace, table: FileTable, target: str) -> list[str]:
+    """The formula names its own, so the rest of the file need not hold numbers."""
+    from gesr_jax.language.parsing import parse_named
+
+    start, bounds = _constants(options).values()
+    words = dict.fromkeys(parse_named(options.formula, [], None)[1])
+    names = [word for word in words if word not in {*(start or ()), *bounds, target}]
+    # Without a start, `a` beside a column `A` is a constant, unless no column is named exactly.
+    if start is None and any(name in table.names for name in names):
+        names = [name for name in names if name in table.names]
+    known = {name.casefold() for name in table.names if name != target}
+    names = [name for name in names if name.casefold() in known]
+    for name in (wanted for wanted in names if wanted not in table.names):
+        warnings.warn(f"Reading {name!r} as the column {table.find(name)!r}.", stacklevel=1)
+    if not names:
+        raise ValueError(f"The formula uses none of the input columns of {table.source}.")
+    if target in words:
+        raise ValueError(f"The formula uses the target {target!r}; give only its right-hand side.")
+    return names

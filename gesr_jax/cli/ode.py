@@ -90,7 +90,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
-
     if options.time:
         table = open_table(options, options.time)
         return table, table.find(options.time)

@@ -6,10 +6,9 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-from gesr_jax.cli.sheets import NUMBER, TRUTH, bare, looks_numeric, read_sheet
+from gesr_jax.cli.sheets import NUMBER, TRUTH, Sheet, bare, looks_numeric, read_sheet
 
 _MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -26,23 +25,15 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
 
 
 def open_table(options: argparse.Namespace, column: str) -> "FileTable":
-    return FileTable(options.file, column, options.decimal, options.sheet, options.encoding)
+    """The header is the line that names `column`, in any letter case."""
+    sheet = read_sheet(options.file, column, options.sheet, options.encoding)
+    return FileTable(sheet, options.decimal)
 
 
 class FileTable:
-    """The header is the line that names `target`, in any letter case."""
-
-    def __init__(
-        self,
-        path: Path,
-        target: str,
-        decimal: str | None = None,
-        sheet: str | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        self._sheet = read_sheet(path, target, sheet, encoding)
-        self.names, self.source = self._sheet.names, self._sheet.source
-        self.rows, self._decimal = len(self._sheet.places), decimal or self._decimal_mark()
+    def __init__(self, sheet: Sheet, decimal: str | None = None) -> None:
+        self._sheet, self.names, self.source = sheet, sheet.names, sheet.source
+        self.rows, self._decimal = len(sheet.places), decimal or self._decimal_mark()
         self._other_mark = "," if self._decimal == "." else "."
 
     def find(self, name: str) -> str:
@@ -70,9 +61,6 @@ class FileTable:
             elif len(cells) >= self.rows:
                 warnings.warn(f"Leaving out column {index + 1}, which has no name.", stacklevel=2)
         return kept
-
-    def numbers(self, name: str) -> list[float]:
-        return self.complete_rows([name])[name].tolist()
 
     def complete_rows(
         self,

@@ -11,6 +11,7 @@ import pytest
 
 import gesr_jax
 from gesr_jax.cli import main
+from gesr_jax.cli.sheets import read_sheet
 from gesr_jax.cli.tables import FileTable
 from gesr_jax.kernels import cpu
 
@@ -107,13 +108,14 @@ def test_incomplete_rows_are_refused_or_listed(tmp_path, capsys):
 def test_a_file_that_would_lose_rows_or_digits_is_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
-        FileTable(tmp_path / "a.csv", "y")
+        FileTable(read_sheet(tmp_path / "a.csv", "y"))
 
 
 def test_labels_with_a_hash_and_notes_of_two_lines_are_no_comments(tmp_path):
     (tmp_path / "a.csv").write_text('# of run,y,note\n# 1,2,"two\nlines, here"\n# 2,4,\n# end')
-    table = FileTable(tmp_path / "a.csv", "# of run")
-    assert (table.numbers("y"), list(table.labels("# of run"))) == ([2, 4], ["# 1", "# 2"])
+    table = FileTable(read_sheet(tmp_path / "a.csv", "# of run"))
+    assert list(table.complete_rows(["y"])["y"]) == [2, 4]
+    assert list(table.labels("# of run")) == ["# 1", "# 2"]
 
 
 def test_rows_of_weight_zero_may_hold_anything(tmp_path, capsys):

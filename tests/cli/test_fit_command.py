@@ -7,6 +7,7 @@ import sympy
 from scipy import optimize
 
 from gesr_jax.cli import main
+from gesr_jax.cli.sheets import read_sheet
 from gesr_jax.cli.tables import FileTable
 from gesr_jax.kernels import cpu
 
@@ -71,8 +72,9 @@ def test_fitting_a_formula_with_sigma(save, capsys):
     ],
 )
 def test_a_resaved_file_reads_the_same(save, text):
-    table = FileTable(save(text), "mass")
-    assert (table.numbers("t"), table.numbers("mass")) == ([0.5, -2], [1.25, 3e-4])
+    table = FileTable(read_sheet(save(text), "mass"))
+    columns = table.complete_rows(["t", "mass"])
+    assert (list(columns["t"]), list(columns["mass"])) == ([0.5, -2], [1.25, 3e-4])
     assert len(table.features([table.find("mass")])) == 1
 
 
