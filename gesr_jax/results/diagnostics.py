@@ -36,11 +36,8 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
         )
     for column in (index for index in used if index not in problem.constant_columns):
         if alike := problem.proportional_to(column):
-            relation = (
-                "equals"
-                if all(other in problem.copies for other in alike)
-                else "is proportional to"
-            )
+            are_copies = all(other in problem.copies for other in alike)
+            relation = "equals" if are_copies else "is proportional to"
             found.append(
                 f"{_listed(problem, [column])} {relation} {_listed(problem, alike)} in every row, "
                 f"so the data cannot decide which belongs in the formula."

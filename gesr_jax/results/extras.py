@@ -44,9 +44,8 @@ def separated(
         tree, uncertainty, extras = _with_named_group_constants(tree, problem, uncertainty, extras)
     parts = {}
     if template := knowledge.template:
-        texts = (
-            to_text(part, (*problem.names, *extras.varying)) for part in template.parts(tree) or ()
-        )
+        symbols = (*problem.names, *extras.varying)
+        texts = (to_text(part, symbols) for part in template.parts(tree) or ())
         parts = dict(zip(template.names, texts, strict=False))
     values, first = list(knowledge.known.values()), len(problem.names) - len(knowledge.known)
 
@@ -54,9 +53,9 @@ def separated(
         place = leaf.token - op.FIRST_VARIABLE - first
         if place < 0:
             return leaf
-        return (
-            frozen(values[place]) if place < len(values) else variable(first + place - len(values))
-        )
+        if place < len(values):
+            return frozen(values[place])
+        return variable(first + place - len(values))
 
     uncertainty = dataclasses.replace(uncertainty, tree=uncertainty.tree.map_leaves(without_known))
     extras = dataclasses.replace(extras, loss=knowledge.loss, known=knowledge.known, parts=parts)
@@ -74,17 +73,13 @@ def _with_named_group_constants(
         elif node.token == op.PAD:
             varying.append(next(unused))
             names += [extras.of_group(varying[-1], group) for group in extras.groups]
-    new = dict(zip(uncertainty.values, names, strict=True))
+    renamed = dict(zip(uncertainty.values, names, strict=True))
+    values = {renamed[name]: value for name, value in uncertainty.values.items()}
+    snapped = {renamed[name]: value for name, value in uncertainty.snapped.items()}
+    uncertainty = dataclasses.replace(uncertainty, values=values, snapped=snapped)
     columns = itertools.count(len(problem.names))
-    return (
-        group_constants.replaced(tree, lambda _: variable(next(columns))),
-        dataclasses.replace(
-            uncertainty,
-            values={new[name]: value for name, value in uncertainty.values.items()},
-            snapped={new[name]: value for name, value in uncertainty.snapped.items()},
-        ),
-        dataclasses.replace(extras, varying=tuple(varying)),
-    )
+    tree = group_constants.replaced(tree, lambda _: variable(next(columns)))
+    return tree, uncertainty, dataclasses.replace(extras, varying=tuple(varying))
 
 
 def in_one_group(
@@ -93,36 +88,27 @@ def in_one_group(
     """For a table of `width` columns."""
     plain_names = {extras.of_group(name, extras.groups[group]): name for name in extras.varying}
     every = {extras.of_group(name, label) for name in extras.varying for label in extras.groups}
-    kept = [
-        place for place, n in enumerate(uncertainty.values) if n in plain_names or n not in every
-    ]
-    values = {
-        plain_names.get(n, n): v
-        for n, v in uncertainty.values.items()
-        if n in plain_names or n not in every
-    }
+    others = every - plain_names.keys()
+    kept = [place for place, name in enumerate(uncertainty.values) if name not in others]
+    values = {plain_names.get(n, n): v for n, v in uncertainty.values.items() if n not in others}
     first = op.FIRST_VARIABLE + width + len(extras.known)
-    return (
-        tree.map_leaves(
-            lambda n: n if n.token < first else constant(values[extras.varying[n.token - first]])
-        ),
-        dataclasses.replace(
-            uncertainty,
-            tree=GroupConstants(width, len(extras.groups)).instance(uncertainty.tree, group),
-            owners=np.eye(len(kept)),
-            values=values,
-            factor=uncertainty.factor[kept],
-            null_space=uncertainty.null_space[kept],
-            undetermined=uncertainty.undetermined[kept],
-        ),
-        Extras(extras.loss, extras.known, parts=extras.parts),
+
+    def with_number(leaf: Node) -> Node:
+        return leaf if leaf.token < first else constant(values[extras.varying[leaf.token - first]])
+
+    uncertainty = dataclasses.replace(
+        uncertainty,
+        tree=GroupConstants(width, len(extras.groups)).instance(uncertainty.tree, group),
+        owners=np.eye(len(kept)),
+        values=values,
+        factor=uncertainty.factor[kept],
+        null_space=uncertainty.null_space[kept],
+        undetermined=uncertainty.undetermined[kept],
     )
+    extras_left = Extras(extras.loss, extras.known, parts=extras.parts)
+    return tree.map_leaves(with_number), uncertainty, extras_left
 
 
-def with_numbers(parts: dict[str, str], numbers: dict[str, str]) -> dict[str, str]:
-    """The texts with these in place of the constants' names; a name in backticks is a column's."""
-    word = re.compile(r"`(?:[^`]|``)*`|\w+")
-    return {
-        n: word.sub(lambda match: numbers.get(match[0], match[0]), text)
-        for n, text in parts.items()
-    }
+def with_numbers(text: str, numbers: dict[str, str]) -> str:
+    """With these in place of the constants' names; a name in backticks is a column's."""
+    return re.sub(r"`(?:[^`]|``)*`|\w+", lambda match: numbers.get(match[0], match[0]), text)

@@ -11,7 +11,6 @@ from gesr_jax.language.tree import Node, values
 from gesr_jax.problem import groups as grouping
 from gesr_jax.problem import inputs
 from gesr_jax.results.extras import Extras, in_one_group, with_numbers
-from gesr_jax.results.matching import ColumnLayout
 from gesr_jax.results.uncertainty import Uncertainty
 
 _NO_EXTRAS = Extras()
@@ -25,20 +24,18 @@ class FittedFormula:
     names: tuple[str, ...]
     loss: float
     r2: float
-    labelled: bool
+    labelled: bool  # whether the names are the user's
     uncertainty: Uncertainty = dataclasses.field(compare=False)
     description_length: float | None = dataclasses.field(default=None, compare=False)
     rivals: tuple[Any, ...] = dataclasses.field(default=(), compare=False)  # of its own class
     target: str = dataclasses.field(default="y", compare=False)
-    numbered: bool = dataclasses.field(default=False, compare=False)
+    numbered: bool = dataclasses.field(default=False, compare=False)  # pandas' labels 0, 1, ...
     extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The names of the columns that it uses."""
-        return tuple(
-            self.names[column] for column in self.tree.columns() if column < len(self.names)
-        )
+        return tuple(self.names[c] for c in self.tree.columns() if c < len(self.names))
 
     @property
     def known_constants(self) -> dict[str, float]:
@@ -60,10 +57,11 @@ class FittedFormula:
         if not self.groups:
             raise ValueError("This formula was found without groups.")
         (group,) = grouping.places(label, self.groups, 1)
-        parts = (self.tree, len(self.names), self.uncertainty, self.extras)
-        tree, uncertainty, extras = in_one_group(*parts, group)
+        whole = (self.tree, len(self.names), self.uncertainty, self.extras)
+        tree, uncertainty, extras = in_one_group(*whole, group)
         numbers = {name: f"({uncertainty.values[name]!r})" for name in self.extras.varying}
-        extras = dataclasses.replace(extras, parts=with_numbers(extras.parts, numbers))
+        parts = {name: with_numbers(text, numbers) for name, text in extras.parts.items()}
+        extras = dataclasses.replace(extras, parts=parts)
         return dataclasses.replace(self, tree=tree, uncertainty=uncertainty, extras=extras)
 
     @property
@@ -117,8 +115,19 @@ class FittedFormula:
 
     def columns_of(self, X: Any, groups: Any = None, used: list[int] | None = None) -> np.ndarray:
         """[D, N], then the groups' indicators. Unused columns, by default its own, are 0."""
-        layout = ColumnLayout(self.names, self.labelled, self.numbered, self.extras)
-        return layout.read(X, used or self.tree.columns(), groups, needs_groups=used is not None)
+        column, known = self.extras.group_column, self.groups
+        column = column if column and hasattr(X, "keys") and column in X else None
+        groups = None if isinstance(groups, str) and groups == column else groups
+        X, labels = grouping.take_out(X, column if groups is None else None)
+        labels = groups if labels is None else labels
+        columns = self._table_columns(X, used or self.tree.columns())
+        if not known or (labels is None and used is None and not self.extras.varying):
+            return columns
+        if labels is None:
+            raise ValueError("Its constants differ by group. Pass groups=, with each row's label.")
+        numbers = grouping.places(labels, known, columns.shape[1])
+        padded = np.pad(columns, ((0, len(self.names) - len(columns)), (0, 0)))
+        return np.vstack([padded, grouping.indicators(numbers, len(known))])
 
     def prediction_interval(
         self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
@@ -150,9 +159,8 @@ class FittedFormula:
             lines.append(line)
         lines += [f"  {name} = {part}" for name, part in self.parts.items()]
         used = {self.symbols[column] for column in self.tree.columns()}
-        lines += [
-            f"  {n} = {v:.10g} (known, in SI)" for n, v in self.known_constants.items() if n in used
-        ]
+        known = {name: value for name, value in self.known_constants.items() if name in used}
+        lines += [f"  {name} = {value:.10g} (known, in SI)" for name, value in known.items()]
         lines += [f"  {rival} fits about as well (loss {rival.loss:.6g})" for rival in self.rivals]
         return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
 
@@ -177,7 +185,31 @@ class FittedFormula:
             raise ValueError("Its constants differ by group. Export formula.for_group(label).")
         for node in () if may_be_custom else self.tree.walk():
             if isinstance(node.token, CustomToken):
-                name = node.token.operator.name
-                raise ValueError(
-                    f"It uses your own operator {name!r}, which only jax() can export."
-                )
+                used = f"your own operator {node.token.operator.name!r}"
+                raise ValueError(f"It uses {used}, which only jax() can export.")
+
+    def _table_columns(self, X: Any, used: list[int]) -> np.ndarray:
+        table = inputs.split_columns(X, vector_is_column=len(self.names) == 1)
+        labels = self._labels_of(table)
+        if labels is None and len(table.columns) != len(self.names):
+            raise ValueError(
+                f"X has {len(table.columns)} columns, but the fitted table had {len(self.names)}."
+            )
+        used = [column for column in used if column < len(self.names)]
+        columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
+        for index in used:
+            name = self.names[index]
+            if labels and (count := labels.count(name)) != 1:
+                raise ValueError(f"The formula needs one column named {name!r}, but X has {count}.")
+            column = table.columns[labels.index(name) if labels else index]
+            columns[index] = inputs.as_floats(column, f"Column {name!r} of X")
+        return columns
+
+    def _labels_of(self, table: inputs.Inputs) -> list[str] | None:
+        """The names by which its columns are matched, or None if they go by position."""
+        if table.numbers is not None and self.numbered:
+            return [f"x{number}" for number in table.numbers]
+        if table.numbers is not None and all(name.isdecimal() for name in self.names):
+            return list(map(str, table.numbers))
+        is_named = self.labelled or set(self.names) <= set(table.labels or ())
+        return table.labels if is_named else None

@@ -58,10 +58,8 @@ class Formula(FittedFormula):
         `X` is [rows, features] by position. JAX computes in float32 outside its 64-bit mode.
         """
         self.check_exportable(may_be_custom=True)
-        uncertainty = self.uncertainty
-        return trainable.jax_function(
-            uncertainty.tree, uncertainty.labels(), len(self.names)
-        ), self.constants
+        tree, labels = self.uncertainty.tree, self.uncertainty.labels()
+        return trainable.jax_function(tree, labels, len(self.names)), self.constants
 
     def torch(self) -> Any:
         """A `torch.nn.Module` from [rows, features] to [rows], whose parameter is the constants."""
@@ -69,10 +67,8 @@ class Formula(FittedFormula):
         needed("torch", "torch")
         from gesr_jax.results.exports.pytorch import FormulaModule
 
-        uncertainty = self.uncertainty
-        return FormulaModule(
-            uncertainty.tree, uncertainty.labels(), self.constants, len(self.names)
-        )
+        tree, labels = self.uncertainty.tree, self.uncertainty.labels()
+        return FormulaModule(tree, labels, self.constants, len(self.names))
 
     def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
         """The rows and the formula, on new or given axes. `rows` are `weights` and `groups`."""
@@ -103,10 +99,8 @@ def make_formula(
 ) -> Formula:
     """`loss` is the problem's, once Huber's delta is known."""
     loss = loss or problem.knowledge.loss
-    scores, (tree, uncertainty, extras) = (
-        loss_and_r2(tree, problem, loss),
-        separated(tree, problem, uncertainty),
-    )
+    scores = loss_and_r2(tree, problem, loss)
+    tree, uncertainty, extras = separated(tree, problem, uncertainty)
     return Formula(
         tree,
         problem.names[: len(problem.names) - len(extras.known)],

@@ -31,16 +31,13 @@ class SearchOutcome(Generic[AnyFormula]):
 
     def remarks(self) -> list[str]:
         """The warnings, and a sentence on each rival of `best`."""
-        rivals = (
-            f"{rival} fits about as well (loss {rival.loss:.3e})." for rival in self.best.rivals
-        )
+        rivals = (f"{r} fits about as well (loss {r.loss:.3e})." for r in self.best.rivals)
         return [*self.warnings, *rivals]
 
     def __repr__(self) -> str:
         lines = [f"  {'size':>4}  {'loss':>9}  {'R2':>9}  formula"]
         for formula in self.front:
             mark = "*" if formula == self.best else " "
-            lines.append(
-                f"{mark} {formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}  {formula}"
-            )
+            scores = f"{formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}"
+            lines.append(f"{mark} {scores}  {formula}")
         return "\n".join(lines)

@@ -77,11 +77,10 @@ def _points(
 
 
 def _expected(formula: FittedFormula, X: Any, groups: Any) -> np.ndarray:
-    """A logistic formula gives log-odds, which are drawn as chances."""
+    """A logistic formula gives log-odds, which are drawn as probabilities."""
     prediction = formula.predict(X, groups)
-    return (
-        (1 + np.tanh(prediction / 2)) / 2 if formula.extras.loss == Loss("logistic") else prediction
-    )
+    is_logistic = formula.extras.loss == Loss("logistic")
+    return (1 + np.tanh(prediction / 2)) / 2 if is_logistic else prediction
 
 
 def _spans_decades(values: np.ndarray) -> bool:

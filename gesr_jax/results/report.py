@@ -39,12 +39,13 @@ def page(best: FittedFormula, result: SearchOutcome | None, X: Any, y: Any, **ro
     if best.reduced_chi_square is not None:
         facts += f", reduced chi-square {best.reduced_chi_square:.4g}"
     title, equation = f"A formula for {best.target}", f"{latex.symbol(best.target)} = "
+    unconverged = [] if best.converged else ["The fit has not converged."]
     parts = [
         f"<h1>{escape(title)}</h1>",
         _typeset(equation + tables.formula_latex(best), str(best)),
         f"<pre>{escape(f'{best.target} = {best}')}</pre>",
         f"<p>{facts}. {_verdict(result)}</p>",
-        tables.html_remarks(result.remarks() if result else _diagnostics(best)),
+        tables.html_remarks(result.remarks() if result else unconverged),
         f'<div class="plots">{"".join(_plot(*plot) for plot in figures.items())}</div>',
         _constants(best),
         f"<h2>The front</h2>{tables.html_front(result.front, best)}" if result else "",
@@ -67,10 +68,8 @@ def _sources(formula: FittedFormula) -> list[str]:
         formula.check_exportable(may_be_custom=False)
     except ValueError as error:
         return [f"<p>{escape(str(error))}</p>"]
-    return [
-        _folded(language, code.to_code(formula.numeric_tree, formula.names, language, "formula"))
-        for language in ("NumPy", "C")
-    ]
+    to_code = functools.partial(code.to_code, formula.numeric_tree, formula.names)
+    return [_folded(language, to_code(language, "formula")) for language in ("NumPy", "C")]
 
 
 def _verdict(result: SearchOutcome | None) -> str:
@@ -81,10 +80,6 @@ def _verdict(result: SearchOutcome | None) -> str:
     if result.stop_reason == "exact":
         return "It fits every row to within rounding."
     return "It is the best balance of fit and size that the search found, not a proven law."
-
-
-def _diagnostics(formula: FittedFormula) -> list[str]:
-    return ["The fit has not converged."] * (not formula.converged)
 
 
 def _constants(formula: FittedFormula) -> str:

@@ -42,19 +42,13 @@ def _smallest_near_lowest(front: tuple[AnyFormula, ...], problem: Problem) -> An
     floor = problem.target_floor if problem.spans_decades else None
     sqrt_weights = problem.error_weights(floor) / (1 if floor else np.abs(problem.y).max() or 1)
     with np.errstate(all="ignore"):
-        predictions, loss = (
-            (values(member.numeric_tree, problem.columns) for member in front),
-            front[0].extras.loss,
-        )
+        loss = front[0].extras.loss
+        predictions = (values(member.numeric_tree, problem.columns) for member in front)
         if loss == Loss():
-            errors = [((prediction - problem.y) * sqrt_weights) ** 2 for prediction in predictions]
+            errors = [((predicted - problem.y) * sqrt_weights) ** 2 for predicted in predictions]
         else:
-            errors = [
-                problem.weights * loss.of_rows(prediction, problem.y) for prediction in predictions
-            ]
-        lowest = min(
-            errors, key=lambda losses: np.nan_to_num(losses.mean(), nan=np.inf, posinf=np.inf)
-        )
+            errors = [problem.weights * loss.of_rows(p, problem.y) for p in predictions]
+        lowest = min(errors, key=lambda rows: np.nan_to_num(rows.mean(), nan=np.inf, posinf=np.inf))
         for formula, row_losses in zip(front, errors, strict=True):
             excess = row_losses - lowest
             # One outlier makes the standard error as large as the excess itself.

@@ -24,6 +24,22 @@ from gesr_jax.results.uncertainty import Uncertainty
 
 RESULT, FORMULA = "gesr-jax result", "gesr-jax formula"
 VERSIONS = {RESULT: 2, FORMULA: 1}
+# The stored key -> the attribute, for a result's plain fields.
+_RESULT_KEYS = {
+    "evaluations": "evaluations",
+    "stop_reason": "stop_reason",
+    "backend": "backend",
+    "seconds": "seconds",
+    "compile_seconds": "compile_seconds",
+    "guided_evaluations": "guided_evaluations",
+    "devices": "devices",
+    "data_hash": "data_hash",
+    "warnings": "warnings",
+    "options": "options",
+    "versions": "versions",
+    "origin": "origin",
+    "skipped": "skipped",
+}
 
 
 class MissingFunctions(Exception):
@@ -42,20 +58,7 @@ def body_of(saved: SearchOutcome | FittedFormula) -> dict[str, Any]:
         "table": _table([saved.best, *saved.front]),
         "best": _formula(saved.best),
         "front": list(map(_formula, saved.front)),
-        "evaluations": saved.evaluations,
-        "stop_reason": saved.stop_reason,
-        "backend": saved.backend,
-        "seconds": saved.seconds,
-        "compile_seconds": saved.compile_seconds,
-        "guided_evaluations": saved.guided_evaluations,
-        "devices": saved.devices,
-        "data_hash": saved.data_hash,
-        "warnings": saved.warnings,
-        "options": saved.options,
-        "versions": saved.versions,
-        "origin": saved.origin,
-        "skipped": saved.skipped,
-    }
+    } | {key: getattr(saved, attribute) for key, attribute in _RESULT_KEYS.items()}
 
 
 def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
@@ -79,10 +82,8 @@ def write(path: str | os.PathLike[str], tag: str, version: int, body: dict[str, 
 def check_functions(bodies: list[dict[str, Any]], functions: Mapping[str, Any]) -> None:
     losses = [body["best"]["extras"]["loss"] for body in bodies]
     needed = {name for body in bodies for name in body["table"]["operators"]}
-    if (
-        missing := (needed | {loss["name"] for loss in losses if loss["function"]})
-        - functions.keys()
-    ):
+    needed |= {loss["name"] for loss in losses if loss["function"]}
+    if missing := needed - functions.keys():
         raise MissingFunctions(*sorted(missing))
 
 
@@ -102,26 +103,12 @@ def read(
         best = _read_formula(formula_type, document["best"], table, functions)
         if document.get("format") != RESULT:
             return best
-        front = [
-            _read_formula(formula_type, stored, table, functions) for stored in document["front"]
-        ]
-    return result_type(
-        best=best,
-        front=tuple(best if member == best else member for member in front),
-        evaluations=document["evaluations"],
-        stop_reason=document["stop_reason"],
-        backend=document["backend"],
-        seconds=document["seconds"],
-        compile_seconds=document["compile_seconds"],
-        guided_evaluations=document["guided_evaluations"],
-        devices=document["devices"],
-        data_hash=document["data_hash"],
-        warnings=tuple(document["warnings"]),
-        options=document["options"],
-        versions=document["versions"],
-        origin=document["origin"],
-        skipped=document["skipped"] if document["version"] > 1 else {},
-    )
+        front = [_read_formula(formula_type, f, table, functions) for f in document["front"]]
+    if document["version"] == 1:
+        document = document | {"skipped": {}}
+    fields = {attribute: document[key] for key, attribute in _RESULT_KEYS.items()}
+    fields["warnings"] = tuple(fields["warnings"])
+    return result_type(best, tuple(best if f == best else f for f in front), **fields)
 
 
 def _formula(formula: FittedFormula) -> dict[str, Any]:
@@ -139,10 +126,7 @@ def _formula(formula: FittedFormula) -> dict[str, Any]:
 
 
 def _read_formula(
-    kind: type[FittedFormula],
-    stored: dict[str, Any],
-    table: dict[str, Any],
-    functions: Mapping[str, Any],
+    kind: type[FittedFormula], stored: dict[str, Any], table: Any, functions: Mapping[str, Any]
 ) -> FittedFormula:
     extras, width = _read_extras(stored["extras"], functions), len(table["names"])
     return kind(
@@ -220,14 +204,9 @@ def _extras(extras: Extras) -> dict[str, Any]:
 
 def _read_extras(stored: dict[str, Any], functions: Mapping[str, Any]) -> Extras:
     loss = stored["loss"]
+    function = functions[loss["name"]] if loss["function"] else None
     return Extras(
-        loss=Loss(
-            name=loss["name"],
-            delta=loss["delta"],
-            function=functions[loss["name"]] if loss["function"] else None,
-            is_centred=loss["is_centred"],
-            power=loss["power"],
-        ),
+        loss=Loss(loss["name"], loss["delta"], function, loss["is_centred"], loss["power"]),
         known=dict(stored["known"]),
         varying=tuple(stored["varying"]),
         groups=tuple(stored["groups"]),

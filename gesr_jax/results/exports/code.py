@@ -27,7 +27,7 @@ def to_code(tree: Node, names: Sequence[str], language: str, function: str) -> s
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}; got {language!r}.")
     if not (isinstance(function, str) and function.isascii() and function.isidentifier()):
         raise ValueError(f"name must be an identifier, got {function!r}.")
-    tree = folded(tree)
+    tree = _folded(tree)
     # Quoted and in ASCII, a name cannot end its comment or carry it on to the next line.
     labels = {column: json.dumps(names[column]) for column in tree.columns()}
     if language == "c":
@@ -35,13 +35,13 @@ def to_code(tree: Node, names: Sequence[str], language: str, function: str) -> s
     return _python(tree, labels, function, language)
 
 
-def folded(tree: Node) -> Node:
+def _folded(tree: Node) -> Node:
     """With each part that has no column as one number, which every language reads alike."""
     if not tree.children:
         return tree
     if not tree.columns():
         return constant(values(tree, np.zeros((0, 1)))[0])
-    return tree._replace(children=tuple(map(folded, tree.children)))
+    return tree._replace(children=tuple(map(_folded, tree.children)))
 
 
 def _expression(tree: Node, language: str, function: str) -> str:
@@ -51,9 +51,7 @@ def _expression(tree: Node, language: str, function: str) -> str:
         if node.is_number:
             text = repr(node.value)
             if not math.isfinite(node.value):
-                text = (
-                    text.upper().replace("INF", "INFINITY") if not library else f'float("{text}")'
-                )
+                text = f'float("{text}")' if library else text.upper().replace("INF", "INFINITY")
             if as_tensor:
                 return f"X.new_tensor({text})"
             return f"({text})" if text.startswith("-") else text
@@ -78,9 +76,7 @@ def _c(tree: Node, labels: dict[int, str], function: str) -> str:
         for operator in op.OPERATORS
         if f"{function}_{operator.name}(" in body
     ]
-    reads = [
-        f"    const double x{column} = x[{column}];  // {label}" for column, label in labels.items()
-    ]
+    reads = [f"    const double x{c} = x[{c}];  // {label}" for c, label in labels.items()]
     lines = [
         *("#include <math.h>", ""),
         *helpers,

@@ -122,9 +122,7 @@ class _Typesetter:
             pi = {1: r"\pi", 2: r"\pi^{2}"}.get(pi_power, "")
             return pi if integer == 1 and pi else f"{integer}{pi}"
 
-        above, below = (
-            side(exact.numerator, exact.pi_power),
-            side(exact.denominator, -exact.pi_power),
-        )
+        above = side(exact.numerator, exact.pi_power)
+        below = side(exact.denominator, -exact.pi_power)
         text = "-" * (node.value < 0) + (above if below == "1" else rf"\frac{{{above}}}{{{below}}}")
         return text, ATOM if text == r"\pi" else PRODUCT
