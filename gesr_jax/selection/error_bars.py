@@ -32,13 +32,9 @@ def of_found(tree: Node, evidence: Evidence) -> Uncertainty | None:
     for index in np.flatnonzero(is_snapped).tolist():
         if _rank(fitted.r_factor, [*chosen, index]) > _rank(fitted.r_factor, chosen):
             chosen = sorted([*chosen, index])
-    leaves = iter(range(len(is_snapped)))
+    kinds = (constant if index in chosen else frozen for index in range(len(is_snapped)))
     free_tree = free_tree.map_leaves(
-        lambda n: (
-            (constant if next(leaves) in chosen else frozen)(n.value)
-            if n.token == op.CONSTANT
-            else n
-        )
+        lambda n: next(kinds)(n.value) if n.token == op.CONSTANT else n
     )
     names = [f"c{index}" for index in range(len(chosen))]
     snapped = [name for name, index in zip(names, chosen, strict=True) if is_snapped[index]]
@@ -52,7 +48,7 @@ def of_written(
     """For a user's formula, whose free leaves bear `labels`. Those `held` rest against a bound."""
     names = list(dict.fromkeys(labels))
     r_factor = evidence.fit(tree, steps=0).r_factor
-    r_factor = r_factor_of(np.column_stack([r_factor[:, :-1] @ owners_of(labels), r_factor[:, -1]]))
+    r_factor = r_factor_of(np.column_stack([r_factor[:, :-1] @ _owners(labels), r_factor[:, -1]]))
     moving = _part(r_factor, [index for index, name in enumerate(names) if name not in held])
     # A constant with a derivative of 0 is stranded on a plateau or a peak, not at a minimum.
     stranded = not moving[:, :-1].any(axis=0).all() and not evidence.is_exact(evidence.loss(tree))
@@ -60,7 +56,7 @@ def of_written(
     return _estimate(tree, labels, r_factor, evidence, [], settled)
 
 
-def owners_of(labels: Sequence[str]) -> np.ndarray:
+def _owners(labels: Sequence[str]) -> np.ndarray:
     """[F, C]: which of the distinct labels each leaf bears."""
     names = list(dict.fromkeys(labels))
     return np.eye(len(names))[[names.index(label) for label in labels]]
@@ -107,13 +103,11 @@ def _estimate(
     null_space = np.where(np.abs(null_space) > 1e-7, null_space, 0)
     noise, noise_floor = deviation * evidence.unit, evidence.relative
     if problem.knowledge.loss == Loss("relative") and noise_floor is None:  # weights hold 1 / y^2
-        noise, noise_floor = (
-            noise / float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y))),
-            0.0,
-        )
+        noise /= float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y)))
+        noise_floor = 0.0
     return Uncertainty(
         tree,
-        owners_of(labels),
+        _owners(labels),
         values,
         {n: v + float(d) for (n, v), d in zip(values.items(), step, strict=True) if n in snapped},
         factor,

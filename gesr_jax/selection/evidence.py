@@ -42,14 +42,11 @@ class Evidence:
         centre = y[np.argmax(shares)]  # so that a constant target's mean is exactly its value
         self.mean = float(centre + np.sum((y - centre) * (shares / shares.sum())))
         size = math.sqrt(np.sum((sqrt_weights * y) ** 2)) or 1.0
-        spread = max(
-            math.sqrt(np.sum((sqrt_weights * (y - self.mean)) ** 2)), problem.precision * size
-        )
+        variation = math.sqrt(np.sum((sqrt_weights * (y - self.mean)) ** 2))
+        spread = max(variation, problem.precision * size)
         self.rows = Rows(problem.columns, y, sqrt_weights / spread)
         self.unit = base_unit * spread  # the error of a typical row that adds 1 to the loss
-        self.log_unit = -float(
-            np.mean(np.log(self.rows.sqrt_weights))
-        )  # to compare models of the errors
+        self.log_unit = -float(np.mean(np.log(self.rows.sqrt_weights)))  # to compare error models
         # Rounding is relative to the values, but must not excuse missing all their variation.
         self.floor = min((problem.precision * size / spread) ** 2, 1e-4)
         # With known errors: the loss that they explain. Fitting closer than that earns little.
@@ -116,7 +113,7 @@ class Evidence:
     def cost_of_ill_conditioning(self, fitted: Fitted) -> float:
         """The further digits of constants that move the formula by much more than its own size.
 
-        Such are the frequency of a sinusoid that threads the noise, and large terms that cancel.
+        Such are the frequency of a sinusoid that fits the noise, and large terms that cancel.
         """
         if self.rows.loss or not self.floor < fitted.loss < math.inf:
             return 0.0

@@ -55,26 +55,23 @@ class GroupPolisher(Polisher):
 
     def _judged(self, fitted: Fitted) -> Candidate:
         """A constant by group costs its numbers, and is otherwise priced as one node."""
-        candidate, one = super()._judged(fitted), self.group_constants.instance(fitted.tree, 0)
-        hidden = sum(map(is_rate_as_base, one.walk())) - sum(
-            map(is_rate_as_base, fitted.tree.walk())
-        )
+        candidate, tree = super()._judged(fitted), fitted.tree
+        one = self.group_constants.instance(tree, 0)
+        hidden = sum(map(is_rate_as_base, one.walk())) - sum(map(is_rate_as_base, tree.walk()))
         return candidate._replace(length=candidate.length + hidden * BASE_COST)
 
     def _repaired(self, tree: Node) -> Node:
         first = self.group_constants.instance(tree, 0)
         if super()._repaired(first) is first:
             return tree
-        return self.group_constants.joined(
-            list(map(super()._repaired, self.group_constants.instances(tree)))
-        )
+        instances = self.group_constants.instances(tree)
+        return self.group_constants.joined(list(map(super()._repaired, instances)))
 
     def _snappable(self, tree: Node) -> list[bool]:
         if self.group_constants.is_one(tree):
             return [False] * self.group_constants.count
-        return [True] * (tree.token == op.CONSTANT) + [
-            flag for child in tree.children for flag in self._snappable(child)
-        ]
+        below = [flag for child in tree.children for flag in self._snappable(child)]
+        return [True] * (tree.token == op.CONSTANT) + below
 
     def _equivalent_forms(self, tree: Node) -> list[Node]:
         return list(self._in_each_group(super()._equivalent_forms, tree))
@@ -82,20 +79,12 @@ class GroupPolisher(Polisher):
     def _cuts(self, tree: Node) -> Iterator[Node]:
         return self._in_each_group(super()._cuts, tree)
 
-    def _in_each_group(
-        self, change: Callable[[Node], Iterable[Node]], tree: Node
-    ) -> Iterator[Node]:
-        first, *others = (
-            list(change(instance)) for instance in self.group_constants.instances(tree)
-        )
+    def _in_each_group(self, edit: Callable[[Node], Iterable[Node]], tree: Node) -> Iterator[Node]:
+        first, *others = (list(edit(instance)) for instance in self.group_constants.instances(tree))
         for index, variant in enumerate(first):
-            alike = [
-                o[index] for o in others if o[index:] and skeleton(o[index]) == skeleton(variant)
-            ]
-            # A constant of another sign is written another way, and has to be found again.
-            is_whole = len(alike) == len(others)
-            yield (
-                self.group_constants.joined([variant, *alike])
-                if is_whole
-                else self.group_constants.everywhere(variant)
-            )
+            form = skeleton(variant)
+            alike = [o[index] for o in others if o[index:] and skeleton(o[index]) == form]
+            if len(alike) == len(others):
+                yield self.group_constants.joined([variant, *alike])
+            else:  # a constant of another sign is written another way, and has to be found again
+                yield self.group_constants.everywhere(variant)

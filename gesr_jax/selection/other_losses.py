@@ -86,38 +86,31 @@ class Winsorized(Evidence):
 
 def winsorized(sample: Problem, finalists: Sequence[Node]) -> Winsorized:
     """Huber's delta is taken from the errors, unless it was given."""
-    plain = Evidence(sample)
-    spread = (
-        float(np.median(np.abs(sample.y - np.median(sample.y)))) or float(np.std(sample.y)) or 1.0
-    )
+    rows, median = Evidence(sample).rows, np.median(sample.y)
+    spread = float(np.median(np.abs(sample.y - median))) or float(np.std(sample.y)) or 1.0
 
-    def sizes(tree: Node) -> np.ndarray:
-        return np.nan_to_num(
-            np.abs(values(tree, sample.columns) - sample.y), nan=np.inf, posinf=np.inf
-        )
+    def absolute_errors(tree: Node) -> np.ndarray:
+        errors = values(tree, sample.columns) - sample.y
+        return np.nan_to_num(np.abs(errors), nan=np.inf, posinf=np.inf)
 
     def length(tree: Node) -> float:
-        errors = np.sort(sizes(tree))
+        errors = np.sort(absolute_errors(tree))
         typical = errors[: math.ceil(INLIER_SHARE * len(errors))].mean() / spread + sample.precision
         cost = NODE_COST * tree.size + len(tree.free_values()) * (2 - math.log(min(typical, 1)))
         return sample.rows * math.log(typical) + cost if errors[-1] < math.inf else math.inf
 
     def deviation(tree: Node) -> float:
         spare = sample.rows / max(sample.rows - len(tree.free_values()), 1)
-        return 1.4826 * spare * float(np.median(sizes(tree)))
+        return 1.4826 * spare * float(np.median(absolute_errors(tree)))
 
-    def concentrated(tree: Node) -> Node:
+    def fitted_to_inliers(tree: Node) -> Node:
         for _ in range(4):
-            is_inlier = sizes(tree) <= OUTLIER * deviation(tree)
-            tree = refit(
-                tree, plain.rows._replace(sqrt_weights=plain.rows.sqrt_weights * is_inlier), steps=8
-            ).tree
+            weights = rows.sqrt_weights * (absolute_errors(tree) <= OUTLIER * deviation(tree))
+            tree = refit(tree, rows._replace(sqrt_weights=weights), steps=8).tree
         return tree
 
-    likely = sorted(
-        {constant(np.median(sample.y)), *finalists}, key=lambda tree: (length(tree), tree)
-    )
-    guide = min(map(concentrated, likely[:GUIDES]), key=length)
+    likely = sorted({constant(median), *finalists}, key=lambda tree: (length(tree), tree))
+    guide = min(map(fitted_to_inliers, likely[:GUIDES]), key=length)
     loss, scale = sample.knowledge.loss, deviation(guide)
     if loss.name == "huber" and loss.delta is None:
         loss = Loss("huber", max(HUBER_DEVIATIONS * scale, LEAST_DELTA * spread))

@@ -70,9 +70,8 @@ class PoleFinder:
         rng, named = np.random.default_rng(0), len(self._problem.names)
         points = self._problem.columns[:, rng.integers(self._problem.rows, size=PROBES)]
         for mixed, column in zip(points[:named], self._problem.columns, strict=False):
-            mixed[:] = rng.choice(
-                [*rng.choice(column, 16), *[column.min(), column.max()] * 4], PROBES
-            )
+            choices = [*rng.choice(column, 16), *[column.min(), column.max()] * 4]
+            mixed[:] = rng.choice(choices, PROBES)
         return points
 
     def _zeros_of(self, divisor: Node) -> np.ndarray:
@@ -80,9 +79,8 @@ class PoleFinder:
         outputs, points = values(divisor, self._probes), self._probes
         above, below = (np.flatnonzero(side) for side in (outputs > 0, outputs < 0))
         count = min(len(above), len(below), PAIRS)
-        high, low = (
-            points[:, at[np.argsort(np.abs(outputs[at]))[:count]]] for at in (above, below)
-        )
+        high = points[:, above[np.argsort(np.abs(outputs[above]))[:count]]]
+        low = points[:, below[np.argsort(np.abs(outputs[below]))[:count]]]
         for _ in range(HALVINGS if count else 0):
             middle = high / 2 + low / 2
             is_above = values(divisor, middle)[None] > 0

@@ -20,9 +20,7 @@ from gesr_jax.selection.snapping import folded, snap
 # A rewrite may use these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
-VIOLATION_COST = (
-    1e7  # nats for each thing that a formula breaks, so that polishing first repairs them
-)
+VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
 class Candidate(NamedTuple):
@@ -49,15 +47,12 @@ class Polisher:
     ) -> None:
         self.evidence, self.options, self.out_of_time = evidence, options, out_of_time
         self.knowledge = evidence.problem.knowledge
-        twins = {
-            twin.token for operator, twin in _IMPLIED.items() if operator.token in options.operators
-        }
-        self._allowed = options.operators | _ARITHMETIC | twins
+        implied = {new.token for given, new in _IMPLIED.items() if given.token in options.operators}
+        self._allowed = options.operators | _ARITHMETIC | implied
 
     def fit(self, tree: Node, steps: int = 25) -> Candidate:
-        return self._judged(
-            self.evidence.fit(self._repaired(tree), steps if self.options.polish else 0)
-        )
+        steps = steps if self.options.polish else 0
+        return self._judged(self.evidence.fit(self._repaired(tree), steps))
 
     def settle(self, tree: Node, steps: int = 25) -> Candidate:
         """Refits and snaps."""
@@ -66,17 +61,13 @@ class Polisher:
             return candidate
         fold = functools.partial(self._in_open_parts, folded)
         fitted = snap(candidate.fitted, self.evidence, self.out_of_time, fold, self._snappable)
-        snapped = (
-            self._judged(fitted)
-            if self._repaired(fitted.tree) is fitted.tree
-            else self.fit(fitted.tree, 0)
-        )
+        needs_repair = self._repaired(fitted.tree) is not fitted.tree
+        snapped = self.fit(fitted.tree, 0) if needs_repair else self._judged(fitted)
         if snapped.length > candidate.length + VIOLATION_COST / 2:
             return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
-        return (
-            snapped if tree.children or self.evidence.is_exact(snapped.fitted.loss) else candidate
-        )
+        keeps_snap = tree.children or self.evidence.is_exact(snapped.fitted.loss)
+        return snapped if keeps_snap else candidate
 
     def tidy(self, tree: Node) -> Candidate:
         """The quick way: the smallest form, and a few steps of refitting."""
@@ -86,7 +77,7 @@ class Polisher:
         return min(self._equivalent_forms(tree) or [tree], key=self.size)
 
     def simplify(self, tree: Node) -> Candidate:
-        """Takes turns at algebra and snapping, since each opens the way for the other."""
+        """Alternates algebra and snapping, since each opens the way for the other."""
         best, seen = self.fit(tree, steps=0), {skeleton(tree)}
         first = True
         while self.options.polish:
@@ -109,9 +100,7 @@ class Polisher:
     def prune(self, best: Candidate) -> Candidate:
         """Cuts out whatever does not earn its description length, and tries other functions."""
         while self.options.polish and not self.out_of_time():
-            nearby = [*self._cuts(best.tree), *self._swaps(best)]
-            trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
-            trials.sort(key=lambda trial: trial.length)
+            trials = self._briefly_fitted([*self._cuts(best.tree), *self._swaps(best)])
             promising = [trial.tree for trial in trials[:2] if trial.length < best.length + 10]
             rival = shortest([best, *map(self.simplify, promising)])
             if rival is best:
@@ -122,17 +111,14 @@ class Polisher:
     def near_misses(self, best: Candidate, also: Iterable[Node]) -> list[Candidate]:
         """The few formulas one step away that fit best, among them `also`."""
         is_exact = self.evidence.is_exact(best.fitted.loss)
-        nearby = [*also, *(() if is_exact else self._cuts(best.tree)), *self._swaps(best)]
-        trials = [self.fit(tree, steps=6) for tree in nearby if not self.out_of_time()]
-        trials.sort(key=lambda trial: trial.length)
+        cuts = () if is_exact else self._cuts(best.tree)
+        trials = self._briefly_fitted([*also, *cuts, *self._swaps(best)])
         promising = [trial for trial in trials[:4] if trial.length < best.length + 20]
         return [self._resimplified(self.settle(trial.tree)) for trial in promising]
 
     def shrink(self, best: Candidate) -> Candidate:
         """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
-        while self.options.polish and best.size > self.options.max_size:
-            if self.out_of_time():
-                break
+        while self.options.polish and best.size > self.options.max_size and not self.out_of_time():
             best = self.settle(shortest(self.fit(t, steps=3) for t in self._cuts(best.tree)).tree)
         return best
 
@@ -164,6 +150,10 @@ class Polisher:
 
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
+
+    def _briefly_fitted(self, trees: list[Node]) -> list[Candidate]:
+        trials = [self.fit(tree, steps=6) for tree in trees if not self.out_of_time()]
+        return sorted(trials, key=lambda trial: trial.length)
 
     def _in_open_parts(self, change: Callable[[Node], Node], tree: Node) -> Node:
         template = self.knowledge.template
@@ -208,28 +198,19 @@ class Polisher:
         if not node.children or node.token in self._allowed:
             return True
         exponent, step = node.children[-1], 0.5 if op.SQRT.token in self._allowed else 1
-        return (
-            node.token == op.POW.token
-            and exponent.token == op.FROZEN
-            and exponent.value % step == 0
-        )
+        is_fixed_power = node.token == op.POW.token and exponent.token == op.FROZEN
+        return is_fixed_power and exponent.value % step == 0
 
     def _swaps(self, best: Candidate) -> Iterator[Node]:
         """One function replaced by another, which the search's few rows may not have told apart."""
         if self.evidence.is_exact(best.fitted.loss):
             return
-        tree, functions = (
-            self.thawed(best.tree),
-            [t for t in sorted(self.options.operators) if op.ARITY[t] == 1],
-        )
+        tree, columns = self.thawed(best.tree), self.evidence.problem.columns
+        functions = [token for token in sorted(self.options.operators) if op.ARITY[token] == 1]
         if not self.knowledge.template:
-            yield from filter(
-                self.uses_allowed_operators, with_logarithms(tree, self.evidence.problem.columns)
-            )
+            yield from filter(self.uses_allowed_operators, with_logarithms(tree, columns))
         for position, node in enumerate(tree.walk()):
-            others = [
-                token for token in functions if token != node.token and len(node.children) == 1
-            ]
+            others = [f for f in functions if f != node.token and len(node.children) == 1]
             yield from (tree.replace(position, node._replace(token=token)) for token in others)
 
     def _cuts(self, tree: Node) -> Iterator[Node]:
@@ -237,12 +218,9 @@ class Polisher:
         tree, seen = self.thawed(tree), set()
         some_rows = self.evidence.problem.columns[:, :101]
         for position, node in enumerate(tree.walk()):
-            below = [
-                *node.children,
-                *(c.children[0] for c in node.children if len(c.children) == 1),
-            ]
-            parts = [part for part in below if not part.is_number]
-            if below:
+            arguments = (child.children[0] for child in node.children if len(child.children) == 1)
+            parts = [part for part in (*node.children, *arguments) if not part.is_number]
+            if node.children:
                 typical = np.median(np.nan_to_num(values(node, some_rows), posinf=1, neginf=-1))
                 parts.append(constant(typical))
             for cut in (tree.replace(position, part) for part in parts):

@@ -75,11 +75,10 @@ def _verdict(
     candidate = polisher.simplify(fitted.tree if options.polish else tree)
     if not candidate.is_feasible:
         candidate = polisher.prune(candidate)
-    if polisher.violations(candidate.tree, is_last=True) or (
-        options.polish and candidate.fitted.loss > 100 * limit
-    ):
+    got_worse = options.polish and candidate.fitted.loss > 100 * limit
+    if polisher.violations(candidate.tree, is_last=True) or got_worse:
         return None
-    # Many constants can thread a few rows by chance.
+    # Many constants can interpolate a few rows by chance.
     points = evidence.points(candidate.tree, fitted.loss)
     most_constants = max(points // 3, min(2, points - 1))
     if len(candidate.tree.free_values()) > most_constants or candidate.size > options.max_size:

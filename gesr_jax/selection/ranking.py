@@ -96,15 +96,12 @@ class Ranking:
 
 def undominated(candidates: list[Candidate]) -> list[Candidate]:
     """By rising size, those that beat every smaller one; of one size, the shortest to describe."""
-    kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: (c.size, c.length)):
-        if not kept or (
-            candidate.size > kept[-1].size
-            and (
-                candidate.fitted.loss < kept[-1].fitted.loss
-                or candidate.length < shortest(kept).length
-            )
-        ):
+    by_size = sorted(candidates, key=lambda candidate: (candidate.size, candidate.length))
+    kept = by_size[:1]
+    for candidate in by_size[1:]:
+        fits_better = candidate.fitted.loss < kept[-1].fitted.loss
+        is_shorter = candidate.length < shortest(kept).length
+        if candidate.size > kept[-1].size and (fits_better or is_shorter):
             kept.append(candidate)
     return kept
 
@@ -131,9 +128,7 @@ def best_of(finished: dict[Formula, Candidate], evidence: Evidence) -> Formula:
 def _densely_feasible(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """The dense check of a shape is slow, so it goes only to those that would be on the front."""
     passed: list[Candidate] = []
-    while waiting := [
-        member for member in undominated(candidates) if not any(member is o for o in passed)
-    ]:
+    while waiting := [c for c in undominated(candidates) if not any(c is p for p in passed)]:
         if polisher.violations((first := shortest(waiting)).tree, is_last=True):
             candidates = [other for other in candidates if other is not first]
         else:

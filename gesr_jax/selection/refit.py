@@ -101,14 +101,11 @@ class LeastSquares:
     def loss(self, point: Any) -> float:
         total, leaves = 0.0, point[self._ties] if self._ties else point
         for chunk in self._rows.chunks():
-            columns, y, sqrt_weights, other, _ = chunk
-            values = self._program.values(leaves, columns)
-            row_losses = (
-                sqrt_weights * sqrt_weights * other.terms(values, y)[0]
-                if other
-                else chunk.errors(values) ** 2
-            )
-            total += float(row_losses.sum())
+            values = self._program.values(leaves, chunk.columns)
+            if chunk.loss:
+                total += float((chunk.sqrt_weights**2 * chunk.loss.terms(values, chunk.y)[0]).sum())
+            else:
+                total += float((chunk.errors(values) ** 2).sum())
         return total if total < np.inf else np.inf
 
     def linearise(self, point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -19,15 +19,11 @@ def rivals_of(best: Candidate, others: Iterable[Candidate], evidence: Evidence) 
     if not best.tree.columns():
         return []
     probes = _probes(evidence.problem)
-    near = (
-        other for other in others if other.is_feasible and other.length < best.length + RIVAL_MARGIN
-    )
+    near = (c for c in others if c.is_feasible and c.length < best.length + RIVAL_MARGIN)
     kept = [(best, values(best.tree, probes))]
     for candidate in sorted(near, key=lambda other: other.length):
-        new = values(candidate.tree, probes)
-        if not any(
-            skeleton(candidate.tree) == skeleton(o.tree) or _are_alike(new, old) for o, old in kept
-        ):
+        form, new = skeleton(candidate.tree), values(candidate.tree, probes)
+        if not any(form == skeleton(other.tree) or _are_alike(new, old) for other, old in kept):
             kept.append((candidate, new))
     return [rival for rival, _ in kept[1 : 1 + MOST_RIVALS]]
 

@@ -55,11 +55,8 @@ class ModelSelector:
             return list(trees)
         polisher = GroupPolisher(self.strict, self.options, lambda: False)
         enough = self.seconds_needed * 0.6
-        wanted = (
-            tree
-            for place, tree in enumerate(trees[:GROUPED])
-            if place < FIRST or seconds_left() > enough
-        )
+        numbered = enumerate(trees[:GROUPED])
+        wanted = (tree for place, tree in numbered if place < FIRST or seconds_left() > enough)
         return [polisher.fit_by_group(tree).tree for tree in wanted]
 
     def choose(
@@ -69,10 +66,8 @@ class ModelSelector:
         recombined: Callable[[Sequence[Node], Polisher], list[Node]] = lambda *_: [],
     ) -> tuple[Formula, tuple[Formula, ...]]:
         """The best formula and the front. `recombined` makes more finalists of the likeliest."""
-        evidence = self._model_of_errors(finalists)
-        polisher = self.polisher(
-            evidence, self.options, lambda: seconds_left() < self._final_seconds
-        )
+        evidence, reserve = self._model_of_errors(finalists), self._final_seconds
+        polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
         likely = [entry.tree for entry in _ranked(finalists[:SCREENED], evidence)]
         more = []
         if not self.strict.is_exact(self.strict.loss(likely[0])):
@@ -89,17 +84,15 @@ class ModelSelector:
             f"Search for longer, or loosen that."
         )
 
-    def _shortlist(
-        self, finalists: Sequence[Node], more: list[Node], polisher: Polisher
-    ) -> list[Node]:
+    def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
         evidence = polisher.evidence
-        shortlist = _promising([*finalists, *more], evidence)
+        shortlist = _promising([*trees, *more], evidence)
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
-            smooth = [tree for tree in finalists[:SCREENED] if not self._poles.has_pole(tree)]
+            smooth = [tree for tree in trees[:SCREENED] if not self._poles.has_pole(tree)]
             shortlist = [*shortlist[:2], *_promising(smooth, evidence)[:3], *shortlist]
         if self.problem.knowledge.restricts:
-            feasible = [tree for tree in finalists if not polisher.violations(tree)]
+            feasible = [tree for tree in trees if not polisher.violations(tree)]
             shortlist = [*shortlist[:3], *_promising(feasible, evidence), *shortlist]
         return list(dict.fromkeys(shortlist))
 
@@ -116,24 +109,18 @@ class ModelSelector:
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Evidence:
         """Errors of one size, unless the target spans decades and relative ones explain it."""
-        sample, plain = self.sample, Evidence(self.sample)
-        if not (loss := sample.knowledge.loss).is_least_squares:
-            if self.strict.is_exact(_ranked(finalists, self.strict)[0].loss):
-                return self.strict
-            if not loss.is_robust:
-                return LossEvidence(sample, loss)
-            return winsorized(sample, finalists)
-        if not sample.spans_decades or sample.sigma is not None:
+        sample, plain, loss = self.sample, Evidence(self.sample), self.sample.knowledge.loss
+        if loss.is_least_squares and (not sample.spans_decades or sample.sigma is not None):
             return plain
         if self.strict.is_exact(_ranked(finalists, self.strict)[0].loss):
             return self.strict
+        if not loss.is_least_squares:
+            return winsorized(sample, finalists) if loss.is_robust else LossEvidence(sample, loss)
         relative = Evidence(sample, sample.target_floor)
         best = _ranked(finalists, relative)[0]
         # Without a formula that is near on most rows, relative errors would just favour 0.
-        if (
-            not best.tree.columns()
-            or relative.unit * math.sqrt(best.loss / sample.rows) > MOST_RELATIVE_ERROR
-        ):
+        typical_error = relative.unit * math.sqrt(best.loss / sample.rows)
+        if not best.tree.columns() or typical_error > MOST_RELATIVE_ERROR:
             return plain
         margin = sample.rows * (relative.log_unit + RELATIVE_MARGIN - plain.log_unit)
         if best.length + margin > _ranked(finalists, plain)[0].length:
@@ -144,9 +131,8 @@ class ModelSelector:
         evidence = polisher.evidence
         candidates = [polisher.settle(constant(evidence.mean))]
         for place, tree in enumerate(shortlist):
-            exact = [
-                c.size for c in candidates if c.is_feasible and evidence.is_exact(c.fitted.loss)
-            ]
+            feasible = (c for c in candidates if c.is_feasible)
+            exact = [c.size for c in feasible if evidence.is_exact(c.fitted.loss)]
             # Once a law is exact, only what may shrink below it is of interest.
             if place == 0 or polisher.size(tree) <= min(exact, default=math.inf) + 6:
                 # Small ones cost little, and only snapping rids them of their free offset.

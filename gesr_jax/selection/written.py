@@ -25,23 +25,21 @@ def fit_model(model: Model, problem: Problem, max_steps: int) -> Formula:
     fit = _ModelFit(model, problem)
     start = model.start if model.start is not None else _guess(model, problem)
     if fit.loss(start) == math.inf:
-        undefined = ~np.isfinite(values(model.at(start), problem.columns))
-        where = (
-            f"undefined on {undefined.sum()} of {problem.rows} rows"
-            if undefined.any()
-            else "too large"
-        )
+        undefined = np.sum(~np.isfinite(values(model.at(start), problem.columns)))
+        where = f"undefined on {undefined} of {problem.rows} rows" if undefined else "too large"
         raise ValueError(f"At its starting constants the formula is {where}. Give another start.")
     point = fit.best_of(fit.descents(start, max_steps))
     if start.size and max_steps > 10:
         point = fit.sharpened(point, slack=1e-4 * fit.evidence.floor)
     held = list(itertools.compress(model.names, fit.against_bounds(point, fit.linearise(point)[1])))
     tree = model.at(point)
-    spread = error_bars.of_written(tree, model.labels, fit.evidence, held)
+    uncertainty = error_bars.of_written(tree, model.labels, fit.evidence, held)
     # Constants on their way to infinity end up where only their ratio still matters.
-    if np.any(spread.undetermined & (np.abs(point) > RUNAWAY * np.where(start, np.abs(start), 1))):
-        spread = dataclasses.replace(spread, converged=fit.evidence.is_exact(fit.loss(point)))
-    return make_formula(tree, problem, spread)
+    has_run_away = np.abs(point) > RUNAWAY * np.where(start, np.abs(start), 1)
+    if np.any(uncertainty.undetermined & has_run_away):
+        is_exact = fit.evidence.is_exact(fit.loss(point))
+        uncertainty = dataclasses.replace(uncertainty, converged=is_exact)
+    return make_formula(tree, problem, uncertainty)
 
 
 def _guess(model: Model, problem: Problem) -> np.ndarray:

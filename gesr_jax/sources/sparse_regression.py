@@ -90,10 +90,10 @@ class _Regression:
         self._terms, self._norms = [terms[index] for index in usable], norms[usable]
         table = np.vstack([table[usable] / self._norms[:, None], target])
         self._table = np.asarray(np.linalg.qr(table.T, "r"))
-        simplified = [list(_times(1.0, term).walk()) for term in self._terms]
-        self._sizes = [len(nodes) + 1 for nodes in simplified]
-        self._nodes = [cost_of_nodes(nodes, 0) + NODE_COST for nodes in simplified]
-        self._constants = [sum(node.token == op.CONSTANT for node in nodes) for nodes in simplified]
+        term_nodes = [list(_times(1.0, term).walk()) for term in self._terms]
+        self._sizes = [len(nodes) + 1 for nodes in term_nodes]
+        self._node_costs = [cost_of_nodes(nodes, 0) + NODE_COST for nodes in term_nodes]
+        self._constants = [sum(node.token == op.CONSTANT for node in nodes) for nodes in term_nodes]
         self._lengths: dict[int, dict[Choice, float]] = defaultdict(dict)
         self._best: tuple[float, Choice] = (np.inf, ())
         self._most = min(MOST_TERMS, len(target) // 3)
@@ -113,10 +113,8 @@ class _Regression:
 
     def formula(self, choice: Choice) -> Node:
         weights = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
-        parts = (
-            _times(w / self._norms[term], self._terms[term])
-            for w, term in zip(weights, choice, strict=True)
-        )
+        pairs = zip(weights, choice, strict=True)
+        parts = (_times(weight / self._norms[term], self._terms[term]) for weight, term in pairs)
         return functools.reduce(functools.partial(call, op.ADD), parts)
 
     def _visit(self, choice: Choice) -> None:
@@ -139,9 +137,8 @@ class _Regression:
         known = self._lengths[len(choice)]
         if choice not in known and sum(self._sizes[term] for term in choice) <= self._max_size + 1:
             errors, digits = self._evidence.cost_of_errors(max(loss, 0))
-            known[choice] = errors + sum(
-                self._nodes[t] + digits * self._constants[t] for t in choice
-            )
+            costs = (self._node_costs[term] + digits * self._constants[term] for term in choice)
+            known[choice] = errors + sum(costs)
             self._best = min(self._best, (known[choice], choice))
 
 

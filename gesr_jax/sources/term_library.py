@@ -70,14 +70,10 @@ def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:
 
 def products(columns: list[int], degree: int, most: int) -> Iterator[Node]:
     """The columns, and their products up to that degree as long as there are not too many."""
-    higher = [
-        order for order in range(2, degree + 1) if math.comb(len(columns) + order, order) <= most
-    ]
+    higher = [d for d in range(2, degree + 1) if math.comb(len(columns) + d, d) <= most]
     for count in (1, *higher):
         for factors in itertools.combinations_with_replacement(columns, count):
-            powers = (
-                _power(variable(column), factors.count(column)) for column in sorted(set(factors))
-            )
+            powers = (_power(variable(c), factors.count(c)) for c in sorted(set(factors)))
             yield functools.reduce(functools.partial(call, op.MUL), powers)
 
 
@@ -101,10 +97,8 @@ def sinusoids_in(
             yield call(op.SIN, angle)
 
 
-def _periodogram_peak(
-    column: np.ndarray, errors: np.ndarray, rates: np.ndarray
-) -> tuple[float, float]:
-    amplitudes = np.exp(-1j * np.outer(rates, column)) @ errors
+def _periodogram_peak(x: np.ndarray, errors: np.ndarray, rates: np.ndarray) -> tuple[float, float]:
+    amplitudes = np.exp(-1j * np.outer(rates, x)) @ errors
     best = np.argmax(np.abs(amplitudes))
     return rates[best], float(np.angle(1j * amplitudes[best]))
 

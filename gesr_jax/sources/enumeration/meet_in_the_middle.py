@@ -1,7 +1,7 @@
 """Finds the exact laws that join two small formulas, by sorting in place of trying each pair.
 
 Evolution climbs from formulas that fit a little. A smooth law such as (u - 1)/log(u) has no such
-parts, and approximations crowd it out. But y*log(u) is a line in u, so that once both are centred
+parts, and approximations crowd it out. But y*log(u) is linear in u, so that once both are centred
 and scaled they are the same vector, and sort next to each other. So do the two terms of a sum, once
 y has been projected out of them. That covers a billion pairs for the price of a few sorts.
 """
@@ -24,13 +24,7 @@ MATCHED_ROWS, CHECKED_ROWS = 12, 200
 NEAREST = 4  # pairs of each kind that are checked on more rows
 LARGEST_MISS = 1e-5  # of the target; a pair that misses by more is not exact at any precision
 MOST_FOUND = 2
-TRANSFORMS = (
-    TargetTransform.NONE,
-    TargetTransform.INVERSE,
-    TargetTransform.SQUARE,
-    TargetTransform.LOG,
-    TargetTransform.EXP,
-)
+TRANSFORMS = tuple(TargetTransform[name] for name in ("NONE", "INVERSE", "SQUARE", "LOG", "EXP"))
 ROUNDING = 1e-9  # the relative error of an exact law, unless the table has fewer digits
 
 
@@ -44,23 +38,14 @@ def pair_searches(
     if len(usable) <= MATCHED_ROWS:
         return
     rows = np.random.default_rng(0).choice(usable, MATCHED_ROWS, replace=False)
-    matcher = functools.cache(
-        lambda: _Matcher(SmallFormulas(seen.columns[:, rows], options.operators))
-    )
+    columns, unscaled = seen.columns[:, rows], (Scaling(),) * len(substitution.groups)
+    matcher = functools.cache(lambda: _Matcher(SmallFormulas(columns, options.operators)))
 
     def search(target_transform: TargetTransform) -> list[Node]:
-        scaling = Scaling(
-            unit=1 if target_transform is TargetTransform.EXP else float(seen.y[rows[0]]) or 1
-        )
-        transform = DataTransform(
-            (Scaling(),) * len(substitution.groups),
-            scaling,
-            target_transform,
-            substitution=substitution,
-        )
-        found = (
-            tree for tree in _nearest(matcher(), transform, seen, rows) if _is_exact(tree, sample)
-        )
+        unit = 1 if target_transform is TargetTransform.EXP else float(seen.y[rows[0]]) or 1
+        scaling = Scaling(unit=unit)
+        transform = DataTransform(unscaled, scaling, target_transform, substitution=substitution)
+        found = [t for t in _nearest(matcher(), transform, seen, rows) if _is_exact(t, sample)]
         return sorted(dict.fromkeys(found), key=lambda tree: tree.size)[:MOST_FOUND]
 
     for target_transform in TRANSFORMS:
@@ -81,9 +66,8 @@ def _nearest(
 
 @np.errstate(all="ignore")
 def _is_exact(tree: Node, sample: Problem) -> bool:
-    errors = (values(tree, sample.columns) - sample.y) * relative_weights(
-        sample.y, sample.rounding_floor
-    )
+    weights = relative_weights(sample.y, sample.rounding_floor)
+    errors = (values(tree, sample.columns) - sample.y) * weights
     return bool((abs(errors) < max(ROUNDING, sample.precision)).all())
 
 
@@ -96,24 +80,21 @@ class _Matcher:
         self._places = places[np.isfinite(shapes[places]).all(axis=1)]
         keys = np.abs(shapes[self._places] @ self._mixture)
         self._places, self._keys = self._places[np.argsort(keys)], np.sort(keys)
-        self._shapes = shapes[self._places]  # one formula for all that are a line in each other
+        self._shapes = shapes[self._places]  # one formula for all that are linear in each other
 
     def terms(self, target: np.ndarray) -> Iterator[tuple[Node, ...]]:
         """Of which the target may be a sum: A, B and 1; A*B and B; or A/B and 1/B."""
         if len(self._places) < 2:
             return
-        tree, one = self._formulas.tree, constant(1)
+        tree, outputs, one = self._formulas.tree, self._formulas.values, constant(1)
         for a, b in self._summands(target):
             yield tree(a), tree(b), one
-        for operator, factors in (
-            (op.MUL, 1 / self._formulas.values),
-            (op.DIV, self._formulas.values),
-        ):
-            for a, b in self._lines_in(target, factors):
+        for operator, factors in ((op.MUL, 1 / outputs), (op.DIV, outputs)):
+            for a, b in self._linear_in(target, factors):
                 yield call(operator, tree(a), tree(b)), call(operator, one, tree(b))
 
-    def _lines_in(self, target: np.ndarray, factors: np.ndarray) -> Iterator[tuple[int, int]]:
-        """The places of a formula, and of a factor that makes the target nearly a line in it."""
+    def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> Iterator[tuple[int, int]]:
+        """The places of a formula, and of a factor that makes the target nearly linear in it."""
         rests = _centred(target * factors)
         keys = np.abs(rests @ self._mixture) / _lengths(rests)
         after = np.clip(np.searchsorted(self._keys, keys), 1, len(self._keys) - 1)

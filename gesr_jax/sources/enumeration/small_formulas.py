@@ -48,9 +48,7 @@ class SmallFormulas:
         rest = cost - COSTS[operator]
         splits = itertools.product(range(1, rest + 1), repeat=operator.arity)
         for split in (costs for costs in splits if sum(costs) == rest):
-            grids = np.meshgrid(
-                *(np.flatnonzero(self._costs == argument_cost) for argument_cost in split)
-            )
+            grids = np.meshgrid(*(np.flatnonzero(self._costs == share) for share in split))
             places = np.array([grid.ravel() for grid in grids])
             is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
             if operator in (op.ADD, op.MUL):
@@ -59,9 +57,7 @@ class SmallFormulas:
 
     @np.errstate(all="ignore")
     def _add(self, recipes: list[_Recipe], cost: int) -> None:
-        made = [
-            operator.apply(np, *(self.values[p] for p in places)) for operator, places in recipes
-        ]
+        made = [operator.apply(np, *self.values[np.array(places)]) for operator, places in recipes]
         nodes = [
             np.column_stack([np.full(len(places[0]), operator.token), places[0], places[-1]])
             for operator, places in recipes

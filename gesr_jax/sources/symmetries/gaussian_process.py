@@ -25,22 +25,16 @@ class Gradients(NamedTuple):
     value: np.ndarray  # [N]: y itself
     error: float  # typical of a row that is left out of the fit
     spread: float  # of what a product of powers leaves to explain
-    negative_log_likelihood: float  # minus the log likelihood of y, a row, less the mean of log |y|
+    log_loss: float  # the negative log-likelihood of y, a row, less the mean of log |y|
 
     def stored(self) -> list[Any]:
         """As a checkpoint holds it, so this order never changes."""
-        return [self.by_column, self.value, self.error, self.spread, self.negative_log_likelihood]
+        return [self.by_column, self.value, self.error, self.spread, self.log_loss]
 
     @classmethod
     def restored(cls, stored: list[Any]) -> "Gradients":
-        by_column, value, error, spread, nats = stored
-        return cls(
-            by_column=by_column,
-            value=value,
-            error=error,
-            spread=spread,
-            negative_log_likelihood=nats,
-        )
+        by_column, value, error, spread, log_loss = stored
+        return cls(by_column, value, error, spread, log_loss)
 
 
 def gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Gradients | None:
@@ -75,14 +69,12 @@ def _gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Grad
     deviations, spread = inputs.std(axis=1, keepdims=True), max(float(target.std()), 1e-12)
     inputs = (inputs - inputs.mean(axis=1, keepdims=True)) / deviations
     process = _Process(*map(np.asarray_chkfinite, (inputs, (target - target.mean()) / spread)))
-    negative_log_likelihood = process.tune() + np.log(spread) - np.mean(np.log(np.abs(value)))
+    log_loss = process.tune() + np.log(spread) - np.mean(np.log(np.abs(value)))
 
     by_input = process.gradients() * spread / deviations
     by_column, by_logarithm = by_input[: len(columns)] / units, by_input[len(columns) :]
     by_column[has_one_sign] += (by_logarithm + powers[:-1, None] * value) / columns[has_one_sign]
-    return Gradients(
-        by_column, value, process.error() * spread, spread, float(negative_log_likelihood)
-    )
+    return Gradients(by_column, value, process.error() * spread, spread, float(log_loss))
 
 
 class _Process:
@@ -124,10 +116,8 @@ class _Process:
         self._inverse = half.T @ half
         self._weights = half.T @ (whitened := half @ self._target)
         variance = max(whitened @ whitened / rows, 1e-30)
-        negative_log_likelihood = 0.5 * np.log(variance) + np.mean(np.log(np.diag(factor)))
+        log_loss = 0.5 * np.log(variance) + np.mean(np.log(np.diag(factor)))
         by_covariance = (self._inverse - np.outer(self._weights, self._weights / variance)) / rows
         pulls = by_covariance * self._kernel
         by_rates = np.sum(scaled * (scaled @ pulls - scaled * pulls.sum(axis=1)), axis=1)
-        return float(negative_log_likelihood), np.append(
-            by_rates, 0.5 * nugget * np.trace(by_covariance)
-        )
+        return float(log_loss), np.append(by_rates, 0.5 * nugget * np.trace(by_covariance))

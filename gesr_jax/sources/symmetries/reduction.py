@@ -44,10 +44,8 @@ class _Reduction(NamedTuple):
         prefactor, steps = self.prefactor, sorted(np.arange(-3, 3.5, 0.5).tolist(), key=abs)
         for group in self.groups:
             prefactor = min((_times(prefactor, group, step) for step in steps), key=_weight)
-        return ChangeOfVariables(
-            tuple(Expression(product_of(group)) for group in self.groups),
-            Expression(product_of(prefactor)),
-        )
+        groups = tuple(Expression(product_of(group)) for group in self.groups)
+        return ChangeOfVariables(groups, Expression(product_of(prefactor)))
 
 
 def reductions(
@@ -57,15 +55,15 @@ def reductions(
 
     The surrogates are added to `fitted`. Those that it has from an earlier walk cost nothing.
     """
-    turns = itertools.count()
+    calls = itertools.count()
 
     @np.errstate(all="ignore")
     def surrogate(reduction: _Reduction, logarithmic: bool) -> Gradients | None:
-        if (turn := next(turns)) == len(fitted):
+        if (index := next(calls)) == len(fitted):
             groups, rest = reduction.table(columns, y)
             gradients = gradients_of(groups, rest, logarithmic)
             fitted.append(gradients and gradients.stored())
-        return fitted[turn] and Gradients.restored(fitted[turn])
+        return fitted[index] and Gradients.restored(fitted[index])
 
     # A row that stands twice would predict itself when left out, and flatter the surrogate.
     distinct = np.sort(np.unique(sample.columns, axis=1, return_index=True)[1])
@@ -81,7 +79,7 @@ def reductions(
     fits = {form: fit for form in forms if (fit := surrogate(held, form))}
     if not fits:
         return
-    logarithmic, gradients = min(fits.items(), key=lambda pair: pair[1].negative_log_likelihood)
+    logarithmic, gradients = min(fits.items(), key=lambda pair: pair[1].log_loss)
     waiting = _proposals(held, columns, y, gradients) if gradients.error < UNUSABLE * spread else []
     while True:
         if gradients.error < TRUSTED * spread and held.substitution().uses_only(options.operators):
@@ -91,10 +89,8 @@ def reductions(
             return
         reduced = waiting.pop(0)
         closer = surrogate(reduced, logarithmic)
-        if closer and (
-            closer.negative_log_likelihood < gradients.negative_log_likelihood + SLACK
-            or closer.error < CLOSE * gradients.spread
-        ):
+        is_as_likely = closer and closer.log_loss < gradients.log_loss + SLACK
+        if closer and (is_as_likely or closer.error < CLOSE * gradients.spread):
             held, gradients, waiting = reduced, closer, _proposals(reduced, columns, y, closer)
 
 
@@ -105,17 +101,13 @@ def _proposals(
     if len(held.groups) == 1:
         return []
     limit = TOLERANCE * max(gradients.error, CLOSE * gradients.spread)
-    found = [
-        symmetry
-        for symmetry in symmetries_of(held.table(columns, y)[0], gradients)
-        if symmetry.misfit < limit
-    ]
+    symmetries = symmetries_of(held.table(columns, y)[0], gradients)
+    found = [symmetry for symmetry in symmetries if symmetry.misfit < limit]
     # A rough surrogate overlooks weak columns, so doing without one comes last.
     likeliest: dict[Hashable, Symmetry] = {}
     for symmetry in sorted(found, key=lambda proposal: proposal.misfit / proposal.effect):
-        likeliest.setdefault(
-            (symmetry.kind, frozenset({symmetry.column, *dict(symmetry.partners)})), symmetry
-        )
+        involved = frozenset({symmetry.column, *dict(symmetry.partners)})
+        likeliest.setdefault((symmetry.kind, involved), symmetry)
     tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
     return [_without(held, symmetry, columns) for symmetry in tried]
 
@@ -141,15 +133,11 @@ def _times(first: Powers, second: Powers, power: float) -> Powers:
 def _whole(group: Powers, columns: np.ndarray) -> Powers:
     """Its power with the least whole exponents, unless that would lose a sign."""
     doubled = [2 * exponent for exponent in group.values()]
-    if any(exponent % 1 for exponent in doubled) or any(
-        (values(b, columns) < 0).any() for b in group
-    ):
+    if any(e % 1 for e in doubled) or any((values(base, columns) < 0).any() for base in group):
         return group
     divisor = math.gcd(*map(int, doubled))
     return {base: 2 * exponent / divisor for base, exponent in group.items()}
 
 
 def _weight(powers: Powers) -> float:
-    return sum(
-        base.size + abs(exponent) / 2 + 8 * (exponent % 1) for base, exponent in powers.items()
-    )
+    return sum(base.size + abs(power) / 2 + 8 * (power % 1) for base, power in powers.items())

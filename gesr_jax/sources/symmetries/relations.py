@@ -55,9 +55,8 @@ def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]
     effect = float(np.mean(np.abs(table[column]))) + 1e-300
     others = [other for other in range(len(table) - 1) if other != column]
     for count in range(not is_product, min(MOST_PARTNERS[kind], len(others)) + 1):
-        sets = np.array(
-            [subset + (-1,) * is_product for subset in itertools.combinations(others, count)]
-        )
+        subsets = itertools.combinations(others, count)
+        sets = np.array([subset + (-1,) * is_product for subset in subsets])
         squares, crosses = gram[sets[:, :, None], sets[:, None, :]], gram[sets, column]
         mixes = np.einsum("sij,sj->si", np.linalg.pinv(squares, hermitian=True), crosses)
         mixes = np.round(2 * mixes) / 2 if is_product else np.sign(mixes)
@@ -69,6 +68,5 @@ def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]
             misfit = np.mean(np.abs(table[column] - mixes[best] @ table[chosen]))
             misfit *= PARTNER_PRICE ** (count + sum(weight % 1 for weight in mix))
             partners = tuple(zip(chosen[:count], mix[:count], strict=True))
-            yield Symmetry(
-                float(misfit), effect, kind, column, partners, mix[-1] if is_product else 0.0
-            )
+            power = mix[-1] if is_product else 0.0
+            yield Symmetry(float(misfit), effect, kind, column, partners, power)
