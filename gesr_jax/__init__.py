@@ -7,58 +7,35 @@ from gesr_jax.extras import needed
 from gesr_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gesr_jax import editors, fitters, kernels, metrics
-    from gesr_jax.api import fit, replay, search
-    from gesr_jax.dynamics.discovery import discover_ode
-    from gesr_jax.dynamics.simulation import SimulationWarning
-    from gesr_jax.dynamics.system import System
-    from gesr_jax.engine.checkpoints import Checkpoint
-    from gesr_jax.engine.config import Config
-    from gesr_jax.engine.progress import Progress
+    from gesr_jax import editors as editors
+    from gesr_jax import fitters as fitters
+    from gesr_jax import kernels as kernels
+    from gesr_jax import metrics as metrics
+    from gesr_jax.api import fit as fit
+    from gesr_jax.api import replay as replay
+    from gesr_jax.api import search as search
+    from gesr_jax.dynamics.discovery import discover_ode as discover_ode
+    from gesr_jax.dynamics.simulation import SimulationWarning as SimulationWarning
+    from gesr_jax.dynamics.system import System as System
+    from gesr_jax.engine.checkpoints import Checkpoint as Checkpoint
+    from gesr_jax.engine.config import Config as Config
+    from gesr_jax.engine.progress import Progress as Progress
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
-    from gesr_jax.evolution.hardware import Hardware
-    from gesr_jax.evolution.paper import PaperStrategy
-    from gesr_jax.language.custom import Operator
-    from gesr_jax.language.population import Population, decode, encode
-    from gesr_jax.loading import load
-    from gesr_jax.problem.knowledge.constraints import Constraints
-    from gesr_jax.problem.knowledge.losses import Huber
-    from gesr_jax.problem.knowledge.units import Units
-    from gesr_jax.results.diagnostics import DataWarning
-    from gesr_jax.results.formula import Formula
-    from gesr_jax.results.merging import merge
-    from gesr_jax.results.result import Result
+    from gesr_jax.evolution.hardware import Hardware as Hardware
+    from gesr_jax.evolution.paper import PaperStrategy as PaperStrategy
+    from gesr_jax.language.custom import Operator as Operator
+    from gesr_jax.language.population import Population as Population
+    from gesr_jax.language.population import decode as decode
+    from gesr_jax.language.population import encode as encode
+    from gesr_jax.loading import load as load
+    from gesr_jax.problem.knowledge.constraints import Constraints as Constraints
+    from gesr_jax.problem.knowledge.losses import Huber as Huber
+    from gesr_jax.problem.knowledge.units import Units as Units
+    from gesr_jax.results.diagnostics import DataWarning as DataWarning
+    from gesr_jax.results.formula import Formula as Formula
+    from gesr_jax.results.merging import merge as merge
+    from gesr_jax.results.result import Result as Result
 
-# GESRRegressor is left out, so that `import *` works without scikit-learn.
-__all__ = [
-    "Checkpoint",
-    "Config",
-    "Constraints",
-    "DataWarning",
-    "Formula",
-    "Hardware",
-    "Huber",
-    "Operator",
-    "PaperStrategy",
-    "Population",
-    "Progress",
-    "Result",
-    "SimulationWarning",
-    "System",
-    "Units",
-    "decode",
-    "discover_ode",
-    "editors",
-    "encode",
-    "fit",
-    "fitters",
-    "kernels",
-    "load",
-    "merge",
-    "metrics",
-    "replay",
-    "search",
-]
 
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
@@ -87,10 +64,11 @@ _HOMES = {
     "replay": "api",
     "search": "api",
 }
+_PACKAGES = ("editors", "fitters", "kernels", "metrics")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("editors", "fitters", "kernels", "metrics"):
+    if name in _PACKAGES:
         return importlib.import_module(f"gesr_jax.{name}")
     if name == "GESRRegressor":
         needed("sklearn", "sklearn")
@@ -100,4 +78,9 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    # GESRRegressor is left out, so that `import *` works without scikit-learn.
+    return sorted({*_HOMES, *_PACKAGES} - {"GESRRegressor"})
+
+
+if not TYPE_CHECKING:  # type checkers cannot read a computed list, and go by the imports above
+    __all__ = __dir__()

@@ -139,26 +139,12 @@ def search(
     shows, callback = check_progress(progress), check_callback(callback)
     table = check_problem(X, y, weights, sigma, groups=groups)
     with op.using(options.custom):
-        setup = check_setup(
-            table,
-            options,
-            fitter=fitter,
-            backend=backend,
-            guidance=guidance,
-            editors=editors,
-            strategy=strategy,
-            loss=loss,
-            units=units,
-            constraints=constraints,
-            template=template,
-            guesses=guesses,
-            config=config,
-        )
+        parts = (fitter, backend, guidance, editors, strategy, config)
+        setup = check_setup(table, options, loss, units, constraints, template, guesses, *parts)
         with clock.catching_interrupts():
             task, devices = Search(setup, clock, checkpoint), setup.placement.devices
-            result = task.result(
-                loop.run([task], options.max_evaluations, clock, devices, shows, callback)
-            )
+            limit = loop.run([task], options.max_evaluations, clock, devices, shows, callback)
+            result = task.result(limit)
     for message in result.warnings:
         warnings.warn(message, DataWarning, stacklevel=2)
     return result
@@ -184,12 +170,9 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         raise ValueError("replay takes a result of `search`, which records its options.")
     if result.origin == "merged":
         raise ValueError("This result was merged from several searches. Replay each of those.")
-    options.setdefault("groups", result.best.extras.group_column)
-    rows = {name: options.get(name) for name in ("weights", "sigma", "groups")}
-    if (
-        check_problem(X, y, rows["weights"], rows["sigma"], groups=rows["groups"]).digest
-        != result.data_hash
-    ):
+    groups = options.setdefault("groups", result.best.extras.group_column)
+    table = check_problem(X, y, options.get("weights"), options.get("sigma"), groups=groups)
+    if table.digest != result.data_hash:
         raise ValueError(
             "The result comes from other data. The rows, column names and weights must be the same."
         )

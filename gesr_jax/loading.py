@@ -24,9 +24,8 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     try:
         document = json.loads(local_path(path).read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is not a {storage.RESULT}: it is no JSON."
-        ) from error
+        message = f"{path} is damaged, or is not a {storage.RESULT}: it is no JSON."
+        raise ValueError(message) from error
     tag = check_format(path, document, storage.VERSIONS | {systems.SYSTEM: systems.VERSION})
     try:
         if document.pop("checksum") != storage.checksum(document):

@@ -52,10 +52,8 @@ class Checkpoint:
                 f"same; for a new search, give another path."
             )
         for name, value in identity.items():
-            if stored.get(name) != value:
-                raise ValueError(
-                    f"{self} was made with {name}={stored.get(name)!r}, not {value!r}."
-                )
+            if (before := stored.get(name)) != value:
+                raise ValueError(f"{self} was made with {name}={before!r}, not {value!r}.")
         return migrated(header["state"], header["version"])
 
     def write(self, identity: dict[str, Any], state: dict[str, Any]) -> None:

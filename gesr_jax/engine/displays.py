@@ -115,8 +115,5 @@ def _rows(progress: Progress) -> list[list[str]]:
 
 
 def _short(formula: Formula) -> str:
-    tree = formula.tree
-    return to_text(
-        tree.with_free_values(float(f"{value:.4g}") for value in tree.free_values()),
-        formula.symbols,
-    )
+    rounded = (float(f"{value:.4g}") for value in formula.tree.free_values())
+    return to_text(formula.tree.with_free_values(rounded), formula.symbols)

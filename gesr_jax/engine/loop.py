@@ -59,9 +59,7 @@ def run(
             limit = _until_a_limit(searches, max_evaluations, clock, devices, display, callback)
         for search in searches:
             search.save()
-    except (
-        KeyboardInterrupt
-    ):  # from the user's signal handler, perhaps in mid-step: not to be saved
+    except KeyboardInterrupt:  # from the user's signal handler, perhaps in mid-step, so not saved
         clock.interrupt()
         return "interrupted"
     return limit
@@ -96,9 +94,8 @@ def _until_a_limit(
             return "callback"
         if allowance < 1:
             return "max_evaluations"
-        if all(search.has_answer for search in waiting) and on_any_host(
-            clock.seconds_left() < needed
-        ):
+        have_answers = all(search.has_answer for search in waiting)
+        if have_answers and on_any_host(clock.seconds_left() < needed):
             return "time_limit"
         search = min(waiting, key=lambda search: search.evaluations)
         clock.wait_for_compilation(search.prepare)

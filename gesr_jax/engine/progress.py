@@ -41,16 +41,8 @@ class Progress:
         evidence, knowledge, formulas = Evidence(sample), sample.knowledge, []
         with op.using(knowledge.operators):
             trees = [constant(evidence.mean), *(elite.formula() for elite in self._elites)]
-        simplified = [
-            min(
-                [tree, *(() if knowledge.template else rewrites(tree, sample.columns))],
-                key=lambda t: t.size,
-            )
-            for tree in _improving(trees, sample)
-        ]
-        feasible = [
-            tree for tree in map(knowledge.repaired, simplified) if not knowledge.violations(tree)
-        ]
+        repaired = (knowledge.repaired(_smallest(t, sample)) for t in _improving(trees, sample))
+        feasible = [tree for tree in repaired if not knowledge.violations(tree)]
         for tree in _improving(feasible, sample):
             if sample.group_labels:
                 tree = evidence.fit(GroupConstants.of(sample).everywhere(tree), steps=5).tree
@@ -65,14 +57,18 @@ class Progress:
         return min(self.front, key=lambda formula: formula.description_length or 0, default=None)
 
 
+def _smallest(tree: Node, sample: Problem) -> Node:
+    forms = [] if sample.knowledge.template else rewrites(tree, sample.columns)
+    return min([tree, *forms], key=lambda form: form.size)
+
+
 def _improving(trees: list[Node], sample: Problem) -> list[Node]:
     kept: list[Node] = []
-    record = -math.inf
+    best_r2 = -math.inf
     scores = ((tree.size, -loss_and_r2(tree, sample)[1], tree) for tree in trees)
-    for size, badness, tree in sorted(score for score in scores if math.isfinite(score[1])):
-        if -badness > record + LEAST_GAIN * min(1 - record, 1) and not (
-            kept and kept[-1].size == size
-        ):
+    for size, minus_r2, tree in sorted(score for score in scores if math.isfinite(score[1])):
+        is_larger = not kept or size > kept[-1].size
+        if is_larger and -minus_r2 > best_r2 + LEAST_GAIN * min(1 - best_r2, 1):
             kept.append(tree)
-            record = -badness
+            best_r2 = -minus_r2
     return kept

@@ -20,18 +20,9 @@ from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import Options
 from gesr_jax.version import __version__
 
-_SETTINGS = {
-    kind.__name__: kind
-    for kind in (
-        Guidance,
-        Hardware,
-        PaperStrategy,
-        Units,
-        Constraints,
-        Huber,
-        *map(type, fitters.BY_NAME.values()),
-    )
-}
+_FITTER_TYPES = tuple(map(type, fitters.BY_NAME.values()))
+_SETTING_TYPES = (Guidance, Hardware, PaperStrategy, Units, Constraints, Huber, *_FITTER_TYPES)
+_SETTINGS = {kind.__name__: kind for kind in _SETTING_TYPES}
 
 
 def versions() -> dict[str, str]:
@@ -65,21 +56,15 @@ def revived(record: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     known = {*op.CORE, *record.pop("built_in", ())}
 
     def setting(name: str, stored: Any) -> Any:
-        if name == "operators" and (unknown := [o for o in stored if o not in known]):
-            raise ValueError(
-                f"This search used your own {', '.join(unknown)}. Pass operators= again."
-            )
+        if name == "operators" and (custom := ", ".join(o for o in stored if o not in known)):
+            raise ValueError(f"This search used your own {custom}. Pass operators= again.")
         if not isinstance(stored, dict) or "type" not in stored:
             return stored
-        if stored["type"] not in _SETTINGS:
-            raise ValueError(
-                f"This search used your own {stored['type']}. Pass it again as {name}=."
-            )
-        return _SETTINGS[stored["type"]](**{key: stored[key] for key in stored if key != "type"})
+        if (kind := stored["type"]) not in _SETTINGS:
+            raise ValueError(f"This search used your own {kind}. Pass it again as {name}=.")
+        return _SETTINGS[kind](**{key: stored[key] for key in stored if key != "type"})
 
-    return {
-        name: setting(name, stored) for name, stored in record.items() if name not in given
-    } | given
+    return {name: setting(name, record[name]) for name in record if name not in given} | given
 
 
 def plain(setting: Any) -> Any:

@@ -32,14 +32,10 @@ class Search:
 
     def __init__(self, setup: Setup, clock: Clock, checkpoint: Any = None) -> None:
         problem, options, devices = setup.problem, setup.options, setup.placement.devices
-        self._clock, self._config, self._on_first_host = (
-            clock,
-            setup.config,
-            devices.from_first_host,
-        )
-        devices.check_hosts_agree(
-            setup.data_hash, setup.record, setup.placement.settings(), checkpoint is None
-        )
+        self._clock, self._config = clock, setup.config
+        self._on_first_host, self._on_all_hosts = devices.from_first_host, devices.from_all_hosts
+        hardware = setup.placement.settings()
+        devices.check_hosts_agree(setup.data_hash, setup.record, hardware, checkpoint is None)
         is_path = not (checkpoint is None or isinstance(checkpoint, Checkpoint))
         self._checkpoint = kept = Checkpoint(checkpoint) if is_path else checkpoint
         stored = self._on_first_host(lambda: kept.read(setup.identity())) if kept else None
@@ -89,9 +85,7 @@ class Search:
                 self.evolution.shorten(elite)
                 break
         self._step_sources()
-        if self._checkpoint and any(
-            self._setup.placement.devices.from_all_hosts(self._clock.elapsed() >= self._next_save)
-        ):
+        if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
             self.save()
 
     def progress(self, seconds: float) -> Progress:

@@ -73,20 +73,19 @@ class Setup:
 def check_setup(
     table: Problem,
     options: Options,
-    *,
-    fitter: Any = None,
-    backend: Any = "auto",
-    guidance: Any = "auto",
-    editors: Any = None,
-    strategy: Any = "archive",
     loss: Any = "squared",
     units: Mapping[Any, Any] | Units | None = None,
     constraints: Any = None,
     template: str | None = None,
     guesses: Sequence[str] = (),
+    fitter: Any = None,
+    backend: Any = "auto",
+    guidance: Any = "auto",
+    editors: Any = None,
+    strategy: Any = "archive",
     config: Config | None = None,
 ) -> Setup:
-    """The keywords are those of `search`. The user's custom operators must be in use."""
+    """The settings are those of `search`. The user's custom operators must be in use."""
     paper = _paper_strategy(strategy)
     known: dict[str, Any] = {
         "loss": loss,
