@@ -72,7 +72,7 @@ def main() -> None:
     weights = {"params": traverse_util.unflatten_dict(dict(editors.weights), sep="/")}
 
     @jax.jit
-    def errors(part: losses.Part) -> jax.Array:
+    def errors(part: losses.BatchPart) -> jax.Array:
         def of_group(*arguments):
             return Network(editors.architecture).apply(weights, *arguments, method=losses.scores)[
                 "token"
@@ -86,7 +86,9 @@ def main() -> None:
     def error(tasks: tuple[Task, ...]) -> float:
         table, examples = stacked(list(masking.tokens(Given(tasks, sizes))))
         return float(
-            errors(losses.Part(tables.table_features(table), tables.hint_data(table), examples))
+            errors(
+                losses.BatchPart(tables.table_features(table), tables.hint_data(table), examples)
+            )
         )
 
     drawn = itertools.islice(Tasks(random.Random("unseen"), DataSettings(), sizes), DRAWN)

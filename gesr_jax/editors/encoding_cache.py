@@ -1,7 +1,6 @@
 """What the editors know of the islands' tables. Each is described and encoded only once."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,30 +27,19 @@ class EncodingCache:
         self._seen: dict[IslandData, Any] = {}
         self._data: DataTokens | None = None
 
-    def look(self, island_data: list[IslandData]) -> None:
-        if island_data == list(self._seen):
+    def look(self, islands: list[IslandData]) -> None:
+        if islands == list(self._seen):
             return
-        self._seen = {
-            data_seen: self._seen.get(data_seen) or self._described(data_seen)
-            for data_seen in island_data
-        }
+        self._seen = {data: self._seen.get(data) or self._described(data) for data in islands}
         parts = []
-        for device_data in self._devices.split(island_data):
-            table_features, hint_data, limits = stacked(
-                [self._seen[data_seen] for data_seen in device_data]
-            )
-            parts.append(
-                (table_features, hint_data, limits._replace(temperature=self._temperature))
-            )
+        for device_data in self._devices.split(islands):
+            features, hint_data, limits = stacked([self._seen[data] for data in device_data])
+            parts.append((features, hint_data, limits._replace(temperature=self._temperature)))
         self._table_features, self.hint_data, self._limits = self._devices.put(parts)
         self._data = None
 
     def compile_ahead(
-        self,
-        function: Callable[..., Any],
-        static: tuple[Any, ...],
-        *arguments: Any,
-        effort: int = 1,
+        self, function: Any, static: tuple[Any, ...], *arguments: Any, effort: int = 1
     ) -> CompiledFunction:
         return compile_ahead(function, self._devices, *arguments, static=static, effort=effort)
 
@@ -69,25 +57,16 @@ class EncodingCache:
         self._data = self._data or self.encoder(self._weights["encoder"], self._table_features)
         return EditorContext(self._weights[editor], self._data, self._limits)
 
-    def _described(self, data_seen: IslandData) -> Any:
-        columns, target, weights, _ = data_seen.arrays
-        visible_columns = tables.choose_columns(
-            columns, target, data_seen.columns, np.random.default_rng(data_seen.salt)
-        )
-        table = stacked(
-            [
-                tables.make_table(
-                    columns, target, weights, self.sizes.rows, data_seen.width, visible_columns
-                )
-            ]
-        )
-        allowed = allowed_symbols(data_seen.operators, len(visible_columns))
-        described = jax.tree.map(
-            lambda array: array[0], (tables.table_features(table), tables.hint_data(table))
-        )
-        return *described, SamplingLimits(
-            allowed, table.visible_columns[0], np.int32(data_seen.max_size), 0
-        )
+    def _described(self, island: IslandData) -> Any:
+        columns, target, weights, _ = island.arrays
+        rng = np.random.default_rng(island.salt)
+        visible = tables.choose_columns(columns, target, island.columns, rng)
+        table = tables.make_table(columns, target, weights, self.sizes.rows, island.width, visible)
+        batch = stacked([table])
+        described = (tables.table_features(batch), tables.hint_data(batch))
+        allowed = allowed_symbols(island.operators, len(visible))
+        limits = SamplingLimits(allowed, table.visible_columns, np.int32(island.max_size), 0)
+        return *jax.tree.map(lambda array: array[0], described), limits
 
 
 @functools.lru_cache(maxsize=4)

@@ -41,9 +41,9 @@ class BertEditor:
     def longest(self) -> int:
         return self.sizes.length
 
-    def context(self, data_seen: IslandData) -> Context:
+    def context(self, island: IslandData) -> Context:
         encodings = EncodingCache(self.editors, self.device, self.temperature)
-        encodings.look([data_seen])
+        encodings.look([island])
         return encodings.context("mutation"), encodings.context("crossover")
 
     def fill(
@@ -55,13 +55,10 @@ class BertEditor:
         shown = symbols.read(jnp, programs.tokens, programs.constants, limits.visible_columns)
         shown = jnp.where(masks, symbols.MASK, shown)[None, :, : self.longest]
         editor = Network(self.sizes).bind(weights).mutation
-        logits = jnp.where(
-            limits.allowed[None], editor.fill(editor(data, *masked_reading(shown)))[0], NEVER
-        )
-        genes = pick(
-            symbol_genes(limits.visible_columns)[0],
-            chosen(self.greedy, Draws(*key), logits, limits),
-        )
+        logits = editor.fill(editor(data, *masked_reading(shown)))[0]
+        logits = jnp.where(limits.allowed[None], logits, NEVER)
+        written = chosen(self.greedy, Draws(*key), logits, limits)
+        genes = pick(symbol_genes(limits.visible_columns)[0], written)
         return unpack(jnp.pad(genes, ((0, 0), (0, masks.shape[1] - genes.shape[1]))))
 
     def places(

@@ -30,6 +30,8 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.measures import NODE_PRICE
 
+_ContextOf = Callable[[str], EditorContext]  # by editor
+
 
 class _Chosen(NamedTuple):
     places: jax.Array  # [I, mutated + crossed]: among the island's parents
@@ -46,16 +48,14 @@ class EditorGuide:
         self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
         self.turn = 0
-        self._period = (
-            math.inf if guidance.first_population_only else guidance.period(sizes.parents)
-        )
+        only_first = guidance.first_population_only
+        self._period = math.inf if only_first else guidance.period(sizes.parents)
         self._island_data: list[IslandData] = []
         self._stages: dict[Any, CompiledFunction] = {}
 
     def look(self, island_data: list[IslandData]) -> None:
-        self._island_data = (
-            island_data  # described only when next used, by when some may have gone again
-        )
+        # They are described only when next used, by when some may have gone again.
+        self._island_data = island_data
         if self._guidance.first_population_only:  # only now can an island be empty
             self.turn = 0
 
@@ -66,17 +66,15 @@ class EditorGuide:
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
             effort = int(function in (_describe, _mutate) and self._period == 1)
-            self._stages[function] = self._encodings.compile_ahead(
-                function, static, *arguments, effort=effort
-            )
-            return self._stages[function].outputs
+            stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
+            self._stages[function] = stage
+            return stage.outputs
 
         if not self._stages:
             self._encodings.look(self._island_data)
             shapes = (generation.choose.outputs, generation.copy.outputs)
-            self._edited(
-                start, self._encodings.shapes, *shapes, (settings.seed, counters.generation)
-            )
+            key = (settings.seed, counters.generation)
+            self._edited(start, self._encodings.shapes, *shapes, key)
         return unfinished([self._encodings.encoder, *self._stages.values()])
 
     def __call__(
@@ -93,29 +91,21 @@ class EditorGuide:
         return self._edited(run, self._encodings.context, parents, offspring.genes, key)
 
     def _edited(
-        self,
-        call: Callable[..., Any],
-        known: Callable[[str], EditorContext],
-        parents: Parents,
-        genes: jax.Array,
-        key: Key,
+        self, call: Callable[..., Any], context: _ContextOf, parents: Parents, genes: Any, key: Key
     ) -> Offspring:
         """The chain of stages, walked once to compile them and then to run them."""
-        spec = OffspringSpec(
-            self._encodings.sizes, self._sizes.per_parent, bool(self._guidance.greedy)
-        )
-        (mutated, crossed), news = self._guidance.parents(self._sizes.parents), []
-        chosen = call(_choose, (spec.sizes.length, mutated, crossed), parents)
+        sizes, guidance = self._encodings.sizes, self._guidance
+        spec = OffspringSpec(sizes, self._sizes.per_parent, bool(guidance.greedy))
+        mutated, crossed = guidance.parents(self._sizes.parents)
+        chosen, edits = call(_choose, (sizes.length, mutated, crossed), parents), []
         if mutated:
-            static = (spec.sizes, self._backend)
-            parent_features = call(_describe, static, chosen.mutated, self._encodings.hint_data)
-            news.append(
-                call(_mutate, (spec, self._sizes.slots), known("mutation"), parent_features, key)
-            )
+            hint_data, slots = self._encodings.hint_data, self._sizes.slots
+            features = call(_describe, (sizes, self._backend), chosen.mutated, hint_data)
+            edits.append(call(_mutate, (spec, slots), context("mutation"), features, key))
         if crossed:
-            news.append(call(_cross, (spec,), known("crossover"), *chosen.crossed, key))
-        only_first = self._guidance.first_population_only
-        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(news))
+            edits.append(call(_cross, (spec,), context("crossover"), *chosen.crossed, key))
+        only_first = guidance.first_population_only
+        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(edits))
 
 
 @phase("edit")
@@ -127,9 +117,7 @@ def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chos
 
     def at(index: jax.Array) -> Population:
         flat = index + count * np.arange(islands, dtype=np.int32)[:, None]
-        return jax.tree.map(
-            lambda array: pick(array.reshape(-1, array.shape[-1]), flat), parents.programs
-        )
+        return jax.tree.map(lambda a: pick(a.reshape(-1, a.shape[-1]), flat), parents.programs)
 
     hosts = places[:, mutated:]
     return _Chosen(places, at(places[:, :mutated]), (at(hosts), at((hosts + 1) % count)))
@@ -149,28 +137,24 @@ def _describe(
 
 @phase("edit")
 def _mutate(
-    spec: OffspringSpec, slots: int, known: EditorContext, parent_features: ParentFeatures, key: Key
+    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    return passes.mutate(spec, slots, known, parent_features, _apart(key))
+    return passes.mutate(spec, slots, context, features, _apart(key))
 
 
 @phase("edit")
 def _cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
-    return passes.cross(spec, known, hosts, donors, _apart(key))
+    return passes.cross(spec, context, hosts, donors, _apart(key))
 
 
 @phase("edit")
 def _merge(
-    only_first: bool,
-    genes: jax.Array,
-    parent_loss: jax.Array,
-    places: jax.Array,
-    news: tuple[jax.Array, ...],
+    only_first: bool, genes: jax.Array, parent_loss: jax.Array, places: jax.Array, edits: Any
 ) -> Offspring:
     """A random child keeps its place where the editors' is blank, or is a sibling over again."""
-    new = jnp.concatenate(news, axis=1)
+    new = jnp.concatenate(edits, axis=1)
     islands, _, per_parent, slots = new.shape
     flat = unpack(new.reshape(islands, -1, slots))
     hashes = fingerprints(flat.tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])

@@ -60,31 +60,26 @@ def trials(
     tables, count, length = programs.tokens.shape
     node, slot = np.indices((length, length + 2))
     times, factor, pad = range(length, length + 3)
-    nudged = np.select(
-        [slot < node, slot == node, slot == node + 1], [slot, times, factor], slot - 2
-    )
+    is_before, is_times, is_factor = slot < node, slot == node, slot == node + 1
+    nudged = np.select([is_before, is_times, is_factor], [slot, times, factor], slot - 2)
     whole = np.stack([np.minimum(node + slot, length - 1), nudged]).astype(np.int32)
     ends = jnp.stack([sizes, jnp.where(sizes > 0, length + 2, 0)], axis=2)
-    index = jnp.where(
-        slot[None, None, None].astype(np.int32) < ends[..., None], whole[None, None], pad
-    )
+    is_used = slot[None, None, None].astype(np.int32) < ends[..., None]
+    index = jnp.where(is_used, whole[None, None], pad).reshape(tables, count, -1)
 
     def extended(array: jax.Array, extra: list[float]) -> jax.Array:
         tail = np.broadcast_to(np.array(extra, array.dtype), (tables, count, 3))
         rows = jnp.concatenate([array, tail], axis=-1)
-        flat = index.reshape(tables, count, -1)
-        return jnp.take_along_axis(rows, flat, axis=-1, mode="promise_in_bounds").reshape(
-            -1, length + 2
-        )
+        gathered = jnp.take_along_axis(rows, index, axis=-1, mode="promise_in_bounds")
+        return gathered.reshape(-1, length + 2)
 
     variants = Population(
         extended(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD]),
         extended(programs.constants, [0, 1 + NUDGE, 0]),
     )
     dataset = np.repeat(np.arange(tables, dtype=np.int32), count * 2 * length)
-    return backend.evaluate(variants, hint_data.columns, dataset).reshape(
-        tables, count, 2, length, -1
-    )
+    values = backend.evaluate(variants, hint_data.columns, dataset)
+    return values.reshape(tables, count, 2, length, -1)
 
 
 def hints(tried: jax.Array, hint_data: HintData) -> Hints:
@@ -103,9 +98,8 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     scaling = _finite((nudged - whole) / (NUDGE * scale))
     values = _finite(values)
     logs = jnp.log(jnp.abs(values) + 1e-20)
-    moves = root[:, :, None] * _finite(
-        jnp.stack([scaling, scaling / values, scaling * logs], axis=2)
-    )
+    moves = jnp.stack([scaling, scaling / values, scaling * logs], axis=2)
+    moves = root[:, :, None] * _finite(moves)
     peak = jnp.max(jnp.abs(moves), axis=-1, keepdims=True) + 1e-30
     moves /= peak
     against = jnp.stack([residual / error, jnp.broadcast_to(root, fit.shape), fit])[:, :, :, None]
@@ -119,18 +113,12 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     step = jnp.clip((gain / free)[:, :, 0] * error / (strength + 1e-9), -3, 3)
 
     by_column = jnp.concatenate([promise, step[:, :, None]], axis=2)[..., 1:]
-    pairs = by_column.reshape(*by_column.shape[:-1], symbols.COLUMNS, -1).transpose(
-        0, 1, 3, 4, 2, 5
-    )
+    pairs = by_column.reshape(*by_column.shape[:-1], symbols.COLUMNS, -1)
+    pairs = pairs.transpose(0, 1, 3, 4, 2, 5)
     elasticity = jnp.clip(_finite(scaling * scale / whole), -4, 4)
-    facts = jnp.stack(
-        [jnp.sign(values), logs / 3, jnp.abs(logs) / 3, elasticity, jnp.abs(elasticity)], axis=-2
-    )
-    means = jnp.clip(facts.mean(axis=-1), -3, 3)
-    levels = [
-        jnp.log(strength + 1e-4) / 3,
-        jnp.broadcast_to(1 + jnp.log(error) / 3, strength.shape),
-    ]
+    facts = [jnp.sign(values), logs / 3, jnp.abs(logs) / 3, elasticity, jnp.abs(elasticity)]
+    means = jnp.clip(jnp.stack(facts, axis=-2).mean(axis=-1), -3, 3)
+    levels = jnp.broadcast_arrays(jnp.log(strength + 1e-4) / 3, 1 + jnp.log(error) / 3)
     nodes = jnp.concatenate([jnp.moveaxis(promise[..., 0], 2, -1), means, *levels], axis=-1)
     return Hints(nodes, pairs.reshape(*pairs.shape[:4], -1))
 
@@ -146,7 +134,5 @@ def _finite(values: jax.Array) -> jax.Array:
 def masked_reading(shown: jax.Array) -> tuple[Text, Hints]:
     """For symbols [..., L] with masks among them, which give neither a tree nor values."""
     nothing = jnp.zeros_like(shown)
-    outline, nodes, pairs = (
-        jnp.zeros(shown.shape + feature_shape, jnp.float32) for feature_shape in _FEATURES
-    )
+    outline, nodes, pairs = (jnp.zeros(shown.shape + shape, jnp.float32) for shape in _FEATURES)
     return Text(shown, nothing, outline, nothing), Hints(nodes, pairs)

@@ -72,11 +72,9 @@ class Bert(SizedModule):
         self, data: jax.Array, has_data: jax.Array, text: jax.Array, has_text: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """`data` [..., G, K, d] and `text` [..., G, L, d], after the last layer."""
-        count = text.shape[-3]
+        has_data = jnp.repeat(has_data[..., None, :], text.shape[-3], axis=-2)
         state = jnp.concatenate([data, text], axis=-2)
-        visible = jnp.concatenate(
-            [jnp.repeat(has_data[..., None, :], count, axis=-2), has_text], axis=-1
-        )
+        visible = jnp.concatenate([has_data, has_text], axis=-1)
         # As a loop the layers compile in the time of one, and unrolled they train faster.
         blocks = nn.scan(
             Block,
@@ -87,8 +85,7 @@ class Bert(SizedModule):
             unroll=self.layers if self.training else 1,
             check_constancy_invariants=False,
         )
-        state, _ = self.part(blocks, feedforward=self.sizes.feedforward, name="blocks")(
-            state, visible
-        )
+        stack = self.part(blocks, feedforward=self.sizes.feedforward, name="blocks")
+        state, _ = stack(state, visible)
         state = self.norm()(state)
         return state[..., : data.shape[-2], :], state[..., data.shape[-2] :, :]

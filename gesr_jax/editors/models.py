@@ -42,20 +42,19 @@ class Embedder(SizedModule):
     @nn.compact
     def __call__(self, data: DataTokens, text: Text) -> tuple[jax.Array, jax.Array]:
         """The data tokens [G, K, d], each marked with its uses, and the symbols [G, L, d]."""
-        masked_symbols = jnp.where(text.symbols >= FIRST_COLUMN, symbols.UNKNOWN, text.symbols)
+        named = jnp.where(text.symbols >= FIRST_COLUMN, symbols.UNKNOWN, text.symbols)
         column = nn.one_hot(text.symbols - FIRST_COLUMN, data.tokens.shape[-2], dtype=self.dtype)
-        read = self.embedding(FIRST_COLUMN, name="by_symbol")(masked_symbols)
+        read = self.embedding(FIRST_COLUMN, name="by_symbol")(named)
         read += jnp.einsum("...glk,...kd->...gld", column, self.dense()(data.tokens))
         gates = self.param("neighbours", UNSET, (2, self.sizes.width))
         before, after = jnp.expand_dims(gates.astype(self.dtype), range(1, read.ndim))
+        positions = jax.lax.broadcasted_iota(jnp.int32, named.shape, named.ndim - 1)
         embedded = (
             read
             + before * jnp.roll(read, 1, axis=-2)
             + after * jnp.roll(read, -1, axis=-2)
             + self.embedding(FIRST_COLUMN, name="by_symbol_above")(text.above)
-            + self.embedding(self.sizes.length)(
-                jax.lax.broadcasted_iota(jnp.int32, masked_symbols.shape, masked_symbols.ndim - 1)
-            )
+            + self.embedding(self.sizes.length)(positions)
             + self.dense()(jnp.concatenate([text.outline, _arity_counts(text.symbols)], axis=-1))
         )
         uses = jnp.minimum(column.sum(axis=-2), 3).astype(jnp.int32)
@@ -65,19 +64,14 @@ class Embedder(SizedModule):
 def _arity_counts(shown: jax.Array) -> jax.Array:
     """[L, 4]: what the visible symbols say of the masked ones, since transformers count badly."""
     is_mask = shown == symbols.MASK
-    opened = jnp.where(is_mask | (shown == symbols.PAD), 0, symbols.arity(shown) - 1).astype(
-        jnp.float32
-    )
-    length = shown.shape[-1]
-    before = opened @ np.tri(length, k=-1, dtype=np.float32).T
-    total, masks = (
-        jnp.sum(flags, axis=-1, keepdims=True, dtype=jnp.float32) for flags in (opened, is_mask)
-    )
+    is_hidden = is_mask | (shown == symbols.PAD)
+    opened = jnp.where(is_hidden, 0, symbols.arity(shown) - 1).astype(jnp.float32)
+    before = opened @ np.tri(shown.shape[-1], k=-1, dtype=np.float32).T
+    total = jnp.sum(opened, axis=-1, keepdims=True)
+    masks = jnp.sum(is_mask, axis=-1, keepdims=True, dtype=jnp.float32)
     masked_arity = -2 * (1 + total) / jnp.maximum(masks, 1)
-    facts = jnp.broadcast_arrays(
-        before / 2, (total - before) / 2, masked_arity * is_mask, masks / 2
-    )
-    return jnp.stack(facts, axis=-1)
+    facts = (before / 2, (total - before) / 2, masked_arity * is_mask, masks / 2)
+    return jnp.stack(jnp.broadcast_arrays(*facts), axis=-1)
 
 
 class SymbolHead(SizedModule):
@@ -103,25 +97,22 @@ class Writer(SizedModule):
 
     def start(self, node: jax.Array, keys: jax.Array, grows: jax.Array) -> DecoderState:
         state = node + self.goal(grows.astype(jnp.int32))
-        return DecoderState(
-            state, self.context(state), keys, jnp.zeros(keys.shape[:-1], self.dtype)
-        )
+        uses = jnp.zeros(keys.shape[:-1], self.dtype)
+        return DecoderState(state, self.context(state), keys, uses)
 
     def __call__(
         self, decoder: DecoderState, last: jax.Array, owed: jax.Array
     ) -> tuple[DecoderState, jax.Array]:
         """After the symbol `last` (at first PAD), with `owed` subtrees still to write."""
         column = nn.one_hot(last - FIRST_COLUMN, COLUMNS, dtype=self.dtype)
-        heard = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.UNKNOWN, last))
+        inputs = self.by_symbol(jnp.where(last >= FIRST_COLUMN, symbols.UNKNOWN, last))
         uses = decoder.uses + column
         # The column just written, and those that are still unwritten.
-        picked = (
-            jnp.sum(shares[..., None] * decoder.keys, axis=-2)
-            for shares in (column, (uses == 0) / 2)
-        )
-        heard += self.of_column(jnp.concatenate([*picked, nn.one_hot(owed - 1, 4)], axis=-1))
-        hidden = self.widen(jnp.concatenate([decoder.state, heard], axis=-1)) + decoder.context
-        state = self.settle(decoder.state + heard + self.narrow(nn.relu(hidden)))
+        shares = (column, (uses == 0) / 2)
+        picked = (jnp.sum(share[..., None] * decoder.keys, axis=-2) for share in shares)
+        inputs += self.of_column(jnp.concatenate([*picked, nn.one_hot(owed - 1, 4)], axis=-1))
+        hidden = self.widen(jnp.concatenate([decoder.state, inputs], axis=-1)) + decoder.context
+        state = self.settle(decoder.state + inputs + self.narrow(nn.relu(hidden)))
         logits = self.chooser(state, jnp.concatenate([decoder.keys, 4 * uses[..., None]], axis=-1))
         return decoder._replace(state=state, uses=uses), logits
 
@@ -140,19 +131,18 @@ class MutationEditor(SizedModule):
         has_node = text.symbols != symbols.PAD
         has_column = data.present[..., None, None, :COLUMNS, None]
         pairs = nn.relu(self.of_pair(hints.pairs)) * has_column
-        told = self.of_hints(jnp.concatenate([hints.nodes, pairs.max(axis=-2)], axis=-1))
+        hinted = self.of_hints(jnp.concatenate([hints.nodes, pairs.max(axis=-2)], axis=-1))
         marked, embedded = self.embed(data, text)
-        seen, nodes = self.bert(marked, data.present, embedded + told, has_node)
+        seen, nodes = self.bert(marked, data.present, embedded + hinted, has_node)
         pairs = pairs[..., :KEY_WIDTH]
-        columns = jnp.broadcast_to(
-            self.of_column(seen[..., None, :COLUMNS, :]) * has_column, pairs.shape
-        )
+        columns = self.of_column(seen[..., None, :COLUMNS, :]) * has_column
+        keys = jnp.concatenate([jnp.broadcast_to(columns, pairs.shape), pairs], axis=-1)
         places = jnp.where(has_node[..., None], self.place(nodes).astype(jnp.float32), NEVER)
-        return ParentEncoding(nodes, jnp.concatenate([columns, pairs], axis=-1), places)
+        return ParentEncoding(nodes, keys, places)
 
-    def fill(self, reading: ParentEncoding) -> jax.Array:
+    def fill(self, encoding: ParentEncoding) -> jax.Array:
         """[G, L, V]: logits of the symbol at each slot, were it masked."""
-        return self.chooser(reading.nodes, reading.keys[..., :KEY_WIDTH])
+        return self.chooser(encoding.nodes, encoding.keys[..., :KEY_WIDTH])
 
 
 class CrossoverEditor(SizedModule):
@@ -161,28 +151,22 @@ class CrossoverEditor(SizedModule):
     @nn.compact
     def __call__(self, data: DataTokens, host: Text, donor: Text) -> tuple[jax.Array, jax.Array]:
         """Logits of the host's place [G, L], and of the donor's given that one [G, L, L]."""
-        length = host.symbols.shape[-1]
-        pair = jax.tree.map(
-            lambda a, b: jnp.concatenate([a, b], axis=host.symbols.ndim - 2), host, donor
-        )
-        (marked, _), (first, second) = (
-            jnp.split(embedding, 2, axis=-3) for embedding in self.part(Embedder)(data, pair)
-        )
+        length, axis = host.symbols.shape[-1], host.symbols.ndim - 2
+        pair = jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=axis), host, donor)
+        embedded = self.part(Embedder)(data, pair)
+        (marked, _), (first, second) = (jnp.split(array, 2, axis=-3) for array in embedded)
         text = jnp.concatenate([first, jnp.zeros_like(first[..., :1, :]), second], axis=-2)
         segment = np.repeat([0, 1, 2], [length, 1, length])  # 1 is the separator
         text += jnp.broadcast_to(self.embedding(3)(segment), text.shape)
         in_host, in_donor = host.symbols != symbols.PAD, donor.symbols != symbols.PAD
         has_text = jnp.concatenate([in_host, jnp.ones_like(in_host[..., :1]), in_donor], axis=-1)
-        _, nodes = self.part(Bert, layers=self.sizes.crossover_layers)(
-            marked, data.present, text, has_text
-        )
-        wants = self.dense(KEY_WIDTH + 1)(nodes[..., :length, :]).astype(jnp.float32)
-        offers = self.dense(KEY_WIDTH + 1)(nodes[..., -length:, :]).astype(jnp.float32)
-        matches = jnp.einsum("...ik,...jk->...ij", wants[..., 1:], offers[..., 1:]) / 4
-        return (
-            jnp.where(in_host, wants[..., 0], NEVER),
-            jnp.where(in_donor[..., None, :], matches + offers[..., None, :, 0], NEVER),
-        )
+        bert = self.part(Bert, layers=self.sizes.crossover_layers)
+        _, nodes = bert(marked, data.present, text, has_text)
+        queries = self.dense(KEY_WIDTH + 1)(nodes[..., :length, :]).astype(jnp.float32)
+        keys = self.dense(KEY_WIDTH + 1)(nodes[..., -length:, :]).astype(jnp.float32)
+        matches = jnp.einsum("...ik,...jk->...ij", queries[..., 1:], keys[..., 1:]) / 4
+        sources = jnp.where(in_donor[..., None, :], matches + keys[..., None, :, 0], NEVER)
+        return jnp.where(in_host, queries[..., 0], NEVER), sources
 
 
 class Network(SizedModule):

@@ -53,36 +53,33 @@ def describe(
     holed = (jnp.where(is_hole, *pair) for pair in zip((op.CONSTANT, 1), parents, strict=True))
     parents = _readable(Population(*holed), sizes)
     text = as_text(parents, hint_data.visible_columns)
-    told = hints(trials(backend, parents, text.sizes, hint_data), hint_data)
+    node_hints = hints(trials(backend, parents, text.sizes, hint_data), hint_data)
     shown = jnp.where(is_hole[..., : sizes.length], symbols.HOLE, text.symbols)
-    return ParentFeatures(parents, text._replace(symbols=shown), told)
+    return ParentFeatures(parents, text._replace(symbols=shown), node_hints)
 
 
 def mutate(
-    spec: OffspringSpec, slots: int, known: EditorContext, parent_features: ParentFeatures, key: Key
+    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
     """The genes [S, G, B, slots]; blank for a parent that is too long."""
-    editor, (parents, text, told) = (
-        Network(spec.sizes).bind(known.weights).mutation,
-        parent_features,
-    )
-    reading = editor(known.data, text, told)
-    return writing.mutants(spec, slots, editor.writer, reading, parents, text, known.limits, key)
+    editor, limits = Network(spec.sizes).bind(context.weights).mutation, context.limits
+    parents, text, node_hints = features
+    encoding = editor(context.data, text, node_hints)
+    return writing.mutants(spec, slots, editor.writer, encoding, parents, text, limits, key)
 
 
 def places_to_cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The places [S * G, B] in host and donor, and which pairs [S * G] the editor could read."""
     both = jax.tree.map(lambda a, b: jnp.stack([a, b], axis=1), hosts, donors)
-    limits, draws = known.limits, Draws(key[0] - 1, key[1])
+    limits, draws = context.limits, Draws(key[0] - 1, key[1])
     text = as_text(_readable(both, spec.sizes), limits.visible_columns)
     host, donor = (jax.tree.map(lambda array, side=side: array[:, side], text) for side in (0, 1))
-    logits = Network(spec.sizes).bind(known.weights).crossover(known.data, host, donor)
+    logits = Network(spec.sizes).bind(context.weights).crossover(context.data, host, donor)
     spare = jnp.maximum(limits.max_size[:, None] - host.sizes[..., 0], 0).reshape(-1, 1)
-    places, sources, removed, added = (
-        array.reshape(-1, *array.shape[2:]) for array in (*logits, host.sizes, donor.sizes)
-    )
+    by_table = (*logits, host.sizes, donor.sizes)
+    places, sources, removed, added = (array.reshape(-1, *array.shape[2:]) for array in by_table)
     place = chosen_places(spec, draws, jnp.repeat(places[:, None], spec.per_parent, axis=1), limits)
     # A leaf always fits, so some part of the donor does.
     fits = added[:, None] <= (taken(removed, place) + spare * spec.grows[None])[..., None]
@@ -91,11 +88,11 @@ def places_to_cross(
 
 
 def cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
     """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
     tables, count, slots = hosts.tokens.shape
-    place, source, is_read = places_to_cross(spec, known, hosts, donors, key)
+    place, source, is_read = places_to_cross(spec, context, hosts, donors, key)
     hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
     genes = variation.pack(*grafted(hosts, donors, place, source))
     return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)

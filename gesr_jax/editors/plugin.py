@@ -22,14 +22,8 @@ from gesr_jax.evolution.variation import unpack
 from gesr_jax.kernels import backends
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
-from gesr_jax.problem import transforms
-from gesr_jax.problem.options import (
-    DEFAULT_MAX_SIZE,
-    DEFAULT_OPERATORS,
-    SIZE_LIMIT,
-    check_options,
-    check_whole,
-)
+from gesr_jax.problem import options, transforms
+from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, SIZE_LIMIT, check_whole
 from gesr_jax.problem.problem import check_problem
 
 Program = Sequence[str | float]  # such as ["+", "x0", "*", 2.5, "x1"]
@@ -71,26 +65,21 @@ class Editor:
         temperature: float = 1.0,
         seed: int = 0,
     ) -> None:
-        options = check_options(operators=operators, max_size=max_size, seed=seed)
+        checked = options.check_options(operators=operators, max_size=max_size, seed=seed)
         self._settings = Guidance(greedy=greedy, temperature=temperature)
         self._editors, self._backend = load_editors(editors), backends.choose("auto")
-        self._rng, self._max_size = np.random.default_rng(options.seed), options.max_size
+        self._rng, self._max_size = np.random.default_rng(checked.seed), checked.max_size
         sample = check_problem(X, y).sample(SAMPLED_ROWS, self._rng)
         # The columns stay as they are, since the programs are in the user's units.
-        transform = transforms.DataTransform(
-            transforms.identity_transform(sample).columns, transforms.make_transform(sample).target
-        )
-        self._encodings = EncodingCache(
-            self._editors, backends.device_of(self._backend), temperature
-        )
-        self._data_seen = make_island_data(
-            IslandConfig(transform, options.operators, options.max_size), sample, self._rng
-        )
-        self._encodings.look([self._data_seen])
+        columns = transforms.identity_transform(sample).columns
+        transform = transforms.DataTransform(columns, transforms.make_transform(sample).target)
+        config = IslandConfig(transform, checked.operators, checked.max_size)
+        self._island = make_island_data(config, sample, self._rng)
+        device = backends.device_of(self._backend)
+        self._encodings = EncodingCache(self._editors, device, temperature)
+        self._encodings.look([self._island])
         self._tokens = {name: operator.token for name, operator in op.BY_NAME.items()}
-        self._tokens |= {
-            f"x{column}": op.FIRST_VARIABLE + column for column in range(len(sample.columns))
-        }
+        self._tokens |= {f"x{i}": op.FIRST_VARIABLE + i for i in range(len(sample.columns))}
         self._names = {token: name for name, token in reversed(self._tokens.items())}
 
     @property
@@ -112,12 +101,10 @@ class Editor:
         offspring = []
         for first in range(0, len(programs), PARENTS):
             some = programs[first : first + PARENTS]
-            arrays = self._arrays(some)
-            # One that is too long is read as a hole, and would get strangers for children.
-            for parent, per_parent in zip(some, self._mutants(some, arrays, children), strict=True):
-                offspring.append(
-                    self._new(parent, per_parent) if len(parent) <= self.longest else []
-                )
+            mutants = self._mutants(some, self._arrays(some), children)
+            # One that is too long is read as a hole, and would get unrelated children.
+            for parent, found in zip(some, mutants, strict=True):
+                offspring.append(self._new(parent, found) if len(parent) <= self.longest else [])
         return offspring
 
     def crossover(
@@ -130,45 +117,33 @@ class Editor:
         offspring = []
         for first in range(0, len(hosts), PARENTS):
             pair = [side[first : first + PARENTS] for side in (hosts, donors)]
-            arguments = (
-                self._encodings.context("crossover"),
-                *map(self._arrays, pair),
-                self._key(),
-            )
-            chosen = self._run(
-                passes.places_to_cross, (self._offspring_spec(children),), *arguments
-            )
-            for host, donor, here, there, is_read in zip(
-                *pair, *jax.device_get(chosen), strict=False
-            ):
+            context = self._encodings.context("crossover")
+            arguments = (context, *map(self._arrays, pair), self._key())
+            static = (self._offspring_spec(children),)
+            chosen = jax.device_get(self._run(passes.places_to_cross, static, *arguments))
+            for host, donor, here, there, is_read in zip(*pair, *chosen, strict=False):
                 places = zip(here, there, strict=True) if is_read else ()
-                offspring.append(self._new(host, [_grafted(host, donor, *pair) for pair in places]))
+                offspring.append(self._new(host, [_grafted(host, donor, *at) for at in places]))
         return offspring
 
     def _mutants(
         self, programs: Sequence[Program], parents: Population, children: int
     ) -> list[list[Program]]:
         encodings, static = self._encodings, (self._offspring_spec(children), SIZE_LIMIT)
-        if len(self._data_seen.columns) > COLUMNS:  # so that every column is shown in time
-            encodings.look(
-                [dataclasses.replace(self._data_seen, salt=int(self._rng.integers(2**32)))]
-            )
-        parent_features = self._run(
-            passes.describe, (encodings.sizes, self._backend), parents, encodings.hint_data
-        )
+        if len(self._island.columns) > COLUMNS:  # so that every column is shown in time
+            salt = int(self._rng.integers(2**32))
+            encodings.look([dataclasses.replace(self._island, salt=salt)])
+        sizes, hint_data = encodings.sizes, encodings.hint_data
+        features = self._run(passes.describe, (sizes, self._backend), parents, hint_data)
         # Children copy marks of the parent's slots, so that its words come back as they were given.
-        slots = np.indices(parent_features.parents.tokens.shape, np.int32)[-1]
+        slots = np.indices(features.parents.tokens.shape, np.int32)[-1]
         marks = Population._make((0 * slots + op.CONSTANT, np.float32(FIRST_MARK + slots)))
-        arguments = (
-            encodings.context("mutation"),
-            parent_features._replace(parents=marks),
-            self._key(),
-        )
+        arguments = (encodings.context("mutation"), features._replace(parents=marks), self._key())
         genes = self._run(passes.mutate, static, *arguments)
         tokens, constants = (a[0].tolist() for a in jax.device_get(self._run(unpack, (), genes)))
         return [
-            [self._words(parent, *child) for child in zip(*per_parent, strict=True) if child[0][0]]
-            for parent, *per_parent in zip(programs, tokens, constants, strict=False)
+            [self._words(parent, *child) for child in zip(*siblings, strict=True) if child[0][0]]
+            for parent, *siblings in zip(programs, tokens, constants, strict=False)
         ]
 
     def _words(self, parent: Program, tokens: list[int], values: list[float]) -> Program:
@@ -189,10 +164,8 @@ class Editor:
     def _key(self) -> Any:
         return self._rng.integers(2**32, size=2, dtype=np.uint32), np.uint32(0)
 
-    def _new(self, parent: Program, per_parent: list[Program]) -> list[Program]:
-        distinct = dict.fromkeys(
-            tuple(child) for child in per_parent if len(child) <= self._max_size
-        )
+    def _new(self, parent: Program, children: list[Program]) -> list[Program]:
+        distinct = dict.fromkeys(tuple(child) for child in children if len(child) <= self._max_size)
         return [list(child) for child in distinct if child != tuple(parent)]
 
     def _arrays(self, programs: Sequence[Program]) -> Population:

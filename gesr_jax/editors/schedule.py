@@ -12,7 +12,7 @@ from gesr_jax.evolution.paper_steps import GeneEditor
 from gesr_jax.fitters import Fitter
 
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
-# kernel fits by LM, a guided child costs about twenty random ones, so only the leaders get any.
+# kernel fits by LM, a guided child costs about twenty random ones, so only the fittest get any.
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
 # accelerator gains more on the editors' matrix products than on fitting.
 CHEAP_CANDIDATES = Guidance(mutation=1 / 256, crossover=0, after=150_000)
@@ -48,14 +48,8 @@ def gene_editor(
     if guidance is None:
         return BertEditor(loaded, device, crosses=loaded.has_crossover)
     is_greedy = guidance.greedy is None or guidance.greedy
-    return BertEditor(
-        loaded,
-        device,
-        guidance.mutation > 0,
-        guidance.crossover > 0,
-        is_greedy,
-        guidance.temperature,
-    )
+    mutates, crosses = guidance.mutation > 0, guidance.crossover > 0
+    return BertEditor(loaded, device, mutates, crosses, is_greedy, guidance.temperature)
 
 
 def automatic(editors: Editors | None, placement: Placement, fitter: Fitter) -> Guidance:
@@ -71,9 +65,5 @@ def automatic(editors: Editors | None, placement: Placement, fitter: Fitter) -> 
 def _pass_cost(sizes: Architecture) -> float:
     """Multiplications in the mutation editor's layers."""
     tokens = sizes.length + sizes.data_tokens
-    return (
-        sizes.mutation_layers
-        * tokens
-        * sizes.width
-        * (4 * sizes.width + 2 * sizes.feedforward + 2 * tokens)
-    )
+    per_token = sizes.width * (4 * sizes.width + 2 * sizes.feedforward + 2 * tokens)
+    return sizes.mutation_layers * tokens * per_token

@@ -76,15 +76,14 @@ def choose_columns(
     moments = _standard(np.stack([ranks, ranks**2]), np.ones((1, 1, len(target))))
     strength = np.sum((moments[:, :-1] @ moments[:, -1].T) ** 2, axis=(0, 2))
     order = np.array(usable)[np.argsort(-strength, kind="stable")]
-    return sorted(
-        [*order[:7].tolist(), *rng.choice(order[7:], COLUMNS - 7, replace=False).tolist()]
-    )
+    others = rng.choice(order[7:], COLUMNS - 7, replace=False)
+    return sorted([*order[:7].tolist(), *others.tolist()])
 
 
 def table_features(tables: EditorTable) -> TableFeatures:
     has_row, has_column = tables.weights > 0, tables.visible_columns >= 0
     used = has_row[:, None].astype(float)
-    values = np.concatenate([_seen(tables), tables.target[:, None]], axis=1)
+    values = np.concatenate([_visible_values(tables), tables.target[:, None]], axis=1)
     present = np.pad(has_column, ((0, 0), (0, 1)), constant_values=True)[..., None]
     logs = _logs(values)
     plain, relative = _standard(values, used), _standard(logs, used)
@@ -113,40 +112,31 @@ def table_features(tables: EditorTable) -> TableFeatures:
 
 def hint_data(tables: EditorTable) -> HintData:
     weights = tables.weights.astype(float)
-    centred = (
-        tables.target - np.sum(weights * tables.target, axis=-1, keepdims=True)
-    ) * weights**0.5
-    x = _seen(tables)
+    mean = np.sum(weights * tables.target, axis=-1, keepdims=True)
+    centred = (tables.target - mean) * weights**0.5
+    x = _visible_values(tables)
     logs = _logs(x)
     powers = np.stack([x, x * x, np.sign(x) * np.exp(-logs)])
     powers /= np.abs(powers).max(axis=-1, keepdims=True) + 1e-300
     functions = [logs - _mean(logs, weights[:, None]), *powers, np.sin(x), np.cos(x)]
-    basis = (
-        np.stack(functions, axis=2) * (tables.visible_columns >= 0)[..., None, None]
-    ).transpose(0, 3, 1, 2)
-    basis = np.concatenate(
-        [np.ones((*weights.shape, 1)), basis.reshape(*weights.shape, -1)], axis=-1
-    )
+    basis = np.stack(functions, axis=2) * (tables.visible_columns >= 0)[..., None, None]
+    basis = basis.transpose(0, 3, 1, 2).reshape(*weights.shape, -1)
+    basis = np.concatenate([np.ones((*weights.shape, 1)), basis], axis=-1)
     target = centred / (np.linalg.norm(centred, axis=-1, keepdims=True) + 1e-300)
     roots, target, basis = (part.astype(np.float32) for part in (weights**0.5, target, basis))
     return HintData(tables.columns, roots, target, basis, tables.visible_columns)
 
 
-def _seen(tables: EditorTable) -> np.ndarray:
-    return np.take_along_axis(tables.columns, tables.visible_columns[..., None], axis=1).astype(
-        float
-    )
+def _visible_values(tables: EditorTable) -> np.ndarray:
+    visible = tables.visible_columns[..., None]
+    return np.take_along_axis(tables.columns, visible, axis=1).astype(float)
 
 
 def _logs(values: np.ndarray) -> np.ndarray:
     """Of magnitudes, with a floor that keeps a value near 0 from ruling."""
     sizes = np.abs(values)
-    return np.log(
-        sizes
-        + 1e-4 * np.median(sizes, axis=-1, keepdims=True)
-        + 1e-9 * sizes.max(axis=-1, keepdims=True)
-        + TINY
-    )
+    median, largest = np.median(sizes, axis=-1, keepdims=True), sizes.max(axis=-1, keepdims=True)
+    return np.log(sizes + 1e-4 * median + 1e-9 * largest + TINY)
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -177,6 +167,5 @@ def _regression(scores: np.ndarray, used: np.ndarray) -> np.ndarray:
     interaction = 3 * np.abs(products).max(axis=-1, keepdims=True)
     parts = [slopes[:, :COLUMNS].clip(-3, 3), *np.split(significance, 2, axis=1), interaction]
     facts = np.pad(np.concatenate(parts, axis=-1), ((0, 0), (0, 1), (0, 0)))
-    return np.concatenate(
-        [facts, np.broadcast_to(np.log(unexplained) / 6, facts[..., :1].shape)], axis=-1
-    )
+    misfit = np.broadcast_to(np.log(unexplained) / 6, facts[..., :1].shape)
+    return np.concatenate([facts, misfit], axis=-1)

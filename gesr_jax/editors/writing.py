@@ -55,7 +55,7 @@ def mutants(
     spec: OffspringSpec,
     slots: int,
     writer: Writer,
-    reading: ParentEncoding,
+    encoding: ParentEncoding,
     parents: Population,
     text: Text,
     limits: SamplingLimits,
@@ -63,15 +63,13 @@ def mutants(
 ) -> jax.Array:
     """The genes [S, G, B, slots]. A parent that is read as a hole gets whole new programs."""
     tables, count, length = parents.tokens.shape
-    site = _site(spec, reading, text, limits, Draws(*key))
-    decoder = writer.start(
-        _at(reading.nodes, site.place), _at(reading.keys, site.place), site.grows
-    )
+    site = _site(spec, encoding, text, limits, Draws(*key))
+    node, keys = _at(encoding.nodes, site.place), _at(encoding.keys, site.place)
+    decoder = writer.start(node, keys, site.grows)
     has_room = (site.end > site.place) & (site.size > 0)
     shifts = jnp.zeros((len(has_room), slots), jnp.int32)
-    first = _Draft(
-        jnp.int32(0), decoder, shifts[:, 0], has_room.astype(jnp.int32), site.place, shifts
-    )
+    owed = has_room.astype(jnp.int32)
+    first = _Draft(jnp.int32(0), decoder, shifts[:, 0], owed, site.place, shifts)
     draft = _written(spec, length, writer, first, site, limits, key)
 
     slot, filled = np.arange(slots, dtype=np.int32)[None], draft.filled[:, None]
@@ -84,16 +82,14 @@ def mutants(
 
 
 def _site(
-    spec: OffspringSpec, reading: ParentEncoding, text: Text, limits: SamplingLimits, draws: Draws
+    spec: OffspringSpec, encoding: ParentEncoding, text: Text, limits: SamplingLimits, draws: Draws
 ) -> _Site:
     tables, count, length = text.sizes.shape
-    by_goal = reading.places.reshape(-1, 1, length, 2)
+    by_goal = encoding.places.reshape(-1, 1, length, 2)
     logits = jnp.where(spec.grows[None, :, None], by_goal[..., 1], by_goal[..., 0])
     place = chosen_places(spec, draws, logits, limits).reshape(-1)
-    whole, root = (
-        jnp.repeat(array[..., 0].reshape(-1), spec.per_parent)
-        for array in (text.sizes, text.symbols)
-    )
+    whole = jnp.repeat(text.sizes[..., 0].reshape(-1), spec.per_parent)
+    root = jnp.repeat(text.symbols[..., 0].reshape(-1), spec.per_parent)
     size, below = (_at(text.sizes, jnp.minimum(place + step, length - 1)) for step in (0, 1))
     grows = np.tile(spec.grows, tables * count) | (root == symbols.HOLE)
     most, tail = jnp.repeat(limits.max_size, count * spec.per_parent), whole - place - size
@@ -143,9 +139,9 @@ def _genes(length: int, site: _Site, symbol: Any) -> tuple[jax.Array, jax.Array]
     place, size, first, is_hole = (array[:, None] for array in (*site[:3], site.is_hole))
     copies = ((place, size * ~is_hole), (place + 1, first), (place + 1 + first, size - 1 - first))
     start, extent = length + symbol, jnp.int32(1)
-    for mark, (own_start, own_extent) in zip(symbols.COPIES, copies, strict=True):
-        start = jnp.where(symbol == mark, own_start, start)
-        extent = jnp.where(symbol == mark, own_extent, extent)
+    for mark, (copy_start, copy_extent) in zip(symbols.COPIES, copies, strict=True):
+        start = jnp.where(symbol == mark, copy_start, start)
+        extent = jnp.where(symbol == mark, copy_extent, extent)
     return start, extent
 
 

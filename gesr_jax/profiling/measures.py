@@ -39,18 +39,11 @@ def kernel_rates(placement: Placement, population: int, length: int, rows: int) 
     sizes = range(length // 2, length + 1)
     trees = workload(min(population, DIFFERENT_FORMULAS), X[:1024], sizes)
     tokens, constants = (np.resize(a, (population, length)) for a in host_arrays(trees, length))
-    programs, data = jax.device_put(
-        (
-            Population._make((tokens, constants.astype(np.float32))),
-            Data._make((X.T[None], y[None], np.ones_like(y)[None])),
-        ),
-        device,
-    )
+    programs = jax.device_put(Population._make((tokens, constants.astype(np.float32))), device)
+    data = jax.device_put(Data._make((X.T[None], y[None], np.ones_like(y)[None])), device)
     start = time.perf_counter()
     evaluate = jax.jit(backend.evaluate).lower(programs, data.columns).compile()
-    fit = jax.jit(
-        lambda programs, rows: backend.fit(programs, rows, Objective(), Effort(8), max_free=10)
-    )
+    fit = jax.jit(lambda batch, rows: backend.fit(batch, rows, Objective(), Effort(8), max_free=10))
     compiled_fit = fit.lower(programs, data).compile()
     compiling = time.perf_counter() - start
     evaluating, fitting = median_seconds(
@@ -73,9 +66,8 @@ class Specimen:
         schedule = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
         schedule = schedule and schedule._replace(evaluations=0)
         start = time.perf_counter()
-        self.evolution = Evolution(
-            problem, options, self.placement, fitter, EvolutionConfig(), schedule, rows
-        )
+        config = EvolutionConfig()
+        self.evolution = Evolution(problem, options, self.placement, fitter, config, schedule, rows)
         wait(self.evolution.prepare())
         self.compile_seconds = time.perf_counter() - start
         self.run(WARM_GENERATIONS, WARM_SECONDS)
@@ -92,10 +84,9 @@ class Specimen:
         """Seconds a generation. `host` is the rest: reading the archive, and restarting islands."""
         with timing_phases() as seconds:
             generations, evaluations, total = self.run(TIMED_GENERATIONS, TIMED_SECONDS)
-        by_phase = {name: seconds[name] for name in PHASES} | {
-            "host": total - sum(seconds.values())
-        }
+        by_phase = {name: seconds[name] for name in PHASES}
+        by_phase["host"] = total - sum(seconds.values())
         return {
-            "seconds_a_generation": {name: total / generations for name, total in by_phase.items()},
+            "seconds_a_generation": {name: spent / generations for name, spent in by_phase.items()},
             "candidates_a_second": evaluations / total,
         }

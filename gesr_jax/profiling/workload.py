@@ -16,11 +16,9 @@ UNARY = (op.SIN, op.COS, op.EXP, op.LOG, op.SQRT, op.SQUARE)
 
 def random_tree(rng: np.random.Generator, size: int) -> Node:
     if size == 1:
-        return (
-            constant(rng.uniform(0.5, 2))
-            if rng.random() < 0.4
-            else variable(int(rng.integers(COLUMNS)))
-        )
+        if rng.random() < 0.4:
+            return constant(rng.uniform(0.5, 2))
+        return variable(int(rng.integers(COLUMNS)))
     if size == 2 or rng.random() < 0.2:
         return call(UNARY[rng.integers(len(UNARY))], random_tree(rng, size - 1))
     left = int(rng.integers(1, size - 1))

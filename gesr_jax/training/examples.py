@@ -61,41 +61,31 @@ def as_symbols(tokens: np.ndarray, constants: np.ndarray) -> np.ndarray:
 
 
 def masked(tokens: Any, constants: Any, answers: Any, model: Architecture) -> Mutation:
-    nothing = np.zeros(model.span, np.int32)
-    return Mutation(
-        tokens, np.float32(constants), answers, np.int32(NOWHERE), False, False, nothing
-    )
+    place, span = np.int32(NOWHERE), np.zeros(model.span, np.int32)
+    return Mutation(tokens, np.float32(constants), answers, place, False, False, span)
 
 
-def spanned(
-    tokens: Any, constants: Any, place: int, span: list[int], model: Architecture, **flags: bool
-) -> Mutation:
+def spanned(tokens: Any, constants: Any, at: int, span: list[int], model: Architecture) -> Mutation:
     padded = np.array(span + [symbols.PAD] * (model.span - len(span)), np.int32)
     example = masked(tokens, constants, np.zeros_like(tokens), model)
-    return example._replace(place=np.int32(place), span=padded, **flags)
+    return example._replace(place=np.int32(at), span=padded)
 
 
 def edit(
-    tokens: np.ndarray,
-    constants: np.ndarray,
-    child: np.ndarray,
-    written: np.ndarray,
-    model: Architecture,
+    tokens: np.ndarray, constants: Any, child: np.ndarray, written: np.ndarray, model: Architecture
 ) -> Mutation | None:
     """The one replacement that turns a parent into the tokens `child`, whose symbols are `written`.
 
     None if they differ only in constants, or if the span is too long.
     """
-    old, new = (array[array != op.PAD].tolist() for array in (tokens, child))
+    old, new = (padded[padded != op.PAD].tolist() for padded in (tokens, child))
     if old == new:
         return None
     old_ends, new_ends = ends(old), ends(new)
     place = _first_difference(old, new, old_ends, new_ends)
     starts = [place, *_arguments(old, old_ends, place)]
-    copies = {
-        tuple(old[at : old_ends[at]]): mark
-        for at, mark in reversed(list(zip(starts, symbols.COPIES, strict=False)))
-    }
+    marked = reversed(list(zip(starts, symbols.COPIES, strict=False)))
+    copies = {tuple(old[at : old_ends[at]]): mark for at, mark in marked}
     copies.pop((op.CONSTANT,), None)  # a new constant should say where it starts
     span, slot = [], place
     while slot < new_ends[place]:
@@ -104,7 +94,7 @@ def edit(
         slot = new_ends[slot] if mark else slot + 1
     if len(span) > model.span:
         return None
-    return spanned(tokens, constants, place, span, model, grows=len(new) > len(old))
+    return spanned(tokens, constants, place, span, model)._replace(grows=len(new) > len(old))
 
 
 def ends(tokens: list[int]) -> list[int]:

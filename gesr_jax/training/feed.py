@@ -32,7 +32,7 @@ from gesr_jax.training.step import Batch, Share
 from gesr_jax.training.tasks import Tasks
 
 Block = dict[str, list[Shard]]  # by editor, a shard for each slot
-Coming = Callable[[], BatchPart]  # waits for a shard
+Pending = Callable[[], BatchPart]  # waits for a shard
 
 
 class Layout(NamedTuple):
@@ -46,9 +46,8 @@ class Layout(NamedTuple):
         """[local devices, groups each]: slots of the batch, and -1 where they do not go round."""
         devices = self.local_devices * self.processes
         slots = np.arange(math.ceil(count / devices) * devices, dtype=np.int32)
-        return np.where(slots < count, slots, -1).reshape(self.processes, self.local_devices, -1)[
-            self.process
-        ]
+        slots[count:] = -1
+        return slots.reshape(self.processes, self.local_devices, -1)[self.process]
 
 
 def blocks(recipe: Recipe, stage: int) -> list[Block]:
@@ -58,13 +57,12 @@ def blocks(recipe: Recipe, stage: int) -> list[Block]:
         needed = math.ceil(earlier.steps / recipe.data.shard_steps)
         fresh: list[Block] = [{} for _ in range(math.ceil(needed / earlier.epochs))]
         for editor in EDITORS:
-            shares, before = getattr(earlier, editor), made.copy()
+            shares = getattr(earlier, editor)
+            taken = dict.fromkeys(shares, 0)  # in this stage
             for block in fresh if shares else ():
                 for _ in range(getattr(recipe.batch, editor) // GROUP):
-                    source = min(
-                        shares,
-                        key=lambda s: (made[editor, s] - before[editor, s] + 0.5) / shares[s],
-                    )
+                    source = min(shares, key=lambda name: (taken[name] + 0.5) / shares[name])
+                    taken[source] += 1
                     shard = Shard(editor, source, made[editor, source], recipe.data.shard_steps)
                     block.setdefault(editor, []).append(shard)
                     made[editor, source] += 1
@@ -78,15 +76,12 @@ def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> BatchPart:
 
 def specimens(recipe: Recipe) -> dict[str, BatchPart]:
     """One group for each editor, to give the shapes of their arrays."""
-    table, mutation = stacked(
-        [next(masking.tokens(Tasks(random.Random(0), recipe.data, recipe.model)))]
-    )
-    pairs = (
-        np.stack([array, array], axis=2)
-        for array in (mutation.tokens, mutation.constants, mutation.place)
-    )
+    tasks = Tasks(random.Random(0), recipe.data, recipe.model)
+    table, mutation = stacked([next(masking.tokens(tasks))])
+    fields = (mutation.tokens, mutation.constants, mutation.place)
+    crossover = Crossover(*(np.stack([field, field], axis=2) for field in fields))
     part = BatchPart(tables.table_features(table), tables.hint_data(table), mutation)
-    return {"mutation": part, "crossover": part._replace(examples=Crossover(*pairs))}
+    return {"mutation": part, "crossover": part._replace(examples=crossover)}
 
 
 def share_of(part: BatchPart, slots: np.ndarray) -> Share:
@@ -109,20 +104,17 @@ class Feed:
         """From the stage's own step `first`. Work on them starts at once."""
         length, plan = self.recipe.data.shard_steps, blocks(self.recipe, stage)
 
-        def stream(ordered: dict[Shard, Coming]) -> Iterator[Batch]:
+        def stream(ordered: dict[Shard, Pending]) -> Iterator[Batch]:
             for index in range(first // length, len(plan)):
-                ready = ordered
+                ready, block = ordered, plan[index].items()
                 if index + 1 < len(plan) and plan[index + 1] is not plan[index]:
                     ordered = self._order(plan[index + 1], stage)
                 for step in range(max(first - index * length, 0), length):
-                    yield {
-                        editor: self._share(shards, ready, step)
-                        for editor, shards in plan[index].items()
-                    }
+                    yield {editor: self._share(shards, ready, step) for editor, shards in block}
 
         return stream(self._order(plan[first // length], stage))
 
-    def held_out(self, stage: int) -> dict[Shard, Coming]:
+    def held_out(self, stage: int) -> dict[Shard, Pending]:
         groups, settings = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
         shards = [
             Shard(editor, source, HELD_OUT, groups)
@@ -131,18 +123,18 @@ class Feed:
         ]
         return {shard: self._make(shard, stage) for shard in shards}
 
-    def _order(self, block: Block, stage: int) -> dict[Shard, Coming]:
+    def _order(self, block: Block, stage: int) -> dict[Shard, Pending]:
         wanted = dict.fromkeys(shard for shards in block.values() for shard in self._mine(shards))
         return {shard: self._make(shard, stage) for shard in wanted}
 
     def _mine(self, shards: list[Shard]) -> list[Shard]:
         return [shards[max(slot, 0)] for slot in self.layout.slots(len(shards)).flat]
 
-    def _make(self, shard: Shard, stage: int) -> Coming:
+    def _make(self, shard: Shard, stage: int) -> Pending:
         folders = Folders(str(teacher_folder(self._run, stage)), self._cache)
         make = functools.partial(prepared, self.recipe, shard, folders)
         try:
-            wait: Coming = self._makers.submit(make).result
+            wait: Pending = self._makers.submit(make).result
         except BrokenExecutor:
             wait = make
 
@@ -157,16 +149,13 @@ class Feed:
 
         return result
 
-    def _share(self, shards: list[Shard], ready: dict[Shard, Coming], step: int) -> Share:
-        slots, parts = (
-            self.layout.slots(len(shards)),
-            [ready[shard]() for shard in self._mine(shards)],
-        )
+    def _share(self, shards: list[Shard], ready: dict[Shard, Pending], step: int) -> Share:
+        slots = self.layout.slots(len(shards))
+        parts = [ready[shard]() for shard in self._mine(shards)]
 
         def gathered(*arrays: np.ndarray) -> np.ndarray:
-            return np.stack([array[step] for array in arrays]).reshape(
-                slots.shape + arrays[0].shape[1:]
-            )
+            groups = np.stack([array[step] for array in arrays])
+            return groups.reshape(slots.shape + groups.shape[1:])
 
         return Share(jax.tree.map(gathered, *parts), slots)
 

@@ -29,9 +29,7 @@ def random_tree(
     (operator,) = rng.choices(usable, weights)
     left = size - 1 if operator.arity == 1 else rng.randint(1, size - 2)
     sizes = (left, size - 1 - left)[: operator.arity]
-    return call(
-        operator, *(random_tree(rng, operators, child_size, columns) for child_size in sizes)
-    )
+    return call(operator, *(random_tree(rng, operators, nodes, columns) for nodes in sizes))
 
 
 def number(rng: random.Random) -> Node:
@@ -93,8 +91,8 @@ class Laws:
 
     def compound(self, mentions: int, depth: int) -> Node:
         if self.rng.random() < 0.42:
-            wave = self.function(self.argument(mentions, depth))
-            return call(op.SQUARE, wave) if self.rng.random() < 0.1 else wave
+            applied = self.function(self.argument(mentions, depth))
+            return call(op.SQUARE, applied) if self.rng.random() < 0.1 else applied
         total = self.sum(mentions, depth)
         return self.power(total) if self.rng.random() < 0.4 else total
 

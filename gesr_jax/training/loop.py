@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 
 from gesr_jax.kernels import backends
-from gesr_jax.training.feed import Coming, Feed, Layout, share_of, specimens
+from gesr_jax.training.feed import Feed, Layout, Pending, share_of, specimens
 from gesr_jax.training.losses import BatchPart
 from gesr_jax.training.meter import Meter, rates, summed
 from gesr_jax.training.recipe import GROUP, Recipe
@@ -52,10 +52,8 @@ class _Training:
         self.train_step = functools.cache(self._compiled)
 
     def finish(self) -> int:
-        size = (
-            sum(array.size for array in jax.tree.leaves(self.state.weights))
-            // self.feed.layout.local_devices
-        )
+        weights = jax.tree.leaves(self.state.weights)
+        size = sum(array.size for array in weights) // self.feed.layout.local_devices
         _say(
             f"{size:,} weights on {jax.device_count()} {jax.default_backend()} device(s), "
             f"from step {self.step} of {self.recipe.steps}."
@@ -71,6 +69,7 @@ class _Training:
 
     def _stage(self, index: int) -> int:
         recipe, settings, end = self.recipe, self.recipe.run, self.recipe.first_step(index + 1)
+        periods = (settings.log_every, settings.validate_every, settings.checkpoint_every)
         batches = self.feed.batches(index, self.step - recipe.first_step(index))
         held_out, stop, pending = self.feed.held_out(index), 0, []
         train_step = self.train_step(recipe.stages[index].editors)
@@ -78,28 +77,16 @@ class _Training:
         with contextlib.ExitStack() as tracing:
             while self.step < end and not stop:
                 if self.step in self.profiled[:1]:
-                    tracing.enter_context(
-                        jax.profiler.trace(
-                            str(self.storage.folder / "profile"), create_perfetto_trace=True
-                        )
-                    )
+                    folder = str(self.storage.folder / "profile")
+                    tracing.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
                 with self.meter.timing("waiting"):
                     batch = next(batches)
-                with (
-                    self.meter.timing("training"),
-                    jax.profiler.StepTraceAnnotation("train", step_num=self.step),
-                ):
+                annotation = jax.profiler.StepTraceAnnotation("train", step_num=self.step)
+                with self.meter.timing("training"), annotation:
                     self.state, report = train_step(self.state, batch, *self._scalars())
                     self.step += 1
                     is_last = self.step == end
-                    logs, validates, saves = (
-                        is_last or self.step % every == 0
-                        for every in (
-                            settings.log_every,
-                            settings.validate_every,
-                            settings.checkpoint_every,
-                        )
-                    )
+                    logs, validates, saves = (is_last or self.step % n == 0 for n in periods)
                     # Reports are read a step late, so that the devices never wait for the host.
                     pending.append(report)
                     while len(pending) > (0 if logs or validates or saves or stop else 1):
@@ -117,10 +104,8 @@ class _Training:
 
     def _compiled(self, editors: tuple[str, ...]) -> Any:
         """Ahead of the first batch, which is being made meanwhile."""
-        batch = {
-            editor: share_of(self.specimens[editor], np.minimum(self._slots(editor), 0))
-            for editor in editors
-        }
+        slots = {editor: np.minimum(self._slots(editor), 0) for editor in editors}
+        batch = {editor: share_of(self.specimens[editor], slots[editor]) for editor in editors}
 
         def step(state: Any, batch: Any, number: Any, stop: Any) -> Any:
             state, report = self.trainer.train(state, batch, number)
@@ -153,10 +138,10 @@ class _Training:
             f"{row['input_wait_share']:.1%} waiting for input"
         )
 
-    def _validate(self, held_out: dict[Shard, Coming]) -> None:
+    def _validate(self, held_out: dict[Shard, Pending]) -> None:
         found = {}
-        for shard, coming in held_out.items():
-            part, name = coming(), f"{shard.model}/{shard.source}"
+        for shard, wait in held_out.items():
+            part, name = wait(), f"{shard.model}/{shard.source}"
             found[name] = self._rates(shard, part)
             if shard.source == "tokens":
                 found[f"{name}, other data"] = self._rates(shard, _with_other_data(part))
@@ -165,17 +150,13 @@ class _Training:
             _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in scores.items()))
 
     def _rates(self, shard: Shard, part: BatchPart) -> dict[str, float]:
-        slots, size, found = (
-            self._slots(shard.model),
-            getattr(self.recipe.batch, shard.model) // GROUP,
-            [],
-        )
+        slots, size = self._slots(shard.model), getattr(self.recipe.batch, shard.model) // GROUP
+        scores = []
         for first in range(0, shard.groups, size):
             local_slots = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
-            found.append(
-                _one_copy(self.validate_step(self.state.weights, share_of(part, local_slots)))
-            )
-        return rates(summed(found))
+            share = share_of(part, local_slots)
+            scores.append(_one_copy(self.validate_step(self.state.weights, share)))
+        return rates(summed(scores))
 
     def _slots(self, editor: str) -> np.ndarray:
         return self.feed.layout.slots(getattr(self.recipe.batch, editor) // GROUP)
@@ -186,9 +167,8 @@ class _Training:
 
     def _copied(self, arrays: Any) -> Any:
         """A copy for each of this process's devices."""
-        return jax.tree.map(
-            lambda array: np.stack([array] * self.feed.layout.local_devices), arrays
-        )
+        copies = self.feed.layout.local_devices
+        return jax.tree.map(lambda array: np.stack([array] * copies), arrays)
 
 
 _as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
@@ -200,9 +180,8 @@ def _with_other_data(part: BatchPart) -> BatchPart:
     other = np.arange(len(widths))
     for width in np.unique(widths):
         other[widths == width] = np.roll(other[widths == width], 1)
-    return part._replace(
-        table_features=jax.tree.map(lambda array: array[other], part.table_features)
-    )
+    features = jax.tree.map(lambda array: array[other], part.table_features)
+    return part._replace(table_features=features)
 
 
 def _one_copy(arrays: Any) -> Any:

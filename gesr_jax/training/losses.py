@@ -1,5 +1,6 @@
 """What the editors are scored on. Each function takes one group, and returns sums over it."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -46,21 +47,18 @@ def inputs(backend: Backend, part: BatchPart) -> tuple[Any, ...]:
     programs = Population(examples.tokens, examples.constants)
     text = as_text(programs, part.hint_data.visible_columns)
     if isinstance(examples, Crossover):
-        return tuple(
-            jax.tree.map(lambda array, side=side: array[:, :, side], text) for side in (0, 1)
-        )
-    told = hints(trials(backend, programs, text.sizes, part.hint_data), part.hint_data)
+        return tuple(jax.tree.map(itemgetter(np.s_[:, :, side]), text) for side in (0, 1))
+    node_hints = hints(trials(backend, programs, text.sizes, part.hint_data), part.hint_data)
     is_masked = examples.answers != symbols.PAD
-    is_hole = examples.is_hole[..., None] & (
-        jnp.arange(is_masked.shape[-1])[None, None] == examples.place[..., None]
-    )
+    is_place = jnp.arange(is_masked.shape[-1])[None, None] == examples.place[..., None]
+    is_hole = examples.is_hole[..., None] & is_place
     shown = jnp.where(is_masked, symbols.MASK, jnp.where(is_hole, symbols.HOLE, text.symbols))
     # A program's shape and values would give its masked tokens away.
     is_whole = ~is_masked.any(axis=-1)
-    text, told = jax.tree.map(
-        lambda array: array * jnp.expand_dims(is_whole, range(2, array.ndim)), (text, told)
+    text, node_hints = jax.tree.map(
+        lambda array: array * jnp.expand_dims(is_whole, range(2, array.ndim)), (text, node_hints)
     )
-    return text._replace(symbols=shown), told
+    return text._replace(symbols=shown), node_hints
 
 
 def scores(network: Network, table_features: TableFeatures, examples: Any, *read: Any) -> Scores:
@@ -71,31 +69,27 @@ def scores(network: Network, table_features: TableFeatures, examples: Any, *read
 
 
 def _mutation(
-    network: Network, data: DataTokens, examples: Mutation, text: Text, told: Hints
+    network: Network, data: DataTokens, examples: Mutation, text: Text, node_hints: Hints
 ) -> Scores:
-    reading = network.mutation(data, text, told)
+    encoding = network.mutation(data, text, node_hints)
     exists = jnp.concatenate([np.ones(symbols.FIRST_COLUMN, bool), data.present[: symbols.COLUMNS]])
     barred = jnp.where(exists, 0, BARRED)[None, None]
-    places = jnp.where(examples.grows[:, None], reading.places[..., 1], reading.places[..., 0])
+    places = jnp.where(examples.grows[:, None], encoding.places[..., 1], encoding.places[..., 0])
+    tokens = network.mutation.fill(encoding) + barred
+    spans = _span_logits(network, encoding, examples) + barred
     return {
-        "token": _tally(
-            network.mutation.fill(reading) + barred,
-            examples.answers,
-            examples.answers != symbols.PAD,
-        ),
+        "token": _tally(tokens, examples.answers, examples.answers != symbols.PAD),
         "place": _tally(places, examples.place, (examples.place != NOWHERE) & ~examples.is_hole),
-        "span": _tally(
-            _span_logits(network, reading, examples) + barred,
-            examples.span,
-            examples.span != symbols.PAD,
-        ),
+        "span": _tally(spans, examples.span, examples.span != symbols.PAD),
     }
 
 
-def _span_logits(network: Network, reading: ParentEncoding, examples: Mutation) -> jax.Array:
+def _span_logits(network: Network, encoding: ParentEncoding, examples: Mutation) -> jax.Array:
     """[G, T, V]: each symbol of the span, given the true ones before it."""
     writer, place = network.mutation.writer, jnp.maximum(examples.place, 0)
-    decoder = writer.start(taken(reading.nodes, place), taken(reading.keys, place), examples.grows)
+    decoder = writer.start(
+        taken(encoding.nodes, place), taken(encoding.keys, place), examples.grows
+    )
     change = symbols.arity(examples.span) - 1
     owed = 1 + jnp.cumsum(change, axis=1) - change
     last = jnp.pad(examples.span[:, :-1], ((0, 0), (1, 0)))
@@ -123,6 +117,4 @@ def _crossover(
 def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> ScoreTotals:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(answers, 0))
     parts = (loss, jnp.argmax(logits, axis=-1) != answers, 1)
-    return ScoreTotals(
-        *(jnp.sum(jnp.where(is_asked, scores, 0), dtype=jnp.float32) for scores in parts)
-    )
+    return ScoreTotals(*(jnp.where(is_asked, part, 0).sum(dtype=jnp.float32) for part in parts))

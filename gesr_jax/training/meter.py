@@ -27,11 +27,8 @@ class Meter:
 
     def read(self) -> dict[str, Any]:
         """The figures since the last reading."""
-        total, steps, seconds = (
-            summed(self._reports),
-            len(self._reports),
-            sum(self._seconds.values()),
-        )
+        total, steps = summed(self._reports), len(self._reports)
+        seconds = sum(self._seconds.values())
         examples, waiting = int(total["examples"]), self._seconds["waiting"]
         self._reports, self._seconds = [], dict.fromkeys(self._seconds, 0.0)
         return {

@@ -136,16 +136,12 @@ def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
     if typing.get_origin(field.type) is Mapping:
         sources = MUTATION_SOURCES if field.name == "mutation" else CROSSOVER_SOURCES
         _check_keys(value, list(sources), f"{key}.")
-        shares = {
-            name: _number(float, entry, f"{key}.{name}", 0, 1e9) for name, entry in value.items()
-        }
+        shares = {name: _number(float, value[name], f"{key}.{name}", 0, 1e9) for name in value}
         return {name: shares[name] for name in sources if shares.get(name)}
     if not isinstance(value, list):
         raise ValueError(f"{key} must be a list, got {value!r}.")
     if field.name == "stages":
-        return tuple(
-            _section(Stage, entry, f"{key}[{index}].") for index, entry in enumerate(value)
-        )
+        return tuple(_section(Stage, entry, f"{key}[{i}].") for i, entry in enumerate(value))
     for name in value:
         if not isinstance(name, str) or name not in op.CORE:
             raise ValueError(f"{key} holds the unknown {name!r}.{suggestion(str(name), op.CORE)}")

@@ -66,10 +66,8 @@ def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
     if path and path.exists():
         kind = Mutation if shard.model == "mutation" else Crossover
         with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError):  # then it is made again
-            arrays, count = (
-                list(np.load(io.BytesIO(path.read_bytes())).values()),
-                len(EditorTable._fields),
-            )
+            arrays = list(np.load(io.BytesIO(path.read_bytes())).values())
+            count = len(EditorTable._fields)
             return Group(EditorTable(*arrays[:count]), kind(*arrays[count:]))
 
     tasks = Tasks(random.Random(name), recipe.data, recipe.model)

@@ -39,10 +39,8 @@ def learning_rate(recipe: Recipe) -> optax.Schedule:
     optimiser = recipe.optimiser
 
     def rate(step: Any) -> Any:
-        rising, falling = (
-            (step + 1) / (optimiser.warmup_steps + 1),
-            (recipe.steps - step) / (optimiser.decay_steps + 1),
-        )
+        rising = (step + 1) / (optimiser.warmup_steps + 1)
+        falling = (recipe.steps - step) / (optimiser.decay_steps + 1)
         return optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
 
     return rate
@@ -77,14 +75,13 @@ class Trainer:
 
     def _first_weight(self, rng: np.random.Generator, path: Any, like: Any) -> np.ndarray:
         """Drawn in NumPy, since compiling Flax's initialisers takes as long as a short run."""
-        owner, name = (step.key for step in path[-2:])
+        owner, name = (entry.key for entry in path[-2:])
         if name in ("bias", "scale"):
             return np.full(like.shape, name == "scale", np.float32)
         is_attention = owner in ("query", "key", "value", "out")
         inputs = self.recipe.model.width if is_attention else like.shape[-2]
-        return rng.normal(0, inputs**-0.5 if name == "kernel" else 0.35, like.shape).astype(
-            np.float32
-        )
+        deviation = inputs**-0.5 if name == "kernel" else 0.35
+        return rng.normal(0, deviation, like.shape).astype(np.float32)
 
     def train(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, dict[str, Any]]:
         with jax.named_scope("hints"):
@@ -120,10 +117,8 @@ class Trainer:
             found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
             return jax.tree.map(lambda array: array * (slot >= 0), found)
 
-        found = jax.vmap(of_group)(
-            share.slots, share.part.table_features, share.part.examples, *read
-        )
-        return jax.tree.map(jnp.sum, found)
+        arguments = (share.slots, share.part.table_features, share.part.examples, *read)
+        return jax.tree.map(jnp.sum, jax.vmap(of_group)(*arguments))
 
 
 def _summed_over_devices(arrays: Any) -> Any:

@@ -50,9 +50,8 @@ class Storage:
                 f"{self.folder / 'checkpoints' / str(self.saved_step)} cannot be read. If it is "
                 "damaged, remove it, and the run carries on from the checkpoint before."
             ) from error
-        return jax.tree.unflatten(
-            jax.tree.structure(first), [stored[name] for name in _named(first)]
-        )
+        leaves = [stored[name] for name in _named(first)]
+        return jax.tree.unflatten(jax.tree.structure(first), leaves)
 
     def save(self, step: int, state: State) -> None:
         """In an order that leaves a run to resume, wherever it is killed."""
@@ -69,18 +68,15 @@ class Storage:
     def log(self, row: dict[str, Any]) -> None:
         self._lines.append(json.dumps(row))
         # A bucket cannot append.
-        self._write(
-            self.folder / "metrics.jsonl", "".join(f"{line}\n" for line in self._lines).encode()
-        )
+        self._write(self.folder / "metrics.jsonl", ("\n".join(self._lines) + "\n").encode())
 
     def _claim(self) -> None:
         """Refuses a folder in which this run would replace what it cannot carry on from."""
         path, settings = self.folder / "run.json", settings_of(self.recipe)
         stored = _read_run(path) if path.exists() else {}
         checkpoints = self.folder / "checkpoints"
-        has_saved = checkpoints.is_dir() and any(
-            folder.name.isdigit() for folder in checkpoints.iterdir()
-        )
+        entries = checkpoints.iterdir() if checkpoints.is_dir() else ()
+        has_saved = any(entry.name.isdigit() for entry in entries)
         for name in [FILE_NAME] if stored else [FILE_NAME, "metrics.jsonl", "checkpoints"]:
             if (self.folder / name).exists() and not (stored and has_saved):
                 raise ValueError(
@@ -130,19 +126,12 @@ def _named(state: State) -> dict[str, np.ndarray]:
 
 def _editors(recipe: Recipe, step: int, weights: Any) -> Editors:
     """An operator that training never drew becomes the mean of the others of its arity."""
-    flat = {
-        name: np.array(array)
-        for name, array in traverse_util.flatten_dict(weights["params"], sep="/").items()
-    }
+    flat = traverse_util.flatten_dict(jax.tree.map(np.array, weights["params"]), sep="/")
     # Simplifying a formula brings in powers, whatever it was drawn from.
     seen = {op.POW, op.SQUARE, op.CUBE, op.SQRT, *(op.CORE[name] for name in recipe.data.operators)}
     for operator in set(op.CORE.values()) - seen:
-        alike = sorted(
-            symbols.of_operator(known.token) for known in seen if known.arity == operator.arity
-        )
+        alike = sorted(symbols.of_operator(o.token) for o in seen if o.arity == operator.arity)
         for table in (array for name, array in flat.items() if "by_symbol" in name):
             table[symbols.of_operator(operator.token)] = table[alike].mean(axis=0)
-    started = (
-        earlier for index, earlier in enumerate(recipe.stages) if recipe.first_step(index) < step
-    )
+    started = (stage for i, stage in enumerate(recipe.stages) if recipe.first_step(i) < step)
     return Editors(recipe.model, step, any(stage.crossover for stage in started), flat)

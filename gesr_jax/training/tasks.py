@@ -56,9 +56,8 @@ class Tasks(Iterator[Task]):
             return None
         try:
             law = as_written(tree)
-            return (
-                law if SHORTEST <= law.size <= self.model.length and not is_benchmark(law) else None
-            )
+            is_usable = SHORTEST <= law.size <= self.model.length and not is_benchmark(law)
+            return law if is_usable else None
         except (ArithmeticError, ValueError):
             return None  # a constant part of it is undefined
 
@@ -67,7 +66,7 @@ class Tasks(Iterator[Task]):
         most = self.model.rows
         rows = most if self.rng.random() < 0.7 else self.rng.randint(FEWEST_ROWS, most)
         drawn = (self._rows_in_domain(law, count, rows) for _ in range(3))
-        if (table := next((task for task in drawn if task), None)) is None:
+        if (table := next(filter(None, drawn), None)) is None:
             return None
         columns, target = table
         sizes = np.abs(target)
@@ -98,14 +97,13 @@ class Tasks(Iterator[Task]):
         columns = low + (high - low) * self.numbers.random((count, 3 * rows // 2))
         columns = np.where(is_log > 0, 10 ** (columns * is_log), columns)
         with np.errstate(all="ignore"):
-            target = _tame_values(tree, columns)
+            target = _checked_values(tree, columns)
         kept = np.flatnonzero(np.abs(target) < 1e20)[:rows]
         if len(kept) < rows:
             return None
         sizes = np.sort(np.abs(target[kept]))
-        if not (
-            target[kept].std() > 3e-3 * sizes[-1] > 1e-20 and sizes[-1] < 1e5 * sizes[rows // 2]
-        ):
+        is_varied = target[kept].std() > 3e-3 * sizes[-1] > 1e-20
+        if not (is_varied and sizes[-1] < 1e5 * sizes[rows // 2]):
             return None
         return columns[:, kept], target[kept]
 
@@ -117,9 +115,9 @@ class Tasks(Iterator[Task]):
         if style == "decades":
             low = rng.uniform(-2.5, 1)
             return low, low + rng.uniform(1, 2.5), True
-        high = rng.lognormvariate(1.2, 0.7) * (
-            10 ** rng.uniform(-1, 2) if rng.random() < 0.1 else 1
-        )
+        high = rng.lognormvariate(1.2, 0.7)
+        if rng.random() < 0.1:
+            high *= 10 ** rng.uniform(-1, 2)
         if style == "positive":
             return high / (1.3 + rng.expovariate(0.3)), high, False
         return (0.01 if style == "from zero" else -0.6) * high, 0.6 * high, False
@@ -132,7 +130,7 @@ def as_written(tree: Node) -> Node:
         return thawed(_without_linear_scaling(to_tree(algebra.read(tree))))
 
 
-def _tame_values(tree: Node, columns: np.ndarray) -> np.ndarray:
+def _checked_values(tree: Node, columns: np.ndarray) -> np.ndarray:
     """The formula's values, or NaN throughout if some function's argument is too wide."""
 
     def visit(node: Node) -> np.ndarray:

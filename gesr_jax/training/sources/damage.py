@@ -5,7 +5,6 @@ longer span than random edits ever find.
 """
 
 import itertools
-import random
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,32 +29,23 @@ KINDS = {"drop": 7, "number": 2, "variable": 1.5, "operator": 2, "rewrite": 2, "
 
 
 def damage(tasks: Tasks) -> Iterator[Group]:
-    model = tasks.model
+    model, length, fitter = tasks.model, tasks.model.length, LevenbergMarquardt()
     while True:
         chosen = list(itertools.islice(tasks, TASKS))
         trees = [tree for task in chosen for _ in range(CHAINS) for tree in _chain(tasks, task)]
-        tokens, starts = (
-            a.reshape(TASKS, -1, model.length) for a in host_arrays(trees, model.length)
-        )
-        constants, loss = fitted(
-            LevenbergMarquardt(), tokens, starts, chosen, model.rows, SCALE | OFFSET
-        )
+        tokens, starts = (a.reshape(TASKS, -1, length) for a in host_arrays(trees, length))
+        constants, loss = fitted(fitter, tokens, starts, chosen, model.rows, SCALE | OFFSET)
         written = examples.as_symbols(tokens, constants)
-        cost = np.log(loss + 1e3 * LOSS_FLOOR) + node_price(EVIDENCE_ROWS) * np.sum(
-            tokens != op.PAD, axis=-1
-        )
+        sizes = np.sum(tokens != op.PAD, axis=-1)
+        cost = np.log(loss + 1e3 * LOSS_FLOOR) + node_price(EVIDENCE_ROWS) * sizes
         for index, task in enumerate(chosen):
             program, found = tokens[index], {}
             for parent in range(len(program)):
                 child = parent - 1
                 if parent % (STEPS + 1) and cost[index, child] < cost[index, parent] < np.inf:
-                    parts = (
-                        program[parent],
-                        constants[index, parent],
-                        program[child],
-                        written[index, child],
-                    )
-                    found[program[parent].tobytes()] = examples.edit(*parts, model)
+                    before = (program[parent], constants[index, parent])
+                    after = (program[child], written[index, child])
+                    found[program[parent].tobytes()] = examples.edit(*before, *after, model)
             edits = [example for example in found.values() if example]
             for first in range(0, len(edits) - GROUP + 2, GROUP):
                 yield examples.group(task, edits[first : first + GROUP], model)
@@ -84,28 +74,24 @@ def _damaged(tasks: Tasks, node: Node, columns: int) -> Node:
     if not node.children:
         return variable(rng.randrange(columns))
     if kind == "drop":
-        return rng.choices(
-            node.children,
-            [child.size**1.5 * (0.1 if child.is_number else 1) for child in node.children],
-        )[0]
+        weights = [child.size**1.5 * (0.1 if child.is_number else 1) for child in node.children]
+        return rng.choices(node.children, weights)[0]
     if kind == "operator":
         operator = _operator(tasks, len(node.children))
         if len(node.children) == 1 and op.POW in tasks.operators and rng.random() < 0.3:
             return call(op.POW, node.children[0], constant(1))
         return call(operator, *(node.children[:: rng.choice([1, 1, -1])] * 2)[: operator.arity])
-    return _stand_in(rng, tasks, node, 1 if kind == "variable" else rng.randint(2, 6))
+    return _stand_in(tasks, node, 1 if kind == "variable" else rng.randint(2, 6))
 
 
 def _operator(tasks: Tasks, arity: int) -> op.Primitive:
     """Of that arity, if the recipe has any."""
-    fitting = [
-        candidate for candidate in tasks.operators if candidate.arity == arity
-    ] or tasks.operators
-    return op.BY_TOKEN[random_tree(tasks.rng, fitting, 3, 1).token]
+    matching = [operator for operator in tasks.operators if operator.arity == arity]
+    return op.BY_TOKEN[random_tree(tasks.rng, matching or tasks.operators, 3, 1).token]
 
 
-def _stand_in(rng: random.Random, tasks: Tasks, node: Node, size: int) -> Node:
+def _stand_in(tasks: Tasks, node: Node, size: int) -> Node:
     """A random tree in the variables of the subtree that it stands for."""
     leaves = [variable(column) for column in node.columns()] or [constant(1)]
-    tree = random_tree(rng, tasks.operators, size, len(leaves))
+    tree = random_tree(tasks.rng, tasks.operators, size, len(leaves))
     return tree.map_leaves(lambda n: n if n.is_number else leaves[n.token - op.FIRST_VARIABLE])

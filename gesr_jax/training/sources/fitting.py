@@ -1,7 +1,6 @@
 """Fits the programs of many tasks in one call of the kernel."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,7 +20,7 @@ def host_backend() -> Backend:
     return backends.choose("auto" if backends.cpu.why_missing() else "cpu")
 
 
-def data_of(tasks: Sequence[Task], rows: int) -> tuple[Data, np.ndarray]:
+def data_of(tasks: list[Task], rows: int) -> tuple[Data, np.ndarray]:
     """The tables, and their targets' variances."""
     tables = stacked([make_table(*task[1:], rows) for task in tasks])
     mean = np.sum(tables.weights * tables.target, axis=1, keepdims=True)
@@ -30,19 +29,12 @@ def data_of(tasks: Sequence[Task], rows: int) -> tuple[Data, np.ndarray]:
 
 
 def fitted(
-    fitter: Fitter,
-    tokens: Any,
-    constants: Any,
-    tasks: Sequence[Task],
-    rows: int,
-    linear_scaling: int,
+    fitter: Fitter, tokens: Any, constants: Any, tasks: list[Task], rows: int, linear_scaling: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For programs [tasks, P, L]: their constants, and 1 - R²."""
     backend, (data, variance) = host_backend(), data_of(tasks, rows)
-    arguments = (Population(tokens, constants.astype(np.float32)), data)
-    fit = _fit(
-        backend, fitter, linear_scaling, *jax.device_put(arguments, backends.device_of(backend))
-    )
+    programs, device = Population(tokens, constants.astype(np.float32)), backends.device_of(backend)
+    fit = _fit(backend, fitter, linear_scaling, *jax.device_put((programs, data), device))
     loss = np.asarray(fit.loss).reshape(tokens.shape[:2]).astype(float) / variance[:, None]
     return np.asarray(fit.constants).reshape(tokens.shape), loss
 
@@ -53,7 +45,6 @@ def _fit(
 ) -> Fit:
     tasks, count, slots = programs.tokens.shape
     flat = jax.tree.map(lambda part: part.reshape(-1, slots), programs)
-    objective = Objective(
-        linear_scaling=linear_scaling, dataset=np.repeat(np.arange(tasks, dtype=np.int32), count)
-    )
+    dataset = np.repeat(np.arange(tasks, dtype=np.int32), count)
+    objective = Objective(linear_scaling=linear_scaling, dataset=dataset)
     return fitter(jax.random.key(0), Landscape(backend, flat, data, objective, MAX_FREE))

@@ -16,7 +16,6 @@ from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution import paper_steps
 from gesr_jax.evolution.draws import Draws
-from gesr_jax.evolution.generation import Settings
 from gesr_jax.evolution.grammar import Grammar
 from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.fitters import BFGS
@@ -36,24 +35,16 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
     operators = frozenset(operator.token for operator in tasks.operators)
     for task in tasks:
         columns = list(range(len(task.columns)))
-        data_seen = IslandData(Arrays(*task[1:], 1.0), COLUMNS, columns, operators, model.length, 0)
+        island = IslandData(Arrays(*task[1:], 1.0), COLUMNS, columns, operators, model.length, 0)
         seed = tasks.numbers.integers(2**32, size=2, dtype=np.uint32)
-        settings = Settings(stacked([data_seen.grammar]), None, None, None, seed)
-        arguments = (
-            editor.context(data_seen),
-            settings.grammar,
-            settings.seed,
-            tasks.settings.mask_rate,
-        )
-        (tokens, starts), places = jax.device_get(_families(editor, *arguments))
-        flat = (array.reshape(1, -1, model.length) for array in (tokens, starts))
-        constants, loss = fitted(
-            BFGS(), next(flat), next(flat), [task], model.rows, linear_scaling=0
-        )
+        context, grammar = editor.context(island), stacked([island.grammar])
+        families = _families(editor, context, grammar, seed, tasks.settings.mask_rate)
+        (tokens, starts), places = jax.device_get(families)
+        flat, starts = (array.reshape(1, -1, model.length) for array in (tokens, starts))
+        constants, loss = fitted(BFGS(), flat, starts, [task], model.rows, linear_scaling=0)
         constants, best = constants.reshape(tokens.shape), loss.reshape(PAIRS, 2, 2).min(axis=-1)
-        differ = np.isfinite(best).all(axis=1) & ~np.isclose(
-            best[:, 0], best[:, 1], rtol=1e-4, atol=0
-        )
+        is_tie = np.isclose(best[:, 0], best[:, 1], rtol=1e-4, atol=0)
+        differ = np.isfinite(best).all(axis=1) & ~is_tie
         worse = np.argmax(best, axis=1)
         found = [
             Crossover(tokens[pair, worse[pair]], constants[pair, worse[pair]], places[pair])

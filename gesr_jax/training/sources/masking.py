@@ -39,19 +39,9 @@ def subtrees(tasks: Tasks) -> Iterator[Group]:
         sizes = dict(enumerate(node.size for node in task.law.walk()))
         places = [place for place, size in sizes.items() if size <= model.span]
         places.sort(key=lambda place: (place > 0) * tasks.rng.random() / sizes[place])
-        holed = [task.law.replace(place, constant(1)) for place in places[:GROUP]]
-        found = [
-            examples.spanned(
-                holed_tokens,
-                constants,
-                at,
-                truth[at : at + sizes[at]],
-                model,
-                is_hole=True,
-                grows=True,
-            )
-            for holed_tokens, constants, at in zip(
-                *host_arrays(holed, model.length), places, strict=False
-            )
-        ]
+        found = []
+        for at in places[:GROUP]:
+            (holed,), (constants,) = host_arrays([task.law.replace(at, constant(1))], model.length)
+            example = examples.spanned(holed, constants, at, truth[at : at + sizes[at]], model)
+            found.append(example._replace(is_hole=True, grows=True))
         yield examples.group(task, found, model)

@@ -3,6 +3,7 @@
 A relaxed node is a softmax-weighted sum of every operator of its arity and every variable.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -37,16 +38,14 @@ class Relaxation:
     def __init__(
         self, tree: Node, places: list[int], operators: list[op.Primitive], columns: np.ndarray
     ) -> None:
-        self.tree, self.columns, self.nodes = tree, columns, list(tree.walk())
+        self.tree, self.columns, self.nodes = tree, columns, dict(enumerate(tree.walk()))
         self.choices = {place: self._choices(self.nodes[place], operators) for place in places}
         counts = [
-            len(self.choices.get(place, ())) or node.is_number
-            for place, node in enumerate(self.nodes)
+            len(self.choices.get(at, ())) or node.is_number for at, node in self.nodes.items()
         ]
         self.edges = np.cumsum([0, *counts])
-        self.start = np.repeat(
-            [node.value * (place not in places) for place, node in enumerate(self.nodes)], counts
-        )
+        starts = [node.value * (at not in places) for at, node in self.nodes.items()]
+        self.start = np.repeat(starts, counts)
 
     def error(self, point: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean squared error, and its gradient by reverse accumulation."""
@@ -54,8 +53,8 @@ class Relaxation:
         predicted, pull = self._forward(itertools.count(), point, gradient)
         pull(2 * (predicted - target) / len(target))
         error = np.mean((predicted - target) ** 2)
-        is_feasible = error < UNDEFINED and np.isfinite(gradient).all()
-        return (float(error), gradient) if is_feasible else (UNDEFINED, np.zeros_like(point))
+        is_defined = error < UNDEFINED and np.isfinite(gradient).all()
+        return (float(error), gradient) if is_defined else (UNDEFINED, np.zeros_like(point))
 
     def discretised(self, point: np.ndarray) -> tuple[Node, list[int]]:
         """The likeliest tree, and the place in the first tree of each of its nodes."""
@@ -63,27 +62,28 @@ class Relaxation:
 
         def visit(node: Node) -> tuple[Node, list[int]]:
             place = next(counter)
-            below, trace = (
-                [visit(child) for child in node.children],
-                point[self.edges[place] : self.edges[place + 1]],
-            )
+            below = [visit(child) for child in node.children]
+            free = point[self.edges[place] : self.edges[place + 1]]
             if place not in self.choices and node.is_number:
-                return constant(trace[0]), [place]
-            token = self.choices[place][np.argmax(trace)] if place in self.choices else node.token
+                return constant(free[0]), [place]
+            token = self.choices[place][np.argmax(free)] if place in self.choices else node.token
             below = below[: op.ARITY[token]]  # a node that becomes a variable loses its arguments
-            return Node(token, tuple(tree for tree, _ in below)), sum(
-                (subtree for _, subtree in below), [place]
-            )
+            origins = [origin for _, subtree in below for origin in subtree]
+            return Node(token, tuple(tree for tree, _ in below)), [place, *origins]
 
         return visit(self.tree)
 
     def _choices(self, node: Node, operators: list[op.Primitive]) -> list[int]:
-        """Nothing is protected, so an operator is left out where its arguments are not its own."""
+        """Nothing is protected, so an operator is left out where it is undefined."""
         alike = [operator.token for operator in operators if operator.arity == len(node.children)]
-        defined = [
-            t for t in alike if np.all(np.abs(values(Node(t, node.children), self.columns)) < 1e6)
-        ]
+        outputs = {token: values(Node(token, node.children), self.columns) for token in alike}
+        defined = [token for token in alike if np.all(np.abs(outputs[token]) < 1e6)]
         return defined + [op.FIRST_VARIABLE + column for column in range(len(self.columns))]
+
+    def _apply(self, token: int, arguments: list[np.ndarray]) -> np.ndarray:
+        if token in op.BY_TOKEN:
+            return op.BY_TOKEN[token].apply(np, *arguments)
+        return self.columns[token - op.FIRST_VARIABLE]
 
     def _forward(
         self, counter: Iterator[int], point: np.ndarray, gradient: np.ndarray
@@ -91,20 +91,12 @@ class Relaxation:
         place = next(counter)
         node, span = self.nodes[place], slice(self.edges[place], self.edges[place + 1])
         if node.is_number and place not in self.choices:
-            return np.full(self.columns.shape[1], point[span]), lambda cotangent: np.copyto(
-                gradient[span], cotangent.sum()
-            )
+            output = np.full(self.columns.shape[1], point[span])
+            return output, lambda cotangent: np.copyto(gradient[span], cotangent.sum())
         below = [self._forward(counter, point, gradient) for _ in node.children]
         arguments, tokens = [value for value, _ in below], self.choices.get(place, [node.token])
         shares = special.softmax(point[span]) if place in self.choices else np.ones(1)
-        outputs = np.array(
-            [
-                op.BY_TOKEN[t].apply(np, *arguments)
-                if t in op.BY_TOKEN
-                else self.columns[t - op.FIRST_VARIABLE]
-                for t in tokens
-            ]
-        )
+        outputs = np.array([self._apply(token, arguments) for token in tokens])
         mixed = shares @ outputs
 
         def pull(cotangent: np.ndarray) -> None:
@@ -113,9 +105,8 @@ class Relaxation:
             totals = np.zeros((len(below), len(cotangent)))
             for token, share, output in zip(tokens, shares, outputs, strict=True):
                 if token in op.BY_TOKEN:
-                    for total, partial in zip(
-                        totals, op.BY_TOKEN[token].partials(np, output, *arguments), strict=True
-                    ):
+                    partials = op.BY_TOKEN[token].partials(np, output, *arguments)
+                    for total, partial in zip(totals, partials, strict=True):
                         total += share * partial
             for (_, pull_below), total in zip(below, totals, strict=True):
                 pull_below(cotangent * total)
@@ -131,14 +122,9 @@ def _example(tasks: Tasks, task: Task) -> Mutation | None:
         if not _error(first, task) < UNDEFINED:
             return None
         relaxation = Relaxation(first, places, tasks.operators, task.columns)
-        best = optimize.minimize(
-            relaxation.error,
-            relaxation.start,
-            (task.target,),
-            "BFGS",
-            jac=True,
-            options={"maxiter": BFGS_STEPS},
-        )
+        error = functools.partial(relaxation.error, target=task.target)
+        options = {"maxiter": BFGS_STEPS}
+        best = optimize.minimize(error, relaxation.start, method="BFGS", jac=True, options=options)
         second, origins = relaxation.discretised(best.x)
         is_better = _error(second, task) < _error(first, task)
     tokens, constants = host_arrays([first, second], tasks.model.length)
@@ -149,11 +135,8 @@ def _example(tasks: Tasks, task: Task) -> Mutation | None:
     for slots in zip(origins, itertools.count()):
         if tokens[0, slots[0]] != tokens[1, slots[1]]:
             answers[slots[shown]] = written[wanted, slots[wanted]]
-    return (
-        examples.masked(tokens[shown], constants[shown], answers, tasks.model)
-        if answers.any()
-        else None
-    )
+    example = examples.masked(tokens[shown], constants[shown], answers, tasks.model)
+    return example if answers.any() else None
 
 
 def _error(tree: Node, task: Task) -> float:

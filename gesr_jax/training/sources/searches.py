@@ -8,16 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from gesr_jax.evolution import generation
 from gesr_jax.evolution.archive import LOSS_FLOOR, Archive, empty_archive, would_enter
 from gesr_jax.evolution.crossover import grafted
-from gesr_jax.evolution.generation import (
-    FittedOffspring,
-    Generation,
-    Settings,
-    Sizes,
-    first_counters,
-)
-from gesr_jax.evolution.grammar import make_grammar
+from gesr_jax.evolution.generation import FittedOffspring, Generation
+from gesr_jax.evolution.grammar import Grammar, make_grammar
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import backends
 from gesr_jax.kernels.contract import OFFSET, SCALE
@@ -41,28 +36,17 @@ Candidate = tuple[float, Callable[[], Any]]  # a random priority, and what makes
 class _LoggedSearch:
     def __init__(self, tasks: Tasks) -> None:
         self.model, self.rng, backend = tasks.model, tasks.numbers, host_backend()
-        self.tasks = list(itertools.islice(tasks, TASKS))
+        self.tasks, length = list(itertools.islice(tasks, TASKS)), tasks.model.length
         data, variance = data_of(self.tasks, self.model.rows)
-        settings = Settings(
-            stacked(
-                [
-                    make_grammar(
-                        _operators(tasks, task), list(range(len(task.columns))), self.model.length
-                    )
-                    for task in self.tasks
-                ]
-            ),
-            self.rng.integers(2**32, size=TASKS, dtype=np.uint32),
-            variance,
-            np.int32(SCALE | OFFSET),
-            self.rng.integers(2**32, size=2, dtype=np.uint32),
-        )
+        grammars = stacked([_grammar(tasks, task) for task in self.tasks])
+        salts = self.rng.integers(2**32, size=TASKS, dtype=np.uint32)
+        seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
+        settings = generation.Settings(grammars, salts, variance, np.int32(SCALE | OFFSET), seed)
         self.device = backends.device_of(backend)
-        state = (empty_archive(TASKS, self.model.length), first_counters(2**30), settings, data)
-        self.archive, self.counters, self.settings, self.data = state = jax.device_put(
-            state, self.device
-        )
-        sizes = Sizes(TASKS, PARENTS, OFFSPRING, self.model.length)
+        archive, counters = empty_archive(TASKS, length), generation.first_counters(2**30)
+        state = jax.device_put((archive, counters, settings, data), self.device)
+        self.archive, self.counters, self.settings, self.data = state
+        sizes = generation.Sizes(TASKS, PARENTS, OFFSPRING, length)
         self.generation = Generation(backend, LevenbergMarquardt(), self.device, sizes, *state)
         self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
 
@@ -71,9 +55,8 @@ class _LoggedSearch:
         for _ in range(GENERATIONS):
             offspring = self.generation.breed(self.archive, self.counters, self.settings, self.data)
             yield offspring
-            self.archive, self.counters = self.generation.select(
-                self.archive, self.counters, offspring
-            )
+            selected = self.generation.select(self.archive, self.counters, offspring)
+            self.archive, self.counters = selected
 
     def log(self, offspring: FittedOffspring, make: Callable[[int, int], Any]) -> None:
         """Notes the worthy children. `make(island, child)` is called only for those kept."""
@@ -85,7 +68,7 @@ class _LoggedSearch:
     def groups(self) -> Iterator[Group]:
         """A sample of each log, in proportion to worth."""
         for task, log in zip(self.tasks, self.logs, strict=True):
-            made = (make() for _, make in sorted(log, key=lambda array: array[0]))
+            made = (make() for _, make in sorted(log, key=lambda entry: entry[0]))
             found = list(itertools.islice(filter(None, made), KEPT))
             for first in range(0, len(found) - GROUP + 1, GROUP):
                 yield examples.group(task, found[first : first + GROUP], self.model)
@@ -110,23 +93,21 @@ def crossovers(tasks: Tasks) -> Iterator[Group]:
             places = (search.rng.random((TASKS, PARENTS, OFFSPRING, 2)) * sizes).astype(np.int32)
             children = _crossed(*jax.device_put((pairs, places), search.device))
             fit = search.generation.fit(children, search.data, search.counters, search.settings)
-            search.log(
-                offspring._replace(children=children, fitted=fit), _crossover_maker(pairs, places)
-            )
+            crossed = offspring._replace(children=children, fitted=fit)
+            search.log(crossed, _crossover_maker(pairs, places))
         yield from search.groups()
 
 
 def _mutation_maker(offspring: FittedOffspring, tasks: Tasks) -> Callable[[int, int], Any]:
-    parents, tokens = offspring.parents.programs, np.asarray(offspring.children.tokens)
+    parents: Any = offspring.parents.programs
+    tokens = np.asarray(offspring.children.tokens)
     constants = np.asarray(offspring.fitted.constants).reshape(tokens.shape)
 
     def make(island: int, child: int) -> Any:
-        child_loss, parent = (
-            tokens[island, child],
-            (np.asarray(a)[island, child // OFFSPRING] for a in parents),
-        )
-        written = examples.as_symbols(child_loss, constants[island, child])
-        return examples.edit(next(parent), next(parent), child_loss, written, tasks.model)
+        parent_tokens, parent_constants = (part[island, child // OFFSPRING] for part in parents)
+        edited = tokens[island, child]
+        written = examples.as_symbols(edited, constants[island, child])
+        return examples.edit(parent_tokens, parent_constants, edited, written, tasks.model)
 
     return make
 
@@ -143,9 +124,7 @@ def _crossover_maker(pairs: Population, places: np.ndarray) -> Callable[[int, in
 @jax.jit
 def _crossed(pairs: Population, places: jax.Array) -> Population:
     slots = pairs.tokens.shape[-1]
-    hosts, donors = (
-        jax.tree.map(lambda a, i=i: a[:, :, i].reshape(-1, slots), pairs) for i in (0, 1)
-    )
+    hosts, donors = (Population(*(a[:, :, i].reshape(-1, slots) for a in pairs)) for i in (0, 1))
     children = grafted(hosts, donors, *places.reshape(-1, OFFSPRING, 2).transpose(2, 0, 1))
     return jax.tree.map(lambda part: part.reshape(TASKS, -1, slots), children)
 
@@ -155,24 +134,23 @@ _would_enter = jax.jit(would_enter)
 
 def _worth(archive: Archive, offspring: FittedOffspring) -> np.ndarray:
     """[I, C]: mostly, how far each child would move the front of size against loss."""
-    enters = np.asarray(
-        _would_enter(archive, offspring.children.tokens, offspring.fitted, offspring.parents)
-    )
-    size = np.sum(np.asarray(offspring.children.tokens) != op.PAD, axis=-1)
+    tokens = offspring.children.tokens
+    enters = np.asarray(_would_enter(archive, tokens, offspring.fitted, offspring.parents))
+    size = np.sum(np.asarray(tokens) != op.PAD, axis=-1)
     growth = size - np.repeat(offspring.parents.size, OFFSPRING, axis=1)
     front = np.minimum.accumulate(np.asarray(archive.loss).min(axis=-1), axis=1)
     held = np.minimum(np.take_along_axis(front, np.maximum(size - 1, 0), axis=1), 1)
     loss = np.clip(np.asarray(offspring.fitted.loss).reshape(size.shape), 1e3 * LOSS_FLOOR, 1e3)
-    gain = np.clip(
-        np.log(held / loss) - node_price(EVIDENCE_ROWS) * np.maximum(growth, 1), 0, MOST_GAIN
-    )
+    price = node_price(EVIDENCE_ROWS) * np.maximum(growth, 1)
+    gain = np.clip(np.log(held / loss) - price, 0, MOST_GAIN)
     has_parent = np.repeat(np.isfinite(offspring.parents.loss), OFFSPRING, axis=1)
     return np.where(enters & has_parent, gain + ENTRY_WORTH * (growth <= 0), 0)
 
 
-def _operators(tasks: Tasks, task: Task) -> frozenset[int]:
-    """Mostly just those that the law needs, so that the log holds fewer mere approximations."""
+def _grammar(tasks: Tasks, task: Task) -> Grammar:
+    """Mostly just the operators that the law needs, so that fewer approximations are logged."""
     allowed = frozenset(operator.token for operator in tasks.operators)
     algebraic = (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE, op.SQRT)
     needed = {operator.token for operator in algebraic} | {node.token for node in task.law.walk()}
-    return allowed & needed if tasks.rng.random() < 0.7 else allowed
+    operators = allowed & needed if tasks.rng.random() < 0.7 else allowed
+    return make_grammar(operators, list(range(len(task.columns))), tasks.model.length)
