@@ -10,7 +10,7 @@ from flax.core import FrozenDict
 
 from gesr_jax.editors import passes, tables
 from gesr_jax.editors.choices import SamplingLimits, allowed_symbols
-from gesr_jax.editors.encoder import DataTokens
+from gesr_jax.editors.models import DataTokens
 from gesr_jax.editors.passes import EditorContext
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead

@@ -9,23 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.editors import passes
-from gesr_jax.editors.architecture import Architecture
+from gesr_jax.editors import passes, writing
 from gesr_jax.editors.choices import OffspringSpec
 from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.passes import EditorContext, ParentFeatures
-from gesr_jax.editors.tables import HintData
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.compilation import CompiledFunction, phase, unfinished
+from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Key, pick
 from gesr_jax.evolution.generation import Counters, Generation, Offspring, Settings, Sizes
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.evolution.repeats import fingerprints
-from gesr_jax.evolution.variation import unpack
-from gesr_jax.kernels.contract import Backend
+from gesr_jax.evolution.variation import pack, unpack
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.measures import NODE_PRICE
@@ -65,7 +63,7 @@ class EditorGuide:
         """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = int(function in (_describe, _mutate) and self._period == 1)
+            effort = int(function in (passes.describe, _mutate) and self._period == 1)
             stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
             self._stages[function] = stage
             return stage.outputs
@@ -100,7 +98,7 @@ class EditorGuide:
         chosen, edits = call(_choose, (sizes.length, mutated, crossed), parents), []
         if mutated:
             hint_data, slots = self._encodings.hint_data, self._sizes.slots
-            features = call(_describe, (sizes, self._backend), chosen.mutated, hint_data)
+            features = call(passes.describe, (sizes, self._backend), chosen.mutated, hint_data)
             edits.append(call(_mutate, (spec, slots), context("mutation"), features, key))
         if crossed:
             edits.append(call(_cross, (spec,), context("crossover"), *chosen.crossed, key))
@@ -129,24 +127,22 @@ def _apart(key: Key) -> Key:
 
 
 @phase("edit")
-def _describe(
-    sizes: Architecture, backend: Backend, parents: Population, hint_data: HintData
-) -> ParentFeatures:
-    return passes.describe(sizes, backend, parents, hint_data)
-
-
-@phase("edit")
 def _mutate(
     spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    return passes.mutate(spec, slots, context, features, _apart(key))
+    return writing.mutate(spec, slots, context, features, _apart(key))
 
 
 @phase("edit")
 def _cross(
     spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
-    return passes.cross(spec, context, hosts, donors, _apart(key))
+    """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
+    tables, count, slots = hosts.tokens.shape
+    place, source, is_read = passes.places_to_cross(spec, context, hosts, donors, _apart(key))
+    hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
+    genes = pack(*grafted(hosts, donors, place, source))
+    return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)
 
 
 @phase("edit")

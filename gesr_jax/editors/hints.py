@@ -73,10 +73,8 @@ def trials(
         gathered = jnp.take_along_axis(rows, index, axis=-1, mode="promise_in_bounds")
         return gathered.reshape(-1, length + 2)
 
-    variants = Population(
-        extended(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD]),
-        extended(programs.constants, [0, 1 + NUDGE, 0]),
-    )
+    tokens = extended(programs.tokens, [op.MUL.token, op.CONSTANT, op.PAD])
+    variants = Population(tokens, extended(programs.constants, [0, 1 + NUDGE, 0]))
     dataset = np.repeat(np.arange(tables, dtype=np.int32), count * 2 * length)
     values = backend.evaluate(variants, hint_data.columns, dataset)
     return values.reshape(tables, count, 2, length, -1)

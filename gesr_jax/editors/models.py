@@ -1,4 +1,4 @@
-"""The two editors. Axes: G programs of a table, L slots, d the width, V symbols, C columns.
+"""The networks. Axes: G programs of a table, L slots, d the width, V symbols, C columns.
 
 Any axes may stand before those shown. An editor points at columns instead of naming them: a
 variable is read as its column's data token, and written by a match against that token.
@@ -12,13 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
-from gesr_jax.editors.encoder import DataTokens, Encoder
 from gesr_jax.editors.hints import Hints, Text
-from gesr_jax.editors.layers import UNSET, Bert, SizedModule
+from gesr_jax.editors.layers import UNSET, Bert, Block, SizedModule
 from gesr_jax.editors.symbols import COLUMNS, FIRST_COLUMN
+from gesr_jax.editors.tables import TableFeatures
 
 NEVER = -1e9  # the logit of what cannot be chosen
 KEY_WIDTH = 16
+
+
+class DataTokens(NamedTuple):
+    """The first COLUMNS stand for the visible columns."""
+
+    tokens: jax.Array  # [..., K, d]
+    present: jax.Array  # [..., K] bool
 
 
 class ParentEncoding(NamedTuple):
@@ -36,6 +43,36 @@ class DecoderState(NamedTuple):
     context: jax.Array  # [2d]: of the node that the span replaces
     keys: jax.Array  # [C, 2 * KEY_WIDTH]
     uses: jax.Array  # [C]: how often each column has been written
+
+
+class Encoder(SizedModule):
+    """A Set Transformer over rows, pooled to a fixed number of data tokens."""
+
+    @nn.compact
+    def __call__(self, table_features: TableFeatures) -> DataTokens:
+        sizes, has_row = self.sizes, table_features.has_row
+
+        def attend(queries: jax.Array, keys: jax.Array, visible: jax.Array) -> jax.Array:
+            block = self.part(Block, feedforward=sizes.encoder_feedforward)
+            return block(queries, visible, keys)[0]
+
+        def learned(name: str, count: int) -> jax.Array:
+            points = self.param(name, UNSET, (count, sizes.width))
+            return jnp.broadcast_to(points.astype(self.dtype), has_row.shape[:-1] + points.shape)
+
+        rows = self.dense()(table_features.rows)
+        for layer in range(sizes.encoder_layers):
+            induced = attend(learned(f"inducing_{layer}", sizes.inducing_points), rows, has_row)
+            rows = attend(rows, induced, jnp.ones(induced.shape[:-1], bool))
+        rows = nn.Dropout(sizes.dropout, deterministic=not self.training)(rows)
+
+        # All columns' summaries pass through the same weights, so what one teaches holds for all.
+        summaries = self.dense()(nn.gelu(self.dense(2 * sizes.width)(table_features.summaries)))
+        rest = [(0, 0)] * (has_row.ndim - 1) + [(0, sizes.data_tokens - COLUMNS)]
+        seeds = jnp.pad(summaries[..., :COLUMNS, :], [*rest, (0, 0)])
+        seeds += summaries[..., COLUMNS:, :] + learned("seeds", sizes.data_tokens)
+        present = jnp.pad(table_features.has_column, rest, constant_values=True)
+        return DataTokens(attend(seeds, rows, has_row), present)
 
 
 class Embedder(SizedModule):
@@ -170,7 +207,7 @@ class CrossoverEditor(SizedModule):
 
 
 class Network(SizedModule):
-    """All three, whose weights are stored together."""
+    """The data encoder and both editors, whose weights are stored together."""
 
     def setup(self) -> None:
         self.encoder = self.part(Encoder)

@@ -9,16 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.editors import symbols, writing
+from gesr_jax.editors import symbols
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
-from gesr_jax.editors.encoder import DataTokens
 from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
-from gesr_jax.editors.models import NEVER, Network
+from gesr_jax.editors.models import NEVER, DataTokens, Network
 from gesr_jax.editors.tables import HintData, TableFeatures
-from gesr_jax.evolution import variation
 from gesr_jax.evolution.compilation import phase
-from gesr_jax.evolution.crossover import grafted, taken
+from gesr_jax.evolution.crossover import taken
 from gesr_jax.evolution.draws import Draws, Key
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
@@ -44,6 +42,7 @@ def encode(sizes: Architecture, weights: Any, table_features: TableFeatures) -> 
     return Network(sizes).bind(weights).encoder(table_features)
 
 
+@phase("edit")
 def describe(
     sizes: Architecture, backend: Backend, parents: Population, hint_data: HintData
 ) -> ParentFeatures:
@@ -56,16 +55,6 @@ def describe(
     node_hints = hints(trials(backend, parents, text.sizes, hint_data), hint_data)
     shown = jnp.where(is_hole[..., : sizes.length], symbols.HOLE, text.symbols)
     return ParentFeatures(parents, text._replace(symbols=shown), node_hints)
-
-
-def mutate(
-    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
-) -> jax.Array:
-    """The genes [S, G, B, slots]; blank for a parent that is too long."""
-    editor, limits = Network(spec.sizes).bind(context.weights).mutation, context.limits
-    parents, text, node_hints = features
-    encoding = editor(context.data, text, node_hints)
-    return writing.mutants(spec, slots, editor.writer, encoding, parents, text, limits, key)
 
 
 def places_to_cross(
@@ -85,17 +74,6 @@ def places_to_cross(
     fits = added[:, None] <= (taken(removed, place) + spare * spec.grows[None])[..., None]
     source = chosen(spec.greedy, draws, jnp.where(fits, taken(sources, place), NEVER), limits)
     return place, source, (removed[:, 0] > 0) & (added[:, 0] > 0)
-
-
-def cross(
-    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
-) -> jax.Array:
-    """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
-    tables, count, slots = hosts.tokens.shape
-    place, source, is_read = places_to_cross(spec, context, hosts, donors, key)
-    hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
-    genes = variation.pack(*grafted(hosts, donors, place, source))
-    return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)
 
 
 def _readable(programs: Population, sizes: Architecture) -> Population:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gesr_jax.editors import passes
+from gesr_jax.editors import passes, writing
 from gesr_jax.editors.choices import OffspringSpec
 from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.guidance import Guidance, check_guidance
@@ -139,7 +139,7 @@ class Editor:
         slots = np.indices(features.parents.tokens.shape, np.int32)[-1]
         marks = Population._make((0 * slots + op.CONSTANT, np.float32(FIRST_MARK + slots)))
         arguments = (encodings.context("mutation"), features._replace(parents=marks), self._key())
-        genes = self._run(passes.mutate, static, *arguments)
+        genes = self._run(writing.mutate, static, *arguments)
         tokens, constants = (a[0].tolist() for a in jax.device_get(self._run(unpack, (), genes)))
         return [
             [self._words(parent, *child) for child in zip(*siblings, strict=True) if child[0][0]]
@@ -175,10 +175,8 @@ class Editor:
             checked = self._checked(program)
             if len(checked) <= self.longest:
                 tokens[0, row, : len(checked)] = checked
-                constants[0, row, : len(checked)] = [
-                    0 if isinstance(word, str) else min(max(word, -LARGEST), LARGEST)
-                    for word in program
-                ]
+                values = [0 if isinstance(word, str) else word for word in program]
+                constants[0, row, : len(checked)] = [min(max(v, -LARGEST), LARGEST) for v in values]
         return Population(tokens, constants)  # type: ignore[arg-type]
 
     def _checked(self, program: Program) -> list[int]:

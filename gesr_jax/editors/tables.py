@@ -56,12 +56,9 @@ def make_table(
     shares = weights[chosen] / weights[chosen].max() * (np.arange(rows) < count)
     shares = np.where(shares > 0, np.maximum(shares / shares.sum(), TINY), 0)
     seen = list(range(len(columns))) if visible_columns is None else visible_columns
-    return EditorTable(
-        wide,
-        (target[chosen] / (np.abs(target[chosen]).max() or 1)).astype(np.float32),
-        shares.astype(np.float32),
-        np.array(seen + [-1] * (COLUMNS - len(seen)), np.int32),
-    )
+    scaled = (target[chosen] / (np.abs(target[chosen]).max() or 1)).astype(np.float32)
+    visible = np.array(seen + [-1] * (COLUMNS - len(seen)), np.int32)
+    return EditorTable(wide, scaled, shares.astype(np.float32), visible)
 
 
 def choose_columns(
@@ -102,12 +99,9 @@ def table_features(tables: EditorTable) -> TableFeatures:
     exponents = power_law[..., :1] * spread[:, -1:] / (spread + 1e-9)
     wholeness = np.cos(2 * np.pi * np.clip(exponents, -4, 4))
     summaries = [*per_column, np.tanh(exponents / 2) * 2, wholeness, power_law, line]
-    return TableFeatures(
-        (cells * present).transpose(1, 3, 2, 0).reshape(*has_row.shape, -1).astype(np.float32),
-        has_row,
-        (np.concatenate(summaries, axis=-1) * present).astype(np.float32),
-        has_column,
-    )
+    rows = (cells * present).transpose(1, 3, 2, 0).reshape(*has_row.shape, -1).astype(np.float32)
+    by_column = (np.concatenate(summaries, axis=-1) * present).astype(np.float32)
+    return TableFeatures(rows, has_row, by_column, has_column)
 
 
 def hint_data(tables: EditorTable) -> HintData:

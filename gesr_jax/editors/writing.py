@@ -13,11 +13,11 @@ import numpy as np
 from gesr_jax.editors import symbols
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
 from gesr_jax.editors.hints import Text
-from gesr_jax.editors.models import NEVER, DecoderState, ParentEncoding, Writer
+from gesr_jax.editors.models import NEVER, DecoderState, Network, ParentEncoding, Writer
+from gesr_jax.editors.passes import EditorContext, ParentFeatures
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.draws import Draws, Key, pick
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import Population
 
 LONGEST_EDIT = 10  # symbols in a span that is not a whole program
 
@@ -51,26 +51,22 @@ def symbol_genes(visible_columns: jax.Array) -> jax.Array:
     return jnp.concatenate([np.tile(named, (len(visible_columns), 1)), columns], axis=1)
 
 
-def mutants(
-    spec: OffspringSpec,
-    slots: int,
-    writer: Writer,
-    encoding: ParentEncoding,
-    parents: Population,
-    text: Text,
-    limits: SamplingLimits,
-    key: Key,
+def mutate(
+    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    """The genes [S, G, B, slots]. A parent that is read as a hole gets whole new programs."""
+    """The genes [S, G, B, slots]: whole new programs for a hole, blank for a parent too long."""
+    (parents, text, hints), limits = features, context.limits
+    editor = Network(spec.sizes).bind(context.weights).mutation
+    encoding = editor(context.data, text, hints)
     tables, count, length = parents.tokens.shape
     site = _site(spec, encoding, text, limits, Draws(*key))
     node, keys = _at(encoding.nodes, site.place), _at(encoding.keys, site.place)
-    decoder = writer.start(node, keys, site.grows)
+    decoder = editor.writer.start(node, keys, site.grows)
     has_room = (site.end > site.place) & (site.size > 0)
     shifts = jnp.zeros((len(has_room), slots), jnp.int32)
     owed = has_room.astype(jnp.int32)
     first = _Draft(jnp.int32(0), decoder, shifts[:, 0], owed, site.place, shifts)
-    draft = _written(spec, length, writer, first, site, limits, key)
+    draft = _written(spec, length, editor.writer, first, site, limits, key)
 
     slot, filled = np.arange(slots, dtype=np.int32)[None], draft.filled[:, None]
     shifts = jnp.where(slot >= filled, (site.place + site.size)[:, None] - filled, draft.shifts)

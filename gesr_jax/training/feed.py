@@ -116,11 +116,8 @@ class Feed:
 
     def held_out(self, stage: int) -> dict[Shard, Pending]:
         groups, settings = self.recipe.batch.validation // GROUP, self.recipe.stages[stage]
-        shards = [
-            Shard(editor, source, HELD_OUT, groups)
-            for editor in EDITORS
-            for source in getattr(settings, editor)
-        ]
+        sources = [(editor, source) for editor in EDITORS for source in getattr(settings, editor)]
+        shards = [Shard(editor, source, HELD_OUT, groups) for editor, source in sources]
         return {shard: self._make(shard, stage) for shard in shards}
 
     def _order(self, block: Block, stage: int) -> dict[Shard, Pending]:

@@ -1,6 +1,5 @@
 """Random formulas to train on: trees as in the paper, and trees shaped like natural laws."""
 
-import functools
 import itertools
 import random
 from collections.abc import Sequence
@@ -82,12 +81,14 @@ class Laws:
             mentions -= share
         self.rng.shuffle(factors)
         if self.rng.random() < (0.12 if len(factors) == 1 else 0.04):
-            factors.insert(0, constant(1))
-            return call(op.DIV, factors[0], functools.reduce(self.join, factors[1:]))
-        return functools.reduce(self.join, factors)
+            return call(op.DIV, constant(1), self.join(factors, op.MUL, op.DIV))
+        return self.join(factors, op.MUL, op.DIV)
 
-    def join(self, left: Node, right: Node) -> Node:
-        return call(op.DIV if self.rng.random() < 0.42 else op.MUL, left, right)
+    def join(self, parts: list[Node], operator: op.Primitive, inverse: op.Primitive) -> Node:
+        tree = parts[0]
+        for part in parts[1:]:
+            tree = call(inverse if self.rng.random() < 0.42 else operator, tree, part)
+        return tree
 
     def compound(self, mentions: int, depth: int) -> Node:
         if self.rng.random() < 0.42:
@@ -113,9 +114,7 @@ class Laws:
         if count == 1 or (depth and self.rng.random() < 0.2):
             terms.append(number(self.rng) if coefficients else constant(1))
         self.rng.shuffle(terms)
-        return functools.reduce(
-            lambda a, b: call(op.SUB if self.rng.random() < 0.42 else op.ADD, a, b), terms
-        )
+        return self.join(terms, op.ADD, op.SUB)
 
     def term(self, mentions: int, depth: int) -> Node:
         kind = self.rng.random()

@@ -10,9 +10,8 @@ import numpy as np
 import optax
 
 from gesr_jax.editors import symbols
-from gesr_jax.editors.encoder import DataTokens
 from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
-from gesr_jax.editors.models import Network, ParentEncoding
+from gesr_jax.editors.models import DataTokens, Network, ParentEncoding
 from gesr_jax.editors.tables import HintData, TableFeatures
 from gesr_jax.evolution.crossover import taken
 from gesr_jax.kernels.contract import Backend
@@ -55,9 +54,8 @@ def inputs(backend: Backend, part: BatchPart) -> tuple[Any, ...]:
     shown = jnp.where(is_masked, symbols.MASK, jnp.where(is_hole, symbols.HOLE, text.symbols))
     # A program's shape and values would give its masked tokens away.
     is_whole = ~is_masked.any(axis=-1)
-    text, node_hints = jax.tree.map(
-        lambda array: array * jnp.expand_dims(is_whole, range(2, array.ndim)), (text, node_hints)
-    )
+    read = (text, node_hints)
+    text, node_hints = jax.tree.map(lambda a: a * jnp.expand_dims(is_whole, range(2, a.ndim)), read)
     return text._replace(symbols=shown), node_hints
 
 
@@ -87,9 +85,8 @@ def _mutation(
 def _span_logits(network: Network, encoding: ParentEncoding, examples: Mutation) -> jax.Array:
     """[G, T, V]: each symbol of the span, given the true ones before it."""
     writer, place = network.mutation.writer, jnp.maximum(examples.place, 0)
-    decoder = writer.start(
-        taken(encoding.nodes, place), taken(encoding.keys, place), examples.grows
-    )
+    node, keys = taken(encoding.nodes, place), taken(encoding.keys, place)
+    decoder = writer.start(node, keys, examples.grows)
     change = symbols.arity(examples.span) - 1
     owed = 1 + jnp.cumsum(change, axis=1) - change
     last = jnp.pad(examples.span[:, :-1], ((0, 0), (1, 0)))

@@ -34,16 +34,11 @@ class Share(NamedTuple):
 Batch = dict[str, Share]  # by editor
 
 
-def learning_rate(recipe: Recipe) -> optax.Schedule:
-    """Rises, stays, and falls to nothing."""
-    optimiser = recipe.optimiser
-
-    def rate(step: Any) -> Any:
-        rising = (step + 1) / (optimiser.warmup_steps + 1)
-        falling = (recipe.steps - step) / (optimiser.decay_steps + 1)
-        return optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
-
-    return rate
+def _learning_rate(recipe: Recipe, step: Any) -> Any:
+    """Linear warm-up, a constant rate, and linear decay to zero."""
+    rising = (step + 1) / (recipe.optimiser.warmup_steps + 1)
+    falling = (recipe.steps - step) / (recipe.optimiser.decay_steps + 1)
+    return recipe.optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
 
 
 class Trainer:
@@ -52,10 +47,10 @@ class Trainer:
     def __init__(self, recipe: Recipe, backend: Backend, platform: str) -> None:
         self.recipe, self.backend = recipe, backend
         self.dtype = jnp.float32 if platform == "cpu" else jnp.bfloat16
-        optimiser = recipe.optimiser
+        optimiser, schedule = recipe.optimiser, functools.partial(_learning_rate, recipe)
         self.optimiser = optax.chain(
             optax.clip_by_global_norm(optimiser.clip_norm),
-            optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=optimiser.weight_decay),
+            optax.adamw(schedule, b2=0.98, weight_decay=optimiser.weight_decay),
         )
 
     def first_state(self, parts: dict[str, BatchPart]) -> State:
@@ -117,8 +112,8 @@ class Trainer:
             found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
             return jax.tree.map(lambda array: array * (slot >= 0), found)
 
-        arguments = (share.slots, share.part.table_features, share.part.examples, *read)
-        return jax.tree.map(jnp.sum, jax.vmap(of_group)(*arguments))
+        arguments = (share.part.table_features, share.part.examples, *read)
+        return jax.tree.map(jnp.sum, jax.vmap(of_group)(share.slots, *arguments))
 
 
 def _summed_over_devices(arrays: Any) -> Any:

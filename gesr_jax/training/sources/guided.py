@@ -45,12 +45,9 @@ def guided(teacher: Editors, tasks: Tasks) -> Iterator[Group]:
         constants, best = constants.reshape(tokens.shape), loss.reshape(PAIRS, 2, 2).min(axis=-1)
         is_tie = np.isclose(best[:, 0], best[:, 1], rtol=1e-4, atol=0)
         differ = np.isfinite(best).all(axis=1) & ~is_tie
-        worse = np.argmax(best, axis=1)
-        found = [
-            Crossover(tokens[pair, worse[pair]], constants[pair, worse[pair]], places[pair])
-            for pair in np.flatnonzero(differ)
-        ]
-        if found:
+        worse = (np.arange(PAIRS), np.argmax(best, axis=1))
+        pairs = zip(tokens[worse][differ], constants[worse][differ], places[differ], strict=True)
+        if found := [Crossover(*pair) for pair in pairs]:
             yield examples.group(task, found, model)
 
 
@@ -66,7 +63,6 @@ def _families(
     first, second = (paper_steps.rows(programs, slice(side, None, 2)) for side in (0, 1))
     places = (paper_steps.random_places(draws, first), paper_steps.random_places(draws, second))
     children = paper_steps.swapped(first, second, places, grammar.max_size[0])
-    family = jax.tree.map(
-        lambda *arrays: jnp.stack(arrays, axis=1).reshape(PAIRS, 2, 2, -1), first, second, *children
-    )
+    family = jax.tree.map(lambda *arrays: jnp.stack(arrays, axis=1), first, second, *children)
+    family = jax.tree.map(lambda array: array.reshape(PAIRS, 2, 2, -1), family)
     return family, jnp.stack(places, axis=1)

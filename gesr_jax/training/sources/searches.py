@@ -20,7 +20,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population, stacked
 from gesr_jax.problem.measures import node_price
 from gesr_jax.training import examples
-from gesr_jax.training.examples import Crossover, Group
+from gesr_jax.training.examples import Crossover, Group, Mutation
 from gesr_jax.training.recipe import GROUP
 from gesr_jax.training.sources.fitting import data_of, host_backend
 from gesr_jax.training.tasks import Task, Tasks
@@ -78,7 +78,7 @@ def mutations(tasks: Tasks) -> Iterator[Group]:
     while True:
         search = _LoggedSearch(tasks)
         for offspring in search.offspring():
-            search.log(offspring, _mutation_maker(jax.device_get(offspring), tasks))
+            search.log(offspring, functools.partial(_mutation, jax.device_get(offspring), tasks))
         yield from search.groups()
 
 
@@ -94,31 +94,23 @@ def crossovers(tasks: Tasks) -> Iterator[Group]:
             children = _crossed(*jax.device_put((pairs, places), search.device))
             fit = search.generation.fit(children, search.data, search.counters, search.settings)
             crossed = offspring._replace(children=children, fitted=fit)
-            search.log(crossed, _crossover_maker(pairs, places))
+            search.log(crossed, functools.partial(_crossover, pairs, places))
         yield from search.groups()
 
 
-def _mutation_maker(offspring: FittedOffspring, tasks: Tasks) -> Callable[[int, int], Any]:
-    parents: Any = offspring.parents.programs
-    tokens = np.asarray(offspring.children.tokens)
-    constants = np.asarray(offspring.fitted.constants).reshape(tokens.shape)
-
-    def make(island: int, child: int) -> Any:
-        parent_tokens, parent_constants = (part[island, child // OFFSPRING] for part in parents)
-        edited = tokens[island, child]
-        written = examples.as_symbols(edited, constants[island, child])
-        return examples.edit(parent_tokens, parent_constants, edited, written, tasks.model)
-
-    return make
+def _mutation(offspring: Any, tasks: Tasks, island: int, child: int) -> Mutation | None:
+    """From `FittedOffspring` that are on the host."""
+    tokens, constants = (part[island, child // OFFSPRING] for part in offspring.parents.programs)
+    children = offspring.children.tokens
+    fitted = offspring.fitted.constants.reshape(children.shape)
+    written = examples.as_symbols(children[island, child], fitted[island, child])
+    return examples.edit(tokens, constants, children[island, child], written, tasks.model)
 
 
-def _crossover_maker(pairs: Population, places: np.ndarray) -> Callable[[int, int], Any]:
-    def make(island: int, child: int) -> Crossover:
-        parent, sibling = divmod(child, OFFSPRING)
-        tokens, constants = (part[island, parent] for part in pairs)
-        return Crossover(tokens, constants, places[island, parent, sibling])
-
-    return make
+def _crossover(pairs: Population, places: np.ndarray, island: int, child: int) -> Crossover:
+    parent, sibling = divmod(child, OFFSPRING)
+    tokens, constants = (part[island, parent] for part in pairs)
+    return Crossover(tokens, constants, places[island, parent, sibling])
 
 
 @jax.jit
