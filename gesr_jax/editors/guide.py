@@ -9,26 +9,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.editors import passes
-from gesr_jax.editors.architecture import Architecture
+from gesr_jax.editors import passes, writing
 from gesr_jax.editors.choices import OffspringSpec
 from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.passes import EditorContext, ParentFeatures
-from gesr_jax.editors.tables import HintData
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.compilation import CompiledFunction, phase, unfinished
+from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Key, pick
 from gesr_jax.evolution.generation import Counters, Generation, Offspring, Settings, Sizes
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.evolution.repeats import fingerprints
-from gesr_jax.evolution.variation import unpack
-from gesr_jax.kernels.contract import Backend
+from gesr_jax.evolution.variation import pack, unpack
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.measures import NODE_PRICE
+
+_ContextOf = Callable[[str], EditorContext]  # by editor
 
 
 class _Chosen(NamedTuple):
@@ -46,16 +46,14 @@ class EditorGuide:
         self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
         self.turn = 0
-        self._period = (
-            math.inf if guidance.first_population_only else guidance.period(sizes.parents)
-        )
+        only_first = guidance.first_population_only
+        self._period = math.inf if only_first else guidance.period(sizes.parents)
         self._island_data: list[IslandData] = []
         self._stages: dict[Any, CompiledFunction] = {}
 
     def look(self, island_data: list[IslandData]) -> None:
-        self._island_data = (
-            island_data  # described only when next used, by when some may have gone again
-        )
+        # They are described only when next used, by when some may have gone again.
+        self._island_data = island_data
         if self._guidance.first_population_only:  # only now can an island be empty
             self.turn = 0
 
@@ -65,18 +63,16 @@ class EditorGuide:
         """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = int(function in (_describe, _mutate) and self._period == 1)
-            self._stages[function] = self._encodings.compile_ahead(
-                function, static, *arguments, effort=effort
-            )
-            return self._stages[function].outputs
+            effort = int(function in (passes.describe, _mutate) and self._period == 1)
+            stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
+            self._stages[function] = stage
+            return stage.outputs
 
         if not self._stages:
             self._encodings.look(self._island_data)
             shapes = (generation.choose.outputs, generation.copy.outputs)
-            self._edited(
-                start, self._encodings.shapes, *shapes, (settings.seed, counters.generation)
-            )
+            key = (settings.seed, counters.generation)
+            self._edited(start, self._encodings.shapes, *shapes, key)
         return unfinished([self._encodings.encoder, *self._stages.values()])
 
     def __call__(
@@ -93,29 +89,21 @@ class EditorGuide:
         return self._edited(run, self._encodings.context, parents, offspring.genes, key)
 
     def _edited(
-        self,
-        call: Callable[..., Any],
-        known: Callable[[str], EditorContext],
-        parents: Parents,
-        genes: jax.Array,
-        key: Key,
+        self, call: Callable[..., Any], context: _ContextOf, parents: Parents, genes: Any, key: Key
     ) -> Offspring:
         """The chain of stages, walked once to compile them and then to run them."""
-        spec = OffspringSpec(
-            self._encodings.sizes, self._sizes.per_parent, bool(self._guidance.greedy)
-        )
-        (mutated, crossed), news = self._guidance.parents(self._sizes.parents), []
-        chosen = call(_choose, (spec.sizes.length, mutated, crossed), parents)
+        sizes, guidance = self._encodings.sizes, self._guidance
+        spec = OffspringSpec(sizes, self._sizes.per_parent, bool(guidance.greedy))
+        mutated, crossed = guidance.parents(self._sizes.parents)
+        chosen, edits = call(_choose, (sizes.length, mutated, crossed), parents), []
         if mutated:
-            static = (spec.sizes, self._backend)
-            parent_features = call(_describe, static, chosen.mutated, self._encodings.hint_data)
-            news.append(
-                call(_mutate, (spec, self._sizes.slots), known("mutation"), parent_features, key)
-            )
+            hint_data, slots = self._encodings.hint_data, self._sizes.slots
+            features = call(passes.describe, (sizes, self._backend), chosen.mutated, hint_data)
+            edits.append(call(_mutate, (spec, slots), context("mutation"), features, key))
         if crossed:
-            news.append(call(_cross, (spec,), known("crossover"), *chosen.crossed, key))
-        only_first = self._guidance.first_population_only
-        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(news))
+            edits.append(call(_cross, (spec,), context("crossover"), *chosen.crossed, key))
+        only_first = guidance.first_population_only
+        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(edits))
 
 
 @phase("edit")
@@ -127,9 +115,7 @@ def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chos
 
     def at(index: jax.Array) -> Population:
         flat = index + count * np.arange(islands, dtype=np.int32)[:, None]
-        return jax.tree.map(
-            lambda array: pick(array.reshape(-1, array.shape[-1]), flat), parents.programs
-        )
+        return jax.tree.map(lambda a: pick(a.reshape(-1, a.shape[-1]), flat), parents.programs)
 
     hosts = places[:, mutated:]
     return _Chosen(places, at(places[:, :mutated]), (at(hosts), at((hosts + 1) % count)))
@@ -141,36 +127,30 @@ def _apart(key: Key) -> Key:
 
 
 @phase("edit")
-def _describe(
-    sizes: Architecture, backend: Backend, parents: Population, hint_data: HintData
-) -> ParentFeatures:
-    return passes.describe(sizes, backend, parents, hint_data)
-
-
-@phase("edit")
 def _mutate(
-    spec: OffspringSpec, slots: int, known: EditorContext, parent_features: ParentFeatures, key: Key
+    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    return passes.mutate(spec, slots, known, parent_features, _apart(key))
+    return writing.mutate(spec, slots, context, features, _apart(key))
 
 
 @phase("edit")
 def _cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> jax.Array:
-    return passes.cross(spec, known, hosts, donors, _apart(key))
+    """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
+    tables, count, slots = hosts.tokens.shape
+    place, source, is_read = passes.places_to_cross(spec, context, hosts, donors, _apart(key))
+    hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
+    genes = pack(*grafted(hosts, donors, place, source))
+    return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)
 
 
 @phase("edit")
 def _merge(
-    only_first: bool,
-    genes: jax.Array,
-    parent_loss: jax.Array,
-    places: jax.Array,
-    news: tuple[jax.Array, ...],
+    only_first: bool, genes: jax.Array, parent_loss: jax.Array, places: jax.Array, edits: Any
 ) -> Offspring:
     """A random child keeps its place where the editors' is blank, or is a sibling over again."""
-    new = jnp.concatenate(news, axis=1)
+    new = jnp.concatenate(edits, axis=1)
     islands, _, per_parent, slots = new.shape
     flat = unpack(new.reshape(islands, -1, slots))
     hashes = fingerprints(flat.tokens, jnp.zeros(islands, np.uint32)).reshape(new.shape[:3])

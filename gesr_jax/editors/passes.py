@@ -9,16 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.editors import symbols, writing
+from gesr_jax.editors import symbols
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
-from gesr_jax.editors.encoder import DataTokens
 from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
-from gesr_jax.editors.models import NEVER, Network
+from gesr_jax.editors.models import NEVER, DataTokens, Network
 from gesr_jax.editors.tables import HintData, TableFeatures
-from gesr_jax.evolution import variation
 from gesr_jax.evolution.compilation import phase
-from gesr_jax.evolution.crossover import grafted, taken
+from gesr_jax.evolution.crossover import taken
 from gesr_jax.evolution.draws import Draws, Key
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.language import operators as op
@@ -44,6 +42,7 @@ def encode(sizes: Architecture, weights: Any, table_features: TableFeatures) -> 
     return Network(sizes).bind(weights).encoder(table_features)
 
 
+@phase("edit")
 def describe(
     sizes: Architecture, backend: Backend, parents: Population, hint_data: HintData
 ) -> ParentFeatures:
@@ -53,52 +52,28 @@ def describe(
     holed = (jnp.where(is_hole, *pair) for pair in zip((op.CONSTANT, 1), parents, strict=True))
     parents = _readable(Population(*holed), sizes)
     text = as_text(parents, hint_data.visible_columns)
-    told = hints(trials(backend, parents, text.sizes, hint_data), hint_data)
+    node_hints = hints(trials(backend, parents, text.sizes, hint_data), hint_data)
     shown = jnp.where(is_hole[..., : sizes.length], symbols.HOLE, text.symbols)
-    return ParentFeatures(parents, text._replace(symbols=shown), told)
-
-
-def mutate(
-    spec: OffspringSpec, slots: int, known: EditorContext, parent_features: ParentFeatures, key: Key
-) -> jax.Array:
-    """The genes [S, G, B, slots]; blank for a parent that is too long."""
-    editor, (parents, text, told) = (
-        Network(spec.sizes).bind(known.weights).mutation,
-        parent_features,
-    )
-    reading = editor(known.data, text, told)
-    return writing.mutants(spec, slots, editor.writer, reading, parents, text, known.limits, key)
+    return ParentFeatures(parents, text._replace(symbols=shown), node_hints)
 
 
 def places_to_cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
+    spec: OffspringSpec, context: EditorContext, hosts: Population, donors: Population, key: Key
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The places [S * G, B] in host and donor, and which pairs [S * G] the editor could read."""
     both = jax.tree.map(lambda a, b: jnp.stack([a, b], axis=1), hosts, donors)
-    limits, draws = known.limits, Draws(key[0] - 1, key[1])
+    limits, draws = context.limits, Draws(key[0] - 1, key[1])
     text = as_text(_readable(both, spec.sizes), limits.visible_columns)
     host, donor = (jax.tree.map(lambda array, side=side: array[:, side], text) for side in (0, 1))
-    logits = Network(spec.sizes).bind(known.weights).crossover(known.data, host, donor)
+    logits = Network(spec.sizes).bind(context.weights).crossover(context.data, host, donor)
     spare = jnp.maximum(limits.max_size[:, None] - host.sizes[..., 0], 0).reshape(-1, 1)
-    places, sources, removed, added = (
-        array.reshape(-1, *array.shape[2:]) for array in (*logits, host.sizes, donor.sizes)
-    )
+    by_table = (*logits, host.sizes, donor.sizes)
+    places, sources, removed, added = (array.reshape(-1, *array.shape[2:]) for array in by_table)
     place = chosen_places(spec, draws, jnp.repeat(places[:, None], spec.per_parent, axis=1), limits)
     # A leaf always fits, so some part of the donor does.
     fits = added[:, None] <= (taken(removed, place) + spare * spec.grows[None])[..., None]
     source = chosen(spec.greedy, draws, jnp.where(fits, taken(sources, place), NEVER), limits)
     return place, source, (removed[:, 0] > 0) & (added[:, 0] > 0)
-
-
-def cross(
-    spec: OffspringSpec, known: EditorContext, hosts: Population, donors: Population, key: Key
-) -> jax.Array:
-    """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
-    tables, count, slots = hosts.tokens.shape
-    place, source, is_read = places_to_cross(spec, known, hosts, donors, key)
-    hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
-    genes = variation.pack(*grafted(hosts, donors, place, source))
-    return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)
 
 
 def _readable(programs: Population, sizes: Architecture) -> Population:

@@ -13,11 +13,11 @@ import numpy as np
 from gesr_jax.editors import symbols
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
 from gesr_jax.editors.hints import Text
-from gesr_jax.editors.models import NEVER, DecoderState, ParentEncoding, Writer
+from gesr_jax.editors.models import NEVER, DecoderState, Network, ParentEncoding, Writer
+from gesr_jax.editors.passes import EditorContext, ParentFeatures
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.draws import Draws, Key, pick
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import Population
 
 LONGEST_EDIT = 10  # symbols in a span that is not a whole program
 
@@ -51,28 +51,22 @@ def symbol_genes(visible_columns: jax.Array) -> jax.Array:
     return jnp.concatenate([np.tile(named, (len(visible_columns), 1)), columns], axis=1)
 
 
-def mutants(
-    spec: OffspringSpec,
-    slots: int,
-    writer: Writer,
-    reading: ParentEncoding,
-    parents: Population,
-    text: Text,
-    limits: SamplingLimits,
-    key: Key,
+def mutate(
+    spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    """The genes [S, G, B, slots]. A parent that is read as a hole gets whole new programs."""
+    """The genes [S, G, B, slots]: whole new programs for a hole, blank for a parent too long."""
+    (parents, text, hints), limits = features, context.limits
+    editor = Network(spec.sizes).bind(context.weights).mutation
+    encoding = editor(context.data, text, hints)
     tables, count, length = parents.tokens.shape
-    site = _site(spec, reading, text, limits, Draws(*key))
-    decoder = writer.start(
-        _at(reading.nodes, site.place), _at(reading.keys, site.place), site.grows
-    )
+    site = _site(spec, encoding, text, limits, Draws(*key))
+    node, keys = _at(encoding.nodes, site.place), _at(encoding.keys, site.place)
+    decoder = editor.writer.start(node, keys, site.grows)
     has_room = (site.end > site.place) & (site.size > 0)
     shifts = jnp.zeros((len(has_room), slots), jnp.int32)
-    first = _Draft(
-        jnp.int32(0), decoder, shifts[:, 0], has_room.astype(jnp.int32), site.place, shifts
-    )
-    draft = _written(spec, length, writer, first, site, limits, key)
+    owed = has_room.astype(jnp.int32)
+    first = _Draft(jnp.int32(0), decoder, shifts[:, 0], owed, site.place, shifts)
+    draft = _written(spec, length, editor.writer, first, site, limits, key)
 
     slot, filled = np.arange(slots, dtype=np.int32)[None], draft.filled[:, None]
     shifts = jnp.where(slot >= filled, (site.place + site.size)[:, None] - filled, draft.shifts)
@@ -84,16 +78,14 @@ def mutants(
 
 
 def _site(
-    spec: OffspringSpec, reading: ParentEncoding, text: Text, limits: SamplingLimits, draws: Draws
+    spec: OffspringSpec, encoding: ParentEncoding, text: Text, limits: SamplingLimits, draws: Draws
 ) -> _Site:
     tables, count, length = text.sizes.shape
-    by_goal = reading.places.reshape(-1, 1, length, 2)
+    by_goal = encoding.places.reshape(-1, 1, length, 2)
     logits = jnp.where(spec.grows[None, :, None], by_goal[..., 1], by_goal[..., 0])
     place = chosen_places(spec, draws, logits, limits).reshape(-1)
-    whole, root = (
-        jnp.repeat(array[..., 0].reshape(-1), spec.per_parent)
-        for array in (text.sizes, text.symbols)
-    )
+    whole = jnp.repeat(text.sizes[..., 0].reshape(-1), spec.per_parent)
+    root = jnp.repeat(text.symbols[..., 0].reshape(-1), spec.per_parent)
     size, below = (_at(text.sizes, jnp.minimum(place + step, length - 1)) for step in (0, 1))
     grows = np.tile(spec.grows, tables * count) | (root == symbols.HOLE)
     most, tail = jnp.repeat(limits.max_size, count * spec.per_parent), whole - place - size
@@ -143,9 +135,9 @@ def _genes(length: int, site: _Site, symbol: Any) -> tuple[jax.Array, jax.Array]
     place, size, first, is_hole = (array[:, None] for array in (*site[:3], site.is_hole))
     copies = ((place, size * ~is_hole), (place + 1, first), (place + 1 + first, size - 1 - first))
     start, extent = length + symbol, jnp.int32(1)
-    for mark, (own_start, own_extent) in zip(symbols.COPIES, copies, strict=True):
-        start = jnp.where(symbol == mark, own_start, start)
-        extent = jnp.where(symbol == mark, own_extent, extent)
+    for mark, (copy_start, copy_extent) in zip(symbols.COPIES, copies, strict=True):
+        start = jnp.where(symbol == mark, copy_start, start)
+        extent = jnp.where(symbol == mark, copy_extent, extent)
     return start, extent
 
 

@@ -6,6 +6,7 @@ import itertools
 import signal
 import sys
 from collections.abc import Iterator
+from time import perf_counter
 from typing import Any
 
 import jax
@@ -13,9 +14,8 @@ import numpy as np
 from etils import epath
 
 from gesr_jax.kernels import backends
-from gesr_jax.training.feed import Coming, Feed, Layout, share_of, specimens
-from gesr_jax.training.losses import BatchPart
-from gesr_jax.training.meter import Meter, rates, summed
+from gesr_jax.training.feed import Feed, Layout, Pending, share_of, specimens
+from gesr_jax.training.losses import BatchPart, Scores
 from gesr_jax.training.recipe import GROUP, Recipe
 from gesr_jax.training.shards import Shard
 from gesr_jax.training.step import DEVICES, Trainer
@@ -43,7 +43,7 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
 class _Training:
     def __init__(self, storage: Storage, feed: Feed, signals: list[int], profile: bool) -> None:
         self.recipe, self.storage, self.feed, self.signals = storage.recipe, storage, feed, signals
-        self.step, self.meter = storage.saved_step, Meter()
+        self.step, self.meter = storage.saved_step, _Meter()
         self.profiled = [self.step + offset for offset in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
         self.specimens = specimens(self.recipe)
@@ -52,10 +52,8 @@ class _Training:
         self.train_step = functools.cache(self._compiled)
 
     def finish(self) -> int:
-        size = (
-            sum(array.size for array in jax.tree.leaves(self.state.weights))
-            // self.feed.layout.local_devices
-        )
+        weights = jax.tree.leaves(self.state.weights)
+        size = sum(array.size for array in weights) // self.feed.layout.local_devices
         _say(
             f"{size:,} weights on {jax.device_count()} {jax.default_backend()} device(s), "
             f"from step {self.step} of {self.recipe.steps}."
@@ -71,6 +69,7 @@ class _Training:
 
     def _stage(self, index: int) -> int:
         recipe, settings, end = self.recipe, self.recipe.run, self.recipe.first_step(index + 1)
+        periods = (settings.log_every, settings.validate_every, settings.checkpoint_every)
         batches = self.feed.batches(index, self.step - recipe.first_step(index))
         held_out, stop, pending = self.feed.held_out(index), 0, []
         train_step = self.train_step(recipe.stages[index].editors)
@@ -78,28 +77,16 @@ class _Training:
         with contextlib.ExitStack() as tracing:
             while self.step < end and not stop:
                 if self.step in self.profiled[:1]:
-                    tracing.enter_context(
-                        jax.profiler.trace(
-                            str(self.storage.folder / "profile"), create_perfetto_trace=True
-                        )
-                    )
+                    folder = str(self.storage.folder / "profile")
+                    tracing.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
                 with self.meter.timing("waiting"):
                     batch = next(batches)
-                with (
-                    self.meter.timing("training"),
-                    jax.profiler.StepTraceAnnotation("train", step_num=self.step),
-                ):
+                annotation = jax.profiler.StepTraceAnnotation("train", step_num=self.step)
+                with self.meter.timing("training"), annotation:
                     self.state, report = train_step(self.state, batch, *self._scalars())
                     self.step += 1
                     is_last = self.step == end
-                    logs, validates, saves = (
-                        is_last or self.step % every == 0
-                        for every in (
-                            settings.log_every,
-                            settings.validate_every,
-                            settings.checkpoint_every,
-                        )
-                    )
+                    logs, validates, saves = (is_last or self.step % n == 0 for n in periods)
                     # Reports are read a step late, so that the devices never wait for the host.
                     pending.append(report)
                     while len(pending) > (0 if logs or validates or saves or stop else 1):
@@ -117,10 +104,8 @@ class _Training:
 
     def _compiled(self, editors: tuple[str, ...]) -> Any:
         """Ahead of the first batch, which is being made meanwhile."""
-        batch = {
-            editor: share_of(self.specimens[editor], np.minimum(self._slots(editor), 0))
-            for editor in editors
-        }
+        slots = {editor: np.minimum(self._slots(editor), 0) for editor in editors}
+        batch = {editor: share_of(self.specimens[editor], slots[editor]) for editor in editors}
 
         def step(state: Any, batch: Any, number: Any, stop: Any) -> Any:
             state, report = self.trainer.train(state, batch, number)
@@ -141,7 +126,7 @@ class _Training:
                 f"The loss is {report['loss']} near step {self.step}. Try a lower "
                 "optimiser.learning_rate, with another --out."
             )
-        self.meter.add(report)
+        self.meter.reports.append(report)
         return int(stop)
 
     def _log(self) -> None:
@@ -153,29 +138,25 @@ class _Training:
             f"{row['input_wait_share']:.1%} waiting for input"
         )
 
-    def _validate(self, held_out: dict[Shard, Coming]) -> None:
+    def _validate(self, held_out: dict[Shard, Pending]) -> None:
         found = {}
-        for shard, coming in held_out.items():
-            part, name = coming(), f"{shard.model}/{shard.source}"
-            found[name] = self._rates(shard, part)
+        for shard, wait in held_out.items():
+            part, name = wait(), f"{shard.model}/{shard.source}"
+            found[name] = self._scores(shard, part)
             if shard.source == "tokens":
-                found[f"{name}, other data"] = self._rates(shard, _with_other_data(part))
+                found[f"{name}, other data"] = self._scores(shard, _with_other_data(part))
         self.storage.log({"step": self.step, "validation": found})
         for name, scores in found.items():
             _say(f"  {name}: " + "  ".join(f"{key} {value:.3f}" for key, value in scores.items()))
 
-    def _rates(self, shard: Shard, part: BatchPart) -> dict[str, float]:
-        slots, size, found = (
-            self._slots(shard.model),
-            getattr(self.recipe.batch, shard.model) // GROUP,
-            [],
-        )
+    def _scores(self, shard: Shard, part: BatchPart) -> dict[str, float]:
+        slots, size = self._slots(shard.model), getattr(self.recipe.batch, shard.model) // GROUP
+        scores = []
         for first in range(0, shard.groups, size):
             local_slots = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
-            found.append(
-                _one_copy(self.validate_step(self.state.weights, share_of(part, local_slots)))
-            )
-        return rates(summed(found))
+            share = share_of(part, local_slots)
+            scores.append(_one_copy(self.validate_step(self.state.weights, share)))
+        return _rates(_summed(scores))
 
     def _slots(self, editor: str) -> np.ndarray:
         return self.feed.layout.slots(getattr(self.recipe.batch, editor) // GROUP)
@@ -186,9 +167,51 @@ class _Training:
 
     def _copied(self, arrays: Any) -> Any:
         """A copy for each of this process's devices."""
-        return jax.tree.map(
-            lambda array: np.stack([array] * self.feed.layout.local_devices), arrays
-        )
+        copies = self.feed.layout.local_devices
+        return jax.tree.map(lambda array: np.stack([array] * copies), arrays)
+
+
+class _Meter:
+    """Adds up what training reports between two lines of its log."""
+
+    def __init__(self) -> None:
+        self.reports: list[dict[str, Any]] = []
+        self._seconds = {"training": 0.0, "waiting": 0.0}
+
+    @contextlib.contextmanager
+    def timing(self, what: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._seconds[what] += perf_counter() - start
+
+    def read(self) -> dict[str, Any]:
+        """The figures since the last reading."""
+        total, steps = _summed(self.reports), len(self.reports)
+        seconds = sum(self._seconds.values())
+        examples, waiting = int(total["examples"]), self._seconds["waiting"]
+        self.reports, self._seconds = [], dict.fromkeys(self._seconds, 0.0)
+        return {
+            "loss": float(total["loss"] / steps),
+            "examples": examples,
+            "seconds": round(seconds, 3),
+            "examples_per_second": round(examples / seconds, 1),
+            "input_wait_share": round(waiting / seconds, 4),
+            **_rates(total["scores"]),
+        }
+
+
+def _summed(reports: list[Any]) -> Any:
+    return jax.tree.map(lambda *amounts: np.sum(amounts, dtype=float), *reports)
+
+
+def _rates(scores: Scores) -> dict[str, float]:
+    """For each kind of question that was asked, the mean loss and the share answered wrongly."""
+    return {
+        f"{kind}_{name}": round(float(amount / totals.asked), 4)
+        for kind, totals in scores.items()
+        for name, amount in (("loss", totals.loss), ("error", totals.wrong))
+        if totals.asked
+    }
 
 
 _as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
@@ -200,9 +223,8 @@ def _with_other_data(part: BatchPart) -> BatchPart:
     other = np.arange(len(widths))
     for width in np.unique(widths):
         other[widths == width] = np.roll(other[widths == width], 1)
-    return part._replace(
-        table_features=jax.tree.map(lambda array: array[other], part.table_features)
-    )
+    features = jax.tree.map(lambda array: array[other], part.table_features)
+    return part._replace(table_features=features)
 
 
 def _one_copy(arrays: Any) -> Any:

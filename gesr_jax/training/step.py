@@ -34,18 +34,11 @@ class Share(NamedTuple):
 Batch = dict[str, Share]  # by editor
 
 
-def learning_rate(recipe: Recipe) -> optax.Schedule:
-    """Rises, stays, and falls to nothing."""
-    optimiser = recipe.optimiser
-
-    def rate(step: Any) -> Any:
-        rising, falling = (
-            (step + 1) / (optimiser.warmup_steps + 1),
-            (recipe.steps - step) / (optimiser.decay_steps + 1),
-        )
-        return optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
-
-    return rate
+def _learning_rate(recipe: Recipe, step: Any) -> Any:
+    """Linear warm-up, a constant rate, and linear decay to zero."""
+    rising = (step + 1) / (recipe.optimiser.warmup_steps + 1)
+    falling = (recipe.steps - step) / (recipe.optimiser.decay_steps + 1)
+    return recipe.optimiser.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1)
 
 
 class Trainer:
@@ -54,10 +47,10 @@ class Trainer:
     def __init__(self, recipe: Recipe, backend: Backend, platform: str) -> None:
         self.recipe, self.backend = recipe, backend
         self.dtype = jnp.float32 if platform == "cpu" else jnp.bfloat16
-        optimiser = recipe.optimiser
+        optimiser, schedule = recipe.optimiser, functools.partial(_learning_rate, recipe)
         self.optimiser = optax.chain(
             optax.clip_by_global_norm(optimiser.clip_norm),
-            optax.adamw(learning_rate(recipe), b2=0.98, weight_decay=optimiser.weight_decay),
+            optax.adamw(schedule, b2=0.98, weight_decay=optimiser.weight_decay),
         )
 
     def first_state(self, parts: dict[str, BatchPart]) -> State:
@@ -77,14 +70,13 @@ class Trainer:
 
     def _first_weight(self, rng: np.random.Generator, path: Any, like: Any) -> np.ndarray:
         """Drawn in NumPy, since compiling Flax's initialisers takes as long as a short run."""
-        owner, name = (step.key for step in path[-2:])
+        owner, name = (entry.key for entry in path[-2:])
         if name in ("bias", "scale"):
             return np.full(like.shape, name == "scale", np.float32)
         is_attention = owner in ("query", "key", "value", "out")
         inputs = self.recipe.model.width if is_attention else like.shape[-2]
-        return rng.normal(0, inputs**-0.5 if name == "kernel" else 0.35, like.shape).astype(
-            np.float32
-        )
+        deviation = inputs**-0.5 if name == "kernel" else 0.35
+        return rng.normal(0, deviation, like.shape).astype(np.float32)
 
     def train(self, state: State, batch: Batch, step: jax.Array) -> tuple[State, dict[str, Any]]:
         with jax.named_scope("hints"):
@@ -120,10 +112,8 @@ class Trainer:
             found = network.apply(weights, *arguments, method=losses.scores, rngs={"dropout": key})
             return jax.tree.map(lambda array: array * (slot >= 0), found)
 
-        found = jax.vmap(of_group)(
-            share.slots, share.part.table_features, share.part.examples, *read
-        )
-        return jax.tree.map(jnp.sum, found)
+        arguments = (share.part.table_features, share.part.examples, *read)
+        return jax.tree.map(jnp.sum, jax.vmap(of_group)(share.slots, *arguments))
 
 
 def _summed_over_devices(arrays: Any) -> Any:
