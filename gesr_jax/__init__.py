@@ -7,13 +7,13 @@ from gesr_jax.extras import needed
 from gesr_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gesr_jax import editors as editors
-    from gesr_jax import fitters as fitters
-    from gesr_jax import kernels as kernels
-    from gesr_jax import metrics as metrics
-    from gesr_jax.api import fit as fit
-    from gesr_jax.api import replay as replay
-    from gesr_jax.api import search as search
+    from gesr_jax import (
+        editors as editors,
+        fitters as fitters,
+        kernels as kernels,
+        metrics as metrics,
+    )
+    from gesr_jax.api import fit as fit, replay as replay, search as search
     from gesr_jax.dynamics.discovery import discover_ode as discover_ode
     from gesr_jax.dynamics.simulation import SimulationWarning as SimulationWarning
     from gesr_jax.dynamics.system import System as System
@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from gesr_jax.evolution.hardware import Hardware as Hardware
     from gesr_jax.evolution.paper import PaperStrategy as PaperStrategy
     from gesr_jax.language.custom import Operator as Operator
-    from gesr_jax.language.population import Population as Population
-    from gesr_jax.language.population import decode as decode
-    from gesr_jax.language.population import encode as encode
+    from gesr_jax.language.population import (
+        Population as Population,
+        decode as decode,
+        encode as encode,
+    )
     from gesr_jax.loading import load as load
     from gesr_jax.problem.knowledge.constraints import Constraints as Constraints
     from gesr_jax.problem.knowledge.losses import Huber as Huber

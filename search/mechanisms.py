@@ -5,7 +5,6 @@ Run it again and it carries on where it stopped.
 
 import argparse
 import dataclasses
-import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -59,7 +58,6 @@ ARMS: dict[str, Arm] = {
     "no-enumeration": given(config=Config().without("enumeration")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),
     "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),
-    "no-restarts": islands(patience=math.inf, small_patience=math.inf),
     "depth": given(constraints={"max_depth": 30}),
     "shape": true_shape,
     "huber": given(loss="huber"),
@@ -100,6 +98,7 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--evaluations", type=int, help="a second limit")
     parser.add_argument("--noise", type=float, default=0, help="as a share of y's deviation")
     parser.add_argument("--data", type=Path, help="the folder of strogatz/ and blackbox/")
     parser.add_argument("--out", type=Path, default=Path("runs/mechanisms.jsonl"))
@@ -110,17 +109,15 @@ def main() -> None:
     warm_up("gesr", {})
     for seed in args.seeds:
         settings = {"method": "gesr", "noise": args.noise, "noise_kind": "deviation"}
-        settings |= {"seed": seed, "limit": args.seconds}
+        settings |= {"seed": seed, "limit": args.seconds, "evaluations": args.evaluations}
         for problem in (
             selected for spec in args.suites for selected in select(spec, seed, args.data)
         ):
             for arm, rows in outcomes.items():
                 key, (table, options) = {"problem": problem.label, "arm": arm}, ARMS[arm](problem)
-                if not (row := journal.find(key | settings)):
-                    row = journal.add(
-                        key | settings, attempt(table, settings | {"options": dict(options)})
-                    )
-                rows.append(row)
+                run = settings | {"options": {"max_evaluations": args.evaluations} | options}
+                key |= settings
+                rows.append(journal.find(key) or journal.add(key, attempt(table, run)))
     has_laws = all(row["recovered"] is not None for row in outcomes["default"])
     (report if has_laws else report_errors)(outcomes, args.seeds)
 

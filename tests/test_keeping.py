@@ -154,7 +154,7 @@ class Killed(Exception):
 @pytest.mark.parametrize(
     "options",
     [
-        {"max_evaluations": 40_000},  # long enough for islands to restart
+        {"max_evaluations": 40_000},
         {"max_evaluations": 8000, "guidance": Guidance(mutation=1 / 48, crossover=0, after=900)},
         {"max_evaluations": 4000, "strategy": "paper", "guidance": "none", "fitter": "lm"},
     ],

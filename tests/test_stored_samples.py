@@ -32,12 +32,16 @@ def holds(new, old):
 
 
 def evolution_in(path):
+    return state_in(path)["evolution"]
+
+
+def state_in(path):
     with np.load(path) as file:
         header = json.loads(
             file["header.json"].tobytes(),
             object_hook=lambda entry: file[entry["$array"]] if "$array" in entry else entry,
         )
-    return header["state"]["evolution"]
+    return header["state"]
 
 
 @pytest.mark.parametrize("name", SAVED_RESULTS)
@@ -62,12 +66,24 @@ def test_saving_a_stored_result_again_loses_nothing(path, tmp_path):
     holds(new, old)
 
 
+@pytest.mark.parametrize(("name", "is_reduced"), [("symmetries", False), ("enumeration", True)])
+def test_the_sources_of_a_stored_checkpoint_keep_their_work(name, is_reduced, tmp_path):
+    path = shutil.copy(RELEASE / f"{name}.npz", tmp_path)
+    stored_searches.search(name, path, SEARCHES[name][-1])
+    old, new = evolution_in(RELEASE / f"{name}.npz"), state_in(path)["sources"]
+    holds(new["memories"]["symmetry detection"]["processes"][0], old["scout"]["surrogates"])
+    assert new["reduction"] == old["planner"]["frame"]
+    assert ("symmetry detection" in new["ended"]) == bool(new["reduction"]) == is_reduced
+
+
 @pytest.mark.parametrize("name", SEARCHES)
 def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     path, caught_at = shutil.copy(RELEASE / f"{name}.npz", tmp_path), SEARCHES[name][-1]
     before = stored_searches.search(name, path, caught_at)
     old = evolution_in(RELEASE / f"{name}.npz")
-    del old["scout"]
+    del old["scout"], old["planner"]  # these are now the sources' state
+    old["is_shortening"] = bool(old.pop("only_plan"))
+    old["islands"] = [{key: island[key] for key in ("plan", "salt")} for island in old["islands"]]
     holds(evolution_in(path), old)
 
     seen = []

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, Literal, Protocol
 
 from gesr_jax.engine.clock import Clock
-from gesr_jax.engine.displays import Display, showing
+from gesr_jax.engine.displays import showing
 from gesr_jax.engine.progress import Progress
 from gesr_jax.evolution.devices import Devices
 
@@ -53,27 +53,10 @@ def run(
     shows: bool | str,
     callback: Callback | None,
 ) -> Limit | None:
-    """Steps the search that has had least, until all are finished or a limit is met. Says which."""
-    try:
-        with showing(shows) as display:
-            limit = _until_a_limit(searches, max_evaluations, clock, devices, display, callback)
-        for search in searches:
-            search.save()
-    except KeyboardInterrupt:  # from the user's signal handler, perhaps in mid-step, so not saved
-        clock.interrupt()
-        return "interrupted"
-    return limit
+    """Steps the search that has had least, until all are finished or a limit is met. Says which.
 
-
-def _until_a_limit(
-    searches: Sequence[TargetSearch],
-    max_evaluations: float,
-    clock: Clock,
-    devices: Devices,
-    display: Display,
-    callback: Callback | None,
-) -> Limit | None:
-    """Hosts differ in their clocks and signals, so they stop when any one of them would."""
+    Hosts differ in their clocks and signals, so they stop when any one of them would.
+    """
 
     def on_any_host(holds: bool) -> bool:
         return any(devices.from_all_hosts(holds))
@@ -83,26 +66,30 @@ def _until_a_limit(
             clock.interrupt()
         return clock.interrupted
 
-    is_called_off = False
-    while not is_interrupted():
-        waiting = [search for search in searches if not search.is_finished]
-        allowance = max_evaluations - sum(search.evaluations for search in searches)
-        needed = sum(search.seconds_needed for search in waiting)
-        if not waiting:
-            return None
-        if on_any_host(is_called_off):
-            return "callback"
+    def limit_met(waiting: list[TargetSearch], allowance: float) -> Limit | None:
         if allowance < 1:
             return "max_evaluations"
-        have_answers = all(search.has_answer for search in waiting)
-        if have_answers and on_any_host(clock.seconds_left() < needed):
-            return "time_limit"
-        search = min(waiting, key=lambda search: search.evaluations)
-        clock.wait_for_compilation(search.prepare)
-        if is_interrupted():
-            break
-        search.step(int(min(allowance, MOST_AT_ONCE)))
-        now = clock.elapsed()
-        display.update(now, functools.partial(waiting[0].progress, now))
-        is_called_off = bool(callback and callback(search.progress(now)))
-    return "interrupted"
+        is_late = clock.seconds_left() < sum(search.seconds_needed for search in waiting)
+        return "time_limit" if all(s.has_answer for s in waiting) and on_any_host(is_late) else None
+
+    limit: Limit | None = None
+    try:
+        with showing(shows) as display:
+            while not limit and (waiting := [s for s in searches if not s.is_finished]):
+                allowance = max_evaluations - sum(search.evaluations for search in searches)
+                if limit := limit_met(waiting, allowance):
+                    break
+                search = min(waiting, key=lambda search: search.evaluations)
+                clock.wait_for_compilation(search.prepare)
+                if is_interrupted():
+                    break
+                search.step(int(min(allowance, MOST_AT_ONCE)))
+                now = clock.elapsed()
+                display.update(now, functools.partial(waiting[0].progress, now))
+                if on_any_host(bool(callback and callback(search.progress(now)))):
+                    limit = "callback"
+        for search in searches:
+            search.save()
+    except KeyboardInterrupt:  # from the user's signal handler, perhaps in mid-step, so not saved
+        clock.interrupt()
+    return "interrupted" if is_interrupted() else limit

@@ -4,21 +4,12 @@ from typing import Any
 
 
 def migrated(state: dict[str, Any], version: int) -> dict[str, Any]:
-    for migration in (_from_version_1, _from_version_2)[version - 1 :]:
-        state = migration(state)
-    return state
+    """Version 1 is version 2 without symmetry detection and enumeration.
 
-
-def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """It had no symmetry detection, so every island was configured on the table's columns."""
-    if (drawn := state["evolution"].get("plans_drawn")) is None:  # the paper's strategy
+    Version 2 kept those two together in the islands' state. Its records for restarts are not read.
+    """
+    if version > 2:
         return state
-    scheduler = {"drawn": {"plain": drawn}, "turn": drawn, "frame": None}
-    return state | {"evolution": state["evolution"] | {"planner": scheduler}}
-
-
-def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
-    """It kept symmetry detection and enumeration together, in the islands' state."""
     both = state["evolution"].get("scout", {"steps": 0, "is_back": False, "surrogates": []})
     reduction = state["evolution"].get("planner", {}).get("frame")
     ended = ["symmetry detection"] * bool(reduction)
@@ -29,4 +20,5 @@ def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
         "enumeration": {"steps": 0},
     }
     sources = {"memories": memories, "ended": dict.fromkeys(ended), "reduction": reduction}
-    return state | {"sources": sources}
+    evolution = state["evolution"] | {"is_shortening": bool(state["evolution"].get("only_plan"))}
+    return state | {"sources": sources, "evolution": evolution, "nearly_exact": None}

@@ -1,1 +1,1 @@
-"""The search on the device: variation, the archive, and islands that restart."""
+"""The search on the device: variation, the archive, and islands."""

@@ -13,8 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import compilation, holes, migration, repeats, variation
+from gesr_jax.evolution import (
+    archive as archives,
+    compilation,
+    holes,
+    migration,
+    repeats,
+    variation,
+)
 from gesr_jax.evolution.archive import Archive, Parents
 from gesr_jax.evolution.compilation import CompiledFunction, phase
 from gesr_jax.evolution.constraint_check import ConstraintData, check_constraints
@@ -22,8 +28,7 @@ from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
 from gesr_jax.evolution.variation import Pool, Span
-from gesr_jax.fitters.base import Fitter, Landscape
-from gesr_jax.fitters.base import choose as where
+from gesr_jax.fitters.base import Fitter, Landscape, choose as where
 from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
@@ -48,7 +53,7 @@ class Settings(NamedTuple):
     """What the host sets between generations."""
 
     grammar: Grammar
-    salt: Any  # [I] uint32, new at each restart, so that the island may try old programs again
+    salt: Any  # [I] uint32, new with each transform, on which old programs may be tried again
     variance: Any  # [I] float32, of each island's target
     linear_scaling: Any  # [] or [I] int32: which of SCALE and OFFSET are free
     seed: Any  # [2] uint32

@@ -1,4 +1,4 @@
-"""The best programs that any island has had. They outlive restarts, on the host."""
+"""The best programs that any island has had, on the host."""
 
 import itertools
 import math

@@ -1,10 +1,10 @@
 """What each new island is given to search."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, cycle, repeat
+from itertools import accumulate, cycle, repeat
+from operator import not_
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +56,8 @@ def island_configs(
     substitutions: list[ChangeOfVariables | None] = list(known.substitutions) or [None]
     if known.dimensions and known.dimensions.constants_have_units:
         substitutions = [s if index % 3 == 1 else None for index, s in enumerate(substitutions)]
-    # A wrong guess must not hold every island, nor a good one be forgotten.
-    guessing = (index % (2 if index < 8 else 8) == 0 for index in count())
+    # A wrong guess must not hold every island.
+    guessing = cycle((True, False))
     seen = _transforms(sample, options, config, substitutions)
     return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size), guessing)
 
@@ -93,8 +93,8 @@ def refining_configs(
 ) -> list[IslandConfig]:
     """For the transforms whose elites describe the sample most briefly, in that order.
 
-    Other islands look for laws: they favour small parents, and restart unless the loss falls by a
-    fifth. Over hundreds of noisy rows a fall of a hundredth is evidence, and many of those add up.
+    Other islands look for laws, and favour small parents. Over hundreds of rows a fall of a
+    hundredth in the loss is already evidence, and many of those add up.
     """
     loss = sample.knowledge.loss
     price = node_price(sample.rows) * loss.power / 2
@@ -133,7 +133,6 @@ def _transforms(
     The others keep to what is known at every step, which is slower, but works where it binds.
     """
 
-    @functools.cache
     def transform(
         relaxed: bool,
         decades: float,
@@ -163,7 +162,7 @@ def _transforms(
         cycle(config.target_transforms),
         cycle((wide, wide, not wide)),  # whether errors are relative
         cycle(substitutions),
-        cycle(range(13)) if known.limits or known.shape else repeat(0),
+        accumulate(map(not_, cycle(config.relaxed)), initial=0),  # the strict islands so far
     )
 
 

@@ -25,7 +25,7 @@ class IslandData:
     columns: list[int]  # those that vary
     operators: frozenset[int]
     max_size: int
-    salt: int  # new at each restart
+    salt: int  # new with each transform
     transform: Any = None  # these three are only for `settings_for` and `padded_data`
     sample: Any = None
     node_price: float = 0.0

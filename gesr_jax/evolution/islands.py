@@ -1,10 +1,10 @@
-"""Islands that evolve side by side, each on its own data transform, and restart when stale."""
+"""Islands that evolve side by side, each on its own data transform."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.island_configs import IslandConfig
 from gesr_jax.evolution.island_data import IslandData, make_island_data, padded_data, settings_for
-from gesr_jax.evolution.scheduler import IslandScheduler
 from gesr_jax.fitters import Fitter
 from gesr_jax.language.population import host_arrays
 from gesr_jax.problem.knowledge.rules import Knowledge
-from gesr_jax.problem.measures import NODE_PRICE
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
@@ -29,12 +27,9 @@ from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
 UNFITTED = 1e20  # the loss of a guess
 
 
-@dataclasses.dataclass
-class _Island:
+class _Island(NamedTuple):
     config: IslandConfig
     data: IslandData
-    record: float = math.inf
-    record_generation: int = 0
 
 
 class Evolution:
@@ -68,14 +63,17 @@ class Evolution:
         self._rng = np.random.default_rng(options.seed)
         self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
-        self._scheduler = IslandScheduler(problem.sample(MOST_ROWS, self._rng), options, config)
-        self._only_config: IslandConfig | None = None
+        self._studied = problem.sample(MOST_ROWS, self._rng)  # for choosing transforms
+        self._is_shortening = False
         count = len(self._devices) * self.sizes.islands
-        self._islands = [self._new_island(self._next_config()) for _ in range(count)]
-        self._put_archive(self._seeded(empty_archive(count, self.sizes.slots), range(count)))
+        configs = island_configs.island_configs(self._studied, options, config)
+        self._islands = list(map(self._new_island, itertools.islice(configs, count)))
         self._counters = self._devices.put_copies(first_counters(0, self.sizes.children))
         self._generation: Generation | None = None
-        self._upload()
+        archive = empty_archive(count, self.sizes.slots)
+        for index, island in enumerate(self._islands):
+            _seed_guesses(archive, index, island.config, problem.knowledge)
+        self._upload(archive)
 
     def prepare(self) -> list[Future[Any]]:
         generation = self._compiled()
@@ -100,8 +98,6 @@ class Evolution:
 
         transforms = [island.config.transform for island in self._islands]
         new_elites = self.hall_of_fame.record(archive, transforms, self._sample.rows)
-        self._losses = archive.loss.copy()
-        self._restart({index: self._next_config() for index in self._stale_islands()})
         if self.evaluations >= self._next_growth:
             self._adapt_to_noise()
         return new_elites
@@ -119,31 +115,19 @@ class Evolution:
             config = island_configs.residual_config(self._sample, self._options, reformulation.base)
             self._restart({0: config, 1: config})
         else:
-            self._restart(self._scheduler.takeovers(reformulation, len(self._islands)))
+            given = (self._studied, self._options, self._config, reformulation)
+            configs = island_configs.reduced_configs(*given)
+            self._restart(dict(zip(range(1, len(self._islands), 2), configs, strict=False)))
 
     def shorten(self, elite: Elite) -> None:
         """Sets every island to look for a smaller equivalent of an exact program."""
-        self._next_growth, self._guidance_schedule = 2**62, None
+        self._is_shortening, self._next_growth, self._guidance_schedule = True, 2**62, None
         config = IslandConfig(elite.transform, self._options.operators, elite.size)
-        self._only_config = config
-        self._islands = [self._new_island(config) for _ in self._islands]
-        cells = empty_archive(len(self._islands), self.sizes.slots)
-        for island in range(len(self._islands)):
-            _seed_elites(cells, island, [elite])
-        self._put_archive(cells)
-        self._upload()
+        self._restart(dict.fromkeys(range(len(self._islands)), config), [elite])
 
     def snapshot(self) -> dict[str, Any]:
         archive, counters = self._devices.get((self._archive, self._counters))
-        islands = [
-            {
-                "plan": schema.of_island_config(island.config),
-                "salt": island.data.salt,
-                "record": float(island.record),
-                "record_generation": island.record_generation,
-            }
-            for island in self._islands
-        ]
+        islands = [{"plan": schema.of_island_config(c), "salt": d.salt} for c, d in self._islands]
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
             "population": self.sizes.children,
@@ -153,8 +137,7 @@ class Evolution:
             "memory": counters.memory,
             "sample": schema.of_sample(self._sample),
             "next_growth": self._next_growth,
-            "planner": self._scheduler.snapshot(),
-            "only_plan": self._only_config and schema.of_island_config(self._only_config),
+            "is_shortening": self._is_shortening,
             "guide_turn": self._guide.turn if self._guide else self._guide_turn,
             "rng": self._rng.bit_generator.state,
         }
@@ -164,25 +147,18 @@ class Evolution:
         self.hall_of_fame = schema.to_hall_of_fame(state["leaders"])
         self._next_growth = state["next_growth"]
         self._sample = schema.to_sample(state["sample"], self._problem)
-        self._scheduler.restore(state["planner"])
-        self._only_config = state["only_plan"] and schema.to_island_config(state["only_plan"])
-        self._guide_turn = state["guide_turn"]
-        if self._only_config and self._guide_turn is None:
+        self._is_shortening, self._guide_turn = state["is_shortening"], state["guide_turn"]
+        if self._is_shortening and self._guide_turn is None:
             self._guidance_schedule = None
         for index, stored in enumerate(state["islands"]):
             config = schema.to_island_config(stored["plan"])
             data = dataclasses.replace(self._new_island(config).data, salt=stored["salt"])
-            record, generation = stored["record"], stored["record_generation"]
-            self._islands[index] = _Island(config, data, record, generation)
+            self._islands[index] = _Island(config, data)
         self._rng.bit_generator.state = state["rng"]
-        self._put_archive(schema.to_archive(state["archive"]))
         first = first_counters()._replace(generation=np.uint32(self.generations))
         memories = self._devices.split(state["memory"])
         self._counters = self._devices.put([first._replace(memory=memory) for memory in memories])
-        self._upload()
-
-    def _next_config(self) -> IslandConfig:
-        return self._only_config or self._scheduler.next_config()
+        self._upload(schema.to_archive(state["archive"]))
 
     def _epoch_length(self) -> int:
         """Generations between two looks of the host."""
@@ -196,35 +172,14 @@ class Evolution:
             self._generation = Generation(*setup, *state, self._problem.knowledge)
         return self._generation
 
-    def _stale_islands(self) -> Iterator[int]:
-        patience = self._config.small_patience if self._is_small else self._config.patience
-        prices = NODE_PRICE * np.arange(self.sizes.slots)
-        scores = np.min(np.log(self._losses.min(axis=-1)) + prices, axis=-1)
-        for index, (island, score) in enumerate(zip(self._islands, scores, strict=True)):
-            refines = island.config.node_price > 0
-            if score < island.record - self._config.progress:
-                island.record, island.record_generation = score, self.generations
-            elif self.generations - island.record_generation >= patience and not refines:
-                yield index
-
-    def _restart(self, new_configs: dict[int, IslandConfig]) -> None:
-        if not new_configs:
-            return
-        losses = self._losses.copy()
-        for index, config in new_configs.items():
-            self._islands[index], losses[index] = self._new_island(config), np.inf
-        knowledge = self._problem.knowledge
-        if knowledge.guesses or knowledge.template:
-            archive = Archive._make(map(np.array, self._devices.get(self._archive)))
-            self._put_archive(self._seeded(archive._replace(loss=losses), new_configs))
-        else:
-            self._put_losses(losses)
-        self._upload()
-
-    def _seeded(self, archive: Any, islands: Iterable[int]) -> Any:
-        for island in islands:
-            _seed_guesses(archive, island, self._islands[island].config, self._problem.knowledge)
-        return archive
+    def _restart(self, configs: dict[int, IslandConfig], elites: Iterable[Elite] = ()) -> None:
+        """Each of these islands starts from the guesses, and from the `elites` of its transform."""
+        archive = self._host_archive()
+        for index, config in configs.items():
+            self._islands[index], archive.loss[index] = self._new_island(config), np.inf
+            _seed_guesses(archive, index, config, self._problem.knowledge)
+            _seed_elites(archive, index, (e for e in elites if e.transform == config.transform))
+        self._upload(archive)
 
     def _adapt_to_noise(self) -> None:
         """More rows cost speed, and are worth it only against noise. Then small gains count."""
@@ -241,43 +196,33 @@ class Evolution:
         count = round(self._config.refining_share * len(self._islands))
         given = (self.hall_of_fame, self._sample, self._options, count)
         chosen = self._devices.from_first_host(lambda: island_configs.refining_configs(*given))
-        archive = Archive._make(map(np.array, self._devices.get(self._archive)))
-        for index, config in enumerate(chosen, len(self._islands) - len(chosen)):
-            self._islands[index], archive.loss[index] = self._new_island(config), np.inf
-            by_size = self.hall_of_fame.by_transform[config.transform, self._sample.rows]
-            _seed_elites(archive, index, by_size.values())
-        self._put_archive(archive)
-        self._upload()
+        tables = (self.hall_of_fame.by_transform[c.transform, self._sample.rows] for c in chosen)
+        elites = [elite for by_size in tables for elite in by_size.values()]
+        self._restart(dict(enumerate(chosen, len(self._islands) - len(chosen))), elites)
 
     def _grow_sample(self) -> None:
         self._sample = self._problem.sample(min(4 * self._sample.rows, MOST_ROWS), self._rng)
         self._islands = [self._new_island(island.config) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
-        self._put_losses(self._losses + 1)
-        self._generation = None
-        self._upload()
+        archive, self._generation = self._host_archive(), None
+        self._upload(archive._replace(loss=archive.loss + 1))
 
     def _new_island(self, config: IslandConfig) -> _Island:
-        data = make_island_data(config, self._sample, self._rng)
-        return _Island(config, data, math.inf, self.generations)
+        return _Island(config, make_island_data(config, self._sample, self._rng))
 
-    def _upload(self) -> None:
+    def _upload(self, archive: Any) -> None:
         island_data = [island.data for island in self._islands]
         if self._guide:
             self._guide.look(island_data)
         parts = zip(self._devices.split(island_data), self._seeds, strict=True)
         arrays = [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
         self._data, self._settings = self._devices.put(arrays)
+        shares = zip(*map(self._devices.split, archive), strict=True)
+        self._archive = self._devices.put([Archive(*share) for share in shares])
 
-    def _put_archive(self, archive: Any) -> None:
-        self._losses = archive.loss.copy()
-        parts = zip(*map(self._devices.split, archive), strict=True)
-        self._archive = self._devices.put([Archive(*part) for part in parts])
-
-    def _put_losses(self, losses: np.ndarray) -> None:
-        # A copy, since a CPU device may take over the memory, and `select` then writes to it.
-        self._losses = losses.copy()
-        self._archive = self._archive._replace(loss=self._devices.put(self._devices.split(losses)))
+    def _host_archive(self) -> Any:
+        """A copy that may be written to."""
+        return Archive._make(map(np.array, self._devices.get(self._archive)))
 
 
 def _seed_elites(archive: Any, island: int, elites: Iterable[Elite]) -> None:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language.tree import values
-from gesr_jax.problem import groups as grouping
-from gesr_jax.problem import inputs
+from gesr_jax.problem import groups as grouping, inputs
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables

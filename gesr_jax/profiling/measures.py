@@ -81,7 +81,7 @@ class Specimen:
         return search.generations - first, search.evaluations - spent, time.perf_counter() - start
 
     def phases(self) -> dict[str, Any]:
-        """Seconds a generation. `host` is the rest: reading the archive, and restarting islands."""
+        """Seconds a generation. `host` is the rest: mostly reading the archive."""
         with timing_phases() as seconds:
             generations, evaluations, total = self.run(TIMED_GENERATIONS, TIMED_SECONDS)
         by_phase = {name: seconds[name] for name in PHASES}

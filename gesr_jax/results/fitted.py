@@ -8,8 +8,7 @@ import numpy as np
 from gesr_jax.language.operators import CustomToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, values
-from gesr_jax.problem import groups as grouping
-from gesr_jax.problem import inputs
+from gesr_jax.problem import groups as grouping, inputs
 from gesr_jax.results.extras import Extras, in_one_group, with_numbers
 from gesr_jax.results.uncertainty import Uncertainty
 

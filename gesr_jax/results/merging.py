@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from gesr_jax.results.pareto import front_through
+from gesr_jax.results.outcome import front_through
 from gesr_jax.results.result import Result
 
 

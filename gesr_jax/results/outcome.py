@@ -41,3 +41,19 @@ class SearchOutcome(Generic[AnyFormula]):
             scores = f"{formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}"
             lines.append(f"{mark} {scores}  {formula}")
         return "\n".join(lines)
+
+
+def front_through(best: AnyFormula, formulas: list[AnyFormula]) -> tuple[AnyFormula, ...]:
+    """A strictly falling front that holds `best`, and ends there if nothing is left to explain."""
+
+    def error(formula: AnyFormula) -> tuple[float, float]:
+        return formula.loss, -formula.r2  # the loss alone may overflow or underflow
+
+    front: list[AnyFormula] = []
+    for formula in sorted({best, *formulas}, key=lambda f: (f.size, error(f), str(f))):
+        before_best = formula.size < best.size and error(formula) > error(best)
+        after_best = formula.size > best.size and best.r2 < 1
+        falls = not front or error(formula) < error(front[-1])
+        if formula is best or ((before_best or after_best) and falls):
+            front.append(formula)
+    return tuple(front)

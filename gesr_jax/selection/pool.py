@@ -51,12 +51,14 @@ class CandidatePool:
         return {
             "examined": list(map(to_lists, self.trees)),
             "exact": self.exact and to_lists(self.exact),
+            "nearly_exact": self.nearly_exact and to_lists(self.nearly_exact),
             "residual_length": self._closest_length,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.trees = list(map(from_lists, state["examined"]))
         self.exact = state["exact"] and from_lists(state["exact"])
+        self.nearly_exact = state["nearly_exact"] and from_lists(state["nearly_exact"])
         self._closest_length = state["residual_length"]
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from gesr_jax.results.formula import Formula, make_formula
-from gesr_jax.results.pareto import front_through
+from gesr_jax.results.outcome import front_through
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Candidate, Polisher, shortest

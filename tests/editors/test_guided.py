@@ -10,8 +10,7 @@ import pytest
 
 import gesr_jax
 from gesr_jax import PaperStrategy
-from gesr_jax.editors import Editor, Guidance, load_editors
-from gesr_jax.editors import guidance as guidances
+from gesr_jax.editors import Editor, Guidance, load_editors, schedule
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.evolution.hardware import place
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
@@ -53,14 +52,14 @@ def test_a_seed_repeats_a_guided_search_within_its_budget():
 
 def test_under_auto_the_editors_join_only_a_search_that_lasts():
     assert gesr_jax.search(X, X[:, 0] * X[:, 1] + 2).guided_evaluations == 0
-    late = guidances.CHEAP_CANDIDATES.after
+    late = schedule.CHEAP_CANDIDATES.after
     assert gesr_jax.search(X, NOISE, max_evaluations=late).guided_evaluations == 0
     assert 0 < gesr_jax.search(X, NOISE, max_evaluations=late + 50_000).guided_evaluations < 10_000
 
 
 def test_auto_spends_more_where_candidates_are_expensive_and_less_on_large_editors():
     def auto(backend, fitter, editors=None):
-        return guidances.automatic(editors, place(backend, 100), fitter)
+        return schedule.automatic(editors, place(backend, 100), fitter)
 
     cheap = auto("cpu", LevenbergMarquardt())
     assert (

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from gesr_jax import encode
-from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import variation
+from gesr_jax.evolution import archive as archives, variation
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.evolution.grammar import Grammar, make_grammar
 from gesr_jax.kernels.contract import Fit

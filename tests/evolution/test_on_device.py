@@ -55,7 +55,7 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
 
     search = evolution("jax")
     state = (search._archive, search._counters, search._settings, search._data)
-    monkeypatch.setattr(generation, "compile_ahead", inline)
+    monkeypatch.setattr(compilation, "compile_ahead", inline)
     monkeypatch.setattr(maths, "on_cpu", lambda: False)
     parts = (portable, LevenbergMarquardt(), search._devices, search.sizes)
     compiled = generation.Generation(*parts, *state)

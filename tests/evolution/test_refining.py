@@ -2,8 +2,7 @@ import jax
 import numpy as np
 
 import gesr_jax
-from gesr_jax.evolution import archive as archives
-from gesr_jax.evolution import island_configs
+from gesr_jax.evolution import archive as archives, island_configs
 from gesr_jax.evolution.draws import Draws
 
 
