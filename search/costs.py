@@ -110,7 +110,7 @@ def rows() -> None:
     from gesr_jax.language.parsing import parse
     from gesr_jax.problem.options import check_options
     from gesr_jax.problem.problem import check_problem
-    from gesr_jax.selection.selector import Chooser
+    from gesr_jax.selection.selector import ModelSelector
 
     texts = ["0.9*x0*x1 + 1.1", "2*x0*tanh(x1) + 1.1", "2.4*x0*sin(1.02*x1) + 0.9 + 0.01*x2"]
     for count in (10_000, 100_000, 1_000_000):
@@ -121,8 +121,8 @@ def rows() -> None:
             began = time.perf_counter()
             X = FileTable(read_sheet(path, "y")).complete_rows([*"abcdey"])
             read, y = time.perf_counter(), X.pop("y")
-        chooser = Chooser(check_problem(X, y), check_options())
-        best, _ = chooser.choose(list(map(parse, texts)), lambda: np.inf)
+        selector = ModelSelector(check_problem(X, y), check_options())
+        best, _ = selector.choose(list(map(parse, texts)), lambda: np.inf)
         seconds = f"{read - began:.2f} s to read, {time.perf_counter() - read:.2f} s to polish"
         print(f"{count:,} rows: {seconds}: {best}")
 

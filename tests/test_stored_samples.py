@@ -84,6 +84,8 @@ def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     del old["scout"], old["planner"]  # these are now the sources' state
     old["is_shortening"] = bool(old.pop("only_plan"))
     old["islands"] = [{key: island[key] for key in ("plan", "salt")} for island in old["islands"]]
+    for island in old["islands"]:
+        del island["plan"]["operators"]  # each now has them all
     holds(evolution_in(path), old)
 
     seen = []

@@ -122,9 +122,14 @@ def discover_ode(
         equations = _first_candidates(table, targets, checked, config, clock)
         searches = _searches(equations, targets, searched, config, clock, checkpoint)
         limit = loop.run(searches, checked.max_evaluations, clock, devices, shows, callback)
-        for unfinished in searches:
-            unfinished.end_round()
-        formulas = [equation.formula(clock.seconds_left) for equation in equations]
+        for done, task in enumerate(searches):  # each leaves the later ones their share
+            seconds = clock.seconds_left() if checked.time_limit < math.inf else 0
+            share = max(seconds, 0) / (len(searches) - done)
+            task.equation.reserve = seconds - share
+            task.end_round(reserve=seconds - share / 2)
+        formulas = [equation.formula() for equation in equations]
+    if limit != "interrupted" and all(task.is_finished for task in searches):
+        limit = None
     unexplained = [f.target for f, e in zip(formulas, equations, strict=True) if not e.is_explained]
     pattern = (
         f"A pattern is left in the errors of {', '.join(unexplained)}, so what was found may be "
@@ -199,18 +204,15 @@ def _first_candidates(
 ) -> list[Equation]:
     """Each equation with what its sources propose, which often leaves nothing to search for."""
     surrogates, equations = Surrogates(table), []
-    reserve = least_left = min(0.05 * options.time_limit, 0.1 * len(targets))
-
-    def out_of_time() -> bool:
-        return clock.seconds_left() < least_left
-
+    reserve = min(0.05 * options.time_limit, 0.1 * len(targets))
     for index, (problem, terms, _) in enumerate(targets):
-        if options.time_limit < math.inf:  # the first equations must leave the others their share
-            share = FIRST_LOOK / (len(targets) - index)
-            least_left = max(clock.seconds_left() * (1 - share), reserve)
-        equations.append(Equation(problem, table, surrogates, index, terms, options, out_of_time))
-        equations[-1].consult(config.dynamics.sources)
-    least_left = reserve
+        # The first equations must leave the others their share.
+        seconds = clock.seconds_left() if options.time_limit < math.inf else 0
+        others = max(seconds * (1 - FIRST_LOOK / (len(targets) - index)), reserve)
+        given = (problem, table, surrogates, index, terms, options)
+        equations.append(equation := Equation(*given, clock.seconds_left, others))
+        equation.consult(config.dynamics.sources)
+        equation.reserve = reserve
     return equations
 
 

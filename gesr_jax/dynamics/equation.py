@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -12,10 +13,10 @@ from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import TrajectoryTable
 from gesr_jax.dynamics.weak_form import NOTHING, WeakFormEvidence
 from gesr_jax.engine.schedule import SourceSchedule
-from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.diagnostics import is_polynomial
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
 from gesr_jax.selection.ranking import Ranking
@@ -24,7 +25,7 @@ from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
 from gesr_jax.sources.term_library import plain_terms, sinusoids_in, with_multiples
 
 SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
-MOST_PASSES = 4
+MOST_PASSES, MOST_STEPS = 4, 1000  # of reweighting; of a source that never ends
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
 NEAR = 15.0  # nats behind the best that pruning may make up
@@ -43,10 +44,12 @@ class Equation:
         state: int,
         known: Node,
         options: Options,
-        out_of_time: Callable[[], bool],
+        seconds_left: Callable[[], float],
+        reserve: float,
     ) -> None:
         self._problem, self._table, self._surrogates = problem, table, surrogates
-        self._state, self._known, self._out_of_time = state, known, out_of_time
+        self._state, self._known, self._seconds_left = state, known, seconds_left
+        self.reserve = reserve  # seconds that it leaves to other work
         self._options = dataclasses.replace(options, polish=True)
         self._varying = sorted(set(range(len(table.columns))) - set(problem.constant_columns))
         self._terms = list(plain_terms(self._varying, options.operators))
@@ -58,13 +61,13 @@ class Equation:
         self._weigh(Pilot(np.full(problem.rows, problem.y.mean()), 0 * table.columns))
         seen, self._rough = set(), short_sums(self._terms, self._evidence, 1)[0]
         for passes in range(1, MOST_PASSES + 1):
-            is_last = skeleton(self._rough) in seen or passes == MOST_PASSES or out_of_time()
+            is_last = skeleton(self._rough) in seen or passes == MOST_PASSES or self._out_of_time()
             self._reweigh(self._rough, is_last and passes > 1)
             if is_last:
                 break
             seen.add(skeleton(self._rough))
             self._rough = short_sums(self._terms, self._evidence, 1)[0]
-        if not (out_of_time() or self._is_explained(self._rough)):
+        if not (self._out_of_time() or self._is_explained(self._rough)):
             rest = self._clean[0] - values(self._rough, problem.columns)
             self._terms += sinusoids_in(rest, table.columns, options.operators)
 
@@ -73,10 +76,12 @@ class Equation:
         state = SearchState(self._problem, self._options, lambda: self._polisher)
         usable = [s for s in sources if not s.why_skipped(self._problem, self._options)]
         schedule, trees = SourceSchedule(usable, state), [NOTHING, constant(self._evidence.mean)]
-        schedule.start_due(0)
-        while trees or not (schedule.is_done or self._is_settled() or self._out_of_time()):
+        schedule.start_due(sys.maxsize)  # no evaluations pass here
+        for _ in range(MOST_STEPS):
             if trees := trees + [tree for step in schedule.step() for tree in step.formulas]:
                 self.consider(trees)
+            if schedule.is_done or self._is_settled() or self._out_of_time():
+                break
             trees = []
 
     @property
@@ -110,7 +115,7 @@ class Equation:
             terms = [term for term in (*self._terms, *terms) if self._polisher.allows_term(term)]
             sums = self._fitted(short_sums(terms, self._evidence, SUMS, self._options.max_size))
             fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
-            if not sums or _is_polynomial(sums[0].tree) or not self._pool:
+            if not sums or is_polynomial(sums[0].tree) or not self._pool:
                 break
         # Algebra and snapping gain a few nats a node, and no more.
         to_beat = before.length if before else math.inf
@@ -128,10 +133,13 @@ class Equation:
         best = self.best
         return list(factors_of(best.tree, self._problem.columns)) if best else []
 
+    def _out_of_time(self) -> bool:
+        return self._seconds_left() < self.reserve
+
     def _is_settled(self) -> bool:
         if not (self.is_explained and (best := self.best)):
             return False
-        return best.size < 10 or (_is_polynomial(best.tree) and len(best.tree.free_values()) < 4)
+        return best.size < 10 or (is_polynomial(best.tree) and len(best.tree.free_values()) < 4)
 
     def _polished(self, candidate: Candidate) -> Candidate:
         if self._pool and self._out_of_time():
@@ -139,14 +147,14 @@ class Equation:
         simple = self._polisher.shrink(self._polisher.simplify(candidate.tree))
         leads = all(simple.length < member.length + NEAR for member in self._pool)
         # The choice of terms has left nothing to prune in a polynomial.
-        is_plain = simple.is_feasible and _is_polynomial(simple.tree)
+        is_plain = simple.is_feasible and is_polynomial(simple.tree)
         return self._polisher.prune(simple) if leads and not is_plain else simple
 
-    def formula(self, seconds_left: Callable[[], float]) -> Formula:
+    def formula(self) -> Formula:
         """The best, with what was known, and with its rivals."""
         if (best := self.best) and not _may_be_law(best):
             self._pool.append(self._polisher.simplify(best.tree))
-        ranking = Ranking(self._polisher, self._evidence, seconds_left)
+        ranking = Ranking(self._polisher, self._evidence, self._seconds_left)
         if chosen := ranking.front(list(filter(self._may_report, self._pool))):
             return chosen[0]
         raise ValueError(
@@ -204,11 +212,6 @@ class Equation:
         share = math.sqrt(self._evidence.noise(fitted) * len(fitted.r_factor))
         least = share * (target.std() or abs(target.mean()) or 1) + drift.std() / 3
         return target, np.hypot(surrogates.standard_errors(pattern, surrogates.spread_rows), least)
-
-
-def _is_polynomial(tree: Node) -> bool:
-    plain = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
-    return all(node.token in plain for node in tree.walk() if node.children)
 
 
 def _may_be_law(candidate: Candidate) -> bool:

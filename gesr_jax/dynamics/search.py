@@ -27,7 +27,7 @@ class EquationSearch:
     def __init__(
         self, equation: Equation, search: Search, others: list[Equation], config: DynamicsConfig
     ) -> None:
-        self._equation, self._search, self._others, self._config = equation, search, others, config
+        self.equation, self._search, self._others, self._config = equation, search, others, config
         self.prepare, self.progress, self.save = search.prepare, search.progress, search.save
         self._judged_at: int | None = None  # the evaluations at the end of the last round
 
@@ -37,7 +37,7 @@ class EquationSearch:
 
     @property
     def is_finished(self) -> bool:
-        wanted = evaluations_wanted(self._equation, self._config)
+        wanted = evaluations_wanted(self.equation, self._config)
         return self._search.is_finished or (self._judged_at or 0) >= wanted
 
     @property
@@ -46,16 +46,16 @@ class EquationSearch:
 
     def step(self, allowance: int) -> None:
         self._search.step(allowance)
-        growth, wanted = self._config.round_growth, evaluations_wanted(self._equation, self._config)
+        growth, wanted = self._config.round_growth, evaluations_wanted(self.equation, self._config)
         end = max(growth * (self._judged_at or 0), self._config.first_round)
         end = wanted if wanted < growth * end else end
         if self.evaluations >= end or self._search.is_finished:
             self.end_round()
 
-    def end_round(self) -> None:
+    def end_round(self, reserve: float = 0) -> None:
         if self.evaluations == self._judged_at or not (self.evaluations or self.is_finished):
             return
-        self._judged_at, (best, front) = self.evaluations, self._search.select()
+        self._judged_at, (best, front) = self.evaluations, self._search.select(reserve)
         found = sorted((*front, *best.rivals), key=lambda formula: formula.description_length or 0)
         borrowed = [factor for other in self._others for factor in other.factors()]
-        self._equation.consider((formula.tree for formula in found), borrowed)
+        self.equation.consider((formula.tree for formula in found), borrowed)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.engine.migrations import migrated
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
 FORMAT, VERSION = "gesr-jax checkpoint", 3
@@ -54,7 +53,7 @@ class Checkpoint:
         for name, value in identity.items():
             if (before := stored.get(name)) != value:
                 raise ValueError(f"{self} was made with {name}={before!r}, not {value!r}.")
-        return migrated(header["state"], header["version"])
+        return _migrated(header["state"], header["version"])
 
     def write(self, identity: dict[str, Any], state: dict[str, Any]) -> None:
         """`state` is JSON, but for the NumPy arrays in it."""
@@ -72,3 +71,24 @@ class Checkpoint:
             write_local(self.path, buffer.getvalue())
         else:
             self._content = buffer.getvalue()
+
+
+def _migrated(state: dict[str, Any], version: int) -> dict[str, Any]:
+    """Version 1 is version 2 without symmetry detection and enumeration.
+
+    Version 2 kept those two together in the islands' state. Its records for restarts are not read.
+    """
+    if version > 2:
+        return state
+    both = state["evolution"].get("scout", {"steps": 0, "is_back": False, "surrogates": []})
+    reduction = state["evolution"].get("planner", {}).get("frame")
+    ended = ["symmetry detection"] * bool(reduction)
+    if both["steps"] and both["is_back"]:
+        ended = ["symmetry detection", "enumeration"]
+    memories = {
+        "symmetry detection": {"processes": [both["surrogates"], []]},
+        "enumeration": {"steps": 0},
+    }
+    sources = {"memories": memories, "ended": dict.fromkeys(ended), "reduction": reduction}
+    evolution = state["evolution"] | {"is_shortening": bool(state["evolution"].get("only_plan"))}
+    return state | {"sources": sources, "evolution": evolution, "nearly_exact": None}

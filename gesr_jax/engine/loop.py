@@ -62,11 +62,13 @@ def run(
         return any(devices.from_all_hosts(holds))
 
     def is_interrupted() -> bool:
-        if on_any_host(clock.interrupted) and not clock.interrupted:
+        if (is_agreed := on_any_host(clock.interrupted)) and not clock.interrupted:
             clock.interrupt()
-        return clock.interrupted
+        return is_agreed
 
     def limit_met(waiting: list[TargetSearch], allowance: float) -> Limit | None:
+        if is_interrupted():
+            return "interrupted"
         if allowance < 1:
             return "max_evaluations"
         is_late = clock.seconds_left() < sum(search.seconds_needed for search in waiting)

@@ -91,10 +91,13 @@ class Search:
     def progress(self, seconds: float) -> Progress:
         return Progress(self.evolution, self._setup.problem, seconds)
 
-    def select(self) -> tuple[Formula, tuple[Formula, ...]]:
+    def select(self, reserve: float = 0) -> tuple[Formula, tuple[Formula, ...]]:
         """The best formula so far, and the Pareto front. The search can go on afterwards."""
-        selector, seconds_left = self._selector, self._clock.seconds_left
+        selector = self._selector
         price = node_price(min(self._setup.problem.rows, FIRST_ROWS))
+
+        def seconds_left() -> float:
+            return self._clock.seconds_left() - reserve
 
         def chosen() -> tuple[Formula, tuple[Formula, ...]]:
             elites = likeliest_first(self.evolution.hall_of_fame.finalists(), price)

@@ -44,6 +44,7 @@ class Setup:
     def identity(self) -> dict[str, Any]:
         """What must be the same for a checkpoint to carry on."""
         fixed = {name: self.record[name] for name in FIXED_BY_A_CHECKPOINT}
+        fixed["built_in"] = self.record.get("built_in")  # a custom operator may bear such a name
         return fixed | {"data": self.data_hash, "devices": len(self.placement.devices)}
 
     def skipped(self) -> dict[str, str]:

@@ -151,7 +151,9 @@ class Evolution:
         if self._is_shortening and self._guide_turn is None:
             self._guidance_schedule = None
         for index, stored in enumerate(state["islands"]):
+            # Islands of 0.3.0 had only some of the operators, and took turns with them.
             config = schema.to_island_config(stored["plan"])
+            config = config._replace(operators=self._options.operators)
             data = dataclasses.replace(self._new_island(config).data, salt=stored["salt"])
             self._islands[index] = _Island(config, data)
         self._rng.bit_generator.state = state["rng"]

@@ -17,13 +17,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform
 
 Stored = dict[str, Any]
-_TRANSFORMS = {
-    "NONE": TargetTransform.NONE,
-    "LOG": TargetTransform.LOG,
-    "SQUARE": TargetTransform.SQUARE,
-    "INVERSE": TargetTransform.INVERSE,
-    "EXP": TargetTransform.EXP,
-}
+_TRANSFORMS = {name: TargetTransform[name] for name in ("NONE", "LOG", "SQUARE", "INVERSE", "EXP")}
 # Stored key -> attribute.
 _ARCHIVE = {"tokens": "tokens", "constants": "constants", "line": "linear_scaling", "loss": "loss"}
 _ELITE = {"loss": "loss", "size": "size"} | _ARCHIVE  # in the order of `Elite`'s fields

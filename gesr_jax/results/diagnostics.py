@@ -54,7 +54,7 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
 def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
     """Whether it is none, and yet one meets the rows but for rounding."""
     used = sorted(tree.columns())
-    if _is_polynomial(tree) or len(used) > MOST_SMOOTH_COLUMNS or problem.groups is not None:
+    if is_polynomial(tree) or len(used) > MOST_SMOOTH_COLUMNS or problem.groups is not None:
         return False
     sample = problem.sample(PROBES, np.random.default_rng(0))
     every = itertools.product(range(DEGREE + 1), repeat=len(used))
@@ -70,7 +70,7 @@ def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
     return bool(np.std(terms @ np.linalg.lstsq(terms, target)[0] - target) < sample.precision)
 
 
-def _is_polynomial(node: Node) -> bool:
+def is_polynomial(node: Node) -> bool:
     if not (node.children and node.columns()):
         return True
     last = node.children[-1]
@@ -78,7 +78,7 @@ def _is_polynomial(node: Node) -> bool:
         op.DIV.token: not last.columns(),
         op.POW.token: last.is_number and last.value >= 0 and last.value % 1 == 0,
     }.get(node.token, node.token in _POLYNOMIAL)
-    return is_allowed and all(map(_is_polynomial, node.children))
+    return is_allowed and all(map(is_polynomial, node.children))
 
 
 def _listed(problem: Problem, columns: list[int]) -> str:

@@ -17,7 +17,7 @@ _NO_EXTRAS = Extras()
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class FittedFormula:
-    """`Formula` documents the public fields. The others are for the package, and may change."""
+    """`Formula` documents the public fields. What else it shows is internal, and may change."""
 
     tree: Node
     names: tuple[str, ...]

@@ -24,22 +24,11 @@ from gesr_jax.results.uncertainty import Uncertainty
 
 RESULT, FORMULA = "gesr-jax result", "gesr-jax formula"
 VERSIONS = {RESULT: 2, FORMULA: 1}
-# The stored key -> the attribute, for a result's plain fields.
-_RESULT_KEYS = {
-    "evaluations": "evaluations",
-    "stop_reason": "stop_reason",
-    "backend": "backend",
-    "seconds": "seconds",
-    "compile_seconds": "compile_seconds",
-    "guided_evaluations": "guided_evaluations",
-    "devices": "devices",
-    "data_hash": "data_hash",
-    "warnings": "warnings",
-    "options": "options",
-    "versions": "versions",
-    "origin": "origin",
-    "skipped": "skipped",
-}
+# A result's plain fields. They are public, so their names never change.
+_RESULT_KEYS = (
+    *("evaluations", "stop_reason", "backend", "seconds", "compile_seconds", "guided_evaluations"),
+    *("devices", "data_hash", "warnings", "options", "versions", "origin", "skipped"),
+)
 
 
 class MissingFunctions(Exception):
@@ -58,7 +47,7 @@ def body_of(saved: SearchOutcome | FittedFormula) -> dict[str, Any]:
         "table": _table([saved.best, *saved.front]),
         "best": _formula(saved.best),
         "front": list(map(_formula, saved.front)),
-    } | {key: getattr(saved, attribute) for key, attribute in _RESULT_KEYS.items()}
+    } | {key: getattr(saved, key) for key in _RESULT_KEYS}
 
 
 def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
@@ -106,7 +95,7 @@ def read(
         front = [_read_formula(formula_type, f, table, functions) for f in document["front"]]
     if document["version"] == 1:
         document = document | {"skipped": {}}
-    fields = {attribute: document[key] for key, attribute in _RESULT_KEYS.items()}
+    fields = {key: document[key] for key in _RESULT_KEYS}
     fields["warnings"] = tuple(fields["warnings"])
     return result_type(best, tuple(best if f == best else f for f in front), **fields)
 

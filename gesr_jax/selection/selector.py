@@ -21,7 +21,7 @@ from gesr_jax.selection.rivals import with_correlated_columns
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
-SCREENED = 60  # finalists that are checked for poles, and recombined
+SCREENED = 60  # finalists that are checked for poles
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
 RELATIVE_MARGIN = 1.0  # nats a row by which relative errors must explain the data better
@@ -68,7 +68,7 @@ class ModelSelector:
         """The best formula and the front. `recombined` makes more finalists of the likeliest."""
         evidence, reserve = self._model_of_errors(finalists), self._final_seconds
         polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
-        likely = [entry.tree for entry in _ranked(finalists[:SCREENED], evidence)]
+        likely = [entry.tree for entry in _ranked(finalists, evidence)]
         more = []
         if not self.strict.is_exact(self.strict.loss(likely[0])):
             more = recombined(list(map(polisher.with_shared_constants, likely)), polisher)
@@ -89,7 +89,8 @@ class ModelSelector:
         evidence = polisher.evidence
         shortlist = _promising([*trees, *more], evidence)
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
-            smooth = [tree for tree in trees[:SCREENED] if not self._poles.has_pole(tree)]
+            likely = (entry.tree for entry in _ranked(trees, evidence)[:SCREENED])
+            smooth = [tree for tree in likely if not self._poles.has_pole(tree)]
             shortlist = [*shortlist[:2], *_promising(smooth, evidence)[:3], *shortlist]
         if self.problem.knowledge.restricts:
             feasible = [tree for tree in trees if not polisher.violations(tree)]
