@@ -74,6 +74,10 @@ SLOWEST_FILES = [
     "evolution/test_on_device.py",
     "dynamics/test_discovery.py",
     "kernels/test_malformed.py",
+    "test_operators.py",
+    "test_stored_samples.py",
+    "sources/test_sources.py",
+    "results/test_exports.py",
     "test_estimator.py",
     "evolution/test_refining.py",
 ]

@@ -173,14 +173,16 @@ def test_a_killed_search_resumes_to_the_same_end(tmp_path, options):
     assert (resumed.front, resumed.guided_evaluations) == (whole.front, whole.guided_evaluations)
 
 
-@pytest.mark.parametrize("cut", [280_000, 360_000], ids=["grown", "refining"])
-def test_a_search_of_a_noisy_table_is_resumed(cut):
+def test_a_search_of_a_noisy_table_is_resumed():
+    """One search is cut on more rows, and again as it refines."""
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (500, 2))
     y, how = X[:, 0] + rng.standard_normal(500), {"max_evaluations": 400_000, "guidance": "none"}
     state = gesr_jax.Checkpoint()
-    gesr_jax.search(X, y, checkpoint=state, callback=lambda now: now.evaluations > cut, **how)
-    resumed = gesr_jax.search(X, y, checkpoint=pickle.loads(pickle.dumps(state)), **how)
+    for stop in (lambda now: now.evaluations > 280_000, lambda now: now.evaluations > 360_000):
+        assert gesr_jax.search(X, y, checkpoint=state, callback=stop, **how).evaluations < 400_000
+        state = pickle.loads(pickle.dumps(state))
+    resumed = gesr_jax.search(X, y, checkpoint=state, **how)
     assert resumed.front == gesr_jax.search(X, y, **how).front
 
 

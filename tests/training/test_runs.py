@@ -129,7 +129,16 @@ def test_a_run_that_saved_nothing_can_start_again_with_another_recipe(tmp_path):
 
 @pytest.fixture(scope="module")
 def whole(shared):
-    finish(start(shared, shared / "whole", "--profile"))
+    """Frozen mid-way, its folder holds what a kill would leave, which is copied to "killed"."""
+    process = start(shared, shared / "whole", "--profile")
+    try:
+        reach(process, 12)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        shutil.copytree(shared / "whole", shared / "killed")
+    finally:
+        process.send_signal(signal.SIGCONT)
+    finish(process)
     return shared / "whole"
 
 
@@ -154,14 +163,11 @@ def test_an_operator_that_training_never_drew_takes_after_the_others(whole):
     np.testing.assert_allclose(table[of_operator(op.ERF.token)], table[seen].mean(0), atol=1e-6)
 
 
-def test_a_run_that_is_killed_resumes_to_the_same_weights(shared, whole, tmp_path):
-    process = start(shared, tmp_path)
-    reach(process, 12)
-    process.kill()
-    finish(process, -signal.SIGKILL)
-    assert re.search(r"from step (10|15|20) of", finish(start(shared, tmp_path)))
-    assert losses(tmp_path) == losses(whole)
-    np.testing.assert_equal(dict(load_editors(tmp_path).weights), dict(load_editors(whole).weights))
+def test_a_run_that_is_killed_resumes_to_the_same_weights(shared, whole):
+    killed = shared / "killed"
+    assert re.search(r"from step (10|15|20) of", finish(start(shared, killed)))
+    assert losses(killed) == losses(whole)
+    np.testing.assert_equal(dict(load_editors(killed).weights), dict(load_editors(whole).weights))
 
 
 def test_four_devices_on_two_hosts_match_one_device_and_stop_together(shared, whole, tmp_path):
