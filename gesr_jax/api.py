@@ -68,6 +68,7 @@ def search(
     template: str | None = None,
     guesses: Sequence[str] = (),
     groups: Any = None,
+    prior: str = "science",
     config: Config | None = None,
     **unknown: Any,
 ) -> Result:
@@ -113,6 +114,8 @@ def search(
         guesses: Formulas to start from.
         groups: Each row's experiment, or the name of the column of `X` that holds it. One formula
             is found for all, with constants that are shared or differ.
+        prior: "science" favours, and tries, the forms that the sciences use. "uniform" prices every
+            node alike, and makes no use of that corpus.
         config: The sources and thresholds of the search itself, for ablations.
 
     Warns:
@@ -134,6 +137,7 @@ def search(
         scaling=scaling,
         polish=polish,
         snap=snap,
+        prior=prior,
     )
     clock = Clock(options.time_limit)
     shows, callback = check_progress(progress), check_callback(callback)

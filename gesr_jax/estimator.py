@@ -56,6 +56,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         template: str | None = None,
         guesses: Any = (),
         group_column: str | None = None,
+        prior: str = "science",
         config: Any = None,
     ) -> None:
         self.time_limit, self.max_evaluations = time_limit, max_evaluations
@@ -66,7 +67,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.progress, self.callback = progress, callback
         self.loss, self.units, self.constraints = loss, units, constraints
         self.template, self.guesses, self.group_column = template, guesses, group_column
-        self.config = config
+        self.prior, self.config = prior, config
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "GESRRegressor":
         """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""

@@ -122,7 +122,7 @@ def rows() -> None:
             X = FileTable(read_sheet(path, "y")).complete_rows([*"abcdey"])
             read, y = time.perf_counter(), X.pop("y")
         selector = ModelSelector(check_problem(X, y), check_options())
-        best, _ = selector.choose(list(map(parse, texts)), lambda: np.inf)
+        best = selector.choose(list(map(parse, texts)), lambda: np.inf).best
         seconds = f"{read - began:.2f} s to read, {time.perf_counter() - read:.2f} s to polish"
         print(f"{count:,} rows: {seconds}: {best}")
 

@@ -91,7 +91,8 @@ def test_a_formula_that_is_undefined_on_held_out_rows_is_not_chosen():
 
 def test_best_names_rivals_that_the_data_cannot_rule_out():
     x = np.linspace(0, 0.4, 40)[:, None]
-    best = search(x, 1.37 * np.sin(x[:, 0]) + 0.3 * NOISE[0, :40], max_evaluations=50_000).best
+    y = 1.37 * np.sin(x[:, 0]) + 0.3 * NOISE[0, :40]
+    best = search(x, y, max_evaluations=50_000, prior="uniform").best
     assert best.rivals
     for rival in best.rivals:
         assert rival.loss < 1.5 * best.loss

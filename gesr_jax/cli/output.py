@@ -12,7 +12,7 @@ from gesr_jax.files import check_writable
 
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
-    *("reduced_chi_square", "converged", "known_constants", "parts"),
+    *("reduced_chi_square", "converged", "known_constants", "parts", "probability"),
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),

@@ -101,6 +101,7 @@ def discover_ode(
         time_limit = DEFAULT_SECONDS
     names_of_plain = inspect.signature(check_options).parameters.keys() & options.keys()
     plain = {name: options.pop(name) for name in names_of_plain}
+    plain.setdefault("prior", "uniform")  # the corpus holds laws, not right-hand sides
     searched = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
     # A sum may be longer than what is searched for.
     max_size = searched.max_size if "max_size" in plain else SIZE_LIMIT

@@ -13,12 +13,12 @@ from gesr_jax.dynamics.surrogate import Pattern, Surrogates
 from gesr_jax.dynamics.table import TrajectoryTable
 from gesr_jax.dynamics.weak_form import NOTHING, WeakFormEvidence
 from gesr_jax.engine.schedule import SourceSchedule
-from gesr_jax.language.tree import Node, constant, values
+from gesr_jax.language.tree import Node, constant, skeleton, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.diagnostics import is_polynomial
 from gesr_jax.results.formula import Formula
-from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
+from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.ranking import Ranking
 from gesr_jax.sources.base import SearchState, Source
 from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
@@ -155,7 +155,7 @@ class Equation:
         if (best := self.best) and not _may_be_law(best):
             self._pool.append(self._polisher.simplify(best.tree))
         ranking = Ranking(self._polisher, self._evidence, self._seconds_left)
-        if chosen := ranking.front(list(filter(self._may_report, self._pool))):
+        if chosen := ranking.ranked(list(filter(self._may_report, self._pool))):
             return chosen[0]
         raise ValueError(
             f"No formula for {self._problem.target} was found that honours all that was given. "

@@ -55,7 +55,7 @@ class EquationSearch:
     def end_round(self, reserve: float = 0) -> None:
         if self.evaluations == self._judged_at or not (self.evaluations or self.is_finished):
             return
-        self._judged_at, (best, front) = self.evaluations, self._search.select(reserve)
+        self._judged_at, (best, front, _) = self.evaluations, self._search.select(reserve)
         found = sorted((*front, *best.rivals), key=lambda formula: formula.description_length or 0)
         borrowed = [factor for other in self._others for factor in other.factors()]
         self.equation.consider((formula.tree for formula in found), borrowed)

@@ -5,12 +5,14 @@ import dataclasses
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.problem.options import suggestion
 from gesr_jax.sources.base import Source
+from gesr_jax.sources.components import Components
 from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.residual import ResidualSearch
 from gesr_jax.sources.sparse_regression import SparseRegression
 from gesr_jax.sources.symmetries import SymmetryDetection
 from gesr_jax.sources.term_library import TermLibrary
+from gesr_jax.sources.textbook import TextbookForms
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,8 @@ class Config:
         ResidualSearch(),
         SymmetryDetection(),
         Enumeration(),
+        TextbookForms(),
+        Components(),
         SparseRegression(),
     )
     evolution: EvolutionConfig = dataclasses.field(default_factory=EvolutionConfig)

@@ -41,6 +41,7 @@ def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[s
         "scaling": options.scaling,
         "polish": options.polish,
         "snap": options.snap,
+        "prior": options.prior,
         "editors": editors and {"type": "Editors", "sha256": _digest(editors)},
     }
     # Files also hold custom operators under these names, so the built-in ones are marked.

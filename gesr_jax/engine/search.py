@@ -18,11 +18,11 @@ from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.measures import NODE_PRICE, node_price
 from gesr_jax.results.diagnostics import warnings_about
-from gesr_jax.results.formula import Formula
 from gesr_jax.results.outcome import StopReason
 from gesr_jax.results.result import Result
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.pool import CandidatePool
+from gesr_jax.selection.ranking import Ranked
 from gesr_jax.selection.selector import ModelSelector
 from gesr_jax.sources.base import SearchState
 
@@ -79,19 +79,19 @@ class Search:
     def step(self, allowance: int) -> None:
         start = self._clock.elapsed()
         new_elites = self.evolution.advance(allowance)
-        self._epoch_seconds = self._clock.elapsed() - start
         for elite in likeliest_first(list(filter(self._is_close, new_elites)), NODE_PRICE)[:2]:
             if self._consider(elite.formula(), is_kept=False):
                 self.evolution.shorten(elite)
                 break
         self._step_sources()
+        self._epoch_seconds = self._clock.elapsed() - start
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
             self.save()
 
     def progress(self, seconds: float) -> Progress:
         return Progress(self.evolution, self._setup.problem, seconds)
 
-    def select(self, reserve: float = 0) -> tuple[Formula, tuple[Formula, ...]]:
+    def select(self, reserve: float = 0) -> Ranked:
         """The best formula so far, and the Pareto front. The search can go on afterwards."""
         selector = self._selector
         price = node_price(min(self._setup.problem.rows, FIRST_ROWS))
@@ -99,7 +99,7 @@ class Search:
         def seconds_left() -> float:
             return self._clock.seconds_left() - reserve
 
-        def chosen() -> tuple[Formula, tuple[Formula, ...]]:
+        def chosen() -> Ranked:
             elites = likeliest_first(self.evolution.hall_of_fame.finalists(), price)
             finalists = selector.finalists([elite.formula() for elite in elites], seconds_left)
             trees = self._pool.trees + finalists
@@ -110,10 +110,11 @@ class Search:
 
     def result(self, limit: StopReason | None) -> Result:
         """`limit` is what ended the loop."""
-        (best, front), setup, exact = self.select(), self._setup, self._pool.exact
+        (best, front, candidates), setup, exact = self.select(), self._setup, self._pool.exact
         return Result(
             best=best,
             front=front,
+            candidates=candidates,
             evaluations=self.evaluations,
             stop_reason=limit if limit and (limit == "interrupted" or not exact) else "exact",
             backend=setup.placement.backend.NAME,

@@ -25,7 +25,10 @@ FIXED_BY_A_CHECKPOINT = (
     *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
     *("loss", "units", "constraints", "template"),
 )
-NOT_IN_THE_PAPER = ("target transforms", "residual search", "symmetry detection", "enumeration")
+NOT_IN_THE_PAPER = (
+    *("target transforms", "residual search", "symmetry detection", "enumeration"),
+    *("textbook forms", "components"),
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,7 +32,8 @@ def exact_numbers() -> dict[float, Exact]:
     fractions = [(p, q) for p in range(1, 13) for q in range(1, 13)]
     fractions += [(p, q) for p in (1, 3) for q in (16, 32)]
     numbers = [Exact(p, q, k) for p, q in fractions if math.gcd(p, q) == 1 for k in range(-2, 3)]
-    return {number.value: number for number in [*numbers, *map(Exact, range(13, 101))]}
+    whole = [Exact(p, 1, k) for p in range(13, 101) for k in (0, 1)]
+    return {number.value: number for number in [*numbers, *whole]}
 
 
 def exact_form(value: float) -> Exact | None:

@@ -167,3 +167,8 @@ def values(tree: Node, columns: np.ndarray) -> np.ndarray:
 
     with np.errstate(all="ignore"):
         return np.full(columns.shape[1], visit(tree))
+
+
+def skeleton(tree: Node) -> tuple[int, ...]:
+    """Its tokens, with all numbers alike."""
+    return tuple(op.CONSTANT if node.is_number else node.token for node in tree.walk())

@@ -30,6 +30,11 @@ class Options:
     scaling: bool
     polish: bool
     snap: bool
+    prior: str
+
+    @property
+    def has_default_operators(self) -> bool:
+        return self.operators == _tokens(DEFAULT_OPERATORS)
 
     @property
     def custom(self) -> tuple[op.CustomToken, ...]:
@@ -46,11 +51,14 @@ def check_options(
     scaling: Any = True,
     polish: Any = True,
     snap: Any = True,
+    prior: Any = "science",
 ) -> Options:
     if time_limit is None:
         time_limit = DEFAULT_SECONDS if max_evaluations is None else math.inf
     if not _is_number(time_limit) or not time_limit > 0:
         raise ValueError(f"time_limit must be a positive number of seconds, got {time_limit!r}.")
+    if not (isinstance(prior, str) and prior in ("science", "uniform")):
+        raise ValueError(f"prior must be 'science' or 'uniform', got {prior!r}.")
     return Options(
         float(time_limit),
         math.inf if max_evaluations is None else check_whole("max_evaluations", max_evaluations, 1),
@@ -60,6 +68,7 @@ def check_options(
         check_switch("scaling", scaling),
         check_switch("polish", polish),
         check_switch("snap", snap),
+        prior,
     )
 
 

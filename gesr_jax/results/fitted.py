@@ -30,6 +30,7 @@ class FittedFormula:
     target: str = dataclasses.field(default="y", compare=False)
     numbered: bool = dataclasses.field(default=False, compare=False)  # pandas' labels 0, 1, ...
     extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
+    probability: float | None = dataclasses.field(default=None, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ class Formula(FittedFormula):
         loss: The mean loss on the table, by default the squared error, weighted if the table was.
         r2: The share of the target's variance that it explains; McFadden's for a logistic loss.
         description_length: The nats that state the formula and its errors; None after `fit`.
+        probability: Its share of the posterior over the formulas found; None after `fit`.
         rivals: For a search's `best`, other formulas that describe the data about as briefly.
         target: The name of what it predicts.
     """

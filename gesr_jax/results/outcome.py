@@ -28,6 +28,7 @@ class SearchOutcome(Generic[AnyFormula]):
     versions: dict[str, str] | None = dataclasses.field(default=None, hash=False)
     origin: Literal["search", "merged", "rescored"] = "search"
     skipped: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
+    candidates: tuple[AnyFormula, ...] = ()
 
     def remarks(self) -> list[str]:
         """The warnings, and a sentence on each rival of `best`."""

@@ -29,6 +29,7 @@ def rescored(
             loss=math.inf if math.isnan(loss) else loss,
             r2=-math.inf if math.isnan(r2) else r2,
             description_length=None,
+            probability=None,
             uncertainty=dataclasses.replace(formula.uncertainty, reduced_chi_square=None),
             rivals=tuple(map(scored, formula.rivals)),
         )

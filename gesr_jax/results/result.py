@@ -22,7 +22,7 @@ class Result(SearchOutcome[Formula]):
     """The outcome of a search.
 
     Attributes:
-        best: The member of the front with the shortest description of the data.
+        best: The most probable formula, which is on the front.
         front: Formulas by rising size and falling loss.
         evaluations: How many candidates were fitted and scored.
         stop_reason: "exact", "time_limit", "max_evaluations", "interrupted" or "callback".
@@ -37,6 +37,7 @@ class Result(SearchOutcome[Formula]):
         versions: Of gesr-jax, Python and the libraries that the numbers depend on.
         origin: "search", or "merged" or "rescored" for what those return.
         skipped: For each stage of the search that could not serve this problem, the reason.
+        candidates: Distinct formulas by falling `probability`, of which `best` is the first.
     """
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:
@@ -50,7 +51,9 @@ class Result(SearchOutcome[Formula]):
         is undefined on any of the rows has an infinite loss.
         """
         best, front = rescored(self.front, X, y, weights, groups)
-        return dataclasses.replace(self, best=best, front=front, origin="rescored")
+        return dataclasses.replace(
+            self, best=best, front=front, candidates=(best, *best.rivals), origin="rescored"
+        )
 
     def to_frame(self) -> "pandas.DataFrame":
         """The front, a row a formula."""

@@ -23,7 +23,7 @@ from gesr_jax.results.outcome import SearchOutcome
 from gesr_jax.results.uncertainty import Uncertainty
 
 RESULT, FORMULA = "gesr-jax result", "gesr-jax formula"
-VERSIONS = {RESULT: 2, FORMULA: 1}
+VERSIONS = {RESULT: 2, FORMULA: 2}
 # A result's plain fields. They are public, so their names never change.
 _RESULT_KEYS = (
     *("evaluations", "stop_reason", "backend", "seconds", "compile_seconds", "guided_evaluations"),
@@ -44,9 +44,10 @@ def body_of(saved: SearchOutcome | FittedFormula) -> dict[str, Any]:
     if isinstance(saved, FittedFormula):
         return {"table": _table([saved]), "best": _formula(saved)}
     return {
-        "table": _table([saved.best, *saved.front]),
+        "table": _table([saved.best, *saved.front, *saved.candidates]),
         "best": _formula(saved.best),
         "front": list(map(_formula, saved.front)),
+        "candidates": list(map(_formula, saved.candidates)),
     } | {key: getattr(saved, key) for key in _RESULT_KEYS}
 
 
@@ -92,11 +93,16 @@ def read(
         best = _read_formula(formula_type, document["best"], table, functions)
         if document.get("format") != RESULT:
             return best
-        front = [_read_formula(formula_type, f, table, functions) for f in document["front"]]
-    if document["version"] == 1:
-        document = document | {"skipped": {}}
+        if document["version"] == 1:
+            ranked = [document["best"], *document["best"]["rivals"]]
+            document = document | {"skipped": {}, "candidates": ranked}
+        front, candidates = (
+            [_read_formula(formula_type, stored, table, functions) for stored in document[key]]
+            for key in ("front", "candidates")
+        )
     fields = {key: document[key] for key in _RESULT_KEYS}
     fields["warnings"] = tuple(fields["warnings"])
+    fields["candidates"] = (best, *candidates[1:])
     return result_type(best, tuple(best if f == best else f for f in front), **fields)
 
 
@@ -107,6 +113,7 @@ def _formula(formula: FittedFormula) -> dict[str, Any]:
         "loss": formula.loss,
         "r2": formula.r2,
         "description_length": formula.description_length,
+        "probability": formula.probability,
         "tree": to_lists(formula.tree),
         "uncertainty": _uncertainty(formula.uncertainty),
         "rivals": list(map(_formula, formula.rivals)),
@@ -126,6 +133,7 @@ def _read_formula(
         labelled=table["labelled"],
         uncertainty=_read_uncertainty(stored["uncertainty"], width + len(extras.groups)),
         description_length=_number(stored["description_length"]),
+        probability=stored.get("probability"),  # version 1 has none
         rivals=tuple(_read_formula(kind, rival, table, functions) for rival in stored["rivals"]),
         target=table["target"],
         numbered=table["numbered"],

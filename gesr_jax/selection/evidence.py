@@ -1,4 +1,7 @@
-"""Description length: the nats needed to state a formula, its constants and its errors."""
+"""Minus the log posterior of a formula, which is also the length of the data's description.
+
+It is the likelihood at the best fit, the Occam factor of the constants, and the prior of the form.
+"""
 
 import functools
 import math
@@ -10,14 +13,16 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, values
+from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.prior import BASE_COST, cost_of_details, is_rate_as_base, prior_cost
 from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
 
 FUNCTION_COST = 1.0  # on top, for the rarer operators
-BASE_COST = 2 * NODE_COST  # on top, so that a rate reads exp(-0.37*x), not 0.69**x
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
+CONSTANT_COST = 0.5  # for the sign and the order of magnitude of a free constant
 ILL_CONDITIONED = 5.0  # times the size of the target
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
@@ -92,13 +97,33 @@ class Evidence:
         """What the user is given for a formula that was judged so."""
         return tree, error_bars
 
-    def length(self, tree: Node, loss: float) -> float:
-        nodes = list(tree.walk())
-        constants = sum(node.token == op.CONSTANT for node in nodes)
-        if loss == math.inf or constants >= self.points(tree, loss):
+    def length(self, tree: Node, loss: float, r_factor: np.ndarray | None = None) -> float:
+        """Minus the log posterior. Without the R factor of a fit, the constants' part is rough."""
+        count, problem, points = len(tree.free_values()), self.problem, self.points(tree, loss)
+        if loss == math.inf or count >= points:
             return math.inf
         errors, digits = self.cost_of_errors(loss)
-        return errors + cost_of_nodes(nodes, digits)
+        fitted = None if r_factor is None else Fitted(tree, loss, r_factor)
+        form = GroupConstants.of(problem).instance(tree, 0) if problem.group_labels else tree
+        # Of exact formulas the shortest is wanted, however the sciences would write it.
+        is_law = self.is_exact(loss) and count <= max(points // 3, 2)
+        if is_law or problem.knowledge.prior == "uniform":
+            by_group = (count - len(form.free_values())) * (MAGNITUDE_COST + digits)
+            further_digits = self._cost_of_ill_conditioning(fitted) if fitted else 0
+            return errors + cost_of_nodes(form.walk(), digits) + by_group + further_digits
+        occam = self._occam(fitted) if fitted else count * digits
+        structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
+        return errors + structure + CONSTANT_COST * count + occam
+
+    @np.errstate(all="ignore")
+    def _occam(self, fitted: Fitted) -> float:
+        """Laplace's approximation, for constants whose prior is as wide as they are large.
+
+        Each also has the width that one row would leave it, or a constant near 0 would be free.
+        """
+        effects = np.nan_to_num(fitted.r_factor[:-1, :-1] * fitted.tree.free_values())
+        ratios = np.linalg.svd(effects, compute_uv=False) ** 2 / self.noise(fitted)
+        return float(np.log(ratios + self.effective_rows).sum() / 2)
 
     def cost_of_errors(self, loss: float) -> tuple[float, float]:
         """Also that of a constant's digits."""
@@ -110,7 +135,7 @@ class Evidence:
         errors = 0.5 * rows * (math.log(level) + loss / level - 1)
         return errors, 0.5 * math.log(rows / min(level, 1))  # as many as the errors warrant
 
-    def cost_of_ill_conditioning(self, fitted: Fitted) -> float:
+    def _cost_of_ill_conditioning(self, fitted: Fitted) -> float:
         """The further digits of constants that move the formula by much more than its own size.
 
         Such are the frequency of a sinusoid that fits the noise, and large terms that cancel.
@@ -129,7 +154,9 @@ class Evidence:
         """The nats saved by stating a few outliers one by one."""
         if self.problem.rows > FEW_ROWS or loss <= max(self._expected_loss, self.floor):
             return 0.0
-        rows, (columns, y, sqrt_weights, *_) = self.problem.independent_rows, self.rows
+        # The constants take up as many rows, or leaving some out would let them meet the rest.
+        rows = self.problem.independent_rows - len(tree.free_values())
+        columns, y, sqrt_weights, *_ = self.rows
         with np.errstate(all="ignore"):
             predicted, jacobian = Program(tree).jacobian(tree.free_values(), columns, sqrt_weights)
         jacobian = jacobian.T / (np.abs(jacobian).max(axis=1, initial=0) + 1e-300)
@@ -155,10 +182,6 @@ class Evidence:
 
 def cost_of_nodes(nodes: Iterable[Node], digits: float) -> float:
     return sum(NODE_COST + _extra_cost(node, digits) for node in nodes)
-
-
-def is_rate_as_base(node: Node) -> bool:
-    return node.token == op.POW.token and node.children[0].token == op.CONSTANT
 
 
 def _extra_cost(node: Node, digits: float) -> float:

@@ -9,11 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, constant
+from gesr_jax.language.tree import Node, constant, skeleton
 from gesr_jax.problem.group_constants import GroupConstants
-from gesr_jax.selection.evidence import BASE_COST, is_rate_as_base
-from gesr_jax.selection.polish import Candidate, Polisher, shortest, skeleton
-from gesr_jax.selection.refit import Fitted
+from gesr_jax.selection.polish import Candidate, Polisher, shortest
 
 
 class GroupPolisher(Polisher):
@@ -52,13 +50,6 @@ class GroupPolisher(Polisher):
             return []
         trees = self.group_constants.instances(tree)[: None if self.knowledge.shape else 1]
         return max((Polisher.violations(self, instance, is_last) for instance in trees), key=len)
-
-    def _judged(self, fitted: Fitted) -> Candidate:
-        """A constant by group costs its numbers, and is otherwise priced as one node."""
-        candidate, tree = super()._judged(fitted), fitted.tree
-        one = self.group_constants.instance(tree, 0)
-        hidden = sum(map(is_rate_as_base, one.walk())) - sum(map(is_rate_as_base, tree.walk()))
-        return candidate._replace(length=candidate.length + hidden * BASE_COST)
 
     def _repaired(self, tree: Node) -> Node:
         first = self.group_constants.instance(tree, 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gesr_jax.algebra.simplification import rewrites, with_logarithms
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, thawed, values
+from gesr_jax.language.tree import Node, call, constant, skeleton, thawed, values
 from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
@@ -20,6 +20,8 @@ from gesr_jax.selection.snapping import folded, snap
 # A rewrite may use these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
+# Sources may propose these. Evolution does not draw them, since it could not place a threshold.
+_THRESHOLDS = {op.STEP.token, op.RELU.token}
 VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
@@ -49,6 +51,7 @@ class Polisher:
         self.knowledge = evidence.problem.knowledge
         implied = {new.token for given, new in _IMPLIED.items() if given.token in options.operators}
         self._allowed = options.operators | _ARITHMETIC | implied
+        self._allowed |= _THRESHOLDS if options.has_default_operators else set()
 
     def fit(self, tree: Node, steps: int = 25) -> Candidate:
         steps = steps if self.options.polish else 0
@@ -63,11 +66,12 @@ class Polisher:
         fitted = snap(candidate.fitted, self.evidence, self.out_of_time, fold, self._snappable)
         needs_repair = self._repaired(fitted.tree) is not fitted.tree
         snapped = self.fit(fitted.tree, 0) if needs_repair else self._judged(fitted)
-        if snapped.length > candidate.length + VIOLATION_COST / 2:
+        is_exact = self.evidence.is_exact(snapped.fitted.loss)
+        slack = VIOLATION_COST / 2 if is_exact or self.knowledge.prior == "uniform" else 0
+        if snapped.length > candidate.length + slack:
             return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
-        keeps_snap = tree.children or self.evidence.is_exact(snapped.fitted.loss)
-        return snapped if keeps_snap else candidate
+        return snapped if tree.children or is_exact else candidate
 
     def tidy(self, tree: Node) -> Candidate:
         """The quick way: the smallest form, and a few steps of refitting."""
@@ -168,9 +172,8 @@ class Polisher:
     def _judged(self, fitted: Fitted) -> Candidate:
         tree, limits = fitted.tree, self.knowledge.limits
         size, violations = self.size(tree), self.violations(tree)
-        more_nodes = size - tree.size + (limits.extra_cost(tree) if limits else 0)
-        length = self.evidence.length(tree, fitted.loss) + NODE_COST * more_nodes
-        length += self.evidence.cost_of_ill_conditioning(fitted)
+        length = self.evidence.length(tree, fitted.loss, fitted.r_factor)
+        length += NODE_COST * limits.extra_cost(tree) if limits else 0
         return Candidate(length + VIOLATION_COST * len(violations), fitted, size, not violations)
 
     def _resimplified(self, candidate: Candidate) -> Candidate:
@@ -236,7 +239,3 @@ def _without_idle_constants(tree: Node, columns: np.ndarray) -> Node:
         zeroed = tree.replace(position, constant(0))
         tree = zeroed if np.allclose(values(zeroed, columns), expected, 1e-11, 0) else tree
     return tree
-
-
-def skeleton(tree: Node) -> tuple[int, ...]:
-    return tuple(op.CONSTANT if node.is_number else node.token for node in tree.walk())

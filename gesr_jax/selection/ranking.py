@@ -2,17 +2,27 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.outcome import front_through
 from gesr_jax.selection import error_bars
+from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
-from gesr_jax.selection.rivals import RIVAL_MARGIN, rivals_of
+from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twins
 from gesr_jax.selection.snapping import round_constants
 
 OVERTIME = 0.4  # seconds past the limit in which members are still scored, if not refitted
+LISTED, TRIED = 20, 60  # distinct candidates, and how many are looked through for them
+NEGLIGIBLE = 15.0  # nats behind the best, from where none is refitted on a large table for the list
+
+
+class Ranked(NamedTuple):
+    best: Formula
+    front: tuple[Formula, ...]
+    candidates: tuple[Formula, ...]  # distinct, most probable first
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,44 +35,79 @@ class Ranking:
     penalised: Callable[[Candidate, Evidence], Candidate] = lambda candidate, _: candidate
     neighbours: Callable[[Candidate, Polisher], list[Candidate]] = lambda *_: []  # of the best
 
-    def front(self, candidates: list[Candidate]) -> tuple[Formula, tuple[Formula, ...]] | None:
-        """The best formula and the Pareto front. None if no candidate may be reported."""
+    def ranked(self, candidates: list[Candidate]) -> Ranked | None:
+        """None if no candidate may be reported."""
         if self.polisher.knowledge.shape:
             candidates = _densely_feasible(candidates, self.polisher)
-        waiting, finisher = undominated(candidates), self._polisher(self.whole, 0)
-        finished: dict[Formula, Candidate] = {}
-        while waiting and not (finished and self.seconds_left() < -OVERTIME):
-            # The likeliest comes first, and then the smallest, which cost least.
-            candidate = waiting[0] if finished else shortest(waiting)
-            waiting = [other for other in waiting if other is not candidate]
+        if not (candidates and (finished := self._finished(self._queue(candidates)))):
+            return None
+        finished = self._with_correlated_errors(finished)
+        formulas = sorted(finished, key=lambda f: (round(f.description_length or 0, 3), f.size))
+        trees, sample = [finished[f].tree for f in formulas], self.polisher.evidence.problem
+        firsts = list(twins(trees, sample))
+        nats = [
+            (f.description_length or 0) - (formulas[0].description_length or 0) for f in formulas
+        ]
+        distinct = list(dict.fromkeys(firsts))
+        total = sum(math.exp(-nats[place]) for place in distinct)
+        formulas = [
+            dataclasses.replace(formula, probability=math.exp(-nats[first]) / total)
+            for formula, first in zip(formulas, firsts, strict=True)
+        ]
+        near = (place for place in distinct[1:] if nats[place] < RIVAL_MARGIN)
+        rivals = tuple(formulas[p] for p in near if parts_from(trees[0], trees[p], sample))
+        best = formulas[0] = dataclasses.replace(formulas[0], rivals=rivals[:MOST_RIVALS])
+        return Ranked(best, front_through(best, formulas), tuple(formulas[p] for p in distinct))
+
+    def _queue(self, candidates: list[Candidate]) -> list[Candidate]:
+        """The likeliest, then the front from its cheap end, then the rest of the list."""
+        sampled, best = self.polisher.evidence, shortest(candidates)
+        near = self.neighbours(best, self._polisher(sampled, OVERTIME))
+        near = [
+            self.penalised(c, sampled) for c in near if c.size <= self.polisher.options.max_size
+        ]
+        likely = sorted([*candidates, *near], key=lambda candidate: candidate.length)[:TRIED]
+        firsts = dict.fromkeys(twins([candidate.tree for candidate in likely], sampled.problem))
+        listed = [likely[place] for place in firsts][:LISTED]
+        if self.whole is not sampled:
+            listed = [
+                candidate for candidate in listed if candidate.length < best.length + NEGLIGIBLE
+            ]
+        return list({id(c): c for c in (best, *undominated(candidates), *listed)}.values())
+
+    def _finished(self, queue: list[Candidate]) -> dict[Formula, Candidate]:
+        finisher, finished = self._polisher(self.whole, 0), dict[Formula, Candidate]()
+        for candidate in queue:
+            if finished and self.seconds_left() < -OVERTIME:
+                break
             hurried = bool(finished) and finisher.out_of_time()
             candidate = self._on_all_rows(candidate, finisher, hurried)
             if formula := self._formula(candidate, finisher):
-                finished[formula] = candidate
-        if not finished:
-            return None
-        best = best_of(finished, self.whole)
-        best = dataclasses.replace(best, rivals=tuple(self._rivals(finished[best], candidates)))
-        return best, front_through(best, list(finished))
+                finished.setdefault(formula, candidate)
+        return finished
+
+    def _with_correlated_errors(
+        self, finished: dict[Formula, Candidate]
+    ) -> dict[Formula, Candidate]:
+        """Discounts each formula's distance from the closest fit, which keeps its own length."""
+        closest = min(finished.values(), key=lambda candidate: candidate.fitted.loss)
+        if (share := independent_share(closest.tree, self.whole)) == 1:
+            return finished
+
+        def cost_of_errors(candidate: Candidate) -> float:
+            tree, loss, _ = candidate.fitted
+            return self.whole.cost_of_errors(loss)[0] - self.whole.saving_on_outliers(tree, loss)
+
+        discounted, least = {}, cost_of_errors(closest)
+        for formula, candidate in finished.items():
+            discount = (1 - share) * (cost_of_errors(candidate) - least)
+            length = (formula.description_length or 0) - discount
+            discounted[dataclasses.replace(formula, description_length=length)] = candidate
+        return discounted
 
     def _polisher(self, evidence: Evidence, overtime: float) -> Polisher:
         kind, options = type(self.polisher), self.polisher.options
         return kind(evidence, options, lambda: self.seconds_left() < -overtime)
-
-    def _rivals(self, best: Candidate, candidates: list[Candidate]) -> Iterator[Formula]:
-        sampled, finisher = self.polisher.evidence, self._polisher(self.whole, OVERTIME)
-        if sampled.problem.group_labels:
-            return
-        polisher = self._polisher(sampled, OVERTIME)
-        on_sample = polisher.fit(best.tree, steps=0)
-        near = [self.penalised(other, sampled) for other in self.neighbours(on_sample, polisher)]
-        for rival in rivals_of(self.penalised(on_sample, sampled), candidates + near, sampled):
-            if self.whole is not sampled and finisher.out_of_time():
-                return
-            rival = self._on_all_rows(rival, finisher, hurried=False)
-            is_near = rival.length < best.length + RIVAL_MARGIN
-            if is_near and (formula := self._formula(rival, finisher)):
-                yield formula
 
     def _on_all_rows(self, candidate: Candidate, finisher: Polisher, hurried: bool) -> Candidate:
         """Refits on the whole table, which may undo a snap that the sample allowed."""
@@ -91,6 +136,7 @@ class Ranking:
         tree, uncertainty = whole.reported(tree, uncertainty, candidate.fitted)
         # In the target's own unit, so that it compares between runs with other models of errors.
         length = candidate.length + whole.table.independent_rows * whole.log_unit
+        length -= whole.saving_on_outliers(candidate.tree, candidate.fitted.loss)
         return make_formula(tree, whole.table, uncertainty, length, whole.reported_loss)
 
 
@@ -104,25 +150,6 @@ def undominated(candidates: list[Candidate]) -> list[Candidate]:
         if candidate.size > kept[-1].size and (fits_better or is_shorter):
             kept.append(candidate)
     return kept
-
-
-def best_of(finished: dict[Formula, Candidate], evidence: Evidence) -> Formula:
-    """A larger formula must be shorter to describe both with and without allowing for outliers.
-
-    Otherwise a pole placed on one outlier would pay for itself.
-    """
-
-    def lenient(candidate: Candidate) -> float:
-        if evidence.is_exact(candidate.fitted.loss):
-            return -math.inf
-        return candidate.length - evidence.saving_on_outliers(candidate.tree, candidate.fitted.loss)
-
-    best, *larger = sorted(finished, key=lambda formula: formula.size)
-    for rival in larger:
-        new, old = finished[rival], finished[best]
-        if new.length < old.length - 1e-3 and lenient(new) <= lenient(old):
-            best = rival
-    return best
 
 
 def _densely_feasible(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:

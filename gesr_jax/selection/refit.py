@@ -198,6 +198,40 @@ class LeastSquares:
         return np.asarray(point + step)
 
 
+class VariableProjection(LeastSquares):
+    """For a sum of terms, whose coefficients at the places `linear` are solved after each step.
+
+    That follows the curved valley of a sum of decays, where plain steps crawl.
+    """
+
+    def __init__(self, tree: Node, rows: Rows, linear: list[int]) -> None:
+        super().__init__(tree, rows)
+        self._linear = linear
+
+    def projected(self, point: np.ndarray) -> np.ndarray:
+        (columns, y, sqrt_weights, *_), point = self._rows, point.copy()
+        terms = self._program.jacobian(point, columns, sqrt_weights)[1][self._linear]
+        point[self._linear] = linear_fit(terms, y * sqrt_weights)
+        return point
+
+    def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
+        """Of Kaufman's Jacobian: what the coefficients cannot take up."""
+        basis = np.linalg.qr(r_factor[:, self._linear])[0]
+        rest = r_factor - basis @ (basis.T @ r_factor)
+        rest[:, self._linear] = 0
+        return super()._svd(point, r_factor_of(rest), units)
+
+    def _inside(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return self.projected(point + step)
+
+
+@np.errstate(all="ignore")
+def linear_fit(terms: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The coefficients [K] of terms [K, N] whose sizes may differ by many decades."""
+    norms = np.abs(terms).max(axis=1)
+    return np.linalg.lstsq(np.nan_to_num(terms.T / norms), np.nan_to_num(target))[0] / norms
+
+
 def loss_of(tree: Node, rows: Rows) -> float:
     with np.errstate(all="ignore"):
         return LeastSquares(tree, rows).loss(tree.free_values())

@@ -1,31 +1,35 @@
-"""Other formulas that describe the data about as well as the best."""
+"""Tells distinct hypotheses from equivalent forms, and finds rivals in other columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gesr_jax.language.tree import Node, values, variable
+from gesr_jax.language.tree import Node, skeleton, values, variable
 from gesr_jax.problem.problem import Problem
-from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.polish import Candidate, skeleton
 
-RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1; a needless extra term costs more than this
+RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1
 MOST_RIVALS, PROBES = 3, 256
 LEAST_CORRELATION = 0.9  # at which one column is tried for another
 
 
-def rivals_of(best: Candidate, others: Iterable[Candidate], evidence: Evidence) -> list[Candidate]:
-    """Those that describe the data about as briefly, and are other functions of the columns."""
-    if not best.tree.columns():
-        return []
-    probes = _probes(evidence.problem)
-    near = (c for c in others if c.is_feasible and c.length < best.length + RIVAL_MARGIN)
-    kept = [(best, values(best.tree, probes))]
-    for candidate in sorted(near, key=lambda other: other.length):
-        form, new = skeleton(candidate.tree), values(candidate.tree, probes)
-        if not any(form == skeleton(other.tree) or _are_alike(new, old) for other, old in kept):
-            kept.append((candidate, new))
-    return [rival for rival, _ in kept[1 : 1 + MOST_RIVALS]]
+def twins(trees: Sequence[Node], problem: Problem) -> Iterator[int]:
+    """For each tree, the place of the first that is the same hypothesis; perhaps its own."""
+    probes, firsts = _probes(problem), list[tuple[int, tuple[int, ...], np.ndarray]]()
+    for place, tree in enumerate(trees):
+        form, new = skeleton(tree), values(tree, probes)
+        alike = (first for first, other, old in firsts if form == other or _are_alike(new, old))
+        if (twin := next(alike, place)) == place:
+            firsts.append((place, form, new))
+        yield twin
+
+
+@np.errstate(all="ignore")
+def parts_from(best: Node, other: Node, problem: Problem) -> bool:
+    """Whether it matters which is right. The best with a faint extra term is no rival to it."""
+    if other.size <= best.size:
+        return True
+    probes, error = _probes(problem), np.median(np.abs(values(best, problem.columns) - problem.y))
+    return not np.all(np.abs(values(other, probes) - values(best, probes)) <= error)
 
 
 def with_correlated_columns(tree: Node, sample: Problem) -> Iterator[Node]:
@@ -59,4 +63,5 @@ def _are_alike(new: np.ndarray, old: np.ndarray) -> bool:
     if not both.any():
         return True
     gap, spread = np.abs(new - old)[both], np.abs(old[both] - np.median(old[both]))
-    return bool(np.quantile(gap, 0.9) <= 1e-4 * np.quantile(spread, 0.9))
+    rank = int(0.9 * len(gap))
+    return bool(np.partition(gap, rank)[rank] <= 1e-4 * np.partition(spread, rank)[rank])

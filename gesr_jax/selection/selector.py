@@ -9,18 +9,18 @@ import numpy as np
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results.formula import Formula
-from gesr_jax.selection.aliasing import price_of_aliases
 from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.grouped import GroupPolisher
 from gesr_jax.selection.other_losses import LossEvidence, winsorized
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
-from gesr_jax.selection.ranking import Ranking
+from gesr_jax.selection.ranking import Ranked, Ranking
 from gesr_jax.selection.rivals import with_correlated_columns
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
+LIKELY = 24  # finalists that are polished although they are not on the Pareto front
 SCREENED = 60  # finalists that are checked for poles
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
@@ -29,7 +29,7 @@ MOST_RELATIVE_ERROR = 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 
 
-class _Ranked(NamedTuple):
+class _Scored(NamedTuple):
     length: float
     size: int
     loss: float
@@ -46,7 +46,7 @@ class ModelSelector:
         self.strict = Evidence(self.sample, floor)
         self._poles = PoleFinder(self.sample)
         self._final_seconds = min(0.25 * options.time_limit, SECONDS_A_ROW * problem.rows)
-        polishing = 3 if problem.group_labels else 1.2 if problem.knowledge.restricts else 0.9
+        polishing = 3 if problem.group_labels else 1.8
         self.seconds_needed = min(0.25 * options.time_limit, polishing) + self._final_seconds
 
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
@@ -64,11 +64,11 @@ class ModelSelector:
         finalists: Sequence[Node],
         seconds_left: Callable[[], float],
         recombined: Callable[[Sequence[Node], Polisher], list[Node]] = lambda *_: [],
-    ) -> tuple[Formula, tuple[Formula, ...]]:
-        """The best formula and the front. `recombined` makes more finalists of the likeliest."""
+    ) -> Ranked:
+        """`recombined` makes more finalists of the likeliest."""
         evidence, reserve = self._model_of_errors(finalists), self._final_seconds
         polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
-        likely = [entry.tree for entry in _ranked(finalists, evidence)]
+        likely = [entry.tree for entry in _scored(finalists, evidence)]
         more = []
         if not self.strict.is_exact(self.strict.loss(likely[0])):
             more = recombined(list(map(polisher.with_shared_constants, likely)), polisher)
@@ -76,7 +76,7 @@ class ModelSelector:
         polished = [self._penalised(c, evidence) for c in self._polished(shortlist, polisher)]
         whole = evidence.on(self.problem)
         ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours)
-        if chosen := ranking.front(polished):
+        if chosen := ranking.ranked(polished):
             return chosen
         broken = sorted({rule for tree in shortlist[:FIRST] for rule in polisher.violations(tree)})
         raise ValueError(
@@ -89,7 +89,7 @@ class ModelSelector:
         evidence = polisher.evidence
         shortlist = _promising([*trees, *more], evidence)
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
-            likely = (entry.tree for entry in _ranked(trees, evidence)[:SCREENED])
+            likely = (entry.tree for entry in _scored(trees, evidence)[:SCREENED])
             smooth = [tree for tree in likely if not self._poles.has_pole(tree)]
             shortlist = [*shortlist[:2], *_promising(smooth, evidence)[:3], *shortlist]
         if self.problem.knowledge.restricts:
@@ -102,10 +102,12 @@ class ModelSelector:
         if candidate.fitted.loss <= evidence.floor or not self.options.polish:
             return candidate
         price = self._poles.price(candidate.tree, evidence.effective_rows)
-        price += price_of_aliases(candidate.tree, evidence.problem.columns)
+        price += price_of_frequencies(candidate.tree, evidence.problem.columns)
         return candidate._replace(length=candidate.length + price)
 
     def _neighbours(self, best: Candidate, polisher: Polisher) -> list[Candidate]:
+        if not self.options.polish:
+            return []
         return polisher.near_misses(best, with_correlated_columns(best.tree, self.sample))
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Evidence:
@@ -113,18 +115,18 @@ class ModelSelector:
         sample, plain, loss = self.sample, Evidence(self.sample), self.sample.knowledge.loss
         if loss.is_least_squares and (not sample.spans_decades or sample.sigma is not None):
             return plain
-        if self.strict.is_exact(_ranked(finalists, self.strict)[0].loss):
+        if self.strict.is_exact(_scored(finalists, self.strict)[0].loss):
             return self.strict
         if not loss.is_least_squares:
             return winsorized(sample, finalists) if loss.is_robust else LossEvidence(sample, loss)
         relative = Evidence(sample, sample.target_floor)
-        best = _ranked(finalists, relative)[0]
+        best = _scored(finalists, relative)[0]
         # Without a formula that is near on most rows, relative errors would just favour 0.
         typical_error = relative.unit * math.sqrt(best.loss / sample.rows)
         if not best.tree.columns() or typical_error > MOST_RELATIVE_ERROR:
             return plain
         margin = sample.rows * (relative.log_unit + RELATIVE_MARGIN - plain.log_unit)
-        if best.length + margin > _ranked(finalists, plain)[0].length:
+        if best.length + margin > _scored(finalists, plain)[0].length:
             return plain
         return Evidence(sample, sample.target_floor, relative.fit(best.tree).tree)
 
@@ -156,17 +158,17 @@ class ModelSelector:
         return [c for c in fitting if c.length < math.inf]
 
 
-def _ranked(finalists: Sequence[Node], evidence: Evidence) -> list[_Ranked]:
+def _scored(finalists: Sequence[Node], evidence: Evidence) -> list[_Scored]:
     losses = {tree: evidence.loss(tree) for tree in [constant(evidence.mean), *finalists]}
-    ranked = (_Ranked(evidence.length(t, loss), t.size, loss, t) for t, loss in losses.items())
+    ranked = (_Scored(evidence.length(t, loss), t.size, loss, t) for t, loss in losses.items())
     return sorted(entry for entry in ranked if entry.length < math.inf)
 
 
 def _promising(finalists: Sequence[Node], evidence: Evidence) -> list[Node]:
     """The likeliest few, and those on the Pareto front, likeliest first."""
-    ranked = _ranked(finalists, evidence)
+    ranked = _scored(finalists, evidence)
     return [
         entry.tree
         for place, entry in enumerate(ranked)
-        if place < FIRST or not any(o.size <= entry.size and o.loss < entry.loss for o in ranked)
+        if place < LIKELY or not any(o.size <= entry.size and o.loss < entry.loss for o in ranked)
     ]

@@ -1,7 +1,8 @@
 """The protocol of a candidate source."""
 
 import dataclasses
-from collections.abc import Callable, Generator, Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from gesr_jax.language.tree import Node
@@ -64,6 +65,13 @@ class Source:
     def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
         """More formulas, made from the finalists just before selection."""
         return []
+
+
+def resumed(proposals: Iterator[Proposal], memory: dict[str, Any]) -> Iterator[Proposal]:
+    """Counts them in `memory`, and passes over those that were made before a checkpoint."""
+    for proposal in itertools.islice(proposals, memory.setdefault("steps", 0), None):
+        memory["steps"] += 1
+        yield proposal
 
 
 def why_not_rescaled(problem: Problem, options: Options) -> str | None:

@@ -162,7 +162,7 @@ def test_from_a_table_to_predictions_and_code(tmp_path, capsys, monkeypatch):
     assert "return x0 / x1;" in capsys.readouterr().out
     (tmp_path / "new.csv").write_text("t\n1\n")
     assert "named 'rate, in 1/s'" in refusal(capsys, "predict", "all.json", "new.csv")
-    assert "The sizes are 1, 3" in refusal(capsys, "export", "all.json", "--size", "2")
+    assert "The sizes are 1, " in refusal(capsys, "export", "all.json", "--size", "9")
     assert "is damaged, or is not" in refusal(capsys, "predict", "a.csv", "a.csv")
 
 

@@ -75,7 +75,8 @@ def test_a_grouped_result_predicts_exports_and_saves(decays, tmp_path):
     loaded, in_group = gesr_jax.load(tmp_path / "decays.json"), GROUP == 3
     predicted = loaded.predict(RUNS)
     assert loaded.best.loss == pytest.approx(np.mean((predicted - DECAY) ** 2))
-    assert loaded.rescore(RUNS, DECAY).best.loss == pytest.approx(loaded.best.loss)
+    rescored = [formula.loss for formula in loaded.rescore(RUNS, DECAY).front]
+    assert rescored == pytest.approx([formula.loss for formula in loaded.front])
     np.testing.assert_array_equal(
         loaded.predict({"t": T[in_group]}, groups="d"), predicted[in_group]
     )

@@ -51,7 +51,7 @@ def informed(
     if template is not None:
         parts["template"] = check_template(template, names, options.max_size, options.operators)
     sample = problem.sample(256, np.random.default_rng(0)) if len(parts) > 2 else problem
-    knowledge = Knowledge(**parts, some_rows=sample.columns[:, :64])
+    knowledge = Knowledge(**parts, prior=options.prior, some_rows=sample.columns[:, :64])
     if knowledge.dimensions and not knowledge.template:
         substitutions = tuple(dimensionless_groups(sample, knowledge.dimensions))
         knowledge = dataclasses.replace(knowledge, substitutions=substitutions)

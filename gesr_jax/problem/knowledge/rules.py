@@ -24,6 +24,7 @@ class Knowledge:
     shape: Shape | None = None
     template: Template | None = None
     guesses: tuple[Node, ...] = ()
+    prior: str = "uniform"
     some_rows: Any = None  # [D, a few]
 
     @property

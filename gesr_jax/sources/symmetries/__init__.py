@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from gesr_jax.language.tree import call, variable
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_rescaled
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,9 +37,7 @@ class SymmetryDetection(Source):
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         # The stored Gaussian processes make the steps before a checkpoint cheap to go over.
         proposals = self._proposals(search, memory.setdefault("processes", [[], []]))
-        for proposal in itertools.islice(proposals, memory.setdefault("steps", 0), None):
-            memory["steps"] += 1
-            yield proposal
+        yield from resumed(proposals, memory)
         return None
 
     def _proposals(self, search: SearchState, processes: list[list[Any]]) -> Iterator[Proposal]:

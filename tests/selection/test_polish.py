@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -22,12 +23,13 @@ NOISE = RNG.standard_normal(200)
 
 
 def choose(finalists, y, X=X, sigma=None, **options):
-    selector = ModelSelector(
-        check_problem(X, y, sigma=sigma), check_options(max_evaluations=1, **options)
-    )
+    options = check_options(max_evaluations=1, **options)
+    problem = check_problem(X, y, sigma=sigma)
+    knowledge = dataclasses.replace(problem.knowledge, prior=options.prior)
+    selector = ModelSelector(dataclasses.replace(problem, knowledge=knowledge), options)
     source = SparseRegression()
     more = [] if source.why_skipped(selector.problem, selector.options) else [source.last_step]
-    return selector.choose([parse(text) for text in finalists], lambda: math.inf, *more)
+    return selector.choose([parse(text) for text in finalists], lambda: math.inf, *more)[:2]
 
 
 def test_rewrites_keep_every_value():
@@ -199,7 +201,7 @@ def test_a_pole_must_earn_more_than_its_nodes():
 def test_a_wave_that_threads_the_noise_pays_for_its_frequency():
     evidence = Evidence(check_problem(X, X[:, 0] + NOISE))
     fits = (evidence.fit(parse(f"x0 + sin({k} * x1)"), steps=0) for k in (1.1, 1100.1, 11001.1))
-    slow, fast, faster = map(evidence.cost_of_ill_conditioning, fits)
+    slow, fast, faster = (evidence.length(*fit) - evidence.length(*fit[:2]) for fit in fits)
     assert slow == 0 < fast and faster - fast == pytest.approx(math.log(10), abs=0.2)
 
 
@@ -243,5 +245,5 @@ def test_a_small_formula_loses_its_needless_offset_even_out_of_time():
     ]
     noise = int(np.argmax(np.abs(NOISE @ np.sin(np.outer(X[:, 1], np.arange(9000))))))
     wave = selector.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree
-    best, _ = selector.choose([wave, *fitted], lambda: 0.0)
+    best = selector.choose([wave, *fitted], lambda: 0.0).best
     assert (best.size, best.variables) == (3, ("x0",))

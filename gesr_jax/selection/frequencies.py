@@ -1,0 +1,31 @@
+"""The prior of a fitted frequency: the rows should show its cycles, and be able to follow them.
+
+Some high frequency fits any noise on a few rows, and a low one imitates any smooth bend.
+"""
+
+import math
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, values
+
+# Nats. A variable star too is seen once in many cycles, so a clear signal or more rows outweigh it.
+ALIAS_PRICE = 25.0
+PART_CYCLE_PRICE = 8.0  # for under three quarters of a cycle
+_PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
+
+
+def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
+    """In nats, for the least likely of the fitted frequencies."""
+    phases = (node.children[0] for node in tree.walk() if node.token in _PERIODIC)
+    return max((_price(values(p, columns)) for p in phases if p.free_values()), default=0.0)
+
+
+@np.errstate(all="ignore")
+def _price(phases: np.ndarray) -> float:
+    points = np.unique(phases)
+    # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
+    if len(points) > 2 and np.median(np.diff(points)) > math.pi:
+        return ALIAS_PRICE
+    return PART_CYCLE_PRICE * bool(np.ptp(points) < 1.5 * math.pi)

@@ -1,0 +1,179 @@
+"""The prior probability of a formula's form, learned from the corpus.
+
+A form is the normal form without its coefficients, so equivalent ways to write a formula share one,
+and a free scale on a column or on the target costs no structure. A probabilistic grammar gives each
+sum, term and factor its probability within the function that holds it. Sums and terms that the
+corpus has whole are likelier than their parts suggest, by Witten-Bell interpolation.
+"""
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Sum
+from gesr_jax.language import operators as op
+from gesr_jax.language.exact import exact_form
+from gesr_jax.language.tree import Node
+from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.selection.corpus import textbook_formulas
+
+ROOT, VARIABLE = -1, op.FIRST_VARIABLE  # with the operators' tokens, the contexts and the kinds
+COMMON_EXPONENTS, OTHER_FRACTION, FITTED = (1, -1, 2, -2, 0.5, -0.5, 3), 8, 9
+FACTOR_KINDS = 200  # about the operators times the classes of exponent
+REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
+COINCIDENCE = 3.5  # nats for an exact coefficient, which a change of units would spoil
+NO_LAW = 0.25  # the chance that the target depends on no column, which no textbook records
+TIE_BREAK = 0.1  # nats a node, so that of two ways to write one form the shorter is chosen
+BASE_COST = 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x or exp(-x)**0.37
+UNREADABLE = 1e3  # nats for a formula whose constant part overflows
+
+Form = tuple[Any, ...]  # sorted terms; a term is sorted (kind, exponent, forms of the arguments)
+_EXPONENTIALS = (op.EXP.token, op.EXPNEG.token)
+_ALGEBRA = Algebra(lambda base: base.token >= VARIABLE or base.token == op.EXP.token, expand=False)
+
+
+class _Frequencies:
+    """Of events in contexts. What was never seen gets a share that grows with the variety."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, Counter[Hashable]] = defaultdict(Counter)
+
+    def add(self, context: int, event: Hashable) -> None:
+        self._counts[context][event] += 1
+
+    def chance(self, context: int, event: Hashable, fallback: float) -> float:
+        seen = self._counts.get(context, Counter())
+        return (seen[event] + (len(seen) + 1) * fallback) / (seen.total() + len(seen) + 1)
+
+
+class FormGrammar:
+    def __init__(self, forms: Iterable[Form]) -> None:
+        self._sums, self._terms, self._factors = _Frequencies(), _Frequencies(), _Frequencies()
+        self._term_counts, self._factor_counts = _Frequencies(), _Frequencies()
+        self._anywhere = _Frequencies()
+        self.chance = functools.lru_cache(1 << 14)(self._chance_of_sum)
+        for form in forms:
+            self._learn(form, ROOT)
+
+    def _learn(self, form: Form, context: int) -> None:
+        self._sums.add(context, form)
+        self._term_counts.add(context, (len(form), () in form))
+        for term in filter(None, form):
+            self._terms.add(context, term)
+            self._factor_counts.add(context, len(term))
+            for kind, exponent, arguments in term:
+                self._factors.add(context, (kind, exponent))
+                self._anywhere.add(ROOT, (kind, exponent))
+                for argument in arguments:
+                    self._learn(argument, kind)
+
+    def _chance_of_sum(self, form: Form, context: int) -> float:
+        chance = self._term_counts.chance(context, (len(form), () in form), 0.2 * 0.7 ** len(form))
+        terms = list(filter(None, form))
+        for index, term in enumerate(terms):
+            fresh = self._chance_of_term(term, context)
+            chance *= (1 - REPEAT) * fresh + REPEAT * (term == terms[index - 1]) if index else fresh
+        return self._sums.chance(context, form, chance * _orders(terms))
+
+    def _chance_of_term(self, term: Form, context: int) -> float:
+        chance = self._factor_counts.chance(context, len(term), 0.5 ** len(term)) * _orders(term)
+        for kind, exponent, arguments in term:
+            anywhere = self._anywhere.chance(ROOT, (kind, exponent), 1 / FACTOR_KINDS)
+            chance *= self._factors.chance(context, (kind, exponent), anywhere)
+            chance *= math.prod(self.chance(argument, kind) for argument in arguments)
+        return self._terms.chance(context, term, chance)
+
+
+@functools.cache
+def science_grammar() -> FormGrammar:
+    sums = filter(None, map(_normal_form, textbook_formulas()))
+    return FormGrammar(map(_form, sums))
+
+
+def form_of(tree: Node) -> Form | None:
+    total = _normal_form(tree)
+    return None if total is None else _form(total)
+
+
+@functools.lru_cache(1 << 12)
+def prior_cost(tree: Node, columns: int) -> float:
+    """Minus the log prior, in nats, for a table with so many columns to choose from."""
+    if (total := _normal_form(tree)) is None:
+        return UNREADABLE
+    if not tree.columns():
+        return -math.log(NO_LAW)
+    used, uses = len(tree.columns()), _uses(form := _form(total))
+    choices = math.comb(max(columns, used), used) * max(used, 1) ** max(uses - used, 0)
+    chance = max(science_grammar().chance(form, ROOT), 1e-300)
+    # A spelling such as exp(-x)*exp(0.2*x) would hide a constant's size from the Occam factor.
+    repeats = max(sum(node.token >= VARIABLE for node in tree.walk()) - uses, 0)
+    return (
+        math.log(choices) - math.log(chance) + COINCIDENCE * (_coincidences(total, ROOT) + repeats)
+    )
+
+
+def cost_of_details(tree: Node, rows: int) -> float:
+    """What a form leaves open: its exact numbers, its thresholds, and how it is written."""
+    cost = TIE_BREAK * tree.size
+    for node in tree.walk():
+        is_power = node.token in (op.SQUARE.token, op.CUBE.token, op.SQRT.token)
+        cost += BASE_COST * (is_power and node.children[0].token in _EXPONENTIALS)
+        cost += BASE_COST * is_rate_as_base(node) + math.log(rows) * (node.token == op.STEP.token)
+        for place, number in enumerate(node.children):
+            if number.token != op.FROZEN or abs(number.value) == 1:
+                continue
+            is_exponent = node.token == op.POW.token and place == 1
+            is_common = is_exponent and number.value in COMMON_EXPONENTS
+            if not is_common and (exact := exact_form(number.value)):
+                cost += exact.cost + COINCIDENCE * (not is_exponent)
+    return cost
+
+
+def is_rate_as_base(node: Node) -> bool:
+    return node.token == op.POW.token and node.children[0].token in (op.CONSTANT, *_EXPONENTIALS)
+
+
+@np.errstate(all="ignore")
+def _normal_form(tree: Node) -> Sum | None:
+    try:
+        return _ALGEBRA.read(tree)
+    except (ArithmeticError, ValueError):
+        return None
+
+
+def _form(total: Sum) -> Form:
+    def factor(base: Base, exponent: Any) -> Form:
+        kind = op.SIN.token if base.token == op.COS.token else min(base.token, VARIABLE)
+        if exponent not in COMMON_EXPONENTS:
+            exponent = OTHER_FRACTION if 12 * exponent % 1 == 0 else FITTED
+        return kind, exponent, tuple(map(_form, base.arguments))
+
+    terms = (tuple(sorted(factor(*pair) for pair in product)) for product, _ in total)
+    return tuple(sorted(terms)) or ((),)
+
+
+def _orders(parts: Iterable[Form]) -> float:
+    """In how many orders they could have been written."""
+    counts = Counter(parts)
+    return math.factorial(counts.total()) / math.prod(map(math.factorial, counts.values()))
+
+
+def _uses(form: Form) -> int:
+    factors = (factor for term in form for factor in term)
+    return sum((kind == VARIABLE) + sum(map(_uses, arguments)) for kind, _, arguments in factors)
+
+
+def _coincidences(total: Sum, context: int) -> int:
+    """The terms with a unit that have no coefficient to convert it."""
+    bare = [product for product, coefficient in total if abs(coefficient) == 1]
+    count = sum(any(base.token >= VARIABLE for base, _ in product) for product in bare)
+    if context == ROOT:
+        count = len(bare)
+    elif context == GROUP or (context == op.LOG.token and len(total) == 1):
+        count = min(count, max(len(bare) - 1, 0))  # one coefficient stands outside
+    bases = (base for product, _ in total for base, _ in product)
+    return count + sum(_coincidences(inner, b.token) for b in bases for inner in b.arguments)

@@ -1,0 +1,220 @@
+"""Builds a curve one component at a time: a trend, a decay, a peak, a cycle, a step or a bend.
+
+Random edits rarely hit a narrow peak, since its fit has no gradient until the centre is nearly
+right. Here each component starts at the best point of a grid that is laid over the data.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.jacobian import Program
+from gesr_jax.language.parsing import parse_named
+from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, values
+from gesr_jax.problem.knowledge.substitutions import monomial
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.refit import VariableProjection, linear_fit
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+
+MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
+SPLIT = 0.8  # times the constants of a component, to start its twin
+
+
+class _Family(NamedTuple):
+    """Axes: G points of the grid, F free constants, N rows."""
+
+    term: Node
+    grid: np.ndarray  # [G, F]
+    values: np.ndarray  # [G, N], weighted, of norm 1
+
+
+class _Curve(NamedTuple):
+    length: float
+    tree: Node  # a sum of the terms, each times a coefficient
+    terms: tuple[Node, ...]
+    families: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Components(Source):
+    """A beam search over sums of components, and rational functions from their linearised fit."""
+
+    name, waits_for = "components", ("enumeration",)
+    after: int = 100_000
+    most_columns: int = 4
+    rows: int = 300
+    most_terms: int = 5
+    beam: int = 3
+    tries: int = 4  # families that are fitted to each curve, beside another of its last
+    highest_degree: int = 3
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if problem.knowledge.loss.needs_raw_target:
+            return "It solves least-squares problems, which this loss is not."
+        if not 0 < len(problem.searched_columns) <= self.most_columns:
+            return f"It needs from 1 to {self.most_columns} columns that vary."
+        if options.prior == "uniform":
+            return "prior='uniform' favours no form, and these are the textbook's."
+        if not {op.ADD.token, op.MUL.token} <= options.operators:
+            return "It needs the operators + and *."
+        return why_not_rescaled(problem, options)
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        yield from resumed(self._proposals(search), memory)
+        return None
+
+    def _proposals(self, search: SearchState) -> Iterator[Proposal]:
+        rng = np.random.default_rng(search.options.seed)
+        table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        # Selection may judge such a target by its relative errors, which the tails decide.
+        for floor in (None, table.target_floor)[: 1 + table.spans_decades]:
+            yield from self._curves(Polisher(Evidence(table, floor), search.options, lambda: False))
+
+    def _curves(self, polisher: Polisher) -> Iterator[Proposal]:
+        table = polisher.evidence.problem
+        if len(table.searched_columns) == 1 and op.DIV.token in polisher.options.operators:
+            yield Proposal(self._rationals(polisher))
+        families = list(_families(polisher))
+        # A baseline fits too badly on its own to stay in the beam, so it starts there.
+        curves = [_Curve(np.inf, constant(0), (), ()), _fitted((families[0].term,), (0,), polisher)]
+        for _ in range(min(self.most_terms, table.rows // 2)):
+            longer = [new for curve in curves for new in self._extended(curve, families, polisher)]
+            distinct = {new.families: new for new in sorted(longer, reverse=True)}
+            # Sinusoids or a baseline help any curve early on, and would crowd out the others.
+            beams: dict[tuple[bool, bool], list[_Curve]] = defaultdict(list)
+            for curve in sorted(distinct.values()):
+                beams[_is_periodic(curve.tree), 0 in curve.families].append(curve)
+            kept = [beam[: 1 if periodic else self.beam] for (periodic, _), beam in beams.items()]
+            curves = [curve for beam in kept for curve in beam]
+            yield Proposal([curve.tree for beam in kept for curve in beam[:2]])
+
+    def _extended(
+        self, curve: _Curve, families: list[_Family], polisher: Polisher
+    ) -> Iterator[_Curve]:
+        """Each family is tried on what no change of the curve's own constants can explain."""
+        rows, starts = polisher.evidence.rows, []
+        with np.errstate(all="ignore"):
+            predicted, jacobian = Program(curve.tree).jacobian(
+                curve.tree.free_values(), rows.columns, rows.sqrt_weights
+            )
+            basis = np.linalg.qr(jacobian.T)[0][:, : len(jacobian) * bool(curve.terms)]
+            errors = rows.errors(predicted)
+            errors = errors - basis @ (basis.T @ errors)
+            for index, family in enumerate(families):
+                left = 1 - np.sum((family.values @ basis) ** 2, axis=1)
+                gains = np.where(left > 1e-13, (family.values @ errors) ** 2 / left, 0)
+                term = family.term.with_free_values(family.grid[gains.argmax()])
+                loss = max(float(errors @ errors - gains.max()), polisher.evidence.floor)
+                cost = polisher.evidence.length(_sum((*curve.terms, term), np.full(9, 0.7)), loss)
+                starts += [(cost, index, term)] * bool(gains.max() > 0)
+        for place, (_, index, term) in enumerate(sorted(starts)):
+            kinds = tuple(sorted((*curve.families, index)))
+            if place < self.tries or index in curve.families or not term.columns():
+                yield _fitted((*curve.terms, term), kinds, polisher)
+            # Two like components, such as two decays, may so far have been fitted as one.
+            for old in curve.terms:
+                if old.free_values() and skeleton(old) == skeleton(term):
+                    near = old.with_free_values(SPLIT * np.array(old.free_values()))
+                    yield _fitted((*curve.terms, near), kinds, polisher)
+
+    @np.errstate(all="ignore")
+    def _rationals(self, polisher: Polisher) -> list[Node]:
+        """y * Q(x) = P(x) is linear. Weighting it by the last 1 / Q(x) nears the true fit."""
+        (columns, y, sqrt_weights, *_), fits = polisher.evidence.rows, []
+        (column,) = polisher.evidence.problem.searched_columns
+        terms = [
+            constant(1),
+            *(monomial(None, {column: n}) for n in range(1, self.highest_degree + 1)),
+        ]
+        powers = np.array([values(term, columns) for term in terms])
+        for below in range(1, len(terms)):
+            for above in range(below - 1, min(below + 2, len(terms))):
+                matrix, weights = (
+                    np.vstack([powers[: above + 1], -y * powers[1 : below + 1]]),
+                    sqrt_weights,
+                )
+                for _ in range(4):
+                    solved = linear_fit(matrix * weights, y * weights)
+                    weights = sqrt_weights / np.abs(1 + solved[above + 1 :] @ powers[1 : below + 1])
+                denominator = call(
+                    op.ADD, frozen(1), _sum(terms[1 : below + 1], solved[above + 1 :])
+                )
+                fits.append(
+                    polisher.fit(call(op.DIV, _sum(terms[: above + 1], solved), denominator))
+                )
+        return [fit.tree for fit in sorted(fits, key=lambda fit: fit.length)[:4]]
+
+
+def _is_periodic(tree: Node) -> bool:
+    return any(node.token == op.SIN.token for node in tree.walk())
+
+
+@np.errstate(all="ignore")
+def _grids(x: np.ndarray) -> dict[str, tuple[Any, ...]]:
+    """Each component, with the values to try for each of its constants, from the left."""
+    points, span = np.unique(x), float(np.ptp(x))
+    centres, widths = (
+        np.quantile(points, np.linspace(0, 1, CENTRES)),
+        span * np.geomspace(0.01, 0.5, 7),
+    )
+    gaps = (points[1:] + points[:-1])[:: len(points) // MOST_THRESHOLDS + 1] / 2
+    rates, nyquist = np.geomspace(0.2, 200, 40) / span, np.pi / np.median(np.diff(points))
+    frequencies = np.pi / 2 / span * np.arange(3, MOST_FREQUENCIES)
+    return {
+        **dict.fromkeys(("x", "x**2", "x**3", "log(x)", "1/x"), ()),
+        "x**a": (np.linspace(-3.1, 4.1, 19),),
+        "exp(a*x)": (np.concatenate([-rates, rates[:25]]),),
+        "exp(-((x - a)/b)**2)": (centres, widths),
+        "1/((x - a)**2 + b)": (centres, widths**2),
+        "1/(1 + exp((x - a)/b))": (centres, np.concatenate([-widths, widths])),
+        "sin(a*x + b)": (frequencies[frequencies < nyquist], np.pi / 4 * np.arange(4) + 0.1),
+        **dict.fromkeys(("relu(x - a)", "relu(a - x)", "step(x - a)"), (gaps[1:-1],)),
+    }
+
+
+def _families(polisher: Polisher) -> Iterator[_Family]:
+    columns, _, sqrt_weights, *_ = polisher.evidence.rows
+    yield _Family(frozen(1), np.zeros((1, 0)), sqrt_weights[None] / np.linalg.norm(sqrt_weights))
+    for column in polisher.evidence.problem.searched_columns:
+        for text, axes in _grids(columns[column]).items():
+            term = parse_named(text, [""] * column + ["x"], None)[0]
+            grid = np.array(list(itertools.product(*axes)), float)
+            if not (len(grid) and polisher.uses_allowed_operators(term)):
+                continue
+            with np.errstate(all="ignore"):
+                table = np.atleast_2d(
+                    Program(term).values(grid.T[..., None], columns) * sqrt_weights
+                )
+                table = table / np.linalg.norm(table, axis=1, keepdims=True)
+            if (usable := np.isfinite(table).all(axis=1) & table.any(axis=1)).any():
+                yield _Family(term, grid[usable], table[usable])
+
+
+@np.errstate(all="ignore")
+def _fitted(terms: tuple[Node, ...], families: tuple[int, ...], polisher: Polisher) -> _Curve:
+    # Each coefficient stands just before the constants of its term.
+    *linear, _ = itertools.accumulate((1 + len(term.free_values()) for term in terms), initial=0)
+    tree = _sum(terms, np.ones(len(terms)))
+    solver = VariableProjection(tree, polisher.evidence.rows, linear)
+    point = solver.minimise(solver.projected(np.array(tree.free_values())), 30, tolerance=1e-5)[0]
+    fit = polisher.fit(tree.with_free_values(point), steps=0)
+    parts = zip(terms, np.split(point, linear[1:]), strict=True)
+    terms = tuple(term.with_free_values(part[1:]) for term, part in parts)
+    return _Curve(fit.length, fit.tree, terms, families)
+
+
+def _sum(terms: Any, coefficients: np.ndarray) -> Node:
+    parts = (
+        constant(c) if term.is_number else call(op.MUL, constant(c), term)
+        for term, c in zip(terms, coefficients, strict=False)
+    )
+    return functools.reduce(functools.partial(call, op.ADD), parts)

@@ -1,0 +1,145 @@
+"""The prior, the evidence, and the list of candidates that they rank."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from scipy import signal, special
+
+import gesr_jax
+from gesr_jax.kernels import cpu
+from gesr_jax.language.parsing import parse
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.selection.corpus import textbook_formulas
+from gesr_jax.selection.correlation import independent_share
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.prior import prior_cost
+from gesr_jax.selection.selector import ModelSelector
+
+RNG = np.random.default_rng(0)
+X, NOISE = np.linspace(0.2, 6, 30), RNG.standard_normal(30)
+SATURATING = 3.1 * X / (0.8 + X) + 0.04 * NOISE
+needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
+
+
+def problem_of(x, y):
+    problem = check_problem(x[:, None], y)
+    knowledge = dataclasses.replace(problem.knowledge, prior="science")
+    return dataclasses.replace(problem, knowledge=knowledge)
+
+
+def choose(texts, x, y):
+    selector = ModelSelector(problem_of(x, y), check_options(max_evaluations=1))
+    return selector.choose(list(map(parse, texts)), lambda: math.inf)
+
+
+def search(seed=0, **options):
+    return gesr_jax.search(X[:, None], SATURATING, max_evaluations=20_000, seed=seed, **options)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return search()
+
+
+def test_the_corpus_is_large_and_every_form_in_it_has_a_prior():
+    costs = [prior_cost(tree, len(tree.columns())) for tree in textbook_formulas()]
+    assert len(costs) >= 500 and 0 < min(costs) < max(costs) < 60
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("2.1*(x0 + 0.3)", "0.7 + 1.3*x0"),
+        ("2.1*exp(-0.3*x0)", "2100.1*expneg(0.0003*x0)"),
+        ("2.1*x0/x1", "0.3*x1/x0"),
+    ],
+)
+def test_spelling_units_and_the_order_of_columns_leave_the_prior_alone(one, other):
+    assert prior_cost(parse(one), 2) == pytest.approx(prior_cost(parse(other), 2))
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ("2.1*x0/(0.3 + x0)", "2.1*sin(cos(0.3*x0))"),
+        ("2.1*exp(-0.8*x0)", "2.1*exp(-x0)/exp(-0.2*x0)"),
+        ("2.1*x0**1.3", "2.1*x0**cos(1.3*x0)"),
+    ],
+)
+def test_a_textbook_form_is_likelier_than_an_odd_one(usual, odd):
+    assert prior_cost(parse(usual), 1) + 2 < prior_cost(parse(odd), 1)
+
+
+def test_the_occam_factor_is_the_integral_over_the_constant():
+    """Between two tables, the factor changes as the quadrature of the likelihood does."""
+    factors, integrals = [], []
+    for noise in (0.1, 0.001):
+        evidence = Evidence(problem_of(X, y := 1.7 * X + noise * NOISE))
+        fitted = evidence.fit(parse("1.1*x0"))
+        factors.append(evidence.length(*fitted) - evidence.cost_of_errors(fitted.loss)[0])
+        slopes = np.linspace(1.6, 1.8, 20_001)
+        squares = np.sum((slopes[:, None] * X - y) ** 2, axis=1)
+        integrals.append(special.logsumexp(-(squares - squares.min()) / (2 * squares.min() / 29)))
+    assert factors[1] - factors[0] == pytest.approx(integrals[0] - integrals[1], abs=0.02)
+
+
+@pytest.mark.parametrize(("correlation", "expected"), [(0, 1), (0.5, 1 / 3), (0.99, 0.25)])
+def test_correlated_errors_count_as_fewer_rows(correlation, expected):
+    x, order = np.linspace(0, 1, 2000), RNG.permutation(2000)
+    errors = signal.lfilter([1], [1, -correlation], RNG.standard_normal(2000))
+    evidence = Evidence(problem_of(x[order], (2.1 * x + 0.01 * errors)[order]))
+    assert independent_share(parse("2.1*x0"), evidence) == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1000, 0.001), (0.003, 70)])
+def test_a_saturation_beats_its_imitations_in_any_units(x_unit, y_unit):
+    x = f"(x0/{x_unit * 1.0001})"
+    texts = [f"0.6*log({x}) + 1.8", f"3.2*{x}/(0.9 + {x})", f"2.7*sin(0.8*sqrt({x}))"]
+    best = choose(
+        [f"{y_unit * 1.0001}*({text})" for text in texts], X * x_unit, SATURATING * y_unit
+    )[0]
+    assert best.predict([[1e6 * x_unit]]) / y_unit == pytest.approx(3.1, rel=0.03)
+    assert len(best.constants) == 2 and not best.snapped
+
+
+def test_a_weak_trend_beats_the_constant_and_noise_does_not():
+    assert choose(["0.3*x0 + 1.1"], X, 0.45 * X + 5 + NOISE).best.variables == ("x0",)
+    assert choose(["0.3*x0 + 1.1", "1.1*sin(7.3*x0) + 5.1"], X, 5 + NOISE).best.variables == ()
+
+
+def test_a_whole_multiple_of_pi_is_recognised_on_exact_data():
+    assert str(choose(["sin(62.8318*x0)"], X / 50, np.sin(0.4 * np.pi * X)).best) == "sin(20*pi*x0)"
+
+
+@needs_kernel
+def test_candidates_are_distinct_and_ranked_with_best_first(result):
+    chances = [formula.probability for formula in result.candidates]
+    assert result.candidates[0] is result.best and result.best in result.front
+    assert len(set(map(str, result.candidates))) == len(chances) >= 10
+    assert np.all(np.diff(chances) < 1e-3) and sum(chances) == pytest.approx(1)
+    assert set(result.best.rivals) <= set(result.candidates[1:])
+
+
+@needs_kernel
+def test_candidates_survive_saving_and_merging(result, tmp_path):
+    result.save(tmp_path / "result.json")
+    loaded = gesr_jax.load(tmp_path / "result.json")
+    assert [(f, f.probability) for f in loaded.candidates] == [
+        (f, f.probability) for f in result.candidates
+    ]
+    merged = gesr_jax.merge([loaded, search(seed=1)])
+    assert merged.candidates[0] is merged.best
+    assert sum(formula.probability for formula in merged.candidates) == pytest.approx(1)
+
+
+@needs_kernel
+def test_the_uniform_prior_leaves_the_corpus_out_and_does_not_merge_with_the_other(result):
+    uniform = search(prior="uniform")
+    assert "textbook forms" in uniform.skipped.keys() - result.skipped.keys()
+    with pytest.raises(ValueError, match="different priors"):
+        gesr_jax.merge([result, uniform])
+    with pytest.raises(ValueError, match="prior must be 'science' or 'uniform'"):
+        search(prior="flat")

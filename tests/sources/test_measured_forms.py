@@ -1,0 +1,75 @@
+"""The sources for what measured curves hold. Evolution has too small a budget here to help."""
+
+import numpy as np
+import pytest
+from oracles import python_value
+from scipy import optimize
+
+from gesr_jax.kernels import cpu
+from gesr_jax.language.parsing import parse
+from gesr_jax.language.printing import to_text
+from gesr_jax.language.tree import values
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.refit import VariableProjection
+from gesr_jax.sources.base import SearchState
+from gesr_jax.sources.components import Components
+from gesr_jax.sources.textbook import TextbookForms
+
+X = np.linspace(1, 90, 80)[:, None]
+NOISE = np.random.default_rng(0).standard_normal(80)
+
+
+def proposals(source, y, **options):
+    problem, options = check_problem(X, y), check_options(**options)
+    polisher = Polisher(Evidence(problem), options, lambda: False)
+    steps = source.steps(SearchState(problem, options, lambda: polisher), {})
+    return [polisher.fit(tree) for proposal in steps for tree in proposal[0]]
+
+
+def is_as_good_as_the_law(found, law, y):
+    loss = Evidence(check_problem(X, y)).loss(parse(law))
+    constants = len(parse(law).free_values())
+    return any(c.fitted.loss <= loss and len(c.tree.free_values()) <= constants for c in found)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        "3.1*exp(-((x0 - 61.3)/2.7)**2) + 0.021*x0",
+        "1.3*sin(0.83*x0 + 0.4) + 0.7*sin(0.31*x0 + 2.1)",
+        "2.3*step(x0 - 37.5) + 1.1",
+        "0.11*relu(x0 - 52.2) + 1.7",
+        "4.1/(1 + exp((x0 - 30.3)/3.3)) + 1.2",
+    ],
+)
+def test_components_reach_the_form_from_the_data(law):
+    y = values(parse(law), X.T) + 0.02 * NOISE
+    assert is_as_good_as_the_law(proposals(Components(most_terms=2), y), law, y)
+
+
+def test_components_keep_to_the_operators_that_were_named():
+    found = proposals(Components(most_terms=2), 2.0 * (X[:, 0] > 40), operators=list("+-*/"))
+    texts = [to_text(candidate.tree, ["x"]) for candidate in found]
+    assert texts and not any(word in text for text in texts for word in ("step", "exp", "sin"))
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="it needs the kernel")
+def test_a_textbook_form_is_fitted_in_the_units_of_the_table():
+    law = "710.3*exp(-5.3*exp(-0.061*x0))"
+    y = python_value(law, X) + NOISE
+    assert is_as_good_as_the_law(proposals(TextbookForms(batches=1), y), law, y)
+
+
+def test_variable_projection_separates_three_decays_as_scipy_does():
+    def model(x, *c):
+        return sum(size * np.exp(rate * x) for size, rate in zip(c[::2], c[1::2], strict=True))
+
+    truth = [1.2, -0.2, 0.9, -0.07, 0.4, -0.02]
+    y = model(X[:, 0], *truth) + 1e-5 * NOISE
+    tree = parse("1.1*exp(0.3*x0) + 1.1*exp(0.3*x0) + 1.1*exp(0.3*x0)")
+    solver = VariableProjection(tree, Evidence(check_problem(X, y)).rows, [0, 2, 4])
+    point = solver.minimise(solver.projected(np.array([1, -0.13, 1, -0.1, 1, -0.03])), 20)[0]
+    assert point == pytest.approx(optimize.curve_fit(model, X[:, 0], y, truth)[0], rel=1e-4)
