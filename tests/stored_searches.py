@@ -1,7 +1,7 @@
 """The searches behind the files in tests/samples/RELEASE.
 
-`python tests/stored_searches.py FOLDER` writes them with the installed release. It uses the public
-interface alone, and its tables are exact in binary, so that their hashes are the same everywhere.
+`python tests/stored_searches.py FOLDER [NAME ...]` writes them with the installed release. It uses
+the public interface alone, and its tables are exact in binary, so their hashes never differ.
 """
 
 import json
@@ -77,18 +77,19 @@ def answers(result, name):
     ]
 
 
-def main(folder):
+def main(folder, names):
     folder.mkdir(parents=True, exist_ok=True)
     expected = {}
-    for name, (*_, evaluations) in SEARCHES.items():
+    for name in names or SEARCHES:
         (path := folder / f"{name}.npz").unlink(missing_ok=True)
-        result = search(name, path, evaluations)
+        result = search(name, path, SEARCHES[name][-1])
         if name in SAVED_RESULTS:
             result.save(folder / f"{name}.json")
+            result.best.save(folder / "formula.json")
             expected[name] = answers(result, name)
     (folder / "answers.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

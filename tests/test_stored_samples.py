@@ -16,7 +16,8 @@ pytestmark = [
     pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel"),
     pytest.mark.filterwarnings("ignore::gesr_jax.DataWarning"),
 ]
-RELEASE = Path(__file__).with_name("samples") / "0.3.0"
+RELEASE, LATER = (Path(__file__).with_name("samples") / name for name in ("0.3.0", "0.4.0"))
+RESULTS = [*(RELEASE / f"{name}.json" for name in SAVED_RESULTS), LATER / "units.json"]
 
 
 def holds(new, old):
@@ -44,10 +45,14 @@ def state_in(path):
     return header["state"]
 
 
-@pytest.mark.parametrize("name", SAVED_RESULTS)
-def test_a_stored_result_gives_the_answers_that_it_gave(name):
-    result = gesr_jax.load(RELEASE / f"{name}.json", FUNCTIONS)
-    expected = json.loads((RELEASE / "answers.json").read_text())[name]
+def label(path):
+    return f"{path.parent.name}-{path.stem}"
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=label)
+def test_a_stored_result_gives_the_answers_that_it_gave(path):
+    result, name = gesr_jax.load(path, FUNCTIONS), path.stem
+    expected = json.loads(path.with_name("answers.json").read_text())[name]
     for new, old in zip(stored_searches.answers(result, name), expected, strict=True):
         assert (new["summary"], new["latex"]) == (old["summary"], old["latex"])
         for key in ("predictions", "lower"):
@@ -55,9 +60,7 @@ def test_a_stored_result_gives_the_answers_that_it_gave(name):
 
 
 @pytest.mark.parametrize(
-    "path",
-    [*(RELEASE / f"{name}.json" for name in SAVED_RESULTS), RELEASE.parent / "system-v1.json"],
-    ids=lambda path: path.stem,
+    "path", [*RESULTS, LATER / "formula.json", RELEASE.parent / "system-v1.json"], ids=label
 )
 def test_saving_a_stored_result_again_loses_nothing(path, tmp_path):
     gesr_jax.load(path, FUNCTIONS).save(tmp_path / "again.json")
@@ -93,3 +96,15 @@ def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     assert before.evaluations == caught_at < seen[0].evaluations <= after.evaluations
     assert after.front[-1].loss <= 1.1 * before.front[-1].loss
     assert (after.stop_reason == "exact") == (name in ("residual", "shortening"))
+
+
+@pytest.mark.parametrize("name", ["units", "enumeration"])
+def test_a_checkpoint_of_format_3_opens_whole_and_carries_on(name, tmp_path):
+    path, caught_at = shutil.copy(LATER / f"{name}.npz", tmp_path), SEARCHES[name][-1]
+    stored_searches.search(name, path, caught_at)
+    old = state_in(LATER / f"{name}.npz")
+    del old["sources"]["ended"]["guesses"]  # a resumed search may be given new ones
+    holds(state_in(path), old)
+    seen = []
+    stored_searches.search(name, path, caught_at + 2500, callback=seen.append)
+    assert seen[0].evaluations > caught_at
