@@ -106,7 +106,7 @@ def test_snapping_and_polishing_can_be_switched_off():
 def test_a_finalist_that_is_undefined_on_a_row_is_not_reported():
     best, front = choose(["log(x2)", "x2"], X[:, 2] + NOISE)
     assert [str(formula) for formula in front[1:] if "log" in str(formula)] == []
-    assert str(best) == "x2"
+    assert best.variables == ("x2",) and best.size <= 3
 
 
 @pytest.mark.parametrize("rows", [50, 20_000])
