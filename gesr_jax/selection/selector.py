@@ -98,7 +98,7 @@ class ModelSelector:
         return list(dict.fromkeys(shortlist))
 
     def _penalised(self, candidate: Candidate, evidence: Evidence) -> Candidate:
-        """With the price of any pole or alias, from which an exact formula is exempt."""
+        """With the price of any pole or unlikely frequency. An exact formula is exempt."""
         if candidate.fitted.loss <= evidence.floor or not self.options.polish:
             return candidate
         price = self._poles.price(candidate.tree, evidence.effective_rows)
