@@ -13,7 +13,7 @@ if TYPE_CHECKING:
         kernels as kernels,
         metrics as metrics,
     )
-    from gesr_jax.api import fit as fit, replay as replay, search as search
+    from gesr_jax.api import replay as replay, search as search
     from gesr_jax.dynamics.discovery import discover_ode as discover_ode
     from gesr_jax.dynamics.simulation import SimulationWarning as SimulationWarning
     from gesr_jax.dynamics.system import System as System
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware as Hardware
     from gesr_jax.evolution.paper import PaperStrategy as PaperStrategy
+    from gesr_jax.fitting import fit as fit
     from gesr_jax.language.custom import Operator as Operator
     from gesr_jax.language.population import (
         Population as Population,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from gesr_jax.problem.knowledge.constraints import Constraints as Constraints
     from gesr_jax.problem.knowledge.losses import Huber as Huber
     from gesr_jax.problem.knowledge.units import Units as Units
+    from gesr_jax.problem.noise import NoiseModel as NoiseModel
     from gesr_jax.results.diagnostics import DataWarning as DataWarning
     from gesr_jax.results.formula import Formula as Formula
     from gesr_jax.results.merging import merge as merge
@@ -49,6 +51,7 @@ _HOMES = {
     "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",
     "Huber": "problem.knowledge.losses",
+    "NoiseModel": "problem.noise",
     "Operator": "language.custom",
     "PaperStrategy": "evolution.paper",
     "Population": "language.population",
@@ -60,7 +63,7 @@ _HOMES = {
     "decode": "language.population",
     "discover_ode": "dynamics.discovery",
     "encode": "language.population",
-    "fit": "api",
+    "fit": "fitting",
     "load": "loading",
     "merge": "results.merging",
     "replay": "api",

@@ -1,6 +1,5 @@
-"""`gesr_jax.search`, `gesr_jax.replay` and `gesr_jax.fit`."""
+"""`gesr_jax.search` and `gesr_jax.replay`."""
 
-import dataclasses
 import inspect
 import os
 import warnings
@@ -20,23 +19,19 @@ from gesr_jax.engine.setup import check_setup
 from gesr_jax.evolution.hardware import Hardware
 from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.fitters import Fitter
+from gesr_jax.fitting import fit as fit  # programs written for 0.3.0 import it from here
 from gesr_jax.language import operators as op
-from gesr_jax.language.parsing import parse_named
 from gesr_jax.problem.knowledge.constraints import Constraints
 from gesr_jax.problem.knowledge.losses import Huber
 from gesr_jax.problem.knowledge.units import Units
-from gesr_jax.problem.model import check_model
 from gesr_jax.problem.options import (
     DEFAULT_MAX_SIZE,
-    DEFAULT_MAX_STEPS,
     DEFAULT_OPERATORS,
     check_options,
-    check_whole,
     suggestion,
 )
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.diagnostics import DataWarning
-from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
 
 
@@ -185,47 +180,3 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     budget = {"time_limit": None, "max_evaluations": max(result.evaluations, 1)}
     return search(X, y, **recording.revived(result.options | budget, options))
-
-
-def fit(
-    formula: str,
-    X: Any,
-    y: Any,
-    start: Mapping[str, float] | None = None,
-    *,
-    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
-    weights: Any = None,
-    sigma: Any = None,
-    max_steps: int = DEFAULT_MAX_STEPS,
-) -> Formula:
-    """Fits the named constants of a formula by least squares, in float64.
-
-    Args:
-        formula: Such as "b1 * (1 - exp(-b2 * x))". Its numbers stay as written.
-        X: As for `search`. Unnamed columns are x0, x1, ...; a lone one may also be called x.
-        y: One target a row.
-        start: A starting value for every constant. Without it, each name that is no column is a
-            constant, and several starts are tried.
-        bounds: (lower, upper) by constant; None for a side that is open.
-        weights: One non-negative weight a row. Rows of weight 0 are ignored.
-        sigma: Each row's measurement error, or one for all, in place of `weights`.
-        max_steps: The most points that each of the optimisers may try.
-
-    Warns:
-        RuntimeWarning: If the fit has not converged, or the data cannot separate some constants.
-    """
-    from gesr_jax.selection.written import fit_model  # a search should not wait for scipy.optimize
-
-    max_steps = check_whole("max_steps", max_steps, 1)
-    problem = check_problem(X, y, weights, sigma, vector_is_column=True)
-    if problem.names == ("x0",) and not problem.labelled and "x" not in (start or {}):
-        labels = parse_named(formula, problem.names, None)[1]
-        problem = dataclasses.replace(problem, names=("x",)) if "x" in labels else problem
-    fitted = fit_model(check_model(formula, problem.names, start, bounds), problem, max_steps)
-    if not fitted.converged:
-        advice = "Try another start, or more max_steps."
-        warnings.warn(f"The fit has not converged. {advice}", RuntimeWarning, stacklevel=2)
-    if names := ", ".join(fitted.undetermined):
-        message = f"The data cannot determine or separate these constants: {names}."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return fitted

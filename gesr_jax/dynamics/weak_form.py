@@ -19,6 +19,7 @@ from gesr_jax.dynamics.covariance import Pilot, Whitener, bands_of, noise_effect
 from gesr_jax.dynamics.table import LEAST_NOISE, TrajectoryTable
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, frozen, values
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.error_bars import of_written
@@ -118,7 +119,8 @@ class WeakFormEvidence(Evidence):
             error_bars = dataclasses.replace(error_bars, tree=written)
         factor = error_bars.factor * math.sqrt(problem.rows / self.effective_rows)
         scatter = float(np.std(values(whole, problem.columns) - problem.y))
-        return whole, dataclasses.replace(error_bars, factor=factor, noise=scatter)
+        noise = NoiseModel(size=scatter)
+        return whole, dataclasses.replace(error_bars, factor=factor, noise=noise)
 
     def _weak_form(self, doubled: np.ndarray) -> np.ndarray:
         smooth, nudged = np.split(doubled, 2, axis=-1)

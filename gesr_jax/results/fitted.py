@@ -9,6 +9,7 @@ from gesr_jax.language.operators import CustomToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem import groups as grouping, inputs
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.extras import Extras, in_one_group, with_numbers
 from gesr_jax.results.uncertainty import Uncertainty
 
@@ -31,6 +32,7 @@ class FittedFormula:
     numbered: bool = dataclasses.field(default=False, compare=False)  # pandas' labels 0, 1, ...
     extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
     probability: float | None = dataclasses.field(default=None, compare=False)
+    diagnostics: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -101,6 +103,16 @@ class FittedFormula:
         return self.uncertainty.reduced_chi_square
 
     @property
+    def noise_model(self) -> NoiseModel:
+        """What was assumed of the errors, or chosen by their evidence."""
+        return self.uncertainty.noise
+
+    @property
+    def profile_intervals(self) -> dict[str, tuple[float, float]]:
+        """95% intervals of the constants from the profile likelihood, where they were computed."""
+        return dict(self.uncertainty.profile)
+
+    @property
     def converged(self) -> bool:
         """Whether the constants are at a minimum of the loss. If not, error bars mean little."""
         return self.uncertainty.converged
@@ -142,27 +154,6 @@ class FittedFormula:
         centre = values(self.numeric_tree, columns)
         half = self.uncertainty.half_width(columns, level, noise)
         return centre - half, centre + half
-
-    def summary(self) -> str:
-        """The formula, its fit, and its constants with their standard errors, as text."""
-        lines = [str(self), f"  loss {self.loss:.6g}, R2 {self.r2:.9g}, size {self.size}"]
-        if self.reduced_chi_square is not None:
-            lines[-1] += f", reduced chi-square {self.reduced_chi_square:.4g}"
-        for name, error in self.standard_errors.items():
-            line = f"  {name} = {self.constants[name]:.10g}"
-            if name in self.undetermined:
-                line += " (not determined by the data)"
-            elif name in self.snapped:
-                line += f" (snapped from {self.snapped[name]:.10g} +/- {error:.3g})"
-            else:
-                line += f" +/- {error:.3g}"
-            lines.append(line)
-        lines += [f"  {name} = {part}" for name, part in self.parts.items()]
-        used = {self.symbols[column] for column in self.tree.columns()}
-        known = {name: value for name, value in self.known_constants.items() if name in used}
-        lines += [f"  {name} = {value:.10g} (known, in SI)" for name, value in known.items()]
-        lines += [f"  {rival} fits about as well (loss {rival.loss:.6g})" for rival in self.rivals]
-        return "\n".join(lines + ["  The fit has not converged."] * (not self.converged))
 
     def __str__(self) -> str:
         return to_text(self.tree, self.symbols)

@@ -11,7 +11,7 @@ from gesr_jax.language.symbolic import to_sympy
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
-from gesr_jax.results import plots, report, storage
+from gesr_jax.results import plots, report, storage, summary
 from gesr_jax.results.exports import code, tables, trainable
 from gesr_jax.results.extras import separated
 from gesr_jax.results.fitted import FittedFormula
@@ -32,9 +32,14 @@ class Formula(FittedFormula):
         r2: The share of the target's variance that it explains; McFadden's for a logistic loss.
         description_length: The nats that state the formula and its errors; None after `fit`.
         probability: Its share of the posterior over the formulas found; None after `fit`.
+        diagnostics: What speaks against the fit, in plain words; for `best`, and after `fit`.
         rivals: For a search's `best`, other formulas that describe the data about as briefly.
         target: The name of what it predicts.
     """
+
+    def summary(self) -> str:
+        """The formula, its fit, and its constants with their standard errors, as text."""
+        return summary.of_formula(self)
 
     def group_table(self) -> Any:
         """A DataFrame with a row for each group, of each constant and its standard error."""

@@ -3,7 +3,11 @@
 import dataclasses
 from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
+
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.intervals import averaged_interval
 
 StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
 AnyFormula = TypeVar("AnyFormula", bound=FittedFormula)
@@ -29,6 +33,17 @@ class SearchOutcome(Generic[AnyFormula]):
     origin: Literal["search", "merged", "rescored"] = "search"
     skipped: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
     candidates: tuple[AnyFormula, ...] = ()
+
+    @property
+    def noise_model(self) -> NoiseModel:
+        """What was assumed of the errors, or chosen by their evidence."""
+        return self.best.noise_model
+
+    def prediction_interval(
+        self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As a formula's, but over the `candidates`, so it widens where they disagree."""
+        return averaged_interval(self.candidates or (self.best,), X, level, sigma, groups)
 
     def remarks(self) -> list[str]:
         """The warnings, and a sentence on each rival of `best`."""

@@ -17,6 +17,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.custom import token_for
 from gesr_jax.language.tree import from_lists, to_lists
 from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.extras import Extras
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.outcome import SearchOutcome
@@ -114,6 +115,7 @@ def _formula(formula: FittedFormula) -> dict[str, Any]:
         "r2": formula.r2,
         "description_length": formula.description_length,
         "probability": formula.probability,
+        "diagnostics": formula.diagnostics,
         "tree": to_lists(formula.tree),
         "uncertainty": _uncertainty(formula.uncertainty),
         "rivals": list(map(_formula, formula.rivals)),
@@ -133,7 +135,8 @@ def _read_formula(
         labelled=table["labelled"],
         uncertainty=_read_uncertainty(stored["uncertainty"], width + len(extras.groups)),
         description_length=_number(stored["description_length"]),
-        probability=stored.get("probability"),  # version 1 has none
+        probability=stored.get("probability"),  # version 1 has neither
+        diagnostics=tuple(stored.get("diagnostics", ())),
         rivals=tuple(_read_formula(kind, rival, table, functions) for rival in stored["rivals"]),
         target=table["target"],
         numbered=table["numbered"],
@@ -142,6 +145,7 @@ def _read_formula(
 
 
 def _uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
+    noise = uncertainty.noise
     return {
         "tree": to_lists(uncertainty.tree),
         "owners": uncertainty.owners,
@@ -153,9 +157,14 @@ def _uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
         "undetermined": uncertainty.undetermined,
         "spare_rows": uncertainty.spare_rows,
         "reduced_chi_square": uncertainty.reduced_chi_square,
-        "noise": uncertainty.noise,
-        "noise_floor": uncertainty.noise_floor,
+        "noise": noise.size,
+        "noise_kind": noise.kind,
+        "noise_floor": noise.floor,
+        "correlation": noise.correlation,
+        "along": noise.along,
         "converged": uncertainty.converged,
+        "ranges": uncertainty.ranges,
+        "profile": uncertainty.profile,
     }
 
 
@@ -175,10 +184,19 @@ def _read_uncertainty(stored: dict[str, Any], columns: int) -> Uncertainty:
         undetermined=np.array(stored["undetermined"], bool),
         spare_rows=int(stored["spare_rows"]),
         reduced_chi_square=_number(stored["reduced_chi_square"]),
-        noise=float(stored["noise"]),
-        noise_floor=_number(stored["noise_floor"]),
+        noise=_read_noise(stored),
         converged=bool(stored["converged"]),
+        ranges=matrix("ranges", 2) if stored.get("ranges") else None,  # version 1 has none
+        profile={n: (float(a), float(b)) for n, (a, b) in stored.get("profile", {}).items()},
     )
+
+
+def _read_noise(stored: dict[str, Any]) -> NoiseModel:
+    size, floor = float(stored["noise"]), _number(stored["noise_floor"])
+    if "noise_kind" not in stored:  # version 1 has two kinds, of which one has a floor
+        return NoiseModel("constant" if floor is None else "proportional", size, floor or 0)
+    correlation = float(stored["correlation"])
+    return NoiseModel(stored["noise_kind"], size, floor or 0, correlation, stored["along"])
 
 
 def _extras(extras: Extras) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
+from gesr_jax.problem.noise import NoiseModel
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,9 +22,10 @@ class Uncertainty:
     undetermined: np.ndarray  # [C] bool
     spare_rows: int  # the degrees of freedom
     reduced_chi_square: float | None  # None unless the rows' errors were given
-    noise: float  # of a typical row; with `noise_floor`, as a share of the value plus that floor
-    noise_floor: float | None
+    noise: NoiseModel
     converged: bool
+    ranges: np.ndarray | None = None  # [2, D]: each column's least and greatest value in the table
+    profile: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
 
     def labels(self) -> list[str]:
         """The name of each free leaf."""
@@ -53,9 +55,7 @@ class Uncertainty:
         with np.errstate(all="ignore"):
             ones = np.ones(columns.shape[1])
             values, jacobian = Program(self.tree).jacobian(self.tree.free_values(), columns, ones)
-            if noise is None:
-                size = ones if self.noise_floor is None else np.abs(values) + self.noise_floor
-                noise = self.noise * size
+            noise = self.noise.deviations(values) if noise is None else noise
             jacobian = jacobian.T @ self.owners
             spread = np.hypot.reduce(jacobian @ self.factor, axis=1, initial=0)
             # Where an undetermined direction changes the value, its parts no longer cancel.

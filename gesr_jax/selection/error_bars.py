@@ -8,6 +8,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, frozen, thawed
 from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import SINGULAR, JacobianSVD, r_factor_of
@@ -115,7 +116,7 @@ def _estimate(
         np.logical_or(null_space.any(axis=1), deviation == math.inf),
         spare_rows,
         chi_square,
-        noise,
-        noise_floor,
+        NoiseModel("constant" if noise_floor is None else "proportional", noise, noise_floor or 0),
         converged,
+        np.array([extreme(problem.columns, axis=1) for extreme in (np.min, np.max)]),
     )

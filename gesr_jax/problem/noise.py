@@ -1,0 +1,77 @@
+"""How the measurements scatter about the law. Under each, a formula gives the target's mean."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.problem.options import suggestion
+
+KINDS = ("constant", "proportional", "counts", "binomial", "heavy-tailed", "correlated")
+# What `noise=` may name, and the kinds among which the evidence then chooses.
+CHOICES = {kind: (kind,) for kind in KINDS} | {
+    "auto": KINDS,
+    "normal": ("constant", "proportional", "correlated"),
+    "log-normal": ("proportional",),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseModel:
+    """What a fit assumed of the errors, or chose by their evidence.
+
+    Attributes:
+        kind: "constant", "proportional", "counts", "binomial", "heavy-tailed", or "logistic" for
+            a formula that gives log-odds.
+        size: The standard deviation of a typical row's error. For proportional errors it is a share
+            of the value plus `floor`; for counts and shares, a multiple of what chance alone gives.
+        floor: Keeps a proportional error above 0 where the value is 0.
+        correlation: Of the errors of neighbouring rows, in the order of the column `along`.
+    """
+
+    kind: str = "constant"
+    size: float = 0.0
+    floor: float = 0.0
+    correlation: float = 0.0
+    along: str | None = None
+
+    def deviations(self, expected: np.ndarray) -> np.ndarray:
+        """The standard deviation of a new measurement whose mean is `expected`."""
+        shapes = {
+            "proportional": lambda: np.abs(expected) + self.floor,
+            "counts": lambda: np.sqrt(np.maximum(expected, 0)),
+            "binomial": lambda: np.sqrt(np.maximum(expected * (1 - expected), 0)),
+            "logistic": lambda: np.zeros_like(expected),  # log-odds are not measured
+        }
+        return self.size * shapes.get(self.kind, lambda: np.ones_like(expected))()
+
+    def __str__(self) -> str:
+        spread = f", with {self.size:.2g} times their scatter" * (f"{self.size:.2g}" != "1")
+        text = {
+            "constant": f"constant errors of about {self.size:.2g}",
+            "proportional": f"proportional errors of about {100 * self.size:.2g}%",
+            "counts": f"Poisson counts{spread}",
+            "binomial": f"binomial trials{spread}",
+            "logistic": "binomial trials, whose log-odds the formula gives",
+            "heavy-tailed": f"heavy-tailed errors, mostly of about {self.size:.2g}",
+        }[self.kind]
+        if self.along is None:
+            return text
+        return f"{text}, correlated along {self.along} ({self.correlation:.2f} from row to row)"
+
+
+def check_noise(noise: Any, y: np.ndarray) -> tuple[str, ...]:
+    """The kinds to choose among."""
+    if not isinstance(noise, str) or noise not in CHOICES:
+        raise ValueError(
+            f"noise must be one of {', '.join(map(repr, CHOICES))}; got {noise!r}."
+            f"{suggestion(str(noise), CHOICES)}"
+        )
+    if noise == "counts" and (y.min() < 0 or not y.any()):
+        raise ValueError("noise='counts' needs a y that is never negative, and not always 0.")
+    if noise == "binomial" and not (y.min() >= 0 and y.max() <= 1 and np.ptp(y) > 0):
+        raise ValueError(
+            "noise='binomial' needs outcomes of 0 and 1, or shares between them, that vary. "
+            "For shares, give the number of trials as weights."
+        )
+    return CHOICES[noise]
