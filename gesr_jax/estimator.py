@@ -57,6 +57,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         guesses: Any = (),
         group_column: str | None = None,
         prior: str = "science",
+        noise: str = "auto",
         config: Any = None,
     ) -> None:
         self.time_limit, self.max_evaluations = time_limit, max_evaluations
@@ -67,7 +68,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.progress, self.callback = progress, callback
         self.loss, self.units, self.constraints = loss, units, constraints
         self.template, self.guesses, self.group_column = template, guesses, group_column
-        self.prior, self.config = prior, config
+        self.prior, self.noise, self.config = prior, noise, config
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "GESRRegressor":
         """`y` is [rows] or [rows, targets]. Rows whose `sample_weight` is 0 are ignored."""

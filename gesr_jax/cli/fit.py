@@ -27,6 +27,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--features", action="append", metavar="A,B", help="may be repeated (default: all others)")
     add("--weights", metavar="COLUMN", help="each row's weight")
     add("--sigma", metavar="COLUMN", help="each row's measurement error")
+    errors = "the column that holds an input's measurement errors"
+    add("--x-sigma", nargs="+", action="extend", metavar="COLUMN=ERRORS", help=errors)
+    add("--noise", type=str.lower, metavar="NAME", help="the noise model (default: auto)")
     add = add_file_options(parser)
     add("--drop-incomplete", action="store_true", help="leave out rows with gaps, and list them")
 
@@ -55,6 +58,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     output.check_paths(options, "report")
     X, data = _read(options)
+    data |= {"noise": options.noise} if options.noise else {}
     if is_given:
         found: Any = gesr_jax.fit(options.formula, X, **data, **_constants(options))
     else:
@@ -82,13 +86,18 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     roles = {"y": options.target, "weights": options.weights, "sigma": options.sigma}
     roles = {role: table.find(name) for role, name in roles.items() if name}
     groups = options.groups and table.find(options.groups)
+    errors = {table.find(name): table.find(of) for name, of in pairs(options.x_sigma or [])}
     if options.formula is None:
-        features = _features(options, table, [*roles.values(), *filter(None, [groups])])
+        taken = [*roles.values(), *errors.values(), *filter(None, [groups])]
+        features = _features(options, table, taken)
     else:
         features = _formula_columns(options, table, roles["y"])
-    used = [*roles.values(), *features]
+    used = [*roles.values(), *errors.values(), *features]
     columns = table.complete_rows(used, roles.get("weights"), options.drop_incomplete, groups)
     data = {role: columns[name] for role, name in roles.items()}
+    if errors:
+        spelt = {table.find(name): name for name in features}
+        data["x_sigma"] = {spelt.get(name, name): columns[of] for name, of in errors.items()}
     if groups:
         features, data = [*features, groups], data | {"groups": groups}
     return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}

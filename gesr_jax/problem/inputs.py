@@ -104,15 +104,16 @@ def as_vector(values: Any, what: str, rows: int, beside: str = "X") -> np.ndarra
     return array
 
 
-def per_row(values: Any, what: str, rows: int) -> np.ndarray:
-    """Finite numbers that are not negative, given one a row or one for all."""
+def per_row(values: Any, what: str, rows: int, used: np.ndarray | None = None) -> np.ndarray:
+    """Finite numbers that are not negative, one a row or one for all, of the rows `used`."""
     array = as_array(values, what)
     array = np.full(rows, array) if array.ndim == 0 else array
     floats = as_floats(as_vector(array, what, rows), what)
+    floats = floats if used is None else np.where(used, floats, 0)
     check_finite(floats, what)
     if (floats < 0).any():
         raise ValueError(f"{what} is negative in row {np.argmax(floats < 0)}.")
-    return floats
+    return floats if used is None else floats[used]
 
 
 def as_floats(column: np.ndarray, what: str) -> np.ndarray:

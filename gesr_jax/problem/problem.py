@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Problem:
     group_labels: tuple[Any, ...] = ()
     group_column: str | None = None
     knowledge: Knowledge = dataclasses.field(default_factory=Knowledge)
+    x_sigma: np.ndarray | None = None  # [D, N], if errors were given; 0 for an exact column
 
     @property
     def rows(self) -> int:
@@ -68,6 +69,7 @@ class Problem:
             weights=self.weights[chosen] / mean,
             sigma=None if self.sigma is None else self.sigma / mean**0.5,
             groups=None if self.groups is None else self.groups[chosen],
+            x_sigma=None if self.x_sigma is None else self.x_sigma[:, chosen],
         )
 
     def with_target(self, y: np.ndarray) -> "Problem":
@@ -78,9 +80,13 @@ class Problem:
         if self.groups is None:
             return self
         rows = self.groups == np.bincount(self.groups).argmax()
-        weights = self.weights[rows] / self.weights[rows].mean()
         return dataclasses.replace(
-            self, columns=self.columns[:, rows], y=self.y[rows], weights=weights, groups=None
+            self,
+            columns=self.columns[:, rows],
+            y=self.y[rows],
+            weights=self.weights[rows] / self.weights[rows].mean(),
+            groups=None,
+            x_sigma=None if self.x_sigma is None else self.x_sigma[:, rows],
         )
 
     def relaxed(self) -> "Problem":
@@ -99,16 +105,23 @@ class Problem:
             sizes = np.where(usable, 1.0 if relative else np.abs(unit), 0)
             weights = self.weights * (sizes / sizes.max()) ** (2 - self.knowledge.loss.is_robust)
         rows = np.where(usable, np.arange(len(y)), np.argmax(usable))
+        weights /= weights.mean()
         return dataclasses.replace(
-            self, columns=columns[:, rows], y=y[rows], weights=weights / weights.mean(), copies={}
+            self, columns=columns[:, rows], y=y[rows], weights=weights, copies={}, x_sigma=None
         )
 
     def with_indicators(self) -> "Problem":
         """With a column for each group after the named ones, which is 1 in that group alone."""
         if self.groups is None:
             return self
-        indicators = grouping.indicators(self.groups, len(self.group_labels))
-        return dataclasses.replace(self, columns=np.vstack([self.columns, indicators]))
+        return self.with_exact_columns(grouping.indicators(self.groups, len(self.group_labels)))
+
+    def with_exact_columns(self, columns: np.ndarray) -> "Problem":
+        """With these after its own."""
+        padding = ((0, len(columns)), (0, 0))
+        x_sigma = None if self.x_sigma is None else np.pad(self.x_sigma, padding)
+        columns = np.vstack([self.columns, columns])
+        return dataclasses.replace(self, columns=columns, x_sigma=x_sigma)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -118,6 +131,8 @@ class Problem:
             digest.update(np.ascontiguousarray(part, "<f8").data)
         if self.groups is not None:
             digest.update(json.dumps([self.group_labels, self.groups.tolist()]).encode())
+        if self.x_sigma is not None:
+            digest.update(np.ascontiguousarray(self.x_sigma, "<f8").data)
         return digest.hexdigest()
 
     @functools.cached_property
@@ -205,6 +220,7 @@ def check_problem(
     sigma: Any = None,
     vector_is_column: bool = False,
     groups: Any = None,
+    x_sigma: Any = None,
 ) -> Problem:
     """Rows of weight 0 are left out, whatever they hold."""
     group_column = groups if isinstance(groups, str) else None
@@ -246,7 +262,34 @@ def check_problem(
         numbers,
         order,
         group_column,
+        x_sigma=None if x_sigma is None else _checked_x_sigma(x_sigma, table.names, used),
     )
+
+
+def _checked_x_sigma(x_sigma: Any, names: list[str], used: np.ndarray) -> np.ndarray:
+    """[D, N], from errors by column name, a table like X, or those of a lone column."""
+    if isinstance(x_sigma, Mapping):
+        by_name = {str(name): errors for name, errors in x_sigma.items()}
+    elif inputs.as_array(x_sigma, "x_sigma").ndim < 2:
+        if len(names) > 1:
+            raise ValueError(
+                f"X has {len(names)} columns, so x_sigma must name those that have errors, such "
+                f"as {{{names[0]!r}: 0.1}}, or have the shape of X."
+            )
+        by_name = {names[0]: x_sigma}
+    else:
+        table = inputs.split_columns(x_sigma, what="x_sigma")
+        if table.labels is None and len(table.columns) != len(names):
+            raise ValueError(f"x_sigma has {len(table.columns)} columns, but X has {len(names)}.")
+        inputs.check_names(table.labels or names, "x_sigma")
+        by_name = dict(zip(table.labels or names, table.columns, strict=True))
+    errors = np.zeros((len(names), used.sum()))
+    for name, given in by_name.items():
+        if name not in names:
+            known = ", ".join(names)
+            raise ValueError(f"x_sigma names {name!r}, which is no column of X ({known:.200}).")
+        errors[names.index(name)] = inputs.per_row(given, f"x_sigma of {name!r}", len(used), used)
+    return errors
 
 
 def _copies(columns: np.ndarray) -> dict[int, int]:

@@ -49,7 +49,7 @@ class Formula(FittedFormula):
         """The formula over plain symbols named as the columns. Snapped constants are exact."""
         return to_sympy(self.tree, self.symbols)
 
-    def latex(self, digits: int | None = None) -> str:
+    def latex(self, digits: int | str | None = None) -> str:
         """For math mode, with amsmath. `digits` rounds the constants that are not exact."""
         return tables.formula_latex(self, digits)
 

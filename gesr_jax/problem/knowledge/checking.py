@@ -72,7 +72,7 @@ def _with_constants(problem: Problem, known: dict[str, float]) -> Problem:
         return problem
     inputs.check_names(names := (*problem.names, *known))
     rows = np.repeat(np.array([*known.values()])[:, None], problem.rows, axis=1)
-    return dataclasses.replace(problem, names=names, columns=np.vstack([problem.columns, rows]))
+    return dataclasses.replace(problem.with_exact_columns(rows), names=names)
 
 
 def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:

@@ -14,6 +14,7 @@ from gesr_jax.language.custom import on_host, why_unusable
 from gesr_jax.problem.options import check_between, suggestion
 
 NAMES = ("squared", "absolute", "huber", "relative", "logistic")
+LEAST_VARIANCE = 1e-9  # of a count or a proportion, which has none at the end of its range
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,14 +70,37 @@ class Loss:
             return _hosted(custom_terms(self.function, self.is_centred))(prediction, y, closest)
         if self.name == "logistic":
             chance = (1 + np.tanh(prediction / 2)) / 2 + 0 * y
-            loss = np.logaddexp(0, np.where(y > 0, -prediction, prediction))
+            # Written so, a certain and right prediction costs 0, and nothing cancels.
+            sides = ((y, -prediction), (1 - y, prediction))
+            loss = sum(share * np.logaddexp(0, np.where(share, z, 0)) for share, z in sides)
             return loss, chance - y, np.maximum(chance * (1 - chance), 1e-12)
+        if self.name in ("poisson", "binomial"):
+            return _deviance_terms(prediction + 0 * y, y, self.name == "binomial")
         if self.name == "absolute" or self.delta is None:
             curvature = 1 / np.maximum(size, closest)
             return size, error * curvature, curvature
         curvature = self.delta / np.maximum(size, self.delta)
         loss = np.where(size <= self.delta, error**2 / 2, self.delta * (size - self.delta / 2))
         return loss, error * curvature, curvature
+
+
+@np.errstate(all="ignore")
+def _deviance_terms(mean: np.ndarray, y: np.ndarray, is_binomial: bool) -> tuple[np.ndarray, ...]:
+    """Half the unit deviance, its derivative and the Fisher information, for a predicted mean.
+
+    A binomial row is a Poisson count of successes plus one of failures.
+    """
+    sides = [(y, mean), (1 - y, 1 - mean)] if is_binomial else [(y, mean)]
+    loss, derivative, curvature = np.zeros((3, *mean.shape))
+    for sign, (seen, expected) in zip((1, -1), sides, strict=False):
+        ratio = np.where(seen > 0, seen / expected, 0)
+        # log1p keeps the digits of a close fit, whose two terms nearly cancel.
+        excess = (expected - seen) / seen
+        half_deviance = np.where(seen > 0, seen * (excess - np.log1p(excess)), expected)
+        loss += np.where(expected < 0, np.inf, half_deviance)
+        derivative += sign * (1 - ratio)
+        curvature += 1 / np.maximum(expected, LEAST_VARIANCE)
+    return loss, derivative, curvature
 
 
 @functools.lru_cache(maxsize=16)
