@@ -64,6 +64,8 @@ def search(
     guesses: Sequence[str] = (),
     groups: Any = None,
     prior: str = "science",
+    noise: str = "auto",
+    x_sigma: Any = None,
     config: Config | None = None,
     **unknown: Any,
 ) -> Result:
@@ -111,6 +113,10 @@ def search(
             is found for all, with constants that are shared or differ.
         prior: "science" favours, and tries, the forms that the sciences use. "uniform" prices every
             node alike, and makes no use of that corpus.
+        noise: How the errors behave: "constant", "proportional" (or "log-normal"), "counts",
+            "binomial", "heavy-tailed" or "correlated". Under "auto" their evidence decides, and
+            under "normal" it decides among those that are fitted by least squares.
+        x_sigma: The measurement errors of columns, by name: one for each row, or one for all.
         config: The sources and thresholds of the search itself, for ablations.
 
     Warns:
@@ -133,10 +139,11 @@ def search(
         polish=polish,
         snap=snap,
         prior=prior,
+        noise=noise,
     )
     clock = Clock(options.time_limit)
     shows, callback = check_progress(progress), check_callback(callback)
-    table = check_problem(X, y, weights, sigma, groups=groups)
+    table = check_problem(X, y, weights, sigma, groups=groups, x_sigma=x_sigma)
     with op.using(options.custom):
         parts = (fitter, backend, guidance, editors, strategy, config)
         setup = check_setup(table, options, loss, units, constraints, template, guesses, *parts)
@@ -160,7 +167,7 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
 
     With the same versions and kind of processor it finds the same formulas, unless the time limit
     had cut their polishing short. `options` are those of `search`: give
-    `weights`, `sigma`, `groups` and any functions of your own again.
+    `weights`, `sigma`, `x_sigma`, `groups` and any functions of your own again.
 
     Raises:
         ValueError: If these are not the data that were searched.
@@ -170,7 +177,8 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
     if result.origin == "merged":
         raise ValueError("This result was merged from several searches. Replay each of those.")
     groups = options.setdefault("groups", result.best.extras.group_column)
-    table = check_problem(X, y, options.get("weights"), options.get("sigma"), groups=groups)
+    errors = {name: options.get(name) for name in ("weights", "sigma", "x_sigma")}
+    table = check_problem(X, y, **errors, groups=groups)
     if table.digest != result.data_hash:
         raise ValueError(
             "The result comes from other data. The rows, column names and weights must be the same."

@@ -42,6 +42,7 @@ def recorded(options: Options, editors: Editors | None, **others: Any) -> dict[s
         "polish": options.polish,
         "snap": options.snap,
         "prior": options.prior,
+        "noise": options.noise,
         "editors": editors and {"type": "Editors", "sha256": _digest(editors)},
     }
     # Files also hold custom operators under these names, so the built-in ones are marked.

@@ -20,6 +20,7 @@ from gesr_jax.problem.knowledge.constraints import as_constraints
 from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.noise_models import check_noise_options
 
 FIXED_BY_A_CHECKPOINT = (
     *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
@@ -99,6 +100,7 @@ def check_setup(
         "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
     }
     problem = informed(table, options, **known)
+    check_noise_options(options.noise, problem)
     others = known | {"groups": table.group_labels, "operators of your own": options.custom}
     if paper and (given := [name for name, v in others.items() if v and v != "squared"]):
         raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")

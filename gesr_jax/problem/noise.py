@@ -1,6 +1,7 @@
 """How the measurements scatter about the law. Under each, a formula gives the target's mean."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ CHOICES = {kind: (kind,) for kind in KINDS} | {
     "auto": KINDS,
     "normal": ("constant", "proportional", "correlated"),
     "log-normal": ("proportional",),
+}
+
+_AGREES_WITH = {
+    "sigma": ("constant", "heavy-tailed"),
+    "x_sigma": ("constant",),
+    "loss='logistic'": ("binomial",),
+    "loss='relative'": ("proportional", "log-normal"),
+    **dict.fromkeys(("loss='huber'", "loss='absolute'"), ("constant", "heavy-tailed")),
 }
 
 
@@ -60,13 +69,16 @@ class NoiseModel:
         return f"{text}, correlated along {self.along} ({self.correlation:.2f} from row to row)"
 
 
-def check_noise(noise: Any, y: np.ndarray) -> tuple[str, ...]:
-    """The kinds to choose among."""
+def check_noise(noise: Any, y: np.ndarray, given: Sequence[str] = ()) -> tuple[str, ...]:
+    """The kinds to choose among. `given` names the other options that describe the errors."""
     if not isinstance(noise, str) or noise not in CHOICES:
         raise ValueError(
             f"noise must be one of {', '.join(map(repr, CHOICES))}; got {noise!r}."
             f"{suggestion(str(noise), CHOICES)}"
         )
+    for option in given:
+        if noise not in ("auto", "normal", "correlated", *_AGREES_WITH.get(option, ())):
+            raise ValueError(f"noise={noise!r} and {option} describe different errors. Give one.")
     if noise == "counts" and (y.min() < 0 or not y.any()):
         raise ValueError("noise='counts' needs a y that is never negative, and not always 0.")
     if noise == "binomial" and not (y.min() >= 0 and y.max() <= 1 and np.ptp(y) > 0):

@@ -31,6 +31,7 @@ class Options:
     polish: bool
     snap: bool
     prior: str
+    noise: str = "auto"  # `check_setup` checks it against the target
 
     @property
     def has_default_operators(self) -> bool:
@@ -52,6 +53,7 @@ def check_options(
     polish: Any = True,
     snap: Any = True,
     prior: Any = "science",
+    noise: Any = "auto",
 ) -> Options:
     if time_limit is None:
         time_limit = DEFAULT_SECONDS if max_evaluations is None else math.inf
@@ -69,6 +71,7 @@ def check_options(
         check_switch("polish", polish),
         check_switch("snap", snap),
         prior,
+        noise,
     )
 
 

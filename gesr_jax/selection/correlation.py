@@ -3,30 +3,50 @@
 Neighbouring rows then repeat each other, so a closer fit is less evidence than it seems.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gesr_jax.language.tree import Node, values
+from gesr_jax.language.tree import Node
 from gesr_jax.selection.evidence import Evidence
 
-SIGNIFICANT = 2.5  # standard errors of an autocorrelation
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
 LEAST_SHARE, LEAST_ROWS = 0.25, 12
+MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
+
+
+class Correlation(NamedTuple):
+    """Of AR(1) errors."""
+
+    value: float = 0.0
+    column: int | None = None
+
+    @property
+    def share(self) -> float:
+        """The effective sample size, over the rows."""
+        return (1 - self.value) / (1 + self.value)
 
 
 @np.errstate(all="ignore")
-def independent_share(closest: Node, evidence: Evidence) -> float:
-    """The effective sample size of AR(1) errors over the rows, from the closest fit's residuals."""
-    rows, knowledge = evidence.rows, evidence.problem.knowledge
-    if knowledge.prior == "uniform" or not knowledge.loss.is_least_squares:
-        return 1.0
-    errors, count = rows.errors(values(closest, rows.columns)), evidence.problem.rows
+def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
+    """The strongest along any column, if the evidence allows for one and it is significant."""
+    problem = evidence.problem
+    if evidence.least_correlation is None or not problem.names:
+        return Correlation()
     # A table that is sorted by its target has that order among ties, which is no correlation.
-    shuffled = np.random.default_rng(0).permutation(count)
-    columns = rows.columns[: len(evidence.problem.names), shuffled]
-    ordered = errors[shuffled][np.argsort(columns, axis=1, kind="stable")]
-    correlation = np.max(np.sum(ordered[:, 1:] * ordered[:, :-1], axis=1)) / (errors @ errors)
-    if evidence.is_exact(errors @ errors) or not correlation > SIGNIFICANT / np.sqrt(count):
-        return 1.0
-    return min(
-        max(float((1 - correlation) / (1 + correlation)), LEAST_SHARE, LEAST_ROWS / count), 1
-    )
+    rows = np.random.default_rng(0).permutation(min(problem.rows, MOST_ROWS))
+    errors = evidence.residuals(tree)[rows]
+    groups = () if problem.groups is None else (problem.groups[rows],)
+    orders = [np.lexsort((c[rows], *groups)) for c in problem.columns[: len(problem.names)]]
+    products = np.array([errors[order[1:]] @ errors[order[:-1]] for order in orders])
+    value, column = float(products.max() / (errors @ errors)), int(products.argmax())
+    is_significant = value > evidence.least_correlation / np.sqrt(len(rows))
+    if evidence.is_exact(errors @ errors) or not is_significant:
+        return Correlation()
+    return Correlation(value, column)
+
+
+def independent_share(closest: Node, evidence: Evidence) -> float:
+    """Of the rows, that counts when formulas are compared."""
+    share = correlation_of(closest, evidence).share
+    return min(max(share, LEAST_SHARE, LEAST_ROWS / evidence.problem.rows), 1)

@@ -1,5 +1,6 @@
 """Estimates a formula's `Uncertainty` from the R factor of its fit."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -7,9 +8,8 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, frozen, thawed
-from gesr_jax.problem.knowledge.losses import Loss
-from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.correlation import correlation_of
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import SINGULAR, JacobianSVD, r_factor_of
 
@@ -94,18 +94,20 @@ def _estimate(
     # `deviation` is that of one row's error, in the evidence's units.
     deviation = math.sqrt(loss / spare_rows) if spare_rows else math.inf
     chi_square = None
-    if problem.sigma is not None:
-        measured, deviation = deviation, problem.sigma / evidence.unit
+    if known := evidence.known_deviation:
+        measured, deviation = deviation, known
         chi_square = (measured / deviation) * (measured / deviation) if spare_rows else math.nan
+        if evidence.noise_kind in ("logistic", "binomial"):  # single outcomes cannot show a misfit
+            chi_square = None
+    noise, correlation = evidence.noise_model(deviation), correlation_of(tree, evidence)
+    if correlation.column is not None:
+        along = problem.names[correlation.column]
+        noise = dataclasses.replace(noise, correlation=correlation.value, along=along)
     with np.errstate(all="ignore"):
         factor = svd.vectors[seen].T / svd.singular_values[seen] / svd.norms[:, None]
-        factor = factor * deviation
+        factor = factor * deviation / math.sqrt(correlation.share)
     null_space = svd.vectors[~seen].T
     null_space = np.where(np.abs(null_space) > 1e-7, null_space, 0)
-    noise, noise_floor = deviation * evidence.unit, evidence.relative
-    if problem.knowledge.loss == Loss("relative") and noise_floor is None:  # weights hold 1 / y^2
-        noise /= float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y)))
-        noise_floor = 0.0
     return Uncertainty(
         tree,
         _owners(labels),
@@ -116,7 +118,7 @@ def _estimate(
         np.logical_or(null_space.any(axis=1), deviation == math.inf),
         spare_rows,
         chi_square,
-        NoiseModel("constant" if noise_floor is None else "proportional", noise, noise_floor or 0),
+        noise,
         converged,
-        np.array([extreme(problem.columns, axis=1) for extreme in (np.min, np.max)]),
+        np.array([extreme(evidence.table.columns, axis=1) for extreme in (np.min, np.max)]),
     )

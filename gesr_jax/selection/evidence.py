@@ -14,7 +14,9 @@ from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.group_constants import GroupConstants
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.prior import BASE_COST, cost_of_details, is_rate_as_base, prior_cost
@@ -23,6 +25,8 @@ from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
 FUNCTION_COST = 1.0  # on top, for the rarer operators
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
 CONSTANT_COST = 0.5  # for the sign and the order of magnitude of a free constant
+SPREAD_COST = 1.5  # for how far a constant differs between groups
+LEAST_SPREAD = 3.0  # so that groups which differ by chance alone share their constant
 ILL_CONDITIONED = 5.0  # times the size of the target
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
@@ -57,6 +61,28 @@ class Evidence:
         # With known errors: the loss that they explain. Fitting closer than that earns little.
         known = 0.0 if problem.sigma is None else min(problem.sigma / self.unit, 1e100)
         self._expected_loss = problem.rows * known * known
+        # The standard errors from which an autocorrelation counts; None for independent errors.
+        self.least_correlation: float | None = None
+
+    @property
+    def noise_kind(self) -> str:
+        is_relative = self.relative is not None or self.reported_loss == Loss("relative")
+        return "proportional" if is_relative else "constant"
+
+    @property
+    def known_deviation(self) -> float | None:
+        """Of one row's error, in the units of `rows`, unless the fit has to tell."""
+        return math.sqrt(self._expected_loss / self.problem.rows) or None
+
+    def noise_model(self, deviation: float) -> NoiseModel:
+        size, problem = deviation * self.unit, self.problem
+        if self.relative is None and self.noise_kind == "proportional":  # weights hold 1 / y^2
+            size /= float(np.mean(np.sqrt(problem.weights) * np.abs(problem.y)))
+        return NoiseModel(self.noise_kind, size, self.relative or 0.0)
+
+    def residuals(self, tree: Node) -> np.ndarray:
+        """[N], each scaled so that all should scatter alike."""
+        return self.rows.errors(values(tree, self.rows.columns))
 
     @property
     def effective_rows(self) -> float:
@@ -66,6 +92,10 @@ class Evidence:
     def on(self, problem: Problem) -> "Evidence":
         """The same model of the errors, for other rows."""
         return self if problem is self.problem else Evidence(problem, self.relative, self.guide)
+
+    def about(self, tree: Node) -> "Evidence":
+        """For this formula's error bars, where those depend on a linearisation."""
+        return self
 
     def loss(self, tree: Node) -> float:
         return loss_of(tree, self.rows)
@@ -120,10 +150,14 @@ class Evidence:
         """Laplace's approximation, for constants whose prior is as wide as they are large.
 
         Each also has the width that one row would leave it, or a constant near 0 would be free.
+        One that differs by group is a common value, and deviations as wide as they turn out to be.
         """
-        effects = np.nan_to_num(fitted.r_factor[:-1, :-1] * fitted.tree.free_values())
+        widths, common = _prior_widths(fitted.tree, self.problem)
+        effects = np.nan_to_num(fitted.r_factor[:-1, :-1] @ widths)
         ratios = np.linalg.svd(effects, compute_uv=False) ** 2 / self.noise(fitted)
-        return float(np.log(ratios + self.effective_rows).sum() / 2)
+        least = np.where(np.arange(len(ratios)) < common, self.effective_rows, LEAST_SPREAD)
+        varying = widths.shape[1] - len(widths)
+        return float(np.log(ratios + least).sum() / 2) + SPREAD_COST * varying
 
     def cost_of_errors(self, loss: float) -> tuple[float, float]:
         """Also that of a constant's digits."""
@@ -178,6 +212,23 @@ class Evidence:
         if loss > CLOSE:
             return max(self.problem.independent_rows, 2)
         return max(self.problem.distinct_points(tree.columns()), 2)
+
+
+def _prior_widths(tree: Node, problem: Problem) -> tuple[np.ndarray, int]:
+    """A factor [F, K] of the constants' prior covariance, and how many the form itself has."""
+    constants = np.array(tree.free_values())
+    if not problem.group_labels:
+        return np.diag(constants), len(constants)
+    by_group, means = GroupConstants.of(problem), []
+    marked = by_group.replaced(tree, lambda _: Node(op.PAD)).walk()
+    counts = [by_group.count if n.token == op.PAD else 1 for n in marked if n.token <= op.CONSTANT]
+    if sum(counts) != len(constants):  # some group's value is frozen
+        return np.diag(constants), len(constants)
+    owners, widths = np.repeat(np.arange(len(counts)), counts), constants.copy()
+    for members in (owners == place for place, count in enumerate(counts) if count > 1):
+        widths[members] = constants[members].std(ddof=1)
+        means.append(members * constants[members].mean())
+    return np.column_stack([np.diag(widths), *means]), len(counts)
 
 
 def cost_of_nodes(nodes: Iterable[Node], digits: float) -> float:

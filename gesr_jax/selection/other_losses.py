@@ -9,6 +9,7 @@ import numpy as np
 from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.error_bars import is_stationary
@@ -16,6 +17,7 @@ from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.refit import Fitted, Rows, loss_of, refit
 
 OUTLIER = 3.0  # standard deviations
+LEAST_SHARE_VARIANCE, TINY = 0.01, 1e-30
 INLIER_SHARE, GUIDES = 0.75, 10
 HUBER_DEVIATIONS, LEAST_DELTA = 1.345, 1e-3  # the first loses 5% on normal errors; of y's spread
 
@@ -35,11 +37,17 @@ class LossEvidence(Evidence):
         self.floor, self.log_unit = 1e-300, 0.0
 
     def on(self, problem: Problem) -> "Evidence":
-        return self if problem is self.problem else LossEvidence(problem, self.kind)
+        return self if problem is self.problem else type(self)(problem, self.kind)
+
+    def residuals(self, tree: Node) -> np.ndarray:
+        columns, y, sqrt_weights, *_ = self.rows
+        _, gradient, curvature = self.kind.terms(values(tree, columns), y)
+        return sqrt_weights * gradient / np.sqrt(2 * curvature)
+
+    def noise_model(self, deviation: float) -> NoiseModel:
+        return NoiseModel(self.noise_kind, deviation * self.unit)
 
     def noise(self, fitted: Fitted) -> float:
-        if self.kind == Loss("logistic"):
-            return 0.5 / self.total
         return fitted.loss * self.kind.power / (2 * self.problem.rows)
 
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
@@ -47,10 +55,48 @@ class LossEvidence(Evidence):
 
     def cost_of_errors(self, loss: float) -> tuple[float, float]:
         rows = self.problem.independent_rows
-        if self.kind == Loss("logistic"):
-            return loss * self.total, 0.5 * math.log(rows)
         level = math.log(max(loss, 1e-30)) / self.kind.power
         return rows * level, 0.5 * math.log(rows) - min(level, 0)
+
+
+class Deviance(LossEvidence):
+    """The likelihood of counts, or of yes-or-no outcomes and their shares.
+
+    Counts and shares may scatter more than chance alone would make them, so they are judged by the
+    extended quasi-likelihood, which also compares with that of normal errors.
+    """
+
+    def __init__(self, problem: Problem, loss: Loss) -> None:
+        super().__init__(problem, loss)
+        y, is_count = problem.y, loss.name == "poisson"
+        self._is_yes_or_no = not is_count and bool(np.isin(y, (0, 1)).all())
+        # The logistic loss of a share is above 0 even where it is met exactly.
+        exact = np.log(y + TINY) - np.log(1 - y + TINY) if loss.name == "logistic" else y
+        self._least = float(self.rows.sqrt_weights**2 @ loss.terms(exact, y)[0])
+        self._by_chance = 0.5 / self.total  # a row's expected loss
+        self._expected_loss = problem.rows * self._by_chance * (is_count or self._is_yes_or_no)
+        if not self._is_yes_or_no:
+            # The 1/6 is Nelder and Pregibon's, and keeps a count of 0 from having no variance.
+            variances = y + 1 / 6 if is_count else np.maximum(y * (1 - y), LEAST_SHARE_VARIANCE)
+            self.log_unit = 0.5 * float(
+                np.mean(np.log(2 * self.total * variances / problem.weights))
+            )
+
+    @property
+    def noise_kind(self) -> str:
+        return "counts" if self.kind.name == "poisson" else self.kind.name
+
+    def noise_model(self, deviation: float) -> NoiseModel:
+        return NoiseModel(self.noise_kind, deviation / math.sqrt(self._by_chance))
+
+    def noise(self, fitted: Fitted) -> float:
+        excess = fitted._replace(loss=max(fitted.loss - self._least, TINY))
+        return self._by_chance if self._is_yes_or_no else Evidence.noise(self, excess)
+
+    def cost_of_errors(self, loss: float) -> tuple[float, float]:
+        if self._is_yes_or_no:
+            return loss * self.total, 0.5 * math.log(self.problem.independent_rows)
+        return Evidence.cost_of_errors(self, max(loss - self._least, TINY))
 
 
 class Winsorized(Evidence):
@@ -64,17 +110,22 @@ class Winsorized(Evidence):
         expected = values(guide, table.columns)
         pulled = np.clip(table.y, expected - reach, expected + reach)
         super().__init__(table.with_target(np.where(np.isfinite(pulled), pulled, table.y)))
-        self.table, self.reported_loss, self._limits = table, loss, (guide, reach)
+        self.table, self._robust_loss, self._limits = table, loss, (guide, reach)
+        self.reported_loss = loss if self.reported_loss.is_robust else self.reported_loss
+
+    @property
+    def noise_kind(self) -> str:
+        return "heavy-tailed"
 
     def on(self, problem: Problem) -> "Evidence":
         if problem is self.table or problem is self.problem:
             return self
-        return Winsorized(problem, *self._limits, self.reported_loss)
+        return Winsorized(problem, *self._limits, self._robust_loss)
 
     def final_fit(self, fitted: Fitted) -> tuple[Fitted, Evidence]:
         if self.is_exact(fitted.loss):
             return fitted, self
-        robust = LossEvidence(self.table, self.reported_loss)
+        robust = LossEvidence(self.table, self._robust_loss)
         return robust.fit(fitted.tree, steps=50), robust
 
     def reported(
@@ -109,9 +160,10 @@ def winsorized(sample: Problem, finalists: Sequence[Node]) -> Winsorized:
             tree = refit(tree, rows._replace(sqrt_weights=weights), steps=8).tree
         return tree
 
-    likely = sorted({constant(median), *finalists}, key=lambda tree: (length(tree), tree))
+    others = [constant(median)] * (len(finalists) != 1)  # a lone formula is the user's
+    likely = sorted({*others, *finalists}, key=lambda tree: (length(tree), tree))
     guide = min(map(fitted_to_inliers, likely[:GUIDES]), key=length)
     loss, scale = sample.knowledge.loss, deviation(guide)
-    if loss.name == "huber" and loss.delta is None:
+    if loss.name != "absolute" and loss.delta is None:
         loss = Loss("huber", max(HUBER_DEVIATIONS * scale, LEAST_DELTA * spread))
     return Winsorized(sample, guide, OUTLIER * scale, loss)

@@ -24,6 +24,11 @@ class Ranked(NamedTuple):
     front: tuple[Formula, ...]
     candidates: tuple[Formula, ...]  # distinct, most probable first
 
+    def with_best(self, best: Formula) -> "Ranked":
+        """The same formula, of which more is known."""
+        front = tuple(best if formula is self.best else formula for formula in self.front)
+        return Ranked(best, front, (best, *self.candidates[1:]))
+
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
@@ -131,7 +136,7 @@ class Ranking:
             trees.insert(0, round_constants(*whole.final_fit(candidate.fitted)))
         # Those last small moves of its constants may have crossed a bound.
         tree = next((tree for tree in trees if not finisher.violations(tree, is_last=True)), None)
-        if not (tree and (uncertainty := error_bars.of_found(tree, whole))):
+        if not (tree and (uncertainty := error_bars.of_found(tree, whole.about(tree)))):
             return None
         tree, uncertainty = whole.reported(tree, uncertainty, candidate.fitted)
         # In the target's own unit, so that it compares between runs with other models of errors.

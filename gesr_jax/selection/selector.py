@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.language.tree import Node, constant
+from gesr_jax.problem.noise import CHOICES
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.diagnostics import diagnosed
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.grouped import GroupPolisher
-from gesr_jax.selection.other_losses import LossEvidence, winsorized
+from gesr_jax.selection.noise_models import most_probable, with_logistic_link
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.ranking import Ranked, Ranking
@@ -24,9 +26,9 @@ LIKELY = 24  # finalists that are polished although they are not on the Pareto f
 SCREENED = 60  # finalists that are checked for poles
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
-RELATIVE_MARGIN = 1.0  # nats a row by which relative errors must explain the data better
-MOST_RELATIVE_ERROR = 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
+
+Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
 
 
 class _Scored(NamedTuple):
@@ -63,26 +65,38 @@ class ModelSelector:
         self,
         finalists: Sequence[Node],
         seconds_left: Callable[[], float],
-        recombined: Callable[[Sequence[Node], Polisher], list[Node]] = lambda *_: [],
+        recombined: Recombination = lambda *_: [],
     ) -> Ranked:
         """`recombined` makes more finalists of the likeliest."""
         evidence, reserve = self._model_of_errors(finalists), self._final_seconds
         polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
-        likely = [entry.tree for entry in _scored(finalists, evidence)]
-        more = []
-        if not self.strict.is_exact(self.strict.loss(likely[0])):
-            more = recombined(list(map(polisher.with_shared_constants, likely)), polisher)
-        shortlist = self._shortlist(finalists, self.finalists(more, seconds_left), polisher)
+        more = self.finalists(self._recombined(finalists, polisher, recombined), seconds_left)
+        shortlist = self._shortlist(finalists, more, polisher)
         polished = [self._penalised(c, evidence) for c in self._polished(shortlist, polisher)]
         whole = evidence.on(self.problem)
+        whole.least_correlation = evidence.least_correlation
         ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours)
         if chosen := ranking.ranked(polished):
-            return chosen
+            return chosen.with_best(diagnosed(chosen.best, whole))
         broken = sorted({rule for tree in shortlist[:FIRST] for rule in polisher.violations(tree)})
         raise ValueError(
             f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
             f"Search for longer, or loosen that."
         )
+
+    def _recombined(
+        self, finalists: Sequence[Node], polisher: Polisher, recombined: Recombination
+    ) -> list[Node]:
+        """More finalists, made by least squares from the likeliest."""
+        evidence = polisher.evidence
+        squares = Evidence(self.sample) if evidence.rows.loss else evidence
+        likely = [entry.tree for entry in _scored(finalists, squares)]
+        if self.strict.is_exact(self.strict.loss(likely[0])):
+            return []
+        likely = list(map(polisher.with_shared_constants, likely))
+        more = recombined(likely, self.polisher(squares, self.options, polisher.out_of_time))
+        linked = with_logistic_link([*more, *likely[:LIKELY]], evidence)
+        return [*more, *filter(polisher.uses_allowed_operators, linked)]
 
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
@@ -111,24 +125,10 @@ class ModelSelector:
         return polisher.near_misses(best, with_correlated_columns(best.tree, self.sample))
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Evidence:
-        """Errors of one size, unless the target spans decades and relative ones explain it."""
-        sample, plain, loss = self.sample, Evidence(self.sample), self.sample.knowledge.loss
-        if loss.is_least_squares and (not sample.spans_decades or sample.sigma is not None):
-            return plain
-        if self.strict.is_exact(_scored(finalists, self.strict)[0].loss):
-            return self.strict
-        if not loss.is_least_squares:
-            return winsorized(sample, finalists) if loss.is_robust else LossEvidence(sample, loss)
-        relative = Evidence(sample, sample.target_floor)
-        best = _scored(finalists, relative)[0]
-        # Without a formula that is near on most rows, relative errors would just favour 0.
-        typical_error = relative.unit * math.sqrt(best.loss / sample.rows)
-        if not best.tree.columns() or typical_error > MOST_RELATIVE_ERROR:
-            return plain
-        margin = sample.rows * (relative.log_unit + RELATIVE_MARGIN - plain.log_unit)
-        if best.length + margin > _scored(finalists, plain)[0].length:
-            return plain
-        return Evidence(sample, sample.target_floor, relative.fit(best.tree).tree)
+        strict, trees = self.strict, [constant(self.strict.mean), *finalists]
+        if strict.is_exact(_scored(finalists, strict)[0].loss):
+            return strict
+        return most_probable(CHOICES[self.options.noise], self.sample, trees)
 
     def _polished(self, shortlist: list[Node], polisher: Polisher) -> list[Candidate]:
         evidence = polisher.evidence
