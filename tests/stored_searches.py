@@ -68,8 +68,9 @@ def answers(result, name):
     groups = options.get("groups")
     return [
         {
+            "text": str(formula),
             "summary": formula.summary(),
-            "latex": formula.latex(),
+            "latex": formula.latex("all"),
             "predictions": formula.predict(X, groups)[:4].tolist(),
             "lower": formula.prediction_interval(X, groups=groups)[0][:4].tolist(),
         }

@@ -54,7 +54,8 @@ def test_a_stored_result_gives_the_answers_that_it_gave(path):
     result, name = gesr_jax.load(path, FUNCTIONS), path.stem
     expected = json.loads(path.with_name("answers.json").read_text())[name]
     for new, old in zip(stored_searches.answers(result, name), expected, strict=True):
-        assert (new["summary"], new["latex"]) == (old["summary"], old["latex"])
+        text = old.get("text") or old["summary"].splitlines()[0]  # 0.3.0's had every digit
+        assert (new["text"], new["latex"]) == (text, old["latex"])
         for key in ("predictions", "lower"):
             np.testing.assert_allclose(new[key], old[key], rtol=1e-10)
 

@@ -1,6 +1,7 @@
 """Prints a result or a formula, as text or as JSON."""
 
 import argparse
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -13,6 +14,7 @@ from gesr_jax.files import check_writable
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
     *("reduced_chi_square", "converged", "known_constants", "parts", "probability"),
+    *("profile_intervals", "diagnostics"),
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
@@ -54,12 +56,16 @@ def member(found: Any, size: int | None) -> Any:
 
 
 def show(found: Any, as_json: bool) -> None:
+    from gesr_jax.results import summary
+
     best, is_search = getattr(found, "best", found), hasattr(found, "front")
     if not as_json:
-        print(f"{found}\n\n" * is_search + f"{best.target} = {best.summary()}", flush=True)
+        print(found if is_search else f"{summary.left_side(best)} = {best.summary()}", flush=True)
         return
     front = list(map(described, found.front if is_search else [best]))
     report = {"target": best.target, "best": described(best), "front": front}
+    report["candidates"] = list(map(described, getattr(found, "candidates", ()) or [best]))
+    report |= {name: report["best"][name] for name in ("noise_model", "diagnostics")}
     print_json(report | {name: getattr(found, name) for name in RESULT_FIELDS if is_search})
 
 
@@ -68,7 +74,11 @@ def print_json(report: dict[str, Any]) -> None:
 
 
 def described(formula: Any) -> dict[str, Any]:
+    from gesr_jax.results import summary
+
     fields = {name: getattr(formula, name) for name in FORMULA_FIELDS}
+    noise = dataclasses.asdict(formula.noise_model) | {"text": str(formula.noise_model)}
+    fields |= {"rounded": summary.text(formula), "noise_model": noise}
     return {"formula": str(formula), **fields, "rivals": list(map(str, formula.rivals))}
 
 
@@ -76,6 +86,6 @@ def _finite(value: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(value, dict):
         return {name: _finite(entry) for name, entry in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,9 +11,46 @@ SUM, PRODUCT, POWER, ATOM = range(4)  # how tightly a piece of text binds
 Piece = tuple[str, int]
 
 
+class Rounded(float):
+    """A number that prints with just these digits, and with its error if it is given one."""
+
+    digits: str
+    error: str
+    exponent: int  # of the power of ten that multiplies both
+
+    def __new__(cls, digits: str, error: str = "", exponent: int = 0) -> "Rounded":
+        number = super().__new__(cls, f"{digits}e{exponent}" if exponent else digits)
+        number.digits, number.error, number.exponent = digits, error, exponent
+        return number
+
+    def without_error(self) -> "Rounded":
+        return Rounded(self.digits, "", self.exponent)
+
+    def __str__(self) -> str:
+        text = f"{self.digits} ± {self.error}" if self.error else self.digits
+        if not self.exponent:
+            return text
+        return f"({text})e{self.exponent}" if self.error else f"{text}e{self.exponent}"
+
+
 def to_text(tree: Node, names: Sequence[str] | None = None) -> str:
     """Prints a tree with every digit of its constants. Columns default to x0, x1, ..."""
     return _piece(tree, names)[0]
+
+
+def with_printed_signs(tree: Node) -> Node:
+    """The same text, from numbers that have the signs it shows: x + 3, and not x - (-3)."""
+    tree = tree.map_children(with_printed_signs)
+    if tree.token not in (op.ADD.token, op.SUB.token):
+        return tree
+    first, last = tree.children
+    position, leading = 0, last
+    while leading.token in (op.MUL.token, op.DIV.token):
+        position, leading = position + 1, leading.children[0]
+    if not (leading.is_number and leading.value < 0) or leading == frozen(-1):
+        return tree
+    last = last.replace(position, leading._replace(value=-leading.value))
+    return call(op.SUB if tree.token == op.ADD.token else op.ADD, first, last)
 
 
 def longhand(node: Node) -> Node:
@@ -59,6 +96,10 @@ def _quoted(name: str) -> str:
 
 
 def _number(node: Node, may_say_pi: bool) -> Piece:
+    if isinstance(number := node.value, Rounded):
+        size = str(Rounded(number.digits.removeprefix("-"), number.error, number.exponent))
+        size = f"({size})" if number.error and not number.exponent else size
+        return "-" * number.digits.startswith("-") + size, ATOM
     decimal = repr(node.value).removesuffix(".0")
     exact = exact_form(node.value) if node.token == op.FROZEN else None
     if exact is None or len(decimal) <= 7 or (exact.pi_power and not may_say_pi):

@@ -10,6 +10,7 @@ from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.intervals import averaged_interval
 
 StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
+CLEAR, MOST_LEADING = 0.9, 5  # the probability of a clear winner; how many share the lead otherwise
 AnyFormula = TypeVar("AnyFormula", bound=FittedFormula)
 
 
@@ -39,24 +40,26 @@ class SearchOutcome(Generic[AnyFormula]):
         """What was assumed of the errors, or chosen by their evidence."""
         return self.best.noise_model
 
+    @property
+    def diagnostics(self) -> tuple[str, ...]:
+        """What speaks against the fit of `best`, in plain words."""
+        return self.best.diagnostics
+
     def prediction_interval(
         self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """As a formula's, but over the `candidates`, so it widens where they disagree."""
         return averaged_interval(self.candidates or (self.best,), X, level, sigma, groups)
 
-    def remarks(self) -> list[str]:
-        """The warnings, and a sentence on each rival of `best`."""
-        rivals = (f"{r} fits about as well (loss {r.loss:.3e})." for r in self.best.rivals)
-        return [*self.warnings, *rivals]
-
-    def __repr__(self) -> str:
-        lines = [f"  {'size':>4}  {'loss':>9}  {'R2':>9}  formula"]
-        for formula in self.front:
-            mark = "*" if formula == self.best else " "
-            scores = f"{formula.size:4d}  {formula.loss:9.3e}  {formula.r2:9.6f}"
-            lines.append(f"{mark} {scores}  {formula}")
-        return "\n".join(lines)
+    def leading(self) -> list[AnyFormula]:
+        """`best`, and the candidates that the data cannot tell from it."""
+        if self.stop_reason == "exact" or (self.best.probability or 0) >= CLEAR:
+            return [self.best]
+        if self.best.probability is None:
+            return [self.best, *self.best.rivals]
+        first, *others = self.candidates[1:MOST_LEADING] or [self.best]
+        likely = (f for f in others if (f.probability or 0) > (1 - CLEAR) * self.best.probability)
+        return list(dict.fromkeys([self.best, first, *likely]))
 
 
 def front_through(best: AnyFormula, formulas: list[AnyFormula]) -> tuple[AnyFormula, ...]:

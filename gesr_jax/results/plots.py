@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.extras import needed
-from gesr_jax.problem import inputs
-from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.problem.options import check_between
+from gesr_jax.results import curves, summary
+from gesr_jax.results.curves import Points, spans_decades
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.outcome import SearchOutcome
 
 DATA, MODEL, GUIDE = "#2f6db5", "#d1495b", "#8a8f98"
-MOST_POINTS = 5000
-DECADES = 3  # positive values that span so many get a logarithmic axis
+OTHERS = (("#3a9d7a", "--"), ("#e0a030", "-."), ("#7d5ba6", ":"))  # the candidates after `best`
+BEYOND = 0.25  # of a column's range, over which those are drawn outside the data
+MOST_NAMED = 10  # curves that get a band and a line in the legend
+LONGEST_LABEL = 44
 
 
 def front(result: SearchOutcome, ax: Any) -> Any:
@@ -31,67 +34,133 @@ def front(result: SearchOutcome, ax: Any) -> Any:
     return ax
 
 
-def fit(formula: FittedFormula, X: Any, y: Any, ax: Any, **rows: Any) -> Any:
-    """Against its column if the formula has only one, and otherwise measured against predicted."""
-    ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
-    scatter(ax, along, measured, "measured")
-    label(ax, name, formula.target, "The fit")
-    is_wide = _spans_decades(along)
-    low, high = (np.nanmin(along), np.nanmax(along)) if np.isfinite(along).any() else (0, 1)
-    grid = curve = np.geomspace(low, high, 400) if is_wide else np.linspace(low, high, 400)
-    if along is not predicted:
-        curve = _expected(formula, np.repeat(grid[:, None], len(formula.names), axis=1), None)
-    ax.set(xscale="log" if is_wide else "linear")
-    ax.set(yscale="log" if _spans_decades(measured) else "linear")
-    # A pole between the rows should show, but not flatten them.
-    ax.plot(grid, curve, color=MODEL, linewidth=1.2, label="formula", scaley=False)
-    ax.legend(frameon=False)
+def fit(
+    found: FittedFormula | SearchOutcome,
+    X: Any,
+    y: Any,
+    ax: Any,
+    along: str | None = None,
+    beyond: float | None = None,
+    **rows: Any,
+) -> Any:
+    """Against its one column or the one `along`, and otherwise measured against predicted."""
+    points, ax = curves.points(found, X, y, **rows), axes(ax)
+    formula, column = points.formula, _column(points, along)
+    if column is None:
+        _rows(ax, points, points.predicted, points.measured, points.sigma)
+        ax.plot(*[curves.grid(points.predicted)] * 2, color=MODEL, linewidth=1.2, scaley=False)
+        ax.set(xscale=_scale(points.predicted))
+    else:
+        _curves(ax, points, column, beyond)
+    is_slice = column is not None and len(points.measured_columns) > 1
+    title = "A slice, with the other columns at their medians" if is_slice else "The fit"
+    name = "probability of " * summary.gives_log_odds(formula) + formula.target
+    label(ax, f"predicted {name}" if column is None else formula.names[column], name, title)
+    _legend(ax)
     return ax
 
 
-def residuals(formula: FittedFormula, X: Any, y: Any, ax: Any, **rows: Any) -> Any:
-    ax, (along, name, measured, predicted) = axes(ax), _points(formula, X, y, **rows)
-    is_relative = _spans_decades(measured)
+def residuals(
+    formula: FittedFormula, X: Any, y: Any, ax: Any, along: str | None = None, **rows: Any
+) -> Any:
+    points, ax = curves.points(formula, X, y, **rows), axes(ax)
+    column, unit = _column(points, along), points.measured if points.is_relative else 1
+    x = points.predicted if column is None else points.columns[column]
     ax.axhline(0, color=GUIDE, linewidth=1)
-    scatter(ax, along, (measured - predicted) / (measured if is_relative else 1))
-    difference = "(measured - predicted) / measured" if is_relative else "measured - predicted"
+    errors = None if points.sigma is None else points.sigma / unit
+    _rows(ax, points, x, (points.measured - points.predicted) / unit, errors)
+    name = f"predicted {formula.target}" if column is None else formula.names[column]
+    difference = "measured - predicted"
+    difference = f"({difference}) / measured" if points.is_relative else difference
     label(ax, name, difference, "The residuals")
-    ax.set(xscale="log" if _spans_decades(along) else "linear")
+    ax.set(xscale=_scale(x), yscale="linear")
     return ax
 
 
-def _points(
-    formula: FittedFormula, X: Any, y: Any, groups: Any = None, weights: Any = None
-) -> tuple[np.ndarray, str, np.ndarray, np.ndarray]:
-    """What goes along the axis, its name, and the measured and predicted values."""
-    predicted = _expected(formula, X, groups)
-    measured = inputs.as_floats(inputs.as_vector(y, "y", len(predicted)), "y")
-    counts = inputs.per_row(1 if weights is None else weights, "weights", len(measured)) > 0
-    rows = np.flatnonzero(np.isfinite(measured) & counts)
-    if len(rows) > MOST_POINTS:
-        rows = np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False)
-    predicted, used = np.where(np.isfinite(predicted), predicted, np.nan)[rows], formula.variables
-    if len(used) != 1 or formula.groups:
-        return predicted, f"predicted {formula.target}", measured[rows], predicted
-    return formula.columns_of(X)[-1][rows], used[0], measured[rows], predicted
+def _column(points: Points, along: str | None) -> int | None:
+    """The one on the horizontal axis."""
+    named = {points.formula.names[column]: column for column in points.measured_columns}
+    if along is None:
+        return points.measured_columns[0] if len(named) == 1 else None
+    if str(along) not in named:
+        raise ValueError(f"along must be a column of the formula, {list(named)}; got {along!r}.")
+    return named[str(along)]
 
 
-def _expected(formula: FittedFormula, X: Any, groups: Any) -> np.ndarray:
-    """A logistic formula gives log-odds, which are drawn as probabilities."""
-    prediction = formula.predict(X, groups)
-    is_logistic = formula.extras.loss == Loss("logistic")
-    return (1 + np.tanh(prediction / 2)) / 2 if is_logistic else prediction
+def _rows(ax: Any, points: Points, x: Any, y: Any, errors: Any, x_errors: Any = None) -> None:
+    every = points.series()
+    for series, colour in zip(every, _colours(len(every), DATA), strict=True):
+        rows, name = series.rows, series.name if len(every) <= MOST_NAMED else None
+        scatter(ax, x[rows], y[rows], name or None, colour)
+        bars = [None if given is None else given[rows] for given in (errors, x_errors)]
+        if errors is not None or x_errors is not None:
+            ax.errorbar(x[rows], y[rows], *bars, "none", ecolor=colour, elinewidth=0.8, alpha=0.7)
+    ax.set(yscale=_scale(y))
 
 
-def _spans_decades(values: np.ndarray) -> bool:
-    finite = values[np.isfinite(values)]
-    return bool(finite.size and 0 < finite.min() < finite.max() / 10**DECADES)
+def _curves(ax: Any, points: Points, column: int, beyond: float | None) -> None:
+    every, x = points.series(), points.columns[column]
+    others = points.result.leading()[1 : 1 + len(OTHERS)] if points.result else []
+    # One that uses other columns has no curve of its own here.
+    others = [
+        f for f in others if len(every) == 1 and set(f.variables) <= set(points.formula.variables)
+    ]
+    beyond = BEYOND * bool(others) if beyond is None else beyond
+    check_between("beyond", beyond, 0, 100)
+    _rows(ax, points, x, *points.moved(column), points.x_sigma.get(points.formula.names[column]))
+    ax.set(xscale=_scale(x))
+    grid, limits = curves.grid(x, beyond), ax.get_ylim()
+    for series, colour in zip(every, _colours(len(every), MODEL), strict=True):
+        columns = points.slice(series, column, grid)
+        name = _name(points.formula, bool(others)) if len(every) == 1 else None
+        ax.plot(grid, curves.expected(points.formula, columns), color=colour, lw=1.4, label=name)
+        if len(every) <= MOST_NAMED:
+            band, name = points.band(series, columns), "95% band" if name else None
+            ax.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0, label=name)
+    for other, (colour, style) in zip(others, OTHERS, strict=False):
+        curve = curves.expected(other, columns)
+        ax.plot(grid, curve, style, color=colour, linewidth=1.1, label=_name(other, True))
+    _limit(ax, limits, beyond)
 
 
-def scatter(ax: Any, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
+def _limit(ax: Any, rows: tuple[float, float], beyond: float) -> None:
+    """A pole or a wide band should show, but not flatten the rows, whose limits these are."""
+    scale = ax.yaxis.get_transform()
+    (low, high), drawn = scale.transform(rows), scale.transform(ax.get_ylim())
+    room = (0.1 + 2 * beyond) * (high - low)
+    ax.set_ylim(scale.inverted().transform(np.clip(drawn, low - room, high + room)))
+
+
+def _name(formula: FittedFormula, has_rivals: bool) -> str:
+    text = summary.text(formula)
+    text = text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 3]}..."
+    has_share = has_rivals and formula.probability is not None
+    return f"{text} ({summary.percent(formula.probability or 0)})" if has_share else text
+
+
+def _colours(count: int, lone: str) -> list[Any]:
+    palettes = needed("matplotlib", "plot").colormaps
+    if count > MOST_NAMED:
+        return list(map(tuple, palettes["viridis"](np.linspace(0, 0.9, count))))
+    return [lone] if count == 1 else list(palettes["tab10"].colors[:count])
+
+
+def _scale(numbers: np.ndarray) -> str:
+    return "log" if spans_decades(numbers) else "linear"
+
+
+def _legend(ax: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(frameon=False, fontsize="small").get_texts():
+            text.set(parse_math=False, usetex=False)
+
+
+def scatter(
+    ax: Any, x: np.ndarray, y: np.ndarray, label: str | None = None, colour: Any = DATA
+) -> None:
     is_crowded = len(x) > 500
     size, alpha = (5, 0.35) if is_crowded else (16, 0.8)
-    ax.scatter(x, y, size, DATA, alpha=alpha, linewidths=0, label=label, rasterized=is_crowded)
+    ax.scatter(x, y, size, color=colour, alpha=alpha, lw=0, label=label, rasterized=is_crowded)
 
 
 def label(ax: Any, x: str, y: str, title: str) -> None:

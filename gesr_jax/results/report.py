@@ -10,47 +10,51 @@ from html import escape
 from typing import Any
 
 from gesr_jax.extras import needed
-from gesr_jax.results import plots
+from gesr_jax.language.printing import to_text
+from gesr_jax.results import curves, plots, summary
 from gesr_jax.results.exports import code, latex, tables
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.outcome import SearchOutcome
+from gesr_jax.results.presentation import Presentation
 
+MOST_SLICES = 6
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1d2330; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 img { max-width: 100% } .law { display: block; margin: 1.5rem auto }
-.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(18rem, 1fr)); gap: 1rem }
+.plots { display: grid; gap: 1rem;
+         grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)) }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums }
 th, td { padding: 0.25rem 0.6rem; border-bottom: 1px solid #dde1e7; vertical-align: top }
 th:not(:last-child), td:not(:last-child) { white-space: nowrap }
 pre { background: #f4f6f8; padding: 0.75rem; white-space: pre-wrap }
+.verdict { font-size: 1.1rem } .plots img { width: 100% }
 .remark { background: #fff6dd; border-left: 4px solid #e0a800; padding: 0.5rem 0.75rem }
 """
 
 
 def page(best: FittedFormula, result: SearchOutcome | None, X: Any, y: Any, **rows: Any) -> str:
     """Without a `result`, the formula is one that the user wrote."""
-    figures = {
-        "The fit": functools.partial(plots.fit, best, X, y, **rows),
-        "The residuals": functools.partial(plots.residuals, best, X, y, **rows),
-    } | ({"The front": functools.partial(plots.front, result)} if result else {})
-    facts = f"R² {best.r2:.9g}, {escape(str(best.extras.loss))} {best.loss:.4g}, {best.size} nodes"
-    if best.reduced_chi_square is not None:
-        facts += f", reduced chi-square {best.reduced_chi_square:.4g}"
-    title, equation = f"A formula for {best.target}", f"{latex.symbol(best.target)} = "
-    unconverged = [] if best.converged else ["The fit has not converged."]
+    title, shown = f"A formula for {best.target}", Presentation(best)
+    left, answer = tables.left_side_latex(best), f"{summary.left_side(best)} = "
+    verdict = summary.verdict(result) if result else "Its form was given, and its constants fitted."
+    spellings = filter(None, [summary.text(best), summary.piecewise(best)])
+    noise = f" Noise: {summary.noise(best)}." * bool(summary.noise(best))
+    facts = f"Fit: {summary.scores(best)}. The loss is the {best.extras.loss}.{noise}"
     parts = [
         f"<h1>{escape(title)}</h1>",
-        _typeset(equation + tables.formula_latex(best), str(best)),
-        f"<pre>{escape(f'{best.target} = {best}')}</pre>",
-        f"<p>{facts}. {_verdict(result)}</p>",
-        tables.html_remarks(result.remarks() if result else unconverged),
-        f'<div class="plots">{"".join(_plot(*plot) for plot in figures.items())}</div>',
-        _constants(best),
-        f"<h2>The front</h2>{tables.html_front(result.front, best)}" if result else "",
+        _typeset(f"{left} = {latex.to_latex(shown.rounded(True), shown.symbols)}", str(best)),
+        *(f"<pre>{escape(answer + spelling)}</pre>" for spelling in spellings),
+        f'<p class="verdict">{escape(verdict)}</p>',
+        f"<p>{escape(facts)}</p>",
+        tables.html_remarks(summary.remarks(best, result)),
+        f'<div class="plots">{"".join(_plots(best, result, X, y, rows))}</div>',
+        _constants(best, to_text(shown.named, shown.symbols)),
+        tables.html_alternatives(result, "h2") if result else "",
         "<h2>To take away</h2>",
-        _folded("LaTeX", equation + tables.formula_latex(best)),
+        _folded("Every digit", f"{answer}{best}"),
+        _folded("LaTeX", f"{left} = {tables.formula_latex(best)}"),
         *_sources(best),
         _provenance(result) if result else "",
     ]
@@ -72,38 +76,37 @@ def _sources(formula: FittedFormula) -> list[str]:
     return [_folded(language, to_code(language, "formula")) for language in ("NumPy", "C")]
 
 
-def _verdict(result: SearchOutcome | None) -> str:
-    if result is None:
-        return "Its form was given, and its constants were fitted."
-    if result.origin == "rescored":
-        return "These scores are on rows that it was not fitted to."
-    if result.stop_reason == "exact":
-        return "It fits every row to within rounding."
-    return "It is the best balance of fit and size that the search found, not a proven law."
+def _plots(
+    best: FittedFormula, result: SearchOutcome | None, X: Any, y: Any, rows: dict[str, Any]
+) -> list[str]:
+    fit = functools.partial(plots.fit, result or best, X, y, **rows)
+    figures = {
+        "The fit": fit,
+        "The residuals": functools.partial(plots.residuals, best, X, y, **rows),
+    }
+    names = [best.names[column] for column in curves.measured_columns(best)]
+    for name in names[:MOST_SLICES] if len(names) > 1 else ():
+        figures[f"A slice along {name}"] = functools.partial(fit, along=name)
+    return [_plot(title, draw) for title, draw in figures.items()]
 
 
-def _constants(formula: FittedFormula) -> str:
-    def remark(name: str) -> str:
-        if name in formula.snapped:
-            return f"snapped from {formula.snapped[name]:.10g}"
-        return "not determined by the data" * (name in formula.undetermined)
-
-    rows = [
-        [name, f"{formula.constants[name]:.10g}", f"{error:.3g}", remark(name)]
-        for name, error in formula.standard_errors.items()
-    ]
-    table = tables.html_table(["name", "value", "standard error", ""], rows)
-    return f"<h2>Constants</h2>{table}" * bool(rows)
+def _constants(formula: FittedFormula, form: str) -> str:
+    rows = list(map(list, summary.constants(formula)))
+    table = tables.html_table(["name", "value ± standard error", ""], rows)
+    return f"<h2>Constants</h2><pre>{escape(form)}</pre>{table}" * bool(rows)
 
 
 def _provenance(result: SearchOutcome) -> str:
     record = {name: getattr(result, name) for name in ("options", "versions", "data_hash")}
     skipped = result.skipped.items()
+    drawing = _plot("The front", functools.partial(plots.front, result))
+    front = tables.html_front(result)
     return (
         f"<h2>The search</h2><p>{result.evaluations:,} candidates in {result.seconds:.1f} s, with "
         f"backend {escape(result.backend)} on {escape(result.devices)}. "
         f"Stop reason: {escape(result.stop_reason)}.</p>"
         + "".join(f"<p>Skipped {escape(f'{stage}: {why}')}</p>" for stage, why in skipped)
+        + f"<details><summary>The front</summary>{drawing}{front}</details>"
         + _folded("What replays it", json.dumps(record, indent=2))
     )
 
@@ -113,7 +116,7 @@ def _folded(title: str, text: str) -> str:
 
 
 def _plot(title: str, draw: Callable[..., Any]) -> str:
-    figure = needed("matplotlib.figure", "plot").Figure((4.2, 3.4), layout="constrained")
+    figure = needed("matplotlib.figure", "plot").Figure((5.2, 3.8), layout="constrained")
     draw(ax=figure.subplots())
     return _image(figure, title, "plot")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gesr_jax.files import write_local
-from gesr_jax.results import plots, report, storage
+from gesr_jax.results import plots, report, storage, summary
 from gesr_jax.results.exports import tables
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.outcome import SearchOutcome
@@ -59,7 +59,7 @@ class Result(SearchOutcome[Formula]):
         """The front, a row a formula."""
         return tables.data_frame(self)
 
-    def latex(self, digits: int | None = None) -> str:
+    def latex(self, digits: int | str | None = None) -> str:
         """The front as a LaTeX `tabular`, with a star at `best`. See `Formula.latex`."""
         return tables.latex_table(self, digits)
 
@@ -68,7 +68,8 @@ class Result(SearchOutcome[Formula]):
         return plots.front(self, ax)
 
     def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
-        return self.best.plot_fit(X, y, ax, **rows)
+        """As a formula's, with the band of all candidates, and the leading ones beyond the data."""
+        return plots.fit(self, X, y, ax, **rows)
 
     def plot_residuals(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
         return self.best.plot_residuals(X, y, ax, **rows)
@@ -81,5 +82,8 @@ class Result(SearchOutcome[Formula]):
         """Writes JSON that `gesr_jax.load` reads. A kill leaves no half file."""
         storage.save(self, path)
 
+    def __repr__(self) -> str:
+        return summary.of_result(self)
+
     def _repr_html_(self) -> str:
-        return tables.html_front(self.front, self.best) + tables.html_remarks(self.remarks())
+        return tables.html_result(self)

@@ -157,7 +157,8 @@ def test_the_front_as_tables(found):
     assert frame.loc[frame["best"], "loss"].tolist() == [result.best.loss]
     rows = result.latex(4).splitlines()[4:-2]
     assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [4] * len(result.front)
-    assert Page(result._repr_html_()).cells[3::4] == list(map(str, result.front))
+    cells = Page(result._repr_html_()).cells[-4 * len(result.front) :]
+    assert cells[3::4] == list(map(str, result.front))
 
 
 def test_plots_draw_the_rows_and_the_formula(found):
@@ -202,5 +203,5 @@ def test_the_report_stands_alone_and_names_stay_text(found, tmp_path):
     result.report(tmp_path / "report.html", table, y)
     page = Page((tmp_path / "report.html").read_text("utf-8"))
     assert not {"script", "b", "link"} & set(page.tags)
-    assert [link[:18] for link in page.links] == ["data:image/svg+xml"] * 4
+    assert [link[:18] for link in page.links] == ["data:image/svg+xml"] * 6
     assert str(result.best) in page.cells

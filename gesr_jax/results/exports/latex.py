@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
-from gesr_jax.language.printing import ATOM, POWER, PRODUCT, SUM, Piece, longhand
+from gesr_jax.language.printing import ATOM, POWER, PRODUCT, SUM, Piece, Rounded, longhand
 from gesr_jax.language.tree import Node, frozen
 
 _GREEK = (
@@ -47,6 +47,21 @@ def number(value: float, digits: int | None = None) -> str:
         return mantissa
     factor = mantissa[:-1] if mantissa in ("1", "-1") else mantissa + r" \times "
     return f"{factor}10^{{{int(exponent)}}}"
+
+
+def cases(pieces: Sequence[str], conditions: Sequence[str]) -> str:
+    rows = (
+        rf"{piece} & \text{{for }} {when}" for piece, when in zip(pieces, conditions, strict=True)
+    )
+    return r"\begin{cases} " + r" \\ ".join(rows) + r" \end{cases}"
+
+
+def _rounded(number: Rounded) -> Piece:
+    sign, size = "-" * number.digits.startswith("-"), number.digits.removeprefix("-")
+    size = rf"\left({size} \pm {number.error}\right)" if number.error else size
+    if not number.exponent:
+        return sign + size.replace("inf", r"\infty"), ATOM
+    return rf"{sign}{size} \times 10^{{{number.exponent}}}", PRODUCT
 
 
 def _word(word: str) -> str:
@@ -113,6 +128,8 @@ class _Typesetter:
         return self.at_least(first, PRODUCT) + sign + right
 
     def _number(self, node: Node) -> Piece:
+        if isinstance(node.value, Rounded):
+            return _rounded(node.value)
         exact = exact_form(node.value) if node.token == op.FROZEN else None
         if exact is None or len(repr(node.value).removesuffix(".0")) <= 7:
             text = number(node.value, None if exact else self.digits)
