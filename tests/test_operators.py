@@ -132,7 +132,7 @@ def test_text_storage_sympy_and_python_code(operator, tree):
     for row in np.flatnonzero(np.isfinite(wanted))[:6]:
         found = expression.subs(dict(zip(sympy.symbols(NAMES), X[row], strict=True)))
         assert float(found) == pytest.approx(wanted[row])
-    np.testing.assert_allclose(jax_function(tree, [], 2)({}, X), wanted, 1e-4)
+    np.testing.assert_allclose(jax_function(tree, [], NAMES)({}, X), wanted, 1e-4)
     for language in ("numpy", "jax"):
         exec(to_code(tree, NAMES, language, "f"), scope := {})
         with np.errstate(all="ignore"):
@@ -147,7 +147,7 @@ def test_torch_module_and_code():
     for operator, tree in zip(op.OPERATORS, TREES, strict=True):
         with_number = tree._replace(children=(variable(0), constant(1.5))[: operator.arity])
         exec(to_code(with_number, NAMES, "torch", "f"), scope := {})
-        for function in (scope["f"], FormulaModule(tree, [], {}, 2)):
+        for function in (scope["f"], FormulaModule(tree, [], {}, NAMES)):
             found = function(torch.tensor(rows)).detach()
             np.testing.assert_allclose(found, expected(operator, rows), err_msg=operator.name)
 

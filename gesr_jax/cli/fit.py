@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import gesr_jax
 from gesr_jax.cli import hardware, knowledge, output, searching
 from gesr_jax.cli.tables import FileTable, add_file_options, open_table
 from gesr_jax.cli.values import interval, number, pairs
+from gesr_jax.problem.labels import place_of
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
@@ -25,6 +27,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, help="CSV or other delimited text, Excel or Parquet; - is stdin")
     add("--target", required=True, metavar="COLUMN", help="the column to explain")
     add("--features", action="append", metavar="A,B", help="may be repeated (default: all others)")
+    add("--categories", action="append", metavar="A,B", help="features whose numbers are labels")
+    add("--event", metavar="LABEL", help="which of a target's two labels counts as 1")
     add("--weights", metavar="COLUMN", help="each row's weight")
     add("--sigma", metavar="COLUMN", help="each row's measurement error")
     errors = "the column that holds an input's measurement errors"
@@ -70,6 +74,10 @@ def run(options: argparse.Namespace) -> int:
         found = gesr_jax.search(X, **data, **known, **how)
     if not hardware.is_reporting_host(options):
         return 0
+    best = getattr(found, "best", found)
+    if best.outcome:
+        counted = "{1!r} counts as 1, and {0!r} as 0".format(*best.outcome)
+        warnings.warn(f"In {best.target!r}, {counted}. --event can choose.", stacklevel=1)
     try:
         if options.out:
             found.save(options.out)
@@ -87,14 +95,27 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     roles = {role: table.find(name) for role, name in roles.items() if name}
     groups = options.groups and table.find(options.groups)
     errors = {table.find(name): table.find(of) for name, of in pairs(options.x_sigma or [])}
+    declared = list(map(table.find, _column_names(options.categories, table)))
     if options.formula is None:
         taken = [*roles.values(), *errors.values(), *filter(None, [groups])]
-        features = _features(options, table, taken)
+        features = _features(options, table, taken, declared)
     else:
-        features = _formula_columns(options, table, roles["y"])
+        features, by_level = _formula_columns(options, table, roles["y"])
+        declared += map(table.find, by_level)
+    categorical = [
+        name
+        for name in (roles["y"], *features)
+        if table.find(name) in declared or table.holds_labels(name)
+    ]
+    if options.event is not None:
+        categorical.append(roles["y"])
     used = [*roles.values(), *errors.values(), *features]
-    columns = table.complete_rows(used, roles.get("weights"), options.drop_incomplete, groups)
+    columns = table.complete_rows(
+        used, roles.get("weights"), options.drop_incomplete, groups, categorical
+    )
     data = {role: columns[name] for role, name in roles.items()}
+    if options.event is not None:
+        data["y"] = _with_event_last(data["y"], options.event.strip())
     if errors:
         spelt = {table.find(name): name for name in features}
         data["x_sigma"] = {spelt.get(name, name): columns[of] for name, of in errors.items()}
@@ -103,14 +124,34 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}
 
 
-def _features(options: argparse.Namespace, table: FileTable, taken: list[str]) -> list[str]:
-    from gesr_jax.problem.inputs import check_names
+def _with_event_last(target: Any, event: str) -> Any:
+    """As an ordered category, whose last label counts as 1."""
+    from gesr_jax.problem.categories import outcome_of
 
+    outcome = outcome_of(target.astype(object), target.dtype)
+    if (place := place_of(event, outcome)) is None:
+        raise ValueError(f"--event must be {outcome[0]!r} or {outcome[1]!r}, got {event!r}.")
+    order = sorted(target.categories, key=lambda label: place_of(label, outcome) == place)
+    return target.reorder_categories(order, ordered=True)
+
+
+def _column_names(texts: list[str] | None, table: FileTable) -> list[str]:
     known = {name.casefold() for name in table.names}
     names: list[str] = []
-    for text in options.features or ():  # a name may itself hold a comma
+    for text in texts or ():  # a name may itself hold a comma
         names += [text] if text.casefold() in known else next(csv.reader([text]), [])
-    features = [name for name in map(str.strip, names) if name] or table.features(taken)
+    return [name for name in map(str.strip, names) if name]
+
+
+def _features(
+    options: argparse.Namespace, table: FileTable, taken: list[str], declared: list[str]
+) -> list[str]:
+    from gesr_jax.problem.inputs import check_names
+
+    features = _column_names(options.features, table)
+    if not features:
+        kept = table.features([*taken, *declared], with_labels=True)
+        features = [n for n in table.names if n in kept or (n in declared and n not in taken)]
     if not features:
         raise ValueError(f"{table.source} has no column of numbers to explain {taken[0]!r} with.")
     check_names(features)
@@ -127,22 +168,28 @@ def _constants(options: argparse.Namespace) -> dict[str, Any]:
     return {"start": start, "bounds": bounds}
 
 
-def _formula_columns(options: argparse.Namespace, table: FileTable, target: str) -> list[str]:
-    """The formula names its own, so the rest of the file need not hold numbers."""
+def _formula_columns(
+    options: argparse.Namespace, table: FileTable, target: str
+) -> tuple[list[str], list[str]]:
+    """Those that it names, and which of them by a level. The rest of the file may hold anything."""
     from gesr_jax.language.parsing import parse_named
 
     start, bounds = _constants(options).values()
     words = dict.fromkeys(parse_named(options.formula, [], None)[1])
     names = [word for word in words if word not in {*(start or ()), *bounds, target}]
+    known = {name.casefold() for name in table.names if name != target}
+    # `species=Gentoo` names the column species.
+    indicators = [word for word in names if word.casefold() not in known]
+    heads = (word[: sign.start()] for word in indicators for sign in re.finditer("=", word))
+    by_level = list(dict.fromkeys(head for head in heads if head.casefold() in known))
     # Without a start, `a` beside a column `A` is a constant, unless no column is named exactly.
     if start is None and any(name in table.names for name in names):
         names = [name for name in names if name in table.names]
-    known = {name.casefold() for name in table.names if name != target}
-    names = [name for name in names if name.casefold() in known]
+    names = list(dict.fromkeys([name for name in names if name.casefold() in known] + by_level))
     for name in (wanted for wanted in names if wanted not in table.names):
         warnings.warn(f"Reading {name!r} as the column {table.find(name)!r}.", stacklevel=1)
     if not names:
         raise ValueError(f"The formula uses none of the input columns of {table.source}.")
     if target in words:
         raise ValueError(f"The formula uses the target {target!r}; give only its right-hand side.")
-    return names
+    return names, by_level

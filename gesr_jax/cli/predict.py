@@ -15,6 +15,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--state", metavar="NAME", help="take this equation of what `gesr ode --out` wrote")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
     add("--groups", metavar="COLUMN", help="each row's experiment (default: as in the search)")
+    add("--probability", action="store_true", help="of a logistic formula, in place of log-odds")
     add("--json", action="store_true", help="print the formula and the predictions as JSON")
     add_file_options(parser)
 
@@ -22,21 +23,28 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
+    from gesr_jax.problem.categories import source_names
+
     formula = output.member(output.load_formulas(options.result, options.state), options.size)
     # A constant needs no column, but the header is found by one.
-    names = formula.variables or formula.names[:1]
+    used = source_names(formula.variables or formula.names[:1], formula.categories)
+    names = list(dict.fromkeys(used))
     table = open_table(options, names[0])
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
-    (columns, gaps), labels = table.all_rows(names), None
+    (columns, gaps), labels = table.all_rows(names, formula.categories), None
     if formula.extras.varying:
         if not (groups := options.groups or formula.extras.group_column):
             raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
         labels = table.labels(groups)
         if missing := sum(label is None or label != label for label in labels):
             raise ValueError(f"Column {groups!r} has no label in {missing} of {table.rows} rows.")
-    zeros = dict.fromkeys(formula.names, np.zeros(table.rows))
-    predictions = formula.predict(zeros | columns, labels)
+    zeros = dict.fromkeys(source_names(formula.names, formula.categories), np.zeros(table.rows))
+    predict = formula.predict_probability if options.probability else formula.predict
+    predictions = predict(zeros | columns, labels)
+    if formula.outcome:
+        what = "probability" if options.probability else "log-odds (see --probability)"
+        warnings.warn(f"Giving the {what} of {formula.outcome[1]!r}.", stacklevel=1)
     predictions[gaps] = np.nan
     if undefined := np.count_nonzero(~np.isfinite(predictions)) - len(gaps):
         message = f"The formula is undefined on {undefined} of {table.rows} rows."

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gesr_jax.extras import needed
+from gesr_jax.problem.labels import NUMBER, is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 HEADER_SEARCH_LINES, BLOCK_ROWS = 100, 200
-NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -66,10 +66,7 @@ def read_sheet(
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also true of 1,234.5, (3) and 12 %, so that they are refused and not taken for text."""
-    if re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{2,4}", cell):  # a date
-        return False
-    return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", cell))) or cell.lower() in TRUTH
+    return is_number(cell) or cell.lower() in TRUTH
 
 
 def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:

@@ -2,18 +2,22 @@
 
 import argparse
 import contextlib
+import functools
 import math
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from gesr_jax.cli.sheets import NUMBER, TRUTH, Sheet, bare, looks_numeric, read_sheet
+from gesr_jax.cli.sheets import TRUTH, Sheet, bare, looks_numeric, read_sheet
+from gesr_jax.problem.labels import NUMBER, label_of, place_of, why_not_levels
 
 _MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _WHOLE = re.compile(r"(?m)^[-+]?[0-9]{1,3}$")
 NAMED_ROWS = 10
+LEAST_LABELLED = 0.8  # of the rows; a column of text with more gaps is taken for notes
 
 
 def add_file_options(parser: argparse.ArgumentParser) -> Any:
@@ -48,19 +52,28 @@ class FileTable:
             )
         return matches[0]
 
-    def features(self, besides: Sequence[str]) -> list[str]:
-        """The other columns. Warns of leaving out those without a name or without any number."""
+    def features(self, besides: Sequence[str], with_labels: bool = False) -> list[str]:
+        """The other columns of numbers, or also of levels. Warns of those that it leaves out."""
         kept = []
         for index, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
             if name and name in besides:
                 continue
-            if name and (not isinstance(cells, str) or any(map(looks_numeric, cells.split("\n")))):
+            cause = "holds no numbers" if _is_text(cells) else None
+            if cause and with_labels:
+                why = self._why_no_category(cells)
+                cause = why and f"{cause} and {why}"
+            if name and not cause:
                 kept.append(name)
             elif name:
-                warnings.warn(f"Leaving out column {name!r}, which holds no numbers.", stacklevel=2)
+                warnings.warn(f"Leaving out column {name!r}, which {cause}.", stacklevel=2)
             elif len(cells) >= self.rows:
                 warnings.warn(f"Leaving out column {index + 1}, which has no name.", stacklevel=2)
         return kept
+
+    def holds_labels(self, name: str) -> bool:
+        """Whether it has text, and no cell that looks like a number."""
+        cells = self._cells(name)
+        return _is_text(cells) and any(map(label_of, set(cells.split("\n"))))
 
     def complete_rows(
         self,
@@ -68,13 +81,13 @@ class FileTable:
         weights: str | None = None,
         may_drop: bool = False,
         labels: str | None = None,
+        categorical: Collection[str] = (),
     ) -> dict[str, Any]:
         """The columns by name. A row whose `weights` is 0 may hold anything, and is left out."""
         import numpy as np
 
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
-        columns = {name: self._column(name, counts) for name in names}
-        known = {name: np.isfinite(column) for name, column in columns.items()}
+        columns, known = self._read(names, counts, categorical)
         if labels:
             columns[labels] = cells = self.labels(labels)
             known[labels] = np.array([cell is not None and cell == cell for cell in cells])
@@ -100,18 +113,58 @@ class FileTable:
             return np.array([cell or None for cell in cells.split("\n")])
         return cells
 
-    def all_rows(self, names: Iterable[str]) -> tuple[dict[str, Any], Any]:
+    def all_rows(
+        self, names: Iterable[str], categories: Mapping[str, Sequence[str]]
+    ) -> tuple[dict[str, Any], Any]:
         """The columns by name, with NaN in their gaps, and the rows that have one."""
         import numpy as np
 
-        columns = {name: self._column(name, True) for name in names}
-        gaps = np.flatnonzero(~np.all([np.isfinite(column) for column in columns.values()], axis=0))
+        columns, known = self._read(names, True, categories)
+        for name in columns.keys() & categories.keys():
+            self._check_levels(name, columns[name], categories[name])
+        gaps = np.flatnonzero(~np.all([*known.values()], axis=0))
         if gaps.size:
             warnings.warn(f"Giving nan for {self._described(gaps)}.", stacklevel=2)
         places = self._sheet.places
         if skipped := places[-1] - places[0] + 1 - len(places):
             warnings.warn(f"Giving nothing for {skipped} line(s) that hold no row.", stacklevel=2)
         return columns, gaps
+
+    def _read(
+        self, names: Iterable[str], counts: Any, categorical: Collection[str]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The columns, and which rows of each are present."""
+        import numpy as np
+
+        columns, known = {}, {}
+        for name in names:
+            if name in categorical:
+                import pandas as pd
+
+                columns[name] = pd.Categorical(_labels(self._cells(name)))
+                known[name] = columns[name].notna()
+            else:
+                columns[name] = self._column(name, counts)
+                known[name] = np.isfinite(columns[name])
+        return columns, known
+
+    def _check_levels(self, name: str, column: Any, levels: Sequence[str]) -> None:
+        unseen = [label for label in column.categories if place_of(label, levels) is None]
+        if unseen:
+            row, known = column.isin(unseen).argmax(), ", ".join(map(repr, levels))
+            raise ValueError(
+                f"{self._place(row)}: column {self.find(name)!r} holds the unseen level "
+                f"{column[row]!r:.60}. The known levels are {known}."
+            )
+
+    def _why_no_category(self, cells: str) -> str | None:
+        counts = Counter(filter(None, _labels(cells)))
+        if counts.total() < LEAST_LABELLED * self.rows:
+            return f"is empty in {self.rows - counts.total()} of {self.rows} rows"
+        return why_not_levels(counts) if len(counts) > 1 else "is the same in every row"
+
+    def _place(self, row: int) -> str:
+        return f"{self._sheet.unit} {self._sheet.places[row]} of {self.source}"
 
     def _described(self, rows: Any) -> str:
         places = ", ".join(str(self._sheet.places[row]) for row in rows[:NAMED_ROWS])
@@ -148,12 +201,15 @@ class FileTable:
         cells = self._cells(name)
         cell = cells.split("\n")[row] if isinstance(cells, str) else str(cells[row])
         cause = f"holds {cell!r:.60}, not a number" if cell else "is empty"
-        if self._other_mark in cell and looks_numeric(cell):
+        if cell and not label_of(cell):
+            cause = f"holds {cell!r}, which marks a missing value"
+        elif self._other_mark in cell and looks_numeric(cell):
             cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
         elif math.isinf(self._number(cell)):
             cause = f"holds {cell!r}, which is too large"
-        place = f"{self._sheet.unit} {self._sheet.places[row]} of {self.source}"
-        return ValueError(f"{place}: column {self.find(name)!r} {cause}. {advice}".strip())
+        return ValueError(
+            f"{self._place(row)}: column {self.find(name)!r} {cause}. {advice}".strip()
+        )
 
     def _decimal_mark(self) -> str:
         """The mark that some number proves; 1,234 alone could be either."""
@@ -173,3 +229,13 @@ class FileTable:
                 f"be a fraction or thousands. Pass --decimal with the file's decimal mark."
             )
         return "."
+
+
+def _is_text(cells: Any) -> bool:
+    return isinstance(cells, str) and not any(map(looks_numeric, cells.split("\n")))
+
+
+def _labels(cells: Any) -> list[str | None]:
+    return list(
+        map(functools.cache(label_of), cells.split("\n") if isinstance(cells, str) else cells)
+    )

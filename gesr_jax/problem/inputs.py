@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gesr_jax.language.operators import MAX_COLUMNS
+from gesr_jax.problem.labels import NUMBER, is_number
 
 
 class Inputs(NamedTuple):
     """The columns of an `X`, not yet checked to be numbers."""
 
     columns: list[np.ndarray]
+    dtypes: list[Any]  # of each column: its pandas CategoricalDtype, or None
     labels: list[str] | None  # None if X has no names of its own
     numbers: list[int] | None = None  # its labels, if all are whole numbers, as pandas' default is
 
@@ -29,6 +31,14 @@ def is_pandas(value: Any, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
+def categorical_dtype(values: Any) -> Any:
+    """That of a pandas category, which may be the one column of a table; otherwise None."""
+    if is_pandas(values, "DataFrame") or isinstance(values, Mapping):
+        _, values = next(iter(values.items()))
+    dtype = getattr(values, "dtype", None)
+    return dtype if is_pandas(dtype, "CategoricalDtype") else None
+
+
 def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> Inputs:
     if is_pandas(X, "Series") and vector_is_column:
         X = X.to_frame()
@@ -38,7 +48,8 @@ def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> In
         numbered = labels == list(range(len(labels)))
         whole = all(isinstance(label, numbers.Integral) for label in labels)
         names = None if numbered else [str(label) for label in labels]
-        inputs = Inputs(columns, names, list(map(int, labels)) if whole else None)
+        dtypes = [categorical_dtype(column) for _, column in X.items()]
+        inputs = Inputs(columns, dtypes, names, list(map(int, labels)) if whole else None)
     else:
         array = as_array(X, what)
         if array.ndim == 1 and vector_is_column:
@@ -48,7 +59,7 @@ def split_columns(X: Any, vector_is_column: bool = False, what: str = "X") -> In
                 f"{what} must be [rows, features], got shape {array.shape}. "
                 f"For one feature, pass {what}.reshape(-1, 1)."
             )
-        inputs = Inputs(list(array.T), None)
+        inputs = Inputs(list(array.T), [None] * array.shape[1], None)
     if not inputs.columns:
         raise ValueError(f"{what} has no columns.")
     for name, column in zip(inputs.names, inputs.columns, strict=True):
@@ -80,7 +91,7 @@ def as_array(values: Any, what: str) -> np.ndarray:
         row = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
         raise ValueError(f"Row {row} of {what} does not have the shape of the others.") from None
     # One string makes NumPy turn all of a list into text, which would hide where it is.
-    return np.asarray(values, object) if array.dtype.kind in "US" else array
+    return np.asarray(values, object) if array.dtype.kind in "UST" else array
 
 
 def name_of(y: Any) -> str:
@@ -125,7 +136,26 @@ def as_floats(column: np.ndarray, what: str) -> np.ndarray:
     if column.dtype.kind != "O":
         with np.errstate(over="ignore"):
             return column.astype(np.float64, copy=False)
+    _refuse_text(column, what)
     return np.array([_as_float(cell, what, row) for row, cell in enumerate(column)], np.float64)
+
+
+def _refuse_text(column: np.ndarray, what: str) -> None:
+    """One stray cell makes pandas read a whole column as text, so that cell is the one to name."""
+    texts = {row: cell for row, cell in enumerate(column) if isinstance(cell, str)}
+    if not texts:
+        return
+    strays = (row for row, cell in texts.items() if "," in cell or not NUMBER.fullmatch(cell))
+    row, advice = next(strays, next(iter(texts))), ""
+    if any(map(is_number, texts.values())):
+        advice = " Convert the text to numbers, or if it is labels, to a pandas category."
+    raise ValueError(f"{what} holds text in row {row}, not a number: {texts[row]!r:.60}.{advice}")
+
+
+def is_missing(cell: Any) -> bool:
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    return cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA)
 
 
 def _as_float(cell: Any, what: str, row: int) -> float:
@@ -134,9 +164,9 @@ def _as_float(cell: Any, what: str, row: int) -> float:
             return float(cell)
         except OverflowError:
             return np.inf
-    if cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA):
+    if is_missing(cell):
         return np.nan
-    kind = "text" if isinstance(cell, str | bytes) else type(cell).__name__
+    kind = "text" if isinstance(cell, bytes) else type(cell).__name__
     raise ValueError(f"{what} holds {kind} in row {row}, not a number: {cell!r:.60}.")
 
 

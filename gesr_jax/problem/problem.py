@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language.tree import values
-from gesr_jax.problem import groups as grouping, inputs
+from gesr_jax.problem import categories as encoding, groups as grouping, inputs
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
@@ -41,6 +42,10 @@ class Problem:
     group_column: str | None = None
     knowledge: Knowledge = dataclasses.field(default_factory=Knowledge)
     x_sigma: np.ndarray | None = None  # [D, N], if errors were given; 0 for an exact column
+    # The levels of each categorical column, whose indicators are among `names` and `columns`.
+    categories: encoding.Categories = dataclasses.field(default_factory=dict)
+    outcome: tuple[str, ...] = ()  # the labels that 0 and 1 stand for, if y held labels
+    trials: float = 1.0  # the weight, as it was given, of a row whose weight here is 1
 
     @property
     def rows(self) -> int:
@@ -70,6 +75,7 @@ class Problem:
             sigma=None if self.sigma is None else self.sigma / mean**0.5,
             groups=None if self.groups is None else self.groups[chosen],
             x_sigma=None if self.x_sigma is None else self.x_sigma[:, chosen],
+            trials=self.trials * mean,
         )
 
     def with_target(self, y: np.ndarray) -> "Problem":
@@ -80,13 +86,15 @@ class Problem:
         if self.groups is None:
             return self
         rows = self.groups == np.bincount(self.groups).argmax()
+        mean = float(self.weights[rows].mean())
         return dataclasses.replace(
             self,
             columns=self.columns[:, rows],
             y=self.y[rows],
-            weights=self.weights[rows] / self.weights[rows].mean(),
+            weights=self.weights[rows] / mean,
             groups=None,
             x_sigma=None if self.x_sigma is None else self.x_sigma[:, rows],
+            trials=self.trials * mean,
         )
 
     def relaxed(self) -> "Problem":
@@ -133,7 +141,13 @@ class Problem:
             digest.update(json.dumps([self.group_labels, self.groups.tolist()]).encode())
         if self.x_sigma is not None:
             digest.update(np.ascontiguousarray(self.x_sigma, "<f8").data)
+        if self.categories or self.outcome:
+            digest.update(json.dumps([self.categories, self.outcome]).encode())
         return digest.hexdigest()
+
+    def with_known_indicators(self, text: str) -> str:
+        """A formula that the user wrote, in terms of `names`."""
+        return encoding.with_known_indicators(text, self.names, self.categories)
 
     @functools.cached_property
     def constant_columns(self) -> list[int]:
@@ -222,7 +236,7 @@ def check_problem(
     groups: Any = None,
     x_sigma: Any = None,
 ) -> Problem:
-    """Rows of weight 0 are left out, whatever they hold."""
+    """Rows of weight 0 are left out, whatever they hold. Labels become indicator columns."""
     group_column = groups if isinstance(groups, str) else None
     X, labels = grouping.take_out(X, groups)
     table = inputs.split_columns(X, vector_is_column)
@@ -231,25 +245,23 @@ def check_problem(
     if rows == 0:
         raise ValueError("X has no rows.")
     raw_y = inputs.as_vector(y, "y", rows)
-    weights, sigma = _checked_weights(weights, sigma, rows)
+    weights, sigma, heaviest = _checked_weights(weights, sigma, rows)
     used = weights > 0
-
-    def checked(column: np.ndarray, what: str) -> np.ndarray:
-        floats = inputs.as_floats(column, what)
-        inputs.check_finite(floats, what, used)
-        return floats if used.all() else floats[used]
-
-    columns = np.empty((len(table.columns), used.sum()))
-    for index, (name, column) in enumerate(zip(table.names, table.columns, strict=True)):
-        columns[index] = checked(column, f"Column {name!r} of X")
-    target = checked(raw_y, "y")
+    names, columns, categories = _encoded(table, used)
+    outcome: tuple[str, ...] = ()
+    if encoding.holds_labels(raw_y[used], dtype := inputs.categorical_dtype(y)):
+        outcome = encoding.outcome_of(raw_y[used], dtype)
+    target = _checked_column(raw_y, "y", used, outcome)
     if 0 < np.abs(target).max() < SMALLEST_TARGET:
         raise ValueError(f"y is below {SMALLEST_TARGET} in every row. Give it in a smaller unit.")
-    is_single = _is_single(raw_y) or all(map(_is_single, table.columns))
+    measured = [c for n, c in zip(table.names, table.columns, strict=True) if n not in categories]
+    is_single = _is_single(raw_y) or (bool(measured) and all(map(_is_single, measured)))
+    if x_sigma is not None:
+        x_sigma = _checked_x_sigma(x_sigma, table.names, used, names)
     numbers, order = (None, ()) if labels is None else grouping.numbered(labels, used)
     mean_weight = weights[used].mean()
     return Problem(
-        tuple(table.names),
+        names,
         columns,
         target,
         weights[used] / mean_weight,
@@ -262,11 +274,55 @@ def check_problem(
         numbers,
         order,
         group_column,
-        x_sigma=None if x_sigma is None else _checked_x_sigma(x_sigma, table.names, used),
+        x_sigma=x_sigma,
+        categories=categories,
+        outcome=outcome,
+        trials=float(heaviest * mean_weight),
     )
 
 
-def _checked_x_sigma(x_sigma: Any, names: list[str], used: np.ndarray) -> np.ndarray:
+def _encoded(
+    table: inputs.Inputs, used: np.ndarray
+) -> tuple[tuple[str, ...], np.ndarray, encoding.Categories]:
+    """Names and [D, N] numbers, with indicators in place of each column of labels."""
+    given = dict(zip(table.names, table.columns, strict=True))
+    categories = {
+        name: encoding.levels_of(column[used], dtype, f"Column {name!r} of X")
+        for (name, column), dtype in zip(given.items(), table.dtypes, strict=True)
+        if column.dtype.kind == "O" and encoding.holds_labels(column[used], dtype)
+    }
+    names = {
+        name: encoding.indicator_levels({name: categories[name]}) if name in categories else [name]
+        for name in given
+    }
+    every = tuple(itertools.chain.from_iterable(names.values()))
+    inputs.check_names(every, "X, with an indicator for each level,")
+    columns = np.empty((len(every), used.sum()))
+    for name, column in given.items():
+        floats = _checked_column(column, f"Column {name!r} of X", used, categories.get(name, ()))
+        if name not in categories:
+            columns[every.index(name)] = floats
+            continue
+        for indicator, (_, level) in encoding.indicator_levels({name: categories[name]}).items():
+            columns[every.index(indicator)] = floats == categories[name].index(level)
+    return every, columns, categories
+
+
+def _checked_column(
+    column: np.ndarray, what: str, used: np.ndarray, levels: tuple[str, ...]
+) -> np.ndarray:
+    """The numbers of the rows `used`, or their places among the `levels` if there are any."""
+    if levels:
+        floats = encoding.codes(np.where(used, column, None), levels, what)
+    else:
+        floats = inputs.as_floats(column, what)
+    inputs.check_finite(floats, what, used)
+    return floats if used.all() else floats[used]
+
+
+def _checked_x_sigma(
+    x_sigma: Any, names: list[str], used: np.ndarray, encoded: tuple[str, ...]
+) -> np.ndarray:
     """[D, N], from errors by column name, a table like X, or those of a lone column."""
     if isinstance(x_sigma, Mapping):
         by_name = {str(name): errors for name, errors in x_sigma.items()}
@@ -283,12 +339,16 @@ def _checked_x_sigma(x_sigma: Any, names: list[str], used: np.ndarray) -> np.nda
             raise ValueError(f"x_sigma has {len(table.columns)} columns, but X has {len(names)}.")
         inputs.check_names(table.labels or names, "x_sigma")
         by_name = dict(zip(table.labels or names, table.columns, strict=True))
-    errors = np.zeros((len(names), used.sum()))
+    errors = np.zeros((len(encoded), used.sum()))
     for name, given in by_name.items():
         if name not in names:
             known = ", ".join(names)
             raise ValueError(f"x_sigma names {name!r}, which is no column of X ({known:.200}).")
-        errors[names.index(name)] = inputs.per_row(given, f"x_sigma of {name!r}", len(used), used)
+        sizes = inputs.per_row(given, f"x_sigma of {name!r}", len(used), used)
+        if name in encoded:
+            errors[encoded.index(name)] = sizes
+        elif sizes.any():
+            raise ValueError(f"x_sigma gives errors to {name!r}, which is categorical.")
     return errors
 
 
@@ -305,19 +365,19 @@ def _copies(columns: np.ndarray) -> dict[int, int]:
     return copies
 
 
-def _checked_weights(weights: Any, sigma: Any, rows: int) -> tuple[np.ndarray, float | None]:
-    """Weights of at most 1, and the error of a row of weight 1 if errors are given."""
+def _checked_weights(weights: Any, sigma: Any, rows: int) -> tuple[np.ndarray, float | None, float]:
+    """Weights of at most 1; for a row of weight 1, its error if any, and its weight as given."""
     if sigma is None:
         weights = inputs.per_row(1 if weights is None else weights, "weights", rows)
         if not weights.any():
             raise ValueError("weights is 0 in every row. At least one weight must be above zero.")
-        return weights / weights.max(), None
+        return weights / weights.max(), None, weights.max()
     if weights is not None:
         raise ValueError("Give weights or sigma, not both: sigma sets the weights to 1 / sigma^2.")
     sigma = inputs.per_row(sigma, "sigma", rows)
     if not sigma.all():
         raise ValueError(f"sigma is 0 in row {np.argmin(sigma)}; every error must be positive.")
-    return (sigma.min() / sigma) ** 2, float(sigma.min())
+    return (sigma.min() / sigma) ** 2, float(sigma.min()), 1.0
 
 
 def _is_single(column: np.ndarray) -> bool:

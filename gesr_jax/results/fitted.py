@@ -1,6 +1,7 @@
 """What a fitted formula holds and predicts. Exports, plots and storage are built on this."""
 
 import dataclasses
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from gesr_jax.language.operators import CustomToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, values
-from gesr_jax.problem import groups as grouping, inputs
+from gesr_jax.problem import categories as encoding, groups as grouping, inputs
+from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.extras import Extras, in_one_group, with_numbers
 from gesr_jax.results.uncertainty import Uncertainty
@@ -33,6 +35,8 @@ class FittedFormula:
     extras: Extras = dataclasses.field(default=_NO_EXTRAS, compare=False)
     probability: float | None = dataclasses.field(default=None, compare=False)
     diagnostics: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    categories: encoding.Categories = dataclasses.field(default_factory=dict, compare=False)
+    outcome: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -125,6 +129,33 @@ class FittedFormula:
         """
         return values(self.numeric_tree, self.columns_of(X, groups))
 
+    def predict_probability(self, X: Any, groups: Any = None) -> np.ndarray:
+        """For a logistic formula, whose value is the log-odds: the probability of a 1 in each row.
+
+        If the target held two labels, that is the probability of `outcome[1]`.
+        """
+        if self.extras.loss != Loss("logistic"):
+            raise ValueError(
+                "This formula gives no log-odds, since its loss is not logistic. Use predict."
+            )
+        with np.errstate(invalid="ignore"):
+            return np.exp(-np.logaddexp(0, -self.predict(X, groups)))
+
+    def encode(self, X: Any) -> np.ndarray:
+        """[rows, len(names)]: `X` as exported code takes it, with indicators in place of labels.
+
+        Columns that the formula does not use are 0.
+        """
+        columns = self._table_columns(X, self.tree.columns())
+        return np.pad(columns, ((0, len(self.names) - len(columns)), (0, 0))).T
+
+    def target_of(self, y: Any, rows: int) -> np.ndarray:
+        """[N]: `y` as numbers, with 0 and 1 for the labels of `outcome`."""
+        column = inputs.as_vector(y, "y", rows)
+        if self.outcome and encoding.holds_labels(column, inputs.categorical_dtype(y)):
+            return encoding.codes(column, self.outcome, "y")
+        return inputs.as_floats(column, "y")
+
     def columns_of(self, X: Any, groups: Any = None, used: list[int] | None = None) -> np.ndarray:
         """[D, N], then the groups' indicators. Unused columns, by default its own, are 0."""
         column, known = self.extras.group_column, self.groups
@@ -180,27 +211,50 @@ class FittedFormula:
                 raise ValueError(f"It uses {used}, which only jax() can export.")
 
     def _table_columns(self, X: Any, used: list[int]) -> np.ndarray:
-        table = inputs.split_columns(X, vector_is_column=len(self.names) == 1)
-        labels = self._labels_of(table)
-        if labels is None and len(table.columns) != len(self.names):
-            raise ValueError(
-                f"X has {len(table.columns)} columns, but the fitted table had {len(self.names)}."
-            )
+        sources = list(dict.fromkeys(encoding.source_names(self.names, self.categories)))
+        table = inputs.split_columns(X, vector_is_column=len(sources) == 1)
+        labels = self._labels_of(table, sources) or self._labels_by_position(table, sources)
+        behind = encoding.indicator_levels(self.categories)
+
+        def read(name: str) -> tuple[np.ndarray, str]:
+            if (count := labels.count(name)) != 1:
+                raise ValueError(f"The formula needs one column named {name!r}, but X has {count}.")
+            return table.columns[labels.index(name)], f"Column {name!r} of X"
+
+        @functools.cache
+        def places(name: str) -> np.ndarray:
+            column, what = read(name)
+            return encoding.codes(column, self.categories[name], what)
+
         used = [column for column in used if column < len(self.names)]
         columns = np.zeros((max(used, default=0) + 1, len(table.columns[0])))
         for index in used:
             name = self.names[index]
-            if labels and (count := labels.count(name)) != 1:
-                raise ValueError(f"The formula needs one column named {name!r}, but X has {count}.")
-            column = table.columns[labels.index(name) if labels else index]
-            columns[index] = inputs.as_floats(column, f"Column {name!r} of X")
+            if name in behind and name not in labels:
+                source, level = behind[name]
+                place = self.categories[source].index(level)
+                columns[index] = encoding.indicator(places(source), place)
+            else:
+                columns[index] = inputs.as_floats(*read(name))
+            if name in behind and (np.abs(columns[index] - 0.5) > 0.5).any():
+                raise ValueError(f"X must have labels, or else 0 and 1, for {name!r}.")
         return columns
 
-    def _labels_of(self, table: inputs.Inputs) -> list[str] | None:
+    def _labels_by_position(self, table: inputs.Inputs, sources: list[str]) -> list[str]:
+        """A table of numbers alone may have the indicators already, as `encode` gives them."""
+        count = len(table.columns)
+        has_text = (any(isinstance(c, str) for c in v) for v in table.columns if v.dtype == object)
+        if count == len(self.names) and not (self.categories and any(has_text)):
+            return list(self.names)
+        if count != len(sources):
+            raise ValueError(f"X has {count} columns, but the fitted table had {len(sources)}.")
+        return sources
+
+    def _labels_of(self, table: inputs.Inputs, sources: list[str]) -> list[str] | None:
         """The names by which its columns are matched, or None if they go by position."""
         if table.numbers is not None and self.numbered:
             return [f"x{number}" for number in table.numbers]
-        if table.numbers is not None and all(name.isdecimal() for name in self.names):
+        if table.numbers is not None and all(name.isdecimal() for name in sources):
             return list(map(str, table.numbers))
-        is_named = self.labelled or set(self.names) <= set(table.labels or ())
+        is_named = self.labelled or set(sources) <= set(table.labels or ())
         return table.labels if is_named else None

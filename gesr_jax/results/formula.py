@@ -27,9 +27,11 @@ class Formula(FittedFormula):
     """A formula in the user's units. Its text, `predict`, `sympy()` and `loss` all agree.
 
     Attributes:
-        names: The columns of the table, in order.
+        names: The columns of the table, in order, with indicators in place of a categorical one.
+        categories: The levels of each categorical column.
+        outcome: If the target held two labels, those that count as 0 and as 1.
         loss: The mean loss on the table, by default the squared error, weighted if the table was.
-        r2: The share of the target's variance that it explains; McFadden's for a logistic loss.
+        r2: The share of the target's variance that it explains; of the deviance, if logistic.
         description_length: The nats that state the formula and its errors; None after `fit`.
         probability: Its share of the posterior over the formulas found; None after `fit`.
         diagnostics: What speaks against the fit, in plain words; for `best`, and after `fit`.
@@ -56,16 +58,17 @@ class Formula(FittedFormula):
     def code(self, language: str, name: str = "formula") -> str:
         """The source of a function that stands alone, in "c", "numpy", "jax" or "torch"."""
         self.check_exportable(may_be_custom=False)
-        return code.to_code(self.numeric_tree, self.names, language, name)
+        return code.of_formula(self, language, name)
 
     def jax(self) -> tuple[Callable[..., Any], dict[str, float]]:
         """A function `f(constants, X)` for `jit`, `vmap` and `grad`, and the fitted `constants`.
 
-        `X` is [rows, features] by position. JAX computes in float32 outside its 64-bit mode.
+        `X` is [rows, features] in the order of `names`, as `encode` gives it. JAX computes in
+        float32 outside its 64-bit mode.
         """
         self.check_exportable(may_be_custom=True)
         tree, labels = self.uncertainty.tree, self.uncertainty.labels()
-        return trainable.jax_function(tree, labels, len(self.names)), self.constants
+        return trainable.jax_function(tree, labels, self.names), self.constants
 
     def torch(self) -> Any:
         """A `torch.nn.Module` from [rows, features] to [rows], whose parameter is the constants."""
@@ -74,7 +77,7 @@ class Formula(FittedFormula):
         from gesr_jax.results.exports.pytorch import FormulaModule
 
         tree, labels = self.uncertainty.tree, self.uncertainty.labels()
-        return FormulaModule(tree, labels, self.constants, len(self.names))
+        return FormulaModule(tree, labels, self.constants, self.names)
 
     def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
         """The rows and the formula, on new or given axes. `rows` are `weights` and `groups`."""
@@ -116,5 +119,7 @@ def make_formula(
         length,
         target=problem.target,
         numbered=problem.numbered,
+        categories=problem.categories,
+        outcome=problem.outcome,
         extras=dataclasses.replace(extras, loss=loss),
     )

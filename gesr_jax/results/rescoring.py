@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language.tree import values
+from gesr_jax.problem import categories as encoding, inputs
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.results.outcome import AnyFormula
@@ -20,7 +21,10 @@ def rescored(
     """The best on these rows, and all of them."""
     everyone = [formula for member in front for formula in (member, *member.rivals)]
     used = sorted({column for member in everyone for column in member.tree.columns()})
-    problem = check_problem(front[0].columns_of(X, groups, used).T, y, weights)
+    columns = front[0].columns_of(X, groups, used)
+    if front[0].outcome or encoding.holds_labels(inputs.as_vector(y, "y", columns.shape[1])):
+        y = front[0].target_of(y, columns.shape[1])  # by the fitted table's labels, or not at all
+    problem = check_problem(columns.T, y, weights)
 
     def scored(formula: AnyFormula) -> AnyFormula:
         loss, r2 = loss_and_r2(formula.numeric_tree, problem, formula.extras.loss)

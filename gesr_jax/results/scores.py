@@ -23,6 +23,10 @@ def loss_and_r2(tree: Node, problem: Problem, loss: Loss | None = None) -> tuple
             return float(error * unit * unit), float(r2)
         mean = np.mean(weights * loss.of_rows(predicted, y))
         if loss == Loss("logistic"):
-            share = np.mean(weights * y)
-            r2 = 1 - mean / np.mean(weights * loss.of_rows(np.log(share / (1 - share)), y))
+            # The share of the deviance that it explains, which for a y of 0 and 1 is McFadden's.
+            saturated, flat = (
+                np.mean(weights * loss.of_rows(np.log(share / (1 - share)), y))
+                for share in (y, np.mean(weights * y))
+            )
+            r2 = 1 - (mean - saturated) / (flat - saturated) if variance else 0
         return float(mean), float(r2)

@@ -60,6 +60,8 @@ def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
         "target": first.target,
         "labelled": first.labelled,
         "numbered": first.numbered,
+        "categories": list(first.categories.items()),
+        "outcome": first.outcome,
         "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
     }
 
@@ -141,6 +143,8 @@ def _read_formula(
         target=table["target"],
         numbered=table["numbered"],
         extras=extras,
+        categories={name: tuple(levels) for name, levels in table.get("categories", ())},
+        outcome=tuple(table.get("outcome", ())),  # version 1 has neither
     )
 
 

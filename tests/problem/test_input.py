@@ -48,7 +48,7 @@ def test_any_numeric_table_is_read_alike(table):
         (np.ma.masked_equal(X, 3), Y, "'x1' of X holds NaN .* row 1"),
         (X, changed(Y, 5, -np.inf), "y holds infinity in row 5"),
         (changed(X, (3, 0), "n/a").tolist(), Y, "'x0' of X holds text in row 3"),
-        (SUBSTITUTION.assign(site=list("abcdef")), Y, "'site' of X holds text in row 0"),
+        (SUBSTITUTION.assign(site=list("abcdef")), Y, "'site' of X has 6 different labels"),
         (SUBSTITUTION.assign(day=pd.date_range("2020", periods=6)), Y, "'day' of X holds dates"),
         (X + 1j, Y, "complex"),
         (X, Y * 1e-310, "y is below 1e-280"),

@@ -9,14 +9,15 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem import inputs
+from gesr_jax.problem.categories import indicator_levels
 from gesr_jax.problem.knowledge.buckingham import dimensionless_groups
 from gesr_jax.problem.knowledge.constraints import as_constraints, check_limits
 from gesr_jax.problem.knowledge.dimensions import Dimensions
-from gesr_jax.problem.knowledge.losses import Loss, check_loss
+from gesr_jax.problem.knowledge.losses import Loss, check_loss, loss_for
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.shape import check_shape
 from gesr_jax.problem.knowledge.template import check_template
-from gesr_jax.problem.knowledge.units import check_units
+from gesr_jax.problem.knowledge.units import Units, check_units
 from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -34,6 +35,7 @@ def informed(
     template: Any,
     guesses: Any,
 ) -> Problem:
+    loss = loss_for(loss, problem.outcome)
     parts: dict[str, Any] = {"loss": check_loss(loss, problem.y), "operators": options.custom}
     if problem.sigma is not None and loss != "squared":
         raise ValueError("sigma describes errors for the squared loss. With another, give weights.")
@@ -41,6 +43,7 @@ def informed(
         weights = problem.weights * relative_weights(problem.y / np.abs(problem.y).min()) ** 2
         problem = dataclasses.replace(problem, weights=weights / weights.mean())
     if units is not None:
+        units = _with_unitless_labels(units, problem)
         parts["dimensions"], parts["known"] = check_units(units, problem.names, problem.target)
         problem = _with_constants(problem, parts["known"])
     names = problem.names
@@ -49,6 +52,7 @@ def informed(
         parts["limits"] = check_limits(given, names, options.max_size)
         parts["shape"] = check_shape(given, names, problem.columns)
     if template is not None:
+        template = problem.with_known_indicators(template)
         parts["template"] = check_template(template, names, options.max_size, options.operators)
     sample = problem.sample(256, np.random.default_rng(0)) if len(parts) > 2 else problem
     knowledge = Knowledge(**parts, prior=options.prior, some_rows=sample.columns[:, :64])
@@ -65,6 +69,16 @@ def informed(
         _check_units_leave_room(knowledge, knowledge.dimensions, options.max_size)
     trees = _guesses(guesses, knowledge, problem, options)
     return dataclasses.replace(problem, knowledge=dataclasses.replace(knowledge, guesses=trees))
+
+
+def _with_unitless_labels(units: Any, problem: Problem) -> Units:
+    """A categorical column needs no entry, since its indicators have no unit."""
+    units = units if isinstance(units, Units) else Units(units)
+    for name in (column for column in problem.categories if units.columns.get(column)):
+        raise ValueError(f"units gives a unit to {name!r}, which is categorical.")
+    given = {name: unit for name, unit in units.columns.items() if name not in problem.categories}
+    unitless = dict.fromkeys(indicator_levels(problem.categories), "")
+    return dataclasses.replace(units, columns=unitless | given)
 
 
 def _with_constants(problem: Problem, known: dict[str, float]) -> Problem:
@@ -139,7 +153,7 @@ def _guesses(
         allowed |= {node.token for node in knowledge.template.tree.walk()}
     trees = []
     for text in texts:
-        tree = parse(text, problem.names)
+        tree = parse(problem.with_known_indicators(text), problem.names)
         tree = _with_fixed_powers(tree) if "units" in knowledge.violations(tree) else tree
         tree = knowledge.repaired(tree)
         # Its shape may change when it is fitted, and what it lacks may be added.

@@ -125,6 +125,11 @@ def custom_terms(function: Callable[..., Any], is_centred: bool) -> Callable[...
 _hosted = functools.lru_cache(maxsize=32)(on_host)
 
 
+def loss_for(loss: Any, outcome: tuple[str, ...]) -> Any:
+    """A target of two labels has no squared error, so there the default gives way."""
+    return "logistic" if outcome and isinstance(loss, str) and loss == "squared" else loss
+
+
 def check_loss(loss: Any, y: np.ndarray) -> Loss:
     if isinstance(loss, Huber):
         return Loss("huber", float(loss.delta))
@@ -137,9 +142,10 @@ def check_loss(loss: Any, y: np.ndarray) -> Loss:
         )
     if loss == "relative" and not y.all():
         raise ValueError("loss='relative' divides by y, which is 0 in some row. Give it weight 0.")
-    if loss == "logistic" and set(np.unique(y).tolist()) != {0, 1}:
+    if loss == "logistic" and not (y.min() >= 0 and y.max() <= 1 and 0 < y.mean() < 1):
         raise ValueError(
-            "loss='logistic' needs a y of 0 and 1, or False and True, with some of each."
+            "loss='logistic' needs a y of 0 and 1, or False and True, with some of each, or "
+            "proportions between 0 and 1."
         )
     return Loss(loss, power=1 if loss == "absolute" else 2)
 

@@ -9,9 +9,13 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, values
+from gesr_jax.problem.categories import indicator_levels
+from gesr_jax.problem.knowledge.losses import Loss
+from gesr_jax.results.fitted import FittedFormula
 
 LANGUAGES = ("c", "numpy", "jax", "torch")
 _ALIASES = {"python": "numpy", "pytorch": "torch"}
+_TABLE_ORDER = "of the fitted table"
 
 # The import, the library's name, where its special functions live, and how X is read.
 _LIBRARIES = {
@@ -21,7 +25,32 @@ _LIBRARIES = {
 }
 
 
-def to_code(tree: Node, names: Sequence[str], language: str, function: str) -> str:
+def of_formula(formula: FittedFormula, language: str, function: str) -> str:
+    """With comments on what its indicator columns and its value mean."""
+    notes, behind = [], indicator_levels(formula.categories)
+    if behind:
+        notes.append("Labels are passed as indicators. The columns are:")
+        for index, name in enumerate(formula.names):
+            meaning = json.dumps(name)
+            if name in behind:
+                meaning = "1 where {} is {}, else 0".format(*map(json.dumps, behind[name]))
+            notes.append(f"  {index}: {meaning}")
+    if formula.extras.loss == Loss("logistic"):
+        event = json.dumps(formula.outcome[1] if formula.outcome else 1)
+        notes.append(f"It returns the log-odds z that {json.dumps(formula.target)} is {event}.")
+        notes.append("The probability is 1 / (1 + exp(-z)).")
+    order = "listed above" if behind else _TABLE_ORDER
+    return to_code(formula.numeric_tree, formula.names, language, function, notes, order)
+
+
+def to_code(
+    tree: Node,
+    names: Sequence[str],
+    language: str,
+    function: str,
+    notes: Sequence[str] = (),
+    order: str = _TABLE_ORDER,
+) -> str:
     language = _ALIASES.get(str(language).lower(), str(language).lower())
     if language not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}; got {language!r}.")
@@ -31,8 +60,8 @@ def to_code(tree: Node, names: Sequence[str], language: str, function: str) -> s
     # Quoted and in ASCII, a name cannot end its comment or carry it on to the next line.
     labels = {column: json.dumps(names[column]) for column in tree.columns()}
     if language == "c":
-        return _c(tree, labels, function)
-    return _python(tree, labels, function, language)
+        return _c(tree, labels, function, notes, order)
+    return _python(tree, labels, function, language, notes, order)
 
 
 def _folded(tree: Node) -> Node:
@@ -69,7 +98,7 @@ def _expression(tree: Node, language: str, function: str) -> str:
     return text[1:-1] if text.startswith("(") else text
 
 
-def _c(tree: Node, labels: dict[int, str], function: str) -> str:
+def _c(tree: Node, labels: dict[int, str], function: str, notes: Sequence[str], order: str) -> str:
     body = _expression(tree, "c", function)
     helpers = [
         f"static double {function}_{operator.name}{operator.c_helper}"
@@ -80,7 +109,8 @@ def _c(tree: Node, labels: dict[int, str], function: str) -> str:
     lines = [
         *("#include <math.h>", ""),
         *helpers,
-        "// x is one row, with the columns in the order of the fitted table.",
+        *(f"// {note}" for note in notes),
+        f"// x is one row, with the columns in the order {order}.",
         f"double {function}(const double *x) {{",
         *(reads or ["    (void)x;"]),
         f"    return {body};",
@@ -89,15 +119,22 @@ def _c(tree: Node, labels: dict[int, str], function: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _python(tree: Node, labels: dict[int, str], function: str, language: str) -> str:
+def _python(
+    tree: Node,
+    labels: dict[int, str],
+    function: str,
+    language: str,
+    notes: Sequence[str],
+    order: str,
+) -> str:
     module, library, special, reading = _LIBRARIES[language]
     body = _expression(tree, language, function)
     bare_calls = {*re.findall(r"(?<![\w.])(\w+)\(", body)} - {"float"}
     lines = [
         f"import {module}",
         *(f"from {special} import {name}" for name in sorted(bare_calls)),
-        *("", "", f"def {function}(X):"),
-        '    """X is [rows, features], with the columns in the order of the fitted table."""',
+        *("", "", *(f"# {note}" for note in notes), f"def {function}(X):"),
+        f'    """X is [rows, features], with the columns in the order {order}."""',
         f"    X = {reading}",
         *(f"    x{column} = X[..., {column}]  # {label}" for column, label in labels.items()),
         f"    return {body}" if labels else f"    return {library}full_like(X[..., 0], {body})",

@@ -1,5 +1,6 @@
 """A formula as a PyTorch module."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -26,15 +27,17 @@ class _AsNumPy:
 class FormulaModule(torch.nn.Module):
     """Maps [rows, features] to [rows]. Its parameter `constants` is in the order of `names`."""
 
-    def __init__(self, tree: Node, labels: list[str], values: dict[str, float], width: int) -> None:
+    def __init__(
+        self, tree: Node, labels: list[str], values: dict[str, float], columns: Sequence[str]
+    ) -> None:
         super().__init__()
-        self.names, self._tree, self._width = list(values), tree, width
+        self.names, self._tree, self._columns = list(values), tree, columns
         self._owners = [self.names.index(label) for label in labels]
         self.constants = torch.nn.Parameter(torch.tensor([*values.values()], dtype=torch.float64))
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         X = X if X.is_floating_point() else X.to(self.constants.dtype)
-        check_width(X, self._width)
+        check_width(X, self._columns)
 
         def number(value: Any) -> torch.Tensor:
             return torch.as_tensor(value, dtype=X.dtype, device=X.device)

@@ -1,6 +1,6 @@
 """Formulas as functions of their constants, in an array library that can differentiate them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gesr_jax.language import operators as op
@@ -21,17 +21,20 @@ def evaluate(xp: Any, tree: Node, free: Iterable[Any], X: Any, number: Callable[
     return xp.broadcast_to(visit(tree), X.shape[:-1])
 
 
-def check_width(X: Any, count: int) -> None:
-    if X.ndim == 0 or X.shape[-1] != count:
-        raise ValueError(f"X must be [rows, {count}], like the fitted table; got {tuple(X.shape)}.")
+def check_width(X: Any, columns: Sequence[str]) -> None:
+    if X.ndim == 0 or X.shape[-1] != len(columns):
+        raise ValueError(
+            f"X must be [rows, {len(columns)}], with the columns {', '.join(columns):.300}; got "
+            f"{tuple(X.shape)}. formula.encode(table) gives that."
+        )
 
 
-def jax_function(tree: Node, labels: list[str], width: int) -> Callable[..., Any]:
+def jax_function(tree: Node, labels: list[str], columns: Sequence[str]) -> Callable[..., Any]:
     import jax.numpy as jnp
 
     def formula(constants: Any, X: Any) -> Any:
         X = jnp.asarray(X, float)
-        check_width(X, width)
+        check_width(X, columns)
         free = (constants[label] for label in labels)
         return evaluate(jnp, tree, free, X, lambda number: jnp.asarray(number, X.dtype))
 
