@@ -14,7 +14,7 @@ from gesr_jax.files import check_writable
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
     *("reduced_chi_square", "converged", "known_constants", "parts", "probability"),
-    *("profile_intervals", "diagnostics"),
+    *("profile_intervals", "diagnostics", "across_groups"),
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
@@ -59,12 +59,17 @@ def show(found: Any, as_json: bool) -> None:
     from gesr_jax.results import summary
 
     best, is_search = getattr(found, "best", found), hasattr(found, "front")
+    compared = getattr(found, "formulas", {})
     if not as_json:
+        if compared:
+            print(found, end="\n\n")
         print(found if is_search else f"{summary.left_side(best)} = {best.summary()}", flush=True)
         return
     front = list(map(described, found.front if is_search else [best]))
     report = {"target": best.target, "best": described(best), "front": front}
     report["candidates"] = list(map(described, getattr(found, "candidates", ()) or [best]))
+    if compared:
+        report["candidates"] = [{"written": t} | described(f) for t, f in compared.items()]
     report |= {name: report["best"][name] for name in ("noise_model", "diagnostics")}
     print_json(report | {name: getattr(found, name) for name in RESULT_FIELDS if is_search})
 

@@ -1,6 +1,7 @@
 """The numbers behind a plot: a table's rows, and formulas along one of its columns."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from gesr_jax.language.tree import values
 from gesr_jax.problem import inputs
+from gesr_jax.problem.categories import indicator_levels
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.outcome import SearchOutcome
 from gesr_jax.results.summary import gives_log_odds
@@ -49,16 +51,25 @@ class Points:
         return measured_columns(self.formula)
 
     def series(self) -> list[Series]:
-        """One for each group, if any constant differs by group."""
-        formula = self.formula
-        if not formula.extras.varying:
-            return [Series("", np.ones(len(self.measured), bool), next(iter(formula.groups), None))]
-        indicators = zip(formula.groups, self.columns[len(formula.names) :] > 0, strict=True)
-        return [Series(str(group), rows, group) for group, rows in indicators if rows.any()]
+        """One for each group and level that the formula tells apart."""
+        formula, width = self.formula, len(self.formula.names)
+        switches = [c for c in formula.numeric_tree.columns() if c not in self.measured_columns]
+        kinds, members = np.unique(self.columns[switches].T > 0, axis=0, return_inverse=True)
+        found, prefix = [], f"{formula.extras.group_column}=" * bool(formula.extras.group_column)
+        for number, kind in enumerate(kinds):
+            on = set(itertools.compress(switches, kind))
+            groups = [formula.groups[column - width] for column in on if column >= width]
+            name = ", ".join([*(f"{prefix}{group}" for group in groups), *_levels(formula, on)])
+            found.append(
+                Series(name, members.ravel() == number, [*groups, *formula.groups, None][0])
+            )
+        return found[::-1]
 
     def slice(self, series: Series, column: int, along: np.ndarray) -> np.ndarray:
-        """[D, len(along)], with the other columns at the series' medians."""
-        typical = np.nanquantile(self.columns[:, series.rows], 0.5, axis=1, method="lower")
+        """[D, len(along)], with the other columns at their medians."""
+        typical = np.nanquantile(self.columns, 0.5, axis=1, method="lower")
+        switches = [*_indicators(self.formula), *range(len(self.formula.names), len(typical))]
+        typical[switches] = self.columns[switches, np.argmax(series.rows)]
         columns = np.repeat(typical[:, None], len(along), axis=1)
         columns[column] = along
         return columns
@@ -101,7 +112,7 @@ def points(
     except ValueError:  # the table need only serve the best formula
         columns, result = _columns([formula], X, groups), None
     count = columns.shape[1]
-    measured = inputs.as_floats(inputs.as_vector(y, "y", count), "y")
+    measured = formula.target_of(y, count)
     counts = inputs.per_row(1 if weights is None else weights, "weights", count) > 0
     used = np.isfinite(measured) & counts
     if not used.any():
@@ -118,7 +129,8 @@ def points(
 
 def measured_columns(formula: FittedFormula) -> list[int]:
     """Those that it uses, and along which a curve can be drawn."""
-    return [column for column in formula.tree.columns() if column < len(formula.names)]
+    used, indicators = formula.variables, indicator_levels(formula.categories)
+    return [formula.names.index(name) for name in used if name not in indicators]
 
 
 def expected(formula: FittedFormula, columns: np.ndarray) -> np.ndarray:
@@ -137,6 +149,22 @@ def grid(along: np.ndarray, beyond: float = 0.0) -> np.ndarray:
         return np.geomspace(low / (high / low) ** beyond, high * (high / low) ** beyond, 400)
     start, end = low - beyond * (high - low), high + beyond * (high - low)
     return np.linspace(start if low < 0 else max(start, low / 2), end, 400)
+
+
+def _indicators(formula: FittedFormula) -> list[int]:
+    return list(map(formula.names.index, indicator_levels(formula.categories)))
+
+
+def _levels(formula: FittedFormula, on: set[int]) -> list[str]:
+    """For each categorical column that it uses, the level of rows with these indicators on."""
+    behind, found = indicator_levels(formula.categories), dict[str, str]()
+    for name in (name for name in formula.variables if name in behind):
+        column, level = behind[name]
+        left = [x for x in formula.categories[column] if f"{column}={x}" not in formula.variables]
+        found.setdefault(column, left[0] if len(left) == 1 else "other")
+        if formula.names.index(name) in on:
+            found[column] = level
+    return [f"{column}={level}" for column, level in found.items()]
 
 
 def _on_scale_of_target(formula: FittedFormula, outputs: np.ndarray) -> np.ndarray:
@@ -159,4 +187,4 @@ def _by_name(x_sigma: Any, formula: FittedFormula) -> dict[str, Any]:
         return {str(name): errors for name, errors in x_sigma.items()}
     if np.ndim(x_sigma) == 2:
         return dict(zip(formula.names, np.transpose(x_sigma), strict=False))
-    return dict.fromkeys(formula.variables[:1], x_sigma)
+    return {formula.names[column]: x_sigma for column in measured_columns(formula)[:1]}

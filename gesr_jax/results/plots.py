@@ -54,7 +54,7 @@ def fit(
         _curves(ax, points, column, beyond)
     is_slice = column is not None and len(points.measured_columns) > 1
     title = "A slice, with the other columns at their medians" if is_slice else "The fit"
-    name = "probability of " * summary.gives_log_odds(formula) + formula.target
+    name = "probability of " * summary.gives_log_odds(formula) + summary.event(formula)
     label(ax, f"predicted {name}" if column is None else formula.names[column], name, title)
     _legend(ax)
     return ax

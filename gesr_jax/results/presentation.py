@@ -16,10 +16,10 @@ from gesr_jax.results import rewriting, rounding
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.rewriting import DERIVED, Threshold
 
-EXACT = 1e-12  # of the variance, left unexplained
+EXACT, LEAST_CHI_SQUARE = 1e-12, 1e-3  # of the variance; of the scatter that given errors imply
 MOST_ADDED_NODES = 40  # by pieces, each of which repeats what they have in common
 FAR = 3  # a column is recentred if 0 lies so many of its ranges away
-FINEST_THRESHOLD = 1e-4  # of its column's range; a step has no error to be rounded by
+LEEWAY = 1e-4  # of a threshold, or of its column's range
 
 
 class Presentation:
@@ -32,7 +32,8 @@ class Presentation:
         numbers = map(self._names.index, formula.uncertainty.labels())
         self._tree = formula.uncertainty.tree.with_free_values(numbers)
         self.symbols = (*formula.symbols, *self._names)
-        self.is_exact = formula.r2 >= 1 - EXACT
+        is_measured = (formula.reduced_chi_square or 0) > LEAST_CHI_SQUARE
+        self.is_exact = formula.r2 >= 1 - EXACT and not is_measured
 
     @property
     def named(self) -> Node:
@@ -62,14 +63,12 @@ class Presentation:
         places = [self._value(threshold.at) for threshold in found]
         if not found or self._formula.extras.varying or not np.isfinite(places).all():
             return [], []
-        edges = [self._with_numbers(threshold.at, False) for threshold in found]
+        edges = [frozen(self._with_numbers(threshold.at, False).value) for threshold in found]
         reach = 1 + np.abs(places).max()
         ends = itertools.pairwise([places[0] - reach, *places, places[-1] + reach])
         trees = [
             rewriting.piece(self._tree, found[0].column, (low + high) / 2, edge, self._value)
-            for (low, high), edge in zip(
-                ends, [frozen(e.value) for e in edges[:1] + edges], strict=True
-            )
+            for (low, high), edge in zip(ends, edges[:1] + edges, strict=True)
         ]
         pieces = [self._with_numbers(self._recentred(tree), with_errors) for tree in trees]
         if sum(piece.size for piece in pieces) > self._tree.size + MOST_ADDED_NODES:
@@ -93,13 +92,15 @@ class Presentation:
             slot: Node(op.CONSTANT, (), number if with_errors else number.without_error())
             for slot, number in zip(slots, self._rounded(slots), strict=True)
         }
-        exact = {slot: frozen(self._value(slot)) for slot in slots if self._is_exact(slot)}
+        exact = {slot: frozen(self._value(slot)) for slot in slots if self._is_snapped(slot)}
+        if self.is_exact:  # arithmetic on its constants leaves noise in the last digits
+            exact = {
+                s: frozen(float(f"{self._value(s):.{13 if s.children else 17}g}")) for s in slots
+            }
         return rewriting.tidied(self._shown(tree, leaves | exact))
 
-    def _is_exact(self, slot: Node) -> bool:
-        names = [self._names[int(index)] for index in slot.free_values()]
-        is_kept = self.is_exact and not slot.children
-        return is_kept or all(name in self._uncertainty.snapped for name in names)
+    def _is_snapped(self, slot: Node) -> bool:
+        return all(self._names[int(n)] in self._uncertainty.snapped for n in slot.free_values())
 
     def _shown(self, tree: Node, leaves: dict[Node, Node]) -> Node:
         """With these for its constants, but names for those that are known or differ by group."""
@@ -127,21 +128,22 @@ class Presentation:
             factor = jacobian @ uncertainty.factor
             errors = np.hypot.reduce(factor, axis=1, initial=0)
         errors[jacobian[:, uncertainty.undetermined].any(axis=1)] = math.inf
-        moving = np.where(list(map(self._is_exact, slots)), 0, values)
+        moving = np.where(list(map(self._is_snapped, slots)), 0, values)
         places = rounding.places(moving, errors, factor, jacobian @ uncertainty.null_space)
-        for index in np.flatnonzero(~((errors > 0) & (errors < math.inf))):
-            places[index] = min(places[index], self._finest_place(values[index]))
+        steps = (node for node in self._tree.walk() if node.token == op.STEP.token)
+        in_step = jacobian[:, [int(n) for step in steps for n in step.free_values()]].any(axis=1)
+        for index in np.flatnonzero(in_step | ~np.isfinite(errors)):
+            value = float(values[index])
+            while abs(round(value, -places[index]) - value) > self._leeway(value):
+                places[index] -= 1
         return list(map(rounding.with_error, values.tolist(), errors.tolist(), places))
 
-    def _finest_place(self, value: float) -> int:
-        """For a constant without an error, which may be a threshold along any of the columns."""
+    def _leeway(self, value: float) -> float:
+        """For a constant that may be a threshold, which rounding should not carry past a row."""
         ranges, columns = self._uncertainty.ranges, self._tree.columns()
-        spans = [] if ranges is None else [ranges[:, column] for column in columns]
-        widths = [
-            high - low for low, high in spans if low < abs(value) < high or low < -abs(value) < high
-        ]
-        size = min(widths, default=abs(value)) * FINEST_THRESHOLD
-        return math.floor(math.log10(size)) if 0 < size < math.inf else 0
+        spans = [] if ranges is None else [np.abs(ranges[:, column]) for column in columns]
+        widths = [np.ptp(span) for span in spans if span.min() < abs(value) < span.max()]
+        return float(min([*widths, abs(value)])) * LEEWAY
 
     def _value(self, expression: Node) -> float:
         return self._linearised(expression)[0]

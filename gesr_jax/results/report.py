@@ -72,8 +72,7 @@ def _sources(formula: FittedFormula) -> list[str]:
         formula.check_exportable(may_be_custom=False)
     except ValueError as error:
         return [f"<p>{escape(str(error))}</p>"]
-    to_code = functools.partial(code.to_code, formula.numeric_tree, formula.names)
-    return [_folded(language, to_code(language, "formula")) for language in ("NumPy", "C")]
+    return [_folded(name, code.of_formula(formula, name, "formula")) for name in ("NumPy", "C")]
 
 
 def _plots(

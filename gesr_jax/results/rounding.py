@@ -18,8 +18,8 @@ def with_error(value: float, error: float, place: int | None = None) -> Rounded:
     place = _place(value, error) if place is None else place
     if not math.isfinite(value) or not 0 < error < math.inf:
         text = f"{value:.{max(_exponent(value) - place + 1, UNKNOWN_DIGITS)}g}"
-        digits, _, exponent = text.partition("e")
-        return Rounded(digits, "", int(exponent or 0))
+        digits, _, power = text.partition("e")
+        return Rounded(digits, "", int(power or 0))
     error_place = _place(value, error)
     value, error = round(value, -place) + 0.0, round(error, -error_place) or error
     is_fixed = _exponent(max(abs(value), error)) in FIXED_NOTATION
@@ -40,7 +40,9 @@ def places(
     Correlated constants need more digits than their errors suggest, such as the intercept of a line
     whose rows lie far from 0.
     """
-    found = [_place(value, error) for value, error in zip(values, errors, strict=True)]
+    # An error larger than its constant is no reason to lose that: 0*exp(x) is another formula.
+    sizes = np.where(np.isfinite(errors) & (values != 0), np.fmin(errors, np.abs(values)), errors)
+    found = list(map(_place, values, sizes))
     directions = np.nan_to_num(np.hstack([factor, null_space]), posinf=0, neginf=0)
     sizes = np.abs(directions).max(axis=1, initial=0) + 1e-300
     whitening = np.linalg.pinv(directions / sizes[:, None], 1e-15)[: factor.shape[1]]

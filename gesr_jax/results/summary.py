@@ -14,6 +14,7 @@ from gesr_jax.results.presentation import Presentation
 
 # Simpler formulas are listed if they have at most this share of best's size, and that of its R2.
 SMALLER, CLOSE, MOST_SIMPLER = 0.75, 0.9, 3
+ROUNDING_ERROR = 1e-13  # of a constant; so small an error is that of arithmetic
 Table = tuple[list[str], list[list[str]]]  # headings and rows, whose last cell is a formula
 
 
@@ -60,7 +61,12 @@ def gives_log_odds(formula: FittedFormula) -> bool:
 
 
 def left_side(formula: FittedFormula) -> str:
-    return "log-odds of " * gives_log_odds(formula) + formula.target
+    return "log-odds of " * gives_log_odds(formula) + event(formula)
+
+
+def event(formula: FittedFormula) -> str:
+    """The target, with the label that counts as 1 if it held labels."""
+    return f"{formula.target} ({formula.outcome[1]})" if formula.outcome else formula.target
 
 
 def verdict(result: SearchOutcome) -> str:
@@ -109,13 +115,13 @@ def constants(formula: FittedFormula) -> list[tuple[str, str, str]]:
         elif name in formula.snapped and not shown.is_exact:
             fitted = rounding.with_error(formula.snapped[name], errors[name])
             notes.append(f"snapped from {fitted}")
-        if shown.is_exact or name in formula.snapped:
-            value = f"{formula.constants[name]:.10g}"
-            is_measured = shown.is_exact and formula.reduced_chi_square is not None and not notes
-            value += f" ± {errors[name]:.2g}" * is_measured
+        if name in formula.snapped or errors[name] <= ROUNDING_ERROR * abs(number):
+            value = f"{formula.constants[name]:.12g}"
         if (interval := formula.profile_intervals.get(name)) and not shown.is_exact:
-            width = min(errors[name], *(abs(end - number) or math.inf for end in interval))
-            low, high = (rounding.with_error(end, width).without_error() for end in interval)
+            low, high = (
+                rounding.with_error(end, min(abs(end - number), abs(end))).without_error()
+                for end in interval
+            )
             notes.append(f"95% profile interval {low} to {high}")
         rows.append((name, value, "; ".join(notes)))
     used = {formula.symbols[column] for column in formula.tree.columns()}

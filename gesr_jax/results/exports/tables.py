@@ -62,7 +62,7 @@ def formula_latex(formula: FittedFormula, digits: int | str | None = None) -> st
 
 
 def left_side_latex(formula: FittedFormula) -> str:
-    name = latex.symbol(formula.target)
+    name = " = ".join(map(latex.symbol, [formula.target, *formula.outcome[1:]]))
     return (
         rf"\operatorname{{logit}} P\left({name}\right)" if summary.gives_log_odds(formula) else name
     )
