@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gesr_jax.estimator import GESRRegressor as GESRRegressor
     from gesr_jax.evolution.hardware import Hardware as Hardware
     from gesr_jax.evolution.paper import PaperStrategy as PaperStrategy
-    from gesr_jax.fitting import fit as fit
+    from gesr_jax.fitting import compare as compare, fit as fit
     from gesr_jax.language.custom import Operator as Operator
     from gesr_jax.language.population import (
         Population as Population,
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from gesr_jax.problem.knowledge.losses import Huber as Huber
     from gesr_jax.problem.knowledge.units import Units as Units
     from gesr_jax.problem.noise import NoiseModel as NoiseModel
+    from gesr_jax.results.comparison import Comparison as Comparison
     from gesr_jax.results.diagnostics import DataWarning as DataWarning
     from gesr_jax.results.formula import Formula as Formula
     from gesr_jax.results.merging import merge as merge
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that importing the package starts nothing.
 _HOMES = {
     "Checkpoint": "engine.checkpoints",
+    "Comparison": "results.comparison",
     "Config": "engine.config",
     "Constraints": "problem.knowledge.constraints",
     "DataWarning": "results.diagnostics",
@@ -60,6 +62,7 @@ _HOMES = {
     "SimulationWarning": "dynamics.simulation",
     "System": "dynamics.system",
     "Units": "problem.knowledge.units",
+    "compare": "fitting",
     "decode": "language.population",
     "discover_ode": "dynamics.discovery",
     "encode": "language.population",

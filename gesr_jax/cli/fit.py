@@ -1,4 +1,4 @@
-"""`gesr fit`: searches a table for a formula, or fits the constants of a given one."""
+"""`gesr fit`: searches a table for a formula, or fits and compares given ones."""
 
 import argparse
 import csv
@@ -10,12 +10,13 @@ from typing import Any
 import gesr_jax
 from gesr_jax.cli import hardware, knowledge, output, searching
 from gesr_jax.cli.tables import FileTable, add_file_options, open_table
-from gesr_jax.cli.values import interval, number, pairs
+from gesr_jax.cli.values import interval, items, number, pairs
 from gesr_jax.problem.labels import place_of
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
   gesr fit decay.xlsx --target counts --formula 'a * exp(-k * t)' --sigma error
+  gesr fit rates.csv --target v --formula 'a * S / (K + S)' --formula 'a * S**n'
 
 exit status: 0 for a result, 1 if the fit of --formula has not converged, 2 for unusable input"""
 
@@ -33,7 +34,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--sigma", metavar="COLUMN", help="each row's measurement error")
     errors = "the column that holds an input's measurement errors"
     add("--x-sigma", nargs="+", action="extend", metavar="COLUMN=ERRORS", help=errors)
-    add("--noise", type=str.lower, metavar="NAME", help="the noise model (default: auto)")
+    add(
+        "--noise",
+        type=str.lower,
+        metavar="NAME",
+        help="the noise model (default: auto; with --formula, constant)",
+    )
     add = add_file_options(parser)
     add("--drop-incomplete", action="store_true", help="leave out rows with gaps, and list them")
 
@@ -45,26 +51,32 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     searching.add_options(parser, seconds=10)
     knowledge.add_options(parser)
     add = parser.add_argument_group("fitting your own formula").add_argument
-    add("--formula", metavar="TEXT", help="such as 'a * exp(-k * t)'; nothing is searched")
-    add("--start", nargs="+", action="extend", metavar="NAME=VALUE", help="one for every constant")
-    add("--bounds", nargs="+", action="extend", metavar="NAME=LOW:HIGH", help="a side may be empty")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    example = "such as 'a * exp(-k * t)'; nothing is searched. Repeat it to compare several"
+    add("--formula", action="append", metavar="TEXT", help=example)
+    add("--start", **many, metavar="NAME=VALUE", help="for every constant (default: from the data)")
+    add("--bounds", **many, metavar="NAME=LOW:HIGH", help="a side may be empty")
+    add("--fixed", **many, metavar="NAME=VALUE", help="constants that are not fitted")
+    add("--shared", **many, metavar="NAME", help="constants that all --groups have in common")
     hardware.add_host_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     """The exit status is 1 for a given formula whose fit has not converged."""
     is_given = options.formula is not None
-    if not is_given and (options.start or options.bounds):
-        raise ValueError("--start and --bounds need --formula.")
+    if not is_given and (options.start or options.bounds or options.fixed or options.shared):
+        raise ValueError("--start, --bounds, --fixed and --shared need --formula.")
     flags = (*searching.OPTIONS, *knowledge.OPTIONS)
     others = [flag for flag in flags if getattr(options, flag) is not None]
     if is_given and others:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     output.check_paths(options, "report")
     X, data = _read(options)
-    data |= {"noise": options.noise} if options.noise else {}
-    if is_given:
-        found: Any = gesr_jax.fit(options.formula, X, **data, **_constants(options))
+    data |= {"loss": knowledge.loss(options)} | ({"noise": options.noise} if options.noise else {})
+    if is_given and len(options.formula) > 1:
+        found: Any = gesr_jax.compare(options.formula, X, **data, **_constants(options))
+    elif is_given:
+        found = gesr_jax.fit(options.formula[0], X, **data, **_constants(options))
     else:
         hardware.start_devices(options)
         if (options.distributed or options.coordinator) and options.devices is None:
@@ -78,14 +90,15 @@ def run(options: argparse.Namespace) -> int:
     if best.outcome:
         counted = "{1!r} counts as 1, and {0!r} as 0".format(*best.outcome)
         warnings.warn(f"In {best.target!r}, {counted}. --event can choose.", stacklevel=1)
+    kept = best if is_given else found
     try:
         if options.out:
-            found.save(options.out)
+            kept.save(options.out)
         if options.report:
-            found.report(options.report, X, data["y"])
+            kept.report(options.report, X, data["y"])
     finally:  # a full disk must not take the result with it
         output.show(found, options.json)
-    return int(is_given and not found.converged)
+    return int(is_given and not best.converged)
 
 
 def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -162,10 +175,12 @@ def _features(
 
 
 def _constants(options: argparse.Namespace) -> dict[str, Any]:
-    """`start` and `bounds`."""
+    """The arguments of `fit` that name constants."""
     start = {name: number(text) for name, text in pairs(options.start)} if options.start else None
     bounds = {name: interval(text) for name, text in pairs(options.bounds or [])}
-    return {"start": start, "bounds": bounds}
+    fixed = {name: number(text) for name, text in pairs(options.fixed or [])}
+    shared = options.shared and [name for text in options.shared for name in items(text)]
+    return {"start": start, "bounds": bounds, "fixed": fixed, "shared": shared}
 
 
 def _formula_columns(
@@ -174,16 +189,17 @@ def _formula_columns(
     """Those that it names, and which of them by a level. The rest of the file may hold anything."""
     from gesr_jax.language.parsing import parse_named
 
-    start, bounds = _constants(options).values()
-    words = dict.fromkeys(parse_named(options.formula, [], None)[1])
-    names = [word for word in words if word not in {*(start or ()), *bounds, target}]
+    given = _constants(options)
+    constants = {name for by_name in given.values() for name in by_name or ()}
+    words = dict.fromkeys(w for text in options.formula for w in parse_named(text, [], None)[1])
+    names = [word for word in words if word not in {*constants, target}]
     known = {name.casefold() for name in table.names if name != target}
     # `species=Gentoo` names the column species.
     indicators = [word for word in names if word.casefold() not in known]
     heads = (word[: sign.start()] for word in indicators for sign in re.finditer("=", word))
     by_level = list(dict.fromkeys(head for head in heads if head.casefold() in known))
     # Without a start, `a` beside a column `A` is a constant, unless no column is named exactly.
-    if start is None and any(name in table.names for name in names):
+    if given["start"] is None and any(name in table.names for name in names):
         names = [name for name in names if name in table.names]
     names = list(dict.fromkeys([name for name in names if name.casefold() in known] + by_level))
     for name in (wanted for wanted in names if wanted not in table.names):

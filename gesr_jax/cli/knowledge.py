@@ -9,10 +9,8 @@ from typing import Any
 import gesr_jax
 from gesr_jax.cli.values import items, pairs
 
-OPTIONS = (
-    *("units", "constants", "fitted_constants_have_units", "constraints", "template", "guess"),
-    *("groups", "loss", "huber_delta"),
-)
+# Those that only a search takes.
+OPTIONS = ("units", "constants", "fitted_constants_have_units", "constraints", "template", "guess")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +36,6 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
         return alike[0] if len(alike) == 1 else name
 
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
-    found["loss"] = (options.loss or "squared").lower()
-    if options.huber_delta is not None:
-        if options.loss and found["loss"] != "huber":
-            raise ValueError("--huber-delta is for --loss huber.")
-        found["loss"] = gesr_jax.Huber(options.huber_delta)
     if options.units:
         given = [item.partition("=") for text in options.constants or () for item in items(text)]
         found["units"] = gesr_jax.Units(
@@ -59,6 +52,15 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
         ranges = fields.ranges and {spelt(name): ends for name, ends in fields.ranges.items()}
         found["constraints"] = dataclasses.replace(fields, ranges=ranges, **columns)
     return found
+
+
+def loss(options: argparse.Namespace) -> Any:
+    name = (options.loss or "squared").lower()
+    if options.huber_delta is None:
+        return name
+    if options.loss and name != "huber":
+        raise ValueError("--huber-delta is for --loss huber.")
+    return gesr_jax.Huber(options.huber_delta)
 
 
 def _constraints(texts: list[str]) -> Any:

@@ -5,8 +5,6 @@ import itertools
 import re
 from typing import Any
 
-import numpy as np
-
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, constant, frozen, variable
@@ -90,7 +88,11 @@ def in_one_group(
     every = {extras.of_group(name, label) for name in extras.varying for label in extras.groups}
     others = every - plain_names.keys()
     kept = [place for place, name in enumerate(uncertainty.values) if name not in others]
-    values = {plain_names.get(n, n): v for n, v in uncertainty.values.items() if n not in others}
+
+    def of_this_group(by_name: dict[str, Any]) -> dict[str, Any]:
+        return {plain_names.get(n, n): entry for n, entry in by_name.items() if n not in others}
+
+    values, owners = of_this_group(uncertainty.values), uncertainty.owners[:, kept]
     first = op.FIRST_VARIABLE + width + len(extras.known)
 
     def with_number(leaf: Node) -> Node:
@@ -99,8 +101,9 @@ def in_one_group(
     uncertainty = dataclasses.replace(
         uncertainty,
         tree=GroupConstants(width, len(extras.groups)).instance(uncertainty.tree, group),
-        owners=np.eye(len(kept)),
+        owners=owners[owners.any(axis=1)],
         values=values,
+        profile=of_this_group(uncertainty.profile),
         factor=uncertainty.factor[kept],
         null_space=uncertainty.null_space[kept],
         undetermined=uncertainty.undetermined[kept],

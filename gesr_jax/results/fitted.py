@@ -58,6 +58,13 @@ class FittedFormula:
         """The labels of `groups=`. A constant that differs among them prints by name."""
         return self.extras.groups
 
+    @property
+    def across_groups(self) -> dict[str, tuple[float, float]]:
+        """The mean and the standard deviation of each constant that differs by group."""
+        extras, fitted = self.extras, self.constants
+        each = {n: [fitted[extras.of_group(n, g)] for g in self.groups] for n in extras.varying}
+        return {name: (float(np.mean(v)), float(np.std(v, ddof=1))) for name, v in each.items()}
+
     def for_group(self, label: Any) -> Self:
         """With that group's constants. Its `loss` and `r2` are still those of all groups."""
         if not self.groups:

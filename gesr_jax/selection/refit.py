@@ -111,13 +111,10 @@ class LeastSquares:
     def linearise(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss, and the R factor [C + 1, C + 1] of the Jacobian beside the errors."""
         loss, r_factor = 0.0, np.zeros((len(point) + 1,) * 2)
-        leaves = point[self._ties] if self._ties else point
         for chunk in self._rows.chunks():
-            columns, y, sqrt_weights, other, linear_map = chunk
-            values, jacobian = self._program.jacobian(leaves, columns, sqrt_weights)
-            if self._ties:
-                jacobian = np.eye(len(point))[:, self._ties] @ jacobian
-            error, jacobian = chunk.errors(values), linear_map(jacobian) if linear_map else jacobian
+            _, y, sqrt_weights, other, _ = chunk
+            values, jacobian = self._jacobian(point, chunk)
+            error = chunk.errors(values)
             if other:  # least squares about this prediction, with the same gradient and curvature
                 row_losses, gradient, curvature = other.terms(values, y)
                 half = np.sqrt(curvature / 2)
@@ -187,6 +184,14 @@ class LeastSquares:
         room = np.where(step > 0, self._bounds[1] - point, point - self._bounds[0])
         return np.asarray(room < 1e-4 * np.abs(step))
 
+    def _jacobian(self, point: np.ndarray, rows: Rows) -> tuple[Any, np.ndarray]:
+        """The formula's values, and the derivatives [C, N] of the errors."""
+        leaves = point[self._ties] if self._ties else point
+        values, jacobian = self._program.jacobian(leaves, rows.columns, rows.sqrt_weights)
+        if self._ties:
+            jacobian = np.eye(len(point))[:, self._ties] @ jacobian
+        return values, rows.linear_map(jacobian) if rows.linear_map else jacobian
+
     def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
         if self._bounds is not None:
             r_factor = r_factor * np.append(~self.against_bounds(point, r_factor), True)
@@ -199,19 +204,27 @@ class LeastSquares:
 
 
 class VariableProjection(LeastSquares):
-    """For a sum of terms, whose coefficients at the places `linear` are solved after each step.
+    """For a formula that is linear in the constants `linear`, which are solved after each step.
 
     That follows the curved valley of a sum of decays, where plain steps crawl.
     """
 
-    def __init__(self, tree: Node, rows: Rows, linear: list[int]) -> None:
-        super().__init__(tree, rows)
+    def __init__(
+        self,
+        tree: Node,
+        rows: Rows,
+        linear: list[int],
+        ties: list[int] | None = None,
+        bounds: Any = None,
+    ) -> None:
+        super().__init__(tree, rows, ties, bounds)
         self._linear = linear
 
     def projected(self, point: np.ndarray) -> np.ndarray:
-        (columns, y, sqrt_weights, *_), point = self._rows, point.copy()
-        terms = self._program.jacobian(point, columns, sqrt_weights)[1][self._linear]
-        point[self._linear] = linear_fit(terms, y * sqrt_weights)
+        point = point.copy()
+        point[self._linear] = 0
+        rest, jacobian = self._jacobian(point, self._rows)
+        point[self._linear] = linear_fit(jacobian[self._linear], -self._rows.errors(rest))
         return point
 
     def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
@@ -222,13 +235,14 @@ class VariableProjection(LeastSquares):
         return super()._svd(point, r_factor_of(rest), units)
 
     def _inside(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
-        return self.projected(point + step)
+        return self.projected(super()._inside(point, step))
 
 
 @np.errstate(all="ignore")
 def linear_fit(terms: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The coefficients [K] of terms [K, N] whose sizes may differ by many decades."""
     norms = np.abs(terms).max(axis=1)
+    norms[norms == 0] = 1
     return np.linalg.lstsq(np.nan_to_num(terms.T / norms), np.nan_to_num(target))[0] / norms
 
 

@@ -1,0 +1,92 @@
+"""Constants inside step(). The loss changes only where one passes a row, so it is scanned."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.jacobian import Program
+from gesr_jax.language.tree import Node
+from gesr_jax.problem.model import Model, constants_in
+from gesr_jax.selection.separable import Separable
+
+GAPS = 128  # that are tried at once; among more, the scan closes in on the best
+NEWTON_STEPS = 12
+
+
+class Scan(NamedTuple):
+    """Of one constant. Axes: G gaps between the values at which it passes a row."""
+
+    best: np.ndarray  # the point, with the constant in the middle of its best gap
+    edges: np.ndarray  # [G + 1]
+    losses: np.ndarray  # [G], with the linear constants solved
+
+    def standard_error(self, place: int, noise: float) -> float:
+        """Its posterior's spread about the best value. `noise` is a unit of chi-square."""
+        widths, middles = np.diff(self.edges), (self.edges[1:] + self.edges[:-1]) / 2
+        chances = widths * np.exp((self.losses.min() - self.losses) / (2 * noise))
+        squares = (middles - self.best[place]) ** 2 + widths**2 / 12
+        return float(np.sqrt(chances @ squares / chances.sum()))
+
+    def interval(self, rise: float) -> tuple[float, float]:
+        """Of the gaps whose loss is within `rise` of the least."""
+        inside = np.flatnonzero(self.losses <= self.losses.min() + rise)
+        return float(self.edges[inside[0]]), float(self.edges[inside[-1] + 1])
+
+
+def thresholds(model: Model) -> list[int]:
+    """The places of the constants inside a step."""
+    return sorted({place for argument in _arguments(model) for place in constants_in(argument)})
+
+
+def without_derivative(model: Model) -> list[int]:
+    """Those that stand nowhere else."""
+
+    def outside(node: Node) -> set[int]:
+        if node.token == op.STEP.token:
+            return set()
+        return set().union(*map(outside, node.children)) if node.children else {*constants_in(node)}
+
+    return sorted(set(thresholds(model)) - outside(model.tree))
+
+
+def scan(fit: Separable, point: np.ndarray, place: int) -> Scan | None:
+    """None if the constant cannot come between any two rows."""
+    edges = _crossings(fit.model, point, place, fit.rows.columns)
+    if len(edges) < 2:
+        return None
+    middles, tried = (edges[1:] + edges[:-1]) / 2, dict[int, float]()
+    low, high = 0, len(middles) - 1
+    while True:
+        gaps = np.unique(np.linspace(low, high, GAPS).round().astype(int))
+        points = np.tile(point, (len(gaps), 1))
+        points[:, place] = middles[gaps]
+        points, losses = fit.scored(points)
+        tried |= zip(gaps.tolist(), losses.tolist(), strict=True)
+        best = int(np.argmin(losses))
+        if high - low < GAPS:
+            known = np.array(sorted(tried.items())).T
+            return Scan(points[best], edges, np.interp(np.arange(len(middles)), *known))
+        low, high = gaps[max(best - 4, 0)], gaps[min(best + 4, len(gaps) - 1)]
+
+
+def _arguments(model: Model) -> list[Node]:
+    return [node.children[0] for node in model.tree.walk() if node.token == op.STEP.token]
+
+
+def _crossings(model: Model, point: np.ndarray, place: int, columns: np.ndarray) -> np.ndarray:
+    """In order, the values within its bounds at which a step switches on some row."""
+    found, ones = [], np.ones(columns.shape[1])
+    for argument in _arguments(model):
+        program, ties, roots = Program(argument), constants_in(argument), point[place] * ones
+        for _ in range(NEWTON_STEPS):
+            leaves = [roots if tie == place else point[tie] for tie in ties]
+            value, jacobian = program.jacobian(leaves, columns, ones)
+            move = value / jacobian[np.equal(ties, place)].sum(axis=0)
+            roots = roots - move
+            if (settled := ~(np.abs(move) > 1e-12 * np.abs(roots))).all():
+                break
+        found.append(roots[settled & np.isfinite(roots)])
+    edges = np.unique(np.clip(np.concatenate(found), *model.bounds[:, place]))
+    # Two steps that switch on one row differ only by rounding.
+    return edges[np.diff(edges, prepend=-np.inf) > 1e-14 * np.abs(edges).max(initial=0)]

@@ -1,0 +1,97 @@
+"""Turns the fit of a written formula into a `Formula`, with error bars under the user's names."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from gesr_jax.language.tree import constant, variable
+from gesr_jax.results.formula import Formula, make_formula
+from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection import error_bars
+from gesr_jax.selection.diagnostics import diagnosed
+from gesr_jax.selection.profiles import profile_intervals, quantile
+from gesr_jax.selection.refit import Fitted
+from gesr_jax.selection.thresholds import Scan, without_derivative
+from gesr_jax.selection.written import WrittenFit
+
+
+@np.errstate(all="ignore")
+def formula_of(fit: WrittenFit) -> tuple[Formula, list[str]]:
+    """Also what to warn of."""
+    model, descent, evidence = fit.model, fit.descent, fit.evidence
+    scans = {c: found for c in without_derivative(model) if (found := descent.scan(fit.point, c))}
+    r_factor = descent.plain.linearise(fit.point)[1]
+    is_held = descent.plain.against_bounds(fit.point, r_factor)
+    is_held[list(scans)] = True
+    held = list(itertools.compress(model.names, is_held))
+    uncertainty = error_bars.of_written(fit.tree, model.labels, evidence, held)
+    if evidence.noise_kind == "heavy-tailed":  # its rows only stand in for the robust loss
+        moving = r_factor * np.append(~is_held, True)
+        is_stranded = not (moving[:, :-1].any(axis=0) | is_held).all()
+        settled = error_bars.is_stationary(moving, evidence) and not is_stranded
+        uncertainty = dataclasses.replace(uncertainty, converged=settled)
+    if runaways := descent.runaways(fit.point):
+        uncertainty = dataclasses.replace(uncertainty, converged=False)
+    profile = profile_intervals(uncertainty, evidence, model.bounds)
+    uncertainty = dataclasses.replace(uncertainty, profile=profile)
+    for place, found in scans.items():
+        uncertainty = _with_threshold(uncertainty, place, found, fit)
+    formula = diagnosed(_named(fit, uncertainty), evidence)
+    return formula, _warnings(formula, fit, runaways)
+
+
+def _with_threshold(old: Uncertainty, place: int, found: Scan, fit: WrittenFit) -> Uncertainty:
+    """A threshold has no derivative, so its error comes from the scan."""
+    if not found.losses.max() > (1 + 1e-9) * found.losses.min():
+        return old
+    loss, r_factor = fit.descent.plain.linearise(fit.point)
+    noise = fit.evidence.noise(Fitted(fit.tree, loss, r_factor))
+    is_it = np.arange(len(fit.point)) == place
+    null_space, spare_rows = old.null_space * ~is_it[:, None], max(old.spare_rows - 1, 0)
+    interval = found.interval(noise * quantile(old, fit.evidence) ** 2) if old.spare_rows else None
+    profile = old.profile | ({fit.model.names[place]: interval} if interval else {})
+    return dataclasses.replace(
+        old,
+        factor=np.column_stack([old.factor, is_it * found.standard_error(place, noise)]),
+        null_space=null_space[:, null_space.any(axis=0)],
+        undetermined=old.undetermined & ~is_it,
+        spare_rows=spare_rows,
+        profile={name: profile[name] for name in old.values if name in profile},
+    )
+
+
+def _named(fit: WrittenFit, uncertainty: Uncertainty) -> Formula:
+    """A constant that differs by group prints by its name, as a variable after the columns."""
+    written, table = fit.written, fit.evidence.table
+    ungrouped = dataclasses.replace(table, group_labels=())
+    formula = make_formula(fit.tree, ungrouped, uncertainty, loss=fit.evidence.reported_loss)
+    if not table.group_labels:
+        return formula
+    leaves = [
+        variable(len(table.names) + written.varying.index(name))
+        if name in written.varying
+        else constant(uncertainty.values[name])
+        for name in written.names
+    ]
+    extras = dataclasses.replace(
+        formula.extras,
+        varying=written.varying,
+        groups=table.group_labels,
+        group_column=table.group_column,
+    )
+    return dataclasses.replace(formula, tree=written.substituted(leaves.__getitem__), extras=extras)
+
+
+def _warnings(formula: Formula, fit: WrittenFit, runaways: list[str]) -> list[str]:
+    if runaways:
+        return [
+            f"The fit has not converged: it improves without end as {', '.join(runaways)} "
+            f"grow{'s' * (len(runaways) == 1)}. Bound or fix one, or simplify the formula."
+        ]
+    said = (
+        [] if formula.converged else [f"The fit has not converged. {fit.descent.advice(fit.point)}"]
+    )
+    if names := ", ".join(formula.undetermined):
+        said.append(f"The data cannot determine or separate these constants: {names}.")
+    return said
