@@ -95,7 +95,8 @@ def run(options: argparse.Namespace) -> int:
         if options.out:
             kept.save(options.out)
         if options.report:
-            kept.report(options.report, X, data["y"])
+            rows = {name: data.get(name) for name in ("weights", "sigma", "x_sigma")}
+            kept.report(options.report, X, data["y"], **rows)
     finally:  # a full disk must not take the result with it
         output.show(found, options.json)
     return int(is_given and not best.converged)

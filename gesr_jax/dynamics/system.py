@@ -33,7 +33,7 @@ class System(FittedSystem):
         versions: Of gesr-jax, Python and the libraries that the numbers depend on.
     """
 
-    def latex(self, digits: int | None = None) -> str:
+    def latex(self, digits: int | str | None = None) -> str:
         """An `aligned` block for math mode, with amsmath. See `Formula.latex`."""
         count, dots = len(self.noise), "d" * self.order + "ot"
         lines = []

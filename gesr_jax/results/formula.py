@@ -40,7 +40,7 @@ class Formula(FittedFormula):
     """
 
     def summary(self) -> str:
-        """The formula, its fit, and its constants with their standard errors, as text."""
+        """The formula, its fit, its constants rounded by their errors, and its diagnostics."""
         return summary.of_formula(self)
 
     def group_table(self) -> Any:
@@ -52,7 +52,10 @@ class Formula(FittedFormula):
         return to_sympy(self.tree, self.symbols)
 
     def latex(self, digits: int | str | None = None) -> str:
-        """For math mode, with amsmath. `digits` rounds the constants that are not exact."""
+        """For math mode, with amsmath. Constants are rounded by their errors, unless it is exact.
+
+        `digits` may be "errors" to show those too, "all" for every digit, or a count.
+        """
         return tables.formula_latex(self, digits)
 
     def code(self, language: str, name: str = "formula") -> str:
@@ -80,7 +83,11 @@ class Formula(FittedFormula):
         return FormulaModule(tree, labels, self.constants, self.names)
 
     def plot_fit(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
-        """The rows and the formula, on new or given axes. `rows` are `weights` and `groups`."""
+        """The rows, the formula and its band, on new or given axes.
+
+        `rows` are `sigma`, `x_sigma`, `weights` and `groups`, as for `search`. `along` names the
+        column of a slice, and `beyond` is the share of its range to draw outside the data.
+        """
         return plots.fit(self, X, y, ax, **rows)
 
     def plot_residuals(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.printing import to_text
+from gesr_jax.language.printing import Rounded, to_text
 from gesr_jax.language.tree import variable
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results import rounding
@@ -118,12 +118,13 @@ def constants(formula: FittedFormula) -> list[tuple[str, str, str]]:
         if name in formula.snapped or errors[name] <= ROUNDING_ERROR * abs(number):
             value = f"{formula.constants[name]:.12g}"
         if (interval := formula.profile_intervals.get(name)) and not shown.is_exact:
-            low, high = (
-                rounding.with_error(end, min(abs(end - number), abs(end))).without_error()
-                for end in interval
-            )
+            widths = (min(errors[name], abs(end - number), 10 * abs(end)) for end in interval)
+            low, high = map(Rounded.without_error, map(rounding.with_error, interval, widths))
             notes.append(f"95% profile interval {low} to {high}")
         rows.append((name, value, "; ".join(notes)))
+    for name, (mean, deviation) in formula.across_groups.items():
+        spread = rounding.with_error(mean, deviation)
+        rows.append((name, str(spread), "mean and standard deviation of the groups"))
     used = {formula.symbols[column] for column in formula.tree.columns()}
     known = [(name, value) for name, value in formula.known_constants.items() if name in used]
     return rows + [(name, f"{value:.10g}", "known, in SI") for name, value in known]

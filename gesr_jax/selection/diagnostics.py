@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import values
+from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.poles import PoleFinder
+from gesr_jax.selection.poles import BEYOND, PROBES, PoleFinder
 
 ALPHA = 0.01
 MOST_ROWS, MOST_COLUMNS = 5000, 24  # whose residuals are examined
@@ -21,7 +22,7 @@ LEAST_VARIANCE = 8  # of the number of yeses; the residuals of fewer are too far
 DEGREE = 4  # of the polynomial in a column's ranks that the residuals are tested against
 CLIP = 3.0  # standard deviations; a lone outlier is no pattern
 FAR = 1.5  # a factor on chi-square, since no error bar is known better than to a fifth
-COOK, LEVERAGE = 0.5, 0.99
+COOK, LEVERAGE = 1.0, 0.99
 NAMED_COLUMNS = 3
 
 
@@ -200,9 +201,32 @@ def _pole(formula: Formula, table: Problem) -> str | None:
     tree, sample = formula.numeric_tree, table.sample(MOST_ROWS, np.random.default_rng(0))
     if formula.extras.loss.needs_raw_target:  # its values need not be on the target's scale
         sample = sample.with_target(values(tree, sample.columns))
-    if not (formula.variables and PoleFinder(sample).has_pole(tree)):
+    if not (_meets_singularity(tree, sample.columns) and PoleFinder(sample).has_pole(tree)):
         return None
     return (
         "The formula has a pole near the data: between the rows or just beyond them, it runs far "
         "outside their range or has no value."
     )
+
+
+def _meets_singularity(tree: Node, columns: np.ndarray) -> bool:
+    """Whether a divisor, or what stands under a root or logarithm, can reach 0 around the rows.
+
+    A mere steep rise, as of a power law over many decades, is no pole.
+    """
+    low, high = (extreme(columns, axis=1, keepdims=True) for extreme in (np.min, np.max))
+    low, high = (
+        end + BEYOND * np.minimum(high - low, np.abs(end)) * side
+        for end, side in ((low, -1), (high, 1))
+    )
+    shares = np.random.default_rng(0).uniform(-0.2, 1.2, (len(columns), PROBES)).clip(0, 1)
+    points = low * (1 - shares) + high * shares
+    for node in (node for node in tree.walk() if node.children):
+        operator = op.BY_TOKEN[node.token]
+        if operator is op.TAN or np.isnan(values(node, points)).any():
+            return True
+        if operator.pole is not None or operator is op.POW:
+            parts = (values(part, points) for part in node.children[operator.pole or 0].walk())
+            if any(part.min() <= 0 <= part.max() for part in parts):
+                return True
+    return False

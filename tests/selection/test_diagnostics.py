@@ -53,6 +53,12 @@ def test_a_pole_is_reported_unless_the_fit_is_exact():
     assert not said("2.1/(x - 5.04)", {"x": X}, y, sigma=0.1)
 
 
+def test_a_power_law_over_decades_has_no_pole():
+    a, mass = 10 ** np.random.default_rng(3).uniform(0, 5, (2, 40))
+    y = np.sqrt(a**3 / mass) + NOISE
+    assert "pole" not in said("1.1*sqrt(a**3/M)", {"a": a, "M": mass}, y)
+
+
 def test_sound_tables_seldom_raise_an_alarm():
     rng, alarms = np.random.default_rng(2), 0
     for _ in range(30):
