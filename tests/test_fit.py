@@ -310,6 +310,11 @@ def test_compare_prefers_the_law_to_a_worse_fit_and_to_a_needless_constant():
     assert str(compared).splitlines()[1].endswith(RISE)
 
 
+def test_compare_takes_steep_log_odds_for_no_pole():
+    y = np.random.default_rng(0).random(40) < special.expit(1.5 * (x - 4))
+    assert gesr_jax.compare(["a", "a + b * x"], x, y, loss="logistic")["a"].probability < 0.01
+
+
 def test_the_command_line_takes_the_same(tmp_path, capsys):
     table = pd.DataFrame({"x": x, "run": np.arange(40) % 2, "y": Y})
     table.to_csv(tmp_path / "rise.csv", index=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gesr_jax.language.tree import Node, constant, frozen
+from gesr_jax.language.tree import Node, constant, frozen, values
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.evidence import Evidence
@@ -37,9 +37,12 @@ def under_one_model(
 def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.ndarray:
     """Minus each one's log posterior, in nats."""
     table, judged = evidence.table, [_judged(fit, evidence) for fit in fits]
-    poles = PoleFinder(table.sample(POLE_ROWS, np.random.default_rng(0)))
+    sample = table.sample(POLE_ROWS, np.random.default_rng(0))
 
     def price(tree: Node, loss: float) -> float:
+        # Log-odds are not on the target's scale, so there a pole is judged by the formula's values.
+        is_raw = table.knowledge.loss.needs_raw_target
+        poles = PoleFinder(sample.with_target(values(tree, sample.columns)) if is_raw else sample)
         pole = poles.price(tree, evidence.effective_rows)
         return (pole + price_of_frequencies(tree, table.columns)) * (not evidence.is_exact(loss))
 

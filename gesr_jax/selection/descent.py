@@ -43,6 +43,12 @@ class ModelDescent(Separable):
             point = self.plain.sharpened(point, slack=1e-4 * self._floor)
         return point
 
+    def nearest(self, point: np.ndarray, steps: int) -> np.ndarray:
+        """The same from a start that is close, for a fraction of the work."""
+        if thresholds(self.model):
+            return self.lowest([point], steps)
+        return self.plain.minimise(point, steps, tolerance=TOLERANCE)[0]
+
     def scan(self, point: np.ndarray, place: int) -> Scan | None:
         return scan(self._squares(point), point, place)
 

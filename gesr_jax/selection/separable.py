@@ -12,6 +12,7 @@ from gesr_jax.problem.model import Model, constants_in
 from gesr_jax.selection.refit import LeastSquares, Rows, VariableProjection
 
 BATCH_VALUES = 1 << 18  # points times rows times terms that are held at once
+ROUNDS, ROUND_STEPS = 20, 4  # of iteratively reweighted least squares
 RIDGE = 1e-13  # keeps the normal equations of equal terms solvable
 _SUMS = (op.ADD.token, op.SUB.token, op.NEG.token)
 
@@ -29,7 +30,8 @@ class Separable:
         model = self.model
         free = [place for place in self.linear if np.isinf(model.bounds[:, place]).all()]
         # Another loss is a series of least-squares problems, each weighted by the fit before it.
-        for _ in range(1 if self.rows.loss is None else min(steps, 20)):
+        rounds, steps = (min(steps, ROUNDS), ROUND_STEPS) if self.rows.loss else (1, steps)
+        for _ in range(rounds):
             rows = least_squares_about(self.rows, values(model.at(point), self.rows.columns))
             solver = VariableProjection(model.tree, rows, free, model.ties, model.bounds)
             trial = solver.minimise(solver.projected(point), steps, tolerance=tolerance)[0]

@@ -46,8 +46,8 @@ def fit_model(written: Model, table: Problem, kinds: Sequence[str], max_steps: i
     steps = min(max_steps, ROUGH_STEPS) if is_rough else max_steps
     point = descent.lowest(_usable(descent, _starts(written, evidence, descent)), steps)
     fit = WrittenFit(written, model, point, evidence, descent)
-    if not is_rough and evidence.is_exact(descent.plain.loss(point)):
-        return fit
+    if len(kinds) > 1 and not is_rough and evidence.is_exact(descent.plain.loss(point)):
+        return fit  # there are no errors to choose a model of
     return under(most_probable(kinds, table, [constant(evidence.mean), fit.tree]), fit, max_steps)
 
 
@@ -60,13 +60,12 @@ def under(chosen: Evidence, fit: WrittenFit, max_steps: int) -> WrittenFit:
     kind = chosen.noise_kind if table.knowledge.loss == Loss() else "constant"
     for index in range(ROUNDS):
         evidence, descent = _objective(kind, table, model, model.at(point))
-        starts = [point]
-        if index == 0:  # other weights may favour another minimum
-            starts += _starts(fit.written, evidence, descent)
-        before, point = (
-            descent.plain.loss(point),
-            descent.lowest(_usable(descent, starts), max_steps),
-        )
+        before = descent.plain.loss(point)
+        if index:
+            point = descent.nearest(point, max_steps)
+        else:  # other weights may favour another minimum
+            starts = [point, *_starts(fit.written, evidence, descent)]
+            point = descent.lowest(_usable(descent, starts), max_steps)
         if before - descent.plain.loss(point) <= SETTLED * before + evidence.floor < math.inf:
             break
     evidence.least_correlation = chosen.least_correlation
