@@ -15,7 +15,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--state", metavar="NAME", help="take this equation of what `gesr ode --out` wrote")
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
     add("--group", metavar="LABEL", help="with that group's constants")
-    add("--digits", type=int, metavar="N", help="round the constants in LaTeX")
+    rounding = "of the constants in LaTeX: a count, all, or errors (default: as their errors allow)"
+    add("--digits", type=lambda s: int(s) if s.isdecimal() else s, metavar="N", help=rounding)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from gesr_jax.cli.sheets import TRUTH, Sheet, bare, looks_numeric, read_sheet
-from gesr_jax.problem.labels import NUMBER, label_of, place_of, why_not_levels
+from gesr_jax.problem.labels import NUMBER, are_quantities, label_of, place_of, why_not_levels
 
 _MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _WHOLE = re.compile(r"(?m)^[-+]?[0-9]{1,3}$")
+_DATE = re.compile(r"[0-9]{1,4}([-./])[0-9]{1,2}\1[0-9]{1,4}\b")
 NAMED_ROWS = 10
 LEAST_LABELLED = 0.8  # of the rows; a column of text with more gaps is taken for notes
 
@@ -73,7 +74,10 @@ class FileTable:
     def holds_labels(self, name: str) -> bool:
         """Whether it has text, and no cell that looks like a number."""
         cells = self._cells(name)
-        return _is_text(cells) and any(map(label_of, set(cells.split("\n"))))
+        if not _is_text(cells):
+            return False
+        found = set(filter(None, _labels(cells)))
+        return bool(found) and not are_quantities(found)
 
     def complete_rows(
         self,
@@ -161,6 +165,10 @@ class FileTable:
         counts = Counter(filter(None, _labels(cells)))
         if counts.total() < LEAST_LABELLED * self.rows:
             return f"is empty in {self.rows - counts.total()} of {self.rows} rows"
+        if are_quantities(counts):
+            return "has a unit in every cell"
+        if all(map(_DATE.match, counts)):
+            return "looks like dates"
         return why_not_levels(counts) if len(counts) > 1 else "is the same in every row"
 
     def _place(self, row: int) -> str:

@@ -1,5 +1,6 @@
 """Columns of labels as 0/1 indicator columns, and a target of two labels as 0 and 1."""
 
+import itertools
 import re
 import warnings
 from collections import Counter
@@ -11,20 +12,22 @@ import numpy as np
 from gesr_jax.problem import inputs, labels
 
 Categories = Mapping[str, tuple[str, ...]]  # the levels of each categorical column
+MOST_SPELLINGS = 1000  # so many are refused whatever they hold, so the rest are not read
 
 
 def holds_labels(column: np.ndarray, dtype: Any = None) -> bool:
     """Whether it has text and no number. Under a categorical `dtype`, "4" is no number."""
     if column.dtype.kind != "O":
         return False
-    texts = set()
+    texts: dict[str, None] = {}
     for cell in column:
         if isinstance(cell, str):
-            texts.add(cell)
+            texts[cell] = None
         elif not inputs.is_missing(cell):
             return False
-    names = list(filter(None, map(labels.label_of, texts)))
-    return bool(names) and (dtype is not None or not any(map(labels.is_number, names)))
+    names = list(filter(None, map(labels.label_of, itertools.islice(texts, MOST_SPELLINGS))))
+    is_numeric = any(map(labels.is_number, names)) or labels.are_quantities(names)
+    return bool(names) and (dtype is not None or not is_numeric)
 
 
 def levels_of(column: np.ndarray, dtype: Any, what: str) -> tuple[str, ...]:
@@ -55,6 +58,8 @@ def outcome_of(column: np.ndarray, dtype: Any) -> tuple[str, ...]:
 
 def _counts(column: np.ndarray, dtype: Any) -> Counter[str]:
     cells: Counter[Any] = Counter(cell for cell in column if isinstance(cell, str))
+    if len(cells) > MOST_SPELLINGS:
+        return cells
     counts: Counter[str] = Counter()
     for cell in sorted(cells, key=_alphabetical) if dtype is None else dtype.categories:
         if cells[cell] and (label := labels.label_of(cell)):

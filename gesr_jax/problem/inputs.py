@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gesr_jax.language.operators import MAX_COLUMNS
-from gesr_jax.problem.labels import NUMBER, is_number
+from gesr_jax.problem.labels import NUMBER, are_quantities, is_number
 
 
 class Inputs(NamedTuple):
@@ -147,7 +147,7 @@ def _refuse_text(column: np.ndarray, what: str) -> None:
         return
     strays = (row for row, cell in texts.items() if "," in cell or not NUMBER.fullmatch(cell))
     row, advice = next(strays, next(iter(texts))), ""
-    if any(map(is_number, texts.values())):
+    if any(map(is_number, texts.values())) or are_quantities(texts.values()):
         advice = " Convert the text to numbers, or if it is labels, to a pandas category."
     raise ValueError(f"{what} holds text in row {row}, not a number: {texts[row]!r:.60}.{advice}")
 

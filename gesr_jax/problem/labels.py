@@ -4,7 +4,7 @@ import numbers
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 MOST_LEVELS = 32
@@ -26,6 +26,12 @@ def is_number(text: str) -> bool:
     if re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{2,4}", text):  # a date
         return False
     return bool(NUMBER.fullmatch(re.sub(r"[\s.,'%$€£()]|-$", "", text.replace("\u2212", "-"))))
+
+
+def are_quantities(texts: Iterable[str]) -> bool:
+    """Whether all are numbers with one and the same unit, such as 12 kg."""
+    parts = [re.fullmatch(rf"(?:{NUMBER.pattern})\s*([^\d\s.,+-].*)", text) for text in texts]
+    return all(parts) and len({part[1] for part in parts if part}) == 1
 
 
 def label_of(cell: Any) -> str | None:

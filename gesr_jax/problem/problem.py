@@ -313,7 +313,7 @@ def _checked_column(
 ) -> np.ndarray:
     """The numbers of the rows `used`, or their places among the `levels` if there are any."""
     if levels:
-        floats = encoding.codes(np.where(used, column, None), levels, what)
+        floats = encoding.codes(np.where(used, column, np.nan), levels, what)
     else:
         floats = inputs.as_floats(column, what)
     inputs.check_finite(floats, what, used)

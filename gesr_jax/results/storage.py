@@ -163,7 +163,7 @@ def _uncertainty(uncertainty: Uncertainty) -> dict[str, Any]:
         "reduced_chi_square": uncertainty.reduced_chi_square,
         "noise": noise.size,
         "noise_kind": noise.kind,
-        "noise_floor": noise.floor,
+        "noise_floor": noise.floor or None,
         "correlation": noise.correlation,
         "along": noise.along,
         "converged": uncertainty.converged,

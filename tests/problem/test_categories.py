@@ -76,6 +76,7 @@ def test_codes_are_levels_only_as_a_category_of_text():
         ([1.5, 2, "n/a", 2], "text in row 2, not a number: 'n/a'"),
         (["1", "2", "1,5", "2"], "text in row 2, not a number: '1,5'"),
         (["1", "2", "1", "2"], "text in row 0, not a number: '1'"),
+        (["1 kg", "2 kg", "1 kg", "2 kg"], "text in row 0, not a number: '1 kg'"),
         (["a", "b", None, "a"], r"NaN \(a missing value\) in row 2"),
         (["a", "b", " ", "a"], r"NaN \(a missing value\) in row 2"),
         ([f"id{row}" for row in range(9)], "9 different labels in 9 rows, as an identifier"),
@@ -192,6 +193,12 @@ def test_deviance_terms(name, y, law):
     assert np.isinf(Loss(name).terms(-mean, y)[0]).all()
 
 
+def test_a_written_formula_may_name_the_first_of_two_levels():
+    fitted = gesr_jax.fit("a + b*`plot=dry`", X, FATE)
+    shares = (FATE == "survived").groupby(X["plot"]).transform("mean")
+    np.testing.assert_allclose(fitted.predict_probability(X), shares, rtol=1e-5)
+
+
 def run(capsys, status, *arguments):
     assert main(list(map(str, arguments))) == status
     return capsys.readouterr()
@@ -217,10 +224,12 @@ def test_labels_in_files(tmp_path, capsys):
 def test_a_yes_no_search_from_a_file(tmp_path, capsys):
     path, saved = tmp_path / "a.csv", tmp_path / "a.json"
     others = {"id": [f"p{row}" for row in range(ROWS)], "note": ["odd"] * 3 + [""] * (ROWS - 3)}
-    X.assign(**others, fate=FATE).to_csv(path, index=False)
+    X.assign(**others, day=["2026-01-05", "2026-01-06"] * (ROWS // 2), fate=FATE).to_csv(
+        path, index=False
+    )
     fit = ("fit", path, "--target", "fate", "--max-evaluations", 3000, "--max-size", 9)
     notices = run(capsys, 0, *fit, "--event", "Died", "--out", saved).err
-    assert all(text in notices for text in ("column 'id'", "column 'note'", "'died' counts as 1"))
+    assert all(text in notices for text in ("'id'", "'note'", "'day'", "'died' counts as 1"))
     result = gesr_jax.load(saved)
     chances = np.array(run(capsys, 0, "predict", saved, path, "--probability").out.split(), float)
     likelihood = stats.bernoulli.logpmf(FATE == "died", chances).mean()

@@ -71,8 +71,8 @@ class Loss:
         if self.name == "logistic":
             chance = (1 + np.tanh(prediction / 2)) / 2 + 0 * y
             # Written so, a certain and right prediction costs 0, and nothing cancels.
-            sides = ((y, -prediction), (1 - y, prediction))
-            loss = sum(share * np.logaddexp(0, np.where(share, z, 0)) for share, z in sides)
+            loss = y * np.logaddexp(0, np.where(y > 0, -prediction, 0))
+            loss += (1 - y) * np.logaddexp(0, np.where(y < 1, prediction, 0))
             return loss, chance - y, np.maximum(chance * (1 - chance), 1e-12)
         if self.name in ("poisson", "binomial"):
             return _deviance_terms(prediction + 0 * y, y, self.name == "binomial")
