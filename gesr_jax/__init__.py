@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from gesr_jax.problem.knowledge.units import Units as Units
     from gesr_jax.problem.noise import NoiseModel as NoiseModel
     from gesr_jax.results.comparison import Comparison as Comparison
-    from gesr_jax.results.diagnostics import DataWarning as DataWarning
+    from gesr_jax.results.data_warning import DataWarning as DataWarning
     from gesr_jax.results.formula import Formula as Formula
     from gesr_jax.results.merging import merge as merge
     from gesr_jax.results.result import Result as Result
@@ -48,7 +48,7 @@ _HOMES = {
     "Comparison": "results.comparison",
     "Config": "engine.config",
     "Constraints": "problem.knowledge.constraints",
-    "DataWarning": "results.diagnostics",
+    "DataWarning": "results.data_warning",
     "Formula": "results.formula",
     "GESRRegressor": "estimator",
     "Hardware": "evolution.hardware",

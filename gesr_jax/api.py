@@ -31,7 +31,7 @@ from gesr_jax.problem.options import (
     suggestion,
 )
 from gesr_jax.problem.problem import check_problem
-from gesr_jax.results.diagnostics import DataWarning
+from gesr_jax.results.data_warning import DataWarning
 from gesr_jax.results.result import Result
 
 
@@ -57,7 +57,7 @@ def search(
     strategy: str | PaperStrategy = "archive",
     callback: Callable[[Progress], Any] | None = None,
     checkpoint: str | os.PathLike[str] | Checkpoint | None = None,
-    loss: str | Huber | Callable[..., Any] = "squared",
+    loss: str | Huber | Callable[..., Any] | None = None,
     units: Mapping[Any, Any] | Units | None = None,
     constraints: Mapping[str, Any] | Constraints | None = None,
     template: str | None = None,
@@ -71,11 +71,13 @@ def search(
 ) -> Result:
     """Finds a formula for `y` in the columns of `X`.
 
-    The search stops on an exact fit, at a limit, or on Ctrl-C, and returns the best so far.
+    The search stops on an exact fit, once a short formula has long stayed unbeaten, at a limit, or
+    on Ctrl-C, and returns the best so far.
 
     Args:
-        X: [rows, features]: an array, nested lists, a DataFrame or a dict of columns.
-        y: One target a row.
+        X: [rows, features]: an array, nested lists, a DataFrame or a dict of columns. A
+            column of labels is categorical.
+        y: One target a row: a number, or one of two labels.
         time_limit: Seconds for the whole call, not counting one-off compilation. By default 10,
             or no limit if `max_evaluations` is given.
         max_evaluations: The most candidates to fit. Alone, it makes the result repeatable.
@@ -104,7 +106,7 @@ def search(
         checkpoint: A file that keeps the state of the search. If it exists, the search carries on
             from it, and `max_evaluations` includes what was spent before.
         loss: "squared", "absolute", "huber", "relative", "logistic", a `Huber`, or a JAX function
-            of (prediction, y), row by row.
+            of (prediction, y), row by row. By default "squared", or "logistic" for two labels.
         units: Of every column and of the target, by name, or a `Units`.
         constraints: A `Constraints`, or a dict of its fields: limits on form and shape.
         template: The form of the answer, such as "f(x0) * g(x1, x2) + b * x3".
@@ -114,8 +116,8 @@ def search(
         prior: "science" favours, and tries, the forms that the sciences use. "uniform" prices every
             node alike, and makes no use of that corpus.
         noise: How the errors behave: "constant", "proportional" (or "log-normal"), "counts",
-            "binomial", "heavy-tailed" or "correlated". Under "auto" their evidence decides, and
-            under "normal" it decides among those that are fitted by least squares.
+            "binomial", "heavy-tailed" or "correlated". Under "auto" their evidence decides. With a
+            `loss` or `weights` it means "normal": constant, or proportional if y spans decades.
         x_sigma: The measurement errors of columns, by name: one for each row, or one for all.
         config: The sources and thresholds of the search itself, for ablations.
 
@@ -129,6 +131,9 @@ def search(
     for name in unknown:
         names = set(inspect.signature(search).parameters) - {"unknown"}
         raise TypeError(f"search() has no option {name!r}.{suggestion(name, names)}")
+    if isinstance(noise, str) and noise == "auto" and not (loss is None and weights is None):
+        noise = "normal"  # what the user said of the errors stands
+    loss = "squared" if loss is None else loss
     options = check_options(
         time_limit=time_limit,
         max_evaluations=max_evaluations,
@@ -177,7 +182,7 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
     if result.origin == "merged":
         raise ValueError("This result was merged from several searches. Replay each of those.")
     groups = options.setdefault("groups", result.best.extras.group_column)
-    errors = {name: options.get(name) for name in ("weights", "sigma", "x_sigma")}
+    errors: dict[str, Any] = {name: options.get(name) for name in ("weights", "sigma", "x_sigma")}
     table = check_problem(X, y, **errors, groups=groups)
     if table.digest != result.data_hash:
         raise ValueError(
@@ -187,4 +192,8 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         message = f"The result was found with {result.versions}, so its replay may differ."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     budget = {"time_limit": None, "max_evaluations": max(result.evaluations, 1)}
-    return search(X, y, **recording.revived(result.options | budget, options))
+    # "auto" is recorded only where no loss was named, and 0.3.0 knew only "normal".
+    recorded = {"noise": "normal"} | result.options | budget
+    if recorded["noise"] == "auto":
+        del recorded["loss"]
+    return search(X, y, **recording.revived(recorded, options))

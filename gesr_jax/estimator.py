@@ -52,7 +52,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         strategy: Any = "archive",
         progress: bool | str = False,
         callback: Any = None,
-        loss: Any = "squared",
+        loss: Any = None,
         units: Any = None,
         constraints: Any = None,
         template: str | None = None,

@@ -11,7 +11,7 @@ import numpy as np
 from gesr_jax.algebra import normal_form
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, add, scaled
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values
+from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 SMALL_EXPONENT = 0.2
 
@@ -59,10 +59,18 @@ def _without_abs(tree: Node) -> Node:
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
-    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none."""
+    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none.
+
+    An exponential that stays near 1 counts as such a power.
+    """
+
+    def is_small(base: Base, exponent: float) -> bool:
+        if base.token == op.EXP.token:
+            exponent = np.abs(values(to_tree(base.arguments[0]), columns)).max()
+        return abs(exponent) < SMALL_EXPONENT
 
     def has_small_powers(product: Product) -> bool:
-        return bool(product) and all(abs(exponent) < SMALL_EXPONENT for _, exponent in product)
+        return bool(product) and all(is_small(*factor) for factor in product)
 
     def limit(product: Product) -> Sum:
         if not has_small_powers(product):
@@ -73,10 +81,20 @@ def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
 
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
-        if any(has_small_powers(product) for product, _ in form):
-            with _where_defined():
+        with _where_defined():
+            if any(has_small_powers(product) for product, _ in form):
                 trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
     return trees
+
+
+def with_linear_indicators(tree: Node, indicators: set[int]) -> Node:
+    """Any function of one column that is only 0 or 1 is a straight line."""
+    if not (indicators and tree.children):
+        return tree
+    if len(used := tree.columns()) == 1 and used[0] in indicators:
+        off, on = values(tree, np.tile([0.0, 1.0], (used[0] + 1, 1))).tolist()
+        return call(op.ADD, constant(off), call(op.MUL, constant(on - off), variable(used[0])))
+    return tree.map_children(lambda child: with_linear_indicators(child, indicators))
 
 
 @contextlib.contextmanager

@@ -72,7 +72,8 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     output.check_paths(options, "report")
     X, data = _read(options)
-    data |= {"loss": knowledge.loss(options)} | ({"noise": options.noise} if options.noise else {})
+    errors = {"loss": knowledge.loss(options), "noise": options.noise}
+    data |= {name: given for name, given in errors.items() if given}
     if is_given and len(options.formula) > 1:
         found: Any = gesr_jax.compare(options.formula, X, **data, **_constants(options))
     elif is_given:

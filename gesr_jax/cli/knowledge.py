@@ -55,7 +55,7 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
 
 
 def loss(options: argparse.Namespace) -> Any:
-    name = (options.loss or "squared").lower()
+    name = options.loss and options.loss.lower()
     if options.huber_delta is None:
         return name
     if options.loss and name != "huber":

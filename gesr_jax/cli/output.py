@@ -18,7 +18,7 @@ FORMULA_FIELDS = (
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
-    *("compile_seconds", "warnings", "skipped"),
+    *("compile_seconds", "warnings", "skipped", "complete_size"),
 )
 
 

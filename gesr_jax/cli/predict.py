@@ -42,6 +42,7 @@ def run(options: argparse.Namespace) -> int:
     zeros = dict.fromkeys(source_names(formula.names, formula.categories), np.zeros(table.rows))
     predict = formula.predict_probability if options.probability else formula.predict
     predictions = predict(zeros | columns, labels)
+    formula.warn_if_extrapolating(formula.columns_of(zeros | columns, labels))
     if formula.outcome:
         what = "probability" if options.probability else "log-odds (see --probability)"
         warnings.warn(f"Giving the {what} of {formula.outcome[1]!r}.", stacklevel=1)

@@ -35,7 +35,7 @@ from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
 from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import SIZE_LIMIT, Options, check_options, check_whole, suggestion
 from gesr_jax.problem.problem import Problem, check_problem
-from gesr_jax.results.diagnostics import DataWarning
+from gesr_jax.results.data_warning import DataWarning
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
@@ -47,6 +47,7 @@ _REFUSED = {
     "groups": "Label several trajectories with `trajectory`; they share their constants.",
     "loss": "Its errors are weighed by their covariance, which needs the squared loss.",
     "sigma": "It estimates each state's noise. Give weights if the samples differ in quality.",
+    **dict.fromkeys(("noise", "x_sigma"), "It estimates each state's noise."),
 }
 
 
@@ -102,6 +103,7 @@ def discover_ode(
     names_of_plain = inspect.signature(check_options).parameters.keys() & options.keys()
     plain = {name: options.pop(name) for name in names_of_plain}
     plain.setdefault("prior", "uniform")  # the corpus holds laws, not right-hand sides
+    plain["noise"] = "constant"  # the weak form has its own model of the errors
     searched = check_options(time_limit=time_limit, max_evaluations=max_evaluations, **plain)
     # A sum may be longer than what is searched for.
     max_size = searched.max_size if "max_size" in plain else SIZE_LIMIT
@@ -234,6 +236,7 @@ def _searches(
         equation, (problem, _, settings) = equations[index], targets[index]
         columns, y, sigma = equation.rows_to_search(np.random.default_rng(options.seed))
         X = dict(zip(problem.names, columns, strict=False))
+        settings = settings | {"config": dataclasses.replace(config, patience=None)}
         setup = check_setup(check_problem(X, {problem.target: y}, sigma=sigma), options, **settings)
         path = checkpoint and Path(checkpoint).with_stem(f"{Path(checkpoint).stem}-{index}")
         others = [other for other in equations if other is not equation]

@@ -2,11 +2,13 @@
 
 import dataclasses
 
+from gesr_jax.engine.convergence import Patience
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.problem.options import suggestion
 from gesr_jax.sources.base import Source
 from gesr_jax.sources.components import Components
 from gesr_jax.sources.enumeration import Enumeration
+from gesr_jax.sources.exhaustive import ExhaustiveSearch
 from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.residual import ResidualSearch
 from gesr_jax.sources.sparse_regression import SparseRegression
@@ -42,6 +44,7 @@ class Config:
         sources: What proposes candidates beside evolution. They take their steps in this order.
         evolution: The islands' settings.
         dynamics: Those of `discover_ode`.
+        patience: When a search without `max_evaluations` ends early; None for never.
         nearly_exact: A program that leaves less of the variance is examined in float64.
         shortening: Generations spent on finding a smaller exact formula, before stopping.
         plainly_short: An exact formula of at most so many nodes is not shortened.
@@ -56,10 +59,12 @@ class Config:
         Enumeration(),
         TextbookForms(),
         Components(),
+        ExhaustiveSearch(),
         SparseRegression(),
     )
     evolution: EvolutionConfig = dataclasses.field(default_factory=EvolutionConfig)
     dynamics: DynamicsConfig = dataclasses.field(default_factory=DynamicsConfig)
+    patience: Patience | None = dataclasses.field(default_factory=Patience)
     nearly_exact: float = 1e-7
     shortening: int = 12
     plainly_short: int = 8

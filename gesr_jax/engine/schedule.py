@@ -26,6 +26,13 @@ class SourceSchedule:
         """Why sources gave up after they had started."""
         return {name: reason for name, reason in self._ended.items() if reason}
 
+    @property
+    def complete_size(self) -> int:
+        """Up to which a source has tried every formula."""
+        return max(
+            (memory.get("complete_size", 0) for memory in self._memories.values()), default=0
+        )
+
     def start_due(self, evaluations: int) -> None:
         for source in self._sources:
             is_new = source.name not in self._running and source.name not in self._ended

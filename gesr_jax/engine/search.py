@@ -10,6 +10,7 @@ import numpy as np
 from gesr_jax.engine import recording
 from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.convergence import Convergence
 from gesr_jax.engine.progress import Progress
 from gesr_jax.engine.schedule import SourceSchedule
 from gesr_jax.engine.setup import Setup
@@ -39,8 +40,12 @@ class Search:
         is_path = not (checkpoint is None or isinstance(checkpoint, Checkpoint))
         self._checkpoint = kept = Checkpoint(checkpoint) if is_path else checkpoint
         stored = self._on_first_host(lambda: kept.read(setup.identity())) if kept else None
-        self._setup = setup.sized(stored["evolution"].get("population") if stored else None)
+        self._setup = setup.sized(stored["evolution"] if stored else {})
+        options = self._setup.options
         self.evolution, self._selector = self._setup.strategy(), ModelSelector(problem, options)
+        # Evaluations that were asked for are all spent, so that a replay repeats any search.
+        may_converge = options.max_evaluations == math.inf and not setup.paper
+        self._convergence = Convergence(self._config.patience if may_converge else None)
         self._pool = CandidatePool(self._selector, clock.seconds_left)
         sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
         self._skipped = setup.skipped()
@@ -61,7 +66,8 @@ class Search:
 
     @property
     def is_finished(self) -> bool:
-        return self.evolution.generations >= self._last_generation
+        has_converged = self._convergence.is_reached and not self._pool.exact
+        return has_converged or self.evolution.generations >= self._last_generation
 
     @property
     def has_answer(self) -> bool:
@@ -84,6 +90,7 @@ class Search:
                 self.evolution.shorten(elite)
                 break
         self._step_sources()
+        self._convergence.update(self.evolution.hall_of_fame, self.evaluations)
         self._epoch_seconds = self._clock.elapsed() - start
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
             self.save()
@@ -116,7 +123,7 @@ class Search:
             front=front,
             candidates=candidates,
             evaluations=self.evaluations,
-            stop_reason=limit if limit and (limit == "interrupted" or not exact) else "exact",
+            stop_reason="exact" if exact and limit != "interrupted" else limit or "converged",
             backend=setup.placement.backend.NAME,
             seconds=self._clock.elapsed(),
             compile_seconds=self._clock.compile_seconds,
@@ -127,6 +134,7 @@ class Search:
             options=setup.record | {"backend": recording.plain(setup.placement.settings())},
             versions=recording.versions(),
             skipped=self._skipped | self._on_first_host(lambda: self._sources.reasons),
+            complete_size=self._on_first_host(lambda: self._sources.complete_size),
         )
 
     def save(self) -> None:

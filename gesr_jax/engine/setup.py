@@ -9,6 +9,7 @@ from gesr_jax.editors.schedule import gene_editor, guidance_schedule
 from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.engine import recording
 from gesr_jax.engine.config import Config
+from gesr_jax.evolution import schema
 from gesr_jax.evolution.hardware import Placement, place
 from gesr_jax.evolution.island_configs import why_untransformed
 from gesr_jax.evolution.islands import Evolution
@@ -18,7 +19,7 @@ from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.constraints import as_constraints
 from gesr_jax.problem.knowledge.units import Units
-from gesr_jax.problem.options import Options
+from gesr_jax.problem.options import SIZE_LIMIT, Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.noise_models import check_noise_options
 
@@ -28,7 +29,7 @@ FIXED_BY_A_CHECKPOINT = (
 )
 NOT_IN_THE_PAPER = (
     *("target transforms", "residual search", "symmetry detection", "enumeration"),
-    *("textbook forms", "components"),
+    *("textbook forms", "components", "small formulas"),
 )
 
 
@@ -60,12 +61,17 @@ class Setup:
             reasons |= dict.fromkeys(NOT_IN_THE_PAPER, "The paper's Algorithm 1 has no such step.")
         return {stage: reason for stage, reason in reasons.items() if reason}
 
-    def sized(self, population: int | None) -> "Setup":
-        """With the size of a generation settled: a checkpoint's, or the one that suits."""
+    def sized(self, stored: dict[str, Any]) -> "Setup":
+        """With the sizes of a generation settled: a checkpoint's, or those that suit."""
         if self.paper:
             return self
-        population = population or self.placement.sizes(self.fitter, self.options).children
-        return dataclasses.replace(self, placement=self.placement._replace(population=population))
+        options = self.options
+        if stored:  # in 0.3.0, a template's fixed part had no slots of its own
+            slots = schema.to_archive(stored["archive"]).tokens.shape[-1]
+            options = dataclasses.replace(options, max_size=min(options.max_size, slots))
+        population = stored.get("population") or self.placement.sizes(self.fitter, options).children
+        placement = self.placement._replace(population=population)
+        return dataclasses.replace(self, placement=placement, options=options)
 
     def strategy(self) -> Strategy:
         parts = (self.problem, self.options, self.placement, self.fitter)
@@ -99,22 +105,37 @@ def check_setup(
         "template": template,
         "guesses": [guesses] if isinstance(guesses, str) else list(map(str, guesses or ())),
     }
+    given, options = options, _with_room_for_template(table, options, known)
     problem = informed(table, options, **known)
     check_noise_options(options.noise, problem)
-    others = known | {"groups": table.group_labels, "operators of your own": options.custom}
-    if paper and (given := [name for name, v in others.items() if v and v != "squared"]):
-        raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {given[0]}.")
+    others = known | {
+        "loss": problem.knowledge.loss.name,
+        "groups": table.group_labels,
+        "operators of your own": options.custom,
+    }
+    if paper and (unknown := [name for name, v in others.items() if v and v != "squared"]):
+        raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {unknown[0]}.")
     placement = place(backend, problem.rows, problem.knowledge)
     chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
     loaded = None if editors is None else load_editors(editors)
     checked, config = check_guidance(guidance, loaded), check_config(config)
     record = recording.recorded(
-        options, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
+        given, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
     )
     record |= {} if config == Config() else {"config": {"type": "Config"}}
     return Setup(
         problem, options, config, placement, chosen, checked, loaded, paper, record, table.digest
     )
+
+
+def _with_room_for_template(table: Problem, options: Options, known: dict[str, Any]) -> Options:
+    """`max_size` limits what is searched, which a template's fixed part is not."""
+    if known["template"] is None:
+        return options
+    widest = dataclasses.replace(options, max_size=SIZE_LIMIT)
+    template = informed(table, widest, **known).knowledge.template
+    fixed = template.starters()[0].size - len(template.holes()) if template else 0
+    return dataclasses.replace(options, max_size=min(options.max_size + fixed, SIZE_LIMIT))
 
 
 def check_config(config: Any) -> Config:

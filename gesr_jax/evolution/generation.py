@@ -29,13 +29,14 @@ from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
 from gesr_jax.evolution.variation import Pool, Span
 from gesr_jax.fitters.base import Fitter, Landscape, choose as where
+from gesr_jax.fitters.levenberg_marquardt import LevenbergMarquardt
 from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.template import Template
 
-MAX_FREE = 10  # constants fitted in one program
+MAX_FREE = 10  # constants fitted in one program, where unused places cost time too
 
 
 class Sizes(NamedTuple):
@@ -178,10 +179,13 @@ def fit(
     dataset = island * groups + group
     key = jax.random.wrap_key_data(settings.seed + counters.generation, impl="threefry2x32")
 
+    is_dynamic = backend.NAME == "cpu" and isinstance(fitter, LevenbergMarquardt)
+    max_free = (slots + 1) // 2 if is_dynamic else MAX_FREE
+
     def fitted_where(is_wanted: Any, loss: Any) -> Fit:
         programs = flat._replace(tokens=jnp.where(is_wanted, flat.tokens, op.PAD))
         objective = Objective(loss, settings.huber_delta, linear_scaling, dataset)
-        return fitter(key, Landscape(backend, programs, data, objective, MAX_FREE))
+        return fitter(key, Landscape(backend, programs, data, objective, max_free))
 
     if settings.relaxed is None:
         fitted = fitted_where(True, settings.loss)

@@ -122,4 +122,6 @@ def of_sample(sample: Problem) -> Stored:
 
 
 def to_sample(stored: Stored, problem: Problem) -> Problem:
-    return dataclasses.replace(problem, **{name: stored[key] for key, name in _SAMPLE.items()})
+    return dataclasses.replace(
+        problem, x_sigma=None, **{name: stored[key] for key, name in _SAMPLE.items()}
+    )

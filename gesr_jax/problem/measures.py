@@ -1,8 +1,11 @@
-"""The two measures that every part of a search shares: a node's price, and a relative error."""
+"""The measures that all parts share: a node's price, a relative error and a probability."""
+
+from typing import Any
 
 import numpy as np
 
 NODE_COST = 2.0  # nats: about the logarithm of the number of likely tokens
+TEMPERATURE = 2.0
 WITH_DIGITS = 1.5  # times that is an average node's cost, counting the digits of constants
 
 
@@ -18,3 +21,12 @@ NODE_PRICE = node_price(60)
 def relative_weights(y: np.ndarray, floor: float = 0.0) -> np.ndarray:
     """The factors that make errors relative to y. With a `floor`, a y near 0 does not rule."""
     return 1 / (np.abs(y) + floor)
+
+
+def probabilities(lengths: Any) -> np.ndarray:
+    """Of formulas with these description lengths, by a tempered posterior.
+
+    The prior is rough, and the law may not be among the formulas, so the plain one is too sure.
+    """
+    odds = np.exp((np.min(lengths) - np.asarray(lengths, float)) / TEMPERATURE)
+    return np.asarray(odds / odds.sum())

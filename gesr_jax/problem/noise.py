@@ -16,6 +16,7 @@ CHOICES = {kind: (kind,) for kind in KINDS} | {
     "log-normal": ("proportional",),
 }
 
+HEAVY_DEGREES = 7  # which puts 95% of such errors within 2.4 times their winsorized scatter
 _AGREES_WITH = {
     "sigma": ("constant", "heavy-tailed"),
     "x_sigma": ("constant",),
@@ -33,7 +34,8 @@ class NoiseModel:
         kind: "constant", "proportional", "counts", "binomial", "heavy-tailed", or "logistic" for
             a formula that gives log-odds.
         size: The standard deviation of a typical row's error. For proportional errors it is a share
-            of the value plus `floor`; for counts and shares, a multiple of what chance alone gives.
+            of the value plus `floor`; for counts and shares, a multiple of what chance gives in one
+            trial.
         floor: Keeps a proportional error above 0 where the value is 0.
         correlation: Of the errors of neighbouring rows, in the order of the column `along`.
     """
@@ -54,15 +56,28 @@ class NoiseModel:
         }
         return self.size * shapes.get(self.kind, lambda: np.ones_like(expected))()
 
+    def degrees(self, spare_rows: int) -> float:
+        """Of the t distribution of a new measurement. Correlated rows tell less of the scatter."""
+        degrees = max(spare_rows * (1 - self.correlation**2) / (1 + self.correlation**2), 1)
+        return min(degrees, HEAVY_DEGREES) if self.kind == "heavy-tailed" else degrees
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """Within what a count or a share can be."""
+        return values.clip(
+            *{"counts": (0, None), "binomial": (0, 1)}.get(self.kind, (-np.inf, None))
+        )
+
     def __str__(self) -> str:
-        spread = f", with {self.size:.2g} times their scatter" * (f"{self.size:.2g}" != "1")
+        size, percent = (f"{float(f'{self.size * unit:.2g}'):g}" for unit in (1, 100))
+        spread = f", with {size} times their scatter" * (size != "1")
         text = {
-            "constant": f"constant errors of about {self.size:.2g}",
-            "proportional": f"proportional errors of about {100 * self.size:.2g}%",
+            "constant": f"constant errors of about {size}",
+            "proportional": f"proportional errors of about {percent}%",
             "counts": f"Poisson counts{spread}",
-            "binomial": f"binomial trials{spread}",
+            "binomial": "binomial trials"
+            + f", about {self.size**-2:.3g} a row" * (0 < self.size < 0.9),
             "logistic": "binomial trials, whose log-odds the formula gives",
-            "heavy-tailed": f"heavy-tailed errors, mostly of about {self.size:.2g}",
+            "heavy-tailed": f"heavy-tailed errors, mostly of about {size}",
         }[self.kind]
         if self.along is None:
             return text

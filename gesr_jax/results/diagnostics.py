@@ -17,10 +17,6 @@ DEGREE, MOST_SMOOTH_COLUMNS = 5, 3  # of the polynomial that an exact formula is
 _POLYNOMIAL = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
 
 
-class DataWarning(UserWarning):
-    """The data cannot decide something about the formula."""
-
-
 def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -> tuple[str, ...]:
     found, rows = [], problem.independent_rows
     used = [problem.names.index(name) for name in best.variables]

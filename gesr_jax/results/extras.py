@@ -5,6 +5,8 @@ import itertools
 import re
 from typing import Any
 
+import numpy as np
+
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, constant, frozen, variable
@@ -56,6 +58,9 @@ def separated(
         return variable(first + place - len(values))
 
     uncertainty = dataclasses.replace(uncertainty, tree=uncertainty.tree.map_leaves(without_known))
+    if uncertainty.ranges is not None:
+        ranges = np.delete(uncertainty.ranges, range(first, len(problem.names)), axis=1)
+        uncertainty = dataclasses.replace(uncertainty, ranges=ranges)
     extras = dataclasses.replace(extras, loss=knowledge.loss, known=knowledge.known, parts=parts)
     return tree, uncertainty, extras
 
@@ -74,7 +79,8 @@ def _with_named_group_constants(
     renamed = dict(zip(uncertainty.values, names, strict=True))
     values = {renamed[name]: value for name, value in uncertainty.values.items()}
     snapped = {renamed[name]: value for name, value in uncertainty.snapped.items()}
-    uncertainty = dataclasses.replace(uncertainty, values=values, snapped=snapped)
+    profile = {renamed[name]: ends for name, ends in uncertainty.profile.items()}
+    uncertainty = dataclasses.replace(uncertainty, values=values, snapped=snapped, profile=profile)
     columns = itertools.count(len(problem.names))
     tree = group_constants.replaced(tree, lambda _: variable(next(columns)))
     return tree, uncertainty, dataclasses.replace(extras, varying=tuple(varying))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from gesr_jax.language.tree import Node, values
 from gesr_jax.problem import categories as encoding, groups as grouping, inputs
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import NoiseModel
+from gesr_jax.results.data_warning import DataWarning
 from gesr_jax.results.extras import Extras, in_one_group, with_numbers
 from gesr_jax.results.uncertainty import Uncertainty
 
 _NO_EXTRAS = Extras()
+NEAR = 0.1  # of a column's range; a row further outside it is an extrapolation
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -186,12 +189,28 @@ class FittedFormula:
 
         `sigma` is the error of those measurements, by default that of a typical fitted row; 0
         gives the band of the formula itself. The bounds assume that the formula is the right one.
+
+        Warns:
+            DataWarning: If rows lie well outside the range of the fitted table.
         """
         columns = self.columns_of(X, groups)
         noise = None if sigma is None else inputs.per_row(sigma, "sigma", columns.shape[1])
         centre = values(self.numeric_tree, columns)
         half = self.uncertainty.half_width(columns, level, noise)
-        return centre - half, centre + half
+        self.warn_if_extrapolating(columns)
+        return self.noise_model.possible(centre - half), self.noise_model.possible(centre + half)
+
+    def warn_if_extrapolating(self, columns: np.ndarray) -> None:
+        is_far = self.uncertainty.nearest_in_range(columns)[1] > NEAR
+        if is_far.any() and (ranges := self.uncertainty.ranges) is not None:
+            column = int(is_far.sum(axis=1).argmax())
+            warnings.warn(
+                f"{is_far.any(axis=0).sum()} of {columns.shape[1]} rows lie outside the data, in "
+                f"which {self.names[column]!r} runs from {ranges[0, column]:.6g} to "
+                f"{ranges[1, column]:.6g}. Nothing shows that the formula holds there.",
+                DataWarning,
+                stacklevel=3,
+            )
 
     def __str__(self) -> str:
         return to_text(self.tree, self.symbols)

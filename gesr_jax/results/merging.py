@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gesr_jax.language.tree import skeleton
+from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.outcome import front_through
 from gesr_jax.results.result import Result
@@ -65,9 +66,10 @@ def _pooled(runs: Sequence[Result], winner: Result) -> tuple[Formula, ...]:
     firsts: dict[tuple[int, ...], Formula] = {}
     for formula in (winner.best, *sorted(every, key=lambda f: f.description_length or 0)):
         firsts.setdefault(skeleton(formula.tree), formula)
-    lengths = np.array([formula.description_length for formula in firsts.values()])
-    odds = np.exp(np.minimum(lengths[0] - lengths, 0))
-    shares = zip(firsts.values(), (odds / odds.sum()).tolist(), strict=True)
+    lengths = [formula.description_length or 0 for formula in firsts.values()]
+    shares = zip(
+        firsts.values(), probabilities(np.maximum(lengths, lengths[0])).tolist(), strict=True
+    )
     return tuple(dataclasses.replace(formula, probability=share) for formula, share in shares)
 
 

@@ -9,7 +9,9 @@ from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.intervals import averaged_interval
 
-StopReason = Literal["exact", "time_limit", "max_evaluations", "interrupted", "callback"]
+StopReason = Literal[
+    "exact", "time_limit", "max_evaluations", "interrupted", "callback", "converged"
+]
 CLEAR, MOST_LEADING = 0.9, 5  # the probability of a clear winner; how many share the lead otherwise
 AnyFormula = TypeVar("AnyFormula", bound=FittedFormula)
 
@@ -34,6 +36,7 @@ class SearchOutcome(Generic[AnyFormula]):
     origin: Literal["search", "merged", "rescored"] = "search"
     skipped: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
     candidates: tuple[AnyFormula, ...] = ()
+    complete_size: int = 0
 
     @property
     def noise_model(self) -> NoiseModel:
@@ -49,7 +52,14 @@ class SearchOutcome(Generic[AnyFormula]):
         self, X: Any, level: float = 0.95, sigma: Any = None, groups: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """As a formula's, but over the `candidates`, so it widens where they disagree."""
+        if self.stop_reason == "exact":
+            return self.best.prediction_interval(X, level, sigma, groups)
         return averaged_interval(self.candidates or (self.best,), X, level, sigma, groups)
+
+    def remarks(self) -> list[str]:
+        """The warnings, and a sentence on each rival of `best`."""
+        rivals = (f"{r} fits about as well (loss {r.loss:.3e})." for r in self.best.rivals)
+        return [*self.warnings, *rivals]
 
     def leading(self) -> list[AnyFormula]:
         """`best`, and the candidates that the data cannot tell from it."""

@@ -25,7 +25,8 @@ class Result(SearchOutcome[Formula]):
         best: The most probable formula, which is on the front.
         front: Formulas by rising size and falling loss.
         evaluations: How many candidates were fitted and scored.
-        stop_reason: "exact", "time_limit", "max_evaluations", "interrupted" or "callback".
+        stop_reason: "exact", "converged", "time_limit", "max_evaluations", "interrupted" or
+            "callback".
         backend: "cpu" for the C++ kernel, "cuda" for the CUDA kernels, "jax" for the JAX machine.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
@@ -38,6 +39,7 @@ class Result(SearchOutcome[Formula]):
         origin: "search", or "merged" or "rescored" for what those return.
         skipped: For each stage of the search that could not serve this problem, the reason.
         candidates: Distinct formulas by falling `probability`, of which `best` is the first.
+        complete_size: Every formula of up to so many nodes was fitted, not counting coefficients.
     """
 
     def predict(self, X: Any, groups: Any = None) -> np.ndarray:

@@ -29,6 +29,7 @@ VERSIONS = {RESULT: 2, FORMULA: 2}
 _RESULT_KEYS = (
     *("evaluations", "stop_reason", "backend", "seconds", "compile_seconds", "guided_evaluations"),
     *("devices", "data_hash", "warnings", "options", "versions", "origin", "skipped"),
+    "complete_size",
 )
 
 
@@ -98,7 +99,7 @@ def read(
             return best
         if document["version"] == 1:
             ranked = [document["best"], *document["best"]["rivals"]]
-            document = document | {"skipped": {}, "candidates": ranked}
+            document = document | {"skipped": {}, "candidates": ranked, "complete_size": 0}
         front, candidates = (
             [_read_formula(formula_type, stored, table, functions) for stored in document[key]]
             for key in ("front", "candidates")

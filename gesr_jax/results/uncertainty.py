@@ -1,6 +1,7 @@
 """How well the data determine a formula's constants, by linearising it about its fit."""
 
 import dataclasses
+import statistics
 
 import numpy as np
 
@@ -41,17 +42,24 @@ class Uncertainty:
     def standard_errors(self) -> np.ndarray:
         return np.where(self.undetermined, np.inf, np.hypot.reduce(self.factor, axis=1, initial=0))
 
+    def nearest_in_range(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest points [D, N] in the table's ranges, and the distances in such ranges."""
+        nearest, distances = columns.copy(), np.zeros_like(columns)
+        for column in self.tree.columns() if self.ranges is not None else ():
+            low, high = self.ranges[:, column]  # type: ignore[index]
+            nearest[column] = columns[column].clip(low, high)
+            distances[column] = np.abs(columns[column] - nearest[column]) / (high - low or np.inf)
+        return nearest, distances
+
     def half_width(self, columns: np.ndarray, level: float, noise: np.ndarray | None) -> np.ndarray:
         """Of the interval for new rows with that `noise`; by default that of the fitted table."""
         from scipy import special
 
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-        known_errors = self.reduced_chi_square is not None
-        if not (known_errors or self.spare_rows):
-            return np.full(columns.shape[1], np.inf)
-        tail = (1 + level) / 2
-        quantile = special.ndtri(tail) if known_errors else special.stdtrit(self.spare_rows, tail)
+        quantile = normal_quantile(level)
+        if self.reduced_chi_square is None and self.noise.kind not in ("logistic", "binomial"):
+            if not self.spare_rows:
+                return np.full(columns.shape[1], np.inf)
+            quantile = special.stdtrit(self.noise.degrees(self.spare_rows), (1 + level) / 2)
         with np.errstate(all="ignore"):
             ones = np.ones(columns.shape[1])
             values, jacobian = Program(self.tree).jacobian(self.tree.free_values(), columns, ones)
@@ -62,3 +70,10 @@ class Uncertainty:
             uncancelled = np.abs(jacobian) @ np.abs(self.null_space)
             unknown = np.abs(jacobian @ self.null_space) > 1e-6 * uncancelled
             return np.where(unknown.any(axis=1), np.inf, quantile * np.hypot(spread, noise))
+
+
+def normal_quantile(level: float) -> float:
+    """The half width of a central interval, in standard deviations."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    return statistics.NormalDist().inv_cdf((1 + level) / 2)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gesr_jax.language.tree import Node, constant, frozen, values
+from gesr_jax.language.tree import Node, constant, frozen
+from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.evidence import Evidence
@@ -40,10 +41,7 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
     sample = table.sample(POLE_ROWS, np.random.default_rng(0))
 
     def price(tree: Node, loss: float) -> float:
-        # Log-odds are not on the target's scale, so there a pole is judged by the formula's values.
-        is_raw = table.knowledge.loss.needs_raw_target
-        poles = PoleFinder(sample.with_target(values(tree, sample.columns)) if is_raw else sample)
-        pole = poles.price(tree, evidence.effective_rows)
+        pole = PoleFinder(sample).price(tree, evidence.effective_rows)
         return (pole + price_of_frequencies(tree, table.columns)) * (not evidence.is_exact(loss))
 
     savings = np.array([evidence.saving_on_outliers(tree, loss) for tree, loss, _ in judged])
@@ -59,10 +57,9 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
 def with_probabilities(formulas: Sequence[Formula], lengths: np.ndarray) -> list[Formula]:
     if lengths.min() == np.inf:
         raise ValueError("Every formula has as many constants as there are rows, or more.")
-    odds = np.exp(lengths.min() - lengths)
     return [
         dataclasses.replace(formula, description_length=float(length), probability=float(share))
-        for formula, length, share in zip(formulas, lengths, odds / odds.sum(), strict=True)
+        for formula, length, share in zip(formulas, lengths, probabilities(lengths), strict=True)
     ]
 
 

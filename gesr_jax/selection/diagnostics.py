@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.poles import BEYOND, PROBES, PoleFinder
+from gesr_jax.selection.poles import PoleFinder
 
 ALPHA = 0.01
 MOST_ROWS, MOST_COLUMNS = 5000, 24  # whose residuals are examined
@@ -94,13 +92,12 @@ def _pattern(formula: Formula, table: Problem, residuals: _Residuals) -> str | N
 
 def _tests(formula: Formula, table: Problem, residuals: _Residuals) -> Iterator[tuple[float, str]]:
     """The p-value of each, and what to say if it is the lowest."""
-    from scipy import stats
-
     groups = np.zeros(table.rows, int) if table.groups is None else table.groups
     groups, used = groups[residuals.rows], formula.tree.columns()
     for index in sorted(range(len(formula.names)), key=lambda c: c not in used)[:MOST_COLUMNS]:
         name, column = table.names[index], table.columns[index, residuals.rows]
-        ranks = 2 * stats.rankdata(column) / (len(column) + 1) - 1
+        places = (np.searchsorted(np.sort(column), column, side) for side in ("left", "right"))
+        ranks = (sum(places) + 1) / (len(column) + 1) - 1  # scipy.stats takes a second to import
         degree = min(DEGREE, residuals.spare_rows // 3)
         chance = _lack_of_fit(residuals, np.polynomial.legendre.legvander(ranks, degree))
         correlation, serial = _durbin_watson(residuals, np.lexsort((column, groups)))
@@ -198,35 +195,10 @@ def _chi_square(formula: Formula) -> str | None:
 
 
 def _pole(formula: Formula, table: Problem) -> str | None:
-    tree, sample = formula.numeric_tree, table.sample(MOST_ROWS, np.random.default_rng(0))
-    if formula.extras.loss.needs_raw_target:  # its values need not be on the target's scale
-        sample = sample.with_target(values(tree, sample.columns))
-    if not (_meets_singularity(tree, sample.columns) and PoleFinder(sample).has_pole(tree)):
+    sample = table.sample(MOST_ROWS, np.random.default_rng(0))
+    if not PoleFinder(sample).has_pole(formula.numeric_tree):
         return None
     return (
         "The formula has a pole near the data: between the rows or just beyond them, it runs far "
         "outside their range or has no value."
     )
-
-
-def _meets_singularity(tree: Node, columns: np.ndarray) -> bool:
-    """Whether a divisor, or what stands under a root or logarithm, can reach 0 around the rows.
-
-    A mere steep rise, as of a power law over many decades, is no pole.
-    """
-    low, high = (extreme(columns, axis=1, keepdims=True) for extreme in (np.min, np.max))
-    low, high = (
-        end + BEYOND * np.minimum(high - low, np.abs(end)) * side
-        for end, side in ((low, -1), (high, 1))
-    )
-    shares = np.random.default_rng(0).uniform(-0.2, 1.2, (len(columns), PROBES)).clip(0, 1)
-    points = low * (1 - shares) + high * shares
-    for node in (node for node in tree.walk() if node.children):
-        operator = op.BY_TOKEN[node.token]
-        if operator is op.TAN or np.isnan(values(node, points)).any():
-            return True
-        if operator.pole is not None or operator is op.POW:
-            parts = (values(part, points) for part in node.children[operator.pole or 0].walk())
-            if any(part.min() <= 0 <= part.max() for part in parts):
-                return True
-    return False

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, constant, frozen, thawed
+from gesr_jax.language.tree import Node, call, constant, frozen, thawed
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.correlation import correlation_of
 from gesr_jax.selection.evidence import Evidence
@@ -20,10 +20,14 @@ ROUNDING = 1e-17  # of the variance; a formula with large, cancelling parts cann
 def of_found(tree: Node, evidence: Evidence) -> Uncertainty | None:
     """For a formula of the search, whose constants are named c0, c1, ...; None if undefined.
 
-    Snapped constants count as fitted, since the data chose them too. Left out are signs, whole
-    exponents, and a number that only fixes a scale, such as the 1 of a*x/(1 + b*x).
+    Snapped constants count as fitted, since the data chose them too, and so does a coefficient of
+    1, which is not written. Left out are signs, whole exponents, and a number that only fixes a
+    scale, such as the 1 of a*x/(1 + b*x).
     """
     free_tree = thawed(tree, halves=True)
+    if not (evidence.problem.knowledge.template or evidence.is_exact(evidence.loss(tree))):
+        free_tree = _with_unit_coefficients(free_tree, constant(1))
+        tree = _with_unit_coefficients(tree, frozen(1))
     fitted = evidence.fit(free_tree, steps=0)
     if fitted.loss == math.inf:
         return None
@@ -37,10 +41,31 @@ def of_found(tree: Node, evidence: Evidence) -> Uncertainty | None:
     free_tree = free_tree.map_leaves(
         lambda n: next(kinds)(n.value) if n.token == op.CONSTANT else n
     )
+    free_tree = _without_unit_factors(free_tree)
     names = [f"c{index}" for index in range(len(chosen))]
     snapped = [name for name, index in zip(names, chosen, strict=True) if is_snapped[index]]
     settled = is_stationary(_part(fitted.r_factor, free), evidence)
     return _estimate(free_tree, names, _part(fitted.r_factor, chosen), evidence, snapped, settled)
+
+
+def _with_unit_coefficients(node: Node, one: Node, is_term: bool = True) -> Node:
+    """With `one` before each term of a sum, and each function's argument, that has no number."""
+    is_sum = node.token in (op.ADD.token, op.SUB.token)
+    opens_terms = is_sum or (len(node.children) == 1 and op.BY_TOKEN[node.token].degree is None)
+    inner = node.map_children(lambda child: _with_unit_coefficients(child, one, opens_terms))
+    return call(op.MUL, one, inner) if is_term and not (is_sum or _has_coefficient(node)) else inner
+
+
+def _has_coefficient(node: Node) -> bool:
+    if node.token in (op.MUL.token, op.DIV.token):
+        return any(_has_coefficient(c) and (c.children or abs(c.value) != 1) for c in node.children)
+    return node.is_number
+
+
+def _without_unit_factors(node: Node) -> Node:
+    if node.token == op.MUL.token and node.children[0] == frozen(1):
+        return _without_unit_factors(node.children[1])
+    return node.map_children(_without_unit_factors)
 
 
 def of_written(

@@ -29,6 +29,7 @@ SPREAD_COST = 1.5  # for how far a constant differs between groups
 LEAST_SPREAD = 3.0  # so that groups which differ by chance alone share their constant
 ILL_CONDITIONED = 5.0  # times the size of the target
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
+ROUGH_LOSS = 0.1
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
 
 
@@ -144,6 +145,10 @@ class Evidence:
         occam = self._occam(fitted) if fitted else count * digits
         structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
         return errors + structure + CONSTANT_COST * count + occam
+
+    def cost_of_form(self, tree: Node) -> float:
+        """Its length without the errors, as for a rough fit."""
+        return self.length(tree, ROUGH_LOSS) - self.cost_of_errors(ROUGH_LOSS)[0]
 
     @np.errstate(all="ignore")
     def _occam(self, fitted: Fitted) -> float:

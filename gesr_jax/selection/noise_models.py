@@ -28,6 +28,7 @@ REFITTED = 5  # finalists, under each kind
 SIGNIFICANT = 2.5  # standard errors of an autocorrelation
 MOST_RELATIVE_ERROR = 0.4  # with larger ones, relative errors would just favour 0
 NO_FLOOR = 1e-6  # of the usual one
+MOST_DISPERSION = 1.5  # whole numbers that scatter more have to show that they are counts
 STUDENT_DEGREES = 3
 
 
@@ -58,6 +59,8 @@ def most_probable(kinds: Sequence[str], problem: Problem, finalists: Sequence[No
     is_open = problem.knowledge.loss == Loss() and problem.sigma is problem.x_sigma is None
     plain, *others = shapes if is_open else shapes[:1]
     best = _evidence(plain, problem, finalists)
+    if "heavy-tailed" not in kinds and not problem.spans_decades:
+        others = []  # "normal" departs from plain least squares only where that drowns most rows
     if others:
         best = _best_beside(best, [kind for kind in others if _suits(kind, problem)], finalists)
     if "correlated" in kinds:
@@ -120,6 +123,9 @@ def _best_beside(plain: Evidence, kinds: list[str], finalists: Sequence[Node]) -
         evidence = _evidence(kind, problem, finalists)
         rival = _best(finalists, evidence)
         price, price_a_row = PRICES[kind]
+        if isinstance(evidence, Deviance) and evidence.dispersion(rival.loss) > MOST_DISPERSION:
+            evidence = Deviance(problem, evidence.kind, is_dispersed=True)
+            price, price_a_row = PRICES["proportional"]
         gain = share * (length - _length(rival, evidence) - price_a_row * problem.rows) - price
         if gain > most and _is_near(rival, evidence):
             best, most = evidence, gain

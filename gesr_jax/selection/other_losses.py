@@ -37,7 +37,7 @@ class LossEvidence(Evidence):
         self.floor, self.log_unit = 1e-300, 0.0
 
     def on(self, problem: Problem) -> "Evidence":
-        return self if problem is self.problem else type(self)(problem, self.kind)
+        return self if problem is self.problem else LossEvidence(problem, self.kind)
 
     def residuals(self, tree: Node) -> np.ndarray:
         columns, y, sqrt_weights, *_ = self.rows
@@ -66,15 +66,26 @@ class Deviance(LossEvidence):
     extended quasi-likelihood, which also compares with that of normal errors.
     """
 
-    def __init__(self, problem: Problem, loss: Loss) -> None:
+    def __init__(self, problem: Problem, loss: Loss, is_dispersed: bool = False) -> None:
+        """With `is_dispersed`, error bars follow the scatter that is seen."""
         super().__init__(problem, loss)
         y, is_count = problem.y, loss.name == "poisson"
         self._is_yes_or_no = not is_count and bool(np.isin(y, (0, 1)).all())
         # The logistic loss of a share is above 0 even where it is met exactly.
         exact = np.log(y + TINY) - np.log(1 - y + TINY) if loss.name == "logistic" else y
         self._least = float(self.rows.sqrt_weights**2 @ loss.terms(exact, y)[0])
-        self._by_chance = 0.5 / self.total  # a row's expected loss
-        self._expected_loss = problem.rows * self._by_chance * (is_count or self._is_yes_or_no)
+        successes = y * problem.weights * problem.trials
+        has_trials = (
+            not (is_count or self._is_yes_or_no)
+            and np.allclose(successes, successes.round(), rtol=0.01, atol=0.05)
+            and problem.trials > 1
+        )
+        self._by_chance = 0.5 / self.total / (problem.trials if has_trials else 1)  # a row's loss
+        is_known = (is_count or self._is_yes_or_no or has_trials) and not is_dispersed
+        self._expected_loss, self._is_dispersed = (
+            problem.rows * self._by_chance * is_known,
+            is_dispersed,
+        )
         if not self._is_yes_or_no:
             # The 1/6 is Nelder and Pregibon's, and keeps a count of 0 from having no variance.
             variances = y + 1 / 6 if is_count else np.maximum(y * (1 - y), LEAST_SHARE_VARIANCE)
@@ -82,12 +93,19 @@ class Deviance(LossEvidence):
                 np.mean(np.log(2 * self.total * variances / problem.weights))
             )
 
+    def on(self, problem: Problem) -> "Evidence":
+        return self if problem is self.problem else Deviance(problem, self.kind, self._is_dispersed)
+
+    def dispersion(self, loss: float) -> float:
+        """The variance, over that which chance alone gives."""
+        return (loss - self._least) / self._by_chance / self.problem.rows
+
     @property
     def noise_kind(self) -> str:
         return "counts" if self.kind.name == "poisson" else self.kind.name
 
     def noise_model(self, deviation: float) -> NoiseModel:
-        return NoiseModel(self.noise_kind, deviation / math.sqrt(self._by_chance))
+        return NoiseModel(self.noise_kind, deviation * math.sqrt(2 * self.total))
 
     def noise(self, fitted: Fitted) -> float:
         excess = fitted._replace(loss=max(fitted.loss - self._least, TINY))

@@ -20,8 +20,7 @@ PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
 
 class PoleFinder:
     def __init__(self, problem: Problem) -> None:
-        self._problem, reach = problem, MARGIN * np.ptp(problem.y)
-        self._low, self._high = problem.y.min() - reach, problem.y.max() + reach
+        self._problem = problem
         self.has_pole = functools.cache(self._has_pole)
 
     def price(self, tree: Node, rows: float) -> float:
@@ -29,15 +28,20 @@ class PoleFinder:
         return (PRICE + PRICE_A_ROW * rows) * self.has_pole(tree)
 
     def _has_pole(self, tree: Node) -> bool:
-        return bool(tree.columns()) and (
+        return _meets_singularity(tree, self._problem.columns) and (
             self._diverges(tree, self._probes)
             or bool(np.isnan(values(tree, self._mixed)).any())
             or any(self._diverges(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
         )
 
     def _diverges(self, tree: Node, points: np.ndarray) -> bool:
-        outputs = values(tree, points)
-        return not np.all((self._low <= outputs) & (outputs <= self._high))
+        outputs, problem = values(tree, points), self._problem
+        # Log-odds, and what a user's loss compares with the target, need not be on its scale.
+        usual = (
+            values(tree, problem.columns) if problem.knowledge.loss.needs_raw_target else problem.y
+        )
+        reach = MARGIN * np.ptp(usual)
+        return not np.all((usual.min() - reach <= outputs) & (outputs <= usual.max() + reach))
 
     @functools.cached_property
     def _probes(self) -> np.ndarray:
@@ -107,3 +111,26 @@ def _factors(node: Node) -> Iterator[Node]:
             yield from _factors(child)
     elif not node.is_number:
         yield node
+
+
+def _meets_singularity(tree: Node, columns: np.ndarray) -> bool:
+    """Whether a divisor, or what stands under a root or logarithm, can reach 0 around the rows.
+
+    A mere steep rise, as of a power law over many decades, is no pole.
+    """
+    low, high = (extreme(columns, axis=1, keepdims=True) for extreme in (np.min, np.max))
+    low, high = (
+        end + BEYOND * np.minimum(high - low, np.abs(end)) * side
+        for end, side in ((low, -1), (high, 1))
+    )
+    shares = np.random.default_rng(0).uniform(-0.2, 1.2, (len(columns), PROBES)).clip(0, 1)
+    points = low * (1 - shares) + high * shares
+    for node in (node for node in tree.walk() if node.children):
+        operator = op.BY_TOKEN[node.token]
+        if operator is op.TAN or np.isnan(values(node, points)).any():
+            return True
+        if operator.pole is not None or operator is op.POW:
+            parts = (values(part, points) for part in node.children[operator.pole or 0].walk())
+            if any(part.min() <= 0 <= part.max() for part in parts):
+                return True
+    return False

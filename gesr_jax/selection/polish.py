@@ -1,14 +1,16 @@
 """Improves one finalist: refits it, simplifies it, snaps its constants and prunes it."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.algebra.simplification import rewrites, with_logarithms
+from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_logarithms
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, skeleton, thawed, values
+from gesr_jax.language.printing import to_text
+from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
 from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
@@ -71,7 +73,7 @@ class Polisher:
         if snapped.length > candidate.length + slack:
             return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
-        return snapped if tree.children or is_exact else candidate
+        return snapped if snapped.tree.columns() or is_exact else self.fit(thawed(snapped.tree))
 
     def tidy(self, tree: Node) -> Candidate:
         """The quick way: the smallest form, and a few steps of refitting."""
@@ -125,6 +127,22 @@ class Polisher:
         while self.options.polish and best.size > self.options.max_size and not self.out_of_time():
             best = self.settle(shortest(self.fit(t, steps=3) for t in self._cuts(best.tree)).tree)
         return best
+
+    def plainly_written(self, candidate: Candidate) -> Fitted:
+        """With a coefficient on each term, where that takes no more: a*u + b*v, not a*(u + c*v)."""
+        tree, loss, _ = candidate.fitted
+        exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN}
+        for form in () if self.evidence.is_exact(loss) else self._equivalent_forms(tree)[:1]:
+            form = form.map_leaves(
+                lambda n: frozen(n.value) if n.is_number and abs(n.value) in exact else n
+            )
+            signs = to_text(form).count("-") - to_text(tree).count("-")
+            is_larger = self.size(form) > candidate.size or signs > 0
+            if not (is_larger or len(form.free_values()) != len(tree.free_values())):
+                fitted = self.evidence.fit(form, steps=0)
+                if math.isclose(fitted.loss, loss, rel_tol=1e-6) and not self.violations(form):
+                    return fitted
+        return candidate.fitted
 
     def size(self, tree: Node) -> int:
         return tree.size
@@ -191,11 +209,17 @@ class Polisher:
 
     def _rewritten(self, tree: Node) -> list[Node]:
         columns = self.evidence.problem.columns
-        forms = rewrites(tree, columns)
+        forms = rewrites(with_linear_indicators(tree, self._indicators), columns)
         # A law that was found after a change of variables is written in their ratios.
         if self.knowledge.substitutions or self.evidence.is_exact(self.evidence.loss(tree)):
             forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return list(filter(self.uses_allowed_operators, forms))
+
+    @functools.cached_property
+    def _indicators(self) -> set[int]:
+        problem = self.evidence.problem
+        columns = enumerate(problem.columns[: len(problem.names)])
+        return {c for c, column in columns if np.isin(column, (0, 1)).all() and np.ptp(column)}
 
     def _is_allowed(self, node: Node) -> bool:
         if not node.children or node.token in self._allowed:
@@ -210,8 +234,12 @@ class Polisher:
             return
         tree, columns = self.thawed(best.tree), self.evidence.problem.columns
         functions = [token for token in sorted(self.options.operators) if op.ARITY[token] == 1]
-        if not self.knowledge.template:
-            yield from filter(self.uses_allowed_operators, with_logarithms(tree, columns))
+        arguments = {child for n in tree.walk() if len(n.children) == 1 for child in n.children}
+        for position, node in enumerate(() if self.knowledge.template else tree.walk()):
+            limits = with_logarithms(node, columns) if position == 0 or node in arguments else ()
+            yield from filter(
+                self.uses_allowed_operators, (tree.replace(position, t) for t in limits)
+            )
         for position, node in enumerate(tree.walk()):
             others = [f for f in functions if f != node.token and len(node.children) == 1]
             yield from (tree.replace(position, node._replace(token=token)) for token in others)

@@ -25,7 +25,8 @@ ROOT, VARIABLE = -1, op.FIRST_VARIABLE  # with the operators' tokens, the contex
 COMMON_EXPONENTS, OTHER_FRACTION, FITTED = (1, -1, 2, -2, 0.5, -0.5, 3), 8, 9
 FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
-COINCIDENCE = 3.5  # nats for an exact coefficient, which a change of units would spoil
+EXTENSION, MOST_EXTENDED = 0.3, 6  # that a term of so many factors is another one times a column
+COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
 NO_LAW = 0.25  # the chance that the target depends on no column, which no textbook records
 TIE_BREAK = 0.1  # nats a node, so that of two ways to write one form the shorter is chosen
 BASE_COST = 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x or exp(-x)**0.37
@@ -56,6 +57,7 @@ class FormGrammar:
         self._term_counts, self._factor_counts = _Frequencies(), _Frequencies()
         self._anywhere = _Frequencies()
         self.chance = functools.lru_cache(1 << 14)(self._chance_of_sum)
+        self._term_chance = functools.lru_cache(1 << 14)(self._chance_of_term)
         for form in forms:
             self._learn(form, ROOT)
 
@@ -75,17 +77,28 @@ class FormGrammar:
         chance = self._term_counts.chance(context, (len(form), () in form), 0.2 * 0.7 ** len(form))
         terms = list(filter(None, form))
         for index, term in enumerate(terms):
-            fresh = self._chance_of_term(term, context)
+            fresh = self._term_chance(term, context)
             chance *= (1 - REPEAT) * fresh + REPEAT * (term == terms[index - 1]) if index else fresh
         return self._sums.chance(context, form, chance * _orders(terms))
 
     def _chance_of_term(self, term: Form, context: int) -> float:
         chance = self._factor_counts.chance(context, len(term), 0.5 ** len(term)) * _orders(term)
         for kind, exponent, arguments in term:
-            anywhere = self._anywhere.chance(ROOT, (kind, exponent), 1 / FACTOR_KINDS)
-            chance *= self._factors.chance(context, (kind, exponent), anywhere)
+            chance *= self._chance_of_factor(kind, exponent, context)
             chance *= math.prod(self.chance(argument, kind) for argument in arguments)
+        firsts = {factor: term.index(factor) for factor in term if factor[0] == VARIABLE}
+        extended = sum(
+            self._chance_of_factor(VARIABLE, factor[1], ROOT)
+            * self._term_chance(term[:place] + term[place + 1 :], context)
+            for factor, place in firsts.items()
+            if 1 < len(term) <= MOST_EXTENDED
+        )
+        chance += EXTENSION * (extended - chance) * bool(extended)
         return self._terms.chance(context, term, chance)
+
+    def _chance_of_factor(self, kind: int, exponent: float, context: int) -> float:
+        anywhere = self._anywhere.chance(ROOT, (kind, exponent), 1 / FACTOR_KINDS)
+        return self._factors.chance(context, (kind, exponent), anywhere)
 
 
 @functools.cache
@@ -168,12 +181,15 @@ def _uses(form: Form) -> int:
 
 
 def _coincidences(total: Sum, context: int) -> int:
-    """The terms with a unit that have no coefficient to convert it."""
+    """The terms with a unit that have no coefficient of their own to convert it."""
     bare = [product for product, coefficient in total if abs(coefficient) == 1]
     count = sum(any(base.token >= VARIABLE for base, _ in product) for product in bare)
     if context == ROOT:
         count = len(bare)
     elif context == GROUP or (context == op.LOG.token and len(total) == 1):
         count = min(count, max(len(bare) - 1, 0))  # one coefficient stands outside
+    # Like terms may share a coefficient, as two decays do that cancel at the start.
+    shared = {(abs(c), _form(((product, c),))) for product, c in total if abs(c) != 1}
+    count += len(shared) - len({size for size, _ in shared})
     bases = (base for product, _ in total for base, _ in product)
     return count + sum(_coincidences(inner, b.token) for b in bases for inner in b.arguments)

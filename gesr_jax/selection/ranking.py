@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gesr_jax.language.printing import with_printed_signs
+from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.outcome import front_through
 from gesr_jax.selection import error_bars
@@ -12,6 +14,7 @@ from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twins
+from gesr_jax.selection.rounding_errors import rests_on_rounding
 from gesr_jax.selection.snapping import round_constants
 
 OVERTIME = 0.4  # seconds past the limit in which members are still scored, if not refitted
@@ -54,9 +57,11 @@ class Ranking:
             (f.description_length or 0) - (formulas[0].description_length or 0) for f in formulas
         ]
         distinct = list(dict.fromkeys(firsts))
-        total = sum(math.exp(-nats[place]) for place in distinct)
+        shares = dict(
+            zip(distinct, probabilities([nats[p] for p in distinct]).tolist(), strict=True)
+        )
         formulas = [
-            dataclasses.replace(formula, probability=math.exp(-nats[first]) / total)
+            dataclasses.replace(formula, probability=shares[first])
             for formula, first in zip(formulas, firsts, strict=True)
         ]
         near = (place for place in distinct[1:] if nats[place] < RIVAL_MARGIN)
@@ -132,8 +137,11 @@ class Ranking:
         whole, trees = self.whole, [candidate.tree]
         if candidate.length == math.inf or not candidate.is_feasible:
             return None
+        if rests_on_rounding(*candidate.fitted[:2], whole):
+            return None
         if finisher.options.polish:
-            trees.insert(0, round_constants(*whole.final_fit(candidate.fitted)))
+            final = whole.final_fit(finisher.plainly_written(candidate))
+            trees.insert(0, with_printed_signs(round_constants(*final)))
         # Those last small moves of its constants may have crossed a bound.
         tree = next((tree for tree in trees if not finisher.violations(tree, is_last=True)), None)
         if not (tree and (uncertainty := error_bars.of_found(tree, whole.about(tree)))):

@@ -1,5 +1,6 @@
 """Turns the finalists into formulas: chooses a model of the errors, and what to polish."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.noise import CHOICES
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.formula import Formula
 from gesr_jax.selection.diagnostics import diagnosed
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies
@@ -17,15 +19,17 @@ from gesr_jax.selection.grouped import GroupPolisher
 from gesr_jax.selection.noise_models import most_probable, with_logistic_link
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
+from gesr_jax.selection.profiles import profile_intervals
 from gesr_jax.selection.ranking import Ranked, Ranking
 from gesr_jax.selection.rivals import with_correlated_columns
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
 LIKELY = 24  # finalists that are polished although they are not on the Pareto front
-SCREENED = 60  # finalists that are checked for poles
+SCREENED = 60  # finalists that are checked for poles, or tried under other errors
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
+PROFILE_WORK = 3e5  # about a tenth of a second
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 
 Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
@@ -77,7 +81,7 @@ class ModelSelector:
         whole.least_correlation = evidence.least_correlation
         ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours)
         if chosen := ranking.ranked(polished):
-            return chosen.with_best(diagnosed(chosen.best, whole))
+            return chosen.with_best(_examined(chosen.best, whole))
         broken = sorted({rule for tree in shortlist[:FIRST] for rule in polisher.violations(tree)})
         raise ValueError(
             f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
@@ -125,10 +129,15 @@ class ModelSelector:
         return polisher.near_misses(best, with_correlated_columns(best.tree, self.sample))
 
     def _model_of_errors(self, finalists: Sequence[Node]) -> Evidence:
-        strict, trees = self.strict, [constant(self.strict.mean), *finalists]
-        if strict.is_exact(_scored(finalists, strict)[0].loss):
+        strict, sample = self.strict, self.sample
+        rankings = [_scored(finalists, strict)]
+        if strict.is_exact(rankings[0][0].loss):
             return strict
-        return most_probable(CHOICES[self.options.noise], self.sample, trees)
+        if sample.knowledge.loss.is_least_squares:
+            rankings += [_scored(finalists, Evidence(sample))] if sample.spans_decades else []
+            finalists = [entry.tree for ranking in rankings for entry in ranking[:SCREENED]]
+        trees = [constant(strict.mean), *dict.fromkeys(finalists)]
+        return most_probable(CHOICES[self.options.noise], sample, trees)
 
     def _polished(self, shortlist: list[Node], polisher: Polisher) -> list[Candidate]:
         evidence = polisher.evidence
@@ -156,6 +165,15 @@ class ModelSelector:
         candidates += map(polisher.prune, [c for c in candidates if not c.is_feasible][:FIRST])
         fitting = (c for c in candidates if c.is_feasible and c.size <= self.options.max_size)
         return [c for c in fitting if c.length < math.inf]
+
+
+def _examined(best: Formula, evidence: Evidence) -> Formula:
+    """With its profile intervals and diagnostics, which take too long for every candidate."""
+    if best.known_constants and best.groups:  # its tree numbers the groups' columns differently
+        return best
+    profile = profile_intervals(best.uncertainty, evidence, work=PROFILE_WORK)
+    uncertainty = dataclasses.replace(best.uncertainty, profile=profile)
+    return diagnosed(dataclasses.replace(best, uncertainty=uncertainty), evidence)
 
 
 def _scored(finalists: Sequence[Node], evidence: Evidence) -> list[_Scored]:

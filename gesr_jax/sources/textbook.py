@@ -1,54 +1,68 @@
-"""Fits every form of the corpus from many starts, in the C++ kernel."""
+"""Lays every form of the corpus on the columns, and fits it from many starts.
+
+Laws are also composed: a form may take a product or a ratio of two columns, and be multiplied by
+powers of the columns.
+"""
 
 import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from gesr_jax.kernels import backends, cpu
-from gesr_jax.kernels.contract import SCALE, Data, Effort, Fit, Objective
+from gesr_jax.kernels.contract import SCALE
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import Population, host_arrays
-from gesr_jax.language.tree import Node, from_preorder, skeleton, variable
+from gesr_jax.language.population import host_arrays
+from gesr_jax.language.tree import Node, call, skeleton, variable
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import DataTransform, Scaling
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.selection.polish import Polisher
-from gesr_jax.selection.prior import prior_cost, science_grammar
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.selection.prior import Form, form_of, prior_cost
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
+from gesr_jax.sources.multistart import (
+    BATCH,
+    FEW_ROWS,
+    ROWS,
+    SLOTS,
+    Multistart,
+    compiled,
+    why_unfit,
+)
 
-BATCH, SLOTS, ROWS, COLUMNS = 8192, 48, 128, 16  # fixed, so that one compilation serves all tables
+CONSTANT_COST, COMPOSITION_COST = 2.0, 3.0  # nats, roughly, to decide what is fitted again
+NEARLY = 0.15
+MOST_COMPOSED = 5  # columns
+
+
+class _Forms(NamedTuple):
+    tokens: np.ndarray  # [P, L]
+    values: np.ndarray  # [P, L], NaN for a random start
+    priors: np.ndarray  # [P], in nats
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextbookForms(Source):
     name, waits_for = "textbook forms", ("enumeration",)
     after: int = 100_000
-    batches: int = 3  # of fits, for a table of one column; twice as many for a wider one
-    placements: int = 12  # the most ways in which one form is laid on the columns
-    fitting_steps: int = 30
+    batches: int = 3  # of fits on 128 rows, for each of a table's first three columns
+    placements: int = 24  # the most ways in which one form is laid on the columns
+    composes: bool = True
+    survivors: int = 600  # the programs that get every third batch to themselves
     proposed: int = 24
+    excluded: frozenset[Form] = frozenset()  # a benchmark takes its own laws' forms out
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if options.prior == "uniform":
             return "prior='uniform' leaves the corpus out."
-        if problem.knowledge.loss.needs_raw_target:
-            return "It solves least-squares problems, which this loss is not."
-        if not problem.searched_columns or len(problem.names) > COLUMNS:
-            return f"It needs a column that varies, and at most {COLUMNS} in all."
-        if cpu.why_missing() or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
-            return "It needs the C++ kernel, and JAX's CPU platform."
-        return why_not_rescaled(problem, options)
+        return why_unfit(problem, options)
 
     def load(self) -> None:
-        science_grammar()
-        _fit_batch()
+        _forms(self.composes, self.excluded), _forms(False, self.excluded)
+        compiled(FEW_ROWS, SCALE), compiled(ROWS, SCALE)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)
@@ -57,118 +71,89 @@ class TextbookForms(Source):
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.problem.of_largest_group().relaxed().sample(ROWS, rng)
-        if not (forms := list(self._placed(table, polisher, rng))):
+        if not (placed := list(self._placed(table, polisher, rng))):
             return
-        transforms = _transforms(table)
-        data, variances = _padded(table, transforms)
-        tokens, values = host_arrays(forms, SLOTS)
-        best: dict[tuple[int, bool], tuple[float, DataTransform, np.ndarray, float]] = {}
-        for _ in range(self.batches * min(len(table.searched_columns), 2)):
-            form = rng.integers(len(forms), size=BATCH)
-            seen = rng.integers(len(transforms), size=BATCH).astype(np.int32)
-            starts = _starts(tokens[form], values[form], data.columns, seen, table.rows, rng)
-            programs, steps = Population._make((tokens[form], starts)), np.int32(self.fitting_steps)
-            fit = jax.device_get(_fit_batch()(programs, data, seen, steps))
-            for index, loss in enumerate((fit.loss / variances[seen]).tolist()):
-                transform = transforms[seen[index]]
-                if loss < best.get(key := (form[index], transform.relative), (math.inf,))[0]:
-                    best[key] = (loss, transform, fit.constants[index], float(fit.scale[index]))
+        tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
+        fitter, shares = Multistart(table, tokens, values, SCALE), np.exp(-priors / 10)
+        for step in range(self.batches * min(len(table.searched_columns), 3)):
+            for _ in range(fitter.batches_a_step):
+                if step % 3 == 2:
+                    leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")
+                    fitter.fit(rng.choice(leading[: self.survivors], BATCH), rng)
+                else:
+                    fitter.fit(rng.choice(len(tokens), BATCH, p=shares / shares.sum()), rng)
             yield Proposal()
-
-        def cost(key: tuple[int, bool]) -> float:
-            form, errors = forms[key[0]], table.rows / 2 * math.log(max(best[key][0], 1e-12))
-            return errors + prior_cost(form, len(table.names)) + 2 * len(form.free_values())
-
-        trees = []
-        for relative in {transform.relative for transform in transforms}:
-            ranked = sorted((key for key in best if key[1] == relative), key=cost)
-            for key in ranked[: self.proposed // (1 + 2 * bool(table.group_labels))]:
-                _, transform, constants, scale = best[key]
-                trees.append(transform.to_user(from_preorder(tokens[key[0]], constants), scale, 0))
-        yield Proposal(list(map(polisher.smallest_form, trees)))
+        count = self.proposed // (1 + 2 * bool(table.group_labels))
+        yield Proposal(list(fitter.likeliest(priors, count, polisher)))
 
     def _placed(
         self, table: Problem, polisher: Polisher, rng: np.random.Generator
-    ) -> Iterator[Node]:
-        columns, longest = table.searched_columns, min(polisher.options.max_size, SLOTS)
-        for form in {skeleton(tree): tree for tree in textbook_formulas()}.values():
-            count = len(form.columns())
-            if (
-                count > len(columns)
-                or form.size > longest
-                or not polisher.uses_allowed_operators(form)
-            ):
-                continue
-            if math.perm(len(columns), count) <= self.placements:
-                placements = list(itertools.permutations(columns, count))
-            else:
-                placements = [
-                    tuple(rng.permutation(columns)[:count].tolist()) for _ in range(self.placements)
-                ]
-            for placement in dict.fromkeys(placements):
-                yield form.map_columns(list(map(variable, placement)).__getitem__)
+    ) -> Iterator[_Forms]:
+        columns = table.searched_columns
+        has_powers = op.POW.token in polisher.options.operators
+        composes = self.composes and has_powers and 1 < len(columns) <= MOST_COMPOSED
+        positive = [c for c in columns if composes and (table.columns[c] > 0).all()]
+        exponents = _exponents(table, positive)
+        for count, (trees, every) in _forms(composes, self.excluded).items():
+            is_usable = (every.tokens != op.PAD).sum(axis=1) <= polisher.options.max_size
+            is_usable &= list(map(polisher.uses_allowed_operators, trees))
+            forms = _Forms._make(part[is_usable] for part in every)
+            for placement in self._placements(columns, count, rng) if is_usable.any() else ():
+                renamed = np.r_[: op.FIRST_VARIABLE, op.FIRST_VARIABLE + np.array(placement)]
+                yield (laid := forms._replace(tokens=renamed[forms.tokens].astype(np.int32)))
+                others = {c: power for c, power in exponents.items() if c not in placement}
+                if others:
+                    yield (laid := _times_powers(laid, others))
+                for column in placement if composes and count < 3 else ():
+                    yield _times_powers(laid, {column: 1.0})
 
-
-def _transforms(table: Problem) -> list[DataTransform]:
-    """Columns near unit size, which suits the starts; shifted to begin at 0; and as they are."""
-    sizes, spans = np.abs(table.columns).max(axis=1), np.ptp(table.columns, axis=1)
-    scaled = tuple(Scaling(0, size / 2 or 1) for size in sizes.tolist())
-    shifted = tuple(
-        Scaling(float(column.min()), float(span) / 2) if 0 < span < size / 2 else plain
-        for column, span, size, plain in zip(table.columns, spans, sizes, scaled, strict=True)
-    )
-    third = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
-    target = Scaling(0, float(np.abs(table.y).max()) or 1)
-    return [
-        DataTransform(columns, target, relative=relative, linear_scaling=SCALE)
-        for relative in (False, table.spans_decades)
-        for columns in (scaled, shifted, third)
-    ]
-
-
-def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.ndarray]:
-    columns = np.ones((len(transforms), COLUMNS, ROWS), np.float32)
-    target, weights = np.zeros((2, len(transforms), ROWS), np.float32)
-    seen, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
-    for index, arrays in enumerate(seen):
-        columns[index, : len(table.columns), rows] = arrays.columns
-        target[index, rows], weights[index, rows] = arrays.target, arrays.weights
-    return Data._make((columns, target, weights)), np.array([arrays.variance for arrays in seen])
-
-
-def _starts(
-    tokens: np.ndarray,
-    values: np.ndarray,
-    columns: Any,
-    seen: np.ndarray,
-    rows: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Mostly positive, over a few decades. The c of x - c starts at one of the values of x."""
-    starts = rng.lognormal(0, 1.2, tokens.shape) * rng.choice([1, -1], tokens.shape, p=[0.85, 0.15])
-    before = np.roll(tokens, 1, axis=1)
-    is_centre = (np.roll(tokens, 2, axis=1) == op.SUB.token) & (before >= op.FIRST_VARIABLE)
-    column = np.maximum(before - op.FIRST_VARIABLE, 0)
-    centres = columns[seen[:, None], column, rng.integers(rows, size=tokens.shape)]
-    starts = np.where(is_centre, centres, starts)
-    return np.where(tokens == op.CONSTANT, starts, values).astype(np.float32)
+    def _placements(self, columns: list[int], count: int, rng: np.random.Generator) -> list[Any]:
+        if math.perm(len(columns), count) <= self.placements:
+            return list(itertools.permutations(columns, count))
+        drawn = (rng.permutation(columns)[:count].tolist() for _ in range(self.placements))
+        return list(dict.fromkeys(map(tuple, drawn)))
 
 
 @functools.cache
-def _fit_batch() -> Any:
-    def fit(programs: Population, data: Data, seen: jax.Array, steps: jax.Array) -> Fit:
-        objective = Objective(linear_scaling=SCALE, dataset=seen)
-        return backends.choose(cpu.NAME).fit(programs, data, objective, Effort(steps), max_free=10)
+def _forms(composes: bool, excluded: frozenset[Form]) -> dict[int, tuple[list[Node], _Forms]]:
+    """By their number of columns."""
+    distinct = {skeleton(tree): tree for tree in textbook_formulas() if tree.columns()}
+    plain = [tree for tree in distinct.values() if not excluded or form_of(tree) not in excluded]
+    priors = {t: prior_cost(t, 1) + CONSTANT_COST * len(t.free_values()) for t in plain}
+    for operator in (op.MUL, op.DIV) if composes else ():
+        pair = call(operator, variable(0), variable(1))
+        for tree in (tree for tree in plain if tree.columns() == [0]):
+            priors.setdefault(tree.map_columns([pair].__getitem__), priors[tree] + COMPOSITION_COST)
+    forms = {}
+    for count in sorted({len(tree.columns()) for tree in priors}):
+        trees = [tree for tree in priors if len(tree.columns()) == count and tree.size <= SLOTS]
+        tokens, values = host_arrays(trees, SLOTS)
+        starts = np.where(tokens == op.CONSTANT, np.nan, values).astype(np.float32)
+        forms[count] = trees, _Forms(tokens, starts, np.array([priors[t] for t in trees]))
+    return forms
 
-    def shape(*sizes: int, dtype: Any = np.float32) -> Any:
-        on_host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-        return jax.ShapeDtypeStruct(sizes, dtype, sharding=on_host)
 
-    programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))
-    data = Data(shape(6, COLUMNS, ROWS), shape(6, ROWS), shape(6, ROWS))
-    with jax.enable_x64(False):
-        return (
-            jax.jit(fit)
-            .lower(programs, data, shape(BATCH, dtype=np.int32), shape(dtype=np.int32))
-            .compile()
-        )
+def _exponents(table: Problem, columns: list[int]) -> dict[int, float]:
+    """Those of the power law that is nearest in the logarithms."""
+    logarithms = np.log(np.vstack([table.columns[columns], np.full(table.rows, math.e)]))
+    target = np.log(np.abs(table.y) + table.target_floor / 10)
+    return dict(zip(columns, np.linalg.lstsq(logarithms.T, target)[0].tolist(), strict=False))
+
+
+def _times_powers(programs: _Forms, exponents: dict[int, float]) -> _Forms:
+    """An exponent that is nearly whole or half is made so, and the others are fitted."""
+    plain = {
+        c: round(2 * e) / 2 for c, e in exponents.items() if abs(2 * e - round(2 * e)) < NEARLY
+    }
+    exponents = exponents | plain
+    kinds = {column: op.FROZEN if column in plain else op.CONSTANT for column in exponents}
+    factors = [(op.MUL.token, op.POW.token, op.FIRST_VARIABLE + c, k) for c, k in kinds.items()]
+    starts = [(0, 0, 0, exponent) for exponent in exponents.values()]
+    has_room = programs.tokens[:, -4 * len(exponents)] == op.PAD
+
+    def prefixed(prefix: Any, rest: np.ndarray) -> np.ndarray:
+        prefixes = np.tile(np.ravel(prefix).astype(rest.dtype), (has_room.sum(), 1))
+        return np.hstack([prefixes, rest[has_room]])[:, :SLOTS]
+
+    priors = programs.priors[has_room] + COMPOSITION_COST * len(exponents)
+    return _Forms(prefixed(factors, programs.tokens), prefixed(starts, programs.values), priors)

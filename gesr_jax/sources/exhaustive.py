@@ -1,0 +1,106 @@
+"""Fits every small formula of one or two columns."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.kernels.contract import OFFSET, SCALE
+from gesr_jax.language import operators as op
+from gesr_jax.problem.measures import NODE_COST
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
+from gesr_jax.sources.multistart import (
+    BATCH,
+    FEW_ROWS,
+    ROWS,
+    SLOTS,
+    Multistart,
+    compiled,
+    why_unfit,
+)
+
+Program = tuple[int, ...]
+NUMBER: Program = (op.CONSTANT,)
+# With free coefficients, the first adds nothing to the second.
+_REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
+LARGEST = 9  # nodes, so that the coefficients of five columns still fit in the slots
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExhaustiveSearch(Source):
+    """Each column has a free coefficient, and the whole a free scale and offset. None is a node."""
+
+    name, waits_for = "small formulas", ("enumeration",)
+    after: int = 150_000
+    most_columns: int = 2
+    most_formulas: int = 40_000
+    starts: int = 2  # for each formula; then the best have a batch to themselves
+    proposed: int = 8
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if len(problem.searched_columns) > self.most_columns:
+            return f"It needs at most {self.most_columns} columns that vary."
+        if options.custom:
+            return "Your own operators do not run in the C++ kernel."
+        return why_unfit(problem, options)
+
+    def load(self) -> None:
+        compiled(FEW_ROWS, SCALE | OFFSET), compiled(ROWS, SCALE | OFFSET)
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        columns, operators = search.problem.searched_columns, search.options.operators
+        by_size = every_formula(columns, operators, self.most_formulas)
+        yield from resumed(self._proposals(search, by_size), memory)
+        memory["complete_size"] = len(by_size)
+        return None
+
+    def _proposals(self, search: SearchState, by_size: list[list[Program]]) -> Iterator[Proposal]:
+        rng = np.random.default_rng(search.options.seed)
+        table = search.problem.of_largest_group().relaxed().sample(ROWS, rng)
+        sizes = np.repeat(np.arange(len(by_size)), list(map(len, by_size)))
+        tokens = np.full((len(sizes), SLOTS), op.PAD, np.int32)
+        for row, program in enumerate(program for level in by_size for program in level):
+            tokens[row, : len(program)] = program
+        starts = np.where(tokens == op.CONSTANT, np.nan, 0)
+        fitter, priors = Multistart(table, tokens, starts, SCALE | OFFSET), NODE_COST * sizes
+        for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
+            fitter.fit(np.arange(first, first + BATCH) % len(tokens), rng)
+            if batch % fitter.batches_a_step == 0:
+                yield Proposal()
+        leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")[: BATCH // 8]
+        fitter.fit(rng.choice(leading, BATCH), rng)
+        yield Proposal(list(fitter.likeliest(priors, self.proposed, search.polisher())))
+
+
+def every_formula(
+    columns: Sequence[int], operators: frozenset[int], most: int
+) -> list[list[Program]]:
+    """Those of 1, 2, ... nodes, for as long as a whole size keeps the count within `most`."""
+    usable = [token for token in sorted(operators) if _REDUNDANT.get(token) not in operators]
+    by_size: list[list[Program]] = [
+        [(op.MUL.token, *NUMBER, op.FIRST_VARIABLE + c) for c in columns]
+    ]
+    while len(by_size) < LARGEST:
+        level: list[Program] = []
+        room = most - sum(map(len, by_size))
+        for program in _one_node_larger(by_size, usable):
+            if len(level) == room:
+                return by_size
+            level.append(program)
+        by_size.append(level)
+    return by_size
+
+
+def _one_node_larger(by_size: list[list[Program]], operators: list[int]) -> Iterator[Program]:
+    arguments = [[NUMBER, *by_size[0]], *by_size[1:]]
+    for token in operators:
+        if op.ARITY[token] == 1:
+            yield from ((token, *argument) for argument in by_size[-1])
+            continue
+        commutes = token in (op.ADD.token, op.MUL.token)
+        for lefts, rights in zip(arguments[:-1], reversed(arguments[:-1]), strict=True):
+            pairs = ((a, b) for a in lefts for b in rights if not (commutes and a > b))
+            yield from ((token, *a, *b) for a, b in pairs if not a == b == NUMBER)

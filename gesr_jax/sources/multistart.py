@@ -1,0 +1,152 @@
+"""Fits thousands of given programs from random starts, in the C++ kernel."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from gesr_jax.kernels import backends, cpu
+from gesr_jax.kernels.contract import Data, Effort, Fit, Objective
+from gesr_jax.language import operators as op
+from gesr_jax.language.population import Population
+from gesr_jax.language.tree import Node, from_preorder
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.problem.transforms import DataTransform, Scaling
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.sources.base import why_not_rescaled
+
+BATCH, SLOTS, COLUMNS = 8192, 48, 16  # fixed, so that few compilations serve all tables
+FEW_ROWS, ROWS = 32, 128
+STEPS, MOST_FREE = 30, 16
+
+
+def why_unfit(problem: Problem, options: Options) -> str | None:
+    """For a source that uses `Multistart`."""
+    if problem.knowledge.loss.needs_raw_target:
+        return "It solves least-squares problems, which this loss is not."
+    if not problem.searched_columns or len(problem.names) > COLUMNS:
+        return f"It needs a column that varies, and at most {COLUMNS} in all."
+    if cpu.why_missing() or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
+        return "It needs the C++ kernel, and JAX's CPU platform."
+    return why_not_rescaled(problem, options)
+
+
+class Multistart:
+    """Keeps each program's best fit. Axes: P programs, E kinds of error, L slots.
+
+    A constant starts at its place in `values`, or at random where that is NaN.
+    """
+
+    def __init__(
+        self, table: Problem, tokens: np.ndarray, values: np.ndarray, linear_scaling: int
+    ) -> None:
+        self._table, self._tokens, self._values = table, tokens, values
+        self._transforms = _transforms(table, linear_scaling)
+        self._data, self._variances = _padded(table, self._transforms)
+        self._fit_batch = compiled(self._data.target.shape[1], linear_scaling)
+        shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
+        self._losses, self._seen = np.full(shape, np.inf), np.zeros(shape, int)
+        self._constants = np.zeros((*shape, SLOTS + 2), np.float32)  # then the scale and offset
+
+    @property
+    def batches_a_step(self) -> int:
+        return ROWS // self._data.target.shape[1]
+
+    @property
+    def costs(self) -> np.ndarray:
+        """[P, E]: minus the log likelihood, beside that of the closest fit."""
+        logarithms = np.log(self._losses.clip(1e-12, 1e12))
+        return self._table.rows / 2 * (logarithms - logarithms.min(axis=0))
+
+    def fit(self, chosen: np.ndarray, rng: np.random.Generator) -> None:
+        """One more start for each of `BATCH` programs, which may repeat."""
+        seen = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
+        programs = Population._make((self._tokens[chosen], self._starts(chosen, seen, rng)))
+        fit = jax.device_get(self._fit_batch(programs, self._data, seen))
+        losses = np.nan_to_num(fit.loss / self._variances[seen], nan=np.inf)
+        kinds = np.array([transform.relative for transform in self._transforms], int)[seen]
+        np.minimum.at(self._losses, (chosen, kinds), losses)
+        won = losses == self._losses[chosen, kinds]
+        places = (chosen[won], kinds[won])
+        self._seen[places] = seen[won]
+        self._constants[places] = np.column_stack([fit.constants, fit.scale, fit.offset])[won]
+
+    def likeliest(self, priors: np.ndarray, count: int, polisher: Polisher) -> Iterator[Node]:
+        """So many of each kind of error, as judged on the host among thrice as many."""
+        costs = self.costs
+        for kind, order in enumerate(np.argsort(costs + priors[:, None], 0, "stable").T):
+            scores = {}
+            for place in (p for p in order[: 3 * count] if self._losses[p, kind] < np.inf):
+                *constants, scale, offset = self._constants[place, kind].tolist()
+                program = from_preorder(self._tokens[place], constants)
+                tree = self._transforms[self._seen[place, kind]].to_user(program, scale, offset)
+                tree = polisher.smallest_form(tree)
+                scores[tree] = costs[place, kind] + polisher.evidence.cost_of_form(tree)
+            yield from sorted(scores, key=scores.__getitem__)[:count]
+
+    def _starts(self, chosen: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Mostly positive, over a few decades. The c of x - c often starts at a value of x."""
+        starts = self._values[chosen].astype(np.float32)
+        program, slot = np.nonzero(np.isnan(starts))
+        count, tokens = len(slot), self._tokens
+        drawn = rng.lognormal(0, 1.2, count) * np.where(rng.random(count) < 0.8, 1, -1)
+        above, before = tokens[chosen[program], slot - 2], tokens[chosen[program], slot - 1]
+        is_centre = (
+            (above == op.SUB.token) & (before >= op.FIRST_VARIABLE) & (rng.random(count) < 0.7)
+        )
+        column, row = (
+            (before - op.FIRST_VARIABLE).clip(0),
+            rng.integers(self._table.rows, size=count),
+        )
+        centres = np.asarray(self._data.columns)[seen[program], column, row]
+        starts[program, slot] = np.where(is_centre, centres, drawn)
+        return starts
+
+
+def _transforms(table: Problem, linear_scaling: int) -> list[DataTransform]:
+    """Columns near unit size, which suits the starts; shifted to begin at 0; and as they are."""
+    sizes, spans = np.abs(table.columns).max(axis=1), np.ptp(table.columns, axis=1)
+    scaled = tuple(Scaling(0, size / 2 or 1) for size in sizes.tolist())
+    shifted = tuple(
+        Scaling(float(column.min()), float(span) / 2) if 0 < span < size / 2 else plain
+        for column, span, size, plain in zip(table.columns, spans, sizes, scaled, strict=True)
+    )
+    third = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
+    target = Scaling(0, float(np.abs(table.y).max()) or 1)
+    return [
+        DataTransform(columns, target, relative=relative, linear_scaling=linear_scaling)
+        for relative in (False, table.spans_decades)
+        for columns in (scaled, shifted, third)
+    ]
+
+
+def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.ndarray]:
+    padded_rows = FEW_ROWS if table.rows <= FEW_ROWS else ROWS
+    columns = np.ones((len(transforms), COLUMNS, padded_rows), np.float32)
+    target, weights = np.zeros((2, len(transforms), padded_rows), np.float32)
+    seen, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
+    for index, arrays in enumerate(seen):
+        columns[index, : len(table.columns), rows] = arrays.columns
+        target[index, rows], weights[index, rows] = arrays.target, arrays.weights
+    return Data._make((columns, target, weights)), np.array([arrays.variance for arrays in seen])
+
+
+@functools.cache
+def compiled(rows: int, linear_scaling: int) -> Any:
+    def fit(programs: Population, data: Data, seen: jax.Array) -> Fit:
+        objective, backend = Objective(linear_scaling=linear_scaling, dataset=seen), cpu.NAME
+        return backends.choose(backend).fit(
+            programs, data, objective, Effort(STEPS), max_free=MOST_FREE
+        )
+
+    def shape(*sizes: int, dtype: Any = np.float32) -> Any:
+        on_host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+        return jax.ShapeDtypeStruct(sizes, dtype, sharding=on_host)
+
+    programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))
+    data = Data(shape(6, COLUMNS, rows), shape(6, rows), shape(6, rows))
+    with jax.enable_x64(False):
+        return jax.jit(fit).lower(programs, data, shape(BATCH, dtype=np.int32)).compile()
