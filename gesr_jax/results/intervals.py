@@ -17,7 +17,7 @@ LEAST_PROBABILITY = 1e-3  # a formula below it could hardly move a bound
 HALVINGS, FARTHEST = 40, 1e12  # of the bisection; in widths of the best formula's interval
 # The law may be none of the candidates. Beyond the data, that adds an error which is these shares
 # of the noise, and of how far the prediction has moved, at a distance of a column's whole range.
-DRIFT_OF_NOISE, DRIFT_OF_CHANGE = 1.0, 0.04
+DRIFT_OF_NOISE, DRIFT_OF_CHANGE = 1.0, 0.03
 
 
 def averaged_interval(

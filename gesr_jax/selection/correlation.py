@@ -12,6 +12,7 @@ from gesr_jax.selection.evidence import Evidence
 
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
 LEAST_SHARE, LEAST_ROWS = 0.25, 12
+LEAST_POINTS = 5  # fewer values of a column are kinds, and no order
 MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
 
 
@@ -37,8 +38,11 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
     rows = np.random.default_rng(0).permutation(min(problem.rows, MOST_ROWS))
     errors = evidence.residuals(tree)[rows]
     groups = () if problem.groups is None else (problem.groups[rows],)
-    orders = [np.lexsort((c[rows], *groups)) for c in problem.columns[: len(problem.names)]]
-    products = np.array([errors[order[1:]] @ errors[order[:-1]] for order in orders])
+    products = np.zeros(len(problem.names))
+    for place, points in enumerate(problem.columns[: len(problem.names), rows]):
+        if len(np.unique(points[:1000])) >= LEAST_POINTS:
+            ordered = errors[np.lexsort((points, *groups))]
+            products[place] = ordered[1:] @ ordered[:-1]
     value, column = float(products.max() / (errors @ errors)), int(products.argmax())
     is_significant = value > evidence.least_correlation / np.sqrt(len(rows))
     if evidence.is_exact(errors @ errors) or not is_significant:

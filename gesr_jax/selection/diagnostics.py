@@ -10,6 +10,7 @@ from gesr_jax.language.jacobian import Program
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
+from gesr_jax.selection.correlation import LEAST_POINTS
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.poles import PoleFinder
 
@@ -102,7 +103,9 @@ def _tests(formula: Formula, table: Problem, residuals: _Residuals) -> Iterator[
         chance = _lack_of_fit(residuals, np.polynomial.legendre.legvander(ranks, degree))
         correlation, serial = _durbin_watson(residuals, np.lexsort((column, groups)))
         found = f"The residuals show a pattern along {name}: the formula misses something there."
-        if serial < ALPHA or formula.noise_model.along == name:
+        if (
+            serial < ALPHA and len(np.unique(column)) >= LEAST_POINTS
+        ) or formula.noise_model.along == name:
             found = (
                 f"The residuals are correlated along {name} ({correlation:.2f} from row to row): "
                 f"the formula misses a pattern there, or the errors drift."

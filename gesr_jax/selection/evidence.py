@@ -159,6 +159,11 @@ class Evidence:
         """
         widths, common = _prior_widths(fitted.tree, self.problem)
         effects = np.nan_to_num(fitted.r_factor[:-1, :-1] @ widths)
+        if (offset := _place_of_offset(fitted.tree)) is not None:
+            # It is the level at the middle of the data, wherever the columns have their zero.
+            level = fitted.r_factor[:-1, offset]
+            effects -= np.nan_to_num(np.outer(level, level @ effects) / (level @ level))
+            effects[:, offset] = level * self.mean
         ratios = np.linalg.svd(effects, compute_uv=False) ** 2 / self.noise(fitted)
         least = np.where(np.arange(len(ratios)) < common, self.effective_rows, LEAST_SPREAD)
         varying = widths.shape[1] - len(widths)
@@ -217,6 +222,14 @@ class Evidence:
         if loss > CLOSE:
             return max(self.problem.independent_rows, 2)
         return max(self.problem.distinct_points(tree.columns()), 2)
+
+
+def _place_of_offset(tree: Node) -> int | None:
+    """Among the free constants, that of one which is added to all the rest."""
+    if tree.token not in (op.ADD.token, op.SUB.token):
+        return 0 if tree.token == op.CONSTANT else None
+    left, right = map(_place_of_offset, tree.children)
+    return left if right is None else len(tree.children[0].free_values()) + right
 
 
 def _prior_widths(tree: Node, problem: Problem) -> tuple[np.ndarray, int]:

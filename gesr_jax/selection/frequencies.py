@@ -14,7 +14,7 @@ from gesr_jax.language.tree import Node, values
 ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
-PART_CYCLE_PRICE = 8.0  # for under three quarters of a cycle
+PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
 

@@ -27,7 +27,7 @@ FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
 EXTENSION, MOST_EXTENDED = 0.3, 6  # that a term of so many factors is another one times a column
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
-NO_LAW = 0.25  # the chance that the target depends on no column, which no textbook records
+NO_LAW = 0.07  # the chance that the target depends on no column, which no textbook records
 TIE_BREAK = 0.1  # nats a node, so that of two ways to write one form the shorter is chosen
 BASE_COST = 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x or exp(-x)**0.37
 UNREADABLE = 1e3  # nats for a formula whose constant part overflows
@@ -107,9 +107,9 @@ def science_grammar() -> FormGrammar:
     return FormGrammar(map(_form, sums))
 
 
-def form_of(tree: Node) -> Form | None:
+def form_of(tree: Node, is_exact: bool = False) -> Form | None:
     total = _normal_form(tree)
-    return None if total is None else _form(total)
+    return None if total is None else _form(total, is_exact)
 
 
 @functools.lru_cache(1 << 12)
@@ -131,11 +131,13 @@ def prior_cost(tree: Node, columns: int) -> float:
 
 def cost_of_details(tree: Node, rows: int) -> float:
     """What a form leaves open: its exact numbers, its thresholds, and how it is written."""
-    cost = TIE_BREAK * tree.size
+    cost = TIE_BREAK * tree.size  # a threshold pays log N, of which half is its Occam factor
     for node in tree.walk():
         is_power = node.token in (op.SQUARE.token, op.CUBE.token, op.SQRT.token)
         cost += BASE_COST * (is_power and node.children[0].token in _EXPONENTIALS)
-        cost += BASE_COST * is_rate_as_base(node) + math.log(rows) * (node.token == op.STEP.token)
+        cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * (
+            node.token == op.STEP.token
+        )
         for place, number in enumerate(node.children):
             if number.token != op.FROZEN or abs(number.value) == 1:
                 continue
@@ -158,12 +160,17 @@ def _normal_form(tree: Node) -> Sum | None:
         return None
 
 
-def _form(total: Sum) -> Form:
+def _form(total: Sum, is_exact: bool = False) -> Form:
+    """Unless `is_exact`, all columns are alike, and so are sine and cosine, and rare exponents."""
+
     def factor(base: Base, exponent: Any) -> Form:
         kind = op.SIN.token if base.token == op.COS.token else min(base.token, VARIABLE)
-        if exponent not in COMMON_EXPONENTS:
-            exponent = OTHER_FRACTION if 12 * exponent % 1 == 0 else FITTED
-        return kind, exponent, tuple(map(_form, base.arguments))
+        if 12 * exponent % 1:
+            exponent = FITTED
+        elif not (is_exact or exponent in COMMON_EXPONENTS):
+            exponent = OTHER_FRACTION
+        arguments = tuple(_form(argument, is_exact) for argument in base.arguments)
+        return base.token if is_exact else kind, exponent, arguments
 
     terms = (tuple(sorted(factor(*pair) for pair in product)) for product, _ in total)
     return tuple(sorted(terms)) or ((),)

@@ -140,8 +140,9 @@ class Ranking:
         if rests_on_rounding(*candidate.fitted[:2], whole):
             return None
         if finisher.options.polish:
-            final = whole.final_fit(finisher.plainly_written(candidate))
-            trees.insert(0, with_printed_signs(round_constants(*final)))
+            trees.insert(0, round_constants(*whole.final_fit(finisher.plainly_written(candidate))))
+        if not whole.problem.group_labels:  # a constant by group is printed by name
+            trees.insert(0, with_printed_signs(trees[0]))
         # Those last small moves of its constants may have crossed a bound.
         tree = next((tree for tree in trees if not finisher.violations(tree, is_last=True)), None)
         if not (tree and (uncertainty := error_bars.of_found(tree, whole.about(tree)))):

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from typing import Any
+
 import numpy as np
 
 from gesr_jax.language.tree import Node, skeleton, values, variable
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.prior import form_of
 
 RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1
 MOST_RIVALS, PROBES = 3, 256
@@ -14,10 +17,12 @@ LEAST_CORRELATION = 0.9  # at which one column is tried for another
 
 def twins(trees: Sequence[Node], problem: Problem) -> Iterator[int]:
     """For each tree, the place of the first that is the same hypothesis; perhaps its own."""
-    probes, firsts = _probes(problem), list[tuple[int, tuple[int, ...], np.ndarray]]()
+    probes, firsts = _probes(problem), list[tuple[int, set[Any], np.ndarray]]()
     for place, tree in enumerate(trees):
-        form, new = skeleton(tree), values(tree, probes)
-        alike = (first for first, other, old in firsts if form == other or _are_alike(new, old))
+        numbers, new = sum(node.is_number for node in tree.walk()), values(tree, probes)
+        form = {skeleton(tree), (form_of(tree, is_exact=True) or place, numbers)}
+        error = float(np.median(np.abs(values(tree, problem.columns) - problem.y)))
+        alike = (at for at, other, old in firsts if form & other or _are_alike(new, old, error))
         if (twin := next(alike, place)) == place:
             firsts.append((place, form, new))
         yield twin
@@ -57,11 +62,13 @@ def _probes(problem: Problem) -> np.ndarray:
     return drawn + spread * rng.uniform(-0.3, 0.3, drawn.shape)
 
 
-def _are_alike(new: np.ndarray, old: np.ndarray) -> bool:
+def _are_alike(new: np.ndarray, old: np.ndarray, error: float) -> bool:
     """Whether they are one function in two forms, with constants that were fitted apart."""
     both = np.isfinite(new) & np.isfinite(old)
     if not both.any():
         return True
     gap, spread = np.abs(new - old)[both], np.abs(old[both] - np.median(old[both]))
     rank = int(0.9 * len(gap))
-    return bool(np.partition(gap, rank)[rank] <= 1e-4 * np.partition(spread, rank)[rank])
+    gap, spread = (np.partition(sizes, rank)[rank] for sizes in (gap, spread))
+    # On very precise data, formulas that are not the same still agree to many digits.
+    return bool(gap <= np.clip(np.nan_to_num(0.1 * error), 1e-8 * spread, 1e-4 * spread))

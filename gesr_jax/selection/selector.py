@@ -57,6 +57,8 @@ class ModelSelector:
 
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
         """The search's formulas as `choose` takes them. The likeliest must come first."""
+        if template := self.problem.knowledge.template:
+            trees = list(map(template.with_exact_numbers, trees))
         if not self.problem.group_labels:
             return list(trees)
         polisher = GroupPolisher(self.strict, self.options, lambda: False)

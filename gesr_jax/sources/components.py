@@ -178,6 +178,7 @@ def _grids(x: np.ndarray) -> dict[str, tuple[Any, ...]]:
         "1/(1 + exp((x - a)/b))": (centres, np.concatenate([-widths, widths])),
         "sin(a*x + b)": (frequencies[frequencies < nyquist], np.pi / 4 * np.arange(4) + 0.1),
         **dict.fromkeys(("relu(x - a)", "relu(a - x)", "step(x - a)"), (gaps[1:-1],)),
+        "step(x - a)*(x - b)": (gaps[1:-1], centres[0] + span * np.linspace(-1, 2, 7)),
     }
 
 

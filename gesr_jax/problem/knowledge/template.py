@@ -1,6 +1,7 @@
 """A formula with holes, such as f(x0) * g(x1, x2) + b * x3."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -46,6 +47,18 @@ class Template(NamedTuple):
             return node._replace(children=tuple(map(visit, form.children, node.children)))
 
         return visit(self.tree, tree) if self.parts(tree) is not None else tree
+
+    def with_exact_numbers(self, tree: Node) -> Node:
+        """Evolution holds the template's own numbers, such as pi or 0.1, only as float32."""
+
+        def visit(form: Node, node: Node) -> Node:
+            if form.token != node.token or not (form.children or form.token == op.FROZEN):
+                return node
+            if form.children:
+                return node._replace(children=tuple(map(visit, form.children, node.children)))
+            return form if math.isclose(form.value, node.value, rel_tol=1e-6) else node
+
+        return visit(self.tree, tree)
 
     def filled(self, fill: Callable[[Node], Node]) -> Node:
         def visit(form: Node) -> Node:
