@@ -171,8 +171,10 @@ def test_the_law_is_found_under_names_that_mean_something_elsewhere():
 @pytest.mark.filterwarnings("ignore:With only 5 different rows")
 def test_repeating_rows_does_not_make_an_interpolation_a_law():
     x, y = np.repeat([1.0, 2, 3, 4, 5], 4), np.repeat([2.1, 3.9, 6.2, 7.8, 10.1], 4)
-    result = search(x[:, None], y, max_evaluations=150_000)
-    assert (str(result.best), result.stop_reason) == ("2*x0", "max_evaluations")
+    with pytest.warns(gesr_jax.DataWarning, match="only 5 different rows"):
+        result = search(x[:, None], y, max_evaluations=150_000)
+    assert (result.best.size, result.stop_reason) == (3, "max_evaluations")
+    assert result.best.constants == pytest.approx({"c0": x @ y / (x @ x)}, rel=1e-4)
 
 
 def test_many_imprecise_rows_do_not_hide_a_few_precise_ones():

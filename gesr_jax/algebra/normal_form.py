@@ -20,6 +20,7 @@ from gesr_jax.language.tree import Node
 MAX_TERMS = 40  # expansion stops here
 GROUP = op.PAD  # the token of a bracketed sum
 NAMED = -1  # of a variable or function that is known by its name alone
+_THRESHOLDS = (op.STEP.token, op.RELU.token)
 
 
 class Base(NamedTuple):
@@ -141,6 +142,11 @@ class Algebra:
 
     def function(self, token: int, *arguments: Sum) -> Sum:
         """An odd or even function has the sign taken out of its argument."""
+        if token in _THRESHOLDS and (size := abs(self.leading(arguments[0]))) != 1:
+            # So that step(2*x - 7) reads step(x - 3.5), in the column's own unit.
+            inner = tuple((product, c / size) for product, c in arguments[0])
+            factor = size if op.BY_TOKEN[token].degree else self.one
+            return scaled(single(Base(token, (inner,)), self.one), factor)
         if (parity := op.BY_TOKEN[token].parity) and arguments[0][-1][1] < 0:
             return scaled(single(Base(token, (scaled(arguments[0], -1),)), self.one), parity)
         return single(Base(token, arguments), self.one)

@@ -70,12 +70,12 @@ class NoiseModel:
     def __str__(self) -> str:
         size, percent = (f"{float(f'{self.size * unit:.2g}'):g}" for unit in (1, 100))
         spread = f", with {size} times their scatter" * (size != "1")
+        trials = f", about {self.size**-2:.3g} a row" if 0.001 < self.size < 0.9 else ""
         text = {
             "constant": f"constant errors of about {size}",
             "proportional": f"proportional errors of about {percent}%",
             "counts": f"Poisson counts{spread}",
-            "binomial": "binomial trials"
-            + f", about {self.size**-2:.3g} a row" * (0 < self.size < 0.9),
+            "binomial": f"binomial trials{trials}",
             "logistic": "binomial trials, whose log-odds the formula gives",
             "heavy-tailed": f"heavy-tailed errors, mostly of about {size}",
         }[self.kind]

@@ -29,6 +29,7 @@ SPREAD_COST = 1.5  # for how far a constant differs between groups
 LEAST_SPREAD = 3.0  # so that groups which differ by chance alone share their constant
 ILL_CONDITIONED = 5.0  # times the size of the target
 FEW_ROWS, MOST_OUTLIERS = 500, 4  # in a larger table, single rows carry little weight
+FLOAT32_LIMIT = 1e-11  # below this share of the variance, the search cannot see what is left
 ROUGH_LOSS = 0.1
 CLOSE = 1e-9  # a loss this low means a law or an interpolation, perhaps not yet fully fitted
 
@@ -136,8 +137,8 @@ class Evidence:
         errors, digits = self.cost_of_errors(loss)
         fitted = None if r_factor is None else Fitted(tree, loss, r_factor)
         form = GroupConstants.of(problem).instance(tree, 0) if problem.group_labels else tree
-        # Of exact formulas the shortest is wanted, however the sciences would write it.
-        is_law = self.is_exact(loss) and count <= max(points // 3, 2)
+        # Of formulas that are exact, or all but, the shortest is wanted, however it is written.
+        is_law = loss <= max(self.floor, FLOAT32_LIMIT) and count <= max(points // 3, 2)
         if is_law or problem.knowledge.prior == "uniform":
             by_group = (count - len(form.free_values())) * (MAGNITUDE_COST + digits)
             further_digits = self._cost_of_ill_conditioning(fitted) if fitted else 0

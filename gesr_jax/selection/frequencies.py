@@ -28,9 +28,9 @@ def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
 @np.errstate(all="ignore")
 def _price(phases: np.ndarray, is_fitted: bool) -> float:
     points, price = np.unique(phases), WAVE_PRICE + PRICE_A_ROW * min(len(phases), MOST_ROWS)
+    if not is_fitted:  # one that stays within a turn is of an angle
+        return price * bool(np.abs(points).max() > 2 * math.pi)
     # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
     if len(points) > 2 and np.median(np.diff(points)) > math.pi:
         return price + ALIAS_PRICE
-    if not is_fitted and np.abs(points).max() <= 2 * math.pi:
-        return 0.0  # the column is an angle
     return price + PART_CYCLE_PRICE * bool(np.ptp(points) < 1.5 * math.pi)

@@ -18,6 +18,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.selection.refit import Fitted
 from gesr_jax.selection.snapping import folded, snap
+from gesr_jax.selection.thresholds import with_scanned_thresholds
 
 # A rewrite may use these whatever the user's operators are: x*x is x**2, a + -1*b is a - b.
 _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.CUBE)}
@@ -61,6 +62,8 @@ class Polisher:
 
     def settle(self, tree: Node, steps: int = 25) -> Candidate:
         """Refits and snaps."""
+        if self.options.polish and not self.out_of_time():
+            tree = with_scanned_thresholds(tree, self.evidence.rows)
         candidate = self.fit(tree, steps)
         if not (self.options.polish and self.options.snap):
             return candidate

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gesr_jax.language.tree import Node, from_lists, to_lists
+from gesr_jax.selection.evidence import FLOAT32_LIMIT
 from gesr_jax.selection.refit import Fitted
 from gesr_jax.selection.selector import ModelSelector
 
-FLOAT32_LIMIT = 1e-11  # below this share of the variance, the search cannot see what is left
 MOST_BASE_CONSTANTS = 6  # a close fit with more is an approximation, not a law that hides a term
 LEAST_GAIN = 10  # nats by which a nearly exact formula must beat the last
 

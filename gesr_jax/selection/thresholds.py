@@ -8,6 +8,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.model import Model, constants_in
+from gesr_jax.selection.refit import Rows
 from gesr_jax.selection.separable import Separable
 
 GAPS = 128  # that are tried at once; among more, the scan closes in on the best
@@ -68,6 +69,21 @@ def scan(fit: Separable, point: np.ndarray, place: int) -> Scan | None:
             known = np.array(sorted(tried.items())).T
             return Scan(points[best], edges, np.interp(np.arange(len(middles)), *known))
         low, high = gaps[max(best - 4, 0)], gaps[min(best + 4, len(gaps) - 1)]
+
+
+@np.errstate(all="ignore")
+def with_scanned_thresholds(tree: Node, rows: Rows) -> Node:
+    """A formula of the search, with each step in the middle of its best gap."""
+    if rows.loss or not any(node.token == op.STEP.token for node in tree.walk()):
+        return tree
+    point = np.array(tree.free_values())
+    bounds = np.outer([-1, 1], np.full(len(point), np.inf))
+    model = Model(tree.with_free_values(range(len(point))), [""] * len(point), None, bounds)
+    fit = Separable(model, rows)
+    for place in without_derivative(model):
+        best = found.best if (found := scan(fit, point, place)) else point
+        point = best if fit.plain.loss(best) <= fit.plain.loss(point) * (1 + 1e-9) else point
+    return model.at(point)
 
 
 def _arguments(model: Model) -> list[Node]:

@@ -155,7 +155,9 @@ def test_from_a_table_to_predictions_and_code(tmp_path, capsys, monkeypatch):
     (tmp_path / "new.csv").write_text("Rate, in 1/s;other;T\n0,5;a;3\n2;b;\n4;c;1\n")
     assert main(["predict", "all.json", "new.csv"]) == 0
     notice = "gesr: Giving nan for 1 incomplete row (line 3).\n"
-    assert capsys.readouterr() == ("6.0\nnan\n0.25\n", notice)
+    printed, said = capsys.readouterr()
+    assert printed == "6.0\nnan\n0.25\n" and said.startswith(notice)
+    assert "2 of 3 rows lie outside the data" in said
     assert main(["predict", "all.json", "new.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["predictions"] == [6, None, 0.25]
     assert main(["export", "all.json", "--to", "C"]) == 0

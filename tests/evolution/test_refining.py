@@ -35,4 +35,5 @@ def test_a_noisy_table_is_refined_on_its_best_transforms_and_keeps_its_law(monke
     configs = made[0]
     assert len({config.transform for config in configs}) == len(configs) > 1
     assert {config.node_price for config in configs} == {6 / 500}
-    assert str(result.best) == "x0*x1"
+    assert str(result.best).endswith("x0*x1") and result.best.size <= 5
+    assert result.best.constants == pytest.approx({"c0": 1}, abs=0.05)

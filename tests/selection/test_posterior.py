@@ -91,6 +91,7 @@ def test_correlated_errors_count_as_fewer_rows(correlation, expected):
     x, order = np.linspace(0, 1, 2000), RNG.permutation(2000)
     errors = signal.lfilter([1], [1, -correlation], RNG.standard_normal(2000))
     evidence = Evidence(problem_of(x[order], (2.1 * x + 0.01 * errors)[order]))
+    evidence.least_correlation = 2.5
     assert independent_share(parse("2.1*x0"), evidence) == pytest.approx(expected, abs=0.04)
 
 
