@@ -13,6 +13,8 @@ from gesr_jax.problem.problem import check_problem
 
 X = np.random.default_rng(0).uniform(1, 2, (60, 2))
 Y = np.arange(60) % 2  # so that it suits the logistic loss too
+ROW_OPTIONS = {"weights", "sigma", "x_sigma", "groups"}
+PLAIN_OPTIONS = {"operators", "scaling", "polish", "noise"}
 
 
 def softplus(x):
@@ -26,6 +28,8 @@ def quartic(prediction, y):
 OPTIONS = {
     "`weights`": {"weights": X[:, 0]},
     "`sigma`": {"sigma": 0.1},
+    "`x_sigma`": {"x_sigma": {"x0": 0.1}},
+    '`noise="proportional"`': {"noise": "proportional"},
     "`groups`": {"groups": np.arange(60) // 30},
     "`units`": {"units": {"x0": "m", "x1": "m", "y": ""}},
     "`units` with `fitted_constants_have_units`": {
@@ -47,8 +51,8 @@ OPTIONS = {
 
 def skipped(**given: object) -> list[str] | None:
     """None if the options are refused."""
-    rows = {name: given.pop(name) for name in given.keys() & {"weights", "sigma", "groups"}}
-    plain = {name: given.pop(name) for name in given.keys() & {"operators", "scaling", "polish"}}
+    rows = {name: given.pop(name) for name in given.keys() & ROW_OPTIONS}
+    plain = {name: given.pop(name) for name in given.keys() & PLAIN_OPTIONS}
     y, options = Y + (given.get("loss") != "logistic"), check_options(**plain)
     try:
         with op.using(options.custom), warnings.catch_warnings(action="ignore"):

@@ -119,7 +119,8 @@ def _best_beside(plain: Evidence, kinds: list[str], finalists: Sequence[Node]) -
     plain.least_correlation = SIGNIFICANT
     share, length = independent_share(fitted.tree, plain), _length(fitted, plain)
     best, most = plain, 0.0
-    for kind in kinds:
+    # Large errors that lie side by side are a part of the law, which a robust fit would hide.
+    for kind in (kind for kind in kinds if kind != "heavy-tailed" or share == 1):
         evidence = _evidence(kind, problem, finalists)
         rival = _best(finalists, evidence)
         price, price_a_row = PRICES[kind]

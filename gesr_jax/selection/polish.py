@@ -10,7 +10,7 @@ import numpy as np
 from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_logarithms
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
-from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
+from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values, variable
 from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
@@ -25,6 +25,7 @@ _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.C
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
 # Sources may propose these. Evolution does not draw them, since it could not place a threshold.
 _THRESHOLDS = {op.STEP.token, op.RELU.token}
+LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of what passes for it
 VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
@@ -244,6 +245,8 @@ class Polisher:
                 self.uses_allowed_operators, (tree.replace(position, t) for t in limits)
             )
         for position, node in enumerate(tree.walk()):
+            if line := _as_line(node, columns):
+                yield tree.replace(position, line)
             others = [f for f in functions if f != node.token and len(node.children) == 1]
             yield from (tree.replace(position, node._replace(token=token)) for token in others)
 
@@ -261,6 +264,19 @@ class Polisher:
                 if skeleton(cut) not in seen:
                     seen.add(skeleton(cut))
                     yield cut
+
+
+@np.errstate(all="ignore")
+def _as_line(node: Node, columns: np.ndarray) -> Node | None:
+    """The straight line that a longer part all but is on these rows, as the flank of a peak."""
+    if node.size <= LINE_SIZE or len(used := node.columns()) != 1:
+        return None
+    x, y = columns[used[0]], values(node, columns)
+    if not abs(correlation := np.corrcoef(x, y)[0, 1]) > STRAIGHT:
+        return None
+    slope = correlation * y.std() / x.std()
+    term = call(op.MUL, constant(slope), variable(used[0]))
+    return call(op.ADD, term, constant(y.mean() - slope * x.mean()))
 
 
 def _without_idle_constants(tree: Node, columns: np.ndarray) -> Node:

@@ -1,7 +1,6 @@
 """Tells distinct hypotheses from equivalent forms, and finds rivals in other columns."""
 
 from collections.abc import Iterator, Sequence
-
 from typing import Any
 
 import numpy as np

@@ -23,6 +23,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import VariableProjection, linear_fit
+from gesr_jax.selection.thresholds import with_scanned_thresholds
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 
 MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
@@ -207,6 +208,9 @@ def _fitted(terms: tuple[Node, ...], families: tuple[int, ...], polisher: Polish
     tree = _sum(terms, np.ones(len(terms)))
     solver = VariableProjection(tree, polisher.evidence.rows, linear)
     point = solver.minimise(solver.projected(np.array(tree.free_values())), 30, tolerance=1e-5)[0]
+    scanned = with_scanned_thresholds(tree.with_free_values(point), polisher.evidence.rows)
+    if not np.array_equal(scanned.free_values(), point):
+        point = solver.minimise(np.array(scanned.free_values()), 10, tolerance=1e-5)[0]
     fit = polisher.fit(tree.with_free_values(point), steps=0)
     parts = zip(terms, np.split(point, linear[1:]), strict=True)
     terms = tuple(term.with_free_values(part[1:]) for term, part in parts)

@@ -117,12 +117,13 @@ class TextbookForms(Source):
 @functools.cache
 def _forms(composes: bool, excluded: frozenset[Form]) -> dict[int, tuple[list[Node], _Forms]]:
     """By their number of columns."""
-    distinct = {skeleton(tree): tree for tree in textbook_formulas() if tree.columns()}
-    plain = [tree for tree in distinct.values() if not excluded or form_of(tree) not in excluded]
+    plain = {skeleton(tree): tree for tree in textbook_formulas() if tree.columns()}.values()
     priors = {t: prior_cost(t, 1) + CONSTANT_COST * len(t.free_values()) for t in plain}
+    if excluded:
+        priors = {tree: prior for tree, prior in priors.items() if form_of(tree) not in excluded}
     for operator in (op.MUL, op.DIV) if composes else ():
         pair = call(operator, variable(0), variable(1))
-        for tree in (tree for tree in plain if tree.columns() == [0]):
+        for tree in [tree for tree in priors if tree.columns() == [0]]:
             priors.setdefault(tree.map_columns([pair].__getitem__), priors[tree] + COMPOSITION_COST)
     forms = {}
     for count in sorted({len(tree.columns()) for tree in priors}):

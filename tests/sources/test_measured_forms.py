@@ -8,7 +8,7 @@ from scipy import optimize
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.printing import to_text
-from gesr_jax.language.tree import values
+from gesr_jax.language.tree import from_preorder, values
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
@@ -16,14 +16,15 @@ from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import VariableProjection
 from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.components import Components
+from gesr_jax.sources.exhaustive import ExhaustiveSearch, every_formula
 from gesr_jax.sources.textbook import TextbookForms
 
 X = np.linspace(1, 90, 80)[:, None]
 NOISE = np.random.default_rng(0).standard_normal(80)
 
 
-def proposals(source, y, **options):
-    problem, options = check_problem(X, y), check_options(**options)
+def proposals(source, y, table=X, **options):
+    problem, options = check_problem(table, y), check_options(**options)
     polisher = Polisher(Evidence(problem), options, lambda: False)
     steps = source.steps(SearchState(problem, options, lambda: polisher), {})
     return [polisher.fit(tree) for proposal in steps for tree in proposal[0]]
@@ -41,6 +42,7 @@ def is_as_good_as_the_law(found, law, y):
         "3.1*exp(-((x0 - 61.3)/2.7)**2) + 0.021*x0",
         "1.3*sin(0.83*x0 + 0.4) + 0.7*sin(0.31*x0 + 2.1)",
         "2.3*step(x0 - 37.5) + 1.1",
+        "2.1*x0 - 1.3*step(x0 - 52.3)*(x0 - 11.1)",
         "0.11*relu(x0 - 52.2) + 1.7",
         "4.1/(1 + exp((x0 - 30.3)/3.3)) + 1.2",
     ],
@@ -73,3 +75,33 @@ def test_variable_projection_separates_three_decays_as_scipy_does():
     solver = VariableProjection(tree, Evidence(check_problem(X, y)).rows, [0, 2, 4])
     point = solver.minimise(solver.projected(np.array([1, -0.13, 1, -0.1, 1, -0.03])), 20)[0]
     assert point == pytest.approx(optimize.curve_fit(model, X[:, 0], y, truth)[0], rel=1e-4)
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="it needs the kernel")
+def test_a_textbook_form_is_multiplied_by_a_power_of_another_column():
+    table = np.random.default_rng(0).uniform(0.5, 6, (30, 2))
+    law = "2.3*x1**2*exp(-3.3*exp(-0.9*x0))"
+    y = python_value(law, table) + 0.01 * NOISE[:30]
+    found = proposals(TextbookForms(batches=1), y, table)
+    assert min(c.fitted.loss for c in found if len(c.tree.free_values()) <= 3) < 1e-6
+
+
+def test_every_small_formula_is_listed_once():
+    operators = check_options(operators=["+", "-", "/", "exp"]).operators
+    by_size = every_formula([0], operators, most=20)
+    texts = [{to_text(from_preorder(p, [2] * len(p)), ["x"]) for p in level} for level in by_size]
+    quotients = {"2/(2*x)", "2*x/2", "2*x/(2*x)"}
+    assert texts[:3] == [
+        {"2*x"},
+        {"exp(2*x)"},
+        {"exp(exp(2*x))", "2 + 2*x", "2*x + 2*x", *quotients},
+    ]
+    # Then 6 under exp, 2 sums with exp(2*x), and 4 quotients with it.
+    assert list(map(len, by_size)) == [1, 1, 6, 6 + 2 + 4]
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="it needs the kernel")
+def test_a_small_formula_is_found_in_any_units():
+    law = "710.3*tanh(0.031*x0)**2 + 55.1"
+    y = python_value(law, X) + NOISE
+    assert is_as_good_as_the_law(proposals(ExhaustiveSearch(most_formulas=2000), y), law, y)
