@@ -64,7 +64,7 @@ def search(
     guesses: Sequence[str] = (),
     groups: Any = None,
     prior: str = "science",
-    noise: str = "auto",
+    noise: str | None = None,
     x_sigma: Any = None,
     config: Config | None = None,
     **unknown: Any,
@@ -116,8 +116,9 @@ def search(
         prior: "science" favours, and tries, the forms that the sciences use. "uniform" prices every
             node alike, and makes no use of that corpus.
         noise: How the errors behave: "constant", "proportional" (or "log-normal"), "counts",
-            "binomial", "heavy-tailed" or "correlated". Under "auto" their evidence decides. With a
-            `loss` or `weights` it means "normal": constant, or proportional if y spans decades.
+            "binomial", "heavy-tailed" or "correlated". Under "auto" their evidence decides. That is
+            the default, unless `loss` or `weights` is given; it is then "normal", which is constant
+            errors, or proportional ones if y spans decades.
         x_sigma: The measurement errors of columns, by name: one for each row, or one for all.
         config: The sources and thresholds of the search itself, for ablations.
 
@@ -131,8 +132,8 @@ def search(
     for name in unknown:
         names = set(inspect.signature(search).parameters) - {"unknown"}
         raise TypeError(f"search() has no option {name!r}.{suggestion(name, names)}")
-    if isinstance(noise, str) and noise == "auto" and not (loss is None and weights is None):
-        noise = "normal"  # what the user said of the errors stands
+    if noise is None:  # what the user said of the errors stands
+        noise = "auto" if loss is None and weights is None else "normal"
     loss = "squared" if loss is None else loss
     options = check_options(
         time_limit=time_limit,
@@ -192,8 +193,5 @@ def replay(result: Result, X: Any, y: Any, **options: Any) -> Result:
         message = f"The result was found with {result.versions}, so its replay may differ."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     budget = {"time_limit": None, "max_evaluations": max(result.evaluations, 1)}
-    # "auto" is recorded only where no loss was named, and 0.3.0 knew only "normal".
-    recorded = {"noise": "normal"} | result.options | budget
-    if recorded["noise"] == "auto":
-        del recorded["loss"]
+    recorded = {"noise": "normal"} | result.options | budget  # 0.3.0 knew no other
     return search(X, y, **recording.revived(recorded, options))

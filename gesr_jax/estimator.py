@@ -59,7 +59,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         guesses: Any = (),
         group_column: str | None = None,
         prior: str = "science",
-        noise: str = "auto",
+        noise: str | None = None,
         config: Any = None,
     ) -> None:
         self.time_limit, self.max_evaluations = time_limit, max_evaluations

@@ -14,8 +14,8 @@ PLAIN = DataTransform((Scaling(),), Scaling())
 
 def stops_at(history):
     """`history` gives the size and loss that appear at some counts of evaluations."""
-    convergence, hall = Convergence(Patience(evaluations=10)), HallOfFame()
-    for evaluations in range(1, 200):
+    convergence, hall = Convergence(Patience(evaluations=10, epochs=0)), HallOfFame()
+    for evaluations in range(min(history), 300):
         if evaluations in history:
             size, loss = history[evaluations]
             elite = Elite(loss, size, PLAIN, *[np.zeros(0)] * 3)
@@ -29,13 +29,14 @@ def stops_at(history):
 @pytest.mark.parametrize(
     ("history", "expected"),
     [
-        ({1: (5, 0.01)}, 10),
+        ({1: (5, 0.01)}, 11),
+        ({50: (5, 0.01)}, 200),
         ({1: (5, 0.01), 6: (7, 0.001)}, 24),
-        ({1: (5, 0.01), 6: (25, 0.009)}, 10),
+        ({1: (5, 0.01), 6: (25, 0.009)}, 11),
         ({1: (5, 0.01), 6: (25, 1e-6)}, None),
         ({1: (1, 0.99)}, None),
     ],
-    ids=["unbeaten", "beaten", "overfitted", "approximated", "unexplained"],
+    ids=["unbeaten", "resumed", "beaten", "overfitted", "approximated", "unexplained"],
 )
 def test_only_a_short_good_formula_that_stays_unbeaten_ends_it(history, expected):
     assert stops_at(history) == expected
@@ -45,7 +46,7 @@ def test_only_a_short_good_formula_that_stays_unbeaten_ends_it(history, expected
 def test_a_noisy_line_does_not_take_the_whole_time_limit():
     x = np.linspace(1, 5, 40)
     y = 2.3 * x + 7.1 + np.random.default_rng(0).normal(0, 0.2, 40)
-    config = gesr_jax.Config(patience=Patience(evaluations=5000))
+    config = gesr_jax.Config(patience=Patience(evaluations=5000, epochs=3))
     backend = gesr_jax.Hardware(population=512)
     result = gesr_jax.search(x[:, None], y, time_limit=600, config=config, backend=backend)
     assert result.stop_reason == "converged"

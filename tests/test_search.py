@@ -247,4 +247,4 @@ def test_the_time_limit_ends_the_search_with_time_to_polish(monkeypatch):
     monkeypatch.setattr(clock, "perf_counter", lambda: now[0])
     after_each_epoch(monkeypatch, lambda _: now.__setitem__(0, now[0] + 1))
     result = gesr_jax.search(X, NOISY)
-    assert (result.stop_reason, result.seconds) == ("time_limit", 8)
+    assert (result.stop_reason, result.seconds) == ("time_limit", 7)

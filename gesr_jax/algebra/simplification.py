@@ -9,11 +9,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from gesr_jax.algebra import normal_form
-from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, add, scaled
+from gesr_jax.algebra.normal_form import (
+    GROUP,
+    Algebra,
+    Base,
+    Product,
+    Sum,
+    Term,
+    scaled,
+)
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
-
-SMALL_EXPONENT = 0.2
 
 
 def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
@@ -25,7 +31,7 @@ def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
 
     forms = []
     for expand in (False, True):
-        with _where_defined():
+        with where_defined():
             forms.append(Algebra(is_positive, expand).read(tree))
     return forms
 
@@ -34,7 +40,7 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     """Other trees with the same values on `columns`. Coefficients come back free."""
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
-        with _where_defined():
+        with where_defined():
             trees += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
     if not _has_abs(tree):
         # The search may not be allowed the abs that (x*x)**c brings in.
@@ -58,35 +64,6 @@ def _without_abs(tree: Node) -> Node:
     return tree._replace(children=children)
 
 
-def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
-    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none.
-
-    An exponential that stays near 1 counts as such a power.
-    """
-
-    def is_small(base: Base, exponent: float) -> bool:
-        if base.token == op.EXP.token:
-            exponent = np.abs(values(to_tree(base.arguments[0]), columns)).max()
-        return abs(exponent) < SMALL_EXPONENT
-
-    def has_small_powers(product: Product) -> bool:
-        return bool(product) and all(is_small(*factor) for factor in product)
-
-    def limit(product: Product) -> Sum:
-        if not has_small_powers(product):
-            return ((product, 1.0),)
-        logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in product)
-        terms = (scaled(normal_form.single(logarithm), e) for logarithm, e in logarithms)
-        return add(normal_form.number(1), *terms)
-
-    trees = []
-    for form in dict.fromkeys(normal_forms(tree, columns)):
-        with _where_defined():
-            if any(has_small_powers(product) for product, _ in form):
-                trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
-    return trees
-
-
 def with_linear_indicators(tree: Node, indicators: set[int]) -> Node:
     """Any function of one column that is only 0 or 1 is a straight line."""
     if not (indicators and tree.children):
@@ -98,7 +75,7 @@ def with_linear_indicators(tree: Node, indicators: set[int]) -> Node:
 
 
 @contextlib.contextmanager
-def _where_defined() -> Iterator[None]:
+def where_defined() -> Iterator[None]:
     """If a constant part overflows or is undefined, the tree stays as it is."""
     with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
         yield

@@ -16,6 +16,7 @@ class Patience:
     Attributes:
         evaluations: The least that must pass without a better formula.
         factor: And so many times those that it took to find this one.
+        epochs: The least of those, so that the sources have had their steps on any device.
         most_nodes: Of a formula that may end the search.
         most_loss: The share of the variance that it may leave.
         least_gain: The fall in log loss, less the price of the nodes, that counts as better.
@@ -23,6 +24,7 @@ class Patience:
 
     evaluations: float = 1_000_000
     factor: float = 3
+    epochs: int = 40
     most_nodes: int = 10
     most_loss: float = 0.5
     least_gain: float = 0.03
@@ -32,12 +34,14 @@ class Convergence:
     """Counts in evaluations, so a seed repeats. A resumed search starts its count afresh."""
 
     def __init__(self, patience: Patience | None) -> None:
-        self._patience, self._improved_at = patience, 0
+        self._patience, self._epochs = patience, 0
+        self._improved_at: int | None = None
         self._scores: dict[object, float] = {}
         self.is_reached = False
 
     def update(self, hall_of_fame: HallOfFame, evaluations: int) -> None:
-        patience = self._patience
+        patience, self._epochs = self._patience, self._epochs + 1
+        improved_at = evaluations if self._improved_at is None else self._improved_at
         leaders = {
             key: min(by_size.values(), key=lambda elite: elite.score(NODE_PRICE))
             for key, by_size in hall_of_fame.by_transform.items()
@@ -50,11 +54,10 @@ class Convergence:
             alike = (e for (t, rows), e in leaders.items() if (t.relative, rows) == kind)
             score = min(elite.score(NODE_PRICE) for elite in alike)
             if score < self._scores.get(kind, math.inf) - patience.least_gain:
-                self._improved_at = self._improved_at if kind not in self._scores else evaluations
+                improved_at = evaluations if kind in self._scores else improved_at
                 self._scores[kind] = score
         best = min(leaders.values(), key=lambda elite: elite.score(NODE_PRICE))
         is_plain = best.size <= patience.most_nodes and best.loss <= patience.most_loss
-        waited = evaluations - self._improved_at
-        self.is_reached = is_plain and waited >= max(
-            patience.evaluations, patience.factor * self._improved_at
-        )
+        wanted = max(patience.evaluations, patience.factor * improved_at)
+        has_waited = evaluations - improved_at >= wanted and self._epochs >= patience.epochs
+        self.is_reached, self._improved_at = is_plain and has_waited, improved_at

@@ -200,7 +200,7 @@ class FittedFormula:
         self.warn_if_extrapolating(columns)
         return self.noise_model.possible(centre - half), self.noise_model.possible(centre + half)
 
-    def warn_if_extrapolating(self, columns: np.ndarray) -> None:
+    def warn_if_extrapolating(self, columns: np.ndarray, depth: int = 3) -> None:
         is_far = self.uncertainty.nearest_in_range(columns)[1] > NEAR
         if is_far.any() and (ranges := self.uncertainty.ranges) is not None:
             column = int(is_far.sum(axis=1).argmax())
@@ -209,7 +209,7 @@ class FittedFormula:
                 f"which {self.names[column]!r} runs from {ranges[0, column]:.6g} to "
                 f"{ranges[1, column]:.6g}. Nothing shows that the formula holds there.",
                 DataWarning,
-                stacklevel=3,
+                stacklevel=depth,
             )
 
     def __str__(self) -> str:

@@ -29,7 +29,7 @@ def averaged_interval(
     every = enumerate([best.columns_of(X, groups), *others])
     tables = {place: columns for place, columns in every if columns is not None}
     noise = None if sigma is None else inputs.per_row(sigma, "sigma", tables[0].shape[1])
-    best.warn_if_extrapolating(tables[0])
+    best.warn_if_extrapolating(tables[0], depth=4)
     centres, deviations = np.empty((2, len(tables), tables[0].shape[1]))
     for row, (place, columns) in enumerate(tables.items()):
         uncertainty = likely[place].uncertainty

@@ -189,10 +189,10 @@ def _chi_square(formula: Formula) -> str | None:
     if value > 1:
         return (
             f"The reduced chi-square is {value:.3g}, far above 1: the formula misses something or "
-            f"the errors given are too small, so the constants' errors are too small as well."
+            f"the errors assumed are too small, so the constants' errors are too small as well."
         )
     return (
-        f"The reduced chi-square is {value:.2g}, far below 1: the errors given are probably too "
+        f"The reduced chi-square is {value:.2g}, far below 1: the errors assumed are probably too "
         f"large, and the constants' errors with them."
     )
 

@@ -45,7 +45,9 @@ class ErrorsInVariables(Evidence):
         return ErrorsInVariables(problem, self._linearised_at)
 
     def about(self, tree: Node) -> Evidence:
-        return ErrorsInVariables(self.table, tree)
+        evidence = ErrorsInVariables(self.table, tree)
+        evidence.least_correlation = self.least_correlation
+        return evidence
 
     def final_fit(self, fitted: Fitted) -> tuple[Fitted, Evidence]:
         for _ in range(REFITS):

@@ -15,6 +15,7 @@ ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
+LEAST_ARC = 0.3  # radians
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
 
@@ -28,8 +29,8 @@ def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
 @np.errstate(all="ignore")
 def _price(phases: np.ndarray, is_fitted: bool) -> float:
     points, price = np.unique(phases), WAVE_PRICE + PRICE_A_ROW * min(len(phases), MOST_ROWS)
-    if not is_fitted:  # one that stays within a turn is of an angle
-        return price * bool(np.abs(points).max() > 2 * math.pi)
+    if not is_fitted:  # one that stays within a turn is of an angle, if it sweeps some arc
+        return price * bool(np.abs(points).max() > 2 * math.pi or np.ptp(points) < LEAST_ARC)
     # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
     if len(points) > 2 and np.median(np.diff(points)) > math.pi:
         return price + ALIAS_PRICE

@@ -14,6 +14,7 @@ from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.errors_in_variables import ErrorsInVariables
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.other_losses import Deviance, LossEvidence, winsorized
+from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import Fitted
 
 # Minus the log prior of each kind, and nats a row: a formula that is slightly wrong leaves uneven
@@ -41,15 +42,6 @@ def check_noise_options(noise: str, problem: Problem) -> tuple[str, ...]:
     return check_noise(noise, problem.y, given + [f"loss={loss.name!r}"] * (loss != Loss()))
 
 
-def evidence_under(kind: str, problem: Problem, guide: Node) -> Evidence:
-    """For errors of one kind about a fit, under the problem's loss and any errors on its columns.
-
-    Where the weights depend on `guide`, a few rounds of refitting settle them. With `x_sigma` those
-    rounds converge to the orthogonal distance regression.
-    """
-    return _evidence(kind, problem, [guide])
-
-
 def most_probable(kinds: Sequence[str], problem: Problem, finalists: Sequence[Node]) -> Evidence:
     """The evidence for the kind of errors under which some finalist explains the rows best.
 
@@ -58,7 +50,7 @@ def most_probable(kinds: Sequence[str], problem: Problem, finalists: Sequence[No
     shapes = [kind for kind in kinds if kind != "correlated"] or ["constant"]
     is_open = problem.knowledge.loss == Loss() and problem.sigma is problem.x_sigma is None
     plain, *others = shapes if is_open else shapes[:1]
-    best = _evidence(plain, problem, finalists)
+    best = evidence_under(plain, problem, finalists)
     if "heavy-tailed" not in kinds and not problem.spans_decades:
         others = []  # "normal" departs from plain least squares only where that drowns most rows
     if others:
@@ -68,15 +60,20 @@ def most_probable(kinds: Sequence[str], problem: Problem, finalists: Sequence[No
     return best
 
 
-def with_logistic_link(finalists: Sequence[Node], evidence: Evidence) -> Iterator[Node]:
+def with_logistic_link(finalists: Sequence[Node], polisher: Polisher) -> Iterator[Node]:
     """Least squares finds trends that leave the range of a probability. These stay within it."""
-    for tree in finalists if evidence.noise_kind == "binomial" else ():
-        log_odds = call(op.SUB, call(op.MUL, constant(4), tree), constant(2))
-        link = call(op.DIV, frozen(1), call(op.ADD, frozen(1), call(op.EXPNEG, log_odds)))
-        yield evidence.fit(link).tree
+    for tree in finalists if polisher.evidence.noise_kind == "binomial" else ():
+        against = polisher.smallest_form(call(op.SUB, constant(2), call(op.MUL, constant(4), tree)))
+        link = call(op.DIV, frozen(1), call(op.ADD, frozen(1), call(op.EXP, against)))
+        if polisher.uses_allowed_operators(link):
+            yield polisher.evidence.fit(link).tree
 
 
-def _evidence(kind: str, problem: Problem, finalists: Sequence[Node]) -> Evidence:
+def evidence_under(kind: str, problem: Problem, finalists: Sequence[Node]) -> Evidence:
+    """For errors of one kind about the best of these fits, under the problem's loss.
+
+    Where the weights depend on that fit, a few rounds of refitting settle them.
+    """
     loss = problem.knowledge.loss
     if loss.is_robust or (kind == "heavy-tailed" and loss.is_least_squares):
         return winsorized(problem, finalists)
@@ -115,13 +112,15 @@ def _best_beside(plain: Evidence, kinds: list[str], finalists: Sequence[Node]) -
     if plain.is_exact(fitted.loss) or np.ptp(problem.y) == 0:
         return plain
     if "binomial" in kinds and np.isin(problem.y, (0, 1)).all():
-        return _evidence("binomial", problem, finalists)  # no density compares with its likelihood
+        return evidence_under(
+            "binomial", problem, finalists
+        )  # no density compares with its likelihood
     plain.least_correlation = SIGNIFICANT
     share, length = independent_share(fitted.tree, plain), _length(fitted, plain)
     best, most = plain, 0.0
     # Large errors that lie side by side are a part of the law, which a robust fit would hide.
     for kind in (kind for kind in kinds if kind != "heavy-tailed" or share == 1):
-        evidence = _evidence(kind, problem, finalists)
+        evidence = evidence_under(kind, problem, finalists)
         rival = _best(finalists, evidence)
         price, price_a_row = PRICES[kind]
         if isinstance(evidence, Deviance) and evidence.dispersion(rival.loss) > MOST_DISPERSION:

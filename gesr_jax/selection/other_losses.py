@@ -74,18 +74,15 @@ class Deviance(LossEvidence):
         # The logistic loss of a share is above 0 even where it is met exactly.
         exact = np.log(y + TINY) - np.log(1 - y + TINY) if loss.name == "logistic" else y
         self._least = float(self.rows.sqrt_weights**2 @ loss.terms(exact, y)[0])
-        successes = y * problem.weights * problem.trials
-        has_trials = (
-            not (is_count or self._is_yes_or_no)
-            and np.allclose(successes, successes.round(), rtol=0.01, atol=0.05)
-            and problem.trials > 1
+        # Weights are trials, exposures or frequencies if that makes whole numbers of the events.
+        events = (1 if self._is_yes_or_no else y) * problem.weights * problem.trials
+        are_whole = np.allclose(
+            events, events.round(), rtol=0, atol=1e-6 * self._is_yes_or_no or 0.05
         )
-        self._by_chance = 0.5 / self.total / (problem.trials if has_trials else 1)  # a row's loss
-        is_known = (is_count or self._is_yes_or_no or has_trials) and not is_dispersed
-        self._expected_loss, self._is_dispersed = (
-            problem.rows * self._by_chance * is_known,
-            is_dispersed,
-        )
+        self._trials, self._is_dispersed = problem.trials if are_whole else 1, is_dispersed
+        self._by_chance = 0.5 / self.total / self._trials  # a row's expected loss
+        is_known = self._is_yes_or_no or (are_whole and not is_dispersed)
+        self._expected_loss = problem.rows * self._by_chance * is_known
         if not self._is_yes_or_no:
             # The 1/6 is Nelder and Pregibon's, and keeps a count of 0 from having no variance.
             variances = y + 1 / 6 if is_count else np.maximum(y * (1 - y), LEAST_SHARE_VARIANCE)
@@ -113,7 +110,7 @@ class Deviance(LossEvidence):
 
     def cost_of_errors(self, loss: float) -> tuple[float, float]:
         if self._is_yes_or_no:
-            return loss * self.total, 0.5 * math.log(self.problem.independent_rows)
+            return loss * self.total * self._trials, 0.5 * math.log(self.problem.independent_rows)
         return Evidence.cost_of_errors(self, max(loss - self._least, TINY))
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_logarithms
+from gesr_jax.algebra.limits import limiting_forms
+from gesr_jax.algebra.simplification import rewrites, with_linear_indicators
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
-from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
 from gesr_jax.problem.knowledge.constraints import has_offset
 from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
@@ -25,7 +26,6 @@ _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.C
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
 # Sources may propose these. Evolution does not draw them, since it could not place a threshold.
 _THRESHOLDS = {op.STEP.token, op.RELU.token}
-LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of what passes for it
 VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
@@ -88,6 +88,7 @@ class Polisher:
 
     def simplify(self, tree: Node) -> Candidate:
         """Alternates algebra and snapping, since each opens the way for the other."""
+        tree = self._in_open_parts(_with_folded_constants, tree) if self.options.polish else tree
         best, seen = self.fit(tree, steps=0), {skeleton(tree)}
         first = True
         while self.options.polish:
@@ -125,6 +126,13 @@ class Polisher:
         trials = self._briefly_fitted([*also, *cuts, *self._swaps(best)])
         promising = [trial for trial in trials[:4] if trial.length < best.length + 20]
         return [self._resimplified(self.settle(trial.tree)) for trial in promising]
+
+    def limiting_forms(self, tree: Node) -> list[Node]:
+        """The plainer formulas that it may be imitating, as x**0.01 does log(x)."""
+        forms = (
+            () if self.knowledge.template else limiting_forms(tree, self.evidence.problem.columns)
+        )
+        return list(filter(self.uses_allowed_operators, forms))
 
     def shrink(self, best: Candidate) -> Candidate:
         """Cuts what is missed least, such as the free offset, until it is within `max_size`."""
@@ -236,17 +244,9 @@ class Polisher:
         """One function replaced by another, which the search's few rows may not have told apart."""
         if self.evidence.is_exact(best.fitted.loss):
             return
-        tree, columns = self.thawed(best.tree), self.evidence.problem.columns
+        yield from self.limiting_forms(tree := self.thawed(best.tree))
         functions = [token for token in sorted(self.options.operators) if op.ARITY[token] == 1]
-        arguments = {child for n in tree.walk() if len(n.children) == 1 for child in n.children}
-        for position, node in enumerate(() if self.knowledge.template else tree.walk()):
-            limits = with_logarithms(node, columns) if position == 0 or node in arguments else ()
-            yield from filter(
-                self.uses_allowed_operators, (tree.replace(position, t) for t in limits)
-            )
         for position, node in enumerate(tree.walk()):
-            if line := _as_line(node, columns):
-                yield tree.replace(position, line)
             others = [f for f in functions if f != node.token and len(node.children) == 1]
             yield from (tree.replace(position, node._replace(token=token)) for token in others)
 
@@ -266,17 +266,12 @@ class Polisher:
                     yield cut
 
 
-@np.errstate(all="ignore")
-def _as_line(node: Node, columns: np.ndarray) -> Node | None:
-    """The straight line that a longer part all but is on these rows, as the flank of a peak."""
-    if node.size <= LINE_SIZE or len(used := node.columns()) != 1:
-        return None
-    x, y = columns[used[0]], values(node, columns)
-    if not abs(correlation := np.corrcoef(x, y)[0, 1]) > STRAIGHT:
-        return None
-    slope = correlation * y.std() / x.std()
-    term = call(op.MUL, constant(slope), variable(used[0]))
-    return call(op.ADD, term, constant(y.mean() - slope * x.mean()))
+def _with_folded_constants(node: Node) -> Node:
+    """exp(c) as a number, whose size the Occam factor can then see."""
+    node = node.map_children(_with_folded_constants)
+    if node.children and all(child.is_number for child in node.children) and node.free_values():
+        return constant(values(node, np.zeros((0, 1)))[0])
+    return node
 
 
 def _without_idle_constants(tree: Node, columns: np.ndarray) -> Node:

@@ -27,6 +27,8 @@ FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
 EXTENSION, MOST_EXTENDED = 0.3, 6  # that a term of so many factors is another one times a column
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
+MATCHING_UNITS = 0.5  # of that among several columns, which are often given in units that agree
+USUAL_EXPONENTS, EXPONENT_COST = (0.05, 8), 2.0  # and the nats for each factor of e beyond them
 NO_LAW = 0.07  # the chance that the target depends on no column, which no textbook records
 TIE_BREAK = 0.1  # nats a node, so that of two ways to write one form the shorter is chosen
 BASE_COST = 2 * NODE_COST  # so that a rate reads exp(-0.37*x), not 0.69**x or exp(-x)**0.37
@@ -112,6 +114,14 @@ def form_of(tree: Node, is_exact: bool = False) -> Form | None:
     return None if total is None else _form(total, is_exact)
 
 
+def hypothesis_of(tree: Node) -> Hashable:
+    """Alike for formulas that differ only in their coefficients, unless terms share one."""
+    if (total := _normal_form(tree)) is None:
+        return tree
+    sizes = [abs(c) for _, c in total if abs(c) != 1]
+    return _form(total, is_exact=True), len(sizes) - len(set(sizes))
+
+
 @functools.lru_cache(1 << 12)
 def prior_cost(tree: Node, columns: int) -> float:
     """Minus the log prior, in nats, for a table with so many columns to choose from."""
@@ -138,6 +148,8 @@ def cost_of_details(tree: Node, rows: int) -> float:
         cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * (
             node.token == op.STEP.token
         )
+        if node.token == op.POW.token and (power := abs(node.children[1].value)):
+            cost += EXPONENT_COST * abs(math.log(power / np.clip(power, *USUAL_EXPONENTS)))
         for place, number in enumerate(node.children):
             if number.token != op.FROZEN or abs(number.value) == 1:
                 continue
@@ -187,7 +199,7 @@ def _uses(form: Form) -> int:
     return sum((kind == VARIABLE) + sum(map(_uses, arguments)) for kind, _, arguments in factors)
 
 
-def _coincidences(total: Sum, context: int) -> int:
+def _coincidences(total: Sum, context: int) -> float:
     """The terms with a unit that have no coefficient of their own to convert it."""
     bare = [product for product, coefficient in total if abs(coefficient) == 1]
     count = sum(any(base.token >= VARIABLE for base, _ in product) for product in bare)
@@ -196,7 +208,14 @@ def _coincidences(total: Sum, context: int) -> int:
     elif context == GROUP or (context == op.LOG.token and len(total) == 1):
         count = min(count, max(len(bare) - 1, 0))  # one coefficient stands outside
     # Like terms may share a coefficient, as two decays do that cancel at the start.
-    shared = {(abs(c), _form(((product, c),))) for product, c in total if abs(c) != 1}
+    shared = {(abs(c), _form(((product, c),), True)) for product, c in total if abs(c) != 1}
     count += len(shared) - len({size for size, _ in shared})
     bases = (base for product, _ in total for base, _ in product)
-    return count + sum(_coincidences(inner, b.token) for b in bases for inner in b.arguments)
+    weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
+    return weight * count + sum(_coincidences(inner, b.token) for b in bases for inner in b.arguments)
+
+
+def _columns(total: Sum) -> set[int]:
+    bases = [base for product, _ in total for base, _ in product]
+    inner = (_columns(argument) for base in bases for argument in base.arguments)
+    return {base.token for base in bases if base.token >= VARIABLE}.union(*inner)

@@ -72,7 +72,7 @@ class Ranking:
     def _queue(self, candidates: list[Candidate]) -> list[Candidate]:
         """The likeliest, then the front from its cheap end, then the rest of the list."""
         sampled, best = self.polisher.evidence, shortest(candidates)
-        near = self.neighbours(best, self._polisher(sampled, OVERTIME))
+        near = self.neighbours(best, self._polisher(sampled, -OVERTIME / 2))
         near = [
             self.penalised(c, sampled) for c in near if c.size <= self.polisher.options.max_size
         ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gesr_jax.language.tree import Node, skeleton, values, variable
 from gesr_jax.problem.problem import Problem
-from gesr_jax.selection.prior import form_of
+from gesr_jax.selection.prior import hypothesis_of
 
 RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1
 MOST_RIVALS, PROBES = 3, 256
@@ -18,8 +18,7 @@ def twins(trees: Sequence[Node], problem: Problem) -> Iterator[int]:
     """For each tree, the place of the first that is the same hypothesis; perhaps its own."""
     probes, firsts = _probes(problem), list[tuple[int, set[Any], np.ndarray]]()
     for place, tree in enumerate(trees):
-        numbers, new = sum(node.is_number for node in tree.walk()), values(tree, probes)
-        form = {skeleton(tree), (form_of(tree, is_exact=True) or place, numbers)}
+        form, new = {skeleton(tree), hypothesis_of(tree)}, values(tree, probes)
         error = float(np.median(np.abs(values(tree, problem.columns) - problem.y)))
         alike = (at for at, other, old in firsts if form & other or _are_alike(new, old, error))
         if (twin := next(alike, place)) == place:
@@ -39,10 +38,11 @@ def parts_from(best: Node, other: Node, problem: Problem) -> bool:
 def with_correlated_columns(tree: Node, sample: Problem) -> Iterator[Node]:
     """The formula with one of its columns replaced by another that follows it closely."""
     with np.errstate(all="ignore"):
-        scaled = sample.columns / np.abs(sample.columns).max(axis=1, keepdims=True)
+        named = sample.columns[: len(sample.names)]  # the groups' indicators follow them
+        scaled = named / np.abs(named).max(axis=1, keepdims=True)
         centred = scaled - scaled.mean(axis=1, keepdims=True)
         units = np.nan_to_num(centred / np.linalg.norm(centred, axis=1, keepdims=True))
-    for column in tree.columns():
+    for column in (column for column in tree.columns() if column < len(named)):
         correlation = np.abs(units @ units[column])
         for other in np.argsort(-correlation, kind="stable")[: 1 + MOST_RIVALS].tolist():
             if other != column and correlation[other] > LEAST_CORRELATION:

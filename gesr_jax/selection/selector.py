@@ -22,6 +22,7 @@ from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.profiles import profile_intervals
 from gesr_jax.selection.ranking import Ranked, Ranking
 from gesr_jax.selection.rivals import with_correlated_columns
+from gesr_jax.selection.thresholds import with_threshold_errors
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
@@ -30,6 +31,7 @@ SCREENED = 60  # finalists that are checked for poles, or tried under other erro
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
 PROFILE_WORK = 3e5  # about a tenth of a second
+RANKING_SECONDS = 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 
 Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
@@ -51,9 +53,10 @@ class ModelSelector:
         floor = self.sample.rounding_floor if self.sample.spans_decades else None
         self.strict = Evidence(self.sample, floor)
         self._poles = PoleFinder(self.sample)
-        self._final_seconds = min(0.25 * options.time_limit, SECONDS_A_ROW * problem.rows)
-        polishing = 3 if problem.group_labels else 1.8
-        self.seconds_needed = min(0.25 * options.time_limit, polishing) + self._final_seconds
+        limit, polishing = options.time_limit, 3 if problem.group_labels else 1.8
+        ranking = min(0.05 * limit, RANKING_SECONDS)
+        self._final_seconds = ranking + min(0.25 * limit, SECONDS_A_ROW * problem.rows)
+        self.seconds_needed = min(0.25 * limit, polishing) + self._final_seconds
 
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
         """The search's formulas as `choose` takes them. The likeliest must come first."""
@@ -101,8 +104,7 @@ class ModelSelector:
             return []
         likely = list(map(polisher.with_shared_constants, likely))
         more = recombined(likely, self.polisher(squares, self.options, polisher.out_of_time))
-        linked = with_logistic_link([*more, *likely[:LIKELY]], evidence)
-        return [*more, *filter(polisher.uses_allowed_operators, linked)]
+        return [*more, *with_logistic_link([*more, *likely[:LIKELY]], polisher)]
 
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
@@ -158,6 +160,10 @@ class ModelSelector:
             if place + 1 == min(FIRST, len(shortlist)):
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])
+        leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
+        for candidate in list(leading.values())[PRUNED : PRUNED + FIRST]:
+            if not (polisher.out_of_time() or evidence.is_exact(candidate.fitted.loss)):
+                candidates += map(polisher.simplify, polisher.limiting_forms(candidate.tree)[:2])
         if shortest(candidates).length < shortest(candidates[: 1 + FIRST + PRUNED]).length:
             candidates.append(polisher.prune(shortest(candidates)))
         candidates.sort(key=lambda c: c.length)
@@ -175,6 +181,7 @@ def _examined(best: Formula, evidence: Evidence) -> Formula:
         return best
     profile = profile_intervals(best.uncertainty, evidence, work=PROFILE_WORK)
     uncertainty = dataclasses.replace(best.uncertainty, profile=profile)
+    uncertainty = with_threshold_errors(uncertainty, evidence)
     return diagnosed(dataclasses.replace(best, uncertainty=uncertainty), evidence)
 
 

@@ -1,5 +1,6 @@
 """Constants inside step(). The loss changes only where one passes a row, so it is scanned."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.model import Model, constants_in
+from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.profiles import quantile
 from gesr_jax.selection.refit import Rows
 from gesr_jax.selection.separable import Separable
 
@@ -76,14 +80,52 @@ def with_scanned_thresholds(tree: Node, rows: Rows) -> Node:
     """A formula of the search, with each step in the middle of its best gap."""
     if rows.loss or not any(node.token == op.STEP.token for node in tree.walk()):
         return tree
-    point = np.array(tree.free_values())
-    bounds = np.outer([-1, 1], np.full(len(point), np.inf))
-    model = Model(tree.with_free_values(range(len(point))), [""] * len(point), None, bounds)
-    fit = Separable(model, rows)
+    fit, point = _separable(tree, rows), np.array(tree.free_values())
+    model = fit.model
     for place in without_derivative(model):
         best = found.best if (found := scan(fit, point, place)) else point
         point = best if fit.plain.loss(best) <= fit.plain.loss(point) * (1 + 1e-9) else point
     return model.at(point)
+
+
+@np.errstate(all="ignore")
+def with_threshold_errors(uncertainty: Uncertainty, evidence: Evidence) -> Uncertainty:
+    """For a formula of the search."""
+    tree = uncertainty.tree
+    if evidence.rows.loss or not any(node.token == op.STEP.token for node in tree.walk()):
+        return uncertainty
+    fit, point = _separable(tree, evidence.rows), np.array(tree.free_values())
+    for place in without_derivative(fit.model):
+        if found := scan(fit, point, place):
+            uncertainty = with_threshold_error(uncertainty, place, found, evidence)
+    return uncertainty
+
+
+def with_threshold_error(
+    old: Uncertainty, place: int, found: Scan, evidence: Evidence
+) -> Uncertainty:
+    """A threshold has no derivative, so its error comes from the scan."""
+    if not found.losses.max() > (1 + 1e-9) * found.losses.min():
+        return old
+    noise = evidence.noise(evidence.fit(old.tree, steps=0))
+    is_it = np.arange(len(old.values)) == place
+    null_space, spare_rows = old.null_space * ~is_it[:, None], max(old.spare_rows - 1, 0)
+    interval = found.interval(noise * quantile(old, evidence) ** 2) if old.spare_rows else None
+    profile = old.profile | ({list(old.values)[place]: interval} if interval else {})
+    return dataclasses.replace(
+        old,
+        factor=np.column_stack([old.factor, is_it * found.standard_error(place, noise)]),
+        null_space=null_space[:, null_space.any(axis=0)],
+        undetermined=old.undetermined & ~is_it,
+        spare_rows=spare_rows,
+        profile={name: profile[name] for name in old.values if name in profile},
+    )
+
+
+def _separable(tree: Node, rows: Rows) -> Separable:
+    count = len(tree.free_values())
+    bounds = np.outer([-1, 1], np.full(count, np.inf))
+    return Separable(Model(tree.with_free_values(range(count)), [""] * count, None, bounds), rows)
 
 
 def _arguments(model: Model) -> list[Node]:

@@ -76,7 +76,7 @@ def _objective(
     kind: str, table: Problem, model: Model, guide: Node
 ) -> tuple[Evidence, ModelDescent]:
     """The evidence about a fit, and the loss that the next fit minimises."""
-    evidence = evidence_under(kind, table, guide).about(guide)
+    evidence = evidence_under(kind, table, [guide]).about(guide)
     if not isinstance(evidence, Winsorized):
         return evidence, ModelDescent(model, evidence.rows, evidence.floor)
     if table.sigma is not None:

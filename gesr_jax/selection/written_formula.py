@@ -10,9 +10,8 @@ from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.diagnostics import diagnosed
-from gesr_jax.selection.profiles import profile_intervals, quantile
-from gesr_jax.selection.refit import Fitted
-from gesr_jax.selection.thresholds import Scan, without_derivative
+from gesr_jax.selection.profiles import profile_intervals
+from gesr_jax.selection.thresholds import with_threshold_error, without_derivative
 from gesr_jax.selection.written import WrittenFit
 
 
@@ -36,29 +35,9 @@ def formula_of(fit: WrittenFit) -> tuple[Formula, list[str]]:
     profile = profile_intervals(uncertainty, evidence, model.bounds)
     uncertainty = dataclasses.replace(uncertainty, profile=profile)
     for place, found in scans.items():
-        uncertainty = _with_threshold(uncertainty, place, found, fit)
+        uncertainty = with_threshold_error(uncertainty, place, found, evidence)
     formula = diagnosed(_named(fit, uncertainty), evidence)
     return formula, _warnings(formula, fit, runaways)
-
-
-def _with_threshold(old: Uncertainty, place: int, found: Scan, fit: WrittenFit) -> Uncertainty:
-    """A threshold has no derivative, so its error comes from the scan."""
-    if not found.losses.max() > (1 + 1e-9) * found.losses.min():
-        return old
-    loss, r_factor = fit.descent.plain.linearise(fit.point)
-    noise = fit.evidence.noise(Fitted(fit.tree, loss, r_factor))
-    is_it = np.arange(len(fit.point)) == place
-    null_space, spare_rows = old.null_space * ~is_it[:, None], max(old.spare_rows - 1, 0)
-    interval = found.interval(noise * quantile(old, fit.evidence) ** 2) if old.spare_rows else None
-    profile = old.profile | ({fit.model.names[place]: interval} if interval else {})
-    return dataclasses.replace(
-        old,
-        factor=np.column_stack([old.factor, is_it * found.standard_error(place, noise)]),
-        null_space=null_space[:, null_space.any(axis=0)],
-        undetermined=old.undetermined & ~is_it,
-        spare_rows=spare_rows,
-        profile={name: profile[name] for name in old.values if name in profile},
-    )
 
 
 def _named(fit: WrittenFit, uncertainty: Uncertainty) -> Formula:

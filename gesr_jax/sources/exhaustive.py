@@ -1,6 +1,7 @@
 """Fits every small formula of one or two columns."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from gesr_jax.sources.multistart import (
 
 Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
-# With free coefficients, the first adds nothing to the second.
+# Where an argument is a leaf, whose sign is free, the first adds nothing to the second.
 _REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
 LARGEST = 9  # nodes, so that the coefficients of five columns still fit in the slots
 
@@ -36,7 +37,7 @@ class ExhaustiveSearch(Source):
     name, waits_for = "small formulas", ("enumeration",)
     after: int = 150_000
     most_columns: int = 2
-    most_formulas: int = 40_000
+    most_formulas: int = 50_000
     starts: int = 2  # for each formula; then the best have a batch to themselves
     proposed: int = 8
 
@@ -79,14 +80,13 @@ def every_formula(
     columns: Sequence[int], operators: frozenset[int], most: int
 ) -> list[list[Program]]:
     """Those of 1, 2, ... nodes, for as long as a whole size keeps the count within `most`."""
-    usable = [token for token in sorted(operators) if _REDUNDANT.get(token) not in operators]
     by_size: list[list[Program]] = [
         [(op.MUL.token, *NUMBER, op.FIRST_VARIABLE + c) for c in columns]
     ]
     while len(by_size) < LARGEST:
         level: list[Program] = []
         room = most - sum(map(len, by_size))
-        for program in _one_node_larger(by_size, usable):
+        for program in _one_node_larger(by_size, operators):
             if len(level) == room:
                 return by_size
             level.append(program)
@@ -94,13 +94,19 @@ def every_formula(
     return by_size
 
 
-def _one_node_larger(by_size: list[list[Program]], operators: list[int]) -> Iterator[Program]:
-    arguments = [[NUMBER, *by_size[0]], *by_size[1:]]
-    for token in operators:
-        if op.ARITY[token] == 1:
-            yield from ((token, *argument) for argument in by_size[-1])
-            continue
+def _one_node_larger(by_size: list[list[Program]], operators: frozenset[int]) -> Iterator[Program]:
+    smaller = [[NUMBER, *by_size[0]], *by_size[1:]][: len(by_size) - 1]
+    pairs = [itertools.product(*sizes) for sizes in zip(smaller, reversed(smaller), strict=True)]
+    by_arity: dict[int, list[Any]] = {
+        1: [(one,) for one in by_size[-1]],
+        2: [*itertools.chain(*pairs)],
+    }
+    leaves = {NUMBER, *by_size[0]}
+    for token in sorted(operators):
         commutes = token in (op.ADD.token, op.MUL.token)
-        for lefts, rights in zip(arguments[:-1], reversed(arguments[:-1]), strict=True):
-            pairs = ((a, b) for a in lefts for b in rights if not (commutes and a > b))
-            yield from ((token, *a, *b) for a, b in pairs if not a == b == NUMBER)
+        is_redundant = _REDUNDANT.get(token) in operators
+        for arguments in by_arity[op.ARITY[token]]:
+            is_repeat = commutes and arguments[0] > arguments[1]
+            is_repeat |= is_redundant and not leaves.isdisjoint(arguments)
+            if not (is_repeat or arguments == (NUMBER, NUMBER)):
+                yield (token, *itertools.chain(*arguments))

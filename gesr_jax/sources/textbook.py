@@ -33,7 +33,7 @@ from gesr_jax.sources.multistart import (
     why_unfit,
 )
 
-CONSTANT_COST, COMPOSITION_COST = 2.0, 3.0  # nats, roughly, to decide what is fitted again
+ROUGH_CONSTANT_COST, COMPOSITION_COST = 2.0, 3.0  # nats, roughly, to decide what is fitted again
 NEARLY = 0.15
 MOST_COMPOSED = 5  # columns
 
@@ -118,7 +118,7 @@ class TextbookForms(Source):
 def _forms(composes: bool, excluded: frozenset[Form]) -> dict[int, tuple[list[Node], _Forms]]:
     """By their number of columns."""
     plain = {skeleton(tree): tree for tree in textbook_formulas() if tree.columns()}.values()
-    priors = {t: prior_cost(t, 1) + CONSTANT_COST * len(t.free_values()) for t in plain}
+    priors = {t: prior_cost(t, 1) + ROUGH_CONSTANT_COST * len(t.free_values()) for t in plain}
     if excluded:
         priors = {tree: prior for tree, prior in priors.items() if form_of(tree) not in excluded}
     for operator in (op.MUL, op.DIV) if composes else ():

@@ -158,6 +158,9 @@ def test_from_a_table_to_predictions_and_code(tmp_path, capsys, monkeypatch):
     printed, said = capsys.readouterr()
     assert printed == "6.0\nnan\n0.25\n" and said.startswith(notice)
     assert "2 of 3 rows lie outside the data" in said
+    assert main(["predict", "all.json", "new.csv", "--interval"]) == 0
+    first, gap, _ = capsys.readouterr().out.split()
+    assert list(map(float, first.split(","))) == pytest.approx([6] * 3) and gap == "nan,nan,nan"
     assert main(["predict", "all.json", "new.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["predictions"] == [6, None, 0.25]
     assert main(["export", "all.json", "--to", "C"]) == 0

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import gesr_jax
 from gesr_jax.evolution import archive as archives, island_configs

@@ -10,6 +10,7 @@ from scipy import optimize, signal, special
 import gesr_jax
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.language.parsing import parse
+from gesr_jax.language.tree import values
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.selector import ModelSelector
@@ -19,9 +20,11 @@ MEAN, GROWTH = 2 * np.exp(0.3 * X), ["2.1*exp(0.29*x0)", "3.9*x0 - 7.1"]
 CHANCE = special.expit(0.9 * X - 4.6)
 
 
-def choose(texts, y, x=X, noise="auto", loss="squared", template=None, **rows):
+def choose(texts, y, x=X, noise="auto", loss="squared", template=None, units=None, **rows):
     options = check_options(max_evaluations=1, noise=noise)
-    setup = check_setup(check_problem(x[:, None], y, **rows), options, loss, template=template)
+    setup = check_setup(
+        check_problem(x[:, None], y, **rows), options, loss, units, template=template
+    )
     selector = ModelSelector(setup.problem, setup.options)
     finalists = selector.finalists([parse(t) if isinstance(t, str) else t for t in texts], forever)
     return selector.choose(finalists, forever)
@@ -146,7 +149,9 @@ def test_a_listed_constant_has_the_sign_that_is_printed():
 def test_a_threshold_moves_to_the_middle_of_its_gap():
     x = np.arange(1900.0, 1960)
     y = 8 + 3 * (x > 1931) + np.random.default_rng(1).normal(0, 0.2, 60)
-    assert "step(x0 - 1931.5)" in str(choose(["3.1*step(0.001*x0 - 1.9253) + 8.1"], y, x).best)
+    best = choose(["3.1*step(0.001*x0 - 1.9253) + 8.1"], y, x).best
+    assert "step(x0 - 1931.5)" in str(best)
+    assert best.standard_errors["c1"] == pytest.approx(12**-0.5, rel=0.01)  # anywhere in its gap
 
 
 def test_a_formula_that_rests_on_rounding_error_is_not_reported():
@@ -177,3 +182,44 @@ def test_a_function_of_an_indicator_is_a_line():
     y = 3.1 + 2.3 * x + np.random.default_rng(1).normal(0, 0.1, len(X))
     best = choose(["2.7*sin(x0) + 3.1"], y, x).best
     assert "sin" not in str(best) and best.predict([0.0, 1.0]) == pytest.approx([3.1, 5.4], abs=0.1)
+
+
+def test_two_groups_are_not_taken_for_columns_that_follow_each_other():
+    groups = np.arange(len(X)) % 2
+    y = (2.3 + groups) * X + np.random.default_rng(1).normal(0, 0.1, len(X))
+    best = choose(["2.8*x0"], y, groups=groups, units={"x0": "m", "y": "m"}).best
+    assert list(best.constants.values()) == pytest.approx([2.3, 3.3], abs=0.02)
+
+
+@pytest.mark.parametrize("kind", ["exposures", "frequencies"])
+def test_whole_weights_count_as_repeated_rows(kind):
+    x, weights = np.repeat([0.0, 1, 2, 3], 2), np.array([20, 180, 60, 140, 120, 80, 170, 30])
+    y = np.tile([1, 0], 4) if kind == "frequencies" else np.array([1, 2, 2, 3, 5, 4, 7, 8])
+    how = {"loss": "logistic"} if kind == "frequencies" else {"noise": "counts"}
+    weighted = gesr_jax.fit("a + b*x", x, y, weights=weights, **how)
+    repeated = gesr_jax.fit("a + b*x", x.repeat(weights), y.repeat(weights), **how)
+    assert weighted.standard_errors == pytest.approx(repeated.standard_errors, rel=1e-4)
+
+
+def test_a_coefficient_near_1_is_no_rival_to_1_itself():
+    y = np.sqrt(X) + np.random.default_rng(1).normal(0, 0.02, len(X))
+    texts = [str(f) for f in choose(["sqrt(x0)", "1.01*sqrt(x0)"], y).candidates]
+    assert sum(text.endswith("sqrt(x0)") and " " not in text for text in texts) == 1
+
+
+def test_a_function_of_a_constant_becomes_a_number():
+    y = 0.42 * X**2 + np.random.default_rng(1).normal(0, 0.1, len(X))
+    assert not any("exp(-0" in str(f) for f in choose(["exp(-0.87)*x0**2"], y).candidates)
+
+
+@pytest.mark.parametrize(
+    ("imitation", "law"),
+    [
+        ("3.1e8*exp(-20.1/x0**0.023 - 0.31*x0)", "0.58*x0**0.45*exp(-0.31*x0)"),
+        ("54.1*exp(-0.00151*(x0 + 101.3)**2)*1.1e6", "11.3*exp(-0.323*x0)"),
+    ],
+)
+def test_an_imitation_with_extreme_constants_gives_way_to_its_limit(imitation, law):
+    y = values(parse(law), X[None]) + np.random.default_rng(1).normal(0, 0.01, len(X))
+    best = choose([imitation], y).best
+    assert best.size <= parse(law).size + 1 and best.loss < 1.1e-4

@@ -1,0 +1,85 @@
+"""The plainer formulas that a fitted one nears when some of its constants are extreme."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gesr_jax.algebra import normal_form
+from gesr_jax.algebra.normal_form import Base, Product, Sum, add, only_base, scaled
+from gesr_jax.algebra.simplification import normal_forms, to_tree, where_defined
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
+
+SMALL_EXPONENT = 0.2
+LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of what passes for it
+
+
+def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
+    """Each has nearly the tree's values on `columns` [D, N], and has yet to be refitted."""
+    yield from with_one_logarithm(tree, columns)
+    arguments = {
+        child for node in tree.walk() if len(node.children) == 1 for child in node.children
+    }
+    for position, node in enumerate(tree.walk()):
+        parts = with_logarithms(node, columns) if position == 0 or node in arguments else []
+        parts += filter(None, [_as_line(node, columns)])
+        yield from (tree.replace(position, part) for part in parts)
+
+
+def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
+    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none.
+
+    An exponential that stays near 1 counts as such a power.
+    """
+
+    def is_small(base: Base, exponent: float) -> bool:
+        if base.token == op.EXP.token:
+            exponent = np.abs(values(to_tree(base.arguments[0]), columns)).max()
+        return abs(exponent) < SMALL_EXPONENT
+
+    def has_small_powers(product: Product) -> bool:
+        return bool(product) and all(is_small(*factor) for factor in product)
+
+    def limit(product: Product) -> Sum:
+        if not has_small_powers(product):
+            return ((product, 1.0),)
+        logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in product)
+        terms = (scaled(normal_form.single(logarithm), e) for logarithm, e in logarithms)
+        return add(normal_form.number(1), *terms)
+
+    trees = []
+    for form in dict.fromkeys(normal_forms(tree, columns)):
+        with where_defined():
+            if any(has_small_powers(product) for product, _ in form):
+                trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
+    return trees
+
+
+def with_one_logarithm(tree: Node, columns: np.ndarray) -> list[Node]:
+    """a*log(u) + b*log(v) as a*log(u*v**(b/a)), where b/a is nearly whole or half."""
+    trees = []
+    for form in normal_forms(tree, columns)[-1:]:
+        logs = {log: c for product, c in form if (log := only_base(product, op.LOG.token))}
+        unit = min(logs.values(), key=abs, default=1)
+        powers = {log: round(2 * c / abs(unit)) / 2 for log, c in logs.items()}
+        if len(logs) > 1 and all(abs(c / abs(unit) - powers[log]) < 0.2 for log, c in logs.items()):
+            factors = [(to_tree(log.arguments[0]), power) for log, power in powers.items()]
+            above = [raised(base, frozen(power)) for base, power in factors if power > 0]
+            below = [raised(base, frozen(-power)) for base, power in factors if power < 0]
+            logarithm = call(op.LOG, quotient(above or [frozen(1)], below))
+            rest = tuple(term for term in form if not only_base(term[0], op.LOG.token))
+            trees.append(call(op.ADD, call(op.MUL, constant(abs(unit)), logarithm), to_tree(rest)))
+    return trees
+
+
+@np.errstate(all="ignore")
+def _as_line(node: Node, columns: np.ndarray) -> Node | None:
+    """The straight line that a longer part all but is on these rows, as the flank of a peak."""
+    if node.size <= LINE_SIZE or len(used := node.columns()) != 1:
+        return None
+    x, y = columns[used[0]], values(node, columns)
+    if not abs(correlation := np.corrcoef(x, y)[0, 1]) > STRAIGHT:
+        return None
+    slope = correlation * y.std() / x.std()
+    term = call(op.MUL, constant(slope), variable(used[0]))
+    return call(op.ADD, term, constant(y.mean() - slope * x.mean()))
