@@ -3,13 +3,15 @@
 A form is the normal form without its coefficients, so equivalent ways to write a formula share one,
 and a free scale on a column or on the target costs no structure. A probabilistic grammar gives each
 sum, term and factor its probability within the function that holds it. Sums and terms that the
-corpus has whole are likelier than their parts suggest, by Witten-Bell interpolation.
+corpus has whole are likelier than their parts suggest, by Witten-Bell interpolation. So is a
+known form in which products of columns stand for single ones, and any form that is short.
 """
 
 import functools
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,8 @@ ROOT, VARIABLE = -1, op.FIRST_VARIABLE  # with the operators' tokens, the contex
 COMMON_EXPONENTS, OTHER_FRACTION, FITTED = (1, -1, 2, -2, 0.5, -0.5, 3), 8, 9
 FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
-EXTENSION, MOST_EXTENDED = 0.3, 6  # that a term of so many factors is another one times a column
+COMPOSED, MOST_REDUCTIONS = 0.3, 48  # that a product in a known form takes one more column
+NOVEL, NOVEL_NODE_COST = 0.2, 1.9  # that a law is unlike any in the corpus, and is merely short
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
 MATCHING_UNITS = 0.5  # of that among several columns, which are often given in units that agree
 USUAL_EXPONENTS, EXPONENT_COST = (0.05, 8), 2.0  # and the nats for each factor of e beyond them
@@ -59,9 +62,38 @@ class FormGrammar:
         self._term_counts, self._factor_counts = _Frequencies(), _Frequencies()
         self._anywhere = _Frequencies()
         self.chance = functools.lru_cache(1 << 14)(self._chance_of_sum)
-        self._term_chance = functools.lru_cache(1 << 14)(self._chance_of_term)
+        self.cost = functools.lru_cache(1 << 14)(self._cost)
         for form in forms:
             self._learn(form, ROOT)
+
+    def _cost(self, form: Form) -> float:
+        """Minus the log probability of a whole formula, which may come about in three ways."""
+        reduced = itertools.islice(self._reductions(form), 1, MOST_REDUCTIONS)
+        composed = sum(self._sums.chance(ROOT, plain, 0) * chance for plain, chance in reduced)
+        novel = NOVEL * math.exp(-NOVEL_NODE_COST * _nodes(form))
+        return -math.log(max((1 - NOVEL) * self.chance(form, ROOT) + composed + novel, 1e-300))
+
+    def _reductions(self, form: Form) -> Iterator[tuple[Form, float]]:
+        """Itself, and then with columns taken out of its products, and the chance of those."""
+        for terms in itertools.product(*map(self._term_reductions, form)):
+            yield tuple(sorted(term for term, _ in terms)), math.prod(c for _, c in terms)
+
+    def _term_reductions(self, term: Form) -> list[tuple[Form, float]]:
+        choices = []
+        for kind, exponent, arguments in term:
+            if kind == VARIABLE:
+                chance = COMPOSED * self._chance_of_factor(kind, exponent, ROOT)
+                choices.append([((kind, exponent, ()), 1.0), (None, chance)])
+            elif len(arguments) == 1:
+                inner = itertools.islice(self._reductions(arguments[0]), MOST_REDUCTIONS)
+                choices.append([((kind, exponent, (form,)), chance) for form, chance in inner])
+            else:
+                choices.append([((kind, exponent, arguments), 1.0)])
+        found: dict[Form, float] = {}
+        for factors in itertools.islice(itertools.product(*choices), MOST_REDUCTIONS):
+            if (kept := tuple(sorted(factor for factor, _ in factors if factor))) or not term:
+                found.setdefault(kept, math.prod(chance for _, chance in factors))
+        return list(found.items())
 
     def _learn(self, form: Form, context: int) -> None:
         self._sums.add(context, form)
@@ -79,7 +111,7 @@ class FormGrammar:
         chance = self._term_counts.chance(context, (len(form), () in form), 0.2 * 0.7 ** len(form))
         terms = list(filter(None, form))
         for index, term in enumerate(terms):
-            fresh = self._term_chance(term, context)
+            fresh = self._chance_of_term(term, context)
             chance *= (1 - REPEAT) * fresh + REPEAT * (term == terms[index - 1]) if index else fresh
         return self._sums.chance(context, form, chance * _orders(terms))
 
@@ -88,14 +120,6 @@ class FormGrammar:
         for kind, exponent, arguments in term:
             chance *= self._chance_of_factor(kind, exponent, context)
             chance *= math.prod(self.chance(argument, kind) for argument in arguments)
-        firsts = {factor: term.index(factor) for factor in term if factor[0] == VARIABLE}
-        extended = sum(
-            self._chance_of_factor(VARIABLE, factor[1], ROOT)
-            * self._term_chance(term[:place] + term[place + 1 :], context)
-            for factor, place in firsts.items()
-            if 1 < len(term) <= MOST_EXTENDED
-        )
-        chance += EXTENSION * (extended - chance) * bool(extended)
         return self._terms.chance(context, term, chance)
 
     def _chance_of_factor(self, kind: int, exponent: float, context: int) -> float:
@@ -131,11 +155,12 @@ def prior_cost(tree: Node, columns: int) -> float:
         return -math.log(NO_LAW)
     used, uses = len(tree.columns()), _uses(form := _form(total))
     choices = math.comb(max(columns, used), used) * max(used, 1) ** max(uses - used, 0)
-    chance = max(science_grammar().chance(form, ROOT), 1e-300)
     # A spelling such as exp(-x)*exp(0.2*x) would hide a constant's size from the Occam factor.
     repeats = max(sum(node.token >= VARIABLE for node in tree.walk()) - uses, 0)
     return (
-        math.log(choices) - math.log(chance) + COINCIDENCE * (_coincidences(total, ROOT) + repeats)
+        math.log(choices)
+        + science_grammar().cost(form)
+        + COINCIDENCE * (_coincidences(total, ROOT) + repeats)
     )
 
 
@@ -144,7 +169,7 @@ def cost_of_details(tree: Node, rows: int) -> float:
     cost = TIE_BREAK * tree.size  # a threshold pays log N, of which half is its Occam factor
     for node in tree.walk():
         is_power = node.token in (op.SQUARE.token, op.CUBE.token, op.SQRT.token)
-        cost += BASE_COST * (is_power and node.children[0].token in _EXPONENTIALS)
+        cost += BASE_COST * (is_power and _takes_in_a_power(node.children[0]))
         cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * (
             node.token == op.STEP.token
         )
@@ -158,6 +183,12 @@ def cost_of_details(tree: Node, rows: int) -> float:
             if not is_common and (exact := exact_form(number.value)):
                 cost += exact.cost + COINCIDENCE * (not is_exponent)
     return cost
+
+
+def _takes_in_a_power(node: Node) -> bool:
+    """exp(a*x)**2 is another exponential, and sin(a*x)**2 another wave."""
+    is_wave = node.token in (op.SIN.token, op.COS.token) and bool(node.free_values())
+    return is_wave or node.token in _EXPONENTIALS
 
 
 def is_rate_as_base(node: Node) -> bool:
@@ -194,6 +225,19 @@ def _orders(parts: Iterable[Form]) -> float:
     return math.factorial(counts.total()) / math.prod(map(math.factorial, counts.values()))
 
 
+def _nodes(form: Form) -> float:
+    """About those of its tree, without coefficients. A function or a rare power counts for more."""
+    count = len(form) - 1.0 + (() in form)
+    for term in filter(None, form):
+        count += len(term) - 1
+        for kind, exponent, arguments in term:
+            count += (kind == VARIABLE) + sum(map(_nodes, arguments))
+            count += (
+                2 * (GROUP < kind < VARIABLE) + (abs(exponent) != 1) + (exponent >= OTHER_FRACTION)
+            )
+    return count
+
+
 def _uses(form: Form) -> int:
     factors = (factor for term in form for factor in term)
     return sum((kind == VARIABLE) + sum(map(_uses, arguments)) for kind, _, arguments in factors)
@@ -212,7 +256,9 @@ def _coincidences(total: Sum, context: int) -> float:
     count += len(shared) - len({size for size, _ in shared})
     bases = (base for product, _ in total for base, _ in product)
     weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
-    return weight * count + sum(_coincidences(inner, b.token) for b in bases for inner in b.arguments)
+    return weight * count + sum(
+        _coincidences(inner, b.token) for b in bases for inner in b.arguments
+    )
 
 
 def _columns(total: Sum) -> set[int]:
