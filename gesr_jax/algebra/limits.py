@@ -27,7 +27,7 @@ def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
-    """With each term of small powers, c*u**e, in its limit c + c*e*log(u). None if it has none.
+    """With each term of small powers, c*u**e, in its limits c + c*e*log(u) and c, if it has any.
 
     An exponential that stays near 1 counts as such a power.
     """
@@ -40,18 +40,19 @@ def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
     def has_small_powers(product: Product) -> bool:
         return bool(product) and all(is_small(*factor) for factor in product)
 
-    def limit(product: Product) -> Sum:
+    def limit(product: Product, order: int) -> Sum:
         if not has_small_powers(product):
             return ((product, 1.0),)
         logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in product)
         terms = (scaled(normal_form.single(logarithm), e) for logarithm, e in logarithms)
-        return add(normal_form.number(1), *terms)
+        return add(normal_form.number(1), *(terms if order else ()))
 
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with where_defined():
             if any(has_small_powers(product) for product, _ in form):
-                trees.append(to_tree(add(*(scaled(limit(product), c) for product, c in form))))
+                for order in (1, 0):
+                    trees.append(to_tree(add(*(scaled(limit(p, order), c) for p, c in form))))
     return trees
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Sum
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Sum, only_base
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.tree import Node
@@ -29,6 +29,7 @@ FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
 COMPOSED, MOST_REDUCTIONS = 0.3, 48  # that a product in a known form takes one more column
 NOVEL, NOVEL_NODE_COST = 0.2, 1.9  # that a law is unlike any in the corpus, and is merely short
+NESTING_COST = 3.0  # for each function inside another, in a form that the corpus does not have
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
 MATCHING_UNITS = 0.5  # of that among several columns, which are often given in units that agree
 USUAL_EXPONENTS, EXPONENT_COST = (0.05, 8), 2.0  # and the nats for each factor of e beyond them
@@ -70,8 +71,10 @@ class FormGrammar:
         """Minus the log probability of a whole formula, which may come about in three ways."""
         reduced = itertools.islice(self._reductions(form), 1, MOST_REDUCTIONS)
         composed = sum(self._sums.chance(ROOT, plain, 0) * chance for plain, chance in reduced)
-        novel = NOVEL * math.exp(-NOVEL_NODE_COST * _nodes(form))
-        return -math.log(max((1 - NOVEL) * self.chance(form, ROOT) + composed + novel, 1e-300))
+        known, novel = self._sums.chance(ROOT, form, 0), math.exp(-NOVEL_NODE_COST * _nodes(form))
+        unknown = (1 - NOVEL) * (self.chance(form, ROOT) - known) + NOVEL * novel
+        unknown *= math.exp(-NESTING_COST * _nestings(form))
+        return -math.log(max((1 - NOVEL) * known + composed + unknown, 1e-300))
 
     def _reductions(self, form: Form) -> Iterator[tuple[Form, float]]:
         """Itself, and then with columns taken out of its products, and the chance of those."""
@@ -181,7 +184,7 @@ def cost_of_details(tree: Node, rows: int) -> float:
             is_exponent = node.token == op.POW.token and place == 1
             is_common = is_exponent and number.value in COMMON_EXPONENTS
             if not is_common and (exact := exact_form(number.value)):
-                cost += exact.cost + COINCIDENCE * (not is_exponent)
+                cost += exact.cost + COINCIDENCE * (not is_exponent or bool(exact.pi_power))
     return cost
 
 
@@ -195,6 +198,7 @@ def is_rate_as_base(node: Node) -> bool:
     return node.token == op.POW.token and node.children[0].token in (op.CONSTANT, *_EXPONENTIALS)
 
 
+@functools.lru_cache(1 << 12)
 @np.errstate(all="ignore")
 def _normal_form(tree: Node) -> Sum | None:
     try:
@@ -238,6 +242,16 @@ def _nodes(form: Form) -> float:
     return count
 
 
+def _nestings(form: Form, depth: int = 0) -> int:
+    """A power with a column in its exponent is exp(b*log(a)), and a fitted power a function."""
+    count = 0
+    for kind, exponent, arguments in (factor for term in form for factor in term):
+        levels = (GROUP < kind < VARIABLE) + (kind == op.POW.token) + (exponent == FITTED)
+        count += max(levels - (depth == 0), 0)
+        count += sum(_nestings(argument, depth + levels) for argument in arguments)
+    return count
+
+
 def _uses(form: Form) -> int:
     factors = (factor for term in form for factor in term)
     return sum((kind == VARIABLE) + sum(map(_uses, arguments)) for kind, _, arguments in factors)
@@ -254,6 +268,12 @@ def _coincidences(total: Sum, context: int) -> float:
     # Like terms may share a coefficient, as two decays do that cancel at the start.
     shared = {(abs(c), _form(((product, c),), True)) for product, c in total if abs(c) != 1}
     count += len(shared) - len({size for size, _ in shared})
+    # In other units, the logarithm of a column would have a constant beside it.
+    logarithms = (only_base(product, op.LOG.token) for product, _ in total)
+    is_bare = (
+        log and len(inner := log.arguments[0]) == 1 and inner[0][1] == 1 for log in logarithms
+    )
+    count += any(is_bare) and all(product for product, _ in total)
     bases = (base for product, _ in total for base, _ in product)
     weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
     return weight * count + sum(

@@ -1,8 +1,9 @@
 """Turns the finalists into formulas: chooses a model of the errors, and what to polish."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from gesr_jax.selection.grouped import GroupPolisher
 from gesr_jax.selection.noise_models import most_probable, with_logistic_link
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
+from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.selection.profiles import profile_intervals
 from gesr_jax.selection.ranking import Ranked, Ranking
 from gesr_jax.selection.rivals import with_correlated_columns
@@ -155,16 +157,14 @@ class ModelSelector:
                 hurried = place > 0 and tree.size > PLAIN and polisher.out_of_time()
                 candidates.append(polisher.tidy(tree) if hurried else polisher.simplify(tree))
                 # If snapping made it smaller, the free form has its own place on the front.
-                if not (hurried or exact) and candidates[-1].size < tree.size <= PLAIN:
+                if not (hurried or exact) and candidates[-1].size < tree.size <= 2 * PLAIN:
                     candidates.append(polisher.tidy(tree))
             if place + 1 == min(FIRST, len(shortlist)):
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])
-        leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
-        for candidate in list(leading.values())[PRUNED : PRUNED + FIRST]:
-            if not (polisher.out_of_time() or evidence.is_exact(candidate.fitted.loss)):
-                candidates += map(polisher.simplify, polisher.limiting_forms(candidate.tree)[:2])
-        if shortest(candidates).length < shortest(candidates[: 1 + FIRST + PRUNED]).length:
+        pruned = shortest(candidates[: 1 + FIRST + PRUNED])
+        candidates = _without_imitations(candidates, polisher)
+        if shortest(candidates).length < pruned.length:
             candidates.append(polisher.prune(shortest(candidates)))
         candidates.sort(key=lambda c: c.length)
         too_large = [c for c in candidates if c.size > self.options.max_size]
@@ -173,6 +173,23 @@ class ModelSelector:
         candidates += map(polisher.prune, [c for c in candidates if not c.is_feasible][:FIRST])
         fitting = (c for c in candidates if c.is_feasible and c.size <= self.options.max_size)
         return [c for c in fitting if c.length < math.inf]
+
+
+def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
+    """Adds the leaders' limiting forms, and drops a leader that is only a longer way to one."""
+    leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
+    for leader in list(leading.values())[: 2 * FIRST]:
+        if polisher.out_of_time() or polisher.evidence.is_exact(leader.fitted.loss):
+            break
+        limits = list(map(polisher.simplify, polisher.limiting_forms(leader.tree)[:2]))
+        slack = leader.fitted.loss + polisher.evidence.noise(leader.fitted) / 2
+        if any(
+            c.length < leader.length and c.size <= leader.size and c.fitted.loss <= slack
+            for c in limits
+        ):
+            candidates = [candidate for candidate in candidates if candidate.tree != leader.tree]
+        candidates = candidates + limits
+    return candidates
 
 
 def _examined(best: Formula, evidence: Evidence) -> Formula:
@@ -192,10 +209,15 @@ def _scored(finalists: Sequence[Node], evidence: Evidence) -> list[_Scored]:
 
 
 def _promising(finalists: Sequence[Node], evidence: Evidence) -> list[Node]:
-    """The likeliest few, and those on the Pareto front, likeliest first."""
-    ranked = _scored(finalists, evidence)
+    """The likeliest few that differ, and those on the Pareto front, likeliest first."""
+    ranked, firsts = _scored(finalists, evidence), dict[Hashable, Node]()
+    for entry in itertools.takewhile(lambda _: len(firsts) < LIKELY, ranked):
+        is_exact = evidence.is_exact(entry.loss)  # any spelling of it may shrink furthest
+        firsts.setdefault(entry.tree if is_exact else hypothesis_of(entry.tree), entry.tree)
+    likely = set(firsts.values())
     return [
         entry.tree
-        for place, entry in enumerate(ranked)
-        if place < LIKELY or not any(o.size <= entry.size and o.loss < entry.loss for o in ranked)
+        for entry in ranked
+        if entry.tree in likely
+        or not any(o.size <= entry.size and o.loss < entry.loss for o in ranked)
     ]

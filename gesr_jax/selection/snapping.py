@@ -52,13 +52,17 @@ def round_constants(fitted: Fitted, evidence: Evidence) -> Node:
     """Keeps only the digits that the loss depends on, so that what is printed is all there is."""
     values, allowed = fitted.tree.free_values(), evidence.negligible(fitted)
     slack = math.sqrt(allowed) / max(len(values), 1) / column_norms(fitted.r_factor)
-    rounded = fitted.tree.with_free_values(map(_shortest, values, slack))
-    return rounded if evidence.loss(rounded) <= fitted.loss + 10 * allowed else fitted.tree
+    slack = np.minimum(slack, 1e-4 * np.abs(values))
+    for share in (1, 1e-2, 1e-4):  # the slack is linearised, and may be too wide
+        rounded = fitted.tree.with_free_values(map(_shortest, values, share * slack))
+        if evidence.loss(rounded) <= fitted.loss + 10 * allowed:
+            return rounded
+    return fitted.tree
 
 
 def _shortest(value: float, slack: float) -> float:
     forms = (float(f"{value:.{digits}e}") for digits in range(17))
-    return next((s for s in forms if abs(s - value) <= min(slack, 1e-4 * abs(value))), value)
+    return next((s for s in forms if abs(s - value) <= slack), value)
 
 
 @functools.cache

@@ -122,10 +122,10 @@ class Components(Source):
             if place < self.tries or index in curve.families or not term.columns():
                 yield _fitted((*curve.terms, term), kinds, polisher)
             # Two like components, such as two decays, may so far have been fitted as one.
-            for old in curve.terms:
+            for at, old in enumerate(curve.terms):
                 if old.free_values() and skeleton(old) == skeleton(term):
-                    near = old.with_free_values(SPLIT * np.array(old.free_values()))
-                    yield _fitted((*curve.terms, near), kinds, polisher)
+                    others = curve.terms[:at] + curve.terms[at + 1 :]
+                    yield _fitted((*others, *_split(old)), kinds, polisher)
 
     @np.errstate(all="ignore")
     def _rationals(self, polisher: Polisher) -> list[Node]:
@@ -155,6 +155,15 @@ class Components(Source):
         return [fit.tree for fit in sorted(fits, key=lambda fit: fit.length)[:4]]
 
 
+def _split(term: Node) -> list[Node]:
+    """One with a centre and a width into two narrower ones side by side; any other into a pair."""
+    constants = np.array(term.free_values())
+    if len(constants) != 2 or _is_periodic(term):
+        return [term, term.with_free_values(SPLIT * constants)]
+    centre, width = constants
+    return [term.with_free_values([centre + side * width, SPLIT * width]) for side in (-0.5, 0.5)]
+
+
 def _is_periodic(tree: Node) -> bool:
     return any(node.token == op.SIN.token for node in tree.walk())
 
@@ -175,7 +184,7 @@ def _grids(x: np.ndarray) -> dict[str, tuple[Any, ...]]:
         "x**a": (np.linspace(-3.1, 4.1, 19),),
         "exp(a*x)": (np.concatenate([-rates, rates[:25]]),),
         "exp(-((x - a)/b)**2)": (centres, widths),
-        "1/((x - a)**2 + b)": (centres, widths**2),
+        "1/(1 + ((x - a)/b)**2)": (centres, widths),
         "1/(1 + exp((x - a)/b))": (centres, np.concatenate([-widths, widths])),
         "sin(a*x + b)": (frequencies[frequencies < nyquist], np.pi / 4 * np.arange(4) + 0.1),
         **dict.fromkeys(("relu(x - a)", "relu(a - x)", "step(x - a)"), (gaps[1:-1],)),

@@ -16,6 +16,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling
 from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.sources.base import why_not_rescaled
 
 BATCH, SLOTS, COLUMNS = 8192, 48, 16  # fixed, so that few compilations serve all tables
@@ -85,7 +86,8 @@ class Multistart:
                 tree = self._transforms[self._seen[place, kind]].to_user(program, scale, offset)
                 tree = polisher.smallest_form(tree)
                 scores[tree] = costs[place, kind] + polisher.evidence.cost_of_form(tree)
-            yield from sorted(scores, key=scores.__getitem__)[:count]
+            distinct = {hypothesis_of(t): t for t in sorted(scores, key=scores.__getitem__)[::-1]}
+            yield from sorted(distinct.values(), key=scores.__getitem__)[:count]
 
     def _starts(self, chosen: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Mostly positive, over a few decades. The c of x - c often starts at a value of x."""

@@ -1,7 +1,7 @@
 """Lays every form of the corpus on the columns, and fits it from many starts.
 
-Laws are also composed: a form may take a product or a ratio of two columns, and be multiplied by
-powers of the columns.
+Laws are also composed: a form may take a product or a ratio of two columns, be multiplied by
+powers of the columns, or stand on a baseline.
 """
 
 import dataclasses
@@ -101,6 +101,10 @@ class TextbookForms(Source):
             for placement in self._placements(columns, count, rng) if is_usable.any() else ():
                 renamed = np.r_[: op.FIRST_VARIABLE, op.FIRST_VARIABLE + np.array(placement)]
                 yield (laid := forms._replace(tokens=renamed[forms.tokens].astype(np.int32)))
+                if self.composes and len(columns) == 1:
+                    yield _prefixed(
+                        laid, [op.ADD.token, op.CONSTANT], [0, np.nan], COMPOSITION_COST
+                    )
                 others = {c: power for c, power in exponents.items() if c not in placement}
                 if others:
                     yield (laid := _times_powers(laid, others))
@@ -150,11 +154,15 @@ def _times_powers(programs: _Forms, exponents: dict[int, float]) -> _Forms:
     kinds = {column: op.FROZEN if column in plain else op.CONSTANT for column in exponents}
     factors = [(op.MUL.token, op.POW.token, op.FIRST_VARIABLE + c, k) for c, k in kinds.items()]
     starts = [(0, 0, 0, exponent) for exponent in exponents.values()]
-    has_room = programs.tokens[:, -4 * len(exponents)] == op.PAD
+    return _prefixed(programs, factors, starts, COMPOSITION_COST * len(exponents))
 
-    def prefixed(prefix: Any, rest: np.ndarray) -> np.ndarray:
+
+def _prefixed(programs: _Forms, tokens: Any, starts: Any, cost: float) -> _Forms:
+    has_room = programs.tokens[:, -np.size(tokens)] == op.PAD
+
+    def joined(prefix: Any, rest: np.ndarray) -> np.ndarray:
         prefixes = np.tile(np.ravel(prefix).astype(rest.dtype), (has_room.sum(), 1))
         return np.hstack([prefixes, rest[has_room]])[:, :SLOTS]
 
-    priors = programs.priors[has_room] + COMPOSITION_COST * len(exponents)
-    return _Forms(prefixed(factors, programs.tokens), prefixed(starts, programs.values), priors)
+    priors = programs.priors[has_room] + cost
+    return _Forms(joined(tokens, programs.tokens), joined(starts, programs.values), priors)
