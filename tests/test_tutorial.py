@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/results.md", "docs/knowledge.md"]
+    "page", ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "results", "noise", "knowledge"))]
 )
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
