@@ -10,7 +10,7 @@ from gesr_jax.algebra.simplification import normal_forms, to_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
-SMALL_EXPONENT = 0.2
+SMALL_EXPONENT, MOST_POWER = 0.2, 8
 LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of what passes for it
 
 
@@ -62,6 +62,8 @@ def with_one_logarithm(tree: Node, columns: np.ndarray) -> list[Node]:
     for form in normal_forms(tree, columns)[-1:]:
         logs = {log: c for product, c in form if (log := only_base(product, op.LOG.token))}
         unit = min(logs.values(), key=abs, default=1)
+        if not all(abs(c) <= MOST_POWER * abs(unit) for c in logs.values()):
+            continue
         powers = {log: round(2 * c / abs(unit)) / 2 for log, c in logs.items()}
         if len(logs) > 1 and all(abs(c / abs(unit) - powers[log]) < 0.2 for log, c in logs.items()):
             factors = [(to_tree(log.arguments[0]), power) for log, power in powers.items()]

@@ -9,15 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gesr_jax.algebra import normal_form
-from gesr_jax.algebra.normal_form import (
-    GROUP,
-    Algebra,
-    Base,
-    Product,
-    Sum,
-    Term,
-    scaled,
-)
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, scaled
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 

@@ -1,11 +1,14 @@
 """`gesr predict`: prints a saved formula's value for each row of a table, one a line."""
 
 import argparse
+import dataclasses
+import itertools
 import warnings
 from pathlib import Path
+from typing import Any
 
 from gesr_jax.cli import output
-from gesr_jax.cli.tables import add_file_options, open_table
+from gesr_jax.cli.tables import FileTable, add_file_options, open_table
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +19,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, metavar="N", help="take this member of the front (default: the best)")
     add("--groups", metavar="COLUMN", help="each row's experiment (default: as in the search)")
     add("--probability", action="store_true", help="of a logistic formula, in place of log-odds")
-    level = "adds the bounds of a prediction interval (default level: 0.95)"
-    add("--interval", type=float, nargs="?", const=0.95, metavar="LEVEL", help=level)
+    add("--interval", action="store_true", help="also print the bounds of a prediction interval")
+    add("--level", type=float, default=0.95, help="of that interval (default: 0.95)")
     add("--json", action="store_true", help="print the formula and the predictions as JSON")
     add_file_options(parser)
 
@@ -29,17 +32,12 @@ def run(options: argparse.Namespace) -> int:
 
     found = output.load_formulas(options.result, options.state)
     formula = output.member(found, options.size)
-    # The interval of a result is over all its candidates, which may use other columns.
-    averaged = found if options.interval is not None and options.size is None else formula
-    variables = [name for f in getattr(averaged, "candidates", [formula]) for name in f.variables]
     # A constant needs no column, but the header is found by one.
     used = source_names(formula.variables or formula.names[:1], formula.categories)
     names = list(dict.fromkeys(used))
     table = open_table(options, names[0])
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
-    present = (n for n in source_names(variables, formula.categories) if n in table.names)
-    names = list(dict.fromkeys([*names, *present]))
     (columns, gaps), labels = table.all_rows(names, formula.categories), None
     if formula.extras.varying:
         if not (groups := options.groups or formula.extras.group_column):
@@ -51,15 +49,14 @@ def run(options: argparse.Namespace) -> int:
     predict = formula.predict_probability if options.probability else formula.predict
     predictions = predict(zeros | columns, labels)
     printed = {"predictions": predictions}
-    if options.interval is None:
-        formula.warn_if_extrapolating(formula.columns_of(zeros | columns, labels))
-    else:
-        given = columns if formula.labelled else zeros | columns
-        bounds = np.array(averaged.prediction_interval(given, options.interval, groups=labels))
-        bounds[:, gaps] = np.nan
-        printed["lower"], printed["upper"] = (
-            (1 + np.tanh(bounds / 2)) / 2 if options.probability else bounds
+    if options.interval:
+        bounds = _bounds(
+            found if options.size is None else formula, table, zeros | columns, labels, options
         )
+        bounds[:, gaps] = np.nan
+        printed["lower"], printed["upper"] = bounds
+    else:
+        formula.warn_if_extrapolating(formula.columns_of(zeros | columns, labels))
     if formula.outcome:
         what = "probability" if options.probability else "log-odds (see --probability)"
         warnings.warn(f"Giving the {what} of {formula.outcome[1]!r}.", stacklevel=1)
@@ -74,3 +71,22 @@ def run(options: argparse.Namespace) -> int:
         rows = np.column_stack(list(printed.values())).tolist()
         print("\n".join(",".join(map(repr, row)) for row in rows), flush=True)
     return 0
+
+
+def _bounds(found: Any, table: FileTable, columns: Any, labels: Any, options: Any) -> Any:
+    """[2, N]. Those of a result are over the candidates whose columns the file has."""
+    import numpy as np
+
+    from gesr_jax.problem.categories import source_names
+
+    if hasattr(found, "candidates"):
+        categories, known = found.best.categories, {name.casefold() for name in table.names}
+        needs = [source_names(formula.variables, categories) for formula in found.candidates]
+        is_usable = [all(name.casefold() in known for name in names) for names in needs]
+        kept = itertools.compress(found.candidates[1:], is_usable[1:])
+        names = dict.fromkeys(itertools.chain(*itertools.compress(needs, is_usable)))
+        with warnings.catch_warnings(action="ignore"):  # a gap there only leaves a rival out
+            columns = columns | (table.all_rows(list(names), categories)[0] if names else {})
+        found = dataclasses.replace(found, candidates=(found.best, *kept))
+    bounds = np.array(found.prediction_interval(columns, options.level, groups=labels))
+    return (1 + np.tanh(bounds / 2)) / 2 if options.probability else bounds

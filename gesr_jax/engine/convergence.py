@@ -16,7 +16,7 @@ class Patience:
     Attributes:
         evaluations: The least that must pass without a better formula.
         factor: And so many times those that it took to find this one.
-        epochs: The least of those, so that the sources have had their steps on any device.
+        epochs: The least that must pass, so that the sources have had their steps on any device.
         most_nodes: Of a formula that may end the search.
         most_loss: The share of the variance that it may leave.
         least_gain: The fall in log loss, less the price of the nodes, that counts as better.

@@ -25,6 +25,7 @@ from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
 FUNCTION_COST = 1.0  # on top, for the rarer operators
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
 CONSTANT_COST = 0.5  # for the sign and the order of magnitude of a free constant
+LEAST_EFFECT = 0.2  # of the target's spread; a constant's prior is wide enough to move it so far
 SPREAD_COST = 1.5  # for how far a constant differs between groups
 LEAST_SPREAD = 3.0  # so that groups which differ by chance alone share their constant
 ILL_CONDITIONED = 5.0  # times the size of the target
@@ -155,11 +156,15 @@ class Evidence:
     def _occam(self, fitted: Fitted) -> float:
         """Laplace's approximation, for constants whose prior is as wide as they are large.
 
-        Each also has the width that one row would leave it, or a constant near 0 would be free.
+        Each has at least the width that one row would leave it, since some may act alike.
         One that differs by group is a common value, and deviations as wide as they turn out to be.
         """
         widths, common = _prior_widths(fitted.tree, self.problem)
         effects = np.nan_to_num(fitted.r_factor[:-1, :-1] @ widths)
+        sizes = np.hypot.reduce(effects, axis=0, initial=0)
+        if common == len(sizes):  # a constant near 0 could as well have been large
+            directions = fitted.r_factor[:-1, :-1] / column_norms(fitted.r_factor)
+            effects[:, sizes < LEAST_EFFECT] = LEAST_EFFECT * directions[:, sizes < LEAST_EFFECT]
         if (offset := _place_of_offset(fitted.tree)) is not None:
             # It is the level at the middle of the data, wherever the columns have their zero.
             level = fitted.r_factor[:-1, offset]

@@ -77,10 +77,12 @@ def evidence_under(kind: str, problem: Problem, finalists: Sequence[Node]) -> Ev
     loss = problem.knowledge.loss
     if loss.is_robust or (kind == "heavy-tailed" and loss.is_least_squares):
         return winsorized(problem, finalists)
+    if loss == Loss("logistic"):
+        return Deviance(problem, loss, may_repeat=kind == "binomial")
     if not loss.is_least_squares:
-        return Deviance(problem, loss) if loss == Loss("logistic") else LossEvidence(problem, loss)
+        return LossEvidence(problem, loss)
     if kind in ("counts", "binomial"):
-        return Deviance(problem, Loss("poisson" if kind == "counts" else kind))
+        return Deviance(problem, Loss("poisson" if kind == "counts" else kind), may_repeat=True)
     if problem.x_sigma is not None:
         evidence: Evidence = ErrorsInVariables(problem, _best(finalists, Evidence(problem)).tree)
         return evidence.about(evidence.final_fit(_best(finalists, evidence))[0].tree)
@@ -111,10 +113,9 @@ def _best_beside(plain: Evidence, kinds: list[str], finalists: Sequence[Node]) -
     problem, fitted = plain.problem, _best(finalists, plain)
     if plain.is_exact(fitted.loss) or np.ptp(problem.y) == 0:
         return plain
+    # No density compares with the likelihood of outcomes that are only 0 and 1.
     if "binomial" in kinds and np.isin(problem.y, (0, 1)).all():
-        return evidence_under(
-            "binomial", problem, finalists
-        )  # no density compares with its likelihood
+        return evidence_under("binomial", problem, finalists)
     plain.least_correlation = SIGNIFICANT
     share, length = independent_share(fitted.tree, plain), _length(fitted, plain)
     best, most = plain, 0.0

@@ -66,8 +66,13 @@ class Deviance(LossEvidence):
     extended quasi-likelihood, which also compares with that of normal errors.
     """
 
-    def __init__(self, problem: Problem, loss: Loss, is_dispersed: bool = False) -> None:
-        """With `is_dispersed`, error bars follow the scatter that is seen."""
+    def __init__(
+        self, problem: Problem, loss: Loss, is_dispersed: bool = False, may_repeat: bool = False
+    ) -> None:
+        """With `is_dispersed`, error bars follow the scatter that is seen.
+
+        Weights on single outcomes may only balance the classes. With `may_repeat` they are counts.
+        """
         super().__init__(problem, loss)
         y, is_count = problem.y, loss.name == "poisson"
         self._is_yes_or_no = not is_count and bool(np.isin(y, (0, 1)).all())
@@ -76,9 +81,10 @@ class Deviance(LossEvidence):
         self._least = float(self.rows.sqrt_weights**2 @ loss.terms(exact, y)[0])
         # Weights are trials, exposures or frequencies if that makes whole numbers of the events.
         events = (1 if self._is_yes_or_no else y) * problem.weights * problem.trials
-        are_whole = np.allclose(
-            events, events.round(), rtol=0, atol=1e-6 * self._is_yes_or_no or 0.05
-        )
+        tolerance = 1e-6 if self._is_yes_or_no else 0.05  # shares may have been rounded
+        are_whole = np.allclose(events, events.round(), rtol=0, atol=tolerance)
+        are_whole &= may_repeat or not self._is_yes_or_no
+        self._may_repeat = may_repeat
         self._trials, self._is_dispersed = problem.trials if are_whole else 1, is_dispersed
         self._by_chance = 0.5 / self.total / self._trials  # a row's expected loss
         is_known = self._is_yes_or_no or (are_whole and not is_dispersed)
@@ -91,7 +97,11 @@ class Deviance(LossEvidence):
             )
 
     def on(self, problem: Problem) -> "Evidence":
-        return self if problem is self.problem else Deviance(problem, self.kind, self._is_dispersed)
+        return (
+            self
+            if problem is self.problem
+            else Deviance(problem, self.kind, self._is_dispersed, self._may_repeat)
+        )
 
     def dispersion(self, loss: float) -> float:
         """The variance, over that which chance alone gives."""

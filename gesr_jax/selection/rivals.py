@@ -9,7 +9,7 @@ from gesr_jax.language.tree import Node, skeleton, values, variable
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.prior import hypothesis_of
 
-RIVAL_MARGIN = 5.0  # nats, or odds of 150 to 1
+RIVAL_MARGIN = 5.0  # nats
 MOST_RIVALS, PROBES = 3, 256
 LEAST_CORRELATION = 0.9  # at which one column is tried for another
 

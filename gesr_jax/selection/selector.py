@@ -1,6 +1,7 @@
 """Turns the finalists into formulas: chooses a model of the errors, and what to polish."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -111,23 +112,27 @@ class ModelSelector:
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
         evidence = polisher.evidence
-        shortlist = _promising([*trees, *more], evidence)
+        promising = functools.partial(_promising, evidence=evidence, price=self._price)
+        shortlist = promising([*trees, *more])
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
             likely = (entry.tree for entry in _scored(trees, evidence)[:SCREENED])
             smooth = [tree for tree in likely if not self._poles.has_pole(tree)]
-            shortlist = [*shortlist[:2], *_promising(smooth, evidence)[:3], *shortlist]
+            shortlist = [*shortlist[:2], *promising(smooth)[:3], *shortlist]
         if self.problem.knowledge.restricts:
             feasible = [tree for tree in trees if not polisher.violations(tree)]
-            shortlist = [*shortlist[:3], *_promising(feasible, evidence), *shortlist]
+            shortlist = [*shortlist[:3], *promising(feasible), *shortlist]
         return list(dict.fromkeys(shortlist))
 
     def _penalised(self, candidate: Candidate, evidence: Evidence) -> Candidate:
         """With the price of any pole or unlikely frequency. An exact formula is exempt."""
         if candidate.fitted.loss <= evidence.floor or not self.options.polish:
             return candidate
-        price = self._poles.price(candidate.tree, evidence.effective_rows)
-        price += price_of_frequencies(candidate.tree, evidence.problem.columns)
-        return candidate._replace(length=candidate.length + price)
+        return candidate._replace(length=candidate.length + self._price(candidate.tree, evidence))
+
+    def _price(self, tree: Node, evidence: Evidence | None = None) -> float:
+        evidence = evidence or self.strict
+        price = self._poles.price(tree, evidence.effective_rows)
+        return price + price_of_frequencies(tree, evidence.problem.columns)
 
     def _neighbours(self, best: Candidate, polisher: Polisher) -> list[Candidate]:
         if not self.options.polish:
@@ -208,12 +213,16 @@ def _scored(finalists: Sequence[Node], evidence: Evidence) -> list[_Scored]:
     return sorted(entry for entry in ranked if entry.length < math.inf)
 
 
-def _promising(finalists: Sequence[Node], evidence: Evidence) -> list[Node]:
+def _promising(
+    finalists: Sequence[Node], evidence: Evidence, price: Callable[[Node], float]
+) -> list[Node]:
     """The likeliest few that differ, and those on the Pareto front, likeliest first."""
     ranked, firsts = _scored(finalists, evidence), dict[Hashable, Node]()
     for entry in itertools.takewhile(lambda _: len(firsts) < LIKELY, ranked):
         is_exact = evidence.is_exact(entry.loss)  # any spelling of it may shrink furthest
-        firsts.setdefault(entry.tree if is_exact else hypothesis_of(entry.tree), entry.tree)
+        # The closest fit of a form may be an alias or have a pole, and then pay for that.
+        key = hypothesis_of(entry.tree), price(entry.tree)
+        firsts.setdefault(entry.tree if is_exact else key, entry.tree)
     likely = set(firsts.values())
     return [
         entry.tree

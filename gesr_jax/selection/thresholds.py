@@ -7,15 +7,16 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node
+from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.model import Model, constants_in
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.profiles import quantile
-from gesr_jax.selection.refit import Rows
-from gesr_jax.selection.separable import Separable
+from gesr_jax.selection.refit import Rows, loss_of
+from gesr_jax.selection.separable import Separable, least_squares_about
 
 GAPS = 128  # that are tried at once; among more, the scan closes in on the best
+MOST_ROWS = 30_000  # on which a search scans; more would overrun its time limit
 NEWTON_STEPS = 12
 
 
@@ -78,21 +79,23 @@ def scan(fit: Separable, point: np.ndarray, place: int) -> Scan | None:
 @np.errstate(all="ignore")
 def with_scanned_thresholds(tree: Node, rows: Rows) -> Node:
     """A formula of the search, with each step in the middle of its best gap."""
-    if rows.loss or not any(node.token == op.STEP.token for node in tree.walk()):
+    if not _can_scan(tree, rows):
         return tree
     fit, point = _separable(tree, rows), np.array(tree.free_values())
     model = fit.model
     for place in without_derivative(model):
         best = found.best if (found := scan(fit, point, place)) else point
         point = best if fit.plain.loss(best) <= fit.plain.loss(point) * (1 + 1e-9) else point
-    return model.at(point)
+    return min(
+        model.at(point), tree, key=lambda each: loss_of(each, rows) * (1 + 1e-9 * (each is tree))
+    )
 
 
 @np.errstate(all="ignore")
 def with_threshold_errors(uncertainty: Uncertainty, evidence: Evidence) -> Uncertainty:
     """For a formula of the search."""
     tree = uncertainty.tree
-    if evidence.rows.loss or not any(node.token == op.STEP.token for node in tree.walk()):
+    if not _can_scan(tree, evidence.rows):
         return uncertainty
     fit, point = _separable(tree, evidence.rows), np.array(tree.free_values())
     for place in without_derivative(fit.model):
@@ -122,7 +125,13 @@ def with_threshold_error(
     )
 
 
+def _can_scan(tree: Node, rows: Rows) -> bool:
+    has_step = any(node.token == op.STEP.token for node in tree.walk())
+    return has_step and not rows.linear_map and len(rows.y) <= MOST_ROWS
+
+
 def _separable(tree: Node, rows: Rows) -> Separable:
+    rows = least_squares_about(rows, values(tree, rows.columns))
     count = len(tree.free_values())
     bounds = np.outer([-1, 1], np.full(count, np.inf))
     return Separable(Model(tree.with_free_values(range(count)), [""] * count, None, bounds), rows)

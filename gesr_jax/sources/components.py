@@ -158,7 +158,7 @@ class Components(Source):
 def _split(term: Node) -> list[Node]:
     """One with a centre and a width into two narrower ones side by side; any other into a pair."""
     constants = np.array(term.free_values())
-    if len(constants) != 2 or _is_periodic(term):
+    if len(constants) != 2 or any(n.token in (op.SIN.token, op.STEP.token) for n in term.walk()):
         return [term, term.with_free_values(SPLIT * constants)]
     centre, width = constants
     return [term.with_free_values([centre + side * width, SPLIT * width]) for side in (-0.5, 0.5)]

@@ -25,7 +25,7 @@ from gesr_jax.sources.multistart import (
 
 Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
-# Where an argument is a leaf, whose sign is free, the first adds nothing to the second.
+# Where the last argument is a leaf, whose sign is free, the first adds nothing to the second.
 _REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
 LARGEST = 9  # nodes, so that the coefficients of five columns still fit in the slots
 
@@ -107,6 +107,6 @@ def _one_node_larger(by_size: list[list[Program]], operators: frozenset[int]) ->
         is_redundant = _REDUNDANT.get(token) in operators
         for arguments in by_arity[op.ARITY[token]]:
             is_repeat = commutes and arguments[0] > arguments[1]
-            is_repeat |= is_redundant and not leaves.isdisjoint(arguments)
+            is_repeat |= is_redundant and arguments[-1] in leaves
             if not (is_repeat or arguments == (NUMBER, NUMBER)):
                 yield (token, *itertools.chain(*arguments))

@@ -15,6 +15,7 @@ from gesr_jax.language.tree import Node, from_preorder
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling
+from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.sources.base import why_not_rescaled
@@ -86,6 +87,7 @@ class Multistart:
                 tree = self._transforms[self._seen[place, kind]].to_user(program, scale, offset)
                 tree = polisher.smallest_form(tree)
                 scores[tree] = costs[place, kind] + polisher.evidence.cost_of_form(tree)
+                scores[tree] += price_of_frequencies(tree, self._table.columns)
             distinct = {hypothesis_of(t): t for t in sorted(scores, key=scores.__getitem__)[::-1]}
             yield from sorted(distinct.values(), key=scores.__getitem__)[:count]
 

@@ -230,3 +230,11 @@ X = solved(rotation, [2, 0])
 def test_unusable_input_is_refused_with_its_cause(t, states, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         discovered(t, states, **options)
+
+
+def test_an_equation_may_hold_a_threshold():
+    t = np.linspace(0, 6, 120)
+    s = np.where(t < 2, t, 3 * t - 4) + np.random.default_rng(0).normal(0, 0.01, 120)
+    options = {"operators": ["+", "-", "*", "step"], "guesses": {"s": ["1 + 2*step(s - 2.1)"]}}
+    system = gesr_jax.discover_ode(t, {"s": s}, max_evaluations=1, **options)
+    assert system[0].predict({"s": [1.0, 9.0]}) == pytest.approx([1, 3], rel=0.02)

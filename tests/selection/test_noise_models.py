@@ -195,7 +195,9 @@ def test_two_groups_are_not_taken_for_columns_that_follow_each_other():
 def test_whole_weights_count_as_repeated_rows(kind):
     x, weights = np.repeat([0.0, 1, 2, 3], 2), np.array([20, 180, 60, 140, 120, 80, 170, 30])
     y = np.tile([1, 0], 4) if kind == "frequencies" else np.array([1, 2, 2, 3, 5, 4, 7, 8])
-    how = {"loss": "logistic"} if kind == "frequencies" else {"noise": "counts"}
+    how = (
+        {"loss": "logistic", "noise": "binomial"} if kind == "frequencies" else {"noise": "counts"}
+    )
     weighted = gesr_jax.fit("a + b*x", x, y, weights=weights, **how)
     repeated = gesr_jax.fit("a + b*x", x.repeat(weights), y.repeat(weights), **how)
     assert weighted.standard_errors == pytest.approx(repeated.standard_errors, rel=1e-4)
@@ -223,3 +225,29 @@ def test_an_imitation_with_extreme_constants_gives_way_to_its_limit(imitation, l
     y = values(parse(law), X[None]) + np.random.default_rng(1).normal(0, 0.01, len(X))
     best = choose([imitation], y).best
     assert best.size <= parse(law).size + 1 and best.loss < 1.1e-4
+
+
+def test_an_alias_that_fits_a_little_better_does_not_crowd_out_the_wave():
+    t = np.arange(1.0, 41)
+    y = 2 * np.sin(0.571 * t + 0.4) + np.random.default_rng(1).normal(0, 0.5, 40)
+    alias = gesr_jax.fit("a*sin(b*x + c)", t, y, {"a": 2, "b": 0.571 + 4 * math.pi, "c": 0.4})
+    best = choose([str(alias).replace("x", "x0"), "2.01*sin(0.571*x0 + 0.4)"], y, t).best
+    assert best.constants["c1"] == pytest.approx(0.571, abs=0.01)
+
+
+def test_class_weights_are_no_evidence():
+    y = 1.0 * (np.random.default_rng(3).random(len(X)) < 0.5)
+    best = choose(["0.1*x0 - 0.4"], y, noise="normal", loss="logistic", weights=100 + 0 * X).best
+    assert not best.variables
+
+
+def test_a_threshold_in_counts_is_scanned_too():
+    y = np.random.default_rng(1).poisson(30 * (X > 5.2) + 5)
+    best = choose(["29.1*step(x0 - 5.6) + 5.3"], y, noise="counts").best
+    assert best.constants["c1"] == pytest.approx(5.2, abs=0.08) and not best.undetermined
+
+
+def test_a_slight_shift_does_not_earn_a_constant():
+    y = 2.3 * X + np.random.default_rng(1).normal(0, 0.03, len(X))
+    y += 0.016 - np.polyfit(X, y, 1)[1]  # two and a half standard errors
+    assert choose(["2.3*x0 + 0.016"], y).best.size == 3

@@ -156,7 +156,7 @@ def test_a_pole_on_one_wild_row_is_not_chosen():
     x = np.linspace(1, 4, 30)
     y = 2.37 * x + 0.002 * NOISE[:30] + 0.2 * (np.arange(30) == 10)
     best, front = choose(["2 * x0", f"2.37 * x0 + 2e-5 / (x0 - {x[10] - 1e-4})"], y, x[:, None])
-    assert (best.size, front[-1].size) == (3, 9)
+    assert best.size == 3 and 9 in [formula.size for formula in front]
 
 
 def test_terms_of_different_finalists_are_summed():

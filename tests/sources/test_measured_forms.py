@@ -88,7 +88,7 @@ def test_a_textbook_form_is_multiplied_by_a_power_of_another_column():
 
 def test_every_small_formula_is_listed_once():
     operators = check_options(operators=["+", "-", "/", "exp"]).operators
-    by_size = every_formula([0], operators, most=20)
+    by_size = every_formula([0], operators, most=25)
     texts = [{to_text(from_preorder(p, [2] * len(p)), ["x"]) for p in level} for level in by_size]
     quotients = {"2/(2*x)", "2*x/2", "2*x/(2*x)"}
     assert texts[:3] == [
@@ -96,8 +96,8 @@ def test_every_small_formula_is_listed_once():
         {"exp(2*x)"},
         {"exp(exp(2*x))", "2 + 2*x", "2*x + 2*x", *quotients},
     ]
-    # Then 6 under exp, 2 sums with exp(2*x), and 4 quotients with it.
-    assert list(map(len, by_size)) == [1, 1, 6, 6 + 2 + 4]
+    # Then 6 under exp, 2 sums with exp(2*x), 4 quotients with it, and 2 less it.
+    assert list(map(len, by_size)) == [1, 1, 6, 6 + 2 + 4 + 2]
 
 
 @pytest.mark.skipif(bool(cpu.why_missing()), reason="it needs the kernel")
