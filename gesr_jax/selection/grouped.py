@@ -42,10 +42,16 @@ class GroupPolisher(Polisher):
     def with_shared_constants(self, tree: Node) -> Node:
         return self.group_constants.replaced(tree, lambda values: constant(np.median(values)))
 
+    def limiting_forms(self, tree: Node) -> list[Node]:
+        return list(self._in_each_group(super().limiting_forms, tree))
+
     def size(self, tree: Node) -> int:
         return self.group_constants.instance(tree, 0).size
 
     def violations(self, tree: Node, is_last: bool = False) -> list[str]:
+        shared = self.with_shared_constants(tree)
+        if max(shared.columns(), default=-1) >= self.group_constants.first_column:
+            return ["groups"]  # an edit has broken up a constant by group
         if not self.knowledge.restricts:
             return []
         trees = self.group_constants.instances(tree)[: None if self.knowledge.shape else 1]

@@ -82,7 +82,7 @@ class FormGrammar:
             yield tuple(sorted(term for term, _ in terms)), math.prod(c for _, c in terms)
 
     def _term_reductions(self, term: Form) -> list[tuple[Form, float]]:
-        choices = []
+        choices: list[list[tuple[Any, float]]] = []
         for kind, exponent, arguments in term:
             if kind == VARIABLE:
                 chance = COMPOSED * self._chance_of_factor(kind, exponent, ROOT)

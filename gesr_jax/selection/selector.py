@@ -15,7 +15,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.diagnostics import diagnosed
-from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.grouped import GroupPolisher
 from gesr_jax.selection.noise_models import most_probable, with_logistic_link
@@ -23,7 +23,7 @@ from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.selection.profiles import profile_intervals
-from gesr_jax.selection.ranking import Ranked, Ranking
+from gesr_jax.selection.ranking import OVERTIME, Ranked, Ranking
 from gesr_jax.selection.rivals import with_correlated_columns
 from gesr_jax.selection.thresholds import with_threshold_errors
 
@@ -31,9 +31,10 @@ POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sam
 FIRST, PRUNED = 6, 2  # how many finalists are simplified before any is pruned, and how many are
 LIKELY = 24  # finalists that are polished although they are not on the Pareto front
 SCREENED = 60  # finalists that are checked for poles, or tried under other errors
+HOPELESS = 25.0  # nats behind the leader, which snapping and rewriting seldom make up
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
-PROFILE_WORK = 3e5  # about a tenth of a second
+PROFILE_WORK = 1.2e5  # about a tenth of a second
 RANKING_SECONDS = 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 
@@ -89,7 +90,7 @@ class ModelSelector:
         whole.least_correlation = evidence.least_correlation
         ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours)
         if chosen := ranking.ranked(polished):
-            return chosen.with_best(_examined(chosen.best, whole))
+            return chosen.with_best(_examined(chosen.best, whole, seconds_left() < -OVERTIME))
         broken = sorted({rule for tree in shortlist[:FIRST] for rule in polisher.violations(tree)})
         raise ValueError(
             f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
@@ -158,12 +159,7 @@ class ModelSelector:
             exact = [c.size for c in feasible if evidence.is_exact(c.fitted.loss)]
             # Once a law is exact, only what may shrink below it is of interest.
             if place == 0 or polisher.size(tree) <= min(exact, default=math.inf) + 6:
-                # Small ones cost little, and only snapping rids them of their free offset.
-                hurried = place > 0 and tree.size > PLAIN and polisher.out_of_time()
-                candidates.append(polisher.tidy(tree) if hurried else polisher.simplify(tree))
-                # If snapping made it smaller, the free form has its own place on the front.
-                if not (hurried or exact) and candidates[-1].size < tree.size <= 2 * PLAIN:
-                    candidates.append(polisher.tidy(tree))
+                candidates += _forms_of(tree, polisher, place, shortest(candidates), bool(exact))
             if place + 1 == min(FIRST, len(shortlist)):
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])
@@ -180,11 +176,30 @@ class ModelSelector:
         return [c for c in fitting if c.length < math.inf]
 
 
+def _forms_of(
+    tree: Node, polisher: Polisher, place: int, leader: Candidate, has_exact: bool
+) -> list[Candidate]:
+    """A finalist, simplified. That takes many fits, so one that cannot catch up is only tidied."""
+    if place == 0 or (has_exact and not polisher.out_of_time()):
+        return [polisher.simplify(tree)]
+    tidied = polisher.tidy(tree)
+    may_gain = tidied.fitted.loss < CLOSE or not tidied.is_feasible
+    is_hopeless = tidied.length > leader.length + HOPELESS and not may_gain
+    # Small ones cost little, and only snapping rids them of their free offset.
+    if tree.size > PLAIN and (is_hopeless or polisher.out_of_time()):
+        return [tidied]
+    # If snapping makes it smaller, the free form has its own place on the front.
+    simplified = polisher.simplify(tree)
+    is_other = not has_exact and simplified.size < tidied.size <= 2 * PLAIN
+    return [simplified, *[tidied] * is_other]
+
+
 def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """Adds the leaders' limiting forms, and drops a leader that is only a longer way to one."""
     leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
     for leader in list(leading.values())[: 2 * FIRST]:
-        if polisher.out_of_time() or polisher.evidence.is_exact(leader.fitted.loss):
+        is_hopeless = leader.length > shortest(candidates).length + HOPELESS
+        if is_hopeless or polisher.out_of_time() or polisher.evidence.is_exact(leader.fitted.loss):
             break
         limits = list(map(polisher.simplify, polisher.limiting_forms(leader.tree)[:2]))
         slack = leader.fitted.loss + polisher.evidence.noise(leader.fitted) / 2
@@ -197,11 +212,11 @@ def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list
     return candidates
 
 
-def _examined(best: Formula, evidence: Evidence) -> Formula:
+def _examined(best: Formula, evidence: Evidence, is_late: bool) -> Formula:
     """With its profile intervals and diagnostics, which take too long for every candidate."""
     if best.known_constants and best.groups:  # its tree numbers the groups' columns differently
         return best
-    profile = profile_intervals(best.uncertainty, evidence, work=PROFILE_WORK)
+    profile = profile_intervals(best.uncertainty, evidence, work=0 if is_late else PROFILE_WORK)
     uncertainty = dataclasses.replace(best.uncertainty, profile=profile)
     uncertainty = with_threshold_errors(uncertainty, evidence)
     return diagnosed(dataclasses.replace(best, uncertainty=uncertainty), evidence)
