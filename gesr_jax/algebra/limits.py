@@ -22,7 +22,7 @@ def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
     }
     for position, node in enumerate(tree.walk()):
         parts = with_logarithms(node, columns) if position == 0 or node in arguments else []
-        parts += filter(None, [_as_line(node, columns)])
+        parts += filter(None, [_as_line(node, columns), _at_double_frequency(node)])
         yield from (tree.replace(position, part) for part in parts)
 
 
@@ -86,3 +86,14 @@ def _as_line(node: Node, columns: np.ndarray) -> Node | None:
     slope = correlation * y.std() / x.std()
     term = call(op.MUL, constant(slope), variable(used[0]))
     return call(op.ADD, term, constant(y.mean() - slope * x.mean()))
+
+
+def _at_double_frequency(node: Node) -> Node | None:
+    """cos(a*x)**2 as (1 + cos(2*a*x))/2, whose level can then join the formula's offset."""
+    if node.token != op.SQUARE.token or not (wave := node.children[0]).free_values():
+        return None
+    if wave.token not in (op.SIN.token, op.COS.token):
+        return None
+    doubled = call(op.COS, call(op.MUL, constant(2), *wave.children))
+    amplitude = constant(0.5 if wave.token == op.COS.token else -0.5)
+    return call(op.ADD, constant(0.5), call(op.MUL, amplitude, doubled))

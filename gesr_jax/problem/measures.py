@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 NODE_COST = 2.0  # nats: about the logarithm of the number of likely tokens
-TEMPERATURE = 2.0
 WITH_DIGITS = 1.5  # times that is an average node's cost, counting the digits of constants
 
 
@@ -23,10 +22,12 @@ def relative_weights(y: np.ndarray, floor: float = 0.0) -> np.ndarray:
     return 1 / (np.abs(y) + floor)
 
 
-def probabilities(lengths: Any) -> np.ndarray:
+def probabilities(lengths: Any, explained: float = 1.0) -> np.ndarray:
     """Of formulas with these description lengths, by a tempered posterior.
 
     The prior is rough, and the law may not be among the formulas, so the plain one is too sure.
+    That doubt is about the form, so it grows with the R2 of the best, which is `explained`.
     """
-    odds = np.exp((np.min(lengths) - np.asarray(lengths, float)) / TEMPERATURE)
+    temperature = 1 + np.clip(np.nan_to_num(explained), 0, 1)
+    odds = np.exp((np.min(lengths) - np.asarray(lengths, float)) / temperature)
     return np.asarray(odds / odds.sum())

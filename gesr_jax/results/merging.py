@@ -67,9 +67,8 @@ def _pooled(runs: Sequence[Result], winner: Result) -> tuple[Formula, ...]:
     for formula in (winner.best, *sorted(every, key=lambda f: f.description_length or 0)):
         firsts.setdefault(skeleton(formula.tree), formula)
     lengths = [formula.description_length or 0 for formula in firsts.values()]
-    shares = zip(
-        firsts.values(), probabilities(np.maximum(lengths, lengths[0])).tolist(), strict=True
-    )
+    chances = probabilities(np.maximum(lengths, lengths[0]), winner.best.r2)
+    shares = zip(firsts.values(), chances.tolist(), strict=True)
     return tuple(dataclasses.replace(formula, probability=share) for formula, share in shares)
 
 

@@ -46,10 +46,10 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
 
     savings = np.array([evidence.saving_on_outliers(tree, loss) for tree, loss, _ in judged])
     lengths = np.array([evidence.length(*fit) + price(fit.tree, fit.loss) for fit in judged])
-    # Correlated errors discount each formula's distance from the closest fit.
+    # Correlated errors discount each formula's distance from the leader.
     errors = np.array([evidence.cost_of_errors(fit.loss)[0] for fit in judged]) - savings
-    closest = int(np.argmin([fit.loss for fit in judged]))
-    discounts = (1 - independent_share(judged[closest].tree, evidence)) * (errors - errors[closest])
+    leader = int(np.nan_to_num(lengths - savings, nan=np.inf).argmin())
+    discounts = (1 - independent_share(judged[leader].tree, evidence)) * (errors - errors[leader])
     lengths += table.independent_rows * evidence.log_unit - savings - discounts
     return np.where(np.isnan(lengths), np.inf, lengths)
 
@@ -57,9 +57,10 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
 def with_probabilities(formulas: Sequence[Formula], lengths: np.ndarray) -> list[Formula]:
     if lengths.min() == np.inf:
         raise ValueError("Every formula has as many constants as there are rows, or more.")
+    shares = probabilities(lengths, formulas[int(lengths.argmin())].r2)
     return [
         dataclasses.replace(formula, description_length=float(length), probability=float(share))
-        for formula, length, share in zip(formulas, lengths, probabilities(lengths), strict=True)
+        for formula, length, share in zip(formulas, lengths, shares, strict=True)
     ]
 
 

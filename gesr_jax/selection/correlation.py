@@ -50,7 +50,7 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
     return Correlation(value, column)
 
 
-def independent_share(closest: Node, evidence: Evidence) -> float:
+def independent_share(leader: Node, evidence: Evidence) -> float:
     """Of the rows, that counts when formulas are compared."""
-    share = correlation_of(closest, evidence).share
+    share = correlation_of(leader, evidence).share
     return min(max(share, LEAST_SHARE, LEAST_ROWS / evidence.problem.rows), 1)

@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node, values
+from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.measures import NODE_COST
@@ -145,6 +145,9 @@ class Evidence:
             further_digits = self._cost_of_ill_conditioning(fitted) if fitted else 0
             return errors + cost_of_nodes(form.walk(), digits) + by_group + further_digits
         occam = self._occam(fitted) if fitted else count * digits
+        if tree.token == op.CONSTANT:  # a target without a law scatters about 0 as often as not
+            at_zero = self.cost_of_errors(self.loss(constant(0)))[0] - errors - CONSTANT_COST
+            occam = -float(np.logaddexp(-occam, np.fmax(-at_zero, -np.inf)))
         structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
         return errors + structure + CONSTANT_COST * count + occam
 

@@ -14,6 +14,7 @@ ROWS, PROBES, NEIGHBOURS = 500, 2000, 8
 BEYOND = 0.1  # of a column's range, or of the distance to 0 if that is less
 MARGIN = 3  # ranges of the target, outside its range
 PAIRS, HALVINGS = 8, 14
+PLANE = 2  # in so few columns the rows outline their region, such as v < c; in more they do not
 # Laws have poles too. So one is not forbidden, but must bring the loss down by a third.
 PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
 
@@ -30,7 +31,7 @@ class PoleFinder:
     def _has_pole(self, tree: Node) -> bool:
         return _meets_singularity(tree, self._problem.columns) and (
             self._diverges(tree, self._probes)
-            or bool(np.isnan(values(tree, self._mixed)).any())
+            or (len(tree.columns()) > PLANE and bool(np.isnan(values(tree, self._mixed)).any()))
             or any(self._diverges(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
         )
 

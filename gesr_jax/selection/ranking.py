@@ -57,9 +57,8 @@ class Ranking:
             (f.description_length or 0) - (formulas[0].description_length or 0) for f in formulas
         ]
         distinct = list(dict.fromkeys(firsts))
-        shares = dict(
-            zip(distinct, probabilities([nats[p] for p in distinct]).tolist(), strict=True)
-        )
+        chances = probabilities([nats[place] for place in distinct], formulas[0].r2)
+        shares = dict(zip(distinct, chances.tolist(), strict=True))
         formulas = [
             dataclasses.replace(formula, probability=shares[first])
             for formula, first in zip(formulas, firsts, strict=True)
@@ -99,16 +98,16 @@ class Ranking:
     def _with_correlated_errors(
         self, finished: dict[Formula, Candidate]
     ) -> dict[Formula, Candidate]:
-        """Discounts each formula's distance from the closest fit, which keeps its own length."""
-        closest = min(finished.values(), key=lambda candidate: candidate.fitted.loss)
-        if (share := independent_share(closest.tree, self.whole)) == 1:
+        """Discounts each formula's distance from the leader, which keeps its own length."""
+        leader = finished[min(finished, key=lambda formula: formula.description_length or 0)]
+        if (share := independent_share(leader.tree, self.whole)) == 1:
             return finished
 
         def cost_of_errors(candidate: Candidate) -> float:
             tree, loss, _ = candidate.fitted
             return self.whole.cost_of_errors(loss)[0] - self.whole.saving_on_outliers(tree, loss)
 
-        discounted, least = {}, cost_of_errors(closest)
+        discounted, least = {}, cost_of_errors(leader)
         for formula, candidate in finished.items():
             discount = (1 - share) * (cost_of_errors(candidate) - least)
             length = (formula.description_length or 0) - discount
