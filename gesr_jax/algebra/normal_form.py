@@ -70,9 +70,9 @@ def exponent_of(operator: op.Primitive) -> float | None:
 
 
 def leading_coefficient(terms: Sequence[Term]) -> Number:
-    """The one to take out of a bracket: that of x in x - c, or the commonest, or the largest."""
+    """The one to take out of a bracket: that of u in u - c, or the commonest, or the largest."""
     sizes = [abs(c) for _, c in terms]
-    is_shift = len(terms) == 2 and not terms[0][0] and [e for _, e in terms[1][0]] == [1]
+    is_shift = len(terms) == 2 and not terms[0][0]
     if is_shift and sizes[0] != sizes[1]:
         return terms[1][1]
     return max((c for _, c in terms), key=lambda c: (sizes.count(abs(c)), abs(c), c))

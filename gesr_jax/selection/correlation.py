@@ -3,7 +3,8 @@
 Neighbouring rows then repeat each other, so a closer fit is less evidence than it seems.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gesr_jax.selection.evidence import Evidence
 
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
 LEAST_SHARE, LEAST_ROWS = 0.25, 12
+MOST_DRIFT = 10  # times the leader's loss; a larger misfit is no drift of the errors
 LEAST_POINTS = 5  # fewer values of a column are kinds, and no order
 MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
 
@@ -48,6 +50,12 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
     if evidence.is_exact(errors @ errors) or not is_significant:
         return Correlation()
     return Correlation(value, column)
+
+
+def discount(share: float, excess: Any, evidence: Evidence) -> Any:
+    """The part of a formula's cost of errors over the leader's, in nats, that does not count."""
+    most = 0.5 * evidence.effective_rows * math.log(MOST_DRIFT)
+    return (1 - share) * np.minimum(excess, most)
 
 
 def independent_share(leader: Node, evidence: Evidence) -> float:

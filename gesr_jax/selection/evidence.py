@@ -66,6 +66,7 @@ class Evidence:
         self._expected_loss = problem.rows * known * known
         # The standard errors from which an autocorrelation counts; None for independent errors.
         self.least_correlation: float | None = None
+        self._rough: dict[Node, tuple[float, float]] = {}
 
     @property
     def noise_kind(self) -> str:
@@ -150,6 +151,13 @@ class Evidence:
             occam = -float(np.logaddexp(-occam, np.fmax(-at_zero, -np.inf)))
         structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
         return errors + structure + CONSTANT_COST * count + occam
+
+    def rough(self, tree: Node) -> tuple[float, float]:
+        """Its length and its loss, without a fit."""
+        if tree not in self._rough:
+            loss = self.loss(tree)
+            self._rough[tree] = self.length(tree, loss), loss
+        return self._rough[tree]
 
     def cost_of_form(self, tree: Node) -> float:
         """Its length without the errors, as for a rough fit."""

@@ -145,7 +145,7 @@ def _best(finalists: Sequence[Node], evidence: Evidence) -> Fitted:
     """Of the few that look likeliest before they are refitted. A lone one is a user's: it stays."""
     if len(finalists) == 1:
         return evidence.fit(finalists[0], steps=0)
-    likely = sorted(finalists, key=lambda tree: evidence.length(tree, evidence.loss(tree)))
+    likely = sorted(finalists, key=lambda tree: evidence.rough(tree)[0])
     fits = [evidence.fit(tree, 8) for tree in (constant(evidence.mean), *likely[:REFITTED])]
     return min(fits, key=lambda fitted: evidence.length(*fitted))
 

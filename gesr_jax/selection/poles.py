@@ -46,7 +46,7 @@ class PoleFinder:
 
     @functools.cached_property
     def _probes(self) -> np.ndarray:
-        """Rows, points in the box that each spans with a neighbour, and some further out.
+        """Rows, points on the line or in the box between neighbours, and some further out.
 
         They keep near the rows, since columns that go together leave most of their box empty.
         """
@@ -60,6 +60,7 @@ class PoleFinder:
             anchors = np.resize(np.arange(rows.shape[1]), PROBES)
             other = nearest[anchors, rng.integers(nearest.shape[1], size=PROBES)]
             shares = rng.uniform(-0.5, 1.5, (len(rows), PROBES)).clip(0, 1)  # corners, often
+            shares = shares[:1] if len(rows) <= PLANE else shares
             between = rows[:, anchors] + shares * (rows[:, other] - rows[:, anchors])
             outwards = 2 * (scaled - scaled.mean(axis=1, keepdims=True)).clip(-0.5, 0.5)
             beyond = rows + BEYOND * outwards * np.minimum(ranges, np.abs(rows))

@@ -17,7 +17,8 @@ from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.selection.evidence import CLOSE, Evidence
-from gesr_jax.selection.refit import Fitted
+from gesr_jax.selection.refit import Fitted, JacobianSVD
+from gesr_jax.selection.separable import projected_fit
 from gesr_jax.selection.snapping import folded, snap
 from gesr_jax.selection.thresholds import with_scanned_thresholds
 
@@ -78,6 +79,15 @@ class Polisher:
             return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
         return snapped if snapped.tree.columns() or is_exact else self.fit(thawed(snapped.tree))
+
+    def converge(self, candidate: Candidate) -> Candidate:
+        """Goes on by variable projection, if the fit has stopped short of its minimum."""
+        tree, loss, r_factor = candidate.fitted
+        if not self.options.polish or self.out_of_time() or self.evidence.is_exact(loss):
+            return candidate
+        if not JacobianSVD.of(r_factor).step()[1] > self.evidence.noise(candidate.fitted) / 10:
+            return candidate
+        return self.fit(projected_fit(tree, self.evidence.rows, steps=60), steps=5)
 
     def tidy(self, tree: Node) -> Candidate:
         """The quick way: the smallest form, and a few steps of refitting."""

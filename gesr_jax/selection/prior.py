@@ -28,6 +28,7 @@ COMMON_EXPONENTS, OTHER_FRACTION, FITTED = (1, -1, 2, -2, 0.5, -0.5, 3), 8, 9
 FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
 COMPOSED, MOST_REDUCTIONS = 0.3, 48  # that a product in a known form takes one more column
+LOGARITHM = 0.05  # that the target is the logarithm of a known form, as a pH or a magnitude is
 NOVEL, NOVEL_NODE_COST = 0.2, 1.9  # that a law is unlike any in the corpus, and is merely short
 NESTING_COST = 3.0  # for each function inside another, in a form that the corpus does not have
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
@@ -69,12 +70,17 @@ class FormGrammar:
 
     def _cost(self, form: Form) -> float:
         """Minus the log probability of a whole formula, which may come about in three ways."""
-        reduced = itertools.islice(self._reductions(form), 1, MOST_REDUCTIONS)
-        composed = sum(self._sums.chance(ROOT, plain, 0) * chance for plain, chance in reduced)
+        composed = self._chance_as_known(form, first=1)
+        if inner := _under_logarithm(form):
+            composed += LOGARITHM * self._chance_as_known(inner)
         known, novel = self._sums.chance(ROOT, form, 0), math.exp(-NOVEL_NODE_COST * _nodes(form))
         unknown = (1 - NOVEL) * (self.chance(form, ROOT) - known) + NOVEL * novel
         unknown *= math.exp(-NESTING_COST * _nestings(form))
         return -math.log(max((1 - NOVEL) * known + composed + unknown, 1e-300))
+
+    def _chance_as_known(self, form: Form, first: int = 0) -> float:
+        reduced = itertools.islice(self._reductions(form), first, MOST_REDUCTIONS)
+        return sum(self._sums.chance(ROOT, plain, 0) * chance for plain, chance in reduced)
 
     def _reductions(self, form: Form) -> Iterator[tuple[Form, float]]:
         """Itself, and then with columns taken out of its products, and the chance of those."""
@@ -167,17 +173,19 @@ def prior_cost(tree: Node, columns: int) -> float:
     )
 
 
+@functools.lru_cache(1 << 12)
 def cost_of_details(tree: Node, rows: int) -> float:
     """What a form leaves open: its exact numbers, its thresholds, and how it is written."""
     cost = TIE_BREAK * tree.size  # a threshold pays log N, of which half is its Occam factor
-    for node in tree.walk():
+    for node in (node for node in tree.walk() if node.children):
         is_power = node.token in (op.SQUARE.token, op.CUBE.token, op.SQRT.token)
         cost += BASE_COST * (is_power and _takes_in_a_power(node.children[0]))
         cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * (
             node.token == op.STEP.token
         )
         if node.token == op.POW.token and (power := abs(node.children[1].value)):
-            cost += EXPONENT_COST * abs(math.log(power / np.clip(power, *USUAL_EXPONENTS)))
+            low, high = USUAL_EXPONENTS
+            cost += EXPONENT_COST * math.log(max(low / power, power / high, 1))
         for place, number in enumerate(node.children):
             if number.token != op.FROZEN or abs(number.value) == 1:
                 continue
@@ -223,6 +231,14 @@ def _form(total: Sum, is_exact: bool = False) -> Form:
     return tuple(sorted(terms)) or ((),)
 
 
+def _under_logarithm(form: Form) -> Form | None:
+    """The u of a*log(u) + b, if it is a sum. Other logarithms fall apart into simple ones."""
+    match [term for term in form if term]:
+        case [[(op.LOG.token, 1, [inner])]] if len(inner) > 1:
+            return tuple(inner)
+    return None
+
+
 def _orders(parts: Iterable[Form]) -> float:
     """In how many orders they could have been written."""
     counts = Counter(parts)
@@ -243,10 +259,10 @@ def _nodes(form: Form) -> float:
 
 
 def _nestings(form: Form, depth: int = 0) -> int:
-    """A power with a column in its exponent is exp(b*log(a)), and a fitted power a function."""
+    """A power with a column in its exponent counts as three functions, and a fitted power as one."""
     count = 0
     for kind, exponent, arguments in (factor for term in form for factor in term):
-        levels = (GROUP < kind < VARIABLE) + (kind == op.POW.token) + (exponent == FITTED)
+        levels = (GROUP < kind < VARIABLE) + 2 * (kind == op.POW.token) + (exponent == FITTED)
         count += max(levels - (depth == 0), 0)
         count += sum(_nestings(argument, depth + levels) for argument in arguments)
     return count

@@ -10,7 +10,7 @@ from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.outcome import front_through
 from gesr_jax.selection import error_bars
-from gesr_jax.selection.correlation import independent_share
+from gesr_jax.selection.correlation import discount, independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twins
@@ -19,6 +19,7 @@ from gesr_jax.selection.snapping import round_constants
 
 OVERTIME = 0.4  # seconds past the limit in which members are still scored, if not refitted
 LISTED, TRIED = 20, 60  # distinct candidates, and how many are looked through for them
+LEADING = 5
 NEGLIGIBLE = 15.0  # nats behind the best, from where none is refitted on a large table for the list
 
 
@@ -69,7 +70,7 @@ class Ranking:
         return Ranked(best, front_through(best, formulas), tuple(formulas[p] for p in distinct))
 
     def _queue(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The likeliest, then the front from its cheap end, then the rest of the list."""
+        """The likeliest few, then the front from its cheap end, then the rest of the list."""
         sampled, best = self.polisher.evidence, shortest(candidates)
         near = self.neighbours(best, self._polisher(sampled, -OVERTIME / 2))
         near = [
@@ -82,12 +83,15 @@ class Ranking:
             listed = [
                 candidate for candidate in listed if candidate.length < best.length + NEGLIGIBLE
             ]
-        return list({id(c): c for c in (best, *undominated(candidates), *listed)}.values())
+        queue = (best, *listed[:LEADING], *undominated(candidates), *listed)
+        return list({id(candidate): candidate for candidate in queue}.values())
 
     def _finished(self, queue: list[Candidate]) -> dict[Formula, Candidate]:
         finisher, finished = self._polisher(self.whole, 0), dict[Formula, Candidate]()
+        # A lone formula would get a probability of 1. On a small table a few more cost little.
+        least = LEADING if self.whole is self.polisher.evidence else 1
         for candidate in queue:
-            if finished and self.seconds_left() < -OVERTIME:
+            if len(finished) >= least and self.seconds_left() < -OVERTIME:
                 break
             hurried = bool(finished) and finisher.out_of_time()
             candidate = self._on_all_rows(candidate, finisher, hurried)
@@ -109,8 +113,8 @@ class Ranking:
 
         discounted, least = {}, cost_of_errors(leader)
         for formula, candidate in finished.items():
-            discount = (1 - share) * (cost_of_errors(candidate) - least)
-            length = (formula.description_length or 0) - discount
+            saved = float(discount(share, cost_of_errors(candidate) - least, self.whole))
+            length = (formula.description_length or 0) - saved
             discounted[dataclasses.replace(formula, description_length=length)] = candidate
         return discounted
 

@@ -61,13 +61,17 @@ def _probes(problem: Problem) -> np.ndarray:
     return drawn + spread * rng.uniform(-0.3, 0.3, drawn.shape)
 
 
+@np.errstate(all="ignore")
 def _are_alike(new: np.ndarray, old: np.ndarray, error: float) -> bool:
     """Whether they are one function in two forms, with constants that were fitted apart."""
     both = np.isfinite(new) & np.isfinite(old)
     if not both.any():
         return True
-    gap, spread = np.abs(new - old)[both], np.abs(old[both] - np.median(old[both]))
-    rank = int(0.9 * len(gap))
+    new, old = new[both], old[both]
+    gap, rank = np.abs(new - old), int(0.9 * len(new))
+    if np.count_nonzero(gap <= 1e-4 * (old.max() - old.min())) <= rank:  # spares the sorting
+        return False
+    spread = np.abs(old - np.median(old))
     gap, spread = (np.partition(sizes, rank)[rank] for sizes in (gap, spread))
     # On very precise data, formulas that are not the same still agree to many digits.
-    return bool(gap <= np.clip(np.nan_to_num(0.1 * error), 1e-8 * spread, 1e-4 * spread))
+    return bool(gap <= 1e-8 * spread or (gap <= 0.1 * error and gap <= 1e-4 * spread))

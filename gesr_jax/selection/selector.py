@@ -24,7 +24,7 @@ from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.selection.profiles import profile_intervals
 from gesr_jax.selection.ranking import OVERTIME, Ranked, Ranking
-from gesr_jax.selection.rivals import with_correlated_columns
+from gesr_jax.selection.rivals import RIVAL_MARGIN, with_correlated_columns
 from gesr_jax.selection.thresholds import with_threshold_errors
 
 POLISH_ROWS = 2000  # simplifying takes hundreds of refits, so it works on a sample
@@ -35,7 +35,7 @@ HOPELESS = 25.0  # nats behind the leader, which snapping and rewriting seldom m
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
 PROFILE_WORK = 1.2e5  # about a tenth of a second
-RANKING_SECONDS = 0.4
+POLISHING_SECONDS, RANKING_SECONDS = 4.0, 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 
 Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
@@ -57,10 +57,10 @@ class ModelSelector:
         floor = self.sample.rounding_floor if self.sample.spans_decades else None
         self.strict = Evidence(self.sample, floor)
         self._poles = PoleFinder(self.sample)
-        limit, polishing = options.time_limit, 3 if problem.group_labels else 1.8
+        limit = options.time_limit
         ranking = min(0.05 * limit, RANKING_SECONDS)
         self._final_seconds = ranking + min(0.25 * limit, SECONDS_A_ROW * problem.rows)
-        self.seconds_needed = min(0.25 * limit, polishing) + self._final_seconds
+        self.seconds_needed = min(0.25 * limit, POLISHING_SECONDS) + self._final_seconds
 
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
         """The search's formulas as `choose` takes them. The likeliest must come first."""
@@ -164,7 +164,7 @@ class ModelSelector:
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])
         pruned = shortest(candidates[: 1 + FIRST + PRUNED])
-        candidates = _without_imitations(candidates, polisher)
+        candidates = _without_imitations(_converged(candidates, polisher), polisher)
         if shortest(candidates).length < pruned.length:
             candidates.append(polisher.prune(shortest(candidates)))
         candidates.sort(key=lambda c: c.length)
@@ -194,6 +194,15 @@ def _forms_of(
     return [simplified, *[tidied] * is_other]
 
 
+def _converged(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
+    """Adds the leaders at their minimum, towards which plain steps crawl along a curved valley."""
+    leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
+    for leader in list(leading.values())[: 2 * FIRST]:
+        if (further := polisher.converge(leader)).length < leader.length - 0.1:
+            candidates = [*candidates, further]
+    return candidates
+
+
 def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """Adds the leaders' limiting forms, and drops a leader that is only a longer way to one."""
     leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
@@ -204,7 +213,9 @@ def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list
         limits = list(map(polisher.simplify, polisher.limiting_forms(leader.tree)[:2]))
         slack = leader.fitted.loss + polisher.evidence.noise(leader.fitted) / 2
         if any(
-            c.length < leader.length and c.size <= leader.size and c.fitted.loss <= slack
+            c.length < leader.length + RIVAL_MARGIN * (c.size < leader.size)
+            and c.size <= leader.size
+            and c.fitted.loss <= slack
             for c in limits
         ):
             candidates = [candidate for candidate in candidates if candidate.tree != leader.tree]
@@ -223,8 +234,8 @@ def _examined(best: Formula, evidence: Evidence, is_late: bool) -> Formula:
 
 
 def _scored(finalists: Sequence[Node], evidence: Evidence) -> list[_Scored]:
-    losses = {tree: evidence.loss(tree) for tree in [constant(evidence.mean), *finalists]}
-    ranked = (_Scored(evidence.length(t, loss), t.size, loss, t) for t, loss in losses.items())
+    scores = {tree: evidence.rough(tree) for tree in [constant(evidence.mean), *finalists]}
+    ranked = (_Scored(length, t.size, loss, t) for t, (length, loss) in scores.items())
     return sorted(entry for entry in ranked if entry.length < math.inf)
 
 

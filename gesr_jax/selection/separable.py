@@ -13,6 +13,7 @@ from gesr_jax.selection.refit import LeastSquares, Rows, VariableProjection
 
 BATCH_VALUES = 1 << 18  # points times rows times terms that are held at once
 ROUNDS, ROUND_STEPS = 20, 4  # of iteratively reweighted least squares
+TOLERANCE = 1e-6
 RIDGE = 1e-13  # keeps the normal equations of equal terms solvable
 _SUMS = (op.ADD.token, op.SUB.token, op.NEG.token)
 
@@ -60,6 +61,15 @@ class Separable:
             errors = errors + (solved[:, None] @ weighted)[:, 0]
         losses = np.sum(errors * errors, axis=1)
         return points, np.where(losses < np.inf, losses, np.inf)
+
+
+@np.errstate(all="ignore")
+def projected_fit(tree: Node, rows: Rows, steps: int) -> Node:
+    """Any tree with its free constants fitted by variable projection; never worse."""
+    point = np.array(tree.free_values())
+    places, bounds = range(len(point)), np.outer([-np.inf, np.inf], np.ones(len(point)))
+    model = Model(tree.with_free_values(places), list(map(str, places)), point, bounds)
+    return model.at(Separable(model, rows).minimise(point, steps, TOLERANCE))
 
 
 def batch_values(node: Node, points: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Lays every form of the corpus on the columns, and fits it from many starts.
 
 Laws are also composed: a form may take a product or a ratio of two columns, be multiplied by
-powers of the columns, or stand on a baseline.
+powers of the columns, or stand on a baseline or under a logarithm.
 """
 
 import dataclasses
@@ -91,6 +91,7 @@ class TextbookForms(Source):
     ) -> Iterator[_Forms]:
         columns = table.searched_columns
         has_powers = op.POW.token in polisher.options.operators
+        has_logarithm = op.LOG.token in polisher.options.operators
         composes = self.composes and has_powers and 1 < len(columns) <= MOST_COMPOSED
         positive = [c for c in columns if composes and (table.columns[c] > 0).all()]
         exponents = _exponents(table, positive)
@@ -105,6 +106,9 @@ class TextbookForms(Source):
                     yield _prefixed(
                         laid, [op.ADD.token, op.CONSTANT], [0, np.nan], COMPOSITION_COST
                     )
+                if composes and has_logarithm and count == len(columns):
+                    logarithm = [op.ADD.token, op.CONSTANT, op.LOG.token]
+                    yield _prefixed(laid, logarithm, [0, np.nan, 0], COMPOSITION_COST)
                 others = {c: power for c, power in exponents.items() if c not in placement}
                 if others:
                     yield (laid := _times_powers(laid, others))
