@@ -66,7 +66,9 @@ class Evidence:
         self._expected_loss = problem.rows * known * known
         # The standard errors from which an autocorrelation counts; None for independent errors.
         self.least_correlation: float | None = None
+        # Polishing comes back to the same trees by many ways.
         self._rough: dict[Node, tuple[float, float]] = {}
+        self._fits: dict[tuple[Node, int], Fitted] = {}
 
     @property
     def noise_kind(self) -> str:
@@ -105,7 +107,9 @@ class Evidence:
         return loss_of(tree, self.rows)
 
     def fit(self, tree: Node, steps: int = 25) -> Fitted:
-        return refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+        if (tree, steps) not in self._fits:
+            self._fits[tree, steps] = refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+        return self._fits[tree, steps]
 
     def is_exact(self, loss: float) -> bool:
         return loss <= self.floor

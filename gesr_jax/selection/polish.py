@@ -57,6 +57,7 @@ class Polisher:
         implied = {new.token for given, new in _IMPLIED.items() if given.token in options.operators}
         self._allowed = options.operators | _ARITHMETIC | implied
         self._allowed |= _THRESHOLDS if options.has_default_operators else set()
+        self._rewrites: dict[Node, list[Node]] = {}
 
     def fit(self, tree: Node, steps: int = 25) -> Candidate:
         steps = steps if self.options.polish else 0
@@ -121,9 +122,8 @@ class Polisher:
     def prune(self, best: Candidate) -> Candidate:
         """Cuts out whatever does not earn its description length, and tries other functions."""
         while self.options.polish and not self.out_of_time():
-            trials = self._briefly_fitted([*self._cuts(best.tree), *self._swaps(best)])
-            promising = [trial.tree for trial in trials[:2] if trial.length < best.length + 10]
-            rival = shortest([best, *map(self.simplify, promising)])
+            trials = self._under(best.length + 10, [*self._cuts(best.tree), *self._swaps(best)], 2)
+            rival = shortest([best, *(self.simplify(trial.tree) for trial in trials)])
             if rival is best:
                 break
             best = rival
@@ -133,9 +133,8 @@ class Polisher:
         """The few formulas one step away that fit best, among them `also`."""
         is_exact = self.evidence.is_exact(best.fitted.loss)
         cuts = () if is_exact else self._cuts(best.tree)
-        trials = self._briefly_fitted([*also, *cuts, *self._swaps(best)])
-        promising = [trial for trial in trials[:4] if trial.length < best.length + 20]
-        return [self._resimplified(self.settle(trial.tree)) for trial in promising]
+        trials = self._under(best.length + 20, [*also, *cuts, *self._swaps(best)], 4)
+        return [self._resimplified(self.settle(trial.tree)) for trial in trials]
 
     def limiting_forms(self, tree: Node) -> list[Node]:
         """The plainer formulas that it may be imitating, as x**0.01 does log(x)."""
@@ -195,9 +194,18 @@ class Polisher:
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
 
-    def _briefly_fitted(self, trees: list[Node]) -> list[Candidate]:
-        trials = [self.fit(tree, steps=6) for tree in trees if not self.out_of_time()]
-        return sorted(trials, key=lambda trial: trial.length)
+    def _under(self, ceiling: float, trees: list[Node], count: int) -> list[Candidate]:
+        """The shortest few after a brief fit, of those whose length is then below `ceiling`."""
+        evidence, kept = self.evidence, list[Candidate]()
+        fits = [evidence.fit(self._repaired(tree), 6) for tree in trees if not self.out_of_time()]
+        for fitted in sorted(fits, key=lambda fitted: fitted.loss):
+            # Pricing and checking a form is slow, and needless if its errors alone cost too much.
+            if fitted.loss == math.inf or evidence.cost_of_errors(fitted.loss)[0] >= ceiling:
+                break
+            if (trial := self._judged(fitted)).length < ceiling:
+                kept = sorted([*kept, trial], key=lambda candidate: candidate.length)[:count]
+                ceiling = kept[-1].length if len(kept) == count else ceiling
+        return kept
 
     def _in_open_parts(self, change: Callable[[Node], Node], tree: Node) -> Node:
         template = self.knowledge.template
@@ -230,12 +238,14 @@ class Polisher:
         return [template.changed(tree, smallest)]
 
     def _rewritten(self, tree: Node) -> list[Node]:
+        if tree in self._rewrites:
+            return self._rewrites[tree]
         columns = self.evidence.problem.columns
         forms = rewrites(with_linear_indicators(tree, self._indicators), columns)
         # A law that was found after a change of variables is written in their ratios.
         if self.knowledge.substitutions or self.evidence.is_exact(self.evidence.loss(tree)):
             forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
-        return list(filter(self.uses_allowed_operators, forms))
+        return self._rewrites.setdefault(tree, list(filter(self.uses_allowed_operators, forms)))
 
     @functools.cached_property
     def _indicators(self) -> set[int]:

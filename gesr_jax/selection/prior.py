@@ -4,7 +4,7 @@ A form is the normal form without its coefficients, so equivalent ways to write 
 and a free scale on a column or on the target costs no structure. A probabilistic grammar gives each
 sum, term and factor its probability within the function that holds it. Sums and terms that the
 corpus has whole are likelier than their parts suggest, by Witten-Bell interpolation. So is a
-known form in which products of columns stand for single ones, and any form that is short.
+known form in which products of columns stand for single ones, its logarithm, and any short form.
 """
 
 import functools

@@ -231,11 +231,18 @@ def test_the_exponential_of_the_target_is_carried_back():
     np.testing.assert_allclose(values(view.to_user(parse("x0 + x1**2"), scale, 0), X.T), y)
 
 
-def test_a_formula_must_have_a_value_where_columns_part_company():
-    table = np.column_stack([X[:, 0], X[:, 0] + 0.01 * X[:, 1]])
+def test_a_formula_must_have_a_value_where_three_columns_part_company():
+    table = np.column_stack([X[:, 0], X[:, 0] + 0.01 * X[:, 1], X[:, 2]])
     finder = PoleFinder(check_problem(table, X[:, 0]))
-    assert finder.has_pole(parse("sqrt(x1 - x0 + 2)"))
-    assert not finder.has_pole(parse("sqrt(x1 - x0 + 3)"))
+    assert finder.has_pole(parse("sqrt(x1 - x0 + 2)*x2"))
+    assert not finder.has_pole(parse("sqrt(x1 - x0 + 3)*x2"))
+
+
+def test_a_law_of_two_columns_need_only_hold_in_the_region_that_the_rows_outline():
+    table = np.array([(low, high) for high in range(2, 9) for low in range(1, high)], float)
+    finder = PoleFinder(check_problem(table, np.log(table[:, 1] - table[:, 0])))
+    assert not finder.has_pole(parse("log(x1 - x0)"))
+    assert finder.has_pole(parse("1/(x1 - x0 - 1.5)"))
 
 
 def test_a_small_formula_loses_its_needless_offset_even_out_of_time():

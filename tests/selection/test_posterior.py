@@ -5,16 +5,19 @@ import math
 
 import numpy as np
 import pytest
-from scipy import signal, special
+from scipy import optimize, signal, special
 
 import gesr_jax
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
+from gesr_jax.language.tree import values
+from gesr_jax.problem.measures import probabilities
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.selection.correlation import independent_share
 from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import prior_cost
 from gesr_jax.selection.selector import ModelSelector
 
@@ -109,6 +112,58 @@ def test_a_saturation_beats_its_imitations_in_any_units(x_unit, y_unit):
 def test_a_weak_trend_beats_the_constant_and_noise_does_not():
     assert choose(["0.3*x0 + 1.1"], X, 0.45 * X + 5 + NOISE).best.variables == ("x0",)
     assert choose(["0.3*x0 + 1.1", "1.1*sin(7.3*x0) + 5.1"], X, 5 + NOISE).best.variables == ()
+
+
+def test_noise_about_zero_gives_a_constant_that_is_probable():
+    y = np.random.default_rng([30, 1, 6]).standard_normal(30)
+    best = choose(["0.3*x0", "0.3/x0", "0.3*x0 + 1.1", "0.3*log(x0)"], X, y).best
+    assert best.variables == () and best.probability > 0.6
+    assert best.predict([[1.0]]) == pytest.approx(y.mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize(("explained", "power"), [(-0.1, 1), (0, 1), (0.5, 1 / 1.5), (1, 0.5)])
+def test_probabilities_are_tempered_by_what_the_best_explains(explained, power):
+    expected = special.softmax(-power * np.array([3.0, 4.5, 9.0]))
+    np.testing.assert_allclose(probabilities([3.0, 4.5, 9.0], explained), expected)
+
+
+def test_smooth_residuals_do_not_let_a_constant_beat_a_peak():
+    x = np.linspace(-4, 4, 40)
+    y = 1 / (1 + x**2) ** 2 + 0.004 * np.sin(1.5 * x + 1)
+    assert choose(["1.1/(1.1 + x0**2)**2"], x, y).best.r2 > 0.99
+
+
+def test_a_squared_wave_is_written_at_its_own_frequency():
+    x = np.linspace(0, 20, 60)
+    y = 3.3 * np.cos(1.7 * x) + 7.7 + 0.05 * np.random.default_rng(0).standard_normal(60)
+    best = choose(["6.6*cos(0.85*x0)**2 + 4.4"], x, y).best
+    assert gesr_jax.metrics.tree_edit_distance(best, "3.3*cos(1.7*x0) + 7.7") == 0
+
+
+def test_a_leader_in_a_curved_valley_reaches_the_minimum_that_scipy_finds():
+    x = np.linspace(0, 1, 20)
+
+    def curve(x, a, b, c, d, e):
+        return a * (b + np.exp(-c * x)) ** d - e
+
+    law = (1.6, 0.21, 1.9, 2.6, 0.02)
+    y = curve(x, *law) + 2e-5 * np.random.default_rng(0).standard_normal(20)
+    least = np.mean((curve(x, *optimize.curve_fit(curve, x, y, law)[0]) - y) ** 2)
+    polisher = Polisher(Evidence(problem_of(x, y)), check_options(), lambda: False)
+    crawling = polisher.fit(parse("1.7*(0.19 + exp(-2.2*x0))**2.2 - 0.03"))
+    loss = np.mean((values(polisher.converge(crawling).tree, x[None]) - y) ** 2)
+    assert loss == pytest.approx(least, rel=0.01)
+
+
+def test_the_logarithm_of_a_known_form_is_likelier_than_its_sine():
+    inner = "0.3*x0/x1 + 1.1*x1"
+    assert prior_cost(parse(f"2.1*log({inner})"), 2) + 2 < prior_cost(parse(f"2.1*sin({inner})"), 2)
+
+
+def test_a_late_selection_still_weighs_its_best_against_others():
+    selector = ModelSelector(problem_of(X, SATURATING), check_options(time_limit=1))
+    texts = ["0.6*log(x0) + 1.8", "3.1*x0/(0.8 + x0)", "2.7 - 2.2*exp(-0.8*x0)"]
+    assert len(selector.choose(list(map(parse, texts)), lambda: -5.0).candidates) >= 3
 
 
 def test_a_whole_multiple_of_pi_is_recognised_on_exact_data():
