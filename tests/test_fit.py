@@ -310,6 +310,23 @@ def test_compare_prefers_the_law_to_a_worse_fit_and_to_a_needless_constant():
     assert str(compared).splitlines()[1].endswith(RISE)
 
 
+def test_compare_takes_a_written_number_as_known():
+    month = np.arange(36.0)
+    y = 0.2 * month + 1.6 * np.sin(np.pi * month / 6) + np.random.default_rng(5).normal(1, 1, 36)
+    texts = ["a + b*x + c*sin(2*pi*x/12)", "a + b*x + c*sin(w*x)", "a + b*x"]
+    assert next(iter(gesr_jax.compare(texts, month, y).formulas)) == texts[0]
+    fall = gesr_jax.compare(["a*x**2", "0.5*g*x**2"], month, 4.9 * month**2 + y)
+    assert fall["0.5*g*x**2"].probability == pytest.approx(0.5, abs=0.05)
+
+
+def test_an_interval_for_rare_counts_holds_the_events():
+    where, rng = np.linspace(0, 1, 200), np.random.default_rng(0)
+    fitted = gesr_jax.fit("exp(a + b*x)", where, rng.poisson(0.15, 200), noise="counts")
+    (low,), (high,) = fitted.prediction_interval([[0.5]])
+    assert (low, high) == stats.poisson.interval(0.95, 0.15)
+    assert 0.1 < fitted.prediction_interval([[0.5]], sigma=0)[1] < 0.3
+
+
 def test_compare_takes_steep_log_odds_for_no_pole():
     y = np.random.default_rng(0).random(40) < special.expit(1.5 * (x - 4))
     assert gesr_jax.compare(["a", "a + b * x"], x, y, loss="logistic")["a"].probability < 0.01

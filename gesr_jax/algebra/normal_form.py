@@ -209,10 +209,14 @@ class Algebra:
             return self.function(op.LOG.token, argument)
         terms = [number(math.log(coefficient))]
         for base, exponent in product:
-            is_exp = base.token == op.EXP.token
-            logarithm = base.arguments[0] if is_exp else self.function(op.LOG.token, opened(base))
-            terms.append(scaled(logarithm, exponent))
+            terms.append(scaled(self._log_of_base(base), exponent))
         return add(*terms)
+
+    def _log_of_base(self, base: Base) -> Sum:
+        if base.token == op.POW.token and self.is_positive(Base(GROUP, base.arguments[:1])):
+            return self.times(base.arguments[1], self.log(base.arguments[0]))
+        is_exp = base.token == op.EXP.token
+        return base.arguments[0] if is_exp else self.function(op.LOG.token, opened(base))
 
     def sinusoid(self, token: int, argument: Sum) -> Sum:
         quarters, argument = self.quarter_turns(argument)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gesr_jax.algebra import normal_form
+from gesr_jax.algebra.arithmetic import Number
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, scaled
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
@@ -38,6 +39,34 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
         # The search may not be allowed the abs that (x*x)**c brings in.
         trees += [_without_abs(each) for each in trees if _has_abs(each)]
     return list(dict.fromkeys(trees))
+
+
+def with_midpoints(tree: Node) -> list[Node]:
+    """With each a/(exp(b*x) + c) as K/(1 + exp(b*(x - m))), if it has one.
+
+    That shows the plateau and the midpoint, where a and c may be as small as 1e-85.
+    """
+    algebra = _MidpointAlgebra(lambda base: base.token == op.EXP.token, expand=False)
+    with where_defined():
+        form = algebra.read(tree)
+        return [to_tree(form)] * algebra.has_midpoint
+    return []
+
+
+class _MidpointAlgebra(Algebra):
+    has_midpoint = False
+
+    def power(self, base: Sum, exponent: Number) -> Sum:
+        is_pair = len(base) == 2 and not base[0][0] and exponent != 1
+        growth = normal_form.only_base(base[1][0], op.EXP.token) if is_pair else None
+        if not growth or (ratio := base[1][1] / base[0][1]) <= 0 or ratio == 1:
+            return super().power(base, exponent)
+        self.has_midpoint = True
+        argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
+        moved = normal_form.single(Base(op.EXP.token, (argument,)))
+        return super().power(
+            scaled(normal_form.add(normal_form.number(1), moved), base[0][1]), exponent
+        )
 
 
 def _has_abs(tree: Node) -> bool:

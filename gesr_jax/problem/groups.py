@@ -36,7 +36,9 @@ def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]
     counts = np.bincount(numbers)
     if counts.min() < LEAST_ROWS:
         smallest = order[counts.argmin()]
-        raise ValueError(f"Group {smallest!r} has {counts.min()} rows; each needs {LEAST_ROWS}.")
+        raise ValueError(
+            f"Each group needs {LEAST_ROWS} rows, but {smallest!r} has {counts.min()}."
+        )
     return numbers, order
 
 

@@ -1,6 +1,7 @@
 """How the measurements scatter about the law. Under each, a formula gives the target's mean."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,11 +62,16 @@ class NoiseModel:
         degrees = max(spare_rows * (1 - self.correlation**2) / (1 + self.correlation**2), 1)
         return min(degrees, HEAVY_DEGREES) if self.kind == "heavy-tailed" else degrees
 
-    def possible(self, values: np.ndarray) -> np.ndarray:
-        """Within what a count or a share can be."""
-        return values.clip(
-            *{"counts": (0, None), "binomial": (0, 1)}.get(self.kind, (-np.inf, None))
-        )
+    def possible(self, bounds: np.ndarray, are_measured: bool) -> np.ndarray:
+        """Within what a count or a share can be. Bounds on single outcomes are whole.
+
+        That is the continuity correction: up to 0.8 would otherwise leave out every rare event.
+        """
+        if self.kind not in ("counts", "binomial"):
+            return bounds
+        is_whole = are_measured and math.isclose(self.size, 1, rel_tol=1e-3)
+        bounds = bounds.round() if is_whole else bounds
+        return bounds.clip(0, 1 if self.kind == "binomial" else None) + 0.0
 
     def __str__(self) -> str:
         size, percent = (f"{float(f'{self.size * unit:.2g}'):g}" for unit in (1, 100))

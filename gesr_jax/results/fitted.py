@@ -198,7 +198,8 @@ class FittedFormula:
         centre = values(self.numeric_tree, columns)
         half = self.uncertainty.half_width(columns, level, noise)
         self.warn_if_extrapolating(columns)
-        return self.noise_model.possible(centre - half), self.noise_model.possible(centre + half)
+        possible = self.noise_model.possible
+        return possible(centre - half, sigma is None), possible(centre + half, sigma is None)
 
     def warn_if_extrapolating(self, columns: np.ndarray, depth: int = 3) -> None:
         is_far = self.uncertainty.nearest_in_range(columns)[1] > NEAR

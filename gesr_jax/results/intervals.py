@@ -38,7 +38,8 @@ def averaged_interval(
         deviations[row] = np.hypot(within, _discrepancy(uncertainty, columns, centres[row]))
     shares = np.array([likely[place].probability or 1.0 for place in tables])
     low, high = (_quantile(centres, deviations, shares, (1 + s * level) / 2) for s in (-1, 1))
-    return best.noise_model.possible(low), best.noise_model.possible(high)
+    possible = best.noise_model.possible
+    return possible(low, sigma is None), possible(high, sigma is None)
 
 
 def _columns(formula: FittedFormula, X: Any, groups: Any) -> np.ndarray | None:
@@ -67,7 +68,10 @@ def _quantile(
 
     is_defined = np.isfinite(centres) & ~np.isnan(deviations)
     weights = shares[:, None] * is_defined / (shares @ is_defined)[None]
-    unit = np.where(deviations[0] < np.inf, deviations[0], 0) + 1e-15 * np.abs(centres[0]) + 1e-300
+    spreads = np.nan_to_num(deviations + np.abs(centres - centres[0]), posinf=0)
+    # The best may have no width, as a*x has at 0.
+    unit = np.where(spreads[0] > 0, spreads[0], np.sum(weights * spreads, axis=0))
+    unit = unit + 1e-15 * np.abs(centres[0]) + 1e-300
     # Halving in asinh keeps its digits when one candidate has run off by many decades.
     low, high = np.outer([-1, 1], np.full(len(unit), reach := np.arcsinh(FARTHEST)))
     for _ in range(HALVINGS):

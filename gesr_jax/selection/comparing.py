@@ -10,7 +10,7 @@ from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.correlation import discount, independent_share
 from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.frequencies import price_of_frequencies
+from gesr_jax.selection.frequencies import ALIAS_PRICE, has_alias
 from gesr_jax.selection.noise_models import most_probable
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.refit import Fitted, LeastSquares
@@ -42,10 +42,12 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
 
     def price(tree: Node, loss: float) -> float:
         pole = PoleFinder(sample).price(tree, evidence.effective_rows)
-        return (pole + price_of_frequencies(tree, table.columns)) * (not evidence.is_exact(loss))
+        # The user asked for any wave, so only a frequency that fits noise has a price.
+        alias = ALIAS_PRICE * has_alias(tree, table.columns)
+        return (pole + alias) * (not evidence.is_exact(loss))
 
     savings = np.array([evidence.saving_on_outliers(tree, loss) for tree, loss, _ in judged])
-    lengths = np.array([evidence.length(*fit) + price(fit.tree, fit.loss) for fit in judged])
+    lengths = np.array([evidence.length(*f, is_given=True) + price(f.tree, f.loss) for f in judged])
     # Correlated errors discount each formula's distance from the leader.
     errors = np.array([evidence.cost_of_errors(fit.loss)[0] for fit in judged]) - savings
     leader = int(np.nan_to_num(lengths - savings, nan=np.inf).argmin())

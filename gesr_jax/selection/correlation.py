@@ -55,7 +55,7 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
 def discount(share: float, excess: Any, evidence: Evidence) -> Any:
     """The part of a formula's cost of errors over the leader's, in nats, that does not count."""
     most = 0.5 * evidence.effective_rows * math.log(MOST_DRIFT)
-    return (1 - share) * np.minimum(excess, most)
+    return (1 - share) * np.clip(excess, -most, most)
 
 
 def independent_share(leader: Node, evidence: Evidence) -> float:

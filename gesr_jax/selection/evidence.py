@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node, constant, values
+from gesr_jax.language.tree import Node, constant, thawed, values
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.measures import NODE_COST
@@ -135,8 +135,13 @@ class Evidence:
         """What the user is given for a formula that was judged so."""
         return tree, error_bars
 
-    def length(self, tree: Node, loss: float, r_factor: np.ndarray | None = None) -> float:
-        """Minus the log posterior. Without the R factor of a fit, the constants' part is rough."""
+    def length(
+        self, tree: Node, loss: float, r_factor: np.ndarray | None = None, is_given: bool = False
+    ) -> float:
+        """Minus the log posterior. Without the R factor of a fit, the constants' part is rough.
+
+        The numbers of a formula that `is_given` by the user are knowledge, and no coincidence.
+        """
         count, problem, points = len(tree.free_values()), self.problem, self.points(tree, loss)
         if loss == math.inf or count >= points:
             return math.inf
@@ -150,9 +155,10 @@ class Evidence:
             further_digits = self._cost_of_ill_conditioning(fitted) if fitted else 0
             return errors + cost_of_nodes(form.walk(), digits) + by_group + further_digits
         occam = self._occam(fitted) if fitted else count * digits
-        if tree.token == op.CONSTANT:  # a target without a law scatters about 0 as often as not
+        if tree.token == op.CONSTANT and not self.rows.loss:  # noise is as often as not about 0
             at_zero = self.cost_of_errors(self.loss(constant(0)))[0] - errors - CONSTANT_COST
             occam = -float(np.logaddexp(-occam, np.fmax(-at_zero, -np.inf)))
+        form = thawed(form) if is_given else form
         structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
         return errors + structure + CONSTANT_COST * count + occam
 

@@ -16,22 +16,46 @@ ALIAS_PRICE = 25.0
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 LEAST_ARC = 0.3  # radians
+_INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
 
 def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
     """In nats, for the least likely of its waves."""
+    return max((_price(*wave) for wave in _waves(tree, columns)), default=0.0)
+
+
+def has_alias(tree: Node, columns: np.ndarray) -> bool:
+    """Whether a fitted wave is above the Nyquist limit."""
+    return any(is_fitted and _is_too_fast(phases) for phases, is_fitted in _waves(tree, columns))
+
+
+def reads_digits(tree: Node, columns: np.ndarray) -> bool:
+    """Whether it has an aliased sawtooth, such as asin(cos(900*x)), which is x's last digits.
+
+    Those can tell the target exactly where points were read off a plot, and are still no law.
+    """
+    return any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk())
+
+
+def _waves(tree: Node, columns: np.ndarray) -> list[tuple[np.ndarray, bool]]:
+    """Each one's phases on the rows, and whether those have a free constant."""
     phases = [node.children[0] for node in tree.walk() if node.token in _PERIODIC]
-    prices = (_price(values(phase, columns), bool(phase.free_values())) for phase in phases)
-    return max(prices, default=0.0)
+    return [(values(phase, columns), bool(phase.free_values())) for phase in phases]
+
+
+@np.errstate(all="ignore")
+def _is_too_fast(phases: np.ndarray) -> bool:
+    # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
+    points = np.unique(phases)
+    return len(points) > 2 and bool(np.median(np.diff(points)) > math.pi)
 
 
 @np.errstate(all="ignore")
 def _price(phases: np.ndarray, is_fitted: bool) -> float:
-    points, price = np.unique(phases), WAVE_PRICE + PRICE_A_ROW * min(len(phases), MOST_ROWS)
+    price = WAVE_PRICE + PRICE_A_ROW * min(len(phases), MOST_ROWS)
     if not is_fitted:  # one that stays within a turn is of an angle, if it sweeps some arc
-        return price * bool(np.abs(points).max() > 2 * math.pi or np.ptp(points) < LEAST_ARC)
-    # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
-    if len(points) > 2 and np.median(np.diff(points)) > math.pi:
+        return price * bool(np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
+    if _is_too_fast(phases):
         return price + ALIAS_PRICE
-    return price + PART_CYCLE_PRICE * bool(np.ptp(points) < 1.5 * math.pi)
+    return price + PART_CYCLE_PRICE * bool(np.ptp(phases) < 1.5 * math.pi)

@@ -1,12 +1,13 @@
 """The evidence under each model of the errors, and the choice among those models."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values
+from gesr_jax.language.tree import Node, call, constant, frozen, values, variable
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import check_noise
 from gesr_jax.problem.problem import Problem
@@ -31,6 +32,7 @@ MOST_RELATIVE_ERROR = 0.4  # with larger ones, relative errors would just favour
 NO_FLOOR = 1e-6  # of the usual one
 MOST_DISPERSION = 1.5  # whole numbers that scatter more have to show that they are counts
 STUDENT_DEGREES = 3
+MOST_PREDICTORS = 8
 
 
 def check_noise_options(noise: str, problem: Problem) -> tuple[str, ...]:
@@ -67,6 +69,18 @@ def with_logistic_link(finalists: Sequence[Node], polisher: Polisher) -> Iterato
         link = call(op.DIV, frozen(1), call(op.ADD, frozen(1), call(op.EXP, against)))
         if polisher.uses_allowed_operators(link):
             yield polisher.evidence.fit(link).tree
+
+
+def with_linear_log_odds(finalists: Sequence[Node], polisher: Polisher) -> Iterator[Node]:
+    """Logistic regressions on the columns and the finalists. Evolution cannot solve for these."""
+    if polisher.evidence.noise_kind != "logistic" or not polisher.options.scaling:
+        return
+    columns = list(map(variable, polisher.evidence.problem.searched_columns[:MOST_PREDICTORS]))
+    singles = ([tree] for tree in (*columns, *finalists) if tree.columns())
+    for terms in (columns, *singles):
+        products = (call(op.MUL, constant(0), term) for term in terms)
+        line = functools.reduce(functools.partial(call, op.ADD), products, constant(0))
+        yield polisher.evidence.fit(line).tree
 
 
 def evidence_under(kind: str, problem: Problem, finalists: Sequence[Node]) -> Evidence:

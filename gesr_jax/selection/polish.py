@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.algebra.limits import limiting_forms
-from gesr_jax.algebra.simplification import rewrites, with_linear_indicators
+from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_midpoints
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
@@ -75,8 +75,7 @@ class Polisher:
         needs_repair = self._repaired(fitted.tree) is not fitted.tree
         snapped = self.fit(fitted.tree, 0) if needs_repair else self._judged(fitted)
         is_exact = self.evidence.is_exact(snapped.fitted.loss)
-        slack = VIOLATION_COST / 2 if is_exact or self.knowledge.prior == "uniform" else 0
-        if snapped.length > candidate.length + slack:
+        if snapped.length > candidate.length + VIOLATION_COST / 2:
             return candidate
         # A lone constant is the baseline that R2 refers to, so it stays the mean unless exact.
         return snapped if snapped.tree.columns() or is_exact else self.fit(thawed(snapped.tree))
@@ -150,16 +149,20 @@ class Polisher:
         return best
 
     def plainly_written(self, candidate: Candidate) -> Fitted:
-        """With a coefficient on each term, where that takes no more: a*u + b*v, not a*(u + c*v)."""
+        """With a sigmoid's midpoint, or a coefficient on each term: a*u + b*v, not a*(u + c*v)."""
         tree, loss, _ = candidate.fitted
-        exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN}
-        for form in () if self.evidence.is_exact(loss) else self._equivalent_forms(tree)[:1]:
+        if self.evidence.is_exact(loss):
+            return candidate.fitted
+        exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
+        forms = [f for f in self._with_midpoints(tree) if self.size(f) <= self.options.max_size]
+        for form in self._equivalent_forms(tree)[:1]:
+            signs = to_text(form).count("-") - to_text(tree).count("-")
+            forms += [form] * (self.size(form) <= candidate.size and signs <= 0)
+        for form in forms:
             form = form.map_leaves(
                 lambda n: frozen(n.value) if n.is_number and abs(n.value) in exact else n
             )
-            signs = to_text(form).count("-") - to_text(tree).count("-")
-            is_larger = self.size(form) > candidate.size or signs > 0
-            if not (is_larger or len(form.free_values()) != len(tree.free_values())):
+            if len(form.free_values()) == len(tree.free_values()):
                 fitted = self.evidence.fit(form, steps=0)
                 if math.isclose(fitted.loss, loss, rel_tol=1e-6) and not self.violations(form):
                     return fitted
@@ -236,6 +239,10 @@ class Polisher:
             return min([*self._rewritten(part), part], key=lambda form: form.size)
 
         return [template.changed(tree, smallest)]
+
+    def _with_midpoints(self, tree: Node) -> list[Node]:
+        forms = () if self.knowledge.template else with_midpoints(tree)
+        return list(filter(self.uses_allowed_operators, forms))
 
     def _rewritten(self, tree: Node) -> list[Node]:
         if tree in self._rewrites:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gesr_jax.language.tree import Node, from_lists, to_lists
 from gesr_jax.selection.evidence import FLOAT32_LIMIT
+from gesr_jax.selection.frequencies import reads_digits
 from gesr_jax.selection.refit import Fitted
 from gesr_jax.selection.selector import ModelSelector
 
@@ -69,6 +70,8 @@ def _verdict(
     evidence, problem, options = selector.strict, selector.problem, selector.options
     limit = max(FLOAT32_LIMIT, evidence.floor)
     if fitted.loss > limit or (not options.polish and evidence.loss(tree) > limit):
+        return None
+    if not problem.knowledge.template and reads_digits(tree, selector.sample.columns):
         return None
     polisher = selector.polisher(evidence, options, out_of_time)
     constant_count = len(polisher.smallest_form(fitted.tree).free_values())

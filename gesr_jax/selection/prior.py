@@ -69,7 +69,7 @@ class FormGrammar:
             self._learn(form, ROOT)
 
     def _cost(self, form: Form) -> float:
-        """Minus the log probability of a whole formula, which may come about in three ways."""
+        """Minus the log probability of a whole formula, which may come about in several ways."""
         composed = self._chance_as_known(form, first=1)
         if inner := _under_logarithm(form):
             composed += LOGARITHM * self._chance_as_known(inner)
@@ -259,7 +259,7 @@ def _nodes(form: Form) -> float:
 
 
 def _nestings(form: Form, depth: int = 0) -> int:
-    """A power with a column in its exponent counts as three functions, and a fitted power as one."""
+    """A power with a column in its exponent counts as three functions, a fitted power as one."""
     count = 0
     for kind, exponent, arguments in (factor for term in form for factor in term):
         levels = (GROUP < kind < VARIABLE) + 2 * (kind == op.POW.token) + (exponent == FITTED)

@@ -19,6 +19,7 @@ LEVEL = 0.95
 TRIALS, STEPS, TOLERANCE = 30, 30, 1e-7  # for each end of an interval, and of each trial's fit
 PRECISION = 2e-4  # of an end, as a share of the quantile
 OPEN = 1e6  # standard errors, beyond which a side counts as open
+EXTREME = 15  # decades from 1
 WORK = 3e6  # rows times nodes times constants; about a second
 OVERHEAD = 2000  # rows that cost as much as calling NumPy
 
@@ -51,12 +52,17 @@ def profile_intervals(
         return {}
     bounds = np.outer([-1, 1], np.full(len(names), np.inf)) if bounds is None else bounds
     profile = _Profile(_model(tree, uncertainty, bounds), uncertainty, evidence)
-    errors = uncertainty.standard_errors()
+    errors, values = uncertainty.standard_errors(), uncertainty.values
     return {
         name: (profile.end(place, -1), profile.end(place, 1))
         for place, name in enumerate(names)
-        if 0 < errors[place] < math.inf
+        if 0 < errors[place] < math.inf and not _spans_decades(values[name], errors[place])
     }
+
+
+def _spans_decades(value: float, error: float) -> bool:
+    """As the a of a*exp(b*year) does, which steps of a standard error cannot follow."""
+    return 0 < abs(value) < error and abs(math.log10(abs(value))) > EXTREME
 
 
 def _is_likelihood(evidence: Evidence) -> bool:

@@ -16,6 +16,7 @@ from gesr_jax.problem.knowledge.losses import Loss
 CHUNK_ROWS = 1 << 13  # a formula's intermediate values then stay in cache, and memory stays flat
 BLOCK_ROWS = 256  # BLAS gives so small a matrix one thread, so rounding ignores the thread count
 SINGULAR = 1e-13  # smaller singular values count as 0
+FAR_APART = 8  # the ratio of two relative moves
 TO_BOUND = 0.99  # a step stops short of a bound, where the formula is often degenerate
 
 
@@ -150,6 +151,10 @@ class LeastSquares:
                 break
             trial = self._inside(point, step)
             fall = loss - self.loss(trial)
+            if fall < promised / 2 and (bent := _in_logarithms(point, step)) is not None:
+                other = self._inside(point, bent)
+                if (other_fall := loss - self.loss(other)) > fall:
+                    trial, fall = other, other_fall
             if moved := fall > 0:
                 point = trial
                 loss, r_factor = self.linearise(point)
@@ -236,6 +241,17 @@ class VariableProjection(LeastSquares):
 
     def _inside(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
         return self.projected(super()._inside(point, step))
+
+
+def _in_logarithms(point: np.ndarray, step: np.ndarray) -> np.ndarray | None:
+    """The step, with its largest relative moves made as factors. None unless some stand out.
+
+    The valley of a*exp(b*year) is straight in log(a), and so curved in a that plain steps crawl.
+    """
+    moves = np.abs(relative := step / point)
+    if not FAR_APART * moves.min() < (largest := moves.max()) < np.inf:
+        return None
+    return np.where(FAR_APART * moves > largest, point * np.expm1(relative), step)
 
 
 @np.errstate(all="ignore")

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.language.tree import Node, constant
+from gesr_jax.language.tree import Node, constant, skeleton
 from gesr_jax.problem.noise import CHOICES
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.diagnostics import diagnosed
 from gesr_jax.selection.evidence import CLOSE, Evidence
-from gesr_jax.selection.frequencies import price_of_frequencies
+from gesr_jax.selection.frequencies import price_of_frequencies, reads_digits
 from gesr_jax.selection.grouped import GroupPolisher
-from gesr_jax.selection.noise_models import most_probable, with_logistic_link
+from gesr_jax.selection.noise_models import most_probable, with_linear_log_odds, with_logistic_link
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.prior import hypothesis_of
@@ -81,6 +81,8 @@ class ModelSelector:
         recombined: Recombination = lambda *_: [],
     ) -> Ranked:
         """`recombined` makes more finalists of the likeliest."""
+        if not self.problem.knowledge.template:
+            finalists = [tree for tree in finalists if not reads_digits(tree, self.sample.columns)]
         evidence, reserve = self._model_of_errors(finalists), self._final_seconds
         polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
         more = self.finalists(self._recombined(finalists, polisher, recombined), seconds_left)
@@ -108,6 +110,8 @@ class ModelSelector:
             return []
         likely = list(map(polisher.with_shared_constants, likely))
         more = recombined(likely, self.polisher(squares, self.options, polisher.out_of_time))
+        plain = (polisher.with_shared_constants(e.tree) for e in _scored(finalists, evidence))
+        more += with_linear_log_odds(list(itertools.islice(plain, FIRST)), polisher)
         return [*more, *with_logistic_link([*more, *likely[:LIKELY]], polisher)]
 
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
@@ -164,7 +168,7 @@ class ModelSelector:
                 leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
                 candidates += map(polisher.prune, list(leading.values())[:PRUNED])
         pruned = shortest(candidates[: 1 + FIRST + PRUNED])
-        candidates = _without_imitations(_converged(candidates, polisher), polisher)
+        candidates = _without_imitations(self._converged(candidates, polisher), polisher)
         if shortest(candidates).length < pruned.length:
             candidates.append(polisher.prune(shortest(candidates)))
         candidates.sort(key=lambda c: c.length)
@@ -175,32 +179,32 @@ class ModelSelector:
         fitting = (c for c in candidates if c.is_feasible and c.size <= self.options.max_size)
         return [c for c in fitting if c.length < math.inf]
 
+    def _converged(self, candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
+        """Adds the leaders at their minimum, if plain steps had crawled along a curved valley."""
+        leading = sorted(candidates, key=lambda c: c.length)[:SCREENED]
+        leading.sort(key=lambda c: self._penalised(c, polisher.evidence).length)
+        firsts = {skeleton(c.tree): c for c in reversed(leading[: 3 * FIRST])}
+        further = ((polisher.converge(c), c) for c in reversed(firsts.values()))
+        return [*candidates, *(new for new, old in further if new.length < old.length - 0.01)]
+
 
 def _forms_of(
     tree: Node, polisher: Polisher, place: int, leader: Candidate, has_exact: bool
 ) -> list[Candidate]:
     """A finalist, simplified. That takes many fits, so one that cannot catch up is only tidied."""
-    if place == 0 or (has_exact and not polisher.out_of_time()):
+    if has_exact and (place == 0 or not polisher.out_of_time()):
         return [polisher.simplify(tree)]
     tidied = polisher.tidy(tree)
     may_gain = tidied.fitted.loss < CLOSE or not tidied.is_feasible
     is_hopeless = tidied.length > leader.length + HOPELESS and not may_gain
     # Small ones cost little, and only snapping rids them of their free offset.
-    if tree.size > PLAIN and (is_hopeless or polisher.out_of_time()):
+    if place and tree.size > PLAIN and (is_hopeless or polisher.out_of_time()):
         return [tidied]
     # If snapping makes it smaller, the free form has its own place on the front.
     simplified = polisher.simplify(tree)
+    has_exact |= polisher.evidence.is_exact(simplified.fitted.loss)
     is_other = not has_exact and simplified.size < tidied.size <= 2 * PLAIN
     return [simplified, *[tidied] * is_other]
-
-
-def _converged(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
-    """Adds the leaders at their minimum, towards which plain steps crawl along a curved valley."""
-    leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
-    for leader in list(leading.values())[: 2 * FIRST]:
-        if (further := polisher.converge(leader)).length < leader.length - 0.1:
-            candidates = [*candidates, further]
-    return candidates
 
 
 def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:

@@ -41,11 +41,19 @@ def snap(
             break
         best = max(offers)
         trial = evidence.fit(fold(_applied(fitted, best)), steps=10)
-        if trial.loss - fitted.loss <= MAX_CHI_SQUARE * evidence.noise(fitted):
+        is_close = trial.loss - fitted.loss <= MAX_CHI_SQUARE * evidence.noise(fitted)
+        if is_close and _is_supported(trial, fitted, evidence):
             fitted, refused = trial, set()
         else:
             refused.add(best[1:])
     return fitted
+
+
+def _is_supported(snapped: Fitted, free: Fitted, evidence: Evidence) -> bool:
+    """In measured units an exact coefficient is a coincidence, so the posterior must rise."""
+    if evidence.is_exact(snapped.loss) or evidence.problem.knowledge.prior == "uniform":
+        return True
+    return evidence.length(*snapped) <= evidence.length(*free)
 
 
 def round_constants(fitted: Fitted, evidence: Evidence) -> Node:

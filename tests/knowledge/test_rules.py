@@ -224,7 +224,7 @@ def test_knowledge_is_saved_replayed_and_resumed(tmp_path):
         ({"loss": "huber", "sigma": 1}, "sigma describes"),
         ({"loss": "huber", "strategy": "paper"}, "has no loss"),
         ({"operators": [gesr_jax.Operator("f", np.sin)]}, "must be a JAX function"),
-        ({"groups": [0] * 59 + [1]}, "Group 1 has 1 rows"),
+        ({"groups": [0] * 59 + [1]}, "rows, but 1 has 1"),
         ({"groups": "run"}, "which X does not have"),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, signal, special
 
 import gesr_jax
+from gesr_jax.engine.setup import check_setup
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
@@ -15,7 +16,7 @@ from gesr_jax.problem.measures import probabilities
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
-from gesr_jax.selection.correlation import independent_share
+from gesr_jax.selection.correlation import discount, independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import prior_cost
@@ -127,10 +128,32 @@ def test_probabilities_are_tempered_by_what_the_best_explains(explained, power):
     np.testing.assert_allclose(probabilities([3.0, 4.5, 9.0], explained), expected)
 
 
-def test_smooth_residuals_do_not_let_a_constant_beat_a_peak():
-    x = np.linspace(-4, 4, 40)
-    y = 1 / (1 + x**2) ** 2 + 0.004 * np.sin(1.5 * x + 1)
-    assert choose(["1.1/(1.1 + x0**2)**2"], x, y).best.r2 > 0.99
+def test_correlated_errors_excuse_a_small_misfit_and_not_a_large_one():
+    evidence, tenfold = Evidence(problem_of(X, SATURATING)), 15 * math.log(10)
+    assert discount(0.25, 4.0, evidence) == 3
+    assert discount(0.25, np.array([-500, 500]), evidence) == pytest.approx(
+        [-0.75 * tenfold, 0.75 * tenfold]
+    )
+
+
+def test_a_sigmoid_in_years_shows_its_plateau_and_midpoint():
+    def logistic(year, plateau, rate, midpoint):
+        return plateau * special.expit(rate * (year - midpoint))
+
+    year = np.linspace(1950, 2020, 30)
+    y = logistic(year, 300, 0.1, 1985) + 4 * NOISE
+    best = choose(["2e-69/(exp(-0.0818*x0) + 6.3e-72)"], year, y).best
+    expected = optimize.curve_fit(logistic, year, y, (300, 0.1, 1985))[0]
+    assert best.converged
+    assert np.abs([*best.constants.values()]) == pytest.approx(expected, rel=1e-3)
+
+
+def test_growth_in_years_is_fitted_to_its_minimum():
+    year = np.arange(1990.0, 2020)
+    y = 20 * np.exp(0.12 * (year - 2000)) + 3 * NOISE
+    rate = optimize.curve_fit(lambda t, a, b: a * np.exp(b * t), year - 2000, y, (20, 0.1))[0][1]
+    fitted = Evidence(problem_of(year, y)).fit(parse("4e-86*exp(0.1*x0)"))
+    assert fitted.tree.free_values()[1] == pytest.approx(rate, rel=1e-4)
 
 
 def test_a_squared_wave_is_written_at_its_own_frequency():
@@ -146,18 +169,48 @@ def test_a_leader_in_a_curved_valley_reaches_the_minimum_that_scipy_finds():
     def curve(x, a, b, c, d, e):
         return a * (b + np.exp(-c * x)) ** d - e
 
-    law = (1.6, 0.21, 1.9, 2.6, 0.02)
-    y = curve(x, *law) + 2e-5 * np.random.default_rng(0).standard_normal(20)
-    least = np.mean((curve(x, *optimize.curve_fit(curve, x, y, law)[0]) - y) ** 2)
+    def loss(candidate):
+        return np.mean((values(candidate.tree, x[None]) - y) ** 2)
+
+    y = 0.1 * np.exp(-0.9 * x) + 0.9 * np.exp(-3.1 * x) + 1.5 * np.exp(-5.2 * x) + 2e-5 * NOISE[:20]
+    start = (1.7, 0.19, 2.2, 2.2, 0.03)
+    least = np.mean((curve(x, *optimize.curve_fit(curve, x, y, start, maxfev=10**5)[0]) - y) ** 2)
     polisher = Polisher(Evidence(problem_of(x, y)), check_options(), lambda: False)
-    crawling = polisher.fit(parse("1.7*(0.19 + exp(-2.2*x0))**2.2 - 0.03"))
-    loss = np.mean((values(polisher.converge(crawling).tree, x[None]) - y) ** 2)
-    assert loss == pytest.approx(least, rel=0.01)
+    crawling = polisher.fit(parse("1.7*(0.19 + exp(-2.2*x0))**2.2 - 0.03"), steps=2)
+    assert loss(crawling) > 2 * least
+    assert loss(polisher.converge(crawling)) == pytest.approx(least, rel=0.01)
 
 
-def test_the_logarithm_of_a_known_form_is_likelier_than_its_sine():
-    inner = "0.3*x0/x1 + 1.1*x1"
-    assert prior_cost(parse(f"2.1*log({inner})"), 2) + 2 < prior_cost(parse(f"2.1*sin({inner})"), 2)
+def test_the_logarithm_of_a_known_form_is_likelier_than_that_of_another():
+    known, other = "1/x0**2 - 0.3/x1**2", "1/x0**2 - 0.3*x1**3"
+    costs = [prior_cost(parse(f"2.1*log({inner}) + 1.1"), 2) for inner in (known, other)]
+    assert costs[0] < prior_cost(parse(f"2.1*({known})"), 2) + 6 < costs[1]
+
+
+def test_log_odds_get_the_scale_and_offset_that_scipy_finds():
+    y = 1.0 * (np.random.default_rng(0).random(30) < special.expit(2.4 * X - 8))
+
+    def deviance(line):
+        return -np.sum(special.log_expit((2 * y - 1) * (line[0] * X + line[1])))
+
+    options = check_options(max_evaluations=1)
+    problem = check_setup(check_problem(X[:, None], y), options, "logistic").problem
+    best = ModelSelector(problem, options).choose([parse("x0")], lambda: math.inf).best
+    slope, offset = optimize.minimize(deviance, [0, 0]).x
+    assert best.predict([[0.0], [1.0]]) == pytest.approx([offset, offset + slope], rel=1e-3)
+
+
+def test_an_offset_snaps_to_zero_without_taking_a_rough_slope_to_one():
+    best = choose(["1.1*x0 + 0.1"], X - 3, y := 1.3 * (X - 3) + 2 * (NOISE - NOISE.mean())).best
+    assert best.constants == pytest.approx({"c0": (X - 3) @ y / np.sum((X - 3) ** 2)}, rel=1e-3)
+
+
+def test_a_sawtooth_that_reads_the_digits_of_a_column_is_no_law():
+    y = 2 * X + 0.5 * np.arcsin(np.cos(91.7 * X))
+    front = choose(["2*x0 + 0.5*asin(cos(91.7*x0))", "1.9*x0"], X, y).front
+    assert not any("asin" in str(formula) for formula in front)
+    y = 2 * X + 0.5 * np.arcsin(np.cos(3.7 * X))
+    assert choose(["2*x0 + 0.5*asin(cos(3.7*x0))", "1.9*x0"], X, y).best.loss < 1e-20
 
 
 def test_a_late_selection_still_weighs_its_best_against_others():
