@@ -8,7 +8,7 @@ import numpy as np
 from gesr_jax.language.tree import Node, constant, frozen
 from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula
-from gesr_jax.selection.correlation import discount, independent_share
+from gesr_jax.selection.correlation import discounts
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.frequencies import ALIAS_PRICE, has_alias
 from gesr_jax.selection.noise_models import most_probable
@@ -51,9 +51,9 @@ def description_lengths(fits: Sequence[WrittenFit], evidence: Evidence) -> np.nd
     # Correlated errors discount each formula's distance from the leader.
     errors = np.array([evidence.cost_of_errors(fit.loss)[0] for fit in judged]) - savings
     leader = int(np.nan_to_num(lengths - savings, nan=np.inf).argmin())
-    share = independent_share(judged[leader].tree, evidence)
-    discounts = discount(share, errors - errors[leader], evidence)
-    lengths += table.independent_rows * evidence.log_unit - savings - discounts
+    losses = np.array([fit.loss for fit in judged])
+    savings += discounts(judged[leader].tree, leader, losses, errors, evidence)
+    lengths += table.independent_rows * evidence.log_unit - savings
     return np.where(np.isnan(lengths), np.inf, lengths)
 
 

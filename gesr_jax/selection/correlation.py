@@ -4,7 +4,7 @@ Neighbouring rows then repeat each other, so a closer fit is less evidence than 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gesr_jax.selection.evidence import Evidence
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
 LEAST_SHARE, LEAST_ROWS = 0.25, 12
 MOST_DRIFT = 10  # times the leader's loss; a larger misfit is no drift of the errors
+CLEAR = 0.3  # of the variance
 LEAST_POINTS = 5  # fewer values of a column are kinds, and no order
 MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
 
@@ -52,10 +53,17 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
     return Correlation(value, column)
 
 
-def discount(share: float, excess: Any, evidence: Evidence) -> Any:
-    """The part of a formula's cost of errors over the leader's, in nats, that does not count."""
-    most = 0.5 * evidence.effective_rows * math.log(MOST_DRIFT)
-    return (1 - share) * np.clip(excess, -most, most)
+def discounts(
+    leader: Node, place: int, losses: np.ndarray, costs: np.ndarray, evidence: Evidence
+) -> np.ndarray:
+    """The nats that each formula's cost of errors loses, beside the leader's at that `place`.
+
+    Correlation excuses a slightly worse fit. It does not excuse missing most of a clear signal.
+    """
+    most, explained = 0.5 * evidence.effective_rows * math.log(MOST_DRIFT), 1 - losses[place]
+    misses = (explained > CLEAR) & (1 - losses < explained / 2)
+    excess = np.where(misses, 0, np.clip(costs - costs[place], -most, most))
+    return (1 - independent_share(leader, evidence)) * excess
 
 
 def independent_share(leader: Node, evidence: Evidence) -> float:

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from gesr_jax.language.printing import with_printed_signs
 from gesr_jax.problem.measures import probabilities
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.outcome import front_through
 from gesr_jax.selection import error_bars
-from gesr_jax.selection.correlation import discount, independent_share
+from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
 from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twins
@@ -103,20 +105,20 @@ class Ranking:
         self, finished: dict[Formula, Candidate]
     ) -> dict[Formula, Candidate]:
         """Discounts each formula's distance from the leader, which keeps its own length."""
-        leader = finished[min(finished, key=lambda formula: formula.description_length or 0)]
-        if (share := independent_share(leader.tree, self.whole)) == 1:
+        whole, fits = self.whole, [candidate.fitted for candidate in finished.values()]
+        lengths = np.array([formula.description_length for formula in finished])
+        if independent_share(leader := fits[place := int(lengths.argmin())].tree, whole) == 1:
             return finished
-
-        def cost_of_errors(candidate: Candidate) -> float:
-            tree, loss, _ = candidate.fitted
-            return self.whole.cost_of_errors(loss)[0] - self.whole.saving_on_outliers(tree, loss)
-
-        discounted, least = {}, cost_of_errors(leader)
-        for formula, candidate in finished.items():
-            saved = float(discount(share, cost_of_errors(candidate) - least, self.whole))
-            length = (formula.description_length or 0) - saved
-            discounted[dataclasses.replace(formula, description_length=length)] = candidate
-        return discounted
+        costs = [
+            whole.cost_of_errors(loss)[0] - whole.saving_on_outliers(tree, loss)
+            for tree, loss, _ in fits
+        ]
+        losses = np.array([fit.loss for fit in fits])
+        lengths -= discounts(leader, place, losses, np.array(costs), whole)
+        return {
+            dataclasses.replace(formula, description_length=length): candidate
+            for (formula, candidate), length in zip(finished.items(), lengths.tolist(), strict=True)
+        }
 
     def _polisher(self, evidence: Evidence, overtime: float) -> Polisher:
         kind, options = type(self.polisher), self.polisher.options

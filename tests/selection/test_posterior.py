@@ -16,7 +16,7 @@ from gesr_jax.problem.measures import probabilities
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
-from gesr_jax.selection.correlation import discount, independent_share
+from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import prior_cost
@@ -129,11 +129,20 @@ def test_probabilities_are_tempered_by_what_the_best_explains(explained, power):
 
 
 def test_correlated_errors_excuse_a_small_misfit_and_not_a_large_one():
-    evidence, tenfold = Evidence(problem_of(X, SATURATING)), 15 * math.log(10)
-    assert discount(0.25, 4.0, evidence) == 3
-    assert discount(0.25, np.array([-500, 500]), evidence) == pytest.approx(
-        [-0.75 * tenfold, 0.75 * tenfold]
+    x = np.linspace(0, 1, 100)
+    evidence, losses = (
+        Evidence(problem_of(x, 2.1 * x + 0.01 * np.sin(9 * x))),
+        [0.01, 0.02, 0.3, 0.9],
     )
+    evidence.least_correlation = 2.5
+    saved = discounts(parse("2.1*x0"), 0, np.array(losses), 50 * np.log(losses), evidence)
+    assert saved == pytest.approx(0.75 * 50 * np.log([1, 2, 10, 1]))
+
+
+def test_a_weak_second_cycle_is_not_taken_for_errors_that_hide_the_first():
+    x, errors = np.arange(170.0), np.random.default_rng(0).standard_normal(170)
+    y = 9 + 1.5 * np.cos(0.61 * x) + 0.8 * np.cos(0.13 * x) + 0.8 * np.cos(0.22 * x) + errors
+    assert choose(["9.1 + 1.4*cos(0.61*x0)", "9.1 + 0.01*x0"], x, y).best.r2 > 0.3
 
 
 def test_a_sigmoid_in_years_shows_its_plateau_and_midpoint():
