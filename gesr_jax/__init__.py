@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     )
     from gesr_jax.api import replay as replay, search as search
     from gesr_jax.dynamics.discovery import discover_ode as discover_ode
+    from gesr_jax.dynamics.fitting import fit_ode as fit_ode
     from gesr_jax.dynamics.simulation import SimulationWarning as SimulationWarning
     from gesr_jax.dynamics.system import System as System
     from gesr_jax.engine.checkpoints import Checkpoint as Checkpoint
@@ -67,6 +68,7 @@ _HOMES = {
     "discover_ode": "dynamics.discovery",
     "encode": "language.population",
     "fit": "fitting",
+    "fit_ode": "dynamics.fitting",
     "load": "loading",
     "merge": "results.merging",
     "replay": "api",

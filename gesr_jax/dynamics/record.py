@@ -1,10 +1,11 @@
 """The user's trajectories as checked numbers, before their times are put in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.problem import inputs
 from gesr_jax.problem.options import suggestion
 
@@ -26,13 +27,32 @@ class Run(NamedTuple):
     t: np.ndarray  # [N]
     values: np.ndarray  # [C, N]
     weights: np.ndarray  # [N]
+    precisions: np.ndarray  # [S, N]: the weight of each state's value; 0 where it is missing
+    trajectories: np.ndarray  # [N]: the label of each sample's, and later its place among those
+
+    @classmethod
+    def plain(cls, t: np.ndarray, values: np.ndarray, states: int) -> "Run":
+        """With all samples alike."""
+        return cls(t, values, np.ones(len(t)), np.ones((states, len(t))), np.zeros(len(t), int))
 
     def at(self, rows: Any) -> "Run":
-        return Run(self.t[rows], self.values[:, rows], self.weights[rows])
+        return Run(*(part[..., rows] for part in self))
 
 
-def read_runs(states: Any, names: Sequence[str] | None, **given: Any) -> tuple[Roles, list[Run]]:
-    """`given` are the other arguments of `discover_ode` that have a value for every sample."""
+def read_runs(
+    states: Any,
+    names: Sequence[str] | None,
+    calendar: Calendar,
+    written: Sequence[str] | None = None,
+    **given: Any,
+) -> tuple[Roles, list[Run]]:
+    """`given` are the other arguments of `discover_ode` that have a value for every sample.
+
+    `written` are the states that the user has equations for. Other columns are then ignored.
+    """
+    given.setdefault("derivatives", None)
+    if given["sigma"] is not None and given["weights"] is not None:
+        raise ValueError("Give weights or sigma, not both: sigma sets the weights to 1 / sigma^2.")
     count = len(states) if _are_several(given["t"], states) else None
     each = {name: _for_each(name, argument, count) for name, argument in given.items()}
     roles: Roles | None = None
@@ -40,7 +60,7 @@ def read_runs(states: Any, names: Sequence[str] | None, **given: Any) -> tuple[R
     for index, table in enumerate(states if count else [states]):
         parts = {name: arguments[index] for name, arguments in each.items()}
         try:
-            its_roles, its_runs = _read(table, names, roles, parts)
+            its_roles, its_runs = _read(table, names, written, roles, calendar, index, parts)
         except ValueError as error:
             raise ValueError(f"Trajectory {index}: " * bool(count) + str(error)) from None
         roles, runs = roles or its_roles, runs + its_runs
@@ -71,7 +91,7 @@ def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
         return [dict(zip(value, entries, strict=True)) for entries in zip(*each, strict=True)]
     head = value[:1] if isinstance(value, list | tuple) else ()
     is_list = any(np.ndim(entry) or hasattr(entry, "keys") for entry in head)
-    stack_rank = 3 if what in ("controls", "derivatives") else 2
+    stack_rank = 3 if what in ("controls", "derivatives", "sigma") else 2
     is_stack = isinstance(value, np.ndarray) and value.ndim == stack_rank
     if not (count and (is_list or is_stack)):
         return [value] * (count or 1)
@@ -81,7 +101,13 @@ def _for_each(what: str, value: Any, count: int | None) -> list[Any]:
 
 
 def _read(
-    table: Any, names: Sequence[str] | None, first: Roles | None, given: dict[str, Any]
+    table: Any,
+    names: Sequence[str] | None,
+    written: Sequence[str] | None,
+    first: Roles | None,
+    calendar: Calendar,
+    index: int,
+    given: dict[str, Any],
 ) -> tuple[Roles, list[Run]]:
     t, controls, derivatives = given["t"], given["controls"], given["derivatives"]
     weights, trajectory = given["weights"], given["trajectory"]
@@ -97,19 +123,22 @@ def _read(
             raise ValueError(f"{what}: there is no column {value!r}.{suggestion(value, states)}")
         return states.pop(value)
 
-    times = taken(t, "t")
+    times = calendar.numbers(taken(t, "t"))
     if (wanted := _as_names(controls)) is not None:
         time_name = t if isinstance(t, str) else None
         controls = {key: times if key == time_name else taken(key, "controls") for key in wanted}
     controls = _sampled(controls, times)
     labels = None if trajectory is None else taken(trajectory, "trajectory")
     shares = inputs.per_row(1 if weights is None else taken(weights, "weights"), "weights", rows)
+    sigma = _sigma_columns(given["sigma"], lambda value: taken(value, "sigma"))
     if isinstance(derivatives, Mapping):
         derivatives = {str(key): taken(derivatives[key], "derivatives") for key in derivatives}
     elif wanted := _as_names(derivatives):
         derivatives = np.column_stack([taken(column, "derivatives") for column in wanted])
     if states and names is not None:
         states, labelled = named_columns(states, "states", "x", names)
+    elif states and written:
+        states, labelled = _of_written(states, labelled, written), True
     if derivatives is not None and not isinstance(derivatives, Mapping):
         # Columns with names of their own must be named after the states, or they could be swapped.
         is_named = named_columns(derivatives, "derivatives", "x")[1]
@@ -122,11 +151,60 @@ def _read(
     columns += [(repr(name), controls[name]) for name in roles.controls]
     columns += [(f"The derivative of {name!r}", derivatives[name]) for name in roles.measured]
     values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
-    run = Run(inputs.as_floats(times, "t"), np.array(values), shares)
+    is_present = np.isfinite(values[: len(roles.states)])
+    precisions = shares * is_present
+    if sigma is not None:
+        precisions = _precisions(sigma, roles.states, is_present)
+        shares = _weights_from(precisions)
+    run = Run(times, np.array(values), shares, precisions, np.full(rows, index, object))
     if labels is None:
         return roles, [run]
-    texts = labels.astype(str)
+    texts, run = labels.astype(str), run._replace(trajectories=labels.astype(object))
     return roles, [run.at(texts == label) for label in dict.fromkeys(texts.tolist())]
+
+
+def _of_written(columns: dict[str, np.ndarray], labelled: bool, states: Sequence[str]) -> dict[str, np.ndarray]:
+    if not labelled:
+        if len(columns) > len(states):
+            raise ValueError(f"states has {len(columns)} columns, for {len(states)} equation(s).")
+        return dict(zip(states, columns.values(), strict=False))
+    others = [name for name in columns if name not in states]
+    for name in (name for name in states if name not in columns):
+        # A misspelt column would quietly turn its state into one that was never measured.
+        if alike := [other for other in others if other.casefold() == name.casefold()]:
+            raise ValueError(f"The state {name!r} has no column. Did you mean {alike[0]!r}?")
+    if len(others) == len(columns):
+        raise ValueError(f"None of the columns {', '.join(columns):.200} has an equation.")
+    return {name: columns[name] for name in states if name in columns}
+
+
+def _sigma_columns(sigma: Any, taken: Callable[[Any], np.ndarray]) -> Any:
+    """With the columns that it names taken out of the table."""
+    if hasattr(sigma, "keys") and not inputs.is_pandas(sigma, "Series"):
+        return {str(state): _sigma_columns(sigma[state], taken) for state in sigma}
+    return taken(sigma) if isinstance(sigma, str) else sigma
+
+
+def _precisions(sigma: Any, states: tuple[str, ...], is_present: np.ndarray) -> np.ndarray:
+    """[S, N], from errors by state, a table like the states, or errors that serve all states."""
+    if not isinstance(sigma, dict):
+        is_table = np.ndim(sigma) == 2
+        sigma = named_columns(sigma, "sigma", "x", states)[0] if is_table else dict.fromkeys(states, sigma)
+    if sigma.keys() != set(states):
+        raise ValueError(f"sigma must name the measured states {states}, got {tuple(sigma)}.")
+    precisions = np.zeros(is_present.shape)
+    for row, state, used in zip(precisions, states, is_present, strict=True):
+        errors = inputs.per_row(sigma[state], f"sigma of {state!r}", len(used), used)
+        if not errors.all():
+            raise ValueError(f"sigma of {state!r} is 0 somewhere; every error must be positive.")
+        row[used] = errors**-2.0
+    return precisions
+
+
+def _weights_from(precisions: np.ndarray) -> np.ndarray:
+    """[N]: one for each sample, which is all that the smoothing and the weak form take."""
+    shares = precisions / np.maximum(precisions.max(axis=1, keepdims=True), 1e-300)
+    return np.asarray(shares.sum(axis=0) / np.maximum((shares > 0).sum(axis=0), 1))
 
 
 def _as_names(value: Any) -> list[str] | None:
@@ -141,7 +219,7 @@ def _sampled(controls: Any, times: np.ndarray) -> dict[str, np.ndarray]:
 
     def values(control: Any) -> Any:
         if callable(control):
-            return [control(now) for now in inputs.as_floats(times, "t")]
+            return [control(now) for now in times]
         return np.full(len(times), control) if np.ndim(control) == 0 else control
 
     if isinstance(controls, Mapping):

@@ -4,9 +4,11 @@ Evolution runs on a small table of denoised derivatives. After each round, its f
 the trajectories themselves.
 """
 
+import functools
 import math
 
 from gesr_jax.dynamics.equation import Equation
+from gesr_jax.dynamics.selection import SystemSelection
 from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.engine.search import Search
 
@@ -14,21 +16,41 @@ TOO_SMALL_TO_BEAT = 3  # nodes
 JUDGING = 2  # times the seconds that choosing a front takes, to judge it on the trajectories too
 
 
-def evaluations_wanted(equation: Equation, config: DynamicsConfig) -> float:
-    """After which its best formula would stand."""
-    if not (equation.is_explained and (best := equation.best)):
+def evaluations_wanted(
+    index: int, equations: list[Equation], selection: SystemSelection | None, config: DynamicsConfig
+) -> float:
+    """After which the best formula of that equation would stand."""
+    equation, system = equations[index], selection and selection.best()
+    if not (best := equation.best):
         return math.inf
-    return config.ruling_out * config.ruling_out_growth**best.size * (best.size > TOO_SMALL_TO_BEAT)
+    size, is_explained = best.size, equation.is_explained
+    if system:
+        size = system.trees[index].size
+        # One wrong equation spoils the simulation of all states. The weak form may tell which.
+        are_all_suspect = all(other.is_explained for other in equations)
+        is_cleared = is_explained and (size <= TOO_SMALL_TO_BEAT or not are_all_suspect)
+        is_explained = is_cleared or not system.patterned.any()
+    wanted = config.ruling_out * config.ruling_out_growth**size * (size > TOO_SMALL_TO_BEAT)
+    return wanted if is_explained else math.inf
 
 
 class EquationSearch:
     has_answer = True  # from its sources
 
     def __init__(
-        self, equation: Equation, search: Search, others: list[Equation], config: DynamicsConfig
+        self,
+        index: int,
+        equations: list[Equation],
+        selection: SystemSelection | None,
+        search: Search,
+        config: DynamicsConfig,
     ) -> None:
-        self.equation, self._search, self._others, self._config = equation, search, others, config
+        self.equation, self._search, self._config = equations[index], search, config
+        self._others = [other for other in equations if other is not self.equation]
+        self._selection = selection
+        self._wanted = functools.partial(evaluations_wanted, index, equations, selection, config)
         self.prepare, self.progress, self.save = search.prepare, search.progress, search.save
+        self.seconds_kept = 0.0  # for choosing among whole systems
         self._judged_at: int | None = None  # the evaluations at the end of the last round
 
     @property
@@ -37,20 +59,21 @@ class EquationSearch:
 
     @property
     def is_finished(self) -> bool:
-        wanted = evaluations_wanted(self.equation, self._config)
-        return self._search.is_finished or (self._judged_at or 0) >= wanted
+        return self._search.is_finished or (self._judged_at or 0) >= self._wanted()
 
     @property
     def seconds_needed(self) -> float:
-        return JUDGING * self._search.seconds_needed
+        return JUDGING * self._search.seconds_needed + self.seconds_kept
 
     def step(self, allowance: int) -> None:
         self._search.step(allowance)
-        growth, wanted = self._config.round_growth, evaluations_wanted(self.equation, self._config)
+        growth, wanted = self._config.round_growth, self._wanted()
         end = max(growth * (self._judged_at or 0), self._config.first_round)
         end = wanted if wanted < growth * end else end
         if self.evaluations >= end or self._search.is_finished:
             self.end_round()
+            if self._selection:
+                self._selection.update()
 
     def end_round(self, reserve: float = 0) -> None:
         if self.evaluations == self._judged_at or not (self.evaluations or self.is_finished):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.record import named_columns
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
@@ -14,6 +15,8 @@ from gesr_jax.problem import inputs
 BLOWN_UP = 1e100
 # A simulation has stalled if so many steps pass neither a time of `t` nor this share of its span.
 PATIENCE, LEAST_HEADWAY = 3000, 1e-3
+
+Derivatives = Callable[[float, np.ndarray], Any]  # of the time and the states
 
 
 class SimulationWarning(RuntimeWarning):
@@ -40,8 +43,8 @@ def checked_start(start: Any, names: Sequence[str]) -> np.ndarray:
     return floats
 
 
-def checked_times(t: Any) -> np.ndarray:
-    times = inputs.as_floats(np.atleast_1d(inputs.as_array(t, "t")), "t")
+def checked_times(t: Any, calendar: Calendar) -> np.ndarray:
+    times = calendar.numbers(np.atleast_1d(inputs.as_array(t, "t")))
     steps = np.diff(times)
     is_ordered = (steps >= 0).all() or (steps <= 0).all()
     if times.ndim != 1 or not (times.size and np.isfinite(times).all() and is_ordered):
@@ -74,31 +77,41 @@ def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable
     return [signal if callable(signal) else joined(signal, name) for signal, name in named]
 
 
-def simulated(
-    trees: Sequence[Node],
-    start: np.ndarray,
-    t: np.ndarray,
-    controls: Sequence[Callable[[float], float]],
-    tolerance: float,
-    sizes: np.ndarray,
-) -> tuple[np.ndarray, str]:
-    """The states [len(t), S], and what went wrong, if anything. From there on they are NaN."""
-    from scipy.integrate import LSODA
-
+def right_hand_side(
+    trees: Sequence[Node], controls: Sequence[Callable[[float], float]]
+) -> Derivatives:
     programs = [(Program(tree), tree.free_values()) for tree in trees]
 
     def derivatives(now: float, state: np.ndarray) -> list[float]:
         columns = np.array([*state, *(control(now) for control in controls)], float)
         return [program.values(point, columns) for program, point in programs]
 
+    return derivatives
+
+
+def simulated(
+    derivatives: Derivatives,
+    start: np.ndarray,
+    t: np.ndarray,
+    has_controls: bool,
+    tolerance: float,
+    sizes: np.ndarray,
+    band: int | None = None,
+) -> tuple[np.ndarray, str]:
+    """The states [len(t), S], and what went wrong, if anything. From there on they are NaN.
+
+    With `band`, a state acts only on those within so many places of it.
+    """
+    from scipy.integrate import LSODA
+
     states, done = np.full((len(t), len(start)), np.nan), int(np.sum(t == t[0]))
     states[:done], distances = start[None], np.abs(t - t[0])
     # A long step could pass over a brief pulse in a control.
-    longest = np.abs(np.diff(t)).max(initial=0) if controls and len(t) > done else np.inf
+    longest = np.abs(np.diff(t)).max(initial=0) if has_controls and len(t) > done else np.inf
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")
-        atol = tolerance * sizes
-        solver = LSODA(derivatives, t[0], start, t[-1], max_step=longest, rtol=tolerance, atol=atol)
+        how = {"rtol": tolerance, "atol": tolerance * sizes, "lband": band, "uband": band}
+        solver = LSODA(derivatives, t[0], start, t[-1], max_step=longest, **how)
         steps, mark = 0, t[0]
         while done < len(t):
             before, steps = (solver.t, np.abs(solver.y / sizes).max()), steps + 1

@@ -21,7 +21,7 @@ class Smoothed(NamedTuple):
 
 def smoothed(pieces: Pieces, count: int) -> Smoothed:
     """Of the first `count` columns."""
-    t, values, weights = pieces.whole
+    t, values, weights, *_ = pieces.whole
     values, samples, spans = values[:count], len(t), pieces.slices
     longest = max(span.stop - span.start for span in spans)
     spacings = DENSEST * WIDENING ** np.arange(np.log(longest / DENSEST) / np.log(WIDENING) + 1)
@@ -56,7 +56,7 @@ def smoothed(pieces: Pieces, count: int) -> Smoothed:
 
 def _spline(t: np.ndarray, values: np.ndarray, weights: np.ndarray, spacing: float) -> BSpline:
     """A straight line for an infinite `spacing`."""
-    degree = DEGREE if spacing < np.inf else 1
+    degree = 1 if spacing == np.inf else min(DEGREE, max(len(t) // 2, 1))
     inner = max(int((len(t) - degree - 1) / spacing) - 1, 0)
     # The end intervals hold more coefficients than the others, and so get more samples.
     places = np.linspace(degree / 2, len(t) - 1 - degree / 2, inner + 2)[1:-1]

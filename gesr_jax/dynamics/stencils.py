@@ -26,7 +26,8 @@ def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Ste
     t = pieces.whole.t
     firsts = np.concatenate([np.arange(span.start, span.stop - order) for span in pieces.slices])
     ends = firsts[:, None] + np.arange(order + 1)[None]
-    around = _around(pieces, firsts, WIDTH + order - 1, (WIDTH - 2) // 2)
+    width = _width(pieces, WIDTH + order - 1)
+    around = _around(pieces, firsts, width, (width - order - 1) // 2)
     centre, unit = t[ends].mean(axis=1, keepdims=True), np.ptp(t[around], axis=1, keepdims=True) / 2
     difference = np.tile([-1.0, 1.0], (len(firsts), 1))
     if order == 2:
@@ -55,11 +56,16 @@ def stencils(pieces: Pieces, order: int, jumps: np.ndarray | None = None) -> Ste
 def differentiator(pieces: Pieces) -> Any:
     """[N, N], without any smoothing."""
     t = pieces.whole.t
-    around = _around(pieces, np.arange(len(t)), WIDTH + 1, WIDTH // 2)
+    width = _width(pieces, WIDTH + 1)
+    around = _around(pieces, np.arange(len(t)), width, width // 2)
     unit = np.ptp(t[around], axis=1, keepdims=True) / 2
-    moments = np.eye(WIDTH + 1)[1][None] / unit
+    moments = np.eye(width)[1][None] / unit
     rule, _ = _rules((t[around] - t[:, None]) / unit, moments, WIDTH / unit)
     return _matrix(rule, around, len(t))
+
+
+def _width(pieces: Pieces, most: int) -> int:
+    return min(most, *(span.stop - span.start for span in pieces.slices))
 
 
 def _around(pieces: Pieces, samples: np.ndarray, width: int, back: int) -> np.ndarray:

@@ -35,7 +35,7 @@ class Surrogates:
         self._unit = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.inf)[:, None]
         self._unit *= len(columns) ** 0.5
         self.spread_rows = _far_apart(self._scaled(columns), SPREAD_ROWS)
-        count = min(CENTRES, columns.shape[1] // 4)
+        count = min(CENTRES, max(columns.shape[1] // 4, 2))
         self._centres = self._scaled(columns[:, self.spread_rows[:count]])
         self._kernels = functools.cache(self._of_width)
         self._features = functools.lru_cache(len(WIDTHS))(self._whitened_kernels)

@@ -21,6 +21,17 @@ BLOCK = 4  # measured derivatives that are averaged, so that noise in the states
 VELOCITY = "_dot"
 
 
+def are_held(controls: np.ndarray) -> np.ndarray:
+    """[U]: which of the controls [U, N] move in jumps."""
+    return np.asarray(np.mean(np.diff(controls) == 0, axis=1) > HELD)
+
+
+def time_control(roles: Roles, pieces: Pieces) -> str | None:
+    """The control that is the time itself."""
+    pairs = zip(roles.controls, pieces.whole.values[len(roles.states) :], strict=False)
+    return next((n for n, control in pairs if np.allclose(control, pieces.whole.t, 1e-14, 0)), None)
+
+
 class TrajectoryTable:
     def __init__(self, roles: Roles, pieces: Pieces, order: int) -> None:
         self.roles, self.pieces, self.order = roles, pieces, order
@@ -37,7 +48,7 @@ class TrajectoryTable:
             is_sparse = smooth.noise > UNRESOLVED / 4 * samples.std(axis=1)
             smooth.curves[0, is_sparse], smooth.noise[is_sparse] = samples[is_sparse], 0
         self._controls = pieces.whole.values[count : count + len(roles.controls)]
-        self._is_held = np.mean(np.diff(self._controls) == 0, axis=1) > HELD
+        self._is_held = are_held(self._controls)
         self.columns = np.vstack([*smooth.curves[:order], self._controls])
 
     @functools.cached_property
@@ -81,11 +92,6 @@ class TrajectoryTable:
 
     def stencils_for(self, state: int) -> Stencils:
         return self._integrals if self.measured(state) is None else self._means
-
-    def time_control(self) -> str | None:
-        """The control that is the time itself."""
-        t, pairs = self.pieces.whole.t, zip(self.roles.controls, self._controls, strict=True)
-        return next((name for name, control in pairs if np.allclose(control, t, 1e-14, 0)), None)
 
     def diagnostics(self) -> list[str]:
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values

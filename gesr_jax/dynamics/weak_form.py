@@ -104,27 +104,34 @@ class WeakFormEvidence(Evidence):
     def saving_on_outliers(self, tree: Node, loss: float) -> float:
         return 0.0  # spikes were taken out of the trajectories
 
-    def with_known_terms(self, tree: Node) -> Node:
-        return folded(call(op.ADD, self._known, tree))
-
     def reported(
         self, tree: Node, error_bars: Uncertainty, fitted: Fitted
     ) -> tuple[Node, Uncertainty]:
         """With the known terms, and error bars that allow for correlated errors."""
-        whole, problem = self.with_known_terms(tree), self.problem
-        if self._known != NOTHING:
-            if tree == NOTHING:  # that 0 is no constant of the formula
-                error_bars = of_written(tree, [], self, [])
-            written = call(op.ADD, self._known, error_bars.tree)
-            error_bars = dataclasses.replace(error_bars, tree=written)
-        factor = error_bars.factor * math.sqrt(problem.rows / self.effective_rows)
-        scatter = float(np.std(values(whole, problem.columns) - problem.y))
-        noise = NoiseModel(size=scatter)
-        return whole, dataclasses.replace(error_bars, factor=factor, noise=noise)
+        whole, error_bars = with_known_terms(tree, error_bars, self._known, self)
+        factor = error_bars.factor * math.sqrt(self.problem.rows / self.effective_rows)
+        return whole, dataclasses.replace(error_bars, factor=factor)
 
     def _weak_form(self, doubled: np.ndarray) -> np.ndarray:
         smooth, nudged = np.split(doubled, 2, axis=-1)
         return self.whitened(self.stencils.integral @ (smooth + (nudged - smooth) / NUDGE).T).T
+
+
+def added(known: Node, tree: Node) -> Node:
+    return folded(call(op.ADD, known, tree))
+
+
+def with_known_terms(
+    tree: Node, error_bars: Uncertainty, known: Node, evidence: Evidence
+) -> tuple[Node, Uncertainty]:
+    """The whole right-hand side. Its noise is the scatter of the numerical derivative about it."""
+    whole, problem = added(known, tree), evidence.problem
+    if known != NOTHING:
+        if tree == NOTHING:  # that 0 is no constant of the formula
+            error_bars = of_written(tree, [], evidence, [])
+        error_bars = dataclasses.replace(error_bars, tree=call(op.ADD, known, error_bars.tree))
+    noise = NoiseModel(size=float(np.std(values(whole, problem.columns) - problem.y)))
+    return whole, dataclasses.replace(error_bars, noise=noise)
 
 
 def _negative_log_likelihood(whitener: Whitener, errors: np.ndarray) -> float:

@@ -27,6 +27,10 @@ class DynamicsConfig:
         round_growth: The factor by which each round outlasts those before it.
         ruling_out: A formula that leaves only noise may stand in for a shorter one. This many
             evaluations, times `ruling_out_growth` for each of its nodes, go to ruling that out.
+        shooting_rounds: The most rounds of proposals about the best simulated system, each time
+            that there are new formulas.
+        simulated: The most formulas of each equation that such a round fits by shooting. With 0,
+            nothing is simulated, and the weak form chooses.
     """
 
     sources: tuple[Source, ...] = (Guesses(), TermLibrary())
@@ -34,6 +38,8 @@ class DynamicsConfig:
     round_growth: float = 3
     ruling_out: float = 15_000
     ruling_out_growth: float = 1.3
+    shooting_rounds: int = 6
+    simulated: int = 6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,176 @@
+"""The posterior of `search` for a whole system, with the likelihood of its simulation.
+
+Axes: S states, M nodes.
+"""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.dynamics.field import VectorField
+from gesr_jax.dynamics.grid import Grid
+from gesr_jax.dynamics.scatter import EXACT
+from gesr_jax.dynamics.shooting import Shooting, Shot, r_factor_of_shot
+from gesr_jax.dynamics.table import LEAST_NOISE
+from gesr_jax.dynamics.weak_form import NOTHING
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, frozen, values, variable
+from gesr_jax.problem.groups import indicators
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.refit import Fitted, Rows
+
+Trees = tuple[Node, ...]  # what was found for each measured state, without the known terms
+
+
+class Judged(NamedTuple):
+    """A system that was fitted by shooting. Minus its log posterior has two parts, in nats."""
+
+    trees: Trees
+    shot: Shot
+    cost_of_errors: float  # for independent errors
+    cost_of_form: float  # the prior, and the Occam factors of the constants and the starts
+    patterned: np.ndarray  # [measured]: the states whose errors are more than noise
+
+    def length(self, independent_share: float) -> float:
+        return independent_share * self.cost_of_errors + self.cost_of_form
+
+
+class SimulationEvidence(Evidence):
+    """Judges one right-hand side by the errors of all the states. `problem` is its table.
+
+    Losses are shares of the states' weighted variance. To fit formulas, it has to be `linearised`.
+    """
+
+    def __init__(self, problem: Problem, shooting: Shooting) -> None:
+        super().__init__(problem)
+        self._grid, scatter = shooting.grid, shooting.scatter
+        self.scale, self.floor = math.sqrt(scatter.chi_square_at(1)), EXACT**2
+        self._effective_rows = float(scatter.counts.sum())
+        self._expected_loss = self._effective_rows / self.scale**2 * (scatter.kind == "sigma")
+        # The width of an offset's prior. A derivative's mean is near 0 whenever the motion returns.
+        self.mean = math.sqrt(np.mean(problem.y**2))
+
+    @property
+    def effective_rows(self) -> float:
+        return self._effective_rows
+
+    def noise(self, fitted: Fitted) -> float:
+        if self.is_exact(fitted.loss):
+            return self.floor / 100
+        return max(fitted.loss, self._expected_loss) / self.effective_rows
+
+    def negligible(self, fitted: Fitted) -> float:
+        return (1e-2 if self.is_exact(fitted.loss) else 1e-4) * self.noise(fitted)
+
+    def linearised(
+        self, shot: Shot, state: int, tree: Node, own: slice, share: float
+    ) -> "SimulationEvidence":
+        """For formulas near `tree`, which has the constants `own` in the equation of `state`.
+
+        A change in the right-hand side pushes on each link, by the trapezoidal rule. The starts
+        and the other equations' constants follow, so a formula costs no integration to judge.
+        """
+        grid, problem, near = self._grid, self.problem, copy.copy(self)
+        halves = grid.spans[:, None] / 2 / grid.sizes[state]
+        of_before = (halves * shot.links.transitions[:, :, state])[1:, :, None]
+        others = np.delete(shot.residuals[:, :-1], own, axis=1)
+        basis = np.linalg.qr(others / (np.abs(others).max(axis=0) + 1e-300))[0]
+
+        def remaining(residuals: np.ndarray) -> np.ndarray:
+            return np.asarray(residuals - basis @ (basis.T @ residuals)) / self.scale
+
+        def response(rates: np.ndarray) -> np.ndarray:
+            if not rates.size:
+                return np.zeros((0, len(basis)))
+            each, pushes = np.atleast_2d(rates).T, np.zeros((*shot.links.defects.shape, 1))
+            pushes = np.repeat(pushes, each.shape[1], axis=2)
+            pushes[1:] = of_before * each[:-1, None]
+            pushes[:, state] += halves * each
+            return remaining(shot.smoother.solve(pushes)[1]).T.reshape(*rates.shape[:-1], -1)
+
+        known = np.outer(list(problem.knowledge.known.values()), np.ones(len(grid.t)))
+        groups = indicators(grid.trajectories, len(problem.group_labels))
+        columns = np.vstack([shot.nodes, grid.controls[0], known, groups])
+        target = response(values(tree, columns)) - remaining(shot.residuals[:, -1])
+        near.rows = Rows(columns, target, np.ones(len(grid.t)), linear_map=response)
+        near._effective_rows *= share
+        return near
+
+
+@dataclasses.dataclass(frozen=True)
+class SystemForm:
+    """What all candidates share: each equation's table and known terms, and the velocities."""
+
+    problems: tuple[Problem, ...]
+    known: tuple[Node, ...]
+    grid: Grid
+
+    @property
+    def first(self) -> int:
+        """The state of the first equation that is searched for."""
+        return len(self.grid.sizes) - len(self.problems)
+
+    def by_trajectory(self, trajectories: np.ndarray) -> "SystemForm":
+        """For constants that may differ. `trajectories` gives that of each row of the tables."""
+        groups = {"groups": trajectories, "group_labels": self.grid.labels}
+        problems = (dataclasses.replace(p, **groups).with_indicators() for p in self.problems)  # type: ignore[arg-type]
+        return dataclasses.replace(self, problems=tuple(problems))
+
+    def field(self, trees: Trees, is_precise: bool = False) -> VectorField:
+        whole = [variable(self.first + state) for state in range(self.first)]
+        for tree, known, own, problem in zip(trees, self.known, places(trees), self.problems, strict=True):
+            tree = tree.with_free_values(range(own.start, own.stop))
+            tree = tree if known == NOTHING else call(op.ADD, known, tree)
+            whole.append(_with_known_constants(tree, problem))
+        constants = np.array([value for tree in trees for value in tree.free_values()])
+        return VectorField(whole, constants, self.grid, is_precise=is_precise)
+
+
+class Posterior:
+    def __init__(self, form: SystemForm, shooting: Shooting) -> None:
+        self.form, self.shooting = form, shooting
+        self._evidences = [SimulationEvidence(problem, shooting) for problem in form.problems]
+
+    def judged(self, trees: Trees, shot: Shot) -> Judged:
+        """`shot` holds the constants that were fitted for `trees`."""
+        scatter, errors = self.shooting.scatter, self.shooting.errors(shot)
+        patterned, scale = scatter.patterned(errors), self._evidences[0].scale
+        # Smooth errors as small as an integrator's would be taken for small terms.
+        cost = scatter.cost(errors, LEAST_NOISE if patterned.any() else EXACT)
+        cost = max(cost, scatter.cost(np.sqrt(shot.gap / len(errors.T)) * scatter.deviations, EXACT))
+        r_factor, loss = r_factor_of_shot(shot) / scale, shot.loss / scale**2
+        fitted, form = [], shot.smoother.log_determinant
+        # The determinant of the Occam factor is the product of those of these diagonal blocks.
+        for tree, own, evidence in zip(trees, places(trees), self._evidences, strict=True):
+            fitted.append(tree.with_free_values(shot.constants[own]))
+            block = np.pad(r_factor[own, own], (0, 1))
+            form += evidence.length(fitted[-1], loss, block) - evidence.cost_of_errors(loss)[0]
+        return Judged(tuple(fitted), shot, cost, form, patterned)
+
+    def linearised(self, system: Judged, index: int, share: float) -> SimulationEvidence:
+        """For other right-hand sides in place of one of its own."""
+        state, own = self.form.first + index, places(system.trees)[index]
+        return self._evidences[index].linearised(system.shot, state, system.trees[index], own, share)
+
+
+def places(trees: Sequence[Node]) -> list[slice]:
+    """Of each one's free constants among all."""
+    ends = np.cumsum([0, *(len(tree.free_values()) for tree in trees)]).tolist()
+    return list(map(slice, ends, ends[1:]))
+
+
+def _with_known_constants(tree: Node, problem: Problem) -> Node:
+    """As numbers, in place of their columns."""
+    known, first = list(problem.knowledge.known.values()), len(problem.names)
+
+    def leaf(column: int) -> Node:
+        if column >= first:
+            return variable(column - len(known))
+        return frozen(known[column - first]) if column >= first - len(known) else variable(column)
+
+    return tree.map_columns(leaf) if known else tree

@@ -1,0 +1,167 @@
+"""How the samples scatter about a simulation: its model, its likelihood, and whether it is noise.
+
+Axes: S states, M nodes. Errors and expected values are [S, M], and count where a state is seen.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.dynamics.grid import Grid
+from gesr_jax.dynamics.record import Run
+from gesr_jax.problem.noise import NoiseModel, check_noise
+
+# Minus the log prior of each kind, and nats a sample, since a wrong system leaves uneven errors too.
+PRICES = {"constant": (0.0, 0.0), "proportional": (3.0, 0.03), "counts": (3.0, 0.03)}
+FLOORS = (1e-3, 1e-2, 0.05, 0.3)  # of proportional errors, over the state's root mean square
+POOLED = 2  # samples' worth of all states' scatter, so that no one state can be fitted exactly
+STUDENT_DEGREES = 3
+EXACT = 1e-6  # of a state's size; smaller errors are those of rounding, or of a good integrator
+SIGNIFICANT, PATTERN = 2.5, 3.3  # standard errors: of a correlation that counts; that is a pattern
+LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 100
+
+
+class Scatter:
+    """One kind of noise, with each state's size estimated from `errors`, and at least `least`.
+
+    Under "sigma" the grid's precisions are the inverse variances themselves.
+    """
+
+    def __init__(
+        self, kind: str, grid: Grid, expected: np.ndarray, errors: np.ndarray, least: float
+    ) -> None:
+        self.kind, self._grid, seen = kind, grid, grid.is_seen
+        self.counts = seen.sum(axis=1)[: grid.measured]
+        errors = np.where(seen, errors, 0) * np.sqrt(grid.precisions)
+        # A simulation that is far off must not set the weights.
+        expected = np.where(np.abs(expected - grid.guess) < grid.sizes[:, None], expected, grid.guess)
+        floors, shapes = zip(*map(self._shape, expected, errors, seen[: grid.measured]), strict=False)
+        typical = np.sqrt(np.mean(np.square(shapes), axis=1))
+        units = grid.sizes[: grid.measured] / typical
+        squares = np.sum((errors[: grid.measured] / shapes) ** 2, axis=1)
+        sizes = units * np.maximum(np.sqrt(self._pooled(squares / units**2)), least)
+        if kind == "sigma":
+            sizes = np.ones(grid.measured)
+            typical = np.sqrt(self.counts / grid.precisions[: grid.measured].sum(axis=1))
+        name = "constant" if kind == "sigma" else kind
+        self.models = list(map(NoiseModel, [name] * len(sizes), sizes.tolist(), floors))
+        self.typical = sizes * typical  # [measured]: the deviation of a sample of weight 1
+        self._relative = self.typical / grid.sizes[: grid.measured]
+
+        self.deviations = np.outer(grid.sizes * np.median(self._relative), np.ones(len(grid.t)))
+        self.deviations[: grid.measured] = sizes[:, None] * shapes
+        self.weights = np.sqrt(grid.precisions) / self.deviations
+        if kind == "sigma":
+            self.deviations[: grid.measured] = self.typical[:, None]
+        if kind == "heavy-tailed":
+            self.weights *= np.sqrt(_student_weights(errors / self.deviations, seen))
+        # [M, S]: the variance of a process noise as large as the samples', over each interval
+        shares = grid.spans / np.median(np.diff(grid.t[grid.samples])[~grid.is_start[grid.samples][1:]])
+        self.drifts = (self.deviations.T / grid.sizes) ** 2 * shares[:, None]
+
+    def chi_square_at(self, share: float) -> float:
+        """Of errors that are this share of each state's size."""
+        return float(self.counts @ (share / self._relative) ** 2)
+
+    def variances(self, errors: np.ndarray) -> np.ndarray:
+        """[measured]: of the weighted errors."""
+        return self._pooled(np.sum((errors * self.weights) ** 2, axis=1)[: len(self.counts)])
+
+    def cost(self, errors: np.ndarray, least: float) -> float:
+        """Minus the log likelihood. To fit closer than `least` of a state's size earns nothing."""
+        variances = np.maximum(self.variances(errors), (least / self._relative) ** 2)
+        levels = np.maximum(variances, self.kind == "sigma")
+        spare = np.maximum(self.counts - self._grid.is_start.sum(), 1)
+        cost = spare @ (np.log(levels) + variances / levels - 1) / 2
+        cost -= np.log(self.weights[self._grid.is_seen]).sum()
+        return float(cost)
+
+    @property
+    def price(self) -> float:
+        """Minus the log prior of its kind."""
+        price, price_a_sample = PRICES.get(self.kind, (0, 0))
+        return float(price + price_a_sample * self.counts.sum())
+
+    def is_exact(self, errors: np.ndarray) -> bool:
+        return bool(np.sum((errors * self.weights) ** 2) <= self.chi_square_at(EXACT))
+
+    def correlation(self, errors: np.ndarray) -> float:
+        """From sample to sample, over all states; 0 unless it is significant."""
+        value = float(self._correlations(errors) @ self.counts / self.counts.sum())
+        is_significant = value > SIGNIFICANT / math.sqrt(self.counts.sum())
+        return value * (is_significant and not self.is_exact(errors))
+
+    def independent_share(self, errors: np.ndarray) -> float:
+        """Of the samples, that counts when systems are compared."""
+        value, count = self.correlation(errors), self.counts.sum()
+        least = max(min(LEAST_SHARE, ENOUGH_INDEPENDENT / count), FEWEST_INDEPENDENT / count)
+        return float(min(max((1 - value) / (1 + value), least), 1))
+
+    def patterned(self, errors: np.ndarray) -> np.ndarray:
+        """[measured]: the states whose errors are more than independent noise."""
+        squares = np.sum((errors * self.weights) ** 2, axis=1)[: len(self.counts)] / self.counts
+        scores = self._correlations(errors) * np.sqrt(self.counts)
+        if self.kind == "sigma":
+            scores = np.maximum(scores, (np.cbrt(squares) - 1) * np.sqrt(4.5 * self.counts))
+        scores *= np.sqrt(squares) * self._relative > EXACT
+        is_shared = scores.sum() > PATTERN * math.sqrt(len(scores))
+        return np.asarray(scores > (1 if is_shared else PATTERN))
+
+    def _correlations(self, errors: np.ndarray) -> np.ndarray:
+        """[measured]. Means of four samples show a slow pattern that is faint beside the noise."""
+        found = []
+        for weighted, seen in zip(errors * self.weights, self._grid.is_seen[: len(self.counts)], strict=False):
+            series = weighted[seen]
+            found.append(series[1:] @ series[:-1] / (series @ series + 1e-300))
+        return np.array(found)
+
+    def _pooled(self, squares: np.ndarray) -> np.ndarray:
+        return np.asarray((squares + POOLED * squares.sum() / self.counts.sum()) / (self.counts + POOLED))
+
+    def _shape(
+        self, expected: np.ndarray, errors: np.ndarray, seen: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """One state's floor, and its deviations [M] but for their size."""
+        level = math.sqrt(np.mean(expected**2)) or 1
+        if self.kind != "proportional":
+            shape = NoiseModel(self.kind, 1).deviations(expected)
+            return 0.0, np.maximum(shape, 0.03 * shape.max() or 1)
+
+        def cost(floor: float) -> float:
+            shape = np.abs(expected[seen]) + floor
+            return float(np.log(np.mean((errors[seen] / shape) ** 2) + 1e-300) / 2 + np.log(shape).mean())
+
+        floor = min((share * level for share in FLOORS), key=cost)
+        return floor, np.abs(expected) + floor
+
+
+def first_scatter(kinds: Sequence[str], grid: Grid, curves: np.ndarray, least: float) -> Scatter:
+    """From the errors of smooth `curves` [measured, N] through the samples."""
+    errors = np.zeros_like(grid.guess)
+    errors[: grid.measured, grid.samples] = curves - grid.guess[: grid.measured, grid.samples]
+    trials = [Scatter(kind, grid, grid.guess + errors, errors, least) for kind in kinds]
+    return min(trials, key=lambda trial: trial.cost(errors, least) + trial.price)
+
+
+def check_kinds(noise: Any, runs: Sequence[Run], has_sigma: bool) -> list[str]:
+    """Those to choose among. Heavy tails and shares count only where they are asked for."""
+    samples = np.concatenate([r.values[: len(r.precisions)][r.precisions > 0] for r in runs])
+    kinds = check_noise(noise, samples, ["sigma"] * has_sigma)
+    if has_sigma:
+        if noise == "heavy-tailed":
+            raise ValueError("For heavy-tailed errors, give weights in place of sigma.")
+        return ["sigma"]
+    if len(kinds) == 1:  # correlated errors are always allowed for
+        return ["constant" if kinds[0] == "correlated" else kinds[0]]
+    are_counts = samples.min() >= 0 and not (samples % 1).any()
+    return [kind for kind in kinds if kind in PRICES and (kind != "counts" or are_counts)]
+
+
+def _student_weights(errors: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """One round of reweighting for Student's t, about each state's median error."""
+    rows = zip(np.abs(errors), seen, strict=True)
+    scales = np.array([1.4826 * np.median(row[used]) if used.any() else 1 for row, used in rows])
+    scales = np.maximum(scales, 1e-3)[:, None]
+    return np.asarray((STUDENT_DEGREES + 1) / (STUDENT_DEGREES + (errors / scales) ** 2) / scales**2)

@@ -1,0 +1,205 @@
+"""Fits systems to trajectories by multiple shooting, many side by side.
+
+A fit is a generator that yields the intervals which it needs integrated, so that one call of the
+integrator serves all the fits that are under way. Axes: S states, M nodes, C constants, K chunks.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gesr_jax.dynamics.field import VectorField
+from gesr_jax.dynamics.grid import Grid
+from gesr_jax.dynamics.integrator import Blocks, Flow, Integrator
+from gesr_jax.dynamics.linearisation import Links, Smoother
+from gesr_jax.dynamics.scatter import Scatter
+from gesr_jax.selection.refit import TO_BOUND, JacobianSVD, column_norms, r_factor_of
+
+# Process noise, over the samples' noise. A fit from afar has it at first, so that the nodes keep
+# near the samples while the constants find their way.
+SLACKS, LOOSE_STEPS = (1.0, 0.1), 4
+FREE_START = 10.0  # the deviation of its prior, over the state's size
+ACCURACY, FINEST = 0.03, 1e-9  # of the integration: over the errors of the fit; over a state's size
+UNDETERMINED = 1e-7  # a smaller singular value is within the error of the finite differences
+GAP_WEIGHT, NOISE_STEPS = 4, 8
+
+Outcome = TypeVar("Outcome")
+Fitting = Generator[Blocks, Flow, Outcome]
+
+
+class Shot(NamedTuple):
+    """A system linearised at its constants and nodes."""
+
+    constants: np.ndarray  # [C]
+    nodes: np.ndarray  # [S, M]
+    steps: np.ndarray  # [K]: of Runge-Kutta, in each interval
+    links: Links
+    smoother: Smoother
+    moves: np.ndarray  # [M, S, C + 1]: the nodes move by moves @ [step in the constants, 1]
+    residuals: np.ndarray  # [rows, C + 1]: likewise; the samples' rows come first
+    loss: float  # chi-square, once the nodes have moved
+    gap: float  # the chi-square of that move, which is 0 on a continuous simulation
+    inaccuracy: np.ndarray  # [K]: the integration's error, over what is allowed
+    has_converged: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Shooting:
+    grid: Grid
+    scatter: Scatter
+    integrator: Integrator
+    most_substeps: int = 16
+    tolerance: float = 0.02  # a fit ends when it can gain less, in units of one sample's variance
+
+    def run(
+        self, fits: Sequence[Fitting[Outcome]], out_of_time: Callable[[], bool] = lambda: False
+    ) -> list[Outcome | None]:
+        """Each one's outcome; None for those that the time cut short."""
+        outcomes: list[Outcome | None] = [None] * len(fits)
+        replies: dict[int, Flow | None] = dict.fromkeys(range(len(fits)))
+        while replies and not out_of_time():
+            requests = {}
+            for index, reply in replies.items():
+                try:
+                    requests[index] = fits[index].send(reply)  # type: ignore[arg-type]
+                except StopIteration as end:
+                    outcomes[index] = end.value
+            flows = self.integrator(list(requests.values())) if requests else []
+            replies = dict(zip(requests, flows, strict=True))
+        return outcomes
+
+    def from_afar(
+        self, field: VectorField, nodes: np.ndarray, steps: int, slack: float = 0
+    ) -> Fitting[Shot | None]:
+        """For constants that may be far off. The process noise is taken away in stages."""
+        constants = field.constants
+        for stage in (stage for stage in SLACKS if stage > slack):
+            loose = yield from self.fit(field, constants, nodes, max(LOOSE_STEPS, steps // 4), stage)
+            if not loose:
+                return None
+            constants, nodes = loose.constants, loose.nodes
+        return (yield from self.fit(field, constants, nodes, steps, slack))
+
+    def fit(
+        self,
+        field: VectorField,
+        constants: np.ndarray,
+        nodes: np.ndarray,
+        steps: int,
+        slack: float = 0,
+    ) -> Fitting[Shot | None]:
+        """Levenberg-Marquardt. None if the system cannot be integrated from these nodes."""
+        substeps = np.ones(len(field.chunks), int)
+        shot = yield from self._linearised(field, constants, nodes, substeps, slack)
+        if not shot:
+            substeps *= self.most_substeps
+            shot = yield from self._linearised(field, constants, nodes, substeps, slack)
+        damping, share = 0.0, 1.0
+        for _ in range(steps):
+            if not (shot := (yield from self._accurate(field, shot, slack))):
+                return None
+            svd = self._svd(field, shot)
+            unit = max(shot.loss, self.scatter.chi_square_at(FINEST)) / len(shot.residuals)
+            if svd.step()[1] + shot.gap < self.tolerance * unit:
+                return shot._replace(has_converged=True)
+            step = svd.step(damping)[0]
+            if field.bounds is not None:
+                step = np.clip(step, *(TO_BOUND * (field.bounds - shot.constants)))
+            nodes = shot.nodes + share * (shot.moves @ np.append(step, 1) * self.grid.sizes).T
+            constants = shot.constants + share * step
+            trial = yield from self._linearised(field, constants, nodes, shot.steps, slack)
+            if trial and trial.loss + GAP_WEIGHT * trial.gap < shot.loss + GAP_WEIGHT * shot.gap:
+                shot, damping, share = trial, damping / 10, min(2 * share, 1)
+            elif share < 1e-3:
+                break
+            else:  # damping weaker than the weakest direction would change nothing
+                weakest = min(max(svd.singular_values.min(initial=1) ** 2, 1e-10), 1e-2)
+                damping, share = max(10 * damping, weakest), share / 2
+        return (yield from self._accurate(field, shot, slack))
+
+    def likeliest_noise(
+        self,
+        field: VectorField,
+        shot: Shot,
+        kinds: Sequence[str],
+        least: float,
+        out_of_time: Callable[[], bool] = lambda: False,
+    ) -> tuple["Shooting", Shot] | None:
+        """With the noise estimated from that fit's errors, and the fit again under that noise."""
+        errors, found = self.errors(shot), []
+        if np.sum((errors * self.scatter.weights) ** 2) < self.scatter.chi_square_at(least):
+            kinds = kinds[:1]  # the errors are the integration's, or next to none
+        trials = [
+            dataclasses.replace(self, scatter=Scatter(kind, self.grid, shot.nodes, errors, least))
+            for kind in kinds
+        ]
+        fits = [trial.fit(field, shot.constants, shot.nodes, NOISE_STEPS) for trial in trials]
+        for trial, new in zip(trials, self.run(fits, out_of_time), strict=True):
+            if new:
+                # A wrong system's errors follow one another, and say less of the noise.
+                share = trial.scatter.independent_share(errors)
+                cost = trial.scatter.cost(trial.errors(new), least) + new.smoother.log_determinant
+                found.append((cost + trial.scatter.price / share, trial, new))
+        return min(found, key=lambda entry: entry[0])[1:] if found else None
+
+    def errors(self, shot: Shot) -> np.ndarray:
+        """[S, M]: the simulation less the samples, and 0 where there is none."""
+        return np.where(self.grid.is_seen, shot.nodes - self.grid.guess, 0)
+
+    def _svd(self, field: VectorField, shot: Shot) -> JacobianSVD:
+        r_factor = r_factor_of_shot(shot)
+        if field.bounds is not None:
+            step = -(r_factor[:, -1] @ r_factor[:, :-1]) / column_norms(r_factor) ** 2
+            low, high = np.abs(field.bounds - shot.constants)
+            is_free = np.where(step > 0, high, low) > 1e-4 * np.abs(step)
+            r_factor = r_factor * np.append(is_free, True)
+        svd = JacobianSVD.of(r_factor)
+        values = svd.singular_values
+        return svd._replace(singular_values=values * (values > UNDETERMINED))
+
+    def _accurate(self, field: VectorField, shot: Shot | None, slack: float) -> Fitting[Shot | None]:
+        """With shorter steps where the integration's errors would show in the fit."""
+        while shot and ((shot.inaccuracy > 1) & (shot.steps < self.most_substeps)).any():
+            factors = np.where(shot.inaccuracy > 1, 1.2 * shot.inaccuracy**0.25, 1).clip(max=4)
+            steps = np.ceil(shot.steps * factors).clip(max=self.most_substeps).astype(int)
+            shot = yield from self._linearised(field, shot.constants, shot.nodes, steps, slack)
+        return shot
+
+    def _linearised(
+        self,
+        field: VectorField,
+        constants: np.ndarray,
+        nodes: np.ndarray,
+        steps: np.ndarray,
+        slack: float,
+    ) -> Fitting[Shot | None]:
+        flow = yield field.blocks(constants, nodes, steps)
+        if not np.abs(flow.changes).max() < 1e100:
+            return None
+        grid, sizes = self.grid, self.grid.sizes
+        variances = slack**2 * self.scatter.drifts
+        variances[grid.is_start] = FREE_START**2
+        if field.pins is not None:
+            variances[grid.firsts] *= field.pins < 0
+        links = Links(*field.links(constants, nodes, flow), variances)
+        smoother = Smoother(links, self.scatter.weights.T * sizes)
+        pushes = np.dstack([links.effects, -links.defects])
+        moves, residuals = smoother.solve(pushes, (nodes - grid.guess).T / sizes)
+        if not np.abs(residuals).max() < 1e100:
+            return None
+        loss = float(residuals[:, -1] @ residuals[:, -1])
+        deviations = self.scatter.deviations / sizes[:, None]
+        gap = float(np.mean((moves[..., -1] / deviations.T) ** 2) * len(residuals))
+        allowed = np.maximum(ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST)
+        errors = flow.errors[: len(steps)].transpose(1, 0, 2) / sizes[:, None, None]
+        inaccuracy = np.max(errors / allowed[:, field.chunks], axis=(0, 2))
+        parts = (links, smoother, moves, residuals, loss, gap, inaccuracy)
+        return Shot(constants, nodes, steps, *parts)
+
+
+def r_factor_of_shot(shot: Shot) -> np.ndarray:
+    width = shot.residuals.shape[1]
+    return r_factor_of(np.vstack([shot.residuals, np.zeros((width, width))]))
