@@ -18,6 +18,10 @@ from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence
 
+CONSTANTS_DIFFER = (
+    "Some constants differ by trajectory. The equations were chosen with that in mind, and then "
+    "fitted with one set of constants. For those of each trajectory, pass varying=True."
+)
 NOT_SIMULATED = (
     "No simulation was found that follows the samples, so these equations were chosen by their "
     "fit from step to step. The system may be driven by noise, or the search may need longer."

@@ -13,12 +13,12 @@ import numpy as np
 
 from gesr_jax.api import check_callback, search
 from gesr_jax.dynamics import pieces as cutting
-from gesr_jax.dynamics.assembly import NOT_SIMULATED, assembled, pattern_warning, velocities
+from gesr_jax.dynamics.assembly import CONSTANTS_DIFFER, NOT_SIMULATED, assembled, pattern_warning, velocities
 from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.grid import Grid
 from gesr_jax.dynamics.integrator import Integrator
-from gesr_jax.dynamics.posterior import SystemForm
+from gesr_jax.dynamics.posterior import Judged, SystemForm
 from gesr_jax.dynamics.record import read_runs
 from gesr_jax.dynamics.reporting import Reported, ranked_systems
 from gesr_jax.dynamics.scatter import check_kinds, first_scatter
@@ -30,7 +30,7 @@ from gesr_jax.dynamics.surrogate import Surrogates
 from gesr_jax.dynamics.system import System
 from gesr_jax.dynamics.table import LEAST_NOISE, TrajectoryTable
 from gesr_jax.dynamics.targets import Target, checked_targets
-from gesr_jax.dynamics.varying import with_varying_constants
+from gesr_jax.dynamics.varying import differ, with_common_constants, with_varying_constants
 from gesr_jax.engine import loop
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import Config
@@ -47,7 +47,8 @@ DEFAULT_SECONDS = 30.0
 FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equation
 # Shares of the time limit: the most for the weak form's first candidates; what is kept for choosing
 # among whole systems after the search, for constants by trajectory, and for the error bars.
-FIRST_LOOK, LAST_LOOK, VARYING, REPORTING = 0.35, 0.15, 0.25, 0.04
+MOST_VARYING = 40
+FIRST_LOOK, SECOND_LOOK, LAST_LOOK, VARYING, REPORTING = 0.3, 0.6, 0.15, 0.25, 0.04
 LONGEST_SIMULATION = 300  # samples, after which it starts afresh
 MOST_SIMULATED = 12  # states; the cost of shooting grows with their cube
 _REFUSED = {
@@ -147,17 +148,20 @@ def discover_ode(
 
     with op.using(checked.custom), clock.catching_interrupts(), np.errstate(all="ignore"):
         targets = checked_targets(table, known, options, checked)
-        # Measured derivatives are better evidence than a simulation, and need no smooth trajectory.
-        simulates = config.dynamics.simulated and not roles.measured
-        simulates = simulates and len(table.states) <= MOST_SIMULATED
         equations = _first_candidates(table, targets, checked, config, clock)
-        selection, unit = None, checked.time_limit if checked.time_limit < math.inf else 0
-        if simulates:
-            form, shooting = _simulation(table, pieces, labels, targets, kinds, prior, Integrator(clock, checked.custom))
+        unit = checked.time_limit if checked.time_limit < math.inf else 0
+        selection, do_differ, kept, rows = None, False, 0.0, complete.whole.trajectories
+        # Measured derivatives are better evidence than a simulation, and need no smooth trajectory.
+        if config.dynamics.simulated and not roles.measured and len(table.states) <= MOST_SIMULATED:
+            integrator = Integrator(clock, checked.custom)
+            form, shooting = _simulation(table, pieces, labels, targets, kinds, prior, integrator)
             selection = SystemSelection(form, shooting, kinds, equations, config.dynamics, clock)
-            selection.reserve = (REPORTING + VARYING * varying) * unit
+            selection.reserve = (1 - SECOND_LOOK) * unit
             selection.update()
-        kept = (selection.reserve + min(LAST_LOOK * unit, clock.elapsed())) if selection else 0
+            selection.reserve = REPORTING * unit
+            do_differ = 1 < len(labels) <= MOST_VARYING and differ(selection, rows)
+            selection.reserve += VARYING * unit * do_differ
+            kept = selection.reserve + min(LAST_LOOK * unit, clock.elapsed())
         searches = _searches(equations, selection, targets, searched, config, clock, checkpoint)
         for task in searches:
             task.seconds_kept = kept / len(searches)
@@ -166,26 +170,31 @@ def discover_ode(
             seconds = clock.seconds_left() - kept if unit else 0
             share = max(seconds, 0) / (len(searches) - done)
             task.equation.reserve = kept + seconds - share
-            if seconds >= 0 or not task.equation.best or not selection:
-                task.end_round(reserve=kept + seconds - share / 2)
+            task.end_round(reserve=kept + seconds - share / 2)
+        systems: list[Judged] = []
         reported: list[Reported] = []
         if selection:
             selection.update()
-            if varying:
-                selection.reserve = REPORTING * unit
-                selection = with_varying_constants(selection, complete.whole.trajectories)
-            reported = selection.reported()
+            selection.reserve = REPORTING * unit
+            varied = with_varying_constants(selection, rows) if do_differ else selection
+            if varied is not selection and not varying:
+                systems = with_common_constants(varied, selection)
+                notes.append(CONSTANTS_DIFFER)
+            elif varied.best():
+                selection, systems = varied, varied.ranked()
+            given = (selection.independent_share, selection.posterior, equations[0].options)
+            reported = ranked_systems(systems, *given, lambda: clock.seconds_left() < 0)
         formulas = () if reported else tuple(equation.formula() for equation in equations)
     if limit != "interrupted" and all(task.is_finished for task in searches):
         limit = None
     notes += table.diagnostics()
-    best = selection.best() if selection and reported else None
+    best = systems[0] if reported else None
     is_open = best.patterned if best else [not equation.is_explained for equation in equations]
     if any(is_open):
-        notes.append(pattern_warning([target.problem.target for target in targets], is_open, len(labels) > 1 and not varying))
+        notes.append(pattern_warning([target.problem.target for target in targets], is_open, False))
     elif selection and not best:
         notes.append(NOT_SIMULATED)
-    is_explained = not any(is_open) and bool(best or not selection)
+    is_explained = not any(is_open) and CONSTANTS_DIFFER not in notes and bool(best or not selection)
     reason = limit or ("explained" if is_explained else "exact")
     evaluations = sum(task.evaluations for task in searches)
     system = assembled(table, velocities(table), formulas, reported, evaluations, reason, clock, notes, calendar)

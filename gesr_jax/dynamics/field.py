@@ -3,6 +3,7 @@
 Axes: S states, M nodes, C constants, F free leaves of one trajectory's equations, K chunks.
 """
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,6 +46,15 @@ class VectorField:
         self.chunks = grid.chunks(varies)
         self._places = places[grid.trajectories[self.chunks[:, 0]] * varies]  # [K, F]
         self._nudges = np.array([CENTRAL, -CENTRAL] if is_precise else [FORWARD])
+
+    def with_first_values_held(self) -> "VectorField":
+        """Process noise would otherwise be made cheap by shrinking an unmeasured state."""
+        if self.pins is None or self.bounds is None:
+            return self
+        held, places = copy.copy(self), self.pins[self.pins >= 0]
+        held.bounds = self.bounds.copy()
+        held.bounds[:, places] = self.constants[None, places]
+        return held
 
     def blocks(self, constants: np.ndarray, nodes: np.ndarray, steps: np.ndarray) -> Blocks:
         """For each chunk: the system itself, and with each state and each leaf nudged."""

@@ -22,7 +22,7 @@ def first_guesses(written: WrittenSystem, grid: Grid, slopes: np.ndarray) -> lis
     is_all_measured = grid.measured == len(grid.sizes)
     if is_given.all():
         given = [written.start]
-        return given + _matched(written, grid, slopes, given) * is_all_measured
+        return given + (_matched(written, grid, slopes, given) if is_all_measured else [])
     draws = [_drawn(written, grid, rng, is_plain=not index) for index in range(DRAWS)]
     draws = [np.where(is_given, written.start, draw) for draw in draws]
     if is_all_measured:

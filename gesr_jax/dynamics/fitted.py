@@ -23,14 +23,16 @@ class Start(NamedTuple):
     state: tuple[float, ...]
     # [S, R + S]: its covariance is factor @ factor.T. The equations' factors have the first R too.
     factor: tuple[tuple[float, ...], ...]
+    undetermined: tuple[bool, ...]
 
     @property
     def standard_errors(self) -> tuple[float, ...]:
-        return tuple(np.linalg.norm(self.factor, axis=1).tolist())
+        errors = np.linalg.norm(self.factor, axis=1)
+        return tuple(np.where(self.undetermined, np.inf, errors).tolist())
 
     def reordered(self, places: list[int]) -> "Start":
-        state, factor = (tuple(part[p] for p in places) for part in (self.state, self.factor))
-        return Start(self.trajectory, self.t, state, factor)  # type: ignore[arg-type]
+        by_state: list[Any] = [tuple(part[place] for place in places) for part in self[2:]]
+        return Start(self.trajectory, self.t, *by_state)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -136,6 +138,9 @@ class FittedSystem:
         if level is None:
             return states[rows]
         normal_quantile(level)
+        if any(equation.undetermined for equation in self.equations):
+            message = "The band leaves out the constants that the data do not determine."
+            warnings.warn(message, simulation.SimulationWarning, stacklevel=2)
         paths = [
             bands.drawn_paths(
                 [equation.uncertainty for equation in system.equations],

@@ -98,6 +98,10 @@ def fit_ode(
     given = {"start": start, "bounds": bounds, "fixed": fixed}
     written = check_written([texts[name] for name in order], table, grid.measured, varying, **given)
     _check_enough(written, grid)
+    # A first value is all that tells how large an unmeasured state is.
+    sizes = np.nan_to_num(written.start[written.pins[0, grid.measured :]])
+    unmeasured *= np.where(sizes, sizes, grid.sizes[: grid.measured].mean())[:, None]
+    grid = Grid(roles, pieces, unmeasured, labels)
 
     with np.errstate(all="ignore"):
         curves = smoothed(pieces, grid.measured).curves
@@ -187,7 +191,7 @@ def _fitted(
     field = written.field(shot.constants, grid)
     for reweighing in range(1 + REWEIGHINGS):
         if reweighing and (found := shooting.likeliest_noise(field, shot, kinds, 100 * FINEST)):
-            shooting, shot = found
+            shooting, shot, _ = found
         shot = shooting.run([shooting.fit(field, shot.constants, shot.nodes, steps)])[0] or shot
         if not shot.has_converged and reweighing:
             break

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator, make_interp_spline
 
 from gesr_jax.dynamics.integrator import POWERS, ROWS
-from gesr_jax.dynamics.pieces import Pieces
+from gesr_jax.dynamics.pieces import LONG_RUN, Pieces
 from gesr_jax.dynamics.record import Roles
 from gesr_jax.dynamics.table import are_held
 
@@ -37,7 +37,7 @@ class Grid:
         self.measured, self.labels = len(roles.states), tuple(labels)
         states = np.vstack([values[: self.measured], unmeasured])
         controls = values[self.measured : self.measured + len(roles.controls)]
-        self.sizes = np.array([state.std() or abs(state[0]) or 1 for state in states])  # [S]
+        self.sizes = np.array([state.std() if np.ptp(state) else abs(state[0]) or 1 for state in states])  # [S]
 
         is_held = are_held(controls)
         is_start = np.r_[True, (np.diff(controls[is_held]) != 0).any(axis=0)]
@@ -52,6 +52,7 @@ class Grid:
         self.t = t[owner] - self.spans * (self.samples[owner] - np.arange(len(owner)))
         self.is_start, self.trajectories = is_start[owner], trajectories[owner]
         self.firsts = np.unique(self.trajectories, return_index=True)[1]  # a node a trajectory
+        self.is_short = len(t) < min(LONG_RUN * len(self.firsts), MANY_SAMPLES / 4)
 
         self.guess = np.empty((len(states), len(owner)))  # [S, M]; the samples where there are any
         self.controls = np.zeros((POWERS, len(controls), len(owner)))  # Taylor coefficients

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 
+from gesr_jax.algebra.simplification import normal_forms, to_tree
 from gesr_jax.dynamics.weak_form import NOTHING
 from gesr_jax.engine.schedule import SourceSchedule
 from gesr_jax.language.tree import Node, constant, skeleton
@@ -35,13 +36,15 @@ class EquationPool:
         self._varying = sorted(set(measured) - set(problem.constant_columns))
         self.terms = list(plain_terms(self._varying, options.operators))
         self.members: list[Candidate] = []
+        self.prunes = True  # every promising formula, or else only on request
+        self.sums = SUMS  # that are fitted, of each sparse regression
         self._tried: set[Node] = set()
 
     def weigh(self, evidence: Evidence) -> None:
         """Judges by this evidence from now on, and keeps the leading members."""
         self.polisher = Polisher(evidence, self.options, self.out_of_time)
         ranked = sorted(self.members, key=lambda old: (not self.may_report(old), old.length))
-        self.members = [self.polisher.fit(old.tree, steps=2) for old in ranked[: 2 * SUMS]]
+        self.members = [self.polisher.fit(old.tree, steps=2) for old in ranked[: 2 * self.sums]]
 
     @property
     def best(self) -> Candidate | None:
@@ -54,7 +57,7 @@ class EquationPool:
         firsts: dict[object, Candidate] = {}
         for member in sorted(filter(self.may_report, self.members), key=lambda c: c.length):
             if len(firsts) < count:
-                firsts.setdefault(hypothesis_of(member.tree), member)
+                firsts.setdefault(hypothesis_of(expanded(member.tree, self.problem)), member)
         return list(firsts.values())
 
     def may_report(self, candidate: Candidate) -> bool:
@@ -93,6 +96,10 @@ class EquationPool:
         promising = list(filter(may_be_law, promising[:SUMS]))
         self.members += fresh + [self._polished(new) for new in promising[:SIMPLIFIED]]
 
+    def prune_best(self) -> None:
+        if (best := self.best) and may_be_law(best) and not self.out_of_time():
+            self.members.append(self._pruned(self.polisher.simplify(best.tree)))
+
     def factors(self) -> list[Node]:
         """Those of the best formula. One process often shows in several equations."""
         best = self.best
@@ -106,16 +113,19 @@ class EquationPool:
         for factor in factors[:MOST_FACTORS]:
             terms += with_multiples(factor, self._varying)
         terms = [term for term in (*self.terms, *terms) if polisher.allows_term(term)]
-        return self._fitted(short_sums(terms, polisher.evidence, SUMS, self.options.max_size))
+        return self._fitted(short_sums(terms, polisher.evidence, self.sums, self.options.max_size))
 
     def _polished(self, candidate: Candidate) -> Candidate:
         if self.members and self.out_of_time():
             return candidate
         simple = self.polisher.shrink(self.polisher.simplify(candidate.tree))
         leads = all(simple.length < member.length + NEAR for member in self.members)
+        return self._pruned(simple) if leads and self.prunes else simple
+
+    def _pruned(self, candidate: Candidate) -> Candidate:
         # The choice of terms has left nothing to prune in a polynomial.
-        is_plain = simple.is_feasible and is_polynomial(simple.tree)
-        return self.polisher.prune(simple) if leads and not is_plain else simple
+        is_plain = candidate.is_feasible and is_polynomial(candidate.tree)
+        return candidate if is_plain else self.polisher.prune(candidate)
 
     def _fitted(self, trees: Iterable[Node]) -> list[Candidate]:
         fitted: list[Candidate] = []
@@ -124,6 +134,14 @@ class EquationPool:
                 self._tried.add(tree)
                 fitted.append(self.polisher.fit(tree, steps=8))
         return sorted((new for new in fitted if new.length < math.inf), key=lambda new: new.length)
+
+
+def expanded(tree: Node, problem: Problem) -> Node:
+    """Multiplied out, so that x*(a - b*y) and a*x - b*x*y show as one hypothesis."""
+    try:
+        return tree if problem.group_labels else to_tree(normal_forms(tree, problem.columns)[-1])
+    except (ArithmeticError, ValueError):
+        return tree
 
 
 def may_be_law(candidate: Candidate) -> bool:

@@ -13,17 +13,21 @@ import numpy as np
 
 from gesr_jax.dynamics.field import VectorField
 from gesr_jax.dynamics.grid import Grid
+from gesr_jax.dynamics.pool import expanded
 from gesr_jax.dynamics.scatter import EXACT
 from gesr_jax.dynamics.shooting import Shooting, Shot, r_factor_of_shot
 from gesr_jax.dynamics.table import LEAST_NOISE
 from gesr_jax.dynamics.weak_form import NOTHING
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, frozen, values, variable
+from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.groups import indicators
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.prior import hypothesis_of, prior_cost
 from gesr_jax.selection.refit import Fitted, Rows
 
+DENSE_NODES = 500  # up to here, a matrix is quicker than a banded solve for each formula
 Trees = tuple[Node, ...]  # what was found for each measured state, without the known terms
 
 
@@ -35,6 +39,11 @@ class Judged(NamedTuple):
     cost_of_errors: float  # for independent errors
     cost_of_form: float  # the prior, and the Occam factors of the constants and the starts
     patterned: np.ndarray  # [measured]: the states whose errors are more than noise
+    expanded: Trees
+
+    @property
+    def hypothesis(self) -> object:
+        return tuple(map(hypothesis_of, self.expanded))
 
     def length(self, independent_share: float) -> float:
         return independent_share * self.cost_of_errors + self.cost_of_form
@@ -68,7 +77,7 @@ class SimulationEvidence(Evidence):
         return (1e-2 if self.is_exact(fitted.loss) else 1e-4) * self.noise(fitted)
 
     def linearised(
-        self, shot: Shot, state: int, tree: Node, own: slice, share: float
+        self, shot: Shot, state: int, tree: Node, own: slice, share: float, is_for_many: bool
     ) -> "SimulationEvidence":
         """For formulas near `tree`, which has the constants `own` in the equation of `state`.
 
@@ -98,6 +107,11 @@ class SimulationEvidence(Evidence):
         columns = np.vstack([shot.nodes, grid.controls[0], known, groups])
         target = response(values(tree, columns)) - remaining(shot.residuals[:, -1])
         near.rows = Rows(columns, target, np.ones(len(grid.t)), linear_map=response)
+        if is_for_many and len(grid.t) <= DENSE_NODES:
+            matrix = np.vstack([response(np.eye(len(grid.t))), target]).T
+            matrix = np.linalg.qr(matrix, mode="r") if len(matrix) > len(matrix.T) else matrix
+            dense = np.ascontiguousarray(matrix[:, :-1].T)
+            near.rows = near.rows._replace(y=matrix[:, -1], linear_map=lambda rates: rates @ dense)
         near._effective_rows *= share
         return near
 
@@ -142,7 +156,6 @@ class Posterior:
         patterned, scale = scatter.patterned(errors), self._evidences[0].scale
         # Smooth errors as small as an integrator's would be taken for small terms.
         cost = scatter.cost(errors, LEAST_NOISE if patterned.any() else EXACT)
-        cost = max(cost, scatter.cost(np.sqrt(shot.gap / len(errors.T)) * scatter.deviations, EXACT))
         r_factor, loss = r_factor_of_shot(shot) / scale, shot.loss / scale**2
         fitted, form = [], shot.smoother.log_determinant
         # The determinant of the Occam factor is the product of those of these diagonal blocks.
@@ -150,12 +163,28 @@ class Posterior:
             fitted.append(tree.with_free_values(shot.constants[own]))
             block = np.pad(r_factor[own, own], (0, 1))
             form += evidence.length(fitted[-1], loss, block) - evidence.cost_of_errors(loss)[0]
-        return Judged(tuple(fitted), shot, cost, form, patterned)
+            if not evidence.is_exact(loss):
+                form -= _saving_per_capita(fitted[-1], self.form.first + len(fitted) - 1, evidence.problem)
+        return Judged(tuple(fitted), shot, cost, form, patterned, tuple(map(expanded, fitted, self.form.problems)))
 
-    def linearised(self, system: Judged, index: int, share: float) -> SimulationEvidence:
+    def linearised(self, system: Judged, index: int, share: float = 1, is_for_many: bool = False) -> SimulationEvidence:
         """For other right-hand sides in place of one of its own."""
         state, own = self.form.first + index, places(system.trees)[index]
-        return self._evidences[index].linearised(system.shot, state, system.trees[index], own, share)
+        return self._evidences[index].linearised(system.shot, state, system.trees[index], own, share, is_for_many)
+
+
+def _saving_per_capita(tree: Node, state: int, problem: Problem) -> float:
+    """The law of an amount is as likely to give its relative rate, f/x, as the rate f itself."""
+    if problem.knowledge.prior == "uniform" or problem.columns[state].min() <= 0:
+        return 0.0
+    tree = GroupConstants.of(problem).instance(tree, 0) if problem.group_labels else tree
+    plain = dataclasses.replace(problem, group_labels=())
+    relative = expanded(call(op.DIV, tree, variable(state)), plain)
+    at_zero = problem.columns[:, :1].copy()
+    at_zero[state] *= 1e-9
+    vanishes = abs(values(tree, at_zero)[0]) < 1e-6 * np.abs(problem.y).max()
+    costs = (prior_cost(form, len(problem.names)) for form in (tree, relative))
+    return float(np.logaddexp(0, next(costs) - next(costs) if vanishes else -np.inf) - math.log(2))
 
 
 def places(trees: Sequence[Node]) -> list[slice]:

@@ -18,6 +18,8 @@ from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection import error_bars
+from gesr_jax.problem.options import Options
+from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import JacobianSVD
 from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twins
 from gesr_jax.selection.snapping import round_constants
@@ -81,35 +83,37 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
         for model, size in zip(scatter.models, ratios * (scatter.typical if is_given else [m.size for m in scatter.models]), strict=True)
     ]
     chi_square, noise = shot.loss / spare if is_given else None, (ratios * scatter.typical).tolist()
-    starts = _starts(shot, shooting, factor, deviation)
+    starts = _starts(shot, shooting, factor, null_space, deviation)
     return Estimate(factor, null_space, spare, chi_square, shot.has_converged, starts, noise, models)
 
 
-def _starts(shot: Shot, shooting: Shooting, factor: np.ndarray, deviation: float) -> tuple[Start, ...]:
+def _starts(shot: Shot, shooting: Shooting, factor: np.ndarray, null_space: np.ndarray, deviation: float) -> tuple[Start, ...]:
     grid, starts = shooting.grid, []
     for node, covariance in zip(grid.firsts, shot.smoother.covariances(grid.firsts), strict=True):
         variances, directions = np.linalg.eigh(covariance)
         own = deviation * directions * np.sqrt(variances.clip(0))
         whole = np.hstack([shot.moves[node, :, :-1] @ factor, own]) * grid.sizes[:, None]
+        # Only an unmeasured state's first value is a constant, which it then follows exactly.
+        is_free = (shot.links.effects[node] @ np.abs(null_space)).any(axis=1)
         label, rows = grid.labels[grid.trajectories[node]], tuple(map(tuple, whole.tolist()))
-        starts.append(Start(label, float(grid.t[node]), tuple(shot.nodes[:, node].tolist()), rows))
+        starts.append(Start(label, float(grid.t[node]), tuple(shot.nodes[:, node].tolist()), rows, tuple(is_free.tolist())))
     return tuple(starts)
 
 
 def ranked_systems(
-    systems: Sequence[Judged], share: float, posterior: Posterior, out_of_time: Callable[[], bool]
+    systems: Sequence[Judged], share: float, posterior: Posterior, options: Options, out_of_time: Callable[[], bool]
 ) -> list[Reported]:
     """The distinct ones among `systems`, which come likeliest first, with their probabilities."""
     if not systems:
         return []
     near = [s for s in systems[: 3 * LISTED] if s.length(share) < systems[0].length(share) + NEGLIGIBLE]
-    columns = zip(zip(*(system.trees for system in near), strict=True), posterior.form.problems, strict=True)
+    columns = zip(zip(*(system.expanded for system in near), strict=True), posterior.form.problems, strict=True)
     hypotheses = list(zip(*(twins(trees, problem) for trees, problem in columns), strict=True))
     found: dict[tuple[int, ...], Reported] = {}
     for system, hypothesis in zip(near, hypotheses, strict=True):
         if len(found) >= LISTED or (found and out_of_time()):
             break
-        if hypothesis not in found and (reported := _reported(system, share, posterior)):
+        if hypothesis not in found and (reported := _reported(system, share, posterior, options)):
             found[hypothesis] = reported
     if not found:
         return []
@@ -136,12 +140,14 @@ def _with_rivals(
     return [r._replace(formulas=tuple(formulas)) for r, formulas in zip(ranked, table, strict=True)]
 
 
-def _reported(system: Judged, share: float, posterior: Posterior) -> Reported | None:
+def _reported(system: Judged, share: float, posterior: Posterior, options: Options) -> Reported | None:
     form, shooting, trees, rough = posterior.form, posterior.shooting, [], []
     for index, (tree, problem) in enumerate(zip(system.trees, form.problems, strict=True)):
-        evidence = posterior.linearised(system, index, 1)
-        plain = round_constants(evidence.fit(tree, steps=0), evidence)
-        plain = plain if problem.group_labels else with_printed_signs(plain)
+        evidence, plain = posterior.linearised(system, index), tree
+        if not problem.group_labels:  # a constant by group is printed by name
+            polisher = Polisher(evidence, options, lambda: False)
+            fitted = polisher.plainly_written(polisher.fit(tree, steps=0))
+            plain = with_printed_signs(round_constants(fitted, evidence))
         trees.append(tree if problem.knowledge.violations(plain, True) else plain)
         # This decides which snapped numbers count as fitted, and what the data would make of them.
         if not (uncertainty := error_bars.of_found(trees[-1], evidence)):

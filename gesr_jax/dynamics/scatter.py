@@ -30,8 +30,9 @@ class Scatter:
     """
 
     def __init__(
-        self, kind: str, grid: Grid, expected: np.ndarray, errors: np.ndarray, least: float
+        self, kind: str, grid: Grid, expected: np.ndarray, errors: np.ndarray, least: float, floors: Sequence[float] = FLOORS
     ) -> None:
+        self._floors = floors
         self.kind, self._grid, seen = kind, grid, grid.is_seen
         self.counts = seen.sum(axis=1)[: grid.measured]
         errors = np.where(seen, errors, 0) * np.sqrt(grid.precisions)
@@ -133,7 +134,7 @@ class Scatter:
             shape = np.abs(expected[seen]) + floor
             return float(np.log(np.mean((errors[seen] / shape) ** 2) + 1e-300) / 2 + np.log(shape).mean())
 
-        floor = min((share * level for share in FLOORS), key=cost)
+        floor = min((share * level for share in self._floors), key=cost)
         return floor, np.abs(expected) + floor
 
 

@@ -1,7 +1,7 @@
 """Chooses among whole systems by simulating them.
 
-The weak form proposes the first systems. After that, each equation in turn is searched with the
-simulation of the best system linearised, and what looks promising there is fitted by shooting.
+The weak form proposes the first systems. Others differ from the best in the equations that look
+promising when its simulation is linearised.
 """
 
 import dataclasses
@@ -11,23 +11,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from gesr_jax.dynamics.equation import Equation
-from gesr_jax.dynamics.pieces import LONG_RUN
-from gesr_jax.dynamics.pool import EquationPool, is_too_plain_to_beat
 from gesr_jax.dynamics.posterior import Judged, Posterior, SystemForm, Trees
 from gesr_jax.dynamics.scatter import Scatter
 from gesr_jax.dynamics.shooting import Shooting
 from gesr_jax.dynamics.table import LEAST_NOISE
-from gesr_jax.dynamics.reporting import Reported, ranked_systems
+from gesr_jax.dynamics.proposals import Proposer
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
-from gesr_jax.selection.prior import hypothesis_of
 
 STEPS = 8  # of each fit
-LOOSE = 0.3  # the process noise under which a system that has lost track is linearised
 LOST = 0.1  # of the states' variance; a simulation that leaves more, and a pattern, has lost track
-MARGIN, KEPT = 12.0, 6  # nats behind, within which a formula is simulated; systems kept on reweighing
+KEPT = 6  # leading systems, of which twice as many are fitted again when the noise changes
 MOVED = 0.2  # in the logarithm of the weights, from which it is worth fitting all again
 
 
@@ -44,16 +40,11 @@ class SystemSelection:
         self.posterior, self._kinds = Posterior(form, shooting), kinds
         self._equations, self._config, self._clock = equations, config, clock
         self.reserve = 0.0  # seconds that it leaves to other work
-        self._pools = [
-            EquationPool(problem, equation.options, self.out_of_time)
-            for problem, equation in zip(form.problems, equations, strict=True)
-        ]
-        for pool, equation in zip(self._pools, equations, strict=True):
-            pool.terms = equation.terms
-        self._systems: dict[object, Judged | None] = {}
-        self._pilot: Judged | None = None  # about which the pools are linearised
-        self._weighed_by: Trees | None = None
-        self._has_consulted = False
+        self._proposer = Proposer(form, equations, config, self.out_of_time)
+        self._systems: dict[object, Judged | None] = {}  # None for one that cannot be reported
+        self._weighed_by: object = None
+        self._taken_in: list[list[Node]] | None = None
+        self.is_short = form.grid.is_short
 
     @property
     def independent_share(self) -> float:
@@ -66,21 +57,13 @@ class SystemSelection:
         """The best of each hypothesis, the likeliest first."""
         share, firsts = self.independent_share, dict[object, Judged]()
         for system in sorted(filter(None, self._systems.values()), key=lambda s: s.length(share)):
-            firsts.setdefault(tuple(map(hypothesis_of, system.trees)), system)
+            firsts.setdefault(system.hypothesis, system)
         return list(firsts.values())
 
     def best(self) -> Judged | None:
         """None unless its simulation says more than the weak form can."""
-        share, systems = self.independent_share, filter(None, self._systems.values())
-        best = min(systems, key=lambda system: system.length(share), default=None)
-        grid = self.posterior.form.grid
-        is_short = len(grid.samples) < LONG_RUN * len(grid.firsts)
-        return best if best and (is_short or self.keeps_track(best)) else None
-
-    def reported(self) -> list[Reported]:
-        """The candidates with their error bars, if the simulations are to decide."""
-        systems, share = self.ranked() if self.best() else [], self.independent_share
-        return ranked_systems(systems, share, self.posterior, lambda: self._clock.seconds_left() < 0)
+        best = self._leader()
+        return best if best and (self.is_short or self.keeps_track(best)) else None
 
     def over(self, form: SystemForm) -> "SystemSelection":
         """A new selection with the same noise, which has simulated nothing yet."""
@@ -105,18 +88,19 @@ class SystemSelection:
     def update(self) -> None:
         """Takes in what the weak form now proposes, and improves on the best while it can."""
         leaders = [[c.tree for c in equation.leaders(3)] for equation in self._equations]
-        if not all(leaders):
+        if not all(leaders) or leaders == self._taken_in:
             return
-        first = tuple(trees[0] for trees in leaders)
-        self.simulate([first])
-        if not ((ranked := self.ranked()) and self.keeps_track(ranked[0])):
+        self.simulate([first := tuple(trees[0] for trees in leaders)])
+        if not ((best := self._leader()) and self.keeps_track(best)):
             self.simulate(_swapped(first, leaders))
         for _ in range(self._config.shooting_rounds):
-            if self.out_of_time() or not self._improve():
+            # The slow sources are worth their time only about a system that quick ones cannot beat.
+            if not (self._improves(is_thorough=False) or self._improves(is_thorough=True)):
                 break
+        self._taken_in = None if self.out_of_time() else leaders
 
-    def simulate(self, systems: Iterable[Trees], near: Judged | None = None) -> list[Judged]:
-        """Fits those that are new, from the nodes of a system that is `near`, or from the samples."""
+    def simulate(self, systems: Iterable[Trees], near: Judged | None = None, pilot: Judged | None = None) -> list[Judged]:
+        """Fits those that are new, from the nodes of a system that is `near`, or else from afar."""
         form, shooting = self.posterior.form, self.posterior.shooting
         fresh = {_key(trees): trees for trees in systems}
         # One that did not settle may do better from other constants.
@@ -128,7 +112,7 @@ class SystemSelection:
         fits = [
             shooting.fit(field, field.constants, near.shot.nodes, STEPS)
             if near
-            else shooting.from_afar(field, form.grid.guess, STEPS)
+            else shooting.from_afar(field, pilot.shot.nodes if pilot else form.grid.guess, STEPS)
             for field in map(form.field, fresh.values())
         ]
         for (key, trees), shot in zip(fresh.items(), shooting.run(fits, self.out_of_time), strict=True):
@@ -142,67 +126,47 @@ class SystemSelection:
     def _may_report(self, system: Judged) -> bool:
         knowledge = (problem.knowledge for problem in self.posterior.form.problems)
         breaks = (k.violations(tree, True) for k, tree in zip(knowledge, system.trees, strict=True))
-        return math.isfinite(system.length(1)) and not any(breaks)
-
-    def _improve(self) -> bool:
-        """One round of proposals. Says whether another is worth its time."""
-        self.reweigh()
-        best = next(iter(self.ranked()), None)
-        is_near = bool(best and self.keeps_track(best))
-        pilot = best if is_near else self._loosely_fitted(best)
-        if not pilot:
-            return False
-        options = [self._proposals(index, pilot, is_near) for index in range(len(self._pools))]
-        self._pilot, self._has_consulted = pilot, True
-        together = tuple(trees[0] for trees in options)
-        systems = [together, *_swapped(pilot.trees, options)]
-        self.simulate(systems, pilot if is_near else None)
-        now = next(iter(self.ranked()), None)
-        return bool(now and not (best and _key(best.trees) == _key(now.trees)))
-
-    def _loosely_fitted(self, best: Judged | None) -> Judged | None:
-        """With process noise, so that its nodes stay near the samples whatever its equations."""
-        form, shooting = self.posterior.form, self.posterior.shooting
-        weak = tuple(equation.leaders(1)[0].tree for equation in self._equations)
-        systems = list(dict.fromkeys([weak, *([best.trees] if best else [])]))
-        fits = [shooting.from_afar(form.field(s), form.grid.guess, STEPS, LOOSE) for s in systems]
-        pairs = zip(systems, shooting.run(fits, self.out_of_time), strict=True)
-        loose = (self.posterior.judged(trees, shot) for trees, shot in pairs if shot)
-        return min(loose, key=lambda system: system.shot.loss, default=None)
-
-    def _proposals(self, index: int, pilot: Judged, is_near: bool) -> list[Node]:
-        pool, tree = self._pools[index], pilot.trees[index]
-        if self.out_of_time():
-            return [tree]
-        if pilot is not self._pilot:
-            pool.weigh(self.posterior.linearised(pilot, index, self.independent_share))
-        weak = [candidate.tree for candidate in self._equations[index].leaders(10)]
-        others = [other for other in self._pools if other is not pool]
-        pool.consider([tree, *weak], [factor for other in others for factor in other.factors()])
-        if not self._has_consulted and is_near and not self.out_of_time():
-            pool.consult(self._config.sources, lambda: self._is_settled(pool, pilot))
-        leaders = pool.leaders(self._config.simulated)
-        return [c.tree for c in leaders if c.length < leaders[0].length + MARGIN] or [tree]
-
-    def _is_settled(self, pool: EquationPool, pilot: Judged) -> bool:
-        best = pool.best
-        return bool(best and is_too_plain_to_beat(best.tree))
+        return system.shot.is_continuous and math.isfinite(system.length(1)) and not any(breaks)
 
     def reweigh(self) -> None:
-        """Estimates the noise from the best system's errors, and fits the leaders again under it."""
-        ranked, (form, shooting) = self.ranked(), (self.posterior.form, self.posterior.shooting)
-        if not ranked or ranked[0].trees == self._weighed_by or not self.keeps_track(ranked[0]):
+        """Estimates the noise from the leading systems' errors, and fits them again under it."""
+        ranked, before = self.ranked(), self.posterior
+        if not ranked or _key(ranked[0].trees) == self._weighed_by or not self.keeps_track(ranked[0]):
             return
-        best, self._weighed_by = ranked[0], ranked[0].trees
-        found = shooting.likeliest_noise(form.field(best.trees), best.shot, self._kinds, LEAST_NOISE, self.out_of_time)
-        seen = form.grid.is_seen
-        if not found or np.log(found[0].scatter.weights[seen] / shooting.scatter.weights[seen]).std() < MOVED:
+        self._weighed_by, trials = _key(ranked[0].trees), []
+        # On few samples, which system is best depends on the kind of noise, and the reverse.
+        for system in ranked[: KEPT if self.is_short else 1]:
+            given = (before.form.field(system.trees), system.shot, self._kinds, LEAST_NOISE)
+            if found := before.shooting.likeliest_noise(*given, self.out_of_time):
+                rest = system.cost_of_form - system.shot.smoother.log_determinant
+                trials.append((found.cost + rest, found.shooting))
+        shooting = min(trials, key=lambda trial: trial[0])[1] if trials else before.shooting
+        ratios = (shooting.scatter.weights / before.shooting.scatter.weights)[shooting.grid.is_seen]
+        if np.log(ratios).std() < MOVED and abs(np.log(ratios).mean()) < 2 * MOVED:
             return
-        before, self.posterior = self.posterior, Posterior(form, found[0])
-        old, self._systems = self._systems, {}
-        self.simulate([system.trees for system in ranked[:KEPT]], best)
-        if not self.ranked():  # the time ran out
+        old, self._systems, self.posterior = self._systems, {}, Posterior(before.form, shooting)
+        self.simulate([system.trees for system in ranked[: 2 * KEPT]], ranked[0])
+        if self.out_of_time() or not self._leader():
             self.posterior, self._systems = before, old
+
+    def _leader(self) -> Judged | None:
+        share, systems = self.independent_share, filter(None, self._systems.values())
+        return min(systems, key=lambda system: system.length(share), default=None)
+
+    def _improves(self, is_thorough: bool) -> bool:
+        """One round of proposals. Says whether it found a new leader."""
+        if self.out_of_time():
+            return False
+        self.reweigh()
+        best = self._leader()
+        near = best if best and self.keeps_track(best) else None
+        if not (pilot := near or self._proposer.loose_pilot(self.posterior, best)):
+            return False
+        options = self._proposer.options(self.posterior, pilot, self.independent_share, is_thorough)
+        together = tuple(trees[0] for trees in options)
+        self.simulate([together, *_swapped(near.trees if near else together, options)], near, pilot)
+        now = self._leader()
+        return bool(now and not (best and best.hypothesis == now.hypothesis))
 
 
 def _swapped(trees: Trees, options: Sequence[Sequence[Node]]) -> list[Trees]:

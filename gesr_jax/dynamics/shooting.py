@@ -15,16 +15,19 @@ from gesr_jax.dynamics.field import VectorField
 from gesr_jax.dynamics.grid import Grid
 from gesr_jax.dynamics.integrator import Blocks, Flow, Integrator
 from gesr_jax.dynamics.linearisation import Links, Smoother
-from gesr_jax.dynamics.scatter import Scatter
+from gesr_jax.dynamics.scatter import FLOORS, Scatter
 from gesr_jax.selection.refit import TO_BOUND, JacobianSVD, column_norms, r_factor_of
 
 # Process noise, over the samples' noise. A fit from afar has it at first, so that the nodes keep
 # near the samples while the constants find their way.
 SLACKS, LOOSE_STEPS = (1.0, 0.1), 4
 FREE_START = 10.0  # the deviation of its prior, over the state's size
-ACCURACY, FINEST = 0.03, 1e-9  # of the integration: over the errors of the fit; over a state's size
+ACCURACY = 0.03  # the integration's error in an interval, over the errors of the fit
+FINEST, COARSEST = 1e-9, 3e-3  # and its limits, over a state's size
 UNDETERMINED = 1e-7  # a smaller singular value is within the error of the finite differences
-GAP_WEIGHT, NOISE_STEPS = 4, 8
+GAP_WEIGHT = 4  # a loss is only as good as its linearisation, so a step must also close the gap
+SETTLED = 0.01  # of the loss; with a smaller gap the simulation counts as continuous
+NOISE_STEPS = 8  # of a fit under a new model of the noise
 
 Outcome = TypeVar("Outcome")
 Fitting = Generator[Blocks, Flow, Outcome]
@@ -44,6 +47,11 @@ class Shot(NamedTuple):
     gap: float  # the chi-square of that move, which is 0 on a continuous simulation
     inaccuracy: np.ndarray  # [K]: the integration's error, over what is allowed
     has_converged: bool = False
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its nodes lie on one simulation, so that its loss can be trusted."""
+        return self.has_converged or self.gap <= SETTLED * self.loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +83,9 @@ class Shooting:
         self, field: VectorField, nodes: np.ndarray, steps: int, slack: float = 0
     ) -> Fitting[Shot | None]:
         """For constants that may be far off. The process noise is taken away in stages."""
-        constants = field.constants
+        constants, held = field.constants, field.with_first_values_held()
         for stage in (stage for stage in SLACKS if stage > slack):
-            loose = yield from self.fit(field, constants, nodes, max(LOOSE_STEPS, steps // 4), stage)
+            loose = yield from self.fit(held, constants, nodes, max(LOOSE_STEPS, steps // 4), stage)
             if not loose:
                 return None
             constants, nodes = loose.constants, loose.nodes
@@ -105,13 +113,17 @@ class Shooting:
             unit = max(shot.loss, self.scatter.chi_square_at(FINEST)) / len(shot.residuals)
             if svd.step()[1] + shot.gap < self.tolerance * unit:
                 return shot._replace(has_converged=True)
+            if field.pins is not None and (field.pins >= 0).any():
+                # An unmeasured state's scale may be free, which shows only once the gap is closed.
+                blur = 10 * math.sqrt(shot.gap / self.scatter.chi_square_at(1))
+                svd = _truncated(svd, min(blur, 1e-2))
             step = svd.step(damping)[0]
             if field.bounds is not None:
                 step = np.clip(step, *(TO_BOUND * (field.bounds - shot.constants)))
             nodes = shot.nodes + share * (shot.moves @ np.append(step, 1) * self.grid.sizes).T
             constants = shot.constants + share * step
             trial = yield from self._linearised(field, constants, nodes, shot.steps, slack)
-            if trial and trial.loss + GAP_WEIGHT * trial.gap < shot.loss + GAP_WEIGHT * shot.gap:
+            if trial and _is_better(trial, shot):
                 shot, damping, share = trial, damping / 10, min(2 * share, 1)
             elif share < 1e-3:
                 break
@@ -127,27 +139,30 @@ class Shooting:
         kinds: Sequence[str],
         least: float,
         out_of_time: Callable[[], bool] = lambda: False,
-    ) -> tuple["Shooting", Shot] | None:
+    ) -> "Reweighed | None":
         """With the noise estimated from that fit's errors, and the fit again under that noise."""
-        errors, found = self.errors(shot), []
+        errors = self.errors(shot)
         if np.sum((errors * self.scatter.weights) ** 2) < self.scatter.chi_square_at(least):
             kinds = kinds[:1]  # the errors are the integration's, or next to none
-        trials = [
-            dataclasses.replace(self, scatter=Scatter(kind, self.grid, shot.nodes, errors, least))
-            for kind in kinds
-        ]
+        scatters = [Scatter(kind, self.grid, shot.nodes, errors, least) for kind in kinds]
+        # A fit with equal weights misses small values by much, which hides that they are precise.
+        if "proportional" in kinds and (self.grid.guess[self.grid.is_seen] > 0).all():
+            scatters.append(Scatter("proportional", self.grid, shot.nodes, errors, least, FLOORS[:1]))
+        trials, found = [dataclasses.replace(self, scatter=each) for each in scatters], []
         fits = [trial.fit(field, shot.constants, shot.nodes, NOISE_STEPS) for trial in trials]
         for trial, new in zip(trials, self.run(fits, out_of_time), strict=True):
-            if new:
+            if new and new.is_continuous:
                 # A wrong system's errors follow one another, and say less of the noise.
-                share = trial.scatter.independent_share(errors)
+                price = trial.scatter.price / trial.scatter.independent_share(trial.errors(new))
                 cost = trial.scatter.cost(trial.errors(new), least) + new.smoother.log_determinant
-                found.append((cost + trial.scatter.price / share, trial, new))
-        return min(found, key=lambda entry: entry[0])[1:] if found else None
+                cost += _occam(new) - _occam(shot)  # or few samples would favour extreme weights
+                found.append(Reweighed(trial, new, cost + price))
+        return min(found, key=lambda entry: entry.cost, default=None)
 
     def errors(self, shot: Shot) -> np.ndarray:
         """[S, M]: the simulation less the samples, and 0 where there is none."""
-        return np.where(self.grid.is_seen, shot.nodes - self.grid.guess, 0)
+        nodes = shot.nodes + shot.moves[..., -1].T * self.grid.sizes[:, None]
+        return np.where(self.grid.is_seen, nodes - self.grid.guess, 0)
 
     def _svd(self, field: VectorField, shot: Shot) -> JacobianSVD:
         r_factor = r_factor_of_shot(shot)
@@ -156,9 +171,7 @@ class Shooting:
             low, high = np.abs(field.bounds - shot.constants)
             is_free = np.where(step > 0, high, low) > 1e-4 * np.abs(step)
             r_factor = r_factor * np.append(is_free, True)
-        svd = JacobianSVD.of(r_factor)
-        values = svd.singular_values
-        return svd._replace(singular_values=values * (values > UNDETERMINED))
+        return _truncated(JacobianSVD.of(r_factor), UNDETERMINED)
 
     def _accurate(self, field: VectorField, shot: Shot | None, slack: float) -> Fitting[Shot | None]:
         """With shorter steps where the integration's errors would show in the fit."""
@@ -190,14 +203,40 @@ class Shooting:
         moves, residuals = smoother.solve(pushes, (nodes - grid.guess).T / sizes)
         if not np.abs(residuals).max() < 1e100:
             return None
+        if field.pins is not None:  # rounding must not make a state that acts on none seem to
+            effects = np.linalg.norm(residuals, axis=0)[field.pins] * sizes[None]
+            is_idle = (field.pins >= 0) & (effects < 1e-10 * math.sqrt(self.scatter.chi_square_at(1)))
+            residuals[:, field.pins[is_idle]] = 0
         loss = float(residuals[:, -1] @ residuals[:, -1])
         deviations = self.scatter.deviations / sizes[:, None]
         gap = float(np.mean((moves[..., -1] / deviations.T) ** 2) * len(residuals))
-        allowed = np.maximum(ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST)
+        allowed = np.clip(ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST, COARSEST)
         errors = flow.errors[: len(steps)].transpose(1, 0, 2) / sizes[:, None, None]
         inaccuracy = np.max(errors / allowed[:, field.chunks], axis=(0, 2))
         parts = (links, smoother, moves, residuals, loss, gap, inaccuracy)
         return Shot(constants, nodes, steps, *parts)
+
+
+class Reweighed(NamedTuple):
+    shooting: Shooting
+    shot: Shot
+    cost: float  # of the errors, the starts and the kind of noise, in nats
+
+
+def _is_better(trial: Shot, shot: Shot) -> bool:
+    rounding = 1e-10 * shot.loss * (trial.gap < shot.gap / 2)
+    return trial.loss + GAP_WEIGHT * trial.gap < shot.loss + GAP_WEIGHT * shot.gap + rounding
+
+
+def _occam(shot: Shot) -> float:
+    """The constants' Occam factor, but for the widths of their prior."""
+    svd = JacobianSVD.of(r_factor_of_shot(shot))
+    sizes = svd.norms * svd.singular_values / math.sqrt(shot.loss / len(shot.residuals) + 1e-300)
+    return float(np.log(sizes[svd.singular_values > UNDETERMINED]).sum())
+
+
+def _truncated(svd: JacobianSVD, least: float) -> JacobianSVD:
+    return svd._replace(singular_values=svd.singular_values * (svd.singular_values > least))
 
 
 def r_factor_of_shot(shot: Shot) -> np.ndarray:

@@ -15,7 +15,7 @@ SHARED = (
     *("states", "controls", "time", "order", "sizes", "evaluations", "stop_reason", "seconds"),
     *("compile_seconds", "warnings", "versions", "time_unit", "time_origin"),
 )
-_START, _NOISE = ("trajectory", "t", "state", "factor"), ("kind", "size", "floor", "correlation", "along")
+_START, _NOISE = ("trajectory", "t", "state", "factor", "undetermined"), ("kind", "size", "floor", "correlation", "along")
 _NEW_IN_VERSION_2: dict[str, Any] = {"starts": [], "noise_models": [], "alternatives": []}
 _NEW_IN_VERSION_2 |= dict.fromkeys(("probability", "description_length", "time_unit", "time_origin"))
 
@@ -56,7 +56,7 @@ def read(
 def _fields(stored: dict[str, Any], functions: Mapping[str, Any]) -> dict[str, Any]:
     def start(entry: dict[str, Any]) -> Start:
         factor = tuple(tuple(map(float, row)) for row in entry["factor"])
-        return Start(entry["trajectory"], entry["t"], tuple(entry["state"]), factor)
+        return Start(entry["trajectory"], entry["t"], tuple(entry["state"]), factor, tuple(entry["undetermined"]))
 
     return {
         "equations": tuple(storage.read(body, functions, Formula) for body in stored["equations"]),

@@ -7,9 +7,12 @@ from typing import Any
 
 from gesr_jax.dynamics import plots, storage
 from gesr_jax.dynamics.fitted import FittedSystem
+from gesr_jax.language.printing import to_text
 from gesr_jax.results.exports.latex import symbol
+from gesr_jax.results.formula import Formula
+from gesr_jax.results.presentation import Presentation
 from gesr_jax.results.rounding import with_error
-from gesr_jax.results.summary import percent, text
+from gesr_jax.results.summary import constants, percent, text
 
 LIKELY = 0.03  # a less probable candidate is left out of the summary
 
@@ -57,7 +60,8 @@ class System(FittedSystem):
 
     def summary(self) -> str:
         """Each equation with its constants' standard errors, the noise and the candidates."""
-        blocks = [[f"{equation.target} = {equation.summary()}" for equation in self.equations]]
+        describe = _with_constants if self.starts else Formula.summary
+        blocks = [[f"{equation.target} = {describe(equation)}" for equation in self.equations]]
         blocks += [self._facts(), self._leading()]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -118,3 +122,12 @@ class System(FittedSystem):
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex(5)}$$"
+
+
+def _with_constants(equation: Formula) -> str:
+    """Without its scores against the numerical derivative, which did not choose it."""
+    shown = Presentation(equation)
+    lines = [f"form: {to_text(shown.named, shown.symbols)}"] * bool(equation.constants)
+    lines += [f"{n} = {value}" + f" ({note})" * bool(note) for n, value, note in constants(equation)]
+    lines += [f"{name} = {part}" for name, part in equation.parts.items()]
+    return "\n  ".join([text(equation), *lines])

@@ -1,44 +1,82 @@
 """Finds which constants differ by trajectory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from gesr_jax.dynamics.posterior import Judged, Trees
+from gesr_jax.dynamics.reporting import LISTED
 from gesr_jax.dynamics.selection import SystemSelection
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.group_constants import GroupConstants
 
-STEPWISE = 4  # leading systems whose constants are then tried one at a time
+STEPWISE = 3  # leading systems whose constants are then tried one at a time
+COMMON_STEPS = 20
+
+
+def differ(shared: SystemSelection, trajectories: np.ndarray) -> bool:
+    """Whether the best system gains from constants by trajectory, given that of each row."""
+    if not (ranked := shared.ranked()):
+        return False
+    selection, trees = _by_trajectory(shared, trajectories), ranked[0].trees
+    by_group = GroupConstants.of(selection.posterior.form.problems[0])
+    everywhere = tuple(map(by_group.everywhere, trees))
+    selection.simulate([trees, everywhere, *_switched(trees, by_group)], ranked[0])
+    return any(_varies(system, by_group) for system in selection.ranked()[:1])
 
 
 def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) -> SystemSelection:
-    """Tries the leading systems with all constants by trajectory, then a stepwise choice of those.
-
-    `trajectories` gives that of each row of the equations' tables.
-    """
-    selection = shared.over(shared.posterior.form.by_trajectory(trajectories))
-    by_group, systems = GroupConstants.of(selection.posterior.form.problems[0]), shared.proposed()
-    for trees in systems:
-        selection.simulate([trees, tuple(map(by_group.everywhere, trees))])
-    selection.reweigh()
-    while not selection.out_of_time():
-        leaders = selection.ranked()[:STEPWISE]
-        changed = (
-            (*system.trees[:index], other, *system.trees[index + 1 :])
-            for system in leaders
-            for index, tree in enumerate(system.trees)
-            for other in _with_one_switched(tree, by_group)
-        )
-        if not selection.simulate(changed):
-            break
+    """Tries the leading systems with all constants by trajectory, then a stepwise choice of those."""
+    selection = _by_trajectory(shared, trajectories)
+    by_group = GroupConstants.of(selection.posterior.form.problems[0])
+    proposed = shared.proposed()
+    selection.simulate(proposed[:1])
+    tried = selection.simulate(tuple(map(by_group.everywhere, trees)) for trees in proposed)
+    while tried and not selection.out_of_time():
+        fresh = [new for old in tried for new in selection.simulate(_switched(old.trees, by_group), old)]
+        keys = {new.hypothesis for new in fresh if new.shot.has_converged}
+        selection.reweigh()
+        tried = [system for system in selection.ranked()[:STEPWISE] if system.hypothesis in keys]
     return selection if selection.best() else shared
+
+
+def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> list[Judged]:
+    """The systems of `varied`, in its order and with its lengths, refitted with shared constants."""
+    by_group, share = GroupConstants.of(varied.posterior.form.problems[0]), varied.independent_share
+    form, shooting, found = shared.posterior.form, shared.posterior.shooting, []
+    ranked = varied.ranked()[:LISTED]
+    systems = [tuple(by_group.replaced(tree, _mean) for tree in s.trees) for s in ranked]
+    fits = [shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems]
+    for system, trees, shot in zip(ranked, systems, shooting.run(fits), strict=True):
+        if shot:
+            common = shared.posterior.judged(trees, shot)
+            found.append(common._replace(cost_of_errors=0, cost_of_form=system.length(share)))
+    return found
+
+
+def _by_trajectory(shared: SystemSelection, trajectories: np.ndarray) -> SystemSelection:
+    return shared.over(shared.posterior.form.by_trajectory(trajectories))
+
+
+def _varies(system: Judged, by_group: GroupConstants) -> bool:
+    return any(c >= by_group.first_column for tree in system.trees for c in tree.columns())
+
+
+def _mean(values: Sequence[float]) -> Node:
+    return constant(sum(values) / len(values))
+
+
+def _switched(trees: Trees, by_group: GroupConstants) -> Iterator[Trees]:
+    for index, tree in enumerate(trees):
+        for other in _with_one_switched(tree, by_group):
+            yield (*trees[:index], other, *trees[index + 1 :])
 
 
 def _with_one_switched(tree: Node, by_group: GroupConstants) -> Iterator[Node]:
     """With one shared constant by trajectory, or the reverse."""
     if by_group.is_one(tree):
-        yield constant(sum(tree.free_values()) / by_group.count)
+        yield by_group.replaced(tree, _mean)
     elif tree.token == op.CONSTANT:
         yield by_group.everywhere(tree)
     else:

@@ -17,6 +17,8 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
 from gesr_jax.sources.sparse_regression import short_sums
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
+MOST_PAIRED = 4  # columns, among which terms in two at once are tried
+_SINUSOIDS = (op.SIN.token, op.COS.token)
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -44,7 +46,32 @@ class TermLibrary(Source):
                 terms = filter(polisher.allows_term, [*low, *multiples])
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
             yield Proposal(sums)
+        polisher = search.polisher()
+        for terms in self._of_two_columns(problem, varying, operators):
+            allowed = filter(polisher.allows_term, [*low, *terms])
+            yield Proposal(short_sums(allowed, polisher.evidence, 2, self.max_size + 12))
+            polisher = search.polisher()
         return None
+
+    def _of_two_columns(
+        self, problem: Problem, columns: list[int], operators: frozenset[int]
+    ) -> Iterator[list[Node]]:
+        """Products of sinusoids; then, pair by pair, factors that saturate in a ratio of columns."""
+        if len(columns) > MOST_PAIRED:
+            return
+        waves = [w for w in plain_terms(columns, operators) if w.token in _SINUSOIDS]
+        pairs = itertools.combinations_with_replacement(waves, 2)
+        both = [call(op.MUL, one, other) if one != other else _power(one, 2) for one, other in pairs]
+        for first, second in itertools.combinations(map(variable, columns), 2):
+            both += [wave._replace(children=(call(op.SUB, first, second),)) for wave in waves[:: len(columns)]]
+        yield both + [term for wave in waves for term in with_multiples(wave, columns)]
+        positive = [c for c in columns if problem.columns[c].min() > 0] * (op.DIV.token in operators)
+        for first, second in itertools.combinations(positive, 2):
+            ratio = float(np.median(problem.columns[first] / problem.columns[second]))
+            scaled = (call(op.MUL, constant(ratio * s), variable(second)) for s in self.scales)
+            sums = [call(op.ADD, variable(first), other) for other in scaled]
+            above = list(products([first, second], HIGHEST_DEGREE, MOST_PRODUCTS))
+            yield from ([call(op.DIV, product, below) for product in above] for below in sums)
 
 
 def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
@@ -54,11 +81,18 @@ def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]
 
 
 def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
-    """The least that each operator can make of a column of that typical size, with one constant."""
+    """The least that each operator can make of a column of that typical size."""
     x = variable(column)
     for function in (op.EXPNEG, op.TANH, op.SIN):
         if function.token in operators:
             yield call(function, call(op.MUL, constant(1 / size), x))
+    if op.TANH.token in operators:  # a threshold away from 0
+        yield call(op.TANH, call(op.SUB, call(op.MUL, constant(1 / size), x), constant(0.5)))
+    yield from (call(f, x) for f in (op.LOG, op.SQRT) if f.token in operators)
+    if op.DIV.token in operators:
+        yield call(op.DIV, frozen(1), x)
+    if op.POW.token in operators:
+        yield call(op.POW, x, constant(0.7))
     for power in (1, 2) if op.DIV.token in operators else ():
         yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
 
