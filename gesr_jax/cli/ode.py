@@ -1,7 +1,9 @@
-"""`gesr ode`: finds the differential equations behind a table of trajectories."""
+"""`gesr ode`: finds the differential equations behind a table of trajectories, or fits yours."""
 
 import argparse
+import dataclasses
 import io
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -10,16 +12,19 @@ from typing import Any
 import gesr_jax
 from gesr_jax.cli import output, searching
 from gesr_jax.cli.tables import FileTable, add_file_options, open_table
-from gesr_jax.cli.values import items, pairs
+from gesr_jax.cli.values import interval, items, number, pairs
 from gesr_jax.files import write_local
 
 FIELDS = (
     *("states", "controls", "time", "order", "noise", "evaluations", "stop_reason", "seconds"),
-    *("compile_seconds", "warnings"),
+    *("compile_seconds", "warnings", "probability", "time_unit", "time_origin"),
 )
 EXAMPLES = """examples:
   gesr ode populations.csv --out model.json --plot model.png
-  gesr ode swing.csv --time seconds --states angle --order 2 --controls torque"""
+  gesr ode swing.csv --time seconds --states angle --order 2 --controls torque
+  gesr ode cells.csv --equation "n=r*n*(1 - n/K)" --trajectory dish --varying K"""
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}\b|[0-9]{1,4}([-./])[0-9]{1,2}\1[0-9]{1,4}\b")
+_FOR_SEARCHES = ("known", "template", "guess", "derivatives")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +33,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("file", type=Path, help="CSV or other delimited text, Excel or Parquet; - is stdin")
-    add("--time", metavar="COLUMN", help="(default: time, or else t)")
+    add("--time", metavar="COLUMN", help="numbers or dates (default: time, t or date)")
+    add("--time-unit", default="days", metavar="UNIT", help="of rates, for dates (default: days)")
     add("--states", type=items, metavar="A,B", help="(default: all other columns of numbers)")
     add("--controls", type=items, default=[], metavar="A,B", help="inputs; time may be one")
     add("--trajectory", metavar="COLUMN", help="each row's label, if there are several")
     add("--weights", metavar="COLUMN", help="each row's weight")
+    add("--sigma", **many, metavar="[STATE=]ERROR", help="a column or a number; may be repeated")
+    add("--noise", default="auto", metavar="NAME", help="such as constant or proportional")
+    varying = "constants that may differ by trajectory; names go with --equation"
+    add("--varying", nargs="?", const=True, type=items, metavar="A,B", help=varying)
     add("--order", type=int, default=1, metavar="N", help="2 for accelerations (default: 1)")
     add_file_options(parser)
 
@@ -42,51 +52,139 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--template", **many, metavar="STATE=TEXT", help="such as 'v=f(x) + b*v'")
     add("--guess", **many, metavar="STATE=TEXT", help="a right-hand side to start from")
 
+    add = parser.add_argument_group("fitting your own equations").add_argument
+    add("--equation", **many, metavar="STATE=TEXT", help="one for each state, measured or not")
+    named: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--start", **named, metavar="NAME=VALUE", help="of every constant (default: from the data)")
+    add("--bounds", **named, metavar="NAME=LOW:HIGH", help="a side may be empty")
+    add("--fixed", **named, metavar="NAME=VALUE", help="constants that are not fitted")
+
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print the system as JSON")
     add("--latex", action="store_true", help="print it as LaTeX")
     add("--out", type=Path, metavar="SYSTEM", help="save it, for `gesr_jax.load`")
     add("--plot", type=Path, metavar="IMAGE", help="draw a simulation of the first trajectory")
+    add("--level", type=float, metavar="P", help="of a band in that plot, such as 0.95")
     searching.add_options(parser, seconds=30)
 
 
 def run(options: argparse.Namespace) -> int:
+    """The exit status is 1 for given equations whose fit has not converged."""
+    _check_flags(options)
+    table, time = _table(options)
+    columns, sampled = _read(options, table, time)
+    if options.equation:
+        system = _fit(options, table, time, columns, sampled)
+    else:
+        system = _discover(options, table, time, columns, sampled)
+    try:
+        if options.out:
+            system.save(options.out)
+        if options.plot:
+            _draw(system, time, columns, sampled["trajectory"], options)
+    finally:  # a full disk must not take the result with it
+        _show(system, options)
+    return int(system.stop_reason == "max_steps")
+
+
+def _check_flags(options: argparse.Namespace) -> None:
     if options.json and options.latex:
         raise ValueError("Give --json or --latex, not both.")
     output.check_paths(options, "plot")
     if options.plot and options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"--plot {options.plot} must end in .png, .pdf or .svg.")
-    table, time = _table(options)
+    if options.level is not None and not (options.plot and 0 < options.level < 1):
+        raise ValueError("--level needs --plot, and must be between 0 and 1, such as 0.95.")
+    if options.equation:
+        flags = [flag for flag in searching.OPTIONS if getattr(options, flag) is not None]
+        flags += [flag for flag in _FOR_SEARCHES if getattr(options, flag)]
+        for flag in flags + ["order"] * (options.order != 1):
+            raise ValueError(f"--{flag.replace('_', '-')} does not go with --equation.")
+    elif options.start or options.bounds or options.fixed or isinstance(options.varying, list):
+        raise ValueError("--start, --bounds, --fixed and names after --varying need --equation.")
+
+
+def _read(
+    options: argparse.Namespace, table: FileTable, time: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns, and the arguments that say which are no states."""
     find = table.find
-    controls = list(map(find, options.controls))
-    derivatives = {find(state): find(column) for state, column in pairs(options.derivatives)}
-    weights = options.weights and find(options.weights)
-    trajectory = options.trajectory and find(options.trajectory)
-    others = [column for column in (time, *controls, *derivatives.values(), weights) if column]
-    states = list(map(find, options.states or table.features([*others, trajectory])))
-    columns = table.complete_rows([*states, *others], weights, True, trajectory)
-    texts = {name: _by_state(getattr(options, name), find) for name in ("known", "template")}
-    system = gesr_jax.discover_ode(
+    weights, trajectory = (name and find(name) for name in (options.weights, options.trajectory))
+    controls, sigma = list(map(find, options.controls)), _sigma(options.sigma, find)
+    errors = [
+        e for e in (sigma.values() if isinstance(sigma, dict) else [sigma]) if isinstance(e, str)
+    ]
+    others = [*controls, *_derivatives(options, find).values(), *filter(None, [weights])]
+    written = [_column_or_name(state, table) for state in _by_state(options.equation, str)]
+    states = options.states or [state for state in written if state in table.names]
+    if written and not states:
+        raise ValueError(f"None of the columns {', '.join(table.names):.200} has an equation.")
+    states = list(map(find, states or table.features([time, *others, *errors, trajectory])))
+    first = next((cell for cell in table.labels(time) if cell is not None), None)
+    dates = [time] * bool(isinstance(first, str) and _DATE.match(first))
+    numbers = [name for name in (*states, time, *others, *errors) if name not in dates]
+    optional = dict.fromkeys([*states, *errors])
+    columns = table.complete_rows(numbers, weights, True, trajectory, (), dates, optional)
+    sampled = {"controls": controls, "weights": weights, "trajectory": trajectory, "sigma": sigma}
+    return columns, sampled | {"noise": options.noise, "time_unit": options.time_unit}
+
+
+def _discover(
+    options: argparse.Namespace, table: FileTable, time: str, columns: Any, sampled: dict[str, Any]
+) -> Any:
+    texts = {name: _by_state(getattr(options, name), table.find) for name in ("known", "template")}
+    return gesr_jax.discover_ode(
         time,
         columns,
         order=options.order,
         known={state: " + ".join(terms) for state, terms in texts["known"].items()},
         template={state: templates[-1] for state, templates in texts["template"].items()},
-        guesses=_by_state(options.guess, find),
-        controls=controls,
-        derivatives=derivatives,
-        weights=weights,
-        trajectory=trajectory,
+        guesses=_by_state(options.guess, table.find),
+        derivatives=_derivatives(options, table.find),
+        varying=bool(options.varying),
+        **sampled,
         **searching.arguments(options),
     )
-    try:
-        if options.out:
-            system.save(options.out)
-        if options.plot:
-            _draw(system, time, columns, trajectory, options.plot)
-    finally:  # a full disk must not take the result with it
-        _show(system, options)
-    return 0
+
+
+def _fit(
+    options: argparse.Namespace, table: FileTable, time: str, columns: Any, sampled: dict[str, Any]
+) -> Any:
+    equations = _by_state(options.equation, str)
+    for state in (state for state, texts in equations.items() if len(texts) > 1):
+        raise ValueError(f"--equation gives {state!r} twice.")
+    return gesr_jax.fit_ode(
+        {state: text for state, (text,) in equations.items()},
+        time,
+        columns,
+        {name: number(text) for name, text in pairs(options.start)},
+        bounds={name: interval(text) for name, text in pairs(options.bounds)},
+        fixed={name: number(text) for name, text in pairs(options.fixed)},
+        varying=options.varying,
+        **sampled,
+    )
+
+
+def _column_or_name(state: str, table: FileTable) -> str:
+    """A column that differs only in its letters' case is read, so that the fit can remark on it."""
+    alike = (name for name in table.names if name.casefold() == state.casefold())
+    return state if state in table.names else next(alike, state)
+
+
+def _derivatives(options: argparse.Namespace, find: Callable[[str], str]) -> dict[str, str]:
+    return {find(state): find(column) for state, column in pairs(options.derivatives)}
+
+
+def _sigma(arguments: list[str], find: Callable[[str], str]) -> Any:
+    def error(text: str) -> Any:
+        try:
+            return float(text)
+        except ValueError:
+            return find(text.strip())
+
+    if len(arguments) == 1 and "=" not in arguments[0]:
+        return error(arguments[0])
+    return {find(state): error(text) for state, text in pairs(arguments)} or None
 
 
 def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
@@ -95,7 +193,7 @@ def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
         return table, table.find(options.time)
     if str(options.file) == "-":  # which can be read only once
         raise ValueError("For standard input, name the column of times with --time.")
-    for time in ("time", "t"):
+    for time in ("time", "t", "date"):
         try:
             table = open_table(options, time)
             if (found := table.find(time)) != "T":  # more likely a temperature
@@ -115,16 +213,27 @@ def _by_state(arguments: list[str], find: Callable[[str], str]) -> dict[str, lis
     return texts
 
 
-def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, path: Path) -> None:
+def _draw(
+    system: Any, time: str, columns: dict[str, Any], labels: str | None, options: argparse.Namespace
+) -> None:
     from matplotlib.figure import Figure
 
     rows = columns[labels] == columns[labels][0] if labels else slice(None)
     first = {name: column[rows] for name, column in columns.items()}
-    count = len(system.noise)
+    count, path = len(system.states) // system.order, options.plot
+    if system.starts:
+        own = (
+            start
+            for start in system.starts
+            if labels and str(start.trajectory) == str(first[labels][0])
+        )
+        system = system.for_trajectory(next(own, system.starts[0]).trajectory)
     figure = Figure(figsize=(12, max(1.4 * count + 1, 4.5)), layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))
     left, right = (figure.add_subfigure(grid[place]) for place in (0, 1))
-    system.plot_series(first[time], first, ax=left.subplots(count, sharex=True))
+    system.plot_series(
+        first[time], first, level=options.level, ax=left.subplots(count, sharex=True)
+    )
     if len(system.states) > 1 or not system.controls:
         with warnings.catch_warnings(action="ignore", category=gesr_jax.SimulationWarning):
             system.plot_phase(first[time], first, ax=right.subplots())
@@ -134,8 +243,25 @@ def _draw(system: Any, time: str, columns: dict[str, Any], labels: str | None, p
 
 def _show(system: Any, options: argparse.Namespace) -> None:
     if options.json:
-        equations = [{"target": rhs.target} | output.described(rhs) for rhs in system.equations]
         fields = {name: getattr(system, name) for name in FIELDS}
-        output.print_json({"equations": equations} | fields)
+        fields["candidates"] = list(map(_described, system.candidates))
+        output.print_json(_described(system) | fields)
     else:
         print(system.latex() if options.latex else system.summary(), flush=True)
+
+
+def _described(system: Any) -> dict[str, Any]:
+    def by_state(values: Any) -> dict[str, float]:
+        return dict(zip(system.states, values, strict=True))
+
+    starts = [
+        {"trajectory": start.trajectory, "t": start.t, "state": by_state(start.state)}
+        | {"standard_errors": by_state(start.standard_errors)}
+        for start in system.starts
+    ]
+    return {
+        "equations": [{"target": rhs.target} | output.described(rhs) for rhs in system.equations],
+        "probability": system.probability,
+        "starts": starts,
+        "noise_models": {name: dataclasses.asdict(m) for name, m in system.noise_models.items()},
+    }

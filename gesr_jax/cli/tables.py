@@ -86,16 +86,25 @@ class FileTable:
         may_drop: bool = False,
         labels: str | None = None,
         categorical: Collection[str] = (),
+        texts: Collection[str] = (),
+        optional: Collection[str] = (),
     ) -> dict[str, Any]:
-        """The columns by name. A row whose `weights` is 0 may hold anything, and is left out."""
+        """The columns by name. A row whose `weights` is 0 may hold anything, and is left out.
+
+        `labels` and `texts` stay as they are written. The `optional` columns may have gaps.
+        """
         import numpy as np
 
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
         columns, known = self._read(names, counts, categorical)
-        if labels:
-            columns[labels] = cells = self.labels(labels)
-            known[labels] = np.array([cell is not None and cell == cell for cell in cells])
-        gaps = np.flatnonzero(counts & ~np.all([*known.values()], axis=0))
+        for name in filter(None, [labels, *texts]):
+            columns[name] = cells = self.labels(name)
+            known[name] = np.array([cell is not None and cell == cell for cell in cells])
+        is_partial = counts & ~np.all([counts, *(known.pop(name) for name in optional)], axis=0)
+        if is_partial.any():
+            rows = self._described(np.flatnonzero(is_partial))
+            warnings.warn(f"Using what there is of {rows}.", stacklevel=2)
+        gaps = np.flatnonzero(counts & ~np.all([counts, *known.values()], axis=0))
         if gaps.size and not may_drop:
             name = next(name for name, is_present in known.items() if not is_present[gaps[0]])
             advice = f"--drop-incomplete leaves out the {self._described(gaps)}."

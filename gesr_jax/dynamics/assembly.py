@@ -8,6 +8,8 @@ import numpy as np
 
 from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.reporting import Reported
+from gesr_jax.dynamics.samples import Samples
+from gesr_jax.dynamics.stages import Findings
 from gesr_jax.dynamics.system import System
 from gesr_jax.dynamics.table import TrajectoryTable, time_control
 from gesr_jax.dynamics.targets import problem_of
@@ -29,40 +31,65 @@ NOT_SIMULATED = (
 
 
 def assembled(
-    table: TrajectoryTable,
-    first: Sequence[Formula],
-    formulas: Sequence[Formula],
-    reported: Sequence[Reported],
+    samples: Samples,
+    found: Findings,
     evaluations: int,
-    stop_reason: str,
+    limit: str | None,
     clock: Clock,
-    notes: Sequence[str],
     calendar: Calendar,
 ) -> System:
-    """Of the `reported` systems, or else of the weak form's `formulas`. `first` precede either."""
-    roles, columns = table.roles, table.columns[: len(table.states)]
+    """`limit` is what ended the search, if anything did."""
+    table, doubts = samples.table, _doubts(found)
+    roles, first = table.roles, _velocities(table)
+    unexplained = "time_limit" if found.was_cut_short else "unexplained"
+    # Smoothing overrates the noise of a coarse series, and a wrong simulation that of any.
+    noise = table.smooth.noise.tolist()
+    noise = list(map(min, noise, found.reported[0].estimate.noise)) if found.reported else noise
     plain = System(
-        (*first, *formulas),
+        (*first, *found.formulas),
         table.states,
         roles.controls,
         time_control(roles, table.pieces),
         table.order,
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
-        tuple(float(column.std() or abs(column[0]) or 1) for column in columns),
+        sizes_of(table.columns[: len(table.states)]),
         evaluations,
-        stop_reason,
+        limit or (unexplained if doubts else "explained"),
         clock.elapsed(),
         clock.compile_seconds,
-        tuple(notes),
+        (*samples.notes, *table.diagnostics(noise), *doubts),
         recording.versions(),
         time_unit=calendar.unit,
         time_origin=calendar.origin,
     )
-    systems = [with_fit(plain, first, one) for one in reported] or [plain]
+    systems = [_with_fit(plain, first, reported) for reported in found.reported] or [plain]
     return dataclasses.replace(systems[0], alternatives=tuple(systems[1:]))
 
 
-def with_fit(system: System, first: Sequence[Formula], reported: Reported) -> System:
+def sizes_of(states: np.ndarray) -> tuple[float, ...]:
+    return tuple(float(state.std() or abs(state[0]) or 1) for state in states)
+
+
+def pattern_warning(formulas: Sequence[Formula], patterned: Any, also: str) -> str:
+    names = ", ".join(np.compress(patterned, [formula.target for formula in formulas]))
+    return (
+        f"A pattern is left in the errors of {names}, so the equations may be only an "
+        f"approximation. A state or an input may be missing, the noise may be correlated, "
+        f"or {also}."
+    )
+
+
+def _doubts(found: Findings) -> list[str]:
+    formulas = found.reported[0].formulas if found.reported else found.formulas
+    if found.hides_differences:
+        return [CONSTANTS_DIFFER]
+    said = [NOT_SIMULATED] * found.lacks_simulation
+    if any(found.patterned):
+        said.append(pattern_warning(formulas, found.patterned, "the search may need longer"))
+    return said
+
+
+def _with_fit(system: System, first: Sequence[Formula], reported: Reported) -> System:
     estimate, measured = reported.estimate, list(system.noise)
     return dataclasses.replace(
         system,
@@ -75,22 +102,13 @@ def with_fit(system: System, first: Sequence[Formula], reported: Reported) -> Sy
     )
 
 
-def pattern_warning(names: Sequence[str], is_open: Any, may_vary: bool) -> str:
-    causes = "A state or an input may be missing, the noise may be correlated, "
-    causes += "constants may differ by trajectory (see `varying`), " * may_vary
-    return (
-        f"A pattern is left in the errors of {', '.join(np.compress(is_open, names))}, so the "
-        f"equations may be only an approximation. {causes}or a term may be wrong."
-    )
-
-
-def velocities(table: TrajectoryTable) -> list[Formula]:
+def _velocities(table: TrajectoryTable) -> list[Formula]:
     """The equations that only say what the velocities of a second-order system are."""
     count, formulas = len(table.roles.states), []
     for index, name in enumerate(table.states[:-count]):
         tree = variable(count + index)
         problem = problem_of(table, table.columns[count + index], f"d{name}/dt")
-        spread = error_bars.of_found(tree, Evidence(problem))
-        assert spread
-        formulas.append(make_formula(tree, problem, spread))
+        # Its coefficient of 1 is a definition, and has no error.
+        exact = error_bars.of_written(tree, [], Evidence(problem), [])
+        formulas.append(make_formula(tree, problem, exact))
     return formulas

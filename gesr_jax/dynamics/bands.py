@@ -62,7 +62,12 @@ def drawn_paths(
 def central_interval(paths: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """Over the draws. One that failed could have gone either way."""
     low, high = (
-        np.quantile(np.where(np.isnan(paths), side * np.inf, paths), (1 + side * level) / 2, 1, method="nearest")
+        np.quantile(
+            np.where(np.isnan(paths), side * np.inf, paths),
+            (1 + side * level) / 2,
+            1,
+            method="nearest",
+        )
         for side in (-1, 1)
     )
     return low, high

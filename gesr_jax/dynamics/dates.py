@@ -2,7 +2,6 @@
 
 import datetime
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,14 @@ SECONDS["years"] = 31_557_600  # of 365.25 days
 
 
 class Calendar:
-    """Counts `unit`s from `origin`, which by default is the earliest date that it is first shown."""
+    """Counts `unit`s from `origin`: by default, the earliest of the first dates that it sees."""
 
     def __init__(self, unit: str | None = "days", origin: str | None = None) -> None:
         if unit is not None and not (isinstance(unit, str) and unit in SECONDS):
             advice = suggestion(str(unit), SECONDS)
-            raise ValueError(f"time_unit must be one of {', '.join(SECONDS)}; got {unit!r}.{advice}")
+            raise ValueError(
+                f"time_unit must be one of {', '.join(SECONDS)}; got {unit!r}.{advice}"
+            )
         self._unit, self.origin = unit, origin
         self.unit: str | None = None  # until it has had a use
 

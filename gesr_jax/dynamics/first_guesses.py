@@ -47,7 +47,9 @@ def _drawn(
             draws[alike] = draws[alike[0]]
     low, high = written.bounds
     inside = np.where(high == np.inf, low + draws, high - draws)
-    inside = np.where(high - low < np.inf, low + rng.uniform(0.1, 0.9, count) * (high - low), inside)
+    inside = np.where(
+        high - low < np.inf, low + rng.uniform(0.1, 0.9, count) * (high - low), inside
+    )
     return np.where((low < draws) & (draws < high), draws, inside)
 
 
@@ -69,6 +71,8 @@ def _matched(
     weights = np.repeat(1 / (np.abs(slopes).mean(axis=1) + 1e-9 * grid.sizes), len(rows))
     table, ties = Rows(columns, slopes[:, rows].ravel(), weights), map(int, tree.free_values())
     squares = LeastSquares(tree, table, list(ties), written.bounds)
-    fits = [squares.minimise(point, STEPS, units=np.abs(point) + (point == 0))[:2] for point in points]
+    fits = [
+        squares.minimise(point, STEPS, units=np.abs(point) + (point == 0))[:2] for point in points
+    ]
     distinct = {f"{loss:.3g}": point for point, loss in sorted(fits, key=lambda fit: -fit[1])}
     return list(reversed(distinct.values()))

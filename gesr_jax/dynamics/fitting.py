@@ -9,29 +9,26 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.dynamics import pieces as cutting
-from gesr_jax.dynamics.assembly import pattern_warning
+from gesr_jax.dynamics.assembly import pattern_warning, sizes_of
 from gesr_jax.dynamics.dates import Calendar
+from gesr_jax.dynamics.estimate import Estimate, estimate_of
 from gesr_jax.dynamics.first_guesses import first_guesses
 from gesr_jax.dynamics.grid import Grid
 from gesr_jax.dynamics.integrator import Integrator
 from gesr_jax.dynamics.record import Roles, Run, read_runs
-from gesr_jax.dynamics.reporting import Estimate, estimate_of
 from gesr_jax.dynamics.scatter import check_kinds, first_scatter
 from gesr_jax.dynamics.shooting import FINEST, Shooting, Shot
 from gesr_jax.dynamics.smoothing import smoothed
 from gesr_jax.dynamics.system import System
 from gesr_jax.dynamics.table import LEAST_NOISE, time_control
 from gesr_jax.dynamics.written import WrittenSystem, check_equations, check_written, uses_time
+from gesr_jax.dynamics.written_formulas import equation_of, reordered
 from gesr_jax.engine import recording
 from gesr_jax.engine.clock import Clock
 from gesr_jax.fitting import Bounds
-from gesr_jax.language.tree import constant, values, variable
-from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.options import check_whole, suggestion
 from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.results.data_warning import DataWarning
-from gesr_jax.results.formula import Formula, make_formula
-from gesr_jax.results.uncertainty import Uncertainty
 
 FIRST_STEPS, FIRST_SUBSTEPS = 24, 32  # of the fits from each first guess
 MOST_SUBSTEPS, TOLERANCE = 2048, 1e-8  # of the final fit
@@ -112,19 +109,22 @@ def fit_ode(
         estimate = estimate_of(shot, shooting, written.bounds[0] == written.bounds[1])
         table = _table(grid, shot.nodes, table.names)
         slopes = dict(zip(roles.states, curves[1], strict=True))
-        formulas = [_formula(written, s, shot, estimate, table, slopes) for s in range(len(order))]
+        formulas = [
+            equation_of(written, s, shot, estimate, table, slopes) for s in range(len(order))
+        ]
         is_open = shooting.scatter.patterned(shooting.errors(shot))
     if is_open.any():
-        notes.append(pattern_warning(roles.states, is_open, len(labels) > 1))
+        also = "constants may differ by trajectory" if len(labels) > 1 else "a term may be wrong"
+        notes.append(pattern_warning(formulas[: grid.measured], is_open, also))
     doubts, places = _doubts(written, shot, estimate), [order.index(name) for name in texts]
     system = System(
-        tuple(_reordered(formulas[place], places) for place in places),
+        tuple(reordered(formulas[place], places) for place in places),
         tuple(texts),
         roles.controls,
         time_control(roles, pieces),
         1,
         dict(zip(roles.states, estimate.noise, strict=True)),
-        tuple(float(row.std() or abs(row[0]) or 1) for row in shot.nodes[places]),
+        sizes_of(shot.nodes[places]),
         len(guesses),
         "converged" if shot.has_converged else "max_steps",
         clock.elapsed(),
@@ -196,52 +196,6 @@ def _fitted(
         if not shot.has_converged and reweighing:
             break
     return shooting, shot
-
-
-def _formula(
-    written: WrittenSystem,
-    state: int,
-    shot: Shot,
-    estimate: Estimate,
-    table: Problem,
-    slopes: dict[str, np.ndarray],
-) -> Formula:
-    """Its loss is against the smoothed derivative, and 0 for a state that was not measured."""
-    model, plain, own = written.models[state], written.plain[state], written.places(state)
-    tree, name = model.at(shot.constants[own]), table.names[state]
-    fitted, rates = dict(zip(model.names, shot.constants[own].tolist(), strict=True)), values(tree, table.columns)
-    table = dataclasses.replace(table, y=slopes.get(name, rates), target=f"d{name}/dt", group_labels=())
-    uncertainty = Uncertainty(
-        *(tree, np.eye(len(own))[model.ties], fitted, {}, *np.zeros((3, 0)), 0, None),
-        NoiseModel(size=float(np.std(rates - table.y))),
-        False,
-        np.array([table.columns.min(axis=1), table.columns.max(axis=1)]),
-    )
-    formula = make_formula(tree, table, estimate.applied_to(uncertainty, own))
-    if not plain.varying:
-        return formula
-    leaves = [
-        variable(len(table.names) + plain.varying.index(n)) if n in plain.varying else constant(fitted[n])
-        for n in plain.names
-    ]
-    groups = tuple(first.trajectory for first in estimate.starts)
-    extras = dataclasses.replace(formula.extras, varying=plain.varying, groups=groups)
-    return dataclasses.replace(formula, tree=plain.substituted(leaves.__getitem__), extras=extras)
-
-
-def _reordered(formula: Formula, places: list[int]) -> Formula:
-    """With the states in the user's order, where `places` has the column of each."""
-    order = [*places, *range(len(places), len(formula.names))]
-
-    def moved(column: int) -> Any:
-        return variable(order.index(column) if column < len(order) else column)
-
-    old = formula.uncertainty
-    assert old.ranges is not None
-    ranges = np.hstack([old.ranges[:, order], old.ranges[:, len(order) :]])
-    new = dataclasses.replace(old, tree=old.tree.map_columns(moved), ranges=ranges)
-    names = tuple(formula.names[place] for place in order)
-    return dataclasses.replace(formula, tree=formula.tree.map_columns(moved), names=names, uncertainty=new)
 
 
 def _doubts(written: WrittenSystem, shot: Shot, estimate: Estimate) -> list[str]:

@@ -37,7 +37,9 @@ class Grid:
         self.measured, self.labels = len(roles.states), tuple(labels)
         states = np.vstack([values[: self.measured], unmeasured])
         controls = values[self.measured : self.measured + len(roles.controls)]
-        self.sizes = np.array([state.std() if np.ptp(state) else abs(state[0]) or 1 for state in states])  # [S]
+        self.sizes = np.array(
+            [state.std() if np.ptp(state) else abs(state[0]) or 1 for state in states]
+        )  # [S]
 
         is_held = are_held(controls)
         is_start = np.r_[True, (np.diff(controls[is_held]) != 0).any(axis=0)]
@@ -52,6 +54,7 @@ class Grid:
         self.t = t[owner] - self.spans * (self.samples[owner] - np.arange(len(owner)))
         self.is_start, self.trajectories = is_start[owner], trajectories[owner]
         self.firsts = np.unique(self.trajectories, return_index=True)[1]  # a node a trajectory
+        self.step = float(np.median(np.diff(t)[~is_start[1:]]))  # the usual one between samples
         self.is_short = len(t) < min(LONG_RUN * len(self.firsts), MANY_SAMPLES / 4)
 
         self.guess = np.empty((len(states), len(owner)))  # [S, M]; the samples where there are any

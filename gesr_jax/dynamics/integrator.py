@@ -62,7 +62,8 @@ class Integrator:
 
     def __call__(self, requests: Sequence[Blocks]) -> list[Flow]:
         slots = max(request.tokens.shape[-1] for request in requests)
-        every = Blocks(*map(np.concatenate, zip(*(_widened(r, slots) for r in requests))))
+        parts = zip(*(_widened(request, slots) for request in requests), strict=True)
+        every = Blocks(*map(np.concatenate, parts))
         changes, errors = np.empty((2, *every.states.shape))
         order = np.argsort(every.steps, kind="stable")  # a call lasts as long as its longest block
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):

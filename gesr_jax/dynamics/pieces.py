@@ -96,7 +96,9 @@ def _usable(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
     missing = np.hstack([~np.isfinite(np.vstack([run.t, run.values])) for run in runs])
     names = ["t", *roles.states, *roles.controls, *(f"derivative of {s}" for s in roles.measured)]
     if where := [repr(name) for name, gaps in zip(names, missing, strict=True) if gaps.any()]:
-        notes.append(f"Left out {missing.sum()} value(s) with NaN or infinity in {', '.join(where)}.")
+        notes.append(
+            f"Left out {missing.sum()} value(s) with NaN or infinity in {', '.join(where)}."
+        )
     # Measured derivatives need no smooth trajectory, so nothing can be interpolated beside them.
     needed = (run.precisions.min(0) if roles.measured else run.precisions.max(0) for run in runs)
     kept = [

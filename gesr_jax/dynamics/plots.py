@@ -45,7 +45,9 @@ def paths(
         parts = max(SMOOTH // len(times), 1) if len(times) < SMOOTH / 4 else 1
         fine = np.interp(np.arange(parts * (len(times) - 1) + 1) / parts, range(len(times)), times)
         if hasattr(controls, "keys"):
-            controls = {name: np.interp(fine, times, u) if np.ndim(u) else u for name, u in controls.items()}
+            controls = {
+                name: np.interp(fine, times, u) if np.ndim(u) else u for name, u in controls.items()
+            }
     drawn = system.simulate(start, fine, controls, level=level)
     simulated, *band = [drawn] if level is None else drawn
     return Paths(fine, simulated.T, tuple(side.T for side in band), times, measured)
@@ -72,7 +74,9 @@ def _first_run(system: FittedSystem, t: Any, states: Any, controls: Any) -> tupl
     run = run._replace(precisions=1.0 * np.isfinite(values))
     run = in_order(Roles(names, tuple(sampled), (), True), [run], 2, [])[0]
     if len(given) and system.controls:
-        controls = {name: given[name] for name in system.controls if name in given and name != system.time}
+        controls = {
+            name: given[name] for name in system.controls if name in given and name != system.time
+        }
         controls |= dict(zip(sampled, run.values[len(names) :], strict=True))
     return run, controls
 
@@ -84,7 +88,10 @@ def _start(system: FittedSystem, time: float, smooth: dict[str, float]) -> Any:
 
     def distance(start: Start) -> float:
         fitted = dict(zip(system.states, start.state, strict=True))
-        gaps = (abs(fitted[n] - smooth[n]) / (5 * system.noise[n] + 1e-6 * abs(fitted[n]) + 1e-300) for n in system.noise)
+        gaps = (
+            abs(fitted[n] - smooth[n]) / (5 * system.noise[n] + 1e-6 * abs(fitted[n]) + 1e-300)
+            for n in system.noise
+        )
         return max(gaps) if start.t == time else np.inf
 
     nearest = min(system.starts, key=distance)

@@ -135,9 +135,15 @@ class SystemForm:
         problems = (dataclasses.replace(p, **groups).with_indicators() for p in self.problems)  # type: ignore[arg-type]
         return dataclasses.replace(self, problems=tuple(problems))
 
+    def size(self, tree: Node) -> int:
+        """A constant that differs by trajectory counts as one node."""
+        return _in_one_trajectory(tree, self.problems[0]).size
+
     def field(self, trees: Trees, is_precise: bool = False) -> VectorField:
         whole = [variable(self.first + state) for state in range(self.first)]
-        for tree, known, own, problem in zip(trees, self.known, places(trees), self.problems, strict=True):
+        for tree, known, own, problem in zip(
+            trees, self.known, places(trees), self.problems, strict=True
+        ):
             tree = tree.with_free_values(range(own.start, own.stop))
             tree = tree if known == NOTHING else call(op.ADD, known, tree)
             whole.append(_with_known_constants(tree, problem))
@@ -164,27 +170,43 @@ class Posterior:
             block = np.pad(r_factor[own, own], (0, 1))
             form += evidence.length(fitted[-1], loss, block) - evidence.cost_of_errors(loss)[0]
             if not evidence.is_exact(loss):
-                form -= _saving_per_capita(fitted[-1], self.form.first + len(fitted) - 1, evidence.problem)
-        return Judged(tuple(fitted), shot, cost, form, patterned, tuple(map(expanded, fitted, self.form.problems)))
+                form -= _saving_per_capita(
+                    fitted[-1], self.form.first + len(fitted) - 1, evidence.problem
+                )
+        return Judged(
+            tuple(fitted),
+            shot,
+            cost,
+            form,
+            patterned,
+            tuple(map(expanded, fitted, self.form.problems)),
+        )
 
-    def linearised(self, system: Judged, index: int, share: float = 1, is_for_many: bool = False) -> SimulationEvidence:
+    def linearised(
+        self, system: Judged, index: int, share: float = 1, is_for_many: bool = False
+    ) -> SimulationEvidence:
         """For other right-hand sides in place of one of its own."""
         state, own = self.form.first + index, places(system.trees)[index]
-        return self._evidences[index].linearised(system.shot, state, system.trees[index], own, share, is_for_many)
+        return self._evidences[index].linearised(
+            system.shot, state, system.trees[index], own, share, is_for_many
+        )
 
 
 def _saving_per_capita(tree: Node, state: int, problem: Problem) -> float:
     """The law of an amount is as likely to give its relative rate, f/x, as the rate f itself."""
     if problem.knowledge.prior == "uniform" or problem.columns[state].min() <= 0:
         return 0.0
-    tree = GroupConstants.of(problem).instance(tree, 0) if problem.group_labels else tree
-    plain = dataclasses.replace(problem, group_labels=())
+    tree, plain = _in_one_trajectory(tree, problem), dataclasses.replace(problem, group_labels=())
     relative = expanded(call(op.DIV, tree, variable(state)), plain)
     at_zero = problem.columns[:, :1].copy()
     at_zero[state] *= 1e-9
     vanishes = abs(values(tree, at_zero)[0]) < 1e-6 * np.abs(problem.y).max()
     costs = (prior_cost(form, len(problem.names)) for form in (tree, relative))
     return float(np.logaddexp(0, next(costs) - next(costs) if vanishes else -np.inf) - math.log(2))
+
+
+def _in_one_trajectory(tree: Node, problem: Problem) -> Node:
+    return GroupConstants.of(problem).instance(tree, 0) if problem.group_labels else tree
 
 
 def places(trees: Sequence[Node]) -> list[slice]:

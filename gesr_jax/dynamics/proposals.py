@@ -1,5 +1,6 @@
 """Searches each equation under the linearised simulation of a pilot system."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -12,7 +13,7 @@ from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
 from gesr_jax.selection.refit import linear_fit
-from gesr_jax.sources.term_library import products
+from gesr_jax.sources.term_library import TermLibrary, products
 
 MARGIN = 12.0  # nats behind the best, within which a formula is worth simulating
 SHORT_BREADTH = 3  # times as many on short series, which rule out few and cost little to simulate
@@ -37,6 +38,10 @@ class Proposer:
         ]
         for pool, equation in zip(self._pools, equations, strict=True):
             pool.terms, pool.prunes, pool.sums = equation.terms, False, self._breadth * pool.sums
+        self._sources = [
+            dataclasses.replace(source, is_wide=True) if isinstance(source, TermLibrary) else source
+            for source in config.sources
+        ]
         self._pilot: Judged | None = None  # about which the pools are linearised
         self._consulted_at = [np.inf] * len(equations)  # the pilot's loss, when sources last ran
         self._loose: dict[Trees, Judged | None] = {}
@@ -59,7 +64,10 @@ class Proposer:
             if is_thorough:
                 self._search_further(index, pilot)
             leaders = pool.leaders(self._breadth * self._config.simulated)
-            options.append([c.tree for c in leaders if c.length < leaders[0].length + MARGIN * self._breadth] or [tree])
+            options.append(
+                [c.tree for c in leaders if c.length < leaders[0].length + MARGIN * self._breadth]
+                or [tree]
+            )
         return options
 
     def loose_pilot(self, posterior: Posterior, best: Judged | None) -> Judged | None:
@@ -68,7 +76,9 @@ class Proposer:
         weak = tuple(equation.leaders(1)[0].tree for equation in self._equations)
         systems = [weak, *_quadratic(form), *([best.trees] if best else [])]
         fresh = [trees for trees in dict.fromkeys(systems) if trees not in self._loose]
-        fits = [shooting.from_afar(form.field(s), form.grid.guess, LOOSE_STEPS, LOOSE) for s in fresh]
+        fits = [
+            shooting.from_afar(form.field(s), form.grid.guess, LOOSE_STEPS, LOOSE) for s in fresh
+        ]
         for trees, shot in zip(fresh, shooting.run(fits, self._out_of_time), strict=True):
             self._loose[trees] = shot and posterior.judged(trees, shot)
         pilots = filter(None, map(self._loose.get, systems))
@@ -83,7 +93,7 @@ class Proposer:
 
         if not is_settled() and pilot.shot.loss < self._consulted_at[index] / 4:
             self._consulted_at[index] = pilot.shot.loss
-            pool.consult(self._config.sources, is_settled)
+            pool.consult(self._sources, is_settled)
         pool.prune_best()
 
 

@@ -1,5 +1,6 @@
 """The user's trajectories as checked numbers, before their times are put in order."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -163,7 +164,9 @@ def _read(
     return roles, [run.at(texts == label) for label in dict.fromkeys(texts.tolist())]
 
 
-def _of_written(columns: dict[str, np.ndarray], labelled: bool, states: Sequence[str]) -> dict[str, np.ndarray]:
+def _of_written(
+    columns: dict[str, np.ndarray], labelled: bool, states: Sequence[str]
+) -> dict[str, np.ndarray]:
     if not labelled:
         if len(columns) > len(states):
             raise ValueError(f"states has {len(columns)} columns, for {len(states)} equation(s).")
@@ -181,7 +184,8 @@ def _of_written(columns: dict[str, np.ndarray], labelled: bool, states: Sequence
 def _sigma_columns(sigma: Any, taken: Callable[[Any], np.ndarray]) -> Any:
     """With the columns that it names taken out of the table."""
     if hasattr(sigma, "keys") and not inputs.is_pandas(sigma, "Series"):
-        return {str(state): _sigma_columns(sigma[state], taken) for state in sigma}
+        once = functools.cache(taken)  # one column may serve several states
+        return {str(state): _sigma_columns(sigma[state], once) for state in sigma}
     return taken(sigma) if isinstance(sigma, str) else sigma
 
 
@@ -189,7 +193,11 @@ def _precisions(sigma: Any, states: tuple[str, ...], is_present: np.ndarray) -> 
     """[S, N], from errors by state, a table like the states, or errors that serve all states."""
     if not isinstance(sigma, dict):
         is_table = np.ndim(sigma) == 2
-        sigma = named_columns(sigma, "sigma", "x", states)[0] if is_table else dict.fromkeys(states, sigma)
+        sigma = (
+            named_columns(sigma, "sigma", "x", states)[0]
+            if is_table
+            else dict.fromkeys(states, sigma)
+        )
     if sigma.keys() != set(states):
         raise ValueError(f"sigma must name the measured states {states}, got {tuple(sigma)}.")
     precisions = np.zeros(is_present.shape)

@@ -13,14 +13,14 @@ from gesr_jax.dynamics.grid import Grid
 from gesr_jax.dynamics.record import Run
 from gesr_jax.problem.noise import NoiseModel, check_noise
 
-# Minus the log prior of each kind, and nats a sample, since a wrong system leaves uneven errors too.
+# Minus the log prior of each kind, and nats a sample, since a wrong system errs unevenly too.
 PRICES = {"constant": (0.0, 0.0), "proportional": (3.0, 0.03), "counts": (3.0, 0.03)}
 FLOORS = (1e-3, 1e-2, 0.05, 0.3)  # of proportional errors, over the state's root mean square
 POOLED = 2  # samples' worth of all states' scatter, so that no one state can be fitted exactly
 STUDENT_DEGREES = 3
 EXACT = 1e-6  # of a state's size; smaller errors are those of rounding, or of a good integrator
 SIGNIFICANT, PATTERN = 2.5, 3.3  # standard errors: of a correlation that counts; that is a pattern
-LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 100
+LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 30
 
 
 class Scatter:
@@ -30,37 +30,42 @@ class Scatter:
     """
 
     def __init__(
-        self, kind: str, grid: Grid, expected: np.ndarray, errors: np.ndarray, least: float, floors: Sequence[float] = FLOORS
+        self,
+        kind: str,
+        grid: Grid,
+        expected: np.ndarray,
+        errors: np.ndarray,
+        least: float,
+        floors: Sequence[float] = FLOORS,
     ) -> None:
-        self._floors = floors
-        self.kind, self._grid, seen = kind, grid, grid.is_seen
-        self.counts = seen.sum(axis=1)[: grid.measured]
-        errors = np.where(seen, errors, 0) * np.sqrt(grid.precisions)
+        self.kind, self._grid, measured = kind, grid, slice(grid.measured)
+        self._seen, precisions = grid.is_seen[measured], grid.precisions[measured]
+        self.counts, sizes = self._seen.sum(axis=1), grid.sizes[measured]
+        errors = errors[measured] * np.sqrt(precisions)
         # A simulation that is far off must not set the weights.
-        expected = np.where(np.abs(expected - grid.guess) < grid.sizes[:, None], expected, grid.guess)
-        floors, shapes = zip(*map(self._shape, expected, errors, seen[: grid.measured]), strict=False)
-        typical = np.sqrt(np.mean(np.square(shapes), axis=1))
-        units = grid.sizes[: grid.measured] / typical
-        squares = np.sum((errors[: grid.measured] / shapes) ** 2, axis=1)
-        sizes = units * np.maximum(np.sqrt(self._pooled(squares / units**2)), least)
+        is_near = np.abs(expected - grid.guess) < grid.sizes[:, None]
+        rows = zip(np.where(is_near, expected, grid.guess), errors, self._seen, strict=False)
+        found, each = zip(*(_shape(kind, floors, *row) for row in rows), strict=True)
+        shapes = np.array(each)
+        levels = np.sqrt(np.mean(shapes**2, axis=1))
         if kind == "sigma":
-            sizes = np.ones(grid.measured)
-            typical = np.sqrt(self.counts / grid.precisions[: grid.measured].sum(axis=1))
-        name = "constant" if kind == "sigma" else kind
-        self.models = list(map(NoiseModel, [name] * len(sizes), sizes.tolist(), floors))
-        self.typical = sizes * typical  # [measured]: the deviation of a sample of weight 1
-        self._relative = self.typical / grid.sizes[: grid.measured]
+            self._relative = np.sqrt(self.counts / precisions.sum(axis=1)) / sizes
+        else:
+            self._relative = np.maximum(
+                self._scatter(errors / shapes * (levels / sizes)[:, None]), least
+            )
+        self.typical = self._relative * sizes  # [measured]: the deviation of a sample of weight 1
+        name, scales = "constant" if kind == "sigma" else kind, self.typical / levels
+        self.models = [NoiseModel(name, *pair) for pair in zip(scales.tolist(), found, strict=True)]
 
         self.deviations = np.outer(grid.sizes * np.median(self._relative), np.ones(len(grid.t)))
-        self.deviations[: grid.measured] = sizes[:, None] * shapes
-        self.weights = np.sqrt(grid.precisions) / self.deviations
-        if kind == "sigma":
-            self.deviations[: grid.measured] = self.typical[:, None]
-        if kind == "heavy-tailed":
-            self.weights *= np.sqrt(_student_weights(errors / self.deviations, seen))
+        self.deviations[measured] = scales[:, None] * shapes
+        self.weights = np.sqrt(grid.precisions) / (1 if kind == "sigma" else self.deviations)
+        if kind == "heavy-tailed":  # one round of reweighting for Student's t
+            squares = (errors / self.deviations[measured]) ** 2
+            self.weights[measured] *= np.sqrt((STUDENT_DEGREES + 1) / (STUDENT_DEGREES + squares))
         # [M, S]: the variance of a process noise as large as the samples', over each interval
-        shares = grid.spans / np.median(np.diff(grid.t[grid.samples])[~grid.is_start[grid.samples][1:]])
-        self.drifts = (self.deviations.T / grid.sizes) ** 2 * shares[:, None]
+        self.drifts = (self.deviations.T / grid.sizes[None]) ** 2 * grid.spans[:, None] / grid.step
 
     def chi_square_at(self, share: float) -> float:
         """Of errors that are this share of each state's size."""
@@ -111,31 +116,38 @@ class Scatter:
         return np.asarray(scores > (1 if is_shared else PATTERN))
 
     def _correlations(self, errors: np.ndarray) -> np.ndarray:
-        """[measured]. Means of four samples show a slow pattern that is faint beside the noise."""
-        found = []
-        for weighted, seen in zip(errors * self.weights, self._grid.is_seen[: len(self.counts)], strict=False):
-            series = weighted[seen]
-            found.append(series[1:] @ series[:-1] / (series @ series + 1e-300))
-        return np.array(found)
+        """[measured]."""
+        series = [row[seen] for row, seen in zip(errors * self.weights, self._seen, strict=False)]
+        return np.array([each[1:] @ each[:-1] / (each @ each + 1e-300) for each in series])
+
+    def _scatter(self, errors: np.ndarray) -> np.ndarray:
+        """[measured]: their deviation, which under heavy tails is that of the bulk."""
+        if self.kind != "heavy-tailed":
+            return np.sqrt(self._pooled(np.sum(errors**2, axis=1)))
+        rows = zip(np.abs(errors), self._seen, strict=True)
+        return np.array([1.4826 * np.median(row[seen]) for row, seen in rows])
 
     def _pooled(self, squares: np.ndarray) -> np.ndarray:
-        return np.asarray((squares + POOLED * squares.sum() / self.counts.sum()) / (self.counts + POOLED))
+        common = squares.sum() / self.counts.sum()
+        return np.asarray((squares + POOLED * common) / (self.counts + POOLED))
 
-    def _shape(
-        self, expected: np.ndarray, errors: np.ndarray, seen: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        """One state's floor, and its deviations [M] but for their size."""
-        level = math.sqrt(np.mean(expected**2)) or 1
-        if self.kind != "proportional":
-            shape = NoiseModel(self.kind, 1).deviations(expected)
-            return 0.0, np.maximum(shape, 0.03 * shape.max() or 1)
 
-        def cost(floor: float) -> float:
-            shape = np.abs(expected[seen]) + floor
-            return float(np.log(np.mean((errors[seen] / shape) ** 2) + 1e-300) / 2 + np.log(shape).mean())
+def _shape(
+    kind: str, floors: Sequence[float], expected: np.ndarray, errors: np.ndarray, seen: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """One state's floor, and its deviations [M] but for their size."""
+    if kind != "proportional":
+        shape = NoiseModel(kind, 1).deviations(expected)
+        return 0.0, np.maximum(shape, 0.03 * shape.max() or 1)
 
-        floor = min((share * level for share in self._floors), key=cost)
-        return floor, np.abs(expected) + floor
+    def cost(floor: float) -> float:
+        shape = np.abs(expected[seen]) + floor
+        variance = np.mean((errors[seen] / shape) ** 2)
+        return float(np.log(variance + 1e-300) / 2 + np.log(shape).mean())
+
+    level = math.sqrt(np.mean(expected**2)) or 1
+    floor = min((share * level for share in floors), key=cost)
+    return floor, np.abs(expected) + floor
 
 
 def first_scatter(kinds: Sequence[str], grid: Grid, curves: np.ndarray, least: float) -> Scatter:
@@ -158,11 +170,3 @@ def check_kinds(noise: Any, runs: Sequence[Run], has_sigma: bool) -> list[str]:
         return ["constant" if kinds[0] == "correlated" else kinds[0]]
     are_counts = samples.min() >= 0 and not (samples % 1).any()
     return [kind for kind in kinds if kind in PRICES and (kind != "counts" or are_counts)]
-
-
-def _student_weights(errors: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """One round of reweighting for Student's t, about each state's median error."""
-    rows = zip(np.abs(errors), seen, strict=True)
-    scales = np.array([1.4826 * np.median(row[used]) if used.any() else 1 for row, used in rows])
-    scales = np.maximum(scales, 1e-3)[:, None]
-    return np.asarray((STUDENT_DEGREES + 1) / (STUDENT_DEGREES + (errors / scales) ** 2) / scales**2)

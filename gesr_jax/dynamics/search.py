@@ -44,13 +44,14 @@ class EquationSearch:
         selection: SystemSelection | None,
         search: Search,
         config: DynamicsConfig,
+        seconds_kept: float,
     ) -> None:
         self.equation, self._search, self._config = equations[index], search, config
         self._others = [other for other in equations if other is not self.equation]
         self._selection = selection
         self._wanted = functools.partial(evaluations_wanted, index, equations, selection, config)
         self.prepare, self.progress, self.save = search.prepare, search.progress, search.save
-        self.seconds_kept = 0.0  # for choosing among whole systems
+        self._seconds_kept = seconds_kept  # for choosing among whole systems
         self._judged_at: int | None = None  # the evaluations at the end of the last round
 
     @property
@@ -63,7 +64,7 @@ class EquationSearch:
 
     @property
     def seconds_needed(self) -> float:
-        return JUDGING * self._search.seconds_needed + self.seconds_kept
+        return JUDGING * self._search.seconds_needed + self._seconds_kept
 
     def step(self, allowance: int) -> None:
         self._search.step(allowance)

@@ -4,25 +4,26 @@ The weak form proposes the first systems. Others differ from the best in the equ
 promising when its simulation is linearised.
 """
 
-import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gesr_jax.dynamics.equation import Equation
+from gesr_jax.dynamics.grid import MANY_SAMPLES
 from gesr_jax.dynamics.posterior import Judged, Posterior, SystemForm, Trees
-from gesr_jax.dynamics.scatter import Scatter
+from gesr_jax.dynamics.proposals import Proposer
 from gesr_jax.dynamics.shooting import Shooting
 from gesr_jax.dynamics.table import LEAST_NOISE
-from gesr_jax.dynamics.proposals import Proposer
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 
 STEPS = 8  # of each fit
-LOST = 0.1  # of the states' variance; a simulation that leaves more, and a pattern, has lost track
+WEAK_LEADERS, WEAK_MARGIN = 3, 12.0  # of each equation; nats behind, where the weak form is sharp
+# A simulation has lost track if it leaves more of the states' variance: as noise; as a pattern.
+LOST = (0.5, 0.1)
 KEPT = 6  # leading systems, of which twice as many are fitted again when the noise changes
 MOVED = 0.2  # in the logarithm of the weights, from which it is worth fitting all again
 
@@ -44,7 +45,8 @@ class SystemSelection:
         self._systems: dict[object, Judged | None] = {}  # None for one that cannot be reported
         self._weighed_by: object = None
         self._taken_in: list[list[Node]] | None = None
-        self.is_short = form.grid.is_short
+        self.is_short, self._is_long = form.grid.is_short, len(form.grid.samples) > MANY_SAMPLES
+        self.was_cut_short = False
 
     @property
     def independent_share(self) -> float:
@@ -74,32 +76,41 @@ class SystemSelection:
 
     def proposed(self) -> list[Trees]:
         """The leading systems, whether by their simulations or by the weak form."""
-        leaders = [[c.tree for c in equation.leaders(3)] for equation in self._equations]
+        leaders = self._weak_leaders()
         weak = _swapped(tuple(trees[0] for trees in leaders), leaders) if all(leaders) else []
         return [*(system.trees for system in self.ranked()[: 2 * KEPT]), *weak]
 
     def keeps_track(self, system: Judged) -> bool:
         variance = self.posterior.shooting.scatter.chi_square_at(1)
-        return not system.patterned.any() or system.shot.loss < LOST * variance
+        return system.shot.loss < LOST[bool(system.patterned.any())] * variance
 
     def out_of_time(self) -> bool:
         return self._clock.seconds_left() < self.reserve
 
-    def update(self) -> None:
+    def update(self, is_last: bool = False) -> None:
         """Takes in what the weak form now proposes, and improves on the best while it can."""
-        leaders = [[c.tree for c in equation.leaders(3)] for equation in self._equations]
-        if not all(leaders) or leaders == self._taken_in:
+        leaders = self._weak_leaders()
+        if not all(leaders) or (leaders == self._taken_in and not (is_last and self._is_long)):
             return
         self.simulate([first := tuple(trees[0] for trees in leaders)])
-        if not ((best := self._leader()) and self.keeps_track(best)):
-            self.simulate(_swapped(first, leaders))
+        best = self._leader()
+        near = best if best and self.keeps_track(best) else None
+        # Near the best, a shorter record gets its rivals from the rounds below.
+        if near if self._is_long else not near:
+            self.simulate(_swapped(first, leaders), near)
         for _ in range(self._config.shooting_rounds):
+            if self._is_long and not self._may_beat_weak_form(is_last):
+                self.reweigh()
+                break
             # The slow sources are worth their time only about a system that quick ones cannot beat.
             if not (self._improves(is_thorough=False) or self._improves(is_thorough=True)):
                 break
-        self._taken_in = None if self.out_of_time() else leaders
+        self.was_cut_short = self.out_of_time()
+        self._taken_in = None if self.was_cut_short else leaders
 
-    def simulate(self, systems: Iterable[Trees], near: Judged | None = None, pilot: Judged | None = None) -> list[Judged]:
+    def simulate(
+        self, systems: Iterable[Trees], near: Judged | None = None, pilot: Judged | None = None
+    ) -> list[Judged]:
         """Fits those that are new, from the nodes of a system that is `near`, or else from afar."""
         form, shooting = self.posterior.form, self.posterior.shooting
         fresh = {_key(trees): trees for trees in systems}
@@ -115,7 +126,9 @@ class SystemSelection:
             else shooting.from_afar(field, pilot.shot.nodes if pilot else form.grid.guess, STEPS)
             for field in map(form.field, fresh.values())
         ]
-        for (key, trees), shot in zip(fresh.items(), shooting.run(fits, self.out_of_time), strict=True):
+        for (key, trees), shot in zip(
+            fresh.items(), shooting.run(fits, self.out_of_time), strict=True
+        ):
             new, old = shot and self.posterior.judged(trees, shot), self._systems.get(key)
             if not (new and self._may_report(new)):
                 self._systems.setdefault(key, None)
@@ -124,6 +137,8 @@ class SystemSelection:
         return [system for key in fresh if (system := self._systems[key])]
 
     def _may_report(self, system: Judged) -> bool:
+        if self._equations[0].options.max_size < max(map(self.posterior.form.size, system.trees)):
+            return False
         knowledge = (problem.knowledge for problem in self.posterior.form.problems)
         breaks = (k.violations(tree, True) for k, tree in zip(knowledge, system.trees, strict=True))
         return system.shot.is_continuous and math.isfinite(system.length(1)) and not any(breaks)
@@ -131,7 +146,11 @@ class SystemSelection:
     def reweigh(self) -> None:
         """Estimates the noise from the leading systems' errors, and fits them again under it."""
         ranked, before = self.ranked(), self.posterior
-        if not ranked or _key(ranked[0].trees) == self._weighed_by or not self.keeps_track(ranked[0]):
+        if (
+            not ranked
+            or _key(ranked[0].trees) == self._weighed_by
+            or not self.keeps_track(ranked[0])
+        ):
             return
         self._weighed_by, trials = _key(ranked[0].trees), []
         # On few samples, which system is best depends on the kind of noise, and the reverse.
@@ -148,6 +167,20 @@ class SystemSelection:
         self.simulate([system.trees for system in ranked[: 2 * KEPT]], ranked[0])
         if self.out_of_time() or not self._leader():
             self.posterior, self._systems = before, old
+
+    def _weak_leaders(self) -> list[list[Node]]:
+        each = (equation.leaders(WEAK_LEADERS) for equation in self._equations)
+        margin = WEAK_MARGIN if self._is_long else math.inf
+        return [[c.tree for c in some if c.length < some[0].length + margin] for some in each]
+
+    def _may_beat_weak_form(self, is_last: bool) -> bool:
+        """On a long record that is all but as sharp, and evolution needs the time more.
+
+        But it overlooks what is below `LEAST_NOISE`, and cannot follow a fast motion.
+        """
+        best, scatter = self.best(), self.posterior.shooting.scatter
+        is_clean = scatter.chi_square_at(2 * LEAST_NOISE) > scatter.counts.sum()
+        return (is_last or is_clean) and not (best and not best.patterned.any())
 
     def _leader(self) -> Judged | None:
         share, systems = self.independent_share, filter(None, self._systems.values())

@@ -27,6 +27,7 @@ FINEST, COARSEST = 1e-9, 3e-3  # and its limits, over a state's size
 UNDETERMINED = 1e-7  # a smaller singular value is within the error of the finite differences
 GAP_WEIGHT = 4  # a loss is only as good as its linearisation, so a step must also close the gap
 SETTLED = 0.01  # of the loss; with a smaller gap the simulation counts as continuous
+CLOSING_STEPS = 3  # that only close the gap, after a fit that ran out of steps
 NOISE_STEPS = 8  # of a fit under a new model of the noise
 
 Outcome = TypeVar("Outcome")
@@ -130,6 +131,15 @@ class Shooting:
             else:  # damping weaker than the weakest direction would change nothing
                 weakest = min(max(svd.singular_values.min(initial=1) ** 2, 1e-10), 1e-2)
                 damping, share = max(10 * damping, weakest), share / 2
+        for _ in range(CLOSING_STEPS * bool(steps and not slack)):  # the constants stay as they are
+            if shot and not shot.is_continuous:
+                nodes = shot.nodes + (shot.moves[..., -1] * self.grid.sizes).T
+                closer = yield from self._linearised(
+                    field, shot.constants, nodes, shot.steps, slack
+                )
+                if not (closer and closer.gap < shot.gap):
+                    break
+                shot = closer
         return (yield from self._accurate(field, shot, slack))
 
     def likeliest_noise(
@@ -147,7 +157,9 @@ class Shooting:
         scatters = [Scatter(kind, self.grid, shot.nodes, errors, least) for kind in kinds]
         # A fit with equal weights misses small values by much, which hides that they are precise.
         if "proportional" in kinds and (self.grid.guess[self.grid.is_seen] > 0).all():
-            scatters.append(Scatter("proportional", self.grid, shot.nodes, errors, least, FLOORS[:1]))
+            scatters.append(
+                Scatter("proportional", self.grid, shot.nodes, errors, least, FLOORS[:1])
+            )
         trials, found = [dataclasses.replace(self, scatter=each) for each in scatters], []
         fits = [trial.fit(field, shot.constants, shot.nodes, NOISE_STEPS) for trial in trials]
         for trial, new in zip(trials, self.run(fits, out_of_time), strict=True):
@@ -173,7 +185,9 @@ class Shooting:
             r_factor = r_factor * np.append(is_free, True)
         return _truncated(JacobianSVD.of(r_factor), UNDETERMINED)
 
-    def _accurate(self, field: VectorField, shot: Shot | None, slack: float) -> Fitting[Shot | None]:
+    def _accurate(
+        self, field: VectorField, shot: Shot | None, slack: float
+    ) -> Fitting[Shot | None]:
         """With shorter steps where the integration's errors would show in the fit."""
         while shot and ((shot.inaccuracy > 1) & (shot.steps < self.most_substeps)).any():
             factors = np.where(shot.inaccuracy > 1, 1.2 * shot.inaccuracy**0.25, 1).clip(max=4)
@@ -205,12 +219,16 @@ class Shooting:
             return None
         if field.pins is not None:  # rounding must not make a state that acts on none seem to
             effects = np.linalg.norm(residuals, axis=0)[field.pins] * sizes[None]
-            is_idle = (field.pins >= 0) & (effects < 1e-10 * math.sqrt(self.scatter.chi_square_at(1)))
+            is_idle = (field.pins >= 0) & (
+                effects < 1e-10 * math.sqrt(self.scatter.chi_square_at(1))
+            )
             residuals[:, field.pins[is_idle]] = 0
         loss = float(residuals[:, -1] @ residuals[:, -1])
         deviations = self.scatter.deviations / sizes[:, None]
         gap = float(np.mean((moves[..., -1] / deviations.T) ** 2) * len(residuals))
-        allowed = np.clip(ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST, COARSEST)
+        allowed = np.clip(
+            ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST, COARSEST
+        )
         errors = flow.errors[: len(steps)].transpose(1, 0, 2) / sizes[:, None, None]
         inaccuracy = np.max(errors / allowed[:, field.chunks], axis=(0, 2))
         parts = (links, smoother, moves, residuals, loss, gap, inaccuracy)

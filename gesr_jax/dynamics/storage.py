@@ -15,9 +15,14 @@ SHARED = (
     *("states", "controls", "time", "order", "sizes", "evaluations", "stop_reason", "seconds"),
     *("compile_seconds", "warnings", "versions", "time_unit", "time_origin"),
 )
-_START, _NOISE = ("trajectory", "t", "state", "factor", "undetermined"), ("kind", "size", "floor", "correlation", "along")
+_START, _NOISE = (
+    ("trajectory", "t", "state", "factor", "undetermined"),
+    ("kind", "size", "floor", "correlation", "along"),
+)
 _NEW_IN_VERSION_2: dict[str, Any] = {"starts": [], "noise_models": [], "alternatives": []}
-_NEW_IN_VERSION_2 |= dict.fromkeys(("probability", "description_length", "time_unit", "time_origin"))
+_NEW_IN_VERSION_2 |= dict.fromkeys(
+    ("probability", "description_length", "time_unit", "time_origin")
+)
 
 
 def save(system: FittedSystem, path: str | os.PathLike[str]) -> None:
@@ -34,7 +39,9 @@ def _candidate(system: FittedSystem) -> dict[str, Any]:
         "equations": list(map(storage.body_of, system.equations)),
         # As pairs, since the order of an object's keys does not survive every tool.
         "noise": list(system.noise.items()),
-        "noise_models": [(name, record(model, _NOISE)) for name, model in system.noise_models.items()],
+        "noise_models": [
+            (name, record(model, _NOISE)) for name, model in system.noise_models.items()
+        ],
         "starts": [record(start, _START) for start in system.starts],
         "probability": system.probability,
         "description_length": system.description_length,
@@ -56,12 +63,20 @@ def read(
 def _fields(stored: dict[str, Any], functions: Mapping[str, Any]) -> dict[str, Any]:
     def start(entry: dict[str, Any]) -> Start:
         factor = tuple(tuple(map(float, row)) for row in entry["factor"])
-        return Start(entry["trajectory"], entry["t"], tuple(entry["state"]), factor, tuple(entry["undetermined"]))
+        return Start(
+            entry["trajectory"],
+            entry["t"],
+            tuple(entry["state"]),
+            factor,
+            tuple(entry["undetermined"]),
+        )
 
     return {
         "equations": tuple(storage.read(body, functions, Formula) for body in stored["equations"]),
         "noise": dict(stored["noise"]),
-        "noise_models": {n: NoiseModel(*(m[key] for key in _NOISE)) for n, m in stored["noise_models"]},
+        "noise_models": {
+            n: NoiseModel(*(m[key] for key in _NOISE)) for n, m in stored["noise_models"]
+        },
         "starts": tuple(map(start, stored["starts"])),
         "probability": stored["probability"],
         "description_length": stored["description_length"],

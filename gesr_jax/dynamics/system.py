@@ -32,8 +32,9 @@ class System(FittedSystem):
         sizes: The deviation of each state, which sets the absolute tolerance of a simulation.
         evaluations: How many candidates the searches fitted.
         stop_reason: "explained" if the simulation leaves only noise, and no shorter equation turned
-            up. Otherwise "time_limit", "max_evaluations", "interrupted", "callback", or "exact"
-            if a search could find nothing more. After `fit_ode`, "converged" or "max_steps".
+            up. Otherwise "time_limit", "max_evaluations", "interrupted", "callback", or
+            "unexplained" if nothing more could be found. After `fit_ode`, "converged" or
+            "max_steps".
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
         warnings: What was left out or is in doubt. Each was also given as a `DataWarning`.
@@ -68,9 +69,13 @@ class System(FittedSystem):
     def _facts(self) -> list[str]:
         lines = [f"noise in {name}: {model}" for name, model in self.noise_models.items()]
         for start in self.starts:
-            parts = zip(self.states, map(with_error, start.state, start.standard_errors), strict=True)
+            parts = zip(
+                self.states, map(with_error, start.state, start.standard_errors), strict=True
+            )
             which = f" of {start.trajectory}" * (len(self.starts) > 1)
-            lines.append(f"start{which} at t = {start.t:g}: " + ", ".join(f"{n} = {v}" for n, v in parts))
+            lines.append(
+                f"start{which} at t = {start.t:g}: " + ", ".join(f"{n} = {v}" for n, v in parts)
+            )
         origin = f" since {self.time_origin}" * bool(self.time_origin)
         return lines + [f"t is in {self.time_unit}{origin}"] * bool(self.time_unit)
 
@@ -128,6 +133,8 @@ def _with_constants(equation: Formula) -> str:
     """Without its scores against the numerical derivative, which did not choose it."""
     shown = Presentation(equation)
     lines = [f"form: {to_text(shown.named, shown.symbols)}"] * bool(equation.constants)
-    lines += [f"{n} = {value}" + f" ({note})" * bool(note) for n, value, note in constants(equation)]
+    lines += [
+        f"{n} = {value}" + f" ({note})" * bool(note) for n, value, note in constants(equation)
+    ]
     lines += [f"{name} = {part}" for name, part in equation.parts.items()]
     return "\n  ".join([text(equation), *lines])

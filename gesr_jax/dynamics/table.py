@@ -1,6 +1,7 @@
 """The trajectories as a table: smoothed states, velocities and controls, and their noise."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,8 @@ class TrajectoryTable:
     def stencils_for(self, state: int) -> Stencils:
         return self._integrals if self.measured(state) is None else self._means
 
-    def diagnostics(self) -> list[str]:
+    def diagnostics(self, noise: Sequence[float]) -> list[str]:
+        """`noise` is each measured state's."""
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
         found = []
         for index, (name, column) in enumerate(zip(names, samples, strict=False)):
@@ -101,12 +103,12 @@ class TrajectoryTable:
             is_interpolated = control >= 0 and not self._is_held[control]
             if not np.ptp(column):
                 found.append(f"{name!r} never changes, so the data cannot show its effect.")
-            elif control < 0 and self.smooth.noise[index] > limit:
+            elif control < 0 and noise[index] > limit:
                 found.append(
                     f"{name!r} is mostly noise from one sample to the next. Either it hardly "
                     f"changes, or the steps are too long to show its motion."
                 )
-            elif is_interpolated and np.diff(column, 2).std() > 3 * limit:
+            elif is_interpolated and len(column) > 20 and np.diff(column, 2).std() > 3 * limit:
                 found.append(
                     f"The control {name!r} leaps from sample to sample, but is taken to be smooth "
                     f"between them. If it was held over each step, its coefficients are biased."

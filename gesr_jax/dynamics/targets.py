@@ -98,5 +98,3 @@ def _units(given: Any, table: TrajectoryTable, state: str, target: str) -> Units
     columns = {name: unit for name, unit in units.columns.items() if name != "t" or uses_time}
     columns |= {name: rate(position, 1) for name, position in velocities}
     return dataclasses.replace(units, columns=columns | {target: rate(state, table.order)})
-
-

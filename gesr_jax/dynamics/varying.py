@@ -27,14 +27,16 @@ def differ(shared: SystemSelection, trajectories: np.ndarray) -> bool:
 
 
 def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) -> SystemSelection:
-    """Tries the leading systems with all constants by trajectory, then a stepwise choice of those."""
+    """Tries the leading systems with all constants by trajectory, then chooses stepwise."""
     selection = _by_trajectory(shared, trajectories)
     by_group = GroupConstants.of(selection.posterior.form.problems[0])
     proposed = shared.proposed()
     selection.simulate(proposed[:1])
     tried = selection.simulate(tuple(map(by_group.everywhere, trees)) for trees in proposed)
     while tried and not selection.out_of_time():
-        fresh = [new for old in tried for new in selection.simulate(_switched(old.trees, by_group), old)]
+        fresh = [
+            new for old in tried for new in selection.simulate(_switched(old.trees, by_group), old)
+        ]
         keys = {new.hypothesis for new in fresh if new.shot.has_converged}
         selection.reweigh()
         tried = [system for system in selection.ranked()[:STEPWISE] if system.hypothesis in keys]
@@ -42,12 +44,14 @@ def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) ->
 
 
 def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> list[Judged]:
-    """The systems of `varied`, in its order and with its lengths, refitted with shared constants."""
+    """The systems of `varied`, with their order and lengths, refitted with shared constants."""
     by_group, share = GroupConstants.of(varied.posterior.form.problems[0]), varied.independent_share
     form, shooting, found = shared.posterior.form, shared.posterior.shooting, []
     ranked = varied.ranked()[:LISTED]
     systems = [tuple(by_group.replaced(tree, _mean) for tree in s.trees) for s in ranked]
-    fits = [shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems]
+    fits = [
+        shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems
+    ]
     for system, trees, shot in zip(ranked, systems, shooting.run(fits), strict=True):
         if shot:
             common = shared.posterior.judged(trees, shot)

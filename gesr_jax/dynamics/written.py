@@ -12,7 +12,8 @@ import numpy as np
 from gesr_jax.dynamics.field import VectorField
 from gesr_jax.dynamics.grid import Grid
 from gesr_jax.language.parsing import parse_named
-from gesr_jax.language.tree import Node
+from gesr_jax.language.printing import to_text
+from gesr_jax.language.tree import Node, variable
 from gesr_jax.problem.model import Model, check_models
 from gesr_jax.problem.options import suggestion
 from gesr_jax.problem.problem import Problem
@@ -68,7 +69,6 @@ def check_written(
             raise ValueError(f"{option} names the measured state {name!r}, whose start is fitted.")
         of_constants[option] = {n: v for n, v in (given or {}).items() if n not in unmeasured}
         of_states[option] = {n: v for n, v in (given or {}).items() if n in unmeasured}
-    # One model of all constants checks the options, and one of each equation has its tree.
     ungrouped = dataclasses.replace(table, group_labels=())
     plain = _models(texts, ungrouped, **of_constants)
     known = list(dict.fromkeys(name for model in plain for name in model.names))
@@ -90,18 +90,15 @@ def check_written(
     return WrittenSystem(plain, models, list(entries), start, np.array(bounds), pins)
 
 
-def _models(texts: Sequence[str], table: Problem, start: Any, bounds: Any, fixed: Any) -> list[Model]:
-    """An equation may use no state at all, which `check_models` takes for a misspelling."""
-    found = (name for text in texts for name in parse_named(text, table.names, None)[1])
-    anywhere = {name: 0.0 for name in found if name not in fixed}
-    if start:
-        return check_models(texts, table, start, bounds, fixed, None)
-    limits = check_models(texts, table, anywhere, None, fixed, None)
-    bounded = check_models([" + ".join(map("({})".format, [*texts, "`" + table.names[0] + "`"]))], table, None, bounds, fixed, None)[0]
-    return [
-        model._replace(start=None, bounds=bounded.bounds[:, list(map(bounded.names.index, model.names))])
-        for model in limits
-    ]
+def _models(
+    texts: Sequence[str], table: Problem, start: Any, bounds: Any, fixed: Any
+) -> list[Model]:
+    # A right-hand side may use no column, which `check_models` would take for a misspelling.
+    with_a_column = [f"({text}) + {to_text(variable(0), table.names)}" for text in texts]
+    for text in texts:
+        parse_named(text, table.names, [*start, *fixed] if start else None)  # errors in its words
+    models = check_models(with_a_column, table, start or None, bounds, fixed, None)
+    return [model._replace(tree=model.tree.children[0]) for model in models]
 
 
 def _first_value(name: str, table: Problem, **options: Mapping[str, Any]) -> tuple[float, ...]:

@@ -29,6 +29,7 @@ class TermLibrary(Source):
     name = "term library"
     scales: tuple[float, ...] = (0.2, 1, 3)  # at which a factor may bend, over its column's size
     max_size: int = 22  # with many other terms, a factor whose constant is a guess would lose
+    is_wide: bool = False  # more factors, and terms in two columns; slow on thousands of rows
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         return "The template fixes the form of the formula." if problem.knowledge.template else None
@@ -40,7 +41,8 @@ class TermLibrary(Source):
         yield Proposal()  # plain sums come first, and may leave nothing to explain
         for column in varying:
             size, polisher, sums = np.median(np.abs(problem.columns[column])), search.polisher(), []
-            scaled = (plain_factors(column, float(size or 1) * s, operators) for s in self.scales)
+            sizes = (float(size or 1) * scale for scale in self.scales)
+            scaled = (plain_factors(column, each, operators, self.is_wide) for each in sizes)
             for factors in zip(*scaled, strict=True):
                 multiples = (term for factor in factors for term in with_multiples(factor, varying))
                 terms = filter(polisher.allows_term, [*low, *multiples])
@@ -56,16 +58,23 @@ class TermLibrary(Source):
     def _of_two_columns(
         self, problem: Problem, columns: list[int], operators: frozenset[int]
     ) -> Iterator[list[Node]]:
-        """Products of sinusoids; then, pair by pair, factors that saturate in a ratio of columns."""
-        if len(columns) > MOST_PAIRED:
+        """Products of sinusoids; then, pair by pair, terms that saturate in a ratio."""
+        if not self.is_wide or len(columns) > MOST_PAIRED:
             return
         waves = [w for w in plain_terms(columns, operators) if w.token in _SINUSOIDS]
         pairs = itertools.combinations_with_replacement(waves, 2)
-        both = [call(op.MUL, one, other) if one != other else _power(one, 2) for one, other in pairs]
+        both = [
+            call(op.MUL, one, other) if one != other else _power(one, 2) for one, other in pairs
+        ]
         for first, second in itertools.combinations(map(variable, columns), 2):
-            both += [wave._replace(children=(call(op.SUB, first, second),)) for wave in waves[:: len(columns)]]
+            both += [
+                wave._replace(children=(call(op.SUB, first, second),))
+                for wave in waves[:: len(columns)]
+            ]
         yield both + [term for wave in waves for term in with_multiples(wave, columns)]
-        positive = [c for c in columns if problem.columns[c].min() > 0] * (op.DIV.token in operators)
+        positive = [c for c in columns if problem.columns[c].min() > 0] * (
+            op.DIV.token in operators
+        )
         for first, second in itertools.combinations(positive, 2):
             ratio = float(np.median(problem.columns[first] / problem.columns[second]))
             scaled = (call(op.MUL, constant(ratio * s), variable(second)) for s in self.scales)
@@ -80,21 +89,23 @@ def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]
         yield from (call(sinusoid, variable(column)) for column in columns)
 
 
-def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
+def plain_factors(
+    column: int, size: float, operators: frozenset[int], is_wide: bool
+) -> Iterator[Node]:
     """The least that each operator can make of a column of that typical size."""
     x = variable(column)
     for function in (op.EXPNEG, op.TANH, op.SIN):
         if function.token in operators:
             yield call(function, call(op.MUL, constant(1 / size), x))
-    if op.TANH.token in operators:  # a threshold away from 0
-        yield call(op.TANH, call(op.SUB, call(op.MUL, constant(1 / size), x), constant(0.5)))
-    yield from (call(f, x) for f in (op.LOG, op.SQRT) if f.token in operators)
-    if op.DIV.token in operators:
-        yield call(op.DIV, frozen(1), x)
-    if op.POW.token in operators:
-        yield call(op.POW, x, constant(0.7))
     for power in (1, 2) if op.DIV.token in operators else ():
         yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
+    further = (
+        call(op.TANH, call(op.SUB, call(op.MUL, constant(1 / size), x), constant(0.5))),
+        call(op.POW, x, constant(0.7)),
+        call(op.DIV, frozen(1), x),
+        *(call(function, x) for function in (op.LOG, op.SQRT)),
+    )
+    yield from (factor for factor in further if is_wide and factor.token in operators)
 
 
 def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:

@@ -55,7 +55,8 @@ class TestPlainLaws:
         assert list(system.noise.values()) == pytest.approx(0.02 * clean.std(0), rel=0.15)
 
     def test_an_integrators_own_errors_are_not_taken_for_terms(self):
-        system = discovered(T, solved(predation, [10, 5], noise=0, rtol=1e-4, atol=1e-6))
+        with pytest.warns(gesr_jax.DataWarning, match="A pattern is left"):  # as indeed it is
+            system = discovered(T, solved(predation, [10, 5], noise=0, rtol=1e-4, atol=1e-6))
         assert_terms(system.equations, [{"x": 1.17, "x*y": -0.43}, {"x*y": 0.13, "y": -0.47}])
 
     def test_standard_errors_match_the_scatter_between_seeds(self):
@@ -83,7 +84,7 @@ class TestPlainLaws:
         with pytest.warns(gesr_jax.DataWarning) as caught:
             assert_terms(discovered(T[rows], X[rows]).equations, ROTATION)
         assert [str(warning.message) for warning in caught] == [
-            "Left out 2 sample(s) with NaN or infinity in 'x', 'y'.",
+            "Left out 2 value(s) with NaN or infinity in 'x', 'y'.",
             "Samples of one time were averaged; 10 repeated an earlier time.",
             "Left out 1 sample(s) far from both of their neighbours.",
         ]
@@ -207,7 +208,7 @@ X = solved(rotation, [2, 0])
 @pytest.mark.parametrize(
     ("t", "states", "options", "message"),
     [
-        (T[:12], X[:12], {}, "Too few samples"),
+        (T[:5], X[:5], {}, "Too few samples"),
         (T * 0, X, {}, "Too few samples"),
         (T, X * np.nan, {}, "NaN or infinity in 'x', 'y'"),
         (T[:-1], X, {}, "states has 500 rows but t has 499"),
@@ -225,6 +226,14 @@ X = solved(rotation, [2, 0])
         (T, X, {"units": {"x": "m", "y": "m"}}, "units lacks 't'"),
         (T, X, {"sed": 1}, "Did you mean 'seed'"),
         (T, X, {"groups": T}, "trajectory"),
+        (T, X, {"varying": True}, "from 2 to 40 trajectories"),
+        (T, X, {"sigma": 0.1, "weights": T}, "not both"),
+        (T, X, {"sigma": {"x": 0.1}}, "sigma must name the measured states"),
+        (T, X, {"sigma": 0}, "must be positive"),
+        (T, X, {"noise": "counts"}, "never negative"),
+        (T, X, {"noise": "proportinal"}, "Did you mean 'proportional'"),
+        (T, X, {"time_unit": "day"}, "Did you mean 'days'"),
+        (["31/01/2024"] * 500, X, {}, "Write dates as"),
     ],
 )
 def test_unusable_input_is_refused_with_its_cause(t, states, options, message):

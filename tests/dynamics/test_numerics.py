@@ -16,7 +16,7 @@ from gesr_jax.sources.sparse_regression import short_sums
 
 
 def pieces_of(t, x):
-    return Pieces(Run(t, x[None], np.ones(len(t))), [slice(0, 60), slice(60, len(t))], [])
+    return Pieces(Run.plain(t, x[None], 1), [slice(0, 60), slice(60, len(t))])
 
 
 @pytest.mark.parametrize("seed", range(4))
