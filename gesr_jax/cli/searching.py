@@ -23,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser, seconds: int) -> None:
     add("--checkpoint", type=Path, metavar="FILE", help="keeps the search; carries on if it exists")
     add("--operators", type=items, metavar="LIST", help="such as '+,-,*,/,sin'")
     add("--max-size", type=int, metavar="N", help="the most nodes in a formula (default: 40)")
-    add("--prior", metavar="NAME", help="science (the default of `gesr fit`), or uniform")
+    add("--prior", metavar="NAME", help="science (the default), or uniform")
     add("--fitter", metavar="NAME", help="the constant optimiser (default: lm)")
     add("--backend", metavar="NAME", help="auto, cpu, cuda or jax")
     hardware.add_device_options(add)

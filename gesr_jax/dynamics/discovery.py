@@ -123,7 +123,7 @@ def discover_ode(
     with op.using(checked.custom), clock.catching_interrupts(), np.errstate(all="ignore"):
         targets = checked_targets(samples.table, known, options, checked)
         discovery = Discovery(samples, targets, checked, config, clock)
-        discovery.simulate(prior)
+        discovery.simulate(prior, varying)
         searches = discovery.searches(searched, checkpoint)
         limit = loop.run(searches, checked.max_evaluations, clock, devices, shows, callback)
         found = discovery.findings(searches, varying)

@@ -75,6 +75,20 @@ class FittedSystem:
         """Of each of `constants`; infinite for one that the data do not determine."""
         return self._by_name("standard_errors")
 
+    def confidence_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
+        """Of each of `constants`, by Student's t unless the errors were given as `sigma`."""
+        from scipy import special
+
+        quantile, last = normal_quantile(level), self.equations[-1].uncertainty
+        if last.reduced_chi_square is None:
+            correlation = max(
+                (model.correlation for model in self.noise_models.values()), default=0
+            )
+            degrees = NoiseModel(correlation=correlation).degrees(last.spare_rows)
+            quantile = float(special.stdtrit(degrees, (1 + level) / 2))
+        halves = {name: quantile * error for name, error in self.standard_errors.items()}
+        return {name: (c - halves[name], c + halves[name]) for name, c in self.constants.items()}
+
     @property
     def calendar(self) -> Calendar:
         return Calendar(self.time_unit, self.time_origin)

@@ -82,7 +82,10 @@ class Grid:
 def _parts(t: np.ndarray, states: np.ndarray, sizes: np.ndarray, spans: list[slice]) -> np.ndarray:
     """[N]: into how many intervals the step before each sample is divided."""
     moves = np.abs(np.diff(states, prepend=states[:, :1])) / sizes[: len(states), None]
-    parts = np.minimum(np.ceil(moves.max(axis=0) / LONGEST_MOVE), MOST_PARTS)
+    moves = moves.max(axis=0)
+    parts = np.minimum(np.ceil(moves / LONGEST_MOVE), MOST_PARTS)
+    # A brief transient shows much of the equations, and needs its nodes the most.
+    parts = np.maximum(parts, np.ceil(moves / max(3 * np.median(moves), LONGEST_MOVE / 5)))
     parts *= len(t) <= MANY_SAMPLES
     for span in spans:
         steps = np.diff(t[span], prepend=t[span.start])

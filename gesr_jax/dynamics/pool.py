@@ -64,19 +64,20 @@ class EquationPool:
         is_small_enough = candidate.size <= self.options.max_size
         return candidate.is_feasible and is_small_enough and candidate.length < math.inf
 
-    def consult(self, sources: Sequence[Source], is_settled: Callable[[], bool]) -> None:
-        """Takes the sources' formulas, until it `is_settled`."""
+    def consult(self, sources: Sequence[Source], is_settled: Callable[[], bool] | None) -> None:
+        """Takes the sources' formulas step by step until it `is_settled`, or else all at once."""
         state = SearchState(self.problem, self.options, lambda: self.polisher)
         usable = [s for s in sources if not s.why_skipped(self.problem, self.options)]
         schedule = SourceSchedule(usable, state)
         trees = [NOTHING, constant(self.polisher.evidence.mean)]
         schedule.start_due(sys.maxsize)  # no evaluations pass here
         for _ in range(MOST_STEPS):
-            if trees := trees + [tree for step in schedule.step() for tree in step.formulas]:
+            trees += [tree for step in schedule.step() for tree in step.formulas]
+            if trees and (is_settled or schedule.is_done or self.out_of_time()):
                 self.consider(trees)
-            if schedule.is_done or is_settled() or self.out_of_time():
+                trees = []
+            if schedule.is_done or (is_settled and is_settled()) or self.out_of_time():
                 break
-            trees = []
 
     def consider(self, trees: Iterable[Node], borrowed: Iterable[Node] = ()) -> None:
         """Refits the trees, and tries sums of their terms. `borrowed` are further factors."""

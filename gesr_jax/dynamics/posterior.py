@@ -27,7 +27,9 @@ from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.prior import hypothesis_of, prior_cost
 from gesr_jax.selection.refit import Fitted, Rows
 
-DENSE_NODES = 500  # up to here, a matrix is quicker than a banded solve for each formula
+DENSE_NODES = 600  # up to here, a matrix is quicker than a banded solve for each formula
+LEAST_ROWS = 100  # that count for a proposal, so that a step towards an exact law pays
+DOUBTFUL = 0.3  # of a gain that counts, in the last decade above `LEAST_NOISE`
 Trees = tuple[Node, ...]  # what was found for each measured state, without the known terms
 
 
@@ -112,7 +114,9 @@ class SimulationEvidence(Evidence):
             matrix = np.linalg.qr(matrix, mode="r") if len(matrix) > len(matrix.T) else matrix
             dense = np.ascontiguousarray(matrix[:, :-1].T)
             near.rows = near.rows._replace(y=matrix[:, -1], linear_map=lambda rates: rates @ dense)
-        near._effective_rows *= share
+        near._effective_rows = min(
+            max(share * self._effective_rows, LEAST_ROWS), self._effective_rows
+        )
         return near
 
 
@@ -160,8 +164,10 @@ class Posterior:
         """`shot` holds the constants that were fitted for `trees`."""
         scatter, errors = self.shooting.scatter, self.shooting.errors(shot)
         patterned, scale = scatter.patterned(errors), self._evidences[0].scale
-        # Smooth errors as small as an integrator's would be taken for small terms.
-        cost = scatter.cost(errors, LEAST_NOISE if patterned.any() else EXACT)
+        cost = scatter.cost(errors, EXACT)
+        if patterned.any():  # smooth errors as small as an integrator's could pass for small terms
+            costs = [scatter.cost(errors, least) for least in (10 * LEAST_NOISE, LEAST_NOISE)]
+            cost = (1 - DOUBTFUL) * costs[0] + DOUBTFUL * costs[1]
         r_factor, loss = r_factor_of_shot(shot) / scale, shot.loss / scale**2
         fitted, form = [], shot.smoother.log_determinant
         # The determinant of the Occam factor is the product of those of these diagonal blocks.

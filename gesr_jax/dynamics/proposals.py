@@ -1,6 +1,5 @@
 """Searches each equation under the linearised simulation of a pilot system."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -39,11 +38,12 @@ class Proposer:
         for pool, equation in zip(self._pools, equations, strict=True):
             pool.terms, pool.prunes, pool.sums = equation.terms, False, self._breadth * pool.sums
         self._sources = [
-            dataclasses.replace(source, is_wide=True) if isinstance(source, TermLibrary) else source
+            source.widened() if isinstance(source, TermLibrary) else source
             for source in config.sources
         ]
         self._pilot: Judged | None = None  # about which the pools are linearised
         self._consulted_at = [np.inf] * len(equations)  # the pilot's loss, when sources last ran
+        self._weak: list[list[Node]] = [[] for _ in equations]  # what each pool has been shown
         self._loose: dict[Trees, Judged | None] = {}
 
     def options(
@@ -55,10 +55,11 @@ class Proposer:
             if self._out_of_time():
                 self._pilot = None
                 return [*options, *([tree] for tree in pilot.trees[index:])]
+            weak = [c.tree for c in self._equations[index].leaders(FROM_WEAK_FORM)]
             if is_new:
                 pool.weigh(posterior.linearised(pilot, index, share, is_for_many=True))
-            if is_new or not is_thorough:
-                weak = [c.tree for c in self._equations[index].leaders(FROM_WEAK_FORM)]
+            if is_new or weak != self._weak[index]:
+                self._weak[index] = weak
                 others = (other for other in self._pools if other is not pool)
                 pool.consider([tree, *weak], [f for other in others for f in other.factors()])
             if is_thorough:
@@ -86,14 +87,11 @@ class Proposer:
 
     def _search_further(self, index: int, pilot: Judged) -> None:
         pool, equation = self._pools[index], self._equations[index]
-
-        def is_settled() -> bool:
-            is_plain = bool(pool.best and is_too_plain_to_beat(pool.best.tree))
-            return is_plain and (equation.is_explained or not pilot.patterned.any())
-
-        if not is_settled() and pilot.shot.loss < self._consulted_at[index] / 4:
+        is_plain = bool(pool.best and is_too_plain_to_beat(pool.best.tree))
+        is_settled = is_plain and (equation.is_explained or not pilot.patterned.any())
+        if not is_settled and pilot.shot.loss < self._consulted_at[index] / 4:
             self._consulted_at[index] = pilot.shot.loss
-            pool.consult(self._sources, is_settled)
+            pool.consult(self._sources, None)
         pool.prune_best()
 
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.dynamics import pieces as cutting
-from gesr_jax.dynamics.grid import Grid
-from gesr_jax.dynamics.pieces import Pieces
+from gesr_jax.dynamics.grid import LONGEST_MOVE, Grid
+from gesr_jax.dynamics.pieces import LONG_RUN, Pieces
 from gesr_jax.dynamics.record import Roles, Run
 from gesr_jax.dynamics.scatter import Scatter, check_kinds, first_scatter
 from gesr_jax.dynamics.smoothing import smoothed
 from gesr_jax.dynamics.table import LEAST_NOISE, TrajectoryTable
 
 FEWEST_SAMPLES, MOST_SAMPLES, SAMPLES_A_SECOND = 1000, 10_000, 2500  # an equation
+CLEAN, ENOUGH_IF_CLEAN = 1e-5, 400  # noise over a state's size; the samples that then suffice
 LONGEST_SIMULATION = 300  # samples, after which it starts afresh
 
 
@@ -24,12 +25,30 @@ class Samples(NamedTuple):
     notes: list[str]  # on whatever was left out or changed
 
     def for_shooting(self) -> tuple[Grid, Scatter]:
-        table, count = self.table, len(self.table.roles.states)
-        is_same = len(self.pieces.whole.t) == len(table.pieces.whole.t)
-        curves = (table.smooth if is_same else smoothed(self.pieces, count)).curves
+        table, count, pieces = self.table, len(self.table.roles.states), self.pieces
+        is_same = len(pieces.whole.t) == len(table.pieces.whole.t)
+        smooth = table.smooth if is_same else smoothed(pieces, count)
+        curves, sizes = smooth.curves, pieces.whole.values.std(axis=1)
+        if is_same and not table.roles.controls and (smooth.noise <= CLEAN * sizes).all():
+            rows = _fewer_rows(pieces, sizes)
+            pieces = Pieces.of([pieces.whole.at(some) for some in rows])
+            curves = curves[..., np.concatenate(rows)]
         velocities = curves[1 : table.order].reshape(-1, curves.shape[-1])
-        grid = Grid(table.roles, self.pieces, velocities, self.labels, LONGEST_SIMULATION)
+        grid = Grid(table.roles, pieces, velocities, self.labels, LONGEST_SIMULATION)
         return grid, first_scatter(self.kinds, grid, curves[0], LEAST_NOISE)
+
+
+def _fewer_rows(pieces: Pieces, sizes: np.ndarray) -> list[np.ndarray]:
+    """Of each piece. Without noise to average out, close samples only repeat each other."""
+    moves = np.abs(np.diff(pieces.whole.values)) / (sizes[:, None] + 1e-300)
+    shortest = min(span.stop - span.start for span in pieces.slices)
+    usual = np.quantile(moves.max(axis=0), 0.9) + 1e-9
+    limits = (
+        -(-len(pieces.whole.t) // ENOUGH_IF_CLEAN),
+        LONGEST_MOVE / 2 / usual,
+        shortest / LONG_RUN,
+    )
+    return [np.arange(span.start, span.stop, max(int(min(limits)), 1)) for span in pieces.slices]
 
 
 def samples_of(

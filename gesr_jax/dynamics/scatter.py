@@ -20,7 +20,7 @@ POOLED = 2  # samples' worth of all states' scatter, so that no one state can be
 STUDENT_DEGREES = 3
 EXACT = 1e-6  # of a state's size; smaller errors are those of rounding, or of a good integrator
 SIGNIFICANT, PATTERN = 2.5, 3.3  # standard errors: of a correlation that counts; that is a pattern
-LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 30
+LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 100
 
 
 class Scatter:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.grid import MANY_SAMPLES
+from gesr_jax.dynamics.pool import may_be_law
 from gesr_jax.dynamics.posterior import Judged, Posterior, SystemForm, Trees
 from gesr_jax.dynamics.proposals import Proposer
 from gesr_jax.dynamics.shooting import Shooting
@@ -21,6 +22,9 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 
 STEPS = 8  # of each fit
+CLOSE = 0.03  # of the states' sizes: the errors of a pilot that is close
+LEAST_GAIN = 0.5  # nats, from which a new leader is worth another round
+CLOSER = 4  # a fit that is so much closer is a new pilot
 WEAK_LEADERS, WEAK_MARGIN = 3, 12.0  # of each equation; nats behind, where the weak form is sharp
 # A simulation has lost track if it leaves more of the states' variance: as noise; as a pattern.
 LOST = (0.5, 0.1)
@@ -89,21 +93,31 @@ class SystemSelection:
 
     def update(self, is_last: bool = False) -> None:
         """Takes in what the weak form now proposes, and improves on the best while it can."""
-        leaders = self._weak_leaders()
+        leaders, equations = self._weak_leaders(), self._equations
         if not all(leaders) or (leaders == self._taken_in and not (is_last and self._is_long)):
             return
+        # On a long record the weak form is all but as sharp, and evolution needs the time more.
+        may_stop = all(e.is_explained and may_be_law(e.leaders(1)[0]) for e in equations)
+        is_early = self._is_long and not is_last
+        if is_early and not (may_stop or self._is_clean):
+            return
+        # The weak form's best may use the reserve, or an older system would be reported for it.
+        reserve, self.reserve = self.reserve, self.reserve * (not is_last)
         self.simulate([first := tuple(trees[0] for trees in leaders)])
+        self.reserve = reserve
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
-        # Near the best, a shorter record gets its rivals from the rounds below.
-        if near if self._is_long else not near:
+        if self._is_long and near and is_last:
+            self.reweigh()
             self.simulate(_swapped(first, leaders), near)
-        for _ in range(self._config.shooting_rounds):
-            if self._is_long and not self._may_beat_weak_form(is_last):
-                self.reweigh()
+        elif not (near or self._is_long):
+            self.simulate(_swapped(first, leaders))
+        for _ in range(self._config.shooting_rounds * (self._is_clean or not is_early)):
+            if self._is_long and (best := self.best()) and not best.patterned.any():
                 break
-            # The slow sources are worth their time only about a system that quick ones cannot beat.
-            if not (self._improves(is_thorough=False) or self._improves(is_thorough=True)):
+            # The slow sources need a close pilot. Beside one, plain terms only chase its pattern.
+            is_close = self._is_clean and self._has_close_pilot
+            if not ((not is_close and self._improves(False)) or self._improves(is_thorough=True)):
                 break
         self.was_cut_short = self.out_of_time()
         self._taken_in = None if self.was_cut_short else leaders
@@ -131,10 +145,11 @@ class SystemSelection:
         ):
             new, old = shot and self.posterior.judged(trees, shot), self._systems.get(key)
             if not (new and self._may_report(new)):
-                self._systems.setdefault(key, None)
+                if not self.out_of_time():
+                    self._systems.setdefault(key, None)
             elif not old or new.cost_of_errors < old.cost_of_errors:
                 self._systems[key] = new
-        return [system for key in fresh if (system := self._systems[key])]
+        return [system for key in fresh if (system := self._systems.get(key))]
 
     def _may_report(self, system: Judged) -> bool:
         if self._equations[0].options.max_size < max(map(self.posterior.form.size, system.trees)):
@@ -173,33 +188,45 @@ class SystemSelection:
         margin = WEAK_MARGIN if self._is_long else math.inf
         return [[c.tree for c in some if c.length < some[0].length + margin] for some in each]
 
-    def _may_beat_weak_form(self, is_last: bool) -> bool:
-        """On a long record that is all but as sharp, and evolution needs the time more.
+    @property
+    def _is_clean(self) -> bool:
+        """Whether the noise is below what the weak form can see."""
+        scatter = self.posterior.shooting.scatter
+        return bool(scatter.chi_square_at(2 * LEAST_NOISE) > scatter.counts.sum())
 
-        But it overlooks what is below `LEAST_NOISE`, and cannot follow a fast motion.
-        """
-        best, scatter = self.best(), self.posterior.shooting.scatter
-        is_clean = scatter.chi_square_at(2 * LEAST_NOISE) > scatter.counts.sum()
-        return (is_last or is_clean) and not (best and not best.patterned.any())
+    @property
+    def _has_close_pilot(self) -> bool:
+        closest, scatter = self._closest(), self.posterior.shooting.scatter
+        is_patterned = bool(closest and closest.patterned.any())
+        return bool(closest and is_patterned and closest.shot.loss < scatter.chi_square_at(CLOSE))
+
+    def _closest(self) -> Judged | None:
+        return min(filter(None, self._systems.values()), key=lambda s: s.shot.loss, default=None)
 
     def _leader(self) -> Judged | None:
         share, systems = self.independent_share, filter(None, self._systems.values())
         return min(systems, key=lambda system: system.length(share), default=None)
 
     def _improves(self, is_thorough: bool) -> bool:
-        """One round of proposals. Says whether it found a new leader."""
+        """One round of proposals. Says whether it found a new leader or pilot."""
         if self.out_of_time():
             return False
         self.reweigh()
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
-        if not (pilot := near or self._proposer.loose_pilot(self.posterior, best)):
+        # While the best leaves a pattern, the closest fit is nearer to the law, however long it is.
+        pilot = self._closest() if near and near.patterned.any() else near
+        if not (pilot := pilot or self._proposer.loose_pilot(self.posterior, best)):
             return False
         options = self._proposer.options(self.posterior, pilot, self.independent_share, is_thorough)
         together = tuple(trees[0] for trees in options)
-        self.simulate([together, *_swapped(near.trees if near else together, options)], near, pilot)
-        now = self._leader()
-        return bool(now and not (best and best.hypothesis == now.hypothesis))
+        systems = [together, *_swapped(near.trees if near else together, options)]
+        self.simulate(systems, near and pilot, pilot)
+        now, closest = self._leader(), self._closest()
+        if now and near and closest and closest.shot.loss < pilot.shot.loss / CLOSER:
+            return True
+        share = self.independent_share
+        return bool(now and not (best and best.length(share) < now.length(share) + LEAST_GAIN))
 
 
 def _swapped(trees: Trees, options: Sequence[Sequence[Node]]) -> list[Trees]:

@@ -27,8 +27,8 @@ from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.formula import Formula
 
 # Shares of the time limit. By the first two, the weak form and then the simulations hand over.
-WEAK_FORM, SIMULATIONS = 0.3, 0.6
-LAST_SIMULATIONS, VARYING, REPORTING = 0.15, 0.25, 0.04  # these are kept for after evolution
+WEAK_FORM, SIMULATIONS = 0.3, 0.5
+LAST_SIMULATIONS, VARYING, REPORTING = 0.12, 0.25, 0.04  # these are kept for after evolution
 MOST_SIMULATED = 12  # states; the cost of shooting grows with their cube
 MOST_VARYING = 40  # trajectories whose constants may differ
 
@@ -68,11 +68,10 @@ class Discovery:
             equation.consult(config.dynamics.sources, equation.is_settled)
             equation.reserve = min(0.05 * options.time_limit, 0.1 * len(targets))
 
-    def simulate(self, prior: str) -> None:
+    def simulate(self, prior: str, varying: bool) -> None:
         """Ranks the systems that those candidates make, and looks for better ones near them."""
         if not self._may_simulate:
             return
-        began = self._clock.elapsed()
         (grid, scatter), samples = self._samples.for_shooting(), self._samples
         problems = tuple(
             dataclasses.replace(p, knowledge=dataclasses.replace(p.knowledge, prior=prior))
@@ -85,10 +84,9 @@ class Discovery:
         selection.reserve = (1 - SIMULATIONS) * self._seconds
         selection.update()
         selection.reserve = REPORTING * self._seconds
-        if 1 < len(samples.labels) <= MOST_VARYING:
-            self._do_differ = by_trajectory.differ(selection, self._rows)
+        self._do_differ = varying or self._seem_to_differ(selection)
         selection.reserve += VARYING * self._seconds * self._do_differ
-        spent = self._clock.elapsed() - began
+        spent = self._clock.elapsed()
         self._kept = selection.reserve + min(LAST_SIMULATIONS * self._seconds, spent)
 
     def searches(self, options: Options, checkpoint: Any) -> list[EquationSearch]:
@@ -127,11 +125,12 @@ class Discovery:
     def _simulated(self, shared: SystemSelection, varying: bool) -> Findings | None:
         shared.update(is_last=True)
         shared.reserve, chosen = REPORTING * self._seconds, shared
-        if self._do_differ:
+        if self._do_differ or self._seem_to_differ(shared):
             chosen = by_trajectory.with_varying_constants(shared, self._rows)
-        if hides := chosen is not shared and not varying:
+        if hides := chosen is not shared and not varying and by_trajectory.leader_varies(chosen):
             systems, chosen = by_trajectory.with_common_constants(chosen, shared), shared
         else:
+            chosen = chosen if varying else shared
             systems = chosen.ranked() if chosen.best() else []
         given = (chosen.independent_share, chosen.posterior, self._equations[0].options)
         if not (
@@ -139,6 +138,12 @@ class Discovery:
         ):
             return None
         return Findings(reported, (), reported[0].patterned, False, hides, shared.was_cut_short)
+
+    def _seem_to_differ(self, selection: SystemSelection) -> bool:
+        """Whether constants do, by trajectory. Many samples that leave only noise say no."""
+        best, is_few = selection.best(), 1 < len(self._samples.labels) <= MOST_VARYING
+        is_settled = best and not (selection.is_short or best.patterned.any())
+        return is_few and not is_settled and by_trajectory.differ(selection, self._rows)
 
     @property
     def _may_simulate(self) -> bool:

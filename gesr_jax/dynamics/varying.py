@@ -22,8 +22,9 @@ def differ(shared: SystemSelection, trajectories: np.ndarray) -> bool:
     selection, trees = _by_trajectory(shared, trajectories), ranked[0].trees
     by_group = GroupConstants.of(selection.posterior.form.problems[0])
     everywhere = tuple(map(by_group.everywhere, trees))
-    selection.simulate([trees, everywhere, *_switched(trees, by_group)], ranked[0])
-    return any(_varies(system, by_group) for system in selection.ranked()[:1])
+    selection.simulate([everywhere])
+    selection.simulate([trees, *_switched(trees, by_group)], ranked[0])
+    return leader_varies(selection)
 
 
 def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) -> SystemSelection:
@@ -63,8 +64,10 @@ def _by_trajectory(shared: SystemSelection, trajectories: np.ndarray) -> SystemS
     return shared.over(shared.posterior.form.by_trajectory(trajectories))
 
 
-def _varies(system: Judged, by_group: GroupConstants) -> bool:
-    return any(c >= by_group.first_column for tree in system.trees for c in tree.columns())
+def leader_varies(selection: SystemSelection) -> bool:
+    first = len(selection.posterior.form.problems[0].names)  # of the indicator columns
+    trees = (tree for system in selection.ranked()[:1] for tree in system.trees)
+    return any(column >= first for tree in trees for column in tree.columns())
 
 
 def _mean(values: Sequence[float]) -> Node:

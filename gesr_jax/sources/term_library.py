@@ -17,6 +17,7 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
 from gesr_jax.sources.sparse_regression import short_sums
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
+WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
 MOST_PAIRED = 4  # columns, among which terms in two at once are tried
 _SINUSOIDS = (op.SIN.token, op.COS.token)
 MOST_CYCLES, SCANNED_ROWS = 150, 600
@@ -30,6 +31,9 @@ class TermLibrary(Source):
     scales: tuple[float, ...] = (0.2, 1, 3)  # at which a factor may bend, over its column's size
     max_size: int = 22  # with many other terms, a factor whose constant is a guess would lose
     is_wide: bool = False  # more factors, and terms in two columns; slow on thousands of rows
+
+    def widened(self) -> "TermLibrary":
+        return dataclasses.replace(self, is_wide=True, scales=WIDE_SCALES)
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         return "The template fixes the form of the formula." if problem.knowledge.template else None
@@ -77,7 +81,9 @@ class TermLibrary(Source):
         )
         for first, second in itertools.combinations(positive, 2):
             ratio = float(np.median(problem.columns[first] / problem.columns[second]))
-            scaled = (call(op.MUL, constant(ratio * s), variable(second)) for s in self.scales)
+            scaled = (
+                call(op.MUL, constant(ratio * s), variable(second)) for s in TermLibrary.scales
+            )
             sums = [call(op.ADD, variable(first), other) for other in scaled]
             above = list(products([first, second], HIGHEST_DEGREE, MOST_PRODUCTS))
             yield from ([call(op.DIV, product, below) for product in above] for below in sums)

@@ -30,7 +30,7 @@ def predation(_, s):
 
 
 # Polynomial laws need no search, which would only add its compilation.
-UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0))
+UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0, shooting_rounds=1))
 
 
 def discovered(t, states, names="x y", **options):
@@ -166,7 +166,9 @@ def feedback(_, s):
 
 BRIEF = np.linspace(0, 8, 120)
 RUNS = [solved(feedback, start, BRIEF, 0.001) for start in ([0.1, 0.1], [4, 0.2], [0.3, 3])]
-WITHOUT_LIBRARY = gesr_jax.Config().without("term library")
+WITHOUT_LIBRARY = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0)).without(
+    "term library"
+)
 
 
 @needs_kernel
