@@ -29,7 +29,6 @@ from gesr_jax.selection.refit import Fitted, Rows
 
 DENSE_NODES = 600  # up to here, a matrix is quicker than a banded solve for each formula
 LEAST_ROWS = 100  # that count for a proposal, so that a step towards an exact law pays
-DOUBTFUL = 0.3  # of a gain that counts, in the last decade above `LEAST_NOISE`
 Trees = tuple[Node, ...]  # what was found for each measured state, without the known terms
 
 
@@ -164,10 +163,8 @@ class Posterior:
         """`shot` holds the constants that were fitted for `trees`."""
         scatter, errors = self.shooting.scatter, self.shooting.errors(shot)
         patterned, scale = scatter.patterned(errors), self._evidences[0].scale
-        cost = scatter.cost(errors, EXACT)
-        if patterned.any():  # smooth errors as small as an integrator's could pass for small terms
-            costs = [scatter.cost(errors, least) for least in (10 * LEAST_NOISE, LEAST_NOISE)]
-            cost = (1 - DOUBTFUL) * costs[0] + DOUBTFUL * costs[1]
+        # Smooth errors as small as an integrator's could pass for small terms.
+        cost = scatter.cost(errors, LEAST_NOISE if patterned.any() else EXACT)
         r_factor, loss = r_factor_of_shot(shot) / scale, shot.loss / scale**2
         fitted, form = [], shot.smoother.log_determinant
         # The determinant of the Occam factor is the product of those of these diagonal blocks.

@@ -5,7 +5,7 @@ promising when its simulation is linearised.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -48,9 +48,13 @@ class SystemSelection:
         self._proposer = Proposer(form, equations, config, self.out_of_time)
         self._systems: dict[object, Judged | None] = {}  # None for one that cannot be reported
         self._weighed_by: object = None
+        self._stepwise_law: object = None  # the key of a short system that the weak form accepts
         self._taken_in: list[list[Node]] | None = None
         self.is_short, self._is_long = form.grid.is_short, len(form.grid.samples) > MANY_SAMPLES
         self.was_cut_short = False
+        # Whether the noise is below what the weak form can see.
+        scatter = shooting.scatter
+        self._is_clean = bool(scatter.chi_square_at(2 * LEAST_NOISE) > scatter.counts.sum())
 
     @property
     def independent_share(self) -> float:
@@ -62,7 +66,7 @@ class SystemSelection:
     def ranked(self) -> list[Judged]:
         """The best of each hypothesis, the likeliest first."""
         share, firsts = self.independent_share, dict[object, Judged]()
-        for system in sorted(filter(None, self._systems.values()), key=lambda s: s.length(share)):
+        for system in sorted(self._judged(), key=lambda system: system.length(share)):
             firsts.setdefault(system.hypothesis, system)
         return list(firsts.values())
 
@@ -104,7 +108,7 @@ class SystemSelection:
         # The weak form's best may use the reserve, or an older system would be reported for it.
         reserve, self.reserve = self.reserve, self.reserve * (not is_last)
         self.simulate([first := tuple(trees[0] for trees in leaders)])
-        self.reserve = reserve
+        self.reserve, self._stepwise_law = reserve, _key(first) if may_stop else None
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
         if self._is_long and near and is_last:
@@ -179,7 +183,8 @@ class SystemSelection:
         if np.log(ratios).std() < MOVED and abs(np.log(ratios).mean()) < 2 * MOVED:
             return
         old, self._systems, self.posterior = self._systems, {}, Posterior(before.form, shooting)
-        self.simulate([system.trees for system in ranked[: 2 * KEPT]], ranked[0])
+        kept = filter(None, [*ranked[: 2 * KEPT], old.get(self._stepwise_law)])
+        self.simulate([system.trees for system in kept], ranked[0])
         if self.out_of_time() or not self._leader():
             self.posterior, self._systems = before, old
 
@@ -187,12 +192,6 @@ class SystemSelection:
         each = (equation.leaders(WEAK_LEADERS) for equation in self._equations)
         margin = WEAK_MARGIN if self._is_long else math.inf
         return [[c.tree for c in some if c.length < some[0].length + margin] for some in each]
-
-    @property
-    def _is_clean(self) -> bool:
-        """Whether the noise is below what the weak form can see."""
-        scatter = self.posterior.shooting.scatter
-        return bool(scatter.chi_square_at(2 * LEAST_NOISE) > scatter.counts.sum())
 
     @property
     def _has_close_pilot(self) -> bool:
@@ -204,8 +203,18 @@ class SystemSelection:
         return min(filter(None, self._systems.values()), key=lambda s: s.shot.loss, default=None)
 
     def _leader(self) -> Judged | None:
-        share, systems = self.independent_share, filter(None, self._systems.values())
-        return min(systems, key=lambda system: system.length(share), default=None)
+        share = self.independent_share
+        return min(self._judged(), key=lambda system: system.length(share), default=None)
+
+    def _judged(self) -> Iterator[Judged]:
+        """A law that is right from step to step may drift by the errors of the data's integrator.
+
+        A system that fits that drift more closely, and still leaves a pattern, gains nothing.
+        """
+        law = self._systems.get(self._stepwise_law) if self._is_clean else None
+        for system in filter(None, self._systems.values()):
+            is_idle = law and system.patterned.any() and system.cost_of_errors < law.cost_of_errors
+            yield system._replace(cost_of_errors=law.cost_of_errors) if law and is_idle else system
 
     def _improves(self, is_thorough: bool) -> bool:
         """One round of proposals. Says whether it found a new leader or pilot."""

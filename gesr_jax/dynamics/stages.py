@@ -57,7 +57,7 @@ class Discovery:
         self._config, self._clock = config, clock
         self._seconds = options.time_limit if options.time_limit < math.inf else 0
         self._selection: SystemSelection | None = None
-        self._do_differ, self._kept = False, 0.0  # seconds for what follows evolution
+        self._kept = 0.0  # seconds for what follows evolution
         surrogates, self._equations = Surrogates(samples.table), list[Equation]()
         for index, (problem, known, _) in enumerate(targets):
             # The first equations must leave the others their share.
@@ -84,8 +84,8 @@ class Discovery:
         selection.reserve = (1 - SIMULATIONS) * self._seconds
         selection.update()
         selection.reserve = REPORTING * self._seconds
-        self._do_differ = varying or self._seem_to_differ(selection)
-        selection.reserve += VARYING * self._seconds * self._do_differ
+        if self._seconds and (varying or self._seem_to_differ(selection)):
+            selection.reserve += VARYING * self._seconds
         spent = self._clock.elapsed()
         self._kept = selection.reserve + min(LAST_SIMULATIONS * self._seconds, spent)
 
@@ -125,7 +125,7 @@ class Discovery:
     def _simulated(self, shared: SystemSelection, varying: bool) -> Findings | None:
         shared.update(is_last=True)
         shared.reserve, chosen = REPORTING * self._seconds, shared
-        if self._do_differ or self._seem_to_differ(shared):
+        if varying or self._seem_to_differ(shared):
             chosen = by_trajectory.with_varying_constants(shared, self._rows)
         if hides := chosen is not shared and not varying and by_trajectory.leader_varies(chosen):
             systems, chosen = by_trajectory.with_common_constants(chosen, shared), shared

@@ -166,16 +166,21 @@ def feedback(_, s):
 
 BRIEF = np.linspace(0, 8, 120)
 RUNS = [solved(feedback, start, BRIEF, 0.001) for start in ([0.1, 0.1], [4, 0.2], [0.3, 3])]
-WITHOUT_LIBRARY = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0)).without(
-    "term library"
-)
+# Evolution is under test, so the simulations only rank what it finds.
+NO_ROUNDS = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0))
+WITHOUT_LIBRARY = NO_ROUNDS.without("term library")
 
 
 @needs_kernel
 def test_two_equations_share_one_budget_and_are_both_found():
     seen = []
     system = gesr_jax.discover_ode(
-        BRIEF, RUNS, max_evaluations=150_000, guidance="none", callback=seen.append
+        BRIEF,
+        RUNS,
+        max_evaluations=150_000,
+        guidance="none",
+        callback=seen.append,
+        config=NO_ROUNDS,
     )
     states = np.random.default_rng(0).uniform(0.2, 3, (2, 50))
     np.testing.assert_allclose(system.predict(states.T).T, feedback(0, states), atol=0.03)

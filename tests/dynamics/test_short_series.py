@@ -11,7 +11,7 @@ import gesr_jax
 from gesr_jax.engine.config import DynamicsConfig
 
 # No evolution, and the plain terms alone.
-PLAIN = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0)).without("term library")
+PLAIN = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0, simulated=2)).without("term library")
 PREDATION = [{"x": 0.6, "x*y": -0.3}, {"x*y": 0.25, "y": -0.8}]
 
 
