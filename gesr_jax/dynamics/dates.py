@@ -36,7 +36,7 @@ class Calendar:
         if times.dtype.kind == "M":
             times = times.astype("datetime64[us]")
             if self.origin is None and not np.isnat(times).all():
-                self.origin = str(times[~np.isnat(times)].min())
+                self.origin = str(np.datetime_as_string(times[~np.isnat(times)].min(), "auto"))
             times = times - np.datetime64(self.origin or "NaT", "us")
         microseconds = times.astype("timedelta64[us]") / np.timedelta64(1, "us")
         return np.asarray(microseconds / (1e6 * SECONDS[self._unit]))

@@ -41,7 +41,7 @@ class VectorField:
         each = list(zip(*map(by_group.instances, trees), strict=True)) if varies else [trees]
         slots = -(-max(tree.size for tree in each[0]) // SLOTS) * SLOTS
         self._tokens, self._numbers = host_arrays(each[0], slots)
-        self._leaves = np.nonzero(self._tokens == op.CONSTANT)
+        self._equations, self._slots = np.nonzero(self._tokens == op.CONSTANT)  # of each leaf
         places = np.array([[c for tree in one for c in tree.free_values()] for one in each], int)
         self.chunks = grid.chunks(varies)
         self._places = places[grid.trajectories[self.chunks[:, 0]] * varies]  # [K, F]
@@ -67,12 +67,12 @@ class VectorField:
             return np.repeat(part[None], copies, axis=0)
 
         numbers = np.repeat(self._numbers[None], len(chunks), axis=0)
-        numbers[:, *self._leaves] = constants[self._places]
+        numbers[:, self._equations, self._slots] = constants[self._places]
         numbers, states = tiled(numbers), tiled(nodes[:, chunks - 1].transpose(1, 0, 2))
         for side, nudge in enumerate(self._nudges):
             nudged = 1 + side * count + np.arange(count)
             states[nudged[:width], :, np.arange(width)] += nudge * of_states
-            numbers[nudged[width:], :, *self._leaves] += nudge * of_leaves.T
+            numbers[nudged[width:], :, self._equations, self._slots] += nudge * of_leaves.T
         tokens = np.broadcast_to(self._tokens, numbers.shape)
         controls = tiled(grid.controls[..., chunks - 1].transpose(2, 0, 1, 3))
         parts = (tokens, numbers, states, controls, tiled(grid.spans[chunks]), tiled(steps))
@@ -87,8 +87,7 @@ class VectorField:
         changes = flow.changes.reshape(-1, len(chunks), width, chunks.shape[1])
         changes = changes.transpose(1, 3, 2, 0) / grid.sizes[:, None]  # [K, R, S, copies]
         sides = np.split(changes[..., 1:] - changes[..., :1], len(self._nudges), axis=-1)
-        slopes = sum(side / nudge for side, nudge in zip(sides, self._nudges, strict=True))
-        slopes /= len(sides)
+        slopes = np.mean([side / step for side, step in zip(sides, self._nudges, strict=True)], 0)
 
         defects, transitions = np.zeros((count, width)), np.zeros((count, width, width))
         defects[chunks] = np.diff(nodes).T[chunks - 1] / grid.sizes - changes[..., 0]

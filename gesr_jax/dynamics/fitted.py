@@ -159,7 +159,11 @@ class FittedSystem:
             bands.drawn_paths(
                 [equation.uncertainty for equation in system.equations],
                 *system._first_state(start),
-                *(bool(system.starts), count, times, inputs, sizes),
+                are_joint=bool(system.starts),
+                count=count,
+                t=times,
+                controls=inputs,
+                sizes=sizes,
             )
             for system, count in zip(self.candidates, self._draws(), strict=True)
             if count

@@ -110,7 +110,7 @@ class SimulationEvidence(Evidence):
         near.rows = Rows(columns, target, np.ones(len(grid.t)), linear_map=response)
         if is_for_many and len(grid.t) <= DENSE_NODES:
             matrix = np.vstack([response(np.eye(len(grid.t))), target]).T
-            matrix = np.linalg.qr(matrix, mode="r") if len(matrix) > len(matrix.T) else matrix
+            matrix = np.asarray(np.linalg.qr(matrix, mode="r"))
             dense = np.ascontiguousarray(matrix[:, :-1].T)
             near.rows = near.rows._replace(y=matrix[:, -1], linear_map=lambda rates: rates @ dense)
         near._effective_rows = min(

@@ -50,7 +50,7 @@ class Proposer:
         self, posterior: Posterior, pilot: Judged, share: float, is_thorough: bool
     ) -> list[list[Node]]:
         """For each equation, the formulas that are worth simulating, the likeliest first."""
-        is_new, self._pilot, options = pilot is not self._pilot, pilot, []
+        is_new, self._pilot, options = pilot is not self._pilot, pilot, list[list[Node]]()
         for index, (pool, tree) in enumerate(zip(self._pools, pilot.trees, strict=True)):
             if self._out_of_time():
                 self._pilot = None

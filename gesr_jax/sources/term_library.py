@@ -19,7 +19,6 @@ from gesr_jax.sources.sparse_regression import short_sums
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
 WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
 MOST_PAIRED = 4  # columns, among which terms in two at once are tried
-_SINUSOIDS = (op.SIN.token, op.COS.token)
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -52,41 +51,36 @@ class TermLibrary(Source):
                 terms = filter(polisher.allows_term, [*low, *multiples])
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
             yield Proposal(sums)
-        polisher = search.polisher()
-        for terms in self._of_two_columns(problem, varying, operators):
-            allowed = filter(polisher.allows_term, [*low, *terms])
-            yield Proposal(short_sums(allowed, polisher.evidence, 2, self.max_size + 12))
-            polisher = search.polisher()
+        if self.is_wide and len(varying) <= MOST_PAIRED:
+            ratios = (
+                _saturating_ratios(problem.columns, varying) if op.DIV.token in operators else ()
+            )
+            for paired in (_sinusoid_products(varying, operators), *ratios):
+                polisher = search.polisher()
+                terms = filter(polisher.allows_term, [*low, *paired])
+                yield Proposal(short_sums(terms, polisher.evidence, 2, self.max_size + 12))
         return None
 
-    def _of_two_columns(
-        self, problem: Problem, columns: list[int], operators: frozenset[int]
-    ) -> Iterator[list[Node]]:
-        """Products of sinusoids; then, pair by pair, terms that saturate in a ratio."""
-        if not self.is_wide or len(columns) > MOST_PAIRED:
-            return
-        waves = [w for w in plain_terms(columns, operators) if w.token in _SINUSOIDS]
-        pairs = itertools.combinations_with_replacement(waves, 2)
-        both = [
-            call(op.MUL, one, other) if one != other else _power(one, 2) for one, other in pairs
-        ]
-        for first, second in itertools.combinations(map(variable, columns), 2):
-            both += [
-                wave._replace(children=(call(op.SUB, first, second),))
-                for wave in waves[:: len(columns)]
-            ]
-        yield both + [term for wave in waves for term in with_multiples(wave, columns)]
-        positive = [c for c in columns if problem.columns[c].min() > 0] * (
-            op.DIV.token in operators
-        )
-        for first, second in itertools.combinations(positive, 2):
-            ratio = float(np.median(problem.columns[first] / problem.columns[second]))
-            scaled = (
-                call(op.MUL, constant(ratio * s), variable(second)) for s in TermLibrary.scales
-            )
-            sums = [call(op.ADD, variable(first), other) for other in scaled]
-            above = list(products([first, second], HIGHEST_DEGREE, MOST_PRODUCTS))
-            yield from ([call(op.DIV, product, below) for product in above] for below in sums)
+
+def _sinusoid_products(columns: list[int], operators: frozenset[int]) -> list[Node]:
+    """With each other and with the columns, and sinusoids of the difference of two columns."""
+    functions = [function for function in (op.SIN, op.COS) if function.token in operators]
+    waves = [call(function, variable(column)) for function in functions for column in columns]
+    terms = [call(op.MUL, *pair) for pair in itertools.combinations(waves, 2)]
+    terms += [_power(wave, 2) for wave in waves]
+    for pair in itertools.combinations(map(variable, columns), 2):
+        terms += [call(function, call(op.SUB, *pair)) for function in functions]
+    return terms + [term for wave in waves for term in with_multiples(wave, columns)]
+
+
+def _saturating_ratios(table: np.ndarray, columns: list[int]) -> Iterator[list[Node]]:
+    """For each pair of positive columns and each scale c, their products over x + c*y."""
+    for first, second in itertools.combinations((c for c in columns if table[c].min() > 0), 2):
+        ratio = float(np.median(table[first] / table[second]))
+        above = list(products([first, second], HIGHEST_DEGREE, MOST_PRODUCTS))
+        for scale in TermLibrary.scales:
+            scaled = call(op.MUL, constant(ratio * scale), variable(second))
+            yield [call(op.DIV, top, call(op.ADD, variable(first), scaled)) for top in above]
 
 
 def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
