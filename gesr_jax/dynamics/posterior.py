@@ -3,7 +3,6 @@
 Axes: S states, M nodes.
 """
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -24,6 +23,7 @@ from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.groups import indicators
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.prior import hypothesis_of, prior_cost
 from gesr_jax.selection.refit import Fitted, Rows
 
@@ -58,7 +58,7 @@ class SimulationEvidence(Evidence):
 
     def __init__(self, problem: Problem, shooting: Shooting) -> None:
         super().__init__(problem)
-        self._grid, scatter = shooting.grid, shooting.scatter
+        self._shooting, scatter = shooting, shooting.scatter
         self.scale, self.floor = math.sqrt(scatter.chi_square_at(1)), EXACT**2
         self._effective_rows = float(scatter.counts.sum())
         self._expected_loss = self._effective_rows / self.scale**2 * (scatter.kind == "sigma")
@@ -85,7 +85,8 @@ class SimulationEvidence(Evidence):
         A change in the right-hand side pushes on each link, by the trapezoidal rule. The starts
         and the other equations' constants follow, so a formula costs no integration to judge.
         """
-        grid, problem, near = self._grid, self.problem, copy.copy(self)
+        grid, problem = self._shooting.grid, self.problem
+        near = SimulationEvidence(problem, self._shooting)
         halves = grid.spans[:, None] / 2 / grid.sizes[state]
         of_before = (halves * shot.links.transitions[:, :, state])[1:, :, None]
         others = np.delete(shot.residuals[:, :-1], own, axis=1)
@@ -173,6 +174,8 @@ class Posterior:
             block = np.pad(r_factor[own, own], (0, 1))
             form += evidence.length(fitted[-1], loss, block) - evidence.cost_of_errors(loss)[0]
             if not evidence.is_exact(loss):
+                if self.form.grid.is_short:  # some sinusoid fits any few samples
+                    form += price_of_frequencies(fitted[-1], evidence.problem.columns)
                 form -= _saving_per_capita(
                     fitted[-1], self.form.first + len(fitted) - 1, evidence.problem
                 )

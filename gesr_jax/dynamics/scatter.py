@@ -93,15 +93,20 @@ class Scatter:
     def is_exact(self, errors: np.ndarray) -> bool:
         return bool(np.sum((errors * self.weights) ** 2) <= self.chi_square_at(EXACT))
 
-    def correlation(self, errors: np.ndarray) -> float:
-        """From sample to sample, over all states; 0 unless it is significant."""
+    def correlation(self, errors: np.ndarray, constants: int = 0) -> float:
+        """From sample to sample, over all states; 0 unless it is significant.
+
+        Each of the fitted `constants` takes up a smooth part of the errors, which lowers the
+        estimate by about one over the samples (Durbin and Watson).
+        """
         value = float(self._correlations(errors) @ self.counts / self.counts.sum())
+        value = min(value + constants / self.counts.sum(), max(value, 0.9))
         is_significant = value > SIGNIFICANT / math.sqrt(self.counts.sum())
         return value * (is_significant and not self.is_exact(errors))
 
-    def independent_share(self, errors: np.ndarray) -> float:
+    def independent_share(self, errors: np.ndarray, constants: int = 0) -> float:
         """Of the samples, that counts when systems are compared."""
-        value, count = self.correlation(errors), self.counts.sum()
+        value, count = self.correlation(errors, constants), self.counts.sum()
         least = max(min(LEAST_SHARE, ENOUGH_INDEPENDENT / count), FEWEST_INDEPENDENT / count)
         return float(min(max((1 - value) / (1 + value), least), 1))
 

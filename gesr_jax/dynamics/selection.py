@@ -61,7 +61,12 @@ class SystemSelection:
         """Of the samples, by the correlation of the closest fit's errors."""
         shooting, systems = self.posterior.shooting, filter(None, self._systems.values())
         closest = min(systems, key=lambda system: system.cost_of_errors, default=None)
-        return shooting.scatter.independent_share(shooting.errors(closest.shot)) if closest else 1
+        if not closest:
+            return 1
+        fitted = len(closest.shot.constants) + shooting.grid.is_start.sum() * len(
+            closest.shot.nodes
+        )
+        return shooting.scatter.independent_share(shooting.errors(closest.shot), int(fitted))
 
     def ranked(self) -> list[Judged]:
         """The best of each hypothesis, the likeliest first."""

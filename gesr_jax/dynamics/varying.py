@@ -12,7 +12,7 @@ from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.group_constants import GroupConstants
 
 STEPWISE = 3  # leading systems whose constants are then tried one at a time
-COMMON_STEPS = 20
+MOST_ROUNDS, COMMON_STEPS = 8, 20
 
 
 def differ(shared: SystemSelection, trajectories: np.ndarray) -> bool:
@@ -34,7 +34,9 @@ def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) ->
     proposed = shared.proposed()
     selection.simulate(proposed[:1])
     tried = selection.simulate(tuple(map(by_group.everywhere, trees)) for trees in proposed)
-    while tried and not selection.out_of_time():
+    for _ in range(MOST_ROUNDS):
+        if not tried or selection.out_of_time():
+            break
         fresh = [
             new for old in tried for new in selection.simulate(_switched(old.trees, by_group), old)
         ]
@@ -53,7 +55,8 @@ def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> l
     fits = [
         shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems
     ]
-    for system, trees, shot in zip(ranked, systems, shooting.run(fits), strict=True):
+    shots = shooting.run(fits[:1]) + shooting.run(fits[1:], shared.out_of_time)
+    for system, trees, shot in zip(ranked, systems, shots, strict=True):
         if shot:
             common = shared.posterior.judged(trees, shot)
             found.append(common._replace(cost_of_errors=0, cost_of_form=system.length(share)))
