@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.jacobian import Program
-from gesr_jax.language.tree import Node, values
+from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.measures import NODE_COST
@@ -66,6 +66,9 @@ class Evidence:
         self._expected_loss = problem.rows * known * known
         # The standard errors from which an autocorrelation counts; None for independent errors.
         self.least_correlation: float | None = None
+        # Polishing comes back to the same trees by many ways.
+        self._rough: dict[Node, tuple[float, float]] = {}
+        self._fits: dict[tuple[Node, int], Fitted] = {}
 
     @property
     def noise_kind(self) -> str:
@@ -104,7 +107,9 @@ class Evidence:
         return loss_of(tree, self.rows)
 
     def fit(self, tree: Node, steps: int = 25) -> Fitted:
-        return refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+        if (tree, steps) not in self._fits:
+            self._fits[tree, steps] = refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+        return self._fits[tree, steps]
 
     def is_exact(self, loss: float) -> bool:
         return loss <= self.floor
@@ -145,8 +150,18 @@ class Evidence:
             further_digits = self._cost_of_ill_conditioning(fitted) if fitted else 0
             return errors + cost_of_nodes(form.walk(), digits) + by_group + further_digits
         occam = self._occam(fitted) if fitted else count * digits
+        if tree.token == op.CONSTANT:  # a target without a law scatters about 0 as often as not
+            at_zero = self.cost_of_errors(self.loss(constant(0)))[0] - errors - CONSTANT_COST
+            occam = -float(np.logaddexp(-occam, np.fmax(-at_zero, -np.inf)))
         structure = prior_cost(form, len(problem.names)) + cost_of_details(form, problem.rows)
         return errors + structure + CONSTANT_COST * count + occam
+
+    def rough(self, tree: Node) -> tuple[float, float]:
+        """Its length and its loss, without a fit."""
+        if tree not in self._rough:
+            loss = self.loss(tree)
+            self._rough[tree] = self.length(tree, loss), loss
+        return self._rough[tree]
 
     def cost_of_form(self, tree: Node) -> float:
         """Its length without the errors, as for a rough fit."""
