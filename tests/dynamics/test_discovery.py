@@ -191,10 +191,10 @@ def test_two_equations_share_one_budget_and_are_both_found():
 def test_a_search_for_equations_is_called_off_and_resumed(tmp_path):
     how = {"max_evaluations": 12_000, "guidance": "none", "config": WITHOUT_LIBRARY}
     with warnings.catch_warnings(action="ignore"):
-        whole, seen = gesr_jax.discover_ode(BRIEF, RUNS, **how), []
+        whole, seen = gesr_jax.discover_ode(BRIEF, RUNS[1], **how), []
         how["checkpoint"] = tmp_path / "state.npz"
-        cut = gesr_jax.discover_ode(BRIEF, RUNS, callback=lambda now: now.generations > 5, **how)
-        resumed = gesr_jax.discover_ode(BRIEF, RUNS, callback=seen.append, **how)
+        cut = gesr_jax.discover_ode(BRIEF, RUNS[1], callback=lambda now: now.generations > 5, **how)
+        resumed = gesr_jax.discover_ode(BRIEF, RUNS[1], callback=seen.append, **how)
     assert (cut.stop_reason, resumed.stop_reason) == ("callback", "max_evaluations")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["state-0.npz", "state-1.npz"]
     assert seen[0].generations > 5

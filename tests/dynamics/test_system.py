@@ -31,11 +31,27 @@ def test_the_stored_system_opens_whole_and_saves_again(system, tmp_path):
     np.testing.assert_allclose(system.predict(np.eye(2)).T, MATRIX, atol=1e-5)
     assert (system.states, system.order, system.stop_reason) == (("x", "y"), 1, "explained")
     assert 0 < system["y"].standard_errors["c0"] < 1e-3
+    assert (system.candidates, system.starts, system.probability) == ((system,), (), None)
     system.save(tmp_path / "again.json")
     assert gesr_jax.load(tmp_path / "again.json") == system
     (tmp_path / "bad.json").write_text(SAMPLE.read_text().replace("explained", "time_limit"))
     with pytest.raises(ValueError, match="checksum"):
         gesr_jax.load(tmp_path / "bad.json")
+
+
+def test_a_stored_system_of_version_2_keeps_its_candidates_and_errors(tmp_path):
+    system = gesr_jax.load(sample := SAMPLE.with_name("system-v2.json"))
+    chances = [candidate.probability for candidate in system.candidates]
+    assert chances == pytest.approx([0.822, 0.110, 0.068], abs=1e-3)
+    assert system.standard_errors == pytest.approx({"x.c0": 0.004296}, 1e-3)
+    assert system.starts[0].standard_errors == pytest.approx([0.03085], 1e-3)
+    path, low, high = system.simulate(None, ["2024-03-20"], level=0.95)
+    assert path[0, 0] == pytest.approx(4.99492 * np.exp(-3.955), 1e-5)
+    assert high - path > 2 * (path - low)  # one candidate levels off above 0
+    system.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(sample.read_text())
+    (panel,) = system.plot_series(np.arange(8.0), level=0.95)
+    assert len(panel.collections) == 1
 
 
 def test_simulation_matches_the_matrix_exponential_both_ways(system):
@@ -82,7 +98,7 @@ def test_the_command_reads_a_table_as_people_save_it(tmp_path, capsys):
                 str(table),
                 "--json",
                 "--max-evaluations",
-                "60000",
+                "20000",
                 "--out",
                 str(out),
                 "--plot",
