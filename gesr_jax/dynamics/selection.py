@@ -50,7 +50,7 @@ class SystemSelection:
         self._weighed_by: object = None
         self._stepwise_law: object = None  # the key of a short system that the weak form accepts
         self._taken_in: list[list[Node]] | None = None
-        self.is_short, self._is_long = form.grid.is_short, len(form.grid.samples) > MANY_SAMPLES
+        self.is_short, self.is_long = form.grid.is_short, len(form.grid.samples) > MANY_SAMPLES
         self.was_cut_short = False
         # Whether the noise is below what the weak form can see.
         scatter = shooting.scatter
@@ -103,11 +103,11 @@ class SystemSelection:
     def update(self, is_last: bool = False) -> None:
         """Takes in what the weak form now proposes, and improves on the best while it can."""
         leaders, equations = self._weak_leaders(), self._equations
-        if not all(leaders) or (leaders == self._taken_in and not (is_last and self._is_long)):
+        if not all(leaders) or (leaders == self._taken_in and not (is_last and self.is_long)):
             return
         # On a long record the weak form is all but as sharp, and evolution needs the time more.
         may_stop = all(e.is_explained and may_be_law(e.leaders(1)[0]) for e in equations)
-        is_early = self._is_long and not is_last
+        is_early = self.is_long and not is_last
         if is_early and not (may_stop or self._is_clean):
             return
         # The weak form's best may use the reserve, or an older system would be reported for it.
@@ -116,13 +116,13 @@ class SystemSelection:
         self.reserve, self._stepwise_law = reserve, _key(first) if may_stop else None
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
-        if self._is_long and near and is_last:
+        if self.is_long and near and is_last:
             self.reweigh()
             self.simulate(_swapped(first, leaders), near)
-        elif not (near or self._is_long):
+        elif not (near or self.is_long):
             self.simulate(_swapped(first, leaders))
         for _ in range(self._config.shooting_rounds * (self._is_clean or not is_early)):
-            if self._is_long and (best := self.best()) and not best.patterned.any():
+            if self.is_long and (best := self.best()) and not best.patterned.any():
                 break
             # The slow sources need a close pilot. Beside one, plain terms only chase its pattern.
             is_close = self._is_clean and self._has_close_pilot
@@ -195,7 +195,7 @@ class SystemSelection:
 
     def _weak_leaders(self) -> list[list[Node]]:
         each = (equation.leaders(WEAK_LEADERS) for equation in self._equations)
-        margin = WEAK_MARGIN if self._is_long else math.inf
+        margin = WEAK_MARGIN if self.is_long else math.inf
         return [[c.tree for c in some if c.length < some[0].length + margin] for some in each]
 
     @property

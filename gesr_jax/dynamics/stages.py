@@ -86,7 +86,8 @@ class Discovery:
         selection.reserve = REPORTING * self._seconds
         if self._seconds and (varying or self._seem_to_differ(selection)):
             selection.reserve += VARYING * self._seconds
-        spent = self._clock.elapsed()
+        # On a long record evolution gains more from the time, and its own margin suffices.
+        spent = 0 if selection.is_long else self._clock.elapsed()
         self._kept = selection.reserve + min(LAST_SIMULATIONS * self._seconds, spent)
 
     def searches(self, options: Options, checkpoint: Any) -> list[EquationSearch]:

@@ -30,7 +30,9 @@ def predation(_, s):
 
 
 # Polynomial laws need no search, which would only add its compilation.
-UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0, shooting_rounds=1))
+UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0, shooting_rounds=1, simulated=2))
+# Where evolution is under test, the simulations only rank what it finds.
+NO_ROUNDS = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0))
 
 
 def discovered(t, states, names="x y", **options):
@@ -154,7 +156,9 @@ class TestPlainLaws:
 def test_the_search_finds_what_no_sum_of_plain_terms_can():
     t = np.linspace(0, 5, 200)
     runs = [solved(lambda _, x: 1.3 * x * np.log(4.7 / x), [x], t, 0.002) for x in (0.1, 1, 15)]
-    system = gesr_jax.discover_ode(t, runs, max_evaluations=100_000, guidance="none")
+    system = gesr_jax.discover_ode(
+        t, runs, max_evaluations=100_000, guidance="none", config=NO_ROUNDS
+    )
     x = np.linspace(0.1, 40, 50)
     np.testing.assert_allclose(system[0].predict(x), 1.3 * x * np.log(4.7 / x), 0.01, 0.01)
     assert 0 < system.evaluations <= 100_000
@@ -166,8 +170,6 @@ def feedback(_, s):
 
 BRIEF = np.linspace(0, 8, 120)
 RUNS = [solved(feedback, start, BRIEF, 0.001) for start in ([0.1, 0.1], [4, 0.2], [0.3, 3])]
-# Evolution is under test, so the simulations only rank what it finds.
-NO_ROUNDS = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0))
 WITHOUT_LIBRARY = NO_ROUNDS.without("term library")
 
 
