@@ -1,6 +1,7 @@
 """The trajectories as a table: smoothed states, velocities and controls, and their noise."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,17 @@ BLOCK = 4  # measured derivatives that are averaged, so that noise in the states
 VELOCITY = "_dot"
 
 
+def are_held(controls: np.ndarray) -> np.ndarray:
+    """[U]: which of the controls [U, N] move in jumps."""
+    return np.asarray(np.mean(np.diff(controls) == 0, axis=1) > HELD)
+
+
+def time_control(roles: Roles, pieces: Pieces) -> str | None:
+    """The control that is the time itself."""
+    pairs = zip(roles.controls, pieces.whole.values[len(roles.states) :], strict=False)
+    return next((n for n, control in pairs if np.allclose(control, pieces.whole.t, 1e-14, 0)), None)
+
+
 class TrajectoryTable:
     def __init__(self, roles: Roles, pieces: Pieces, order: int) -> None:
         self.roles, self.pieces, self.order = roles, pieces, order
@@ -37,7 +49,7 @@ class TrajectoryTable:
             is_sparse = smooth.noise > UNRESOLVED / 4 * samples.std(axis=1)
             smooth.curves[0, is_sparse], smooth.noise[is_sparse] = samples[is_sparse], 0
         self._controls = pieces.whole.values[count : count + len(roles.controls)]
-        self._is_held = np.mean(np.diff(self._controls) == 0, axis=1) > HELD
+        self._is_held = are_held(self._controls)
         self.columns = np.vstack([*smooth.curves[:order], self._controls])
 
     @functools.cached_property
@@ -82,12 +94,8 @@ class TrajectoryTable:
     def stencils_for(self, state: int) -> Stencils:
         return self._integrals if self.measured(state) is None else self._means
 
-    def time_control(self) -> str | None:
-        """The control that is the time itself."""
-        t, pairs = self.pieces.whole.t, zip(self.roles.controls, self._controls, strict=True)
-        return next((name for name, control in pairs if np.allclose(control, t, 1e-14, 0)), None)
-
-    def diagnostics(self) -> list[str]:
+    def diagnostics(self, noise: Sequence[float]) -> list[str]:
+        """`noise` is each measured state's."""
         names, samples = (*self.roles.states, *self.roles.controls), self.pieces.whole.values
         found = []
         for index, (name, column) in enumerate(zip(names, samples, strict=False)):
@@ -95,12 +103,12 @@ class TrajectoryTable:
             is_interpolated = control >= 0 and not self._is_held[control]
             if not np.ptp(column):
                 found.append(f"{name!r} never changes, so the data cannot show its effect.")
-            elif control < 0 and self.smooth.noise[index] > limit:
+            elif control < 0 and noise[index] > limit:
                 found.append(
                     f"{name!r} is mostly noise from one sample to the next. Either it hardly "
                     f"changes, or the steps are too long to show its motion."
                 )
-            elif is_interpolated and np.diff(column, 2).std() > 3 * limit:
+            elif is_interpolated and len(column) > 20 and np.diff(column, 2).std() > 3 * limit:
                 found.append(
                     f"The control {name!r} leaps from sample to sample, but is taken to be smooth "
                     f"between them. If it was held over each step, its coefficients are biased."

@@ -17,6 +17,8 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
 from gesr_jax.sources.sparse_regression import short_sums
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
+WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
+MOST_PAIRED = 4  # columns, among which terms in two at once are tried
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -27,6 +29,10 @@ class TermLibrary(Source):
     name = "term library"
     scales: tuple[float, ...] = (0.2, 1, 3)  # at which a factor may bend, over its column's size
     max_size: int = 22  # with many other terms, a factor whose constant is a guess would lose
+    is_wide: bool = False  # more factors, and terms in two columns; slow on thousands of rows
+
+    def widened(self) -> "TermLibrary":
+        return dataclasses.replace(self, is_wide=True, scales=WIDE_SCALES)
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         return "The template fixes the form of the formula." if problem.knowledge.template else None
@@ -38,13 +44,43 @@ class TermLibrary(Source):
         yield Proposal()  # plain sums come first, and may leave nothing to explain
         for column in varying:
             size, polisher, sums = np.median(np.abs(problem.columns[column])), search.polisher(), []
-            scaled = (plain_factors(column, float(size or 1) * s, operators) for s in self.scales)
+            sizes = (float(size or 1) * scale for scale in self.scales)
+            scaled = (plain_factors(column, each, operators, self.is_wide) for each in sizes)
             for factors in zip(*scaled, strict=True):
                 multiples = (term for factor in factors for term in with_multiples(factor, varying))
                 terms = filter(polisher.allows_term, [*low, *multiples])
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
             yield Proposal(sums)
+        if self.is_wide and len(varying) <= MOST_PAIRED:
+            ratios = (
+                _saturating_ratios(problem.columns, varying) if op.DIV.token in operators else ()
+            )
+            for paired in (_sinusoid_products(varying, operators), *ratios):
+                polisher = search.polisher()
+                terms = filter(polisher.allows_term, [*low, *paired])
+                yield Proposal(short_sums(terms, polisher.evidence, 2, self.max_size + 12))
         return None
+
+
+def _sinusoid_products(columns: list[int], operators: frozenset[int]) -> list[Node]:
+    """With each other and with the columns, and sinusoids of the difference of two columns."""
+    functions = [function for function in (op.SIN, op.COS) if function.token in operators]
+    waves = [call(function, variable(column)) for function in functions for column in columns]
+    terms = [call(op.MUL, *pair) for pair in itertools.combinations(waves, 2)]
+    terms += [_power(wave, 2) for wave in waves]
+    for pair in itertools.combinations(map(variable, columns), 2):
+        terms += [call(function, call(op.SUB, *pair)) for function in functions]
+    return terms + [term for wave in waves for term in with_multiples(wave, columns)]
+
+
+def _saturating_ratios(table: np.ndarray, columns: list[int]) -> Iterator[list[Node]]:
+    """For each pair of positive columns and each scale c, their products over x + c*y."""
+    for first, second in itertools.combinations((c for c in columns if table[c].min() > 0), 2):
+        ratio = float(np.median(table[first] / table[second]))
+        above = list(products([first, second], HIGHEST_DEGREE, MOST_PRODUCTS))
+        for scale in TermLibrary.scales:
+            scaled = call(op.MUL, constant(ratio * scale), variable(second))
+            yield [call(op.DIV, top, call(op.ADD, variable(first), scaled)) for top in above]
 
 
 def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]:
@@ -53,14 +89,23 @@ def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]
         yield from (call(sinusoid, variable(column)) for column in columns)
 
 
-def plain_factors(column: int, size: float, operators: frozenset[int]) -> Iterator[Node]:
-    """The least that each operator can make of a column of that typical size, with one constant."""
+def plain_factors(
+    column: int, size: float, operators: frozenset[int], is_wide: bool
+) -> Iterator[Node]:
+    """The least that each operator can make of a column of that typical size."""
     x = variable(column)
     for function in (op.EXPNEG, op.TANH, op.SIN):
         if function.token in operators:
             yield call(function, call(op.MUL, constant(1 / size), x))
     for power in (1, 2) if op.DIV.token in operators else ():
         yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
+    further = (
+        call(op.TANH, call(op.SUB, call(op.MUL, constant(1 / size), x), constant(0.5))),
+        call(op.POW, x, constant(0.7)),
+        call(op.DIV, frozen(1), x),
+        *(call(function, x) for function in (op.LOG, op.SQRT)),
+    )
+    yield from (factor for factor in further if is_wide and factor.token in operators)
 
 
 def with_multiples(factor: Node, columns: list[int]) -> Iterator[Node]:

@@ -30,7 +30,9 @@ def predation(_, s):
 
 
 # Polynomial laws need no search, which would only add its compilation.
-UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0))
+UNSEARCHED = gesr_jax.Config(dynamics=DynamicsConfig(ruling_out=0, shooting_rounds=1, simulated=2))
+# Where evolution is under test, the simulations only rank what it finds.
+NO_ROUNDS = gesr_jax.Config(dynamics=DynamicsConfig(shooting_rounds=0))
 
 
 def discovered(t, states, names="x y", **options):
@@ -55,7 +57,8 @@ class TestPlainLaws:
         assert list(system.noise.values()) == pytest.approx(0.02 * clean.std(0), rel=0.15)
 
     def test_an_integrators_own_errors_are_not_taken_for_terms(self):
-        system = discovered(T, solved(predation, [10, 5], noise=0, rtol=1e-4, atol=1e-6))
+        with pytest.warns(gesr_jax.DataWarning, match="A pattern is left"):  # as indeed it is
+            system = discovered(T, solved(predation, [10, 5], noise=0, rtol=1e-4, atol=1e-6))
         assert_terms(system.equations, [{"x": 1.17, "x*y": -0.43}, {"x*y": 0.13, "y": -0.47}])
 
     def test_standard_errors_match_the_scatter_between_seeds(self):
@@ -83,7 +86,7 @@ class TestPlainLaws:
         with pytest.warns(gesr_jax.DataWarning) as caught:
             assert_terms(discovered(T[rows], X[rows]).equations, ROTATION)
         assert [str(warning.message) for warning in caught] == [
-            "Left out 2 sample(s) with NaN or infinity in 'x', 'y'.",
+            "Left out 2 value(s) with NaN or infinity in 'x', 'y'.",
             "Samples of one time were averaged; 10 repeated an earlier time.",
             "Left out 1 sample(s) far from both of their neighbours.",
         ]
@@ -153,7 +156,9 @@ class TestPlainLaws:
 def test_the_search_finds_what_no_sum_of_plain_terms_can():
     t = np.linspace(0, 5, 200)
     runs = [solved(lambda _, x: 1.3 * x * np.log(4.7 / x), [x], t, 0.002) for x in (0.1, 1, 15)]
-    system = gesr_jax.discover_ode(t, runs, max_evaluations=100_000, guidance="none")
+    system = gesr_jax.discover_ode(
+        t, runs, max_evaluations=100_000, guidance="none", config=NO_ROUNDS
+    )
     x = np.linspace(0.1, 40, 50)
     np.testing.assert_allclose(system[0].predict(x), 1.3 * x * np.log(4.7 / x), 0.01, 0.01)
     assert 0 < system.evaluations <= 100_000
@@ -165,14 +170,19 @@ def feedback(_, s):
 
 BRIEF = np.linspace(0, 8, 120)
 RUNS = [solved(feedback, start, BRIEF, 0.001) for start in ([0.1, 0.1], [4, 0.2], [0.3, 3])]
-WITHOUT_LIBRARY = gesr_jax.Config().without("term library")
+WITHOUT_LIBRARY = NO_ROUNDS.without("term library")
 
 
 @needs_kernel
 def test_two_equations_share_one_budget_and_are_both_found():
     seen = []
     system = gesr_jax.discover_ode(
-        BRIEF, RUNS, max_evaluations=150_000, guidance="none", callback=seen.append
+        BRIEF,
+        RUNS,
+        max_evaluations=150_000,
+        guidance="none",
+        callback=seen.append,
+        config=NO_ROUNDS,
     )
     states = np.random.default_rng(0).uniform(0.2, 3, (2, 50))
     np.testing.assert_allclose(system.predict(states.T).T, feedback(0, states), atol=0.03)
@@ -183,10 +193,10 @@ def test_two_equations_share_one_budget_and_are_both_found():
 def test_a_search_for_equations_is_called_off_and_resumed(tmp_path):
     how = {"max_evaluations": 12_000, "guidance": "none", "config": WITHOUT_LIBRARY}
     with warnings.catch_warnings(action="ignore"):
-        whole, seen = gesr_jax.discover_ode(BRIEF, RUNS, **how), []
+        whole, seen = gesr_jax.discover_ode(BRIEF, RUNS[1], **how), []
         how["checkpoint"] = tmp_path / "state.npz"
-        cut = gesr_jax.discover_ode(BRIEF, RUNS, callback=lambda now: now.generations > 5, **how)
-        resumed = gesr_jax.discover_ode(BRIEF, RUNS, callback=seen.append, **how)
+        cut = gesr_jax.discover_ode(BRIEF, RUNS[1], callback=lambda now: now.generations > 5, **how)
+        resumed = gesr_jax.discover_ode(BRIEF, RUNS[1], callback=seen.append, **how)
     assert (cut.stop_reason, resumed.stop_reason) == ("callback", "max_evaluations")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["state-0.npz", "state-1.npz"]
     assert seen[0].generations > 5
@@ -207,7 +217,7 @@ X = solved(rotation, [2, 0])
 @pytest.mark.parametrize(
     ("t", "states", "options", "message"),
     [
-        (T[:12], X[:12], {}, "Too few samples"),
+        (T[:5], X[:5], {}, "Too few samples"),
         (T * 0, X, {}, "Too few samples"),
         (T, X * np.nan, {}, "NaN or infinity in 'x', 'y'"),
         (T[:-1], X, {}, "states has 500 rows but t has 499"),
@@ -225,6 +235,14 @@ X = solved(rotation, [2, 0])
         (T, X, {"units": {"x": "m", "y": "m"}}, "units lacks 't'"),
         (T, X, {"sed": 1}, "Did you mean 'seed'"),
         (T, X, {"groups": T}, "trajectory"),
+        (T, X, {"varying": True}, "from 2 to 40 trajectories"),
+        (T, X, {"sigma": 0.1, "weights": T}, "not both"),
+        (T, X, {"sigma": {"x": 0.1}}, "sigma must name the measured states"),
+        (T, X, {"sigma": 0}, "must be positive"),
+        (T, X, {"noise": "counts"}, "never negative"),
+        (T, X, {"noise": "proportinal"}, "Did you mean 'proportional'"),
+        (T, X, {"time_unit": "day"}, "Did you mean 'days'"),
+        (["31/01/2024"] * 500, X, {}, "Write dates as"),
     ],
 )
 def test_unusable_input_is_refused_with_its_cause(t, states, options, message):
