@@ -120,6 +120,7 @@ def _read(
     if written and not states:
         raise ValueError(f"None of the columns {', '.join(table.names):.200} has an equation.")
     states = list(map(find, states or table.features([time, *others, *errors, trajectory])))
+    _check_no_column_is_fitted(options, table, [*states, time, *others, *errors, trajectory])
     first = next((cell for cell in table.labels(time) if cell is not None), None)
     dates = [time] * bool(isinstance(first, str) and _DATE.match(first))
     numbers = [name for name in (*states, time, *others, *errors) if name not in dates]
@@ -127,6 +128,18 @@ def _read(
     columns = table.complete_rows(numbers, weights, True, trajectory, (), dates, optional)
     sampled = {"controls": controls, "weights": weights, "trajectory": trajectory, "sigma": sigma}
     return columns, sampled | {"noise": options.noise, "time_unit": options.time_unit}
+
+
+def _check_no_column_is_fitted(options: argparse.Namespace, table: FileTable, read: Any) -> None:
+    given = [name for name, _ in pairs(options.start + options.fixed)]
+    equations = _by_state(options.equation, str)
+    texts = " ".join(text for each in equations.values() for text in each)
+    for name in (n for n in table.names if n not in (*read, *given, *equations, "t")):
+        if name.isidentifier() and re.search(rf"\b{name}\b(?! *\()", texts):
+            raise ValueError(
+                f"{name!r} is a column, but would be fitted as a constant. If it is an input, give "
+                f"--controls {name}. If it is a constant, give it a --start or another name."
+            )
 
 
 def _discover(

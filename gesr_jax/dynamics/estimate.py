@@ -10,6 +10,8 @@ from gesr_jax.dynamics.shooting import UNDETERMINED, Shooting, Shot, r_factor_of
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.selection.refit import JacobianSVD
 
+QUIET = 0.5  # of the mean squared weighted error; a state below it owes its weight to the others
+
 
 class Estimate(NamedTuple):
     """All of a system's constants together. Axes: C constants, R directions that are determined."""
@@ -45,7 +47,7 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     free_starts = np.count_nonzero(shot.links.variances[grid.is_start])
     spare = max(count - int(is_seen.sum() + free_starts), 1)
     correlation, is_given = scatter.correlation(errors), scatter.kind == "sigma"
-    variance = 1 if is_given else shot.loss / spare
+    variance = 1 if is_given else shot.loss / spare * _dilution(shooting, errors)
     deviation = math.sqrt(variance * (1 + correlation) / (1 - correlation))
 
     factor, null_space = (np.zeros((len(is_free), n.sum())) for n in (is_seen, ~is_seen))
@@ -65,6 +67,16 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     return Estimate(
         factor, null_space, spare, chi_square, shot.has_converged, starts, noise, models
     )
+
+
+def _dilution(shooting: Shooting, errors: np.ndarray) -> float:
+    """By which states that scatter far less than their weights say lower the mean square."""
+    counts = shooting.scatter.counts
+    squares = np.sum((errors * shooting.scatter.weights) ** 2, axis=1)[: len(counts)]
+    if not (mean := squares.sum() / counts.sum()):
+        return 1.0
+    is_noisy = squares / counts > QUIET * mean
+    return float(squares[is_noisy].sum() / counts[is_noisy].sum() / mean)
 
 
 def _starts(

@@ -144,6 +144,11 @@ class FittedSystem:
             times = np.r_[self.starts[0].t, wanted]
             if (np.diff(times) > 0).any() and (np.diff(times) < 0).any():
                 raise ValueError(f"From the fitted start, t must lead away from {times[0]:g}.")
+            if not np.isclose(times[0], times[1], 1e-12, 0) and simulation.are_sampled(controls):
+                raise ValueError(
+                    f"The controls' values begin at t = {times[1]:g}, but the fitted start is at "
+                    f"{times[0]:g}. Begin t there, give them as functions of time, or give a start."
+                )
         field = simulation.right_hand_side([f.numeric_tree for f in self.equations], inputs)
         sizes, rows = np.array(self.sizes), slice(-len(wanted), None)
         states, trouble = simulation.simulated(field, first, times, bool(inputs), tolerance, sizes)

@@ -33,6 +33,7 @@ from gesr_jax.results.data_warning import DataWarning
 FIRST_STEPS, FIRST_SUBSTEPS = 24, 32  # of the fits from each first guess
 MOST_SUBSTEPS, TOLERANCE = 2048, 1e-8  # of the final fit
 REWEIGHINGS = 3
+SPARE_SAMPLES = 3  # beyond all unknowns, from where a state's own errors tell its noise
 
 
 def fit_ode(
@@ -94,6 +95,7 @@ def fit_ode(
     table = _table(grid, grid.guess, [*order, *roles.controls])
     given = {"start": start, "bounds": bounds, "fixed": fixed}
     written = check_written([texts[name] for name in order], table, grid.measured, varying, **given)
+    _check_no_column_is_fitted(written, roles, start)
     _check_enough(written, grid)
     # A first value is all that tells how large an unmeasured state is.
     sizes = np.nan_to_num(written.start[written.pins[0, grid.measured :]])
@@ -162,9 +164,21 @@ def _table(grid: Grid, nodes: np.ndarray, names: Sequence[str]) -> Problem:
     return dataclasses.replace(table, groups=groups, group_labels=grid.labels).with_indicators()
 
 
+def _check_no_column_is_fitted(written: WrittenSystem, roles: Roles, start: Any) -> None:
+    constants = {name for model in written.plain for name in model.names} - set(start or ())
+    for name in (name for name in roles.unread if name in constants):
+        raise ValueError(
+            f"{name!r} is a column, but would be fitted as a constant. If it is an input, name it "
+            f"in controls. If it is a constant, give it a start or another name."
+        )
+
+
+def _unknowns(written: WrittenSystem, grid: Grid) -> int:
+    return int(np.sum(written.bounds[0] < written.bounds[1])) + grid.measured * len(grid.firsts)
+
+
 def _check_enough(written: WrittenSystem, grid: Grid) -> None:
-    unknowns = np.sum(written.bounds[0] < written.bounds[1]) + grid.measured * len(grid.firsts)
-    if (count := grid.is_seen.sum()) <= unknowns:
+    if (count := grid.is_seen.sum()) <= (unknowns := _unknowns(written, grid)):
         raise ValueError(
             f"Too few samples: {count} measured values cannot determine {unknowns} constants and "
             f"starts, and the noise. Fix some constants, or give more samples."
@@ -189,8 +203,11 @@ def _fitted(
     shot = min(shots, key=lambda shot: shot.loss + shot.gap)
     shooting = dataclasses.replace(first, most_substeps=MOST_SUBSTEPS, tolerance=TOLERANCE)
     field = written.field(shot.constants, grid)
+    enough, least = _unknowns(written, grid) + SPARE_SAMPLES, 100 * FINEST
     for reweighing in range(1 + REWEIGHINGS):
-        if reweighing and (found := shooting.likeliest_noise(field, shot, kinds, 100 * FINEST)):
+        if reweighing and (
+            found := shooting.likeliest_noise(field, shot, kinds, least, enough=enough)
+        ):
             shooting, shot, _ = found
         shot = shooting.run([shooting.fit(field, shot.constants, shot.nodes, steps)])[0] or shot
         if not shot.has_converged and reweighing:

@@ -41,7 +41,8 @@ def paths(
         names = system.states if system.order == 2 else system.noise
         times, measured = run.t, dict(zip(names, np.vstack([seen, *curves[1:]]), strict=True))
         if start is None:
-            start = _start(system, times[0], dict(zip(names, curves[..., 0].ravel(), strict=True)))
+            smooth = dict(zip(names, curves[..., 0].ravel(), strict=True))
+            system, start = _with_start(system, times[0], smooth)
         parts = max(SMOOTH // len(times), 1) if len(times) < SMOOTH / 4 else 1
         fine = np.interp(np.arange(parts * (len(times) - 1) + 1) / parts, range(len(times)), times)
         if hasattr(controls, "keys"):
@@ -81,10 +82,12 @@ def _first_run(system: FittedSystem, t: Any, states: Any, controls: Any) -> tupl
     return run, controls
 
 
-def _start(system: FittedSystem, time: float, smooth: dict[str, float]) -> Any:
-    """None for the fitted one, if these samples may well be those that it was fitted to."""
+def _with_start(
+    system: FittedSystem, time: float, smooth: dict[str, float]
+) -> tuple[FittedSystem, Any]:
+    """With None for a fitted one, if these samples may well be those that it was fitted to."""
     if not system.starts:
-        return smooth
+        return system, smooth
 
     def distance(start: Start) -> float:
         fitted = dict(zip(system.states, start.state, strict=True))
@@ -96,10 +99,12 @@ def _start(system: FittedSystem, time: float, smooth: dict[str, float]) -> Any:
 
     nearest = min(system.starts, key=distance)
     if distance(nearest) <= 1:
-        return None if len(system.starts) == 1 else nearest.state
+        # Trajectories may start alike, so their start does not tell whose constants to take.
+        varies = any(equation.extras.varying for equation in system.equations)
+        return system if varies else system.for_trajectory(nearest.trajectory), None
     if len(smooth) < len(system.states):
         raise ValueError("Not every state is measured, so give a start to simulate from.")
-    return smooth
+    return system, smooth
 
 
 def series(system: FittedSystem, drawn: Paths, ax: Any) -> Any:

@@ -1,5 +1,6 @@
 """The user's trajectories as checked numbers, before their times are put in order."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ class Roles(NamedTuple):
     controls: tuple[str, ...]
     measured: tuple[str, ...]  # the states whose left-hand side was measured
     labelled: bool
+    unread: tuple[str, ...] = ()  # the table's other columns, beside written equations
 
 
 class Run(NamedTuple):
@@ -128,7 +130,7 @@ def _read(
     if (wanted := _as_names(controls)) is not None:
         time_name = t if isinstance(t, str) else None
         controls = {key: times if key == time_name else taken(key, "controls") for key in wanted}
-    controls = _sampled(controls, times)
+    controls = _sampled(controls, times, calendar)
     labels = None if trajectory is None else taken(trajectory, "trajectory")
     shares = inputs.per_row(1 if weights is None else taken(weights, "weights"), "weights", rows)
     sigma = _sigma_columns(given["sigma"], lambda value: taken(value, "sigma"))
@@ -136,9 +138,11 @@ def _read(
         derivatives = {str(key): taken(derivatives[key], "derivatives") for key in derivatives}
     elif wanted := _as_names(derivatives):
         derivatives = np.column_stack([taken(column, "derivatives") for column in wanted])
+    unread: tuple[str, ...] = ()
     if states and names is not None:
         states, labelled = named_columns(states, "states", "x", names)
     elif states and written:
+        unread = tuple(name for name in states if labelled and name not in written)
         states, labelled = _of_written(states, labelled, written), True
     if derivatives is not None and not isinstance(derivatives, Mapping):
         # Columns with names of their own must be named after the states, or they could be swapped.
@@ -146,7 +150,7 @@ def _read(
         headings = None if is_named else list(states)
         derivatives = named_columns(derivatives, "derivatives", "x", headings)[0]
 
-    roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled)
+    roles = Roles(tuple(states), tuple(controls), tuple(derivatives or ()), labelled, unread)
     roles = _checked(roles, first)
     columns = [(repr(name), states[name]) for name in roles.states]
     columns += [(repr(name), controls[name]) for name in roles.controls]
@@ -222,12 +226,15 @@ def _as_names(value: Any) -> list[str] | None:
     return list(value) if are_names else None
 
 
-def _sampled(controls: Any, times: np.ndarray) -> dict[str, np.ndarray]:
-    """Each may be given by its values, a function of time, or one number."""
+def _sampled(controls: Any, times: np.ndarray, calendar: Calendar) -> dict[str, np.ndarray]:
+    """Each may be given by its values, a function of time, or one number. Dates count as `t`'s."""
 
     def values(control: Any) -> Any:
         if callable(control):
             return [control(now) for now in times]
+        if np.ndim(control) == 1 and calendar.unit:
+            with contextlib.suppress(ValueError):  # which is raised later, under its own name
+                return calendar.numbers(inputs.as_array(control, "controls"))
         return np.full(len(times), control) if np.ndim(control) == 0 else control
 
     if isinstance(controls, Mapping):

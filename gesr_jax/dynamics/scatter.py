@@ -17,6 +17,7 @@ from gesr_jax.problem.noise import NoiseModel, check_noise
 PRICES = {"constant": (0.0, 0.0), "proportional": (3.0, 0.03), "counts": (3.0, 0.03)}
 FLOORS = (1e-3, 1e-2, 0.05, 0.3)  # of proportional errors, over the state's root mean square
 POOLED = 2  # samples' worth of all states' scatter, so that no one state can be fitted exactly
+MOST_POOLED = 3  # times its own variance, for a state with too many samples to be fitted exactly
 STUDENT_DEGREES = 3
 EXACT = 1e-6  # of a state's size; smaller errors are those of rounding, or of a good integrator
 SIGNIFICANT, PATTERN = 2.5, 3.3  # standard errors: of a correlation that counts; that is a pattern
@@ -26,7 +27,8 @@ LEAST_SHARE, FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 0.25, 12, 100
 class Scatter:
     """One kind of noise, with each state's size estimated from `errors`, and at least `least`.
 
-    Under "sigma" the grid's precisions are the inverse variances themselves.
+    Under "sigma" the grid's precisions are the inverse variances themselves. A state with over
+    `enough` samples borrows little of the others' scatter.
     """
 
     def __init__(
@@ -37,10 +39,12 @@ class Scatter:
         errors: np.ndarray,
         least: float,
         floors: Sequence[float] = FLOORS,
+        enough: float = math.inf,
     ) -> None:
         self.kind, self._grid, measured = kind, grid, slice(grid.measured)
         self._seen, precisions = grid.is_seen[measured], grid.precisions[measured]
         self.counts, sizes = self._seen.sum(axis=1), grid.sizes[measured]
+        self._has_enough = self.counts > enough
         errors = errors[measured] * np.sqrt(precisions)
         # A simulation that is far off must not set the weights.
         is_near = np.abs(expected - grid.guess) < grid.sizes[:, None]
@@ -133,7 +137,8 @@ class Scatter:
         return np.array([1.4826 * np.median(row[seen]) for row, seen in rows])
 
     def _pooled(self, squares: np.ndarray) -> np.ndarray:
-        common = squares.sum() / self.counts.sum()
+        most = np.where(self._has_enough, MOST_POOLED * squares / self.counts, np.inf)
+        common = np.minimum(squares.sum() / self.counts.sum(), most)
         return np.asarray((squares + POOLED * common) / (self.counts + POOLED))
 
 

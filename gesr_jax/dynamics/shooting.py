@@ -149,17 +149,20 @@ class Shooting:
         kinds: Sequence[str],
         least: float,
         out_of_time: Callable[[], bool] = lambda: False,
+        enough: float = np.inf,
     ) -> "Reweighed | None":
-        """With the noise estimated from that fit's errors, and the fit again under that noise."""
+        """With the noise estimated from that fit's errors, and the fit again under that noise.
+
+        `least` and `enough` are those of `Scatter`.
+        """
         errors = self.errors(shot)
         if np.sum((errors * self.scatter.weights) ** 2) < self.scatter.chi_square_at(least):
             kinds = kinds[:1]  # the errors are the integration's, or next to none
-        scatters = [Scatter(kind, self.grid, shot.nodes, errors, least) for kind in kinds]
+        given = (self.grid, shot.nodes, errors, least)
+        scatters = [Scatter(kind, *given, FLOORS, enough) for kind in kinds]
         # A fit with equal weights misses small values by much, which hides that they are precise.
         if "proportional" in kinds and (self.grid.guess[self.grid.is_seen] > 0).all():
-            scatters.append(
-                Scatter("proportional", self.grid, shot.nodes, errors, least, FLOORS[:1])
-            )
+            scatters.append(Scatter("proportional", *given, FLOORS[:1], enough))
         trials, found = [dataclasses.replace(self, scatter=each) for each in scatters], []
         fits = [trial.fit(field, shot.constants, shot.nodes, NOISE_STEPS) for trial in trials]
         for trial, new in zip(trials, self.run(fits, out_of_time), strict=True):

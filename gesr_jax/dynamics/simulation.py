@@ -77,6 +77,12 @@ def signals(controls: Any, names: Sequence[str], t: np.ndarray) -> list[Callable
     return [signal if callable(signal) else joined(signal, name) for signal, name in named]
 
 
+def are_sampled(controls: Any) -> bool:
+    """Whether any is known only at the times of a simulation."""
+    given = [controls[name] for name in controls] if hasattr(controls, "keys") else [controls]
+    return any(np.ndim(control) for control in given)
+
+
 def right_hand_side(
     trees: Sequence[Node], controls: Sequence[Callable[[float], float]]
 ) -> Derivatives:

@@ -4,6 +4,7 @@ Axes: S states, the measured ones first; C constants, then the first values of u
 """
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,6 +48,10 @@ def check_equations(equations: Any) -> dict[str, str]:
             f"equations must be a dict of each state's right-hand side as text, such as "
             f"{example}; got {equations!r:.200}."
         )
+    for name in equations:
+        if derivative := re.fullmatch(r"d(.+?) ?/ ?dt|(.+)'", name):
+            state = derivative[1] or derivative[2]
+            raise ValueError(f"The keys of equations are the states: {state!r}, not {name!r}.")
     return dict(equations)
 
 

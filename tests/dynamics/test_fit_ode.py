@@ -9,6 +9,7 @@ from scipy.optimize import curve_fit, least_squares
 
 import gesr_jax
 from gesr_jax.cli import main
+from gesr_jax.dynamics import plots
 
 pytestmark = pytest.mark.filterwarnings("error::gesr_jax.DataWarning", "error::RuntimeWarning")
 PREDATION, TRUTH = {"x": "a*x - b*x*y", "y": "c*x*y - d*y"}, [1.1, 0.4, 0.1, 0.4, 10, 5]
@@ -57,6 +58,32 @@ def test_a_state_that_is_never_measured():
         free = gesr_jax.fit_ode(PREDATION, T, X[:, 0], start, noise="constant")
     assert free.standard_errors["b"] == free.starts[0].standard_errors[1] == np.inf
     assert free.standard_errors["a"] == pytest.approx(system.standard_errors["a"], 1e-2)
+
+
+@pytest.mark.parametrize("size", [1e-3, 0])
+def test_a_precise_state_does_not_narrow_the_errors_of_a_noisy_one(size):
+    t = np.linspace(0, 8, 20)
+    states = {"x": noisy(5 * np.exp(-0.4 * t), 0.2), "y": noisy(3 * np.exp(-0.2 * t), size, 1)}
+    system = gesr_jax.fit_ode({"x": "-k*x", "y": "-m*y"}, t, states, noise="constant")
+    for name, state in zip("km", states.values(), strict=True):
+        covariance = curve_fit(lambda t, x, k: x * np.exp(-k * t), t, state, (4, 0.3))[1]
+        assert system.standard_errors[name] == pytest.approx(covariance[1, 1] ** 0.5, 0.1, 1e-6)
+
+
+def test_the_plotted_band_of_one_of_several_trajectories_has_the_error_of_its_start():
+    system = gesr_jax.fit_ode(DECAY, DAYS, [{"x": FALLING}, {"x": 2 * FALLING}], sigma=0.05)
+    low, high = plots.paths(system, DAYS, 2 * FALLING, None, None, 0.95).band
+    half = 1.96 * system.starts[1].standard_errors[0]
+    assert (high - low)[0, 0] / 2 == pytest.approx(half, 0.1)
+
+
+def test_dates_as_a_control_and_values_that_do_not_reach_back_to_the_start():
+    dates, x = np.datetime64("2024-03-28") + np.arange(8), 2 + 0.15 * DAYS**2
+    system = gesr_jax.fit_ode({"x": "a*u"}, dates, x, controls={"u": dates})
+    assert system.constants == pytest.approx({"a": 0.3})
+    assert system.simulate(None, dates[4:])[:, 0] == pytest.approx(x[4:])
+    with pytest.raises(ValueError, match="begin at t = 4"):
+        system.simulate(None, dates[4:], {"u": DAYS[4:]})
 
 
 def test_the_band_is_that_of_the_delta_method():
@@ -141,6 +168,8 @@ def test_time_a_bound_and_a_wrong_form():
         (DECAY, FALLING, {"fixed": {"K": 1}}, "not in the formula"),
         (DECAY, FALLING, {"start": {"k": 1, "x": 5}}, "measured state 'x'"),
         (DECAY, FALLING, {"varying": ["k"]}, "several trajectories"),
+        ({"dx/dt": "-k*x"}, FALLING, {}, "'x', not 'dx/dt'"),
+        ({"x": "u - k*x"}, {"x": FALLING, "u": DAYS}, {}, "'u' is a column"),
         (DECAY, {"X": FALLING}, {}, "Did you mean 'X'"),
         (DECAY, np.ones((8, 2)), {}, "2 columns, for 1 equation"),
         (DECAY, FALLING * np.nan, {}, "no finite value"),
@@ -165,5 +194,7 @@ def test_the_command_fits_equations_to_a_dated_table(tmp_path, capsys):
     assert report["equations"][0]["constants"] == pytest.approx({"k": k}, 1e-4)
     assert report["starts"][0]["state"] == pytest.approx({"x": x}, 1e-4)
     assert report["time_unit"] == "days"
+    assert main([*flags[:3], "x=error - k*x"]) == 2
+    assert "--controls error" in capsys.readouterr().err
     assert main([*flags, "--seed", "1"]) == 2
     assert "--seed does not go with --equation" in capsys.readouterr().err
