@@ -11,6 +11,7 @@ from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.selection.refit import JacobianSVD
 
 QUIET = 0.5  # of the mean squared weighted error; a state below it owes its weight to the others
+ROUNDING = 1e-14  # of a state's size; the banded solve leaves a fixed start with such errors
 
 
 class Estimate(NamedTuple):
@@ -86,7 +87,8 @@ def _starts(
     for node, covariance in zip(grid.firsts, shot.smoother.covariances(grid.firsts), strict=True):
         variances, directions = np.linalg.eigh(covariance)
         own = deviation * directions * np.sqrt(variances.clip(0))
-        whole = np.hstack([shot.moves[node, :, :-1] @ factor, own]) * grid.sizes[:, None]
+        whole = np.hstack([shot.moves[node, :, :-1] @ factor, own])
+        whole = np.where(np.abs(whole) < ROUNDING, 0, whole) * grid.sizes[:, None]
         # Only an unmeasured state's first value is a constant, which it then follows exactly.
         is_free = (shot.links.effects[node] @ np.abs(null_space)).any(axis=1)
         label, rows = grid.labels[grid.trajectories[node]], tuple(map(tuple, whole.tolist()))

@@ -51,7 +51,8 @@ def test_a_state_that_is_never_measured():
     system = gesr_jax.fit_ode(swapped, T, {"x": X[:, 0]}, start, fixed={"y": 5}, noise="constant")
     oracle = least_squares(lambda p: predation(*p, 5)[:, 0] - X[:, 0], TRUTH[:5])
     np.testing.assert_allclose([system.constants[n] for n in "abcd"], oracle.x[:4], 1e-3)
-    assert system.states == ("y", "x") and system.starts[0].standard_errors[0] == pytest.approx(0)
+    assert system.states == ("y", "x") and system.starts[0].standard_errors[0] == 0
+    assert "dy/dt = 0.092*x*y - 0.362*y\n" in system.summary()
     np.testing.assert_allclose(system.simulate(None, T)[:, ::-1], predation(*oracle.x, 5), 5e-3)
     # Without that first value, only the product of b and y shows.
     with pytest.warns(RuntimeWarning, match="b, the start of y"):
