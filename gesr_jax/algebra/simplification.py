@@ -111,17 +111,18 @@ class _TreeBuilder:
 
     def __init__(self, pull_scale: bool) -> None:
         self.pull_scale = pull_scale
-        self.sum = functools.cache(self._sum)
+        self._sums: dict[Sum, Node] = {}
+
+    def sum(self, total: Sum) -> Node:
+        if (tree := self._sums.get(total)) is None:
+            tree = self._sums[total] = self._sum(total)
+        return tree
 
     def _sum(self, total: Sum) -> Node:
         if (value := normal_form.as_number(total)) is not None:
             return constant(value)
-        options = [self._terms(total)]
-        if len(total) > 1:
-            options += [self._terms(form) for form in _factorings(total, self.pull_scale)]
-        smallest = min(option.size for option in options)
-        ordered = reversed(options) if self.pull_scale else options
-        return next(option for option in ordered if option.size == smallest)
+        forms = [total, *_factorings(total, self.pull_scale)] if len(total) > 1 else [total]
+        return _smallest(list(map(self._terms, forms[::-1] if self.pull_scale else forms)))
 
     def _terms(self, total: Sum) -> Node:
         # A positive term leads where that spares a sign; the constant comes last otherwise.
@@ -143,8 +144,7 @@ class _TreeBuilder:
                 if is_bracket and min(c for _, c in base.arguments[0]) < 0:
                     turned = (Base(GROUP, (scaled(base.arguments[0], -1),)), exponent)
                     return self._term((*product[:index], turned, *product[index + 1 :]), 1.0)
-        options = [self._quotient(product, coefficient, power) for power in _shared_powers(product)]
-        return min(options, key=lambda option: option.size)
+        return _smallest([self._quotient(product, coefficient, p) for p in _shared_powers(product)])
 
     def _quotient(self, product: Product, coefficient: float, shared: float | None) -> Node:
         """With `shared`, the factors whose exponents it divides go under one such power."""
@@ -184,11 +184,17 @@ class _TreeBuilder:
         return call(op.POW, frozen(whole if rate > 0 else 1 / whole), self._term(product, 1.0))
 
 
+def _smallest(trees: list[Node]) -> Node:
+    return trees[0] if len(trees) == 1 else min(trees, key=lambda tree: tree.size)
+
+
 def _goes_under(exponent: float, shared: float) -> bool:
     return abs(exponent) == shared or (shared == 0.5 and exponent % 1 == 0.5)
 
 
 def _shared_powers(product: Product) -> list[float | None]:
+    if len(product) < 2:
+        return [None]
     sizes = {0.5 if e % 1 == 0.5 else abs(e) for _, e in product} - {1.0}
     return [None, *(s for s in sorted(sizes) if sum(_goes_under(e, s) for _, e in product) > 1)]
 

@@ -12,7 +12,8 @@ class Program:
     """A tree laid flat, for many passes. Call it with NumPy's floating-point warnings off."""
 
     def __init__(self, tree: Node) -> None:
-        self._fixed: list[tuple[int, Node]] = []
+        self._leaves: list[Any] = []  # by slot: the value of a frozen number, or else None
+        self._variables: list[tuple[int, int]] = []  # slots and columns
         self._free: list[int] = []
         self._steps: list[tuple[int, op.Primitive, list[int]]] = []  # arguments come first
         self._varies: list[bool] = []  # by slot: whether a free constant lies below
@@ -20,42 +21,53 @@ class Program:
 
     def values(self, point: Any, columns: np.ndarray) -> Any:
         """[N] on `columns` [D, N], or a scalar for a formula without variables."""
-        return self._forward(point, columns)[-1]
+        return self.forward(point, columns)[-1]
 
     def jacobian(
         self, point: Any, columns: np.ndarray, factor: np.ndarray
     ) -> tuple[Any, np.ndarray]:
         """The values, and the Jacobian [F, N] times `factor` [N]; 0 where that is not finite."""
-        values = self._forward(point, columns)
-        adjoints = {len(values) - 1: factor}
+        values = self.forward(point, columns)
+        return values[-1], self.backward(values, factor)
+
+    def forward(self, point: Any, columns: np.ndarray) -> list[Any]:
+        """The values of all its nodes, of which the root is the last."""
+        values = self._leaves.copy()
+        for slot, value in zip(self._free, np.asarray(point, float), strict=True):
+            values[slot] = value
+        for slot, column in self._variables:
+            values[slot] = columns[column]
+        for slot, operator, arguments in self._steps:
+            values[slot] = operator.apply(np, *map(values.__getitem__, arguments))
+        return values
+
+    def backward(self, values: list[Any], factor: np.ndarray) -> np.ndarray:
+        """The second half of `jacobian`, from what `forward` gave."""
+        adjoints, varies = {len(values) - 1: factor}, self._varies
         for slot, operator, arguments in reversed(self._steps):
-            if self._varies[slot]:
-                partials = operator.partials(np, values[slot], *[values[a] for a in arguments])
-                for argument, partial in zip(arguments, partials, strict=True):
-                    if self._varies[argument]:
-                        adjoints[argument] = adjoints[slot] * partial
+            if not varies[slot]:
+                continue
+            if operator is op.ADD:
+                adjoints[arguments[0]] = adjoints[arguments[1]] = adjoints[slot]
+                continue
+            partials = operator.partials(np, values[slot], *map(values.__getitem__, arguments))
+            for argument, partial in zip(arguments, partials, strict=True):
+                if varies[argument]:
+                    adjoints[argument] = adjoints[slot] * partial
         jacobian = np.array([adjoints[slot] for slot in self._free]).reshape(-1, len(factor))
-        jacobian[~(np.abs(jacobian) < 1e300)] = 0
-        return values[-1], jacobian
+        if not np.abs(jacobian).max(initial=0) < 1e300:
+            jacobian[~(np.abs(jacobian) < 1e300)] = 0
+        return jacobian
 
     def _add(self, node: Node) -> int:
-        arguments = [self._add(child) for child in node.children]
-        slot = len(self._varies)
-        self._varies.append(node.token == op.CONSTANT or any(self._varies[a] for a in arguments))
+        token, children, value = node
+        arguments, slot = list(map(self._add, children)), len(self._varies)
+        self._varies.append(token == op.CONSTANT or any(map(self._varies.__getitem__, arguments)))
+        self._leaves.append(np.float64(value) if token == op.FROZEN else None)
         if arguments:
-            self._steps.append((slot, op.BY_TOKEN[node.token], arguments))
-        elif node.token == op.CONSTANT:
+            self._steps.append((slot, op.BY_TOKEN[token], arguments))
+        elif token == op.CONSTANT:
             self._free.append(slot)
-        else:
-            self._fixed.append((slot, node))
+        elif token != op.FROZEN:
+            self._variables.append((slot, node.column))
         return slot
-
-    def _forward(self, point: Any, columns: np.ndarray) -> list[Any]:
-        values: list[Any] = [None] * len(self._varies)
-        for slot, value in zip(self._free, point, strict=True):
-            values[slot] = np.float64(value)
-        for slot, leaf in self._fixed:
-            values[slot] = np.float64(leaf.value) if leaf.is_number else columns[leaf.column]
-        for slot, operator, arguments in self._steps:
-            values[slot] = operator.apply(np, *[values[a] for a in arguments])
-        return values

@@ -38,20 +38,21 @@ class Node(NamedTuple):
         while pending:
             node = pending.pop()
             yield node
-            pending.extend(reversed(node.children))
+            if node.children:
+                pending += node.children[::-1]
 
     def columns(self) -> list[int]:
         """The columns that the formula uses, in order."""
         return sorted({node.column for node in self.walk() if node.token >= op.FIRST_VARIABLE})
 
     def map_children(self, change: Callable[[Node], Node]) -> Node:
-        return self._replace(children=tuple(map(change, self.children)))
+        return Node(self.token, tuple(map(change, self.children)), self.value)
 
     def map_leaves(self, change: Callable[[Node], Node]) -> Node:
         """Replaces each leaf, from left to right."""
         if not self.children:
             return change(self)
-        return Node(self.token, tuple(child.map_leaves(change) for child in self.children))
+        return Node(self.token, tuple([child.map_leaves(change) for child in self.children]))
 
     def map_columns(self, change: Callable[[int], Node]) -> Node:
         """Replaces each variable by the formula that `change` gives for its column."""

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class PoleFinder:
         return (PRICE + PRICE_A_ROW * rows) * self.has_pole(tree)
 
     def _has_pole(self, tree: Node) -> bool:
-        return _meets_singularity(tree, self._problem.columns) and (
+        return _meets_singularity(tree, self._box) and (
             self._diverges(tree, self._probes)
             or (len(tree.columns()) > PLANE and bool(np.isnan(values(tree, self._mixed)).any()))
             or any(self._diverges(tree, self._zeros_of(divisor)) for divisor in _divisors(tree))
@@ -69,6 +70,18 @@ class PoleFinder:
         switches = [len(np.unique(column)) <= 2 for column in rows]
         points[switches] = np.hstack([rows, rows[:, anchors], rows])[switches]
         return points
+
+    @functools.cached_property
+    def _box(self) -> np.ndarray:
+        """Points in a box a little larger than the rows', many of them on its faces."""
+        columns = self._problem.columns
+        low, high = (extreme(columns, axis=1, keepdims=True) for extreme in (np.min, np.max))
+        low, high = (
+            end + BEYOND * np.minimum(high - low, np.abs(end)) * side
+            for end, side in ((low, -1), (high, 1))
+        )
+        shares = np.random.default_rng(0).uniform(-0.2, 1.2, (len(columns), PROBES)).clip(0, 1)
+        return np.asarray(low * (1 - shares) + high * shares)
 
     @functools.cached_property
     def _mixed(self) -> np.ndarray:
@@ -115,24 +128,24 @@ def _factors(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _meets_singularity(tree: Node, columns: np.ndarray) -> bool:
-    """Whether a divisor, or what stands under a root or logarithm, can reach 0 around the rows.
+@np.errstate(all="ignore")
+def _meets_singularity(tree: Node, points: np.ndarray) -> bool:
+    """Whether a divisor, or what stands under a root or logarithm, can reach 0 among the points.
 
     A mere steep rise, as of a power law over many decades, is no pole.
     """
-    low, high = (extreme(columns, axis=1, keepdims=True) for extreme in (np.min, np.max))
-    low, high = (
-        end + BEYOND * np.minimum(high - low, np.abs(end)) * side
-        for end, side in ((low, -1), (high, 1))
-    )
-    shares = np.random.default_rng(0).uniform(-0.2, 1.2, (len(columns), PROBES)).clip(0, 1)
-    points = low * (1 - shares) + high * shares
-    for node in (node for node in tree.walk() if node.children):
+
+    def visit(node: Node) -> tuple[Any, bool, bool]:
+        """Its values, whether it or a part of it reaches 0, and the answer for it."""
+        if not node.children:
+            found = np.float64(node.value) if node.is_number else points[node.column]
+            return found, found.min() <= 0 <= found.max(), False
         operator = op.BY_TOKEN[node.token]
-        if operator is op.TAN or np.isnan(values(node, points)).any():
-            return True
-        if operator.pole is not None or operator is op.POW:
-            parts = (values(part, points) for part in node.children[operator.pole or 0].walk())
-            if any(part.min() <= 0 <= part.max() for part in parts):
-                return True
-    return False
+        arguments, vanish, meet = zip(*map(visit, node.children), strict=True)
+        found = operator.apply(np, *arguments)
+        may_diverge = operator.pole is not None or operator is op.POW
+        meets = operator is op.TAN or (may_diverge and vanish[operator.pole or 0])
+        low, high = np.min(found), np.max(found)  # NaN if any is
+        return found, low <= 0 <= high or any(vanish), meets or np.isnan(low) or any(meet)
+
+    return bool(visit(tree)[2])

@@ -4,10 +4,12 @@ Polishing makes thousands of these fits. SciPy's solvers cost several times as m
 hold the whole Jacobian in memory.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dgeqrf
 
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
@@ -34,7 +36,7 @@ class Rows(NamedTuple):
         return (values - self.y) * self.sqrt_weights
 
     def chunks(self) -> Iterator["Rows"]:
-        if self.linear_map:
+        if self.linear_map or len(self.y) <= CHUNK_ROWS:
             yield self
             return
         for start in range(0, len(self.y), CHUNK_ROWS):
@@ -67,7 +69,7 @@ class JacobianSVD(NamedTuple):
     def step(self, damping: float = 0.0) -> tuple[np.ndarray, float]:
         """The damped Gauss-Newton step, and the fall in loss that it promises."""
         shares = self._inverses(damping)
-        promised = float(np.sum(shares * self.singular_values * self.errors**2))
+        promised = float((shares * self.singular_values * self.errors**2).sum())
         return -(shares * self.errors) @ self.vectors / self.norms, promised
 
     def damping_within(self, radius: float) -> float:
@@ -98,11 +100,12 @@ class LeastSquares:
         self, tree: Node, rows: Rows, ties: list[int] | None = None, bounds: Any = None
     ) -> None:
         self._program, self._rows, self._ties, self._bounds = Program(tree), rows, ties, bounds
+        self._last_pass: tuple[Any, Any, list[Any]] = (None, None, [])
 
     def loss(self, point: Any) -> float:
-        total, leaves = 0.0, point[self._ties] if self._ties else point
+        total = 0.0
         for chunk in self._rows.chunks():
-            values = self._program.values(leaves, chunk.columns)
+            values = self._forward(point, chunk)[-1]
             if chunk.loss:
                 total += float((chunk.sqrt_weights**2 * chunk.loss.terms(values, chunk.y)[0]).sum())
             else:
@@ -123,7 +126,9 @@ class LeastSquares:
             loss += float((sqrt_weights**2 * row_losses if other else error * error).sum())
             if not (loss < np.inf and (not other or np.isfinite(error).all())):
                 return np.inf, r_factor
-            r_factor = r_factor_of(np.vstack([r_factor, np.vstack([jacobian, error]).T]))
+            r_factor = r_factor_of(
+                np.concatenate([r_factor, np.concatenate([jacobian, [error]]).T])
+            )
         return loss, r_factor
 
     def minimise(
@@ -191,11 +196,18 @@ class LeastSquares:
 
     def _jacobian(self, point: np.ndarray, rows: Rows) -> tuple[Any, np.ndarray]:
         """The formula's values, and the derivatives [C, N] of the errors."""
-        leaves = point[self._ties] if self._ties else point
-        values, jacobian = self._program.jacobian(leaves, rows.columns, rows.sqrt_weights)
+        values = self._forward(point, rows)
+        jacobian = self._program.backward(values, rows.sqrt_weights)
         if self._ties:
             jacobian = np.eye(len(point))[:, self._ties] @ jacobian
-        return values, rows.linear_map(jacobian) if rows.linear_map else jacobian
+        return values[-1], rows.linear_map(jacobian) if rows.linear_map else jacobian
+
+    def _forward(self, point: Any, rows: Rows) -> list[Any]:
+        """The last pass is kept, since a step that lowers the loss is linearised next."""
+        leaves = np.asarray(point[self._ties] if self._ties else point, float)
+        if (key := leaves.tobytes()) != self._last_pass[0] or rows is not self._last_pass[1]:
+            self._last_pass = key, rows, self._program.forward(leaves, rows.columns)
+        return self._last_pass[2]
 
     def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
         if self._bounds is not None:
@@ -223,7 +235,7 @@ class VariableProjection(LeastSquares):
         bounds: Any = None,
     ) -> None:
         super().__init__(tree, rows, ties, bounds)
-        self._linear = linear
+        self._linear = np.array(linear, int)
 
     def projected(self, point: np.ndarray) -> np.ndarray:
         point = point.copy()
@@ -259,7 +271,10 @@ def linear_fit(terms: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The coefficients [K] of terms [K, N] whose sizes may differ by many decades."""
     norms = np.abs(terms).max(axis=1)
     norms[norms == 0] = 1
-    return np.linalg.lstsq(np.nan_to_num(terms.T / norms), np.nan_to_num(target))[0] / norms
+    matrix = terms.T / norms
+    if not np.isfinite(norms.sum() + target.sum()):
+        matrix, target = np.nan_to_num(matrix), np.nan_to_num(target)
+    return np.asarray(np.linalg.lstsq(matrix, target)[0] / norms)
 
 
 def loss_of(tree: Node, rows: Rows) -> float:
@@ -288,4 +303,10 @@ def r_factor_of(matrix: np.ndarray) -> np.ndarray:
     while len(matrix) > block:
         blocks = np.vstack([matrix, np.zeros((-len(matrix) % block, width))])
         matrix = np.reshape(np.linalg.qr(blocks.reshape(-1, block, width), mode="r"), (-1, width))
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
+    # On so small a matrix, NumPy's wrapper takes several times as long as LAPACK.
+    return np.where(_upper_triangle(width), dgeqrf(matrix)[0][:width], 0.0)
+
+
+@functools.cache
+def _upper_triangle(width: int) -> np.ndarray:
+    return np.tri(width, dtype=bool).T.copy()

@@ -75,8 +75,9 @@ def _shortest(value: float, slack: float) -> float:
 
 @functools.cache
 def _exact_table() -> tuple[np.ndarray, np.ndarray]:
-    numbers = exact_numbers()
-    return np.array(list(numbers)), np.array([number.cost for number in numbers.values()])
+    """The exact numbers, rising, and their costs."""
+    numbers = sorted(exact_numbers())
+    return np.array(numbers), np.array([exact_numbers()[number].cost for number in numbers])
 
 
 def _covariance(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
@@ -90,25 +91,33 @@ def _offers(fitted: Fitted, noise: float) -> list[_Snap]:
     if not values:
         return []
     covariance, norms = _covariance(fitted)
-    exact, costs = _exact_table()
     offers = []
     with np.errstate(all="ignore"):
         errors = np.sqrt(np.diag(covariance) * noise) / norms
         for index, (value, role) in enumerate(zip(values, _roles(fitted.tree), strict=True)):
-            chi_square = ((exact - abs(value)) / errors[index]) ** 2
-            # The cost of stating the constant to its precision, less that of naming the number.
-            gain = MAGNITUDE_COST + np.log(np.maximum(exact / errors[index], 1)) - costs - EVIDENCE
-            # A factor of 1 takes two nodes with it, and whole powers are far likelier than others.
-            if role in (op.MUL.token, op.DIV.token):
-                gain += 2 * NODE_COST * (exact == 1)
-            elif role == op.POW.token:
-                gain += EVIDENCE * (2 * exact % 1 == 0)
-            gain = np.where(chi_square < MAX_CHI_SQUARE, gain - chi_square / 2, -np.inf)
-            best = int(np.argmax(gain))
-            offers.append(_Snap(gain[best], index, math.copysign(exact[best], value)))
+            if found := _likeliest_exact(abs(value), errors[index], role):
+                offers.append(_Snap(found[0], index, math.copysign(found[1], value)))
             if (to_zero := (value / errors[index]) ** 2) < MAX_CHI_SQUARE:
                 offers.append(_Snap(3 * NODE_COST - to_zero / 2, index, 0.0))
     return [offer for offer in offers if offer.gain > 0]
+
+
+def _likeliest_exact(size: float, error: float, role: int) -> tuple[float, float] | None:
+    """The gain in nats and the number, if there is one within reach of that constant."""
+    (exact, costs), reach = _exact_table(), math.sqrt(MAX_CHI_SQUARE) * error
+    first, last = exact.searchsorted(size - reach), exact.searchsorted(size + reach, "right")
+    if first >= last:
+        return None
+    exact, costs = exact[first:last], costs[first:last]
+    # The cost of stating the constant to its precision, less that of naming the number.
+    gain = MAGNITUDE_COST + np.log(np.maximum(exact / error, 1)) - costs - EVIDENCE
+    # A factor of 1 takes two nodes with it, and whole powers are far likelier than others.
+    if role in (op.MUL.token, op.DIV.token):
+        gain += 2 * NODE_COST * (exact == 1)
+    elif role == op.POW.token:
+        gain += EVIDENCE * (2 * exact % 1 == 0)
+    gain -= ((exact - size) / error) ** 2 / 2
+    return gain.max(), exact[gain.argmax()]
 
 
 def _roles(tree: Node) -> list[int]:
@@ -144,4 +153,4 @@ def folded(tree: Node) -> Node:
             return right
         if operator is op.SUB and left == frozen(0):
             return call(op.MUL, frozen(-1), right)
-    return tree._replace(children=children)
+    return Node(tree.token, children, tree.value)

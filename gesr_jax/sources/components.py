@@ -54,6 +54,7 @@ class Components(Source):
     most_columns: int = 4
     rows: int = 300
     most_terms: int = 5
+    patience: int = 2  # further terms without a likelier curve, after which it ends
     beam: int = 3
     tries: int = 4  # families that are fitted to each curve, beside another of its last
     highest_degree: int = 3
@@ -87,7 +88,8 @@ class Components(Source):
         families = list(_families(polisher))
         # A baseline fits too badly on its own to stay in the beam, so it starts there.
         curves = [_Curve(np.inf, constant(0), (), ()), _fitted((families[0].term,), (0,), polisher)]
-        for _ in range(min(self.most_terms, table.rows // 2)):
+        shortest = []  # with each number of terms
+        for count in range(min(self.most_terms, table.rows // 2)):
             longer = [new for curve in curves for new in self._extended(curve, families, polisher)]
             distinct = {new.families: new for new in sorted(longer, reverse=True)}
             # Sinusoids or a baseline help any curve early on, and would crowd out the others.
@@ -97,6 +99,9 @@ class Components(Source):
             kept = [beam[: 1 if periodic else self.beam] for (periodic, _), beam in beams.items()]
             curves = [curve for beam in kept for curve in beam]
             yield Proposal([curve.tree for beam in kept for curve in beam[:2]])
+            shortest.append(min((curve.length for curve in curves), default=np.inf))
+            if count - np.argmin(shortest) >= self.patience:
+                return
 
     def _extended(
         self, curve: _Curve, families: list[_Family], polisher: Polisher
