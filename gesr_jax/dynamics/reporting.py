@@ -19,6 +19,7 @@ from gesr_jax.selection.rivals import MOST_RIVALS, RIVAL_MARGIN, parts_from, twi
 from gesr_jax.selection.snapping import round_constants
 
 LISTED, NEGLIGIBLE = 10, 20.0  # candidates; nats behind the best, from where none is listed
+FEWEST = 2  # even past the time limit, since a lone system would get a probability of 1
 
 
 class Reported(NamedTuple):
@@ -50,7 +51,7 @@ def ranked_systems(
     hypotheses = list(zip(*(twins(trees, problem) for trees, problem in columns), strict=True))
     found: dict[tuple[int, ...], Reported] = {}
     for system, hypothesis in zip(near, hypotheses, strict=True):
-        if len(found) >= LISTED or (found and out_of_time()):
+        if len(found) >= LISTED or (len(found) >= FEWEST and out_of_time()):
             break
         if hypothesis not in found and (reported := _reported(system, share, posterior, options)):
             found[hypothesis] = reported

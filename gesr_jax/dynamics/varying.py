@@ -55,7 +55,8 @@ def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> l
     fits = [
         shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems
     ]
-    shots = shooting.run(fits[:1]) + shooting.run(fits[1:], shared.out_of_time)
+    # However late it is, since a lone system would get a probability of 1.
+    shots = shooting.run(fits[:STEPWISE]) + shooting.run(fits[STEPWISE:], shared.out_of_time)
     for system, trees, shot in zip(ranked, systems, shots, strict=True):
         if shot:
             common = shared.posterior.judged(trees, shot)

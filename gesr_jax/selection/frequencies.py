@@ -21,8 +21,11 @@ _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic
 
 
 def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
-    """In nats, for the least likely of its waves."""
-    return max((_price(*wave) for wave in _waves(tree, columns)), default=0.0)
+    """In nats: once for being periodic, and again for each cycle that the rows do not show."""
+    waves = _waves(tree, columns)
+    is_periodic = any(is_fitted or not _is_angle(phases) for phases, is_fitted in waves)
+    price = (WAVE_PRICE + PRICE_A_ROW * min(columns.shape[1], MOST_ROWS)) * is_periodic
+    return price + sum(_price_if_unseen(phases) for phases, is_fitted in waves if is_fitted)
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:
@@ -52,10 +55,13 @@ def _is_too_fast(phases: np.ndarray) -> bool:
 
 
 @np.errstate(all="ignore")
-def _price(phases: np.ndarray, is_fitted: bool) -> float:
-    price = WAVE_PRICE + PRICE_A_ROW * min(len(phases), MOST_ROWS)
-    if not is_fitted:  # one that stays within a turn is of an angle, if it sweeps some arc
-        return price * bool(np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
+def _is_angle(phases: np.ndarray) -> bool:
+    """Whether they stay within a turn, and sweep some arc of it."""
+    return not (np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
+
+
+@np.errstate(all="ignore")
+def _price_if_unseen(phases: np.ndarray) -> float:
     if _is_too_fast(phases):
-        return price + ALIAS_PRICE
-    return price + PART_CYCLE_PRICE * bool(np.ptp(phases) < 1.5 * math.pi)
+        return ALIAS_PRICE
+    return PART_CYCLE_PRICE * bool(np.ptp(phases) < 1.5 * math.pi)

@@ -210,9 +210,10 @@ def _forms_of(
 def _without_imitations(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:
     """Adds the leaders' limiting forms, and drops a leader that is only a longer way to one."""
     leading = {c.tree: c for c in sorted(candidates, key=lambda c: c.length)}
-    for leader in list(leading.values())[: 2 * FIRST]:
+    for place, leader in enumerate(list(leading.values())[: 2 * FIRST]):
         is_hopeless = leader.length > shortest(candidates).length + HOPELESS
-        if is_hopeless or polisher.out_of_time() or polisher.evidence.is_exact(leader.fitted.loss):
+        is_late = place > 0 and polisher.out_of_time()
+        if is_hopeless or is_late or polisher.evidence.is_exact(leader.fitted.loss):
             break
         limits = list(map(polisher.simplify, polisher.limiting_forms(leader.tree)[:2]))
         slack = leader.fitted.loss + polisher.evidence.noise(leader.fitted) / 2
