@@ -58,15 +58,15 @@ class SystemSelection:
 
     @property
     def independent_share(self) -> float:
-        """Of the samples, by the correlation of the closest fit's errors."""
+        """Of the samples, by the errors of the system that would lead if all were independent.
+
+        The closest fit would not do, since on few samples its spare terms hide any correlation.
+        """
         shooting, systems = self.posterior.shooting, filter(None, self._systems.values())
-        closest = min(systems, key=lambda system: system.cost_of_errors, default=None)
-        if not closest:
+        if not (leader := min(systems, key=lambda system: system.length(1), default=None)):
             return 1
-        fitted = len(closest.shot.constants) + shooting.grid.is_start.sum() * len(
-            closest.shot.nodes
-        )
-        return shooting.scatter.independent_share(shooting.errors(closest.shot), int(fitted))
+        fitted = len(leader.shot.constants) + shooting.grid.is_start.sum() * len(leader.shot.nodes)
+        return shooting.scatter.independent_share(shooting.errors(leader.shot), int(fitted))
 
     def ranked(self) -> list[Judged]:
         """The best of each hypothesis, the likeliest first."""

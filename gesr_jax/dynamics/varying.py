@@ -11,7 +11,8 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.group_constants import GroupConstants
 
-STEPWISE = 3  # leading systems whose constants are then tried one at a time
+# Leading systems whose constants are then tried one at a time: in the first round, and later.
+FIRST_STEPWISE, STEPWISE = 6, 3
 MOST_ROUNDS, COMMON_STEPS = 8, 20
 
 
@@ -34,6 +35,7 @@ def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) ->
     proposed = shared.proposed()
     selection.simulate(proposed[:1])
     tried = selection.simulate(tuple(map(by_group.everywhere, trees)) for trees in proposed)
+    tried = sorted(tried, key=lambda system: system.length(1))[:FIRST_STEPWISE]
     for _ in range(MOST_ROUNDS):
         if not tried or selection.out_of_time():
             break
