@@ -28,7 +28,8 @@ from gesr_jax.results.formula import Formula
 
 # Shares of the time limit. By the first two, the weak form and then the simulations hand over.
 WEAK_FORM, SIMULATIONS = 0.3, 0.5
-LAST_SIMULATIONS, VARYING, REPORTING = 0.12, 0.4, 0.04  # these are kept for after evolution
+# These are kept for after evolution. Constants that vary come first, and may leave it no time.
+LAST_SIMULATIONS, VARYING, REPORTING = 0.12, 0.4, 0.04
 MOST_SIMULATED = 12  # states; the cost of shooting grows with their cube
 MOST_VARYING = 40  # trajectories whose constants may differ
 

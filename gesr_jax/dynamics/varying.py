@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gesr_jax.dynamics.posterior import Judged, Trees
-from gesr_jax.dynamics.reporting import LISTED
+from gesr_jax.dynamics.reporting import FEWEST, LISTED
 from gesr_jax.dynamics.selection import SystemSelection
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
@@ -57,8 +57,8 @@ def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> l
     fits = [
         shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems
     ]
-    # However late it is, since a lone system would get a probability of 1.
-    shots = shooting.run(fits[:STEPWISE]) + shooting.run(fits[STEPWISE:], shared.out_of_time)
+    # One to spare, since two may differ only in which constants varied.
+    shots = shooting.run(fits[: FEWEST + 1]) + shooting.run(fits[FEWEST + 1 :], shared.out_of_time)
     for system, trees, shot in zip(ranked, systems, shots, strict=True):
         if shot:
             common = shared.posterior.judged(trees, shot)

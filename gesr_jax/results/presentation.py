@@ -17,7 +17,6 @@ from gesr_jax.results.fitted import FittedFormula
 from gesr_jax.results.rewriting import DERIVED, Threshold
 
 EXACT, LEAST_CHI_SQUARE = 1e-12, 1e-3  # of the variance; of the scatter that given errors imply
-VAGUE = 1e-5  # a constant's relative error
 MOST_ADDED_NODES = 40  # by pieces, each of which repeats what they have in common
 FAR = 3  # a column is recentred if 0 lies so many of its ranges away
 LEEWAY = 1e-4  # of a threshold, or of its column's range
@@ -34,10 +33,7 @@ class Presentation:
         self._tree = formula.uncertainty.tree.with_free_values(numbers)
         self.symbols = (*formula.symbols, *self._names)
         is_measured = (formula.reduced_chi_square or 0) > LEAST_CHI_SQUARE
-        # The equation of a state that was never measured has no residuals, and yet has errors.
-        errors = np.hypot.reduce(formula.uncertainty.factor, axis=1, initial=0)
-        is_vague = bool(self._names) and (errors > VAGUE * np.abs(self._values)).all()
-        self.is_exact = formula.r2 >= 1 - EXACT and not (is_measured or is_vague)
+        self.is_exact = formula.r2 >= 1 - EXACT and not (is_measured or _is_inferred(formula))
 
     @property
     def named(self) -> Node:
@@ -159,6 +155,12 @@ class Presentation:
         program, one = Program(_unwrapped(expression)), np.ones(1)
         value, slopes = program.jacobian(self._values[numbers], one[None], one)
         return float(value), np.bincount(numbers, slopes[:, 0], len(self._names))
+
+
+def _is_inferred(formula: FittedFormula) -> bool:
+    """Whether its errors come from other equations' residuals, as for an unmeasured state."""
+    factor, has_sigma = formula.uncertainty.factor, formula.reduced_chi_square is not None
+    return formula.loss == 0 and not has_sigma and bool(factor.any() and np.isfinite(factor).all())
 
 
 def _slots(tree: Node) -> Iterator[Node]:

@@ -20,12 +20,15 @@ _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
 
+@np.errstate(all="ignore")
 def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
     """In nats: once for being periodic, and again for each cycle that the rows do not show."""
     waves = _waves(tree, columns)
     is_periodic = any(is_fitted or not _is_angle(phases) for phases, is_fitted in waves)
     price = (WAVE_PRICE + PRICE_A_ROW * min(columns.shape[1], MOST_ROWS)) * is_periodic
-    return price + sum(_price_if_unseen(phases) for phases, is_fitted in waves if is_fitted)
+    # A sine and a cosine of one frequency are one cycle.
+    cycles = {f"{np.ptp(phases):.6g}": phases for phases, is_fitted in waves if is_fitted}
+    return price + sum(map(_price_if_unseen, cycles.values()))
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf
 
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
@@ -36,7 +35,7 @@ class Rows(NamedTuple):
         return (values - self.y) * self.sqrt_weights
 
     def chunks(self) -> Iterator["Rows"]:
-        if self.linear_map or len(self.y) <= CHUNK_ROWS:
+        if self.linear_map or 0 < len(self.y) <= CHUNK_ROWS:
             yield self
             return
         for start in range(0, len(self.y), CHUNK_ROWS):
@@ -206,6 +205,7 @@ class LeastSquares:
         """The last pass is kept, since a step that lowers the loss is linearised next."""
         leaves = np.asarray(point[self._ties] if self._ties else point, float)
         if (key := leaves.tobytes()) != self._last_pass[0] or rows is not self._last_pass[1]:
+            self._last_pass[2].clear()  # first, so that two are never held at once
             self._last_pass = key, rows, self._program.forward(leaves, rows.columns)
         return self._last_pass[2]
 
@@ -303,8 +303,8 @@ def r_factor_of(matrix: np.ndarray) -> np.ndarray:
     while len(matrix) > block:
         blocks = np.vstack([matrix, np.zeros((-len(matrix) % block, width))])
         matrix = np.reshape(np.linalg.qr(blocks.reshape(-1, block, width), mode="r"), (-1, width))
-    # On so small a matrix, NumPy's wrapper takes several times as long as LAPACK.
-    return np.where(_upper_triangle(width), dgeqrf(matrix)[0][:width], 0.0)
+    # Mode "r" would build this mask anew, which takes as long as the factorisation.
+    return np.where(_upper_triangle(width), np.linalg.qr(matrix, mode="raw")[0].T[:width], 0.0)
 
 
 @functools.cache

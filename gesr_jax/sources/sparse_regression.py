@@ -20,6 +20,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence, cost_of_nodes
 from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.refit import linear_fit
 from gesr_jax.sources.base import Source, why_not_rescaled
 
 BEAM = 8  # sums of each length that are extended and cut, in each sweep
@@ -80,11 +81,40 @@ def short_sums(
         return [regression.formula(choice) for choice in regression.best(count)]
 
 
+@np.errstate(all="ignore")
+def best_additions(
+    terms: Sequence[Node], bases: Sequence[Sequence[Node]], evidence: Evidence
+) -> list[tuple[float, Node]]:
+    """For each base, the sum of all its terms, a constant and the one of `terms` that helps most.
+
+    Each comes with its loss. Unlike a beam search, this finds terms that pay only together.
+    """
+    table, target, found = _table(terms, evidence), -evidence.rows.errors(0.0), []
+    table = np.nan_to_num(table / np.linalg.norm(table, axis=1, keepdims=True), posinf=0, neginf=0)
+    for base in ([constant(1), *base] for base in bases):
+        known = _table(base, evidence)
+        basis = np.linalg.qr(known.T)[0]
+        rest, errors = (part - part @ basis @ basis.T for part in (table, target))
+        squares = np.sum(rest**2, axis=1)
+        gains = np.where(squares > REDUNDANT, (rest @ errors) ** 2 / squares, 0)
+        chosen = [*base, terms[int(gains.argmax())]]
+        parts = map(_times, linear_fit(_table(chosen, evidence), target), chosen)
+        total = functools.reduce(functools.partial(call, op.ADD), parts)
+        found.append((float(errors @ errors - gains.max()), total))
+    return found
+
+
+def _table(terms: Sequence[Node], evidence: Evidence) -> np.ndarray:
+    """[terms, rows]: what each adds to the errors."""
+    rows = evidence.rows
+    table = np.array([values(term, rows.columns) * rows.sqrt_weights for term in terms])
+    return rows.linear_map(table) if rows.linear_map else table
+
+
 class _Regression:
     def __init__(self, terms: list[Node], evidence: Evidence, max_size: float) -> None:
-        rows, self._evidence, self._max_size = evidence.rows, evidence, max_size
-        table = np.array([values(term, rows.columns) * rows.sqrt_weights for term in terms])
-        table, target = rows.linear_map(table) if rows.linear_map else table, -rows.errors(0.0)
+        self._evidence, self._max_size = evidence, max_size
+        table, target = _table(terms, evidence), -evidence.rows.errors(0.0)
         norms = np.linalg.norm(table, axis=1)
         usable = np.flatnonzero((norms > 0) & (norms < np.inf))
         self._terms, self._norms = [terms[index] for index in usable], norms[usable]

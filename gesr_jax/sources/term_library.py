@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,15 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, variable
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.separable import projected_fit
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
-from gesr_jax.sources.sparse_regression import short_sums
+from gesr_jax.sources.sparse_regression import best_additions, factors_of, short_sums
 
 HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
 WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
 MOST_PAIRED = 4  # columns, among which terms in two at once are tried
+REFITTING_STEPS, HILL_EXPONENT = 12, 4
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -29,6 +32,7 @@ class TermLibrary(Source):
     name = "term library"
     scales: tuple[float, ...] = (0.2, 1, 3)  # at which a factor may bend, over its column's size
     max_size: int = 22  # with many other terms, a factor whose constant is a guess would lose
+    profiled: int = 6  # factors that are fitted beside the linear terms, and beside the quadratic
     is_wide: bool = False  # more factors, and terms in two columns; slow on thousands of rows
 
     def widened(self) -> "TermLibrary":
@@ -42,11 +46,11 @@ class TermLibrary(Source):
         varying = [c for c in range(len(problem.columns)) if c not in problem.constant_columns]
         low = list(products(varying, 2, MOST_MULTIPLES))
         yield Proposal()  # plain sums come first, and may leave nothing to explain
+        if self.profiled:
+            yield Proposal(self._with_one_fitted_factor(varying, search.polisher()))
         for column in varying:
-            size, polisher, sums = np.median(np.abs(problem.columns[column])), search.polisher(), []
-            sizes = (float(size or 1) * scale for scale in self.scales)
-            scaled = (plain_factors(column, each, operators, self.is_wide) for each in sizes)
-            for factors in zip(*scaled, strict=True):
+            polisher, sums = search.polisher(), []
+            for factors in self._families(column, self.scales, polisher):
                 multiples = (term for factor in factors for term in with_multiples(factor, varying))
                 terms = filter(polisher.allows_term, [*low, *multiples])
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
@@ -60,6 +64,40 @@ class TermLibrary(Source):
                 terms = filter(polisher.allows_term, [*low, *paired])
                 yield Proposal(short_sums(terms, polisher.evidence, 2, self.max_size + 12))
         return None
+
+    def _families(
+        self, column: int, scales: Sequence[float], polisher: Polisher
+    ) -> Iterator[tuple[Node, ...]]:
+        """Each kind of factor, at all these scales."""
+        x, operators = polisher.evidence.problem.columns[column], polisher.options.operators
+        sizes = (float(np.median(np.abs(x)) or 1) * scale for scale in scales)
+        scaled = (plain_factors(column, s, operators, self.is_wide, x.min() > 0) for s in sizes)
+        return zip(*scaled, strict=True)
+
+    def _with_one_fitted_factor(self, varying: list[int], polisher: Polisher) -> list[Node]:
+        """Its constants are fitted beside all low terms, and only then are the terms chosen.
+
+        A factor whose scale is a guess loses to spare terms that make up for the guess.
+        """
+        evidence, low = polisher.evidence, list(products(varying, 2, MOST_MULTIPLES))
+        linear, starts, sums = list(map(variable, varying)), [], []
+        bases = [list(filter(polisher.allows_term, base)) for base in (linear, low)]
+        for column in (column for column in varying if not polisher.out_of_time()):
+            for factors in self._families(column, WIDE_SCALES, polisher):
+                multiples = [call(op.MUL, x, factor) for x in linear for factor in factors]
+                if terms := list(filter(polisher.allows_term, [*factors, *multiples])):
+                    starts.append(best_additions(terms, bases, evidence))
+        leading = (sorted(of_base)[: self.profiled] for of_base in zip(*starts, strict=True))
+        for _, start in itertools.chain.from_iterable(leading):
+            if polisher.out_of_time():
+                break
+            # The factor is in the term that was added last.
+            fitted = projected_fit(start, evidence.rows, REFITTING_STEPS).children[-1]
+            refitted = itertools.islice(factors_of(fitted, evidence.problem.columns), 1)
+            multiples = [term for factor in refitted for term in with_multiples(factor, varying)]
+            terms = list(filter(polisher.allows_term, [*low, *multiples]))
+            sums += short_sums(terms, evidence, 1, self.max_size + 8)
+        return sums
 
 
 def _sinusoid_products(columns: list[int], operators: frozenset[int]) -> list[Node]:
@@ -90,7 +128,7 @@ def plain_terms(columns: list[int], operators: frozenset[int]) -> Iterator[Node]
 
 
 def plain_factors(
-    column: int, size: float, operators: frozenset[int], is_wide: bool
+    column: int, size: float, operators: frozenset[int], is_wide: bool, is_positive: bool
 ) -> Iterator[Node]:
     """The least that each operator can make of a column of that typical size."""
     x = variable(column)
@@ -99,6 +137,9 @@ def plain_factors(
             yield call(function, call(op.MUL, constant(1 / size), x))
     for power in (1, 2) if op.DIV.token in operators else ():
         yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
+    if is_positive and {op.DIV.token, op.POW.token} <= operators:  # Hill's, of any steepness
+        steep = call(op.POW, x, constant(HILL_EXPONENT))
+        yield call(op.DIV, frozen(1), call(op.ADD, steep, constant(size**HILL_EXPONENT)))
     further = (
         call(op.TANH, call(op.SUB, call(op.MUL, constant(1 / size), x), constant(0.5))),
         call(op.POW, x, constant(0.7)),

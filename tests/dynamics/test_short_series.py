@@ -93,3 +93,13 @@ def test_a_motion_too_fast_for_smoothing_is_found_by_shooting():
     t = np.arange(0, 60, 1.9)  # under five samples to a cycle
     system = discovered(t, solved(predation, [7, 1], t), names="x y")
     assert list(map(terms, system.equations)) == [pytest.approx(e, 1e-5) for e in PREDATION]
+
+
+def test_a_growth_rate_that_wanders_adds_no_terms():
+    """The errors of the true law then follow one another, and a closer fit counts for less."""
+    rng, x = np.random.default_rng(0), [2.0]
+    for rate in 0.3 * (1 + 0.1 * rng.standard_normal(23)):
+        x.append(solved(lambda _, x, r=rate: r * x * (1 - x / 100), x[-1:], np.arange(2.0))[1, 0])
+    with warnings.catch_warnings(action="ignore"):
+        system = discovered(np.arange(24.0), {"x": x})
+    assert terms(system["x"]) == pytest.approx({"x": 0.3, "x**2": -0.003}, 0.1)

@@ -180,3 +180,12 @@ def test_a_result_of_an_earlier_release_prints_and_has_a_curve_for_each_group():
     X, groups = {"a": np.arange(1.0, 7), "b": np.ones(6)}, ["left", "right"] * 3
     ax = old.plot_fit(X, X["a"], Figure().subplots(), groups=groups, along="a")
     assert [line.get_ydata()[-1] for line in ax.lines] == pytest.approx([6, 12], rel=1e-3)
+
+
+@pytest.mark.parametrize("rows", [2, 30])
+@pytest.mark.parametrize("sigma", [None, 0.1])
+@pytest.mark.filterwarnings("ignore")
+def test_an_exact_fit_keeps_its_digits_whatever_its_errors(rows, sigma):
+    x = np.linspace(1, 5, rows)
+    fitted = gesr_jax.fit("a*x + b", {"x": x}, 1.23456789 * x + 9.87654321, sigma=sigma)
+    assert fitted.summary().splitlines()[0] == str(fitted)

@@ -18,6 +18,7 @@ from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence
+from gesr_jax.selection.frequencies import PART_CYCLE_PRICE, price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import prior_cost
 from gesr_jax.selection.selector import ModelSelector
@@ -163,6 +164,16 @@ def test_growth_in_years_is_fitted_to_its_minimum():
     rate = optimize.curve_fit(lambda t, a, b: a * np.exp(b * t), year - 2000, y, (20, 0.1))[0][1]
     fitted = Evidence(problem_of(year, y)).fit(parse("4e-86*exp(0.1*x0)"))
     assert fitted.tree.free_values()[1] == pytest.approx(rate, rel=1e-4)
+
+
+def test_each_wave_that_shows_no_whole_cycle_pays_for_that():
+    def price(text):
+        return price_of_frequencies(parse(text), X[None])
+
+    assert price("sin(2.1*x0) + cos(3.3*x0)") == price("sin(2.1*x0)") > price("sin(x0)") == 0
+    assert price("sin(0.3*x0)") - price("sin(2.1*x0)") == pytest.approx(PART_CYCLE_PRICE)
+    assert price("sin(0.3*x0) + cos(0.3*x0)") == price("sin(0.3*x0)")
+    assert price("sin(cos(0.3*x0) + 0.6)") - price("sin(0.3*x0)") == pytest.approx(PART_CYCLE_PRICE)
 
 
 def test_a_squared_wave_is_written_at_its_own_frequency():

@@ -17,6 +17,8 @@ from gesr_jax.selection.refit import VariableProjection
 from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.components import Components
 from gesr_jax.sources.exhaustive import ExhaustiveSearch, every_formula
+from gesr_jax.sources.sparse_regression import best_additions
+from gesr_jax.sources.term_library import TermLibrary
 from gesr_jax.sources.textbook import TextbookForms
 
 X = np.linspace(1, 90, 80)[:, None]
@@ -105,3 +107,32 @@ def test_a_small_formula_is_found_in_any_units():
     law = "710.3*tanh(0.031*x0)**2 + 55.1"
     y = python_value(law, X) + NOISE
     assert is_as_good_as_the_law(proposals(ExhaustiveSearch(most_formulas=2000), y), law, y)
+
+
+def test_a_curve_stops_growing_once_further_terms_do_not_pay():
+    y = 0.31 * X[:, 0] + NOISE
+    brief, full = (proposals(Components(patience=n), y) for n in (2, 5))
+    assert len(brief) < len(full)
+    assert min(c.length for c in brief) == min(c.length for c in full)
+
+
+PAIRS = np.random.default_rng(1).uniform(0.2, 4, (80, 2))
+
+
+def test_the_best_addition_to_a_base_is_that_of_numpys_least_squares():
+    y, texts = np.sin(PAIRS[:, 0]) + PAIRS[:, 1], ["exp(-x0)", "x0*x1", "cos(0.8*x0)", "x0", "1/0"]
+    evidence = Evidence(check_problem(PAIRS, y))
+    ((loss, total),) = best_additions(
+        list(map(parse, texts)), [[parse("x0"), parse("x1")]], evidence
+    )
+    tables = (np.column_stack([y**0, PAIRS, python_value(text, PAIRS)]) for text in texts[:3])
+    least = min(np.linalg.lstsq(table, y)[1][0] for table in tables) / np.sum((y - y.mean()) ** 2)
+    assert (loss, evidence.loss(total)) == pytest.approx((least, least))
+
+
+@pytest.mark.parametrize("law", ["4.3/(x1**5.5 + 17.1) - 0.37*x0", "2.3*x0*tanh(0.43*x1) - 0.7*x1"])
+def test_the_term_library_fits_a_factor_before_it_chooses_the_terms(law):
+    y = python_value(law, PAIRS) + 1e-4 * NOISE
+    loss, count = Evidence(check_problem(PAIRS, y)).loss(parse(law)), len(parse(law).free_values())
+    found = proposals(TermLibrary(), y, PAIRS)
+    assert any(c.fitted.loss <= loss and len(c.tree.free_values()) <= count for c in found)
