@@ -344,3 +344,12 @@ def test_the_command_line_takes_the_same(tmp_path, capsys):
     assert first["constants"] == pytest.approx(fitted.constants)
     assert list(second["constants"]) == ["b1[0]", "b1[1]"]
     assert gesr_jax.load(tmp_path / "best.json").constants == first["constants"]
+
+
+def test_like_terms_keep_the_signs_of_a_far_start():
+    x = np.arange(0, 330, 10.0)
+    y = 0.4 + 1.9 * np.exp(-0.013 * x) - 1.5 * np.exp(-0.022 * x)
+    start = {"k": 50, "a": 150, "b": -100, "r": 1, "s": 2}
+    fitted = gesr_jax.fit("k + a*exp(-x*r) + b*exp(-x*s)", {"x": x}, y, start)
+    expected = {"k": 0.4, "a": 1.9, "b": -1.5, "r": 0.013, "s": 0.022}
+    assert fitted.constants == pytest.approx(expected, 1e-6)

@@ -71,6 +71,8 @@ class EquationPool:
         schedule = SourceSchedule(usable, state)
         trees = [NOTHING, constant(self.polisher.evidence.mean)]
         schedule.start_due(sys.maxsize)  # no evaluations pass here
+        # Pruning an approximation could take all the time in which a later step would find the law.
+        prunes, self.prunes = self.prunes, False
         for _ in range(MOST_STEPS):
             trees += [tree for step in schedule.step() for tree in step.formulas]
             if trees and (is_settled or schedule.is_done or self.out_of_time()):
@@ -78,6 +80,9 @@ class EquationPool:
                 trees = []
             if schedule.is_done or (is_settled and is_settled()) or self.out_of_time():
                 break
+        self.prunes = prunes
+        if prunes:
+            self.prune_best()
 
     def consider(self, trees: Iterable[Node], borrowed: Iterable[Node] = ()) -> None:
         """Refits the trees, and tries sums of their terms. `borrowed` are further factors."""

@@ -84,8 +84,10 @@ class ModelDescent(Separable):
         return self._best_of([*self._plain_ends(start, steps), best])
 
     def _plain_ends(self, start: np.ndarray, steps: int) -> list[np.ndarray]:
-        scales = (np.where(start, np.abs(start), 1), None)
-        return [self.plain.minimise(start, steps, 0.0, TOLERANCE, units)[0] for units in scales]
+        """A step in logarithms may leap onto a plateau, so one descent takes none."""
+        sizes = np.where(start, np.abs(start), 1)
+        ways = ((sizes, True), (sizes, False), (None, True))
+        return [self.plain.minimise(start, steps, 0.0, TOLERANCE, *way)[0] for way in ways]
 
     def _best_of(self, points: Iterable[np.ndarray]) -> np.ndarray:
         """A later one must be clearly lower, since mirror-image fits tie but for rounding."""

@@ -137,11 +137,13 @@ class LeastSquares:
         floor: float = 0.0,
         tolerance: float = 1e-8,
         units: np.ndarray | None = None,
+        bends: bool = True,
     ) -> tuple[np.ndarray, float, np.ndarray]:
         """Levenberg-Marquardt: the last point, with its loss and R factor. Never worse.
 
         It stops at a loss of `floor`, or when a step promises less than `tolerance` of the loss.
         With `units` [C], steps keep to a trust region measured in them, which suits a far start.
+        If it `bends`, a step that falls short is tried in the logarithms of the constants too.
         """
         loss, r_factor = self.linearise(point)
         damping, radius, moved = 0.0, np.sqrt(point.size), True
@@ -155,7 +157,7 @@ class LeastSquares:
                 break
             trial = self._inside(point, step)
             fall = loss - self.loss(trial)
-            if fall < promised / 2 and (bent := _in_logarithms(point, step)) is not None:
+            if bends and fall < promised / 2 and (bent := _in_logarithms(point, step)) is not None:
                 other = self._inside(point, bent)
                 if (other_fall := loss - self.loss(other)) > fall:
                     trial, fall = other, other_fall

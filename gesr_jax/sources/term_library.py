@@ -22,6 +22,8 @@ HIGHEST_DEGREE, MOST_PRODUCTS, MOST_MULTIPLES = 3, 600, 15
 WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
 MOST_PAIRED = 4  # columns, among which terms in two at once are tried
 REFITTING_STEPS, HILL_EXPONENT = 12, 4
+LARGEST_SIZE = 1e70  # of a column, so that a factor's powers of it stay finite
+MOST_PROFILED, SPARE_ROWS = 8, 5  # columns; rows beyond the low terms, to tell factors apart
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -46,7 +48,7 @@ class TermLibrary(Source):
         varying = [c for c in range(len(problem.columns)) if c not in problem.constant_columns]
         low = list(products(varying, 2, MOST_MULTIPLES))
         yield Proposal()  # plain sums come first, and may leave nothing to explain
-        if self.profiled:
+        if self.profiled and len(varying) <= MOST_PROFILED:
             yield Proposal(self._with_one_fitted_factor(varying, search.polisher()))
         for column in varying:
             polisher, sums = search.polisher(), []
@@ -70,7 +72,8 @@ class TermLibrary(Source):
     ) -> Iterator[tuple[Node, ...]]:
         """Each kind of factor, at all these scales."""
         x, operators = polisher.evidence.problem.columns[column], polisher.options.operators
-        sizes = (float(np.median(np.abs(x)) or 1) * scale for scale in scales)
+        size = float(np.clip(np.median(np.abs(x)) or 1, 1 / LARGEST_SIZE, LARGEST_SIZE))
+        sizes = (size * scale for scale in scales)
         scaled = (plain_factors(column, s, operators, self.is_wide, x.min() > 0) for s in sizes)
         return zip(*scaled, strict=True)
 
@@ -81,8 +84,9 @@ class TermLibrary(Source):
         """
         evidence, low = polisher.evidence, list(products(varying, 2, MOST_MULTIPLES))
         linear, starts, sums = list(map(variable, varying)), [], []
-        bases = [list(filter(polisher.allows_term, base)) for base in (linear, low)]
-        for column in (column for column in varying if not polisher.out_of_time()):
+        allowed = dict.fromkeys(tuple(filter(polisher.allows_term, base)) for base in (linear, low))
+        bases = [base for base in allowed if len(base) + SPARE_ROWS <= len(evidence.rows.y)]
+        for column in (column for column in varying if bases and not polisher.out_of_time()):
             for factors in self._families(column, WIDE_SCALES, polisher):
                 multiples = [call(op.MUL, x, factor) for x in linear for factor in factors]
                 if terms := list(filter(polisher.allows_term, [*factors, *multiples])):

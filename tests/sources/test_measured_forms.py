@@ -136,3 +136,8 @@ def test_the_term_library_fits_a_factor_before_it_chooses_the_terms(law):
     loss, count = Evidence(check_problem(PAIRS, y)).loss(parse(law)), len(parse(law).free_values())
     found = proposals(TermLibrary(), y, PAIRS)
     assert any(c.fitted.loss <= loss and len(c.tree.free_values()) <= count for c in found)
+
+
+def test_the_term_library_takes_a_column_of_any_magnitude():
+    with np.errstate(all="ignore"):
+        assert proposals(TermLibrary(), 1 / (1 + PAIRS[:, 0]), PAIRS * [1e80, 1])
