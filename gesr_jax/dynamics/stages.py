@@ -9,6 +9,7 @@ import numpy as np
 
 from gesr_jax.dynamics import varying as by_trajectory
 from gesr_jax.dynamics.equation import Equation
+from gesr_jax.dynamics.grid import MANY_SAMPLES
 from gesr_jax.dynamics.integrator import Integrator
 from gesr_jax.dynamics.posterior import SystemForm
 from gesr_jax.dynamics.reporting import Reported, ranked_systems
@@ -28,6 +29,7 @@ from gesr_jax.results.formula import Formula
 
 # Shares of the time limit. By the first two, the weak form and then the simulations hand over.
 WEAK_FORM, SIMULATIONS = 0.3, 0.5
+LONG_WEAK_FORM = 0.45  # on a long record it is all but as sharp, and one simulation confirms it
 # These are kept for after evolution. Constants that vary come first, and may leave it no time.
 LAST_SIMULATIONS, VARYING, REPORTING = 0.12, 0.4, 0.04
 MOST_SIMULATED = 12  # states; the cost of shooting grows with their cube
@@ -62,7 +64,8 @@ class Discovery:
         surrogates, self._equations = Surrogates(samples.table), list[Equation]()
         for index, (problem, known, _) in enumerate(targets):
             # The first equations must leave the others their share.
-            share = WEAK_FORM if self._may_simulate else SIMULATIONS
+            share = LONG_WEAK_FORM if problem.rows > MANY_SAMPLES else WEAK_FORM
+            share = share if self._may_simulate else SIMULATIONS
             others = self._seconds * (1 - share * (index + 1) / len(targets))
             given = (problem, samples.table, surrogates, index, known, options)
             self._equations.append(equation := Equation(*given, clock.seconds_left, others))
