@@ -111,12 +111,7 @@ class _TreeBuilder:
 
     def __init__(self, pull_scale: bool) -> None:
         self.pull_scale = pull_scale
-        self._sums: dict[Sum, Node] = {}
-
-    def sum(self, total: Sum) -> Node:
-        if (tree := self._sums.get(total)) is None:
-            tree = self._sums[total] = self._sum(total)
-        return tree
+        self.sum = functools.cache(self._sum)
 
     def _sum(self, total: Sum) -> Node:
         if (value := normal_form.as_number(total)) is not None:

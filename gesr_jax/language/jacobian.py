@@ -47,9 +47,6 @@ class Program:
         for slot, operator, arguments in reversed(self._steps):
             if not varies[slot]:
                 continue
-            if operator is op.ADD:
-                adjoints[arguments[0]] = adjoints[arguments[1]] = adjoints[slot]
-                continue
             partials = operator.partials(np, values[slot], *map(values.__getitem__, arguments))
             for argument, partial in zip(arguments, partials, strict=True):
                 if varies[argument]:

@@ -57,13 +57,11 @@ def _is_too_fast(phases: np.ndarray) -> bool:
     return len(points) > 2 and bool(np.median(np.diff(points)) > math.pi)
 
 
-@np.errstate(all="ignore")
 def _is_angle(phases: np.ndarray) -> bool:
     """Whether they stay within a turn, and sweep some arc of it."""
     return not (np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
 
 
-@np.errstate(all="ignore")
 def _price_if_unseen(phases: np.ndarray) -> float:
     if _is_too_fast(phases):
         return ALIAS_PRICE

@@ -97,8 +97,9 @@ def best_additions(
         rest, errors = (part - part @ basis @ basis.T for part in (table, target))
         squares = np.sum(rest**2, axis=1)
         gains = np.where(squares > REDUNDANT, (rest @ errors) ** 2 / squares, 0)
-        chosen = [*base, terms[int(gains.argmax())]]
-        parts = map(_times, linear_fit(_table(chosen, evidence), target), chosen)
+        added = terms[int(gains.argmax())]
+        weights = linear_fit(np.vstack([known, _table([added], evidence)]), target)
+        parts = map(_times, weights, [*base, added])
         total = functools.reduce(functools.partial(call, op.ADD), parts)
         found.append((float(errors @ errors - gains.max()), total))
     return found
