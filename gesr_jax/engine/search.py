@@ -18,6 +18,7 @@ from gesr_jax.evolution.hall_of_fame import Elite, likeliest_first
 from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.measures import NODE_PRICE, node_price
+from gesr_jax.problem.transforms import Reformulation
 from gesr_jax.results.diagnostics import warnings_about
 from gesr_jax.results.outcome import StopReason
 from gesr_jax.results.result import Result
@@ -58,7 +59,8 @@ class Search:
         # A constant or a guess may be exact, and spare all compilation.
         self._consider(constant(self._selector.strict.mean), is_kept=False)
         self._sources.start_due(0)
-        self._step_sources()
+        for reformulation in self._step_sources():
+            self.evolution.adopt(reformulation)
 
     @property
     def evaluations(self) -> int:
@@ -84,12 +86,14 @@ class Search:
 
     def step(self, allowance: int) -> None:
         start = self._clock.elapsed()
-        new_elites = self.evolution.advance(allowance)
+        posed: list[Reformulation] = []
+        new_elites = self.evolution.advance(allowance, lambda: posed.extend(self._step_sources()))
+        for reformulation in posed:
+            self.evolution.adopt(reformulation)
         for elite in likeliest_first(list(filter(self._is_close, new_elites)), NODE_PRICE)[:2]:
             if self._consider(elite.formula(), is_kept=False):
                 self.evolution.shorten(elite)
                 break
-        self._step_sources()
         self._convergence.update(self.evolution.hall_of_fame, self.evaluations)
         self._epoch_seconds = self._clock.elapsed() - start
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
@@ -164,15 +168,16 @@ class Search:
         power = 2 if elite.transform.relaxed else self._setup.problem.knowledge.loss.power
         return elite.loss < self._config.nearly_exact ** (power / 2)
 
-    def _step_sources(self) -> None:
+    def _step_sources(self) -> list[Reformulation]:
+        """Their formulas go to the pool. The islands may be busy, so the rest is returned."""
         if self._pool.exact:
-            return
+            return []
         self._sources.state.nearly_exact, self._pool.nearly_exact = self._pool.nearly_exact, None
-        for formulas, reformulation in self._on_first_host(self._sources.step):
-            for tree in formulas:
+        proposals = self._on_first_host(self._sources.step)
+        for proposal in proposals:
+            for tree in proposal.formulas:
                 self._consider(tree, is_kept=True)
-            if reformulation:
-                self.evolution.adopt(reformulation)
+        return [proposal.reformulation for proposal in proposals if proposal.reformulation]
 
     def _consider(self, tree: Node, is_kept: bool) -> bool:
         """Whether it is the smallest exact formula yet. Unless `is_kept`, only close fits stay."""

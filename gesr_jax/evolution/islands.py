@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -84,13 +84,16 @@ class Evolution:
         pending = self._guide and self._guide.prepare(generation, self._counters, self._settings)
         return generation.compiling() + (pending or [])
 
-    def advance(self, allowance: int = 2**30) -> list[Elite]:
+    def advance(
+        self, allowance: int = 2**30, meanwhile: Callable[[], None] = lambda: None
+    ) -> list[Elite]:
         count = len(self._devices)
         shares = [np.int32((allowance + device) // count) for device in range(count)]
         counts = [{"allowance": share, "guided": np.int32(0)} for share in shares]
         self._counters = self._counters._replace(**self._devices.put(counts))
         for _ in range(self._epoch_length()):
             self.run_generation()
+        meanwhile()
         results = (self._archive, self._counters.allowance, self._counters.guided)
         archive, left, guided = self._devices.get(results)
         self.evaluations += allowance - int(left.sum())

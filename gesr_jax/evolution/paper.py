@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -91,11 +92,12 @@ class PaperEvolution:
     def prepare(self) -> list[Future[Any]]:
         return unfinished(self._stages)
 
-    def advance(self, allowance: int) -> list[Elite]:
+    def advance(self, allowance: int, meanwhile: Callable[[], None]) -> list[Elite]:
         (vary, fit, select), counters = self._stages, self._counters(allowance)
         children = vary(self._context, self._state[0], counters, self._settings)
         fitted = fit(children, self._data, counters, self._settings)
         self._state = select(self._state, children, fitted)
+        meanwhile()
         spent = int(np.count_nonzero(jax.device_get(children.tokens)[..., 0]))
         self.evaluations += spent
         self.guided_evaluations += spent if self._editor else 0

@@ -1,5 +1,6 @@
 """What the engine asks of a strategy of evolution."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -16,8 +17,11 @@ class Strategy(Protocol):
     def prepare(self) -> list[Future[Any]]:
         """Starts whatever compilation `advance` needs, and returns what is still under way."""
 
-    def advance(self, allowance: int) -> list[Elite]:
-        """Runs an epoch on the device, within so many evaluations, and returns the new elites."""
+    def advance(self, allowance: int, meanwhile: Callable[[], None]) -> list[Elite]:
+        """Runs an epoch on the device, within so many evaluations, and returns the new elites.
+
+        The host does `meanwhile` while it waits for the device.
+        """
 
     def snapshot(self) -> dict[str, Any]:
         """All that a new one with the same table and options needs, to go on as this one would."""

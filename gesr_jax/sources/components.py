@@ -49,7 +49,7 @@ class _Curve(NamedTuple):
 class Components(Source):
     """A beam search over sums of components, and rational functions from their linearised fit."""
 
-    name, waits_for = "components", ("enumeration",)
+    name = "components"
     after: int = 100_000
     most_columns: int = 4
     rows: int = 300

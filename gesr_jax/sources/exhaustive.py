@@ -16,8 +16,10 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
 from gesr_jax.sources.multistart import (
     BATCH,
     FEW_ROWS,
+    QUICK,
     ROWS,
     SLOTS,
+    THOROUGH,
     Multistart,
     compiled,
     why_unfit,
@@ -34,7 +36,7 @@ LARGEST = 9  # nodes, so that the coefficients of five columns still fit in the 
 class ExhaustiveSearch(Source):
     """Each column has a free coefficient, and the whole a free scale and offset. None is a node."""
 
-    name, waits_for = "small formulas", ("enumeration",)
+    name, waits_for = "small formulas", ("textbook forms",)
     after: int = 150_000
     most_columns: int = 2
     most_formulas: int = 50_000
@@ -68,11 +70,11 @@ class ExhaustiveSearch(Source):
         starts = np.where(tokens == op.CONSTANT, np.nan, 0)
         fitter, priors = Multistart(table, tokens, starts, SCALE | OFFSET), NODE_COST * sizes
         for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
-            fitter.fit(np.arange(first, first + BATCH) % len(tokens), rng)
+            fitter.fit(np.arange(first, first + BATCH) % len(tokens), QUICK, rng)
             if batch % fitter.batches_a_step == 0:
                 yield Proposal()
         leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")[: BATCH // 8]
-        fitter.fit(rng.choice(leading, BATCH), rng)
+        fitter.fit(rng.choice(leading, BATCH), THOROUGH, rng)
         yield Proposal(list(fitter.likeliest(priors, self.proposed, search.polisher())))
 
 

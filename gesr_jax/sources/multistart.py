@@ -22,7 +22,9 @@ from gesr_jax.sources.base import why_not_rescaled
 
 BATCH, SLOTS, COLUMNS = 8192, 48, 16  # fixed, so that few compilations serve all tables
 FEW_ROWS, ROWS = 32, 128
-STEPS, MOST_FREE = 30, 16
+MOST_FREE = 16
+# A quick fit costs half as much, and nearly always tells whether a form deserves a thorough one.
+QUICK, THOROUGH = Effort(np.int32(20), np.float32(1e-2)), Effort(np.int32(30), np.float32(1e-3))
 
 
 def why_unfit(problem: Problem, options: Options) -> str | None:
@@ -55,7 +57,7 @@ class Multistart:
 
     @property
     def batches_a_step(self) -> int:
-        return ROWS // self._data.target.shape[1]
+        return 6 if self._table.rows <= FEW_ROWS else 3
 
     @property
     def costs(self) -> np.ndarray:
@@ -63,11 +65,11 @@ class Multistart:
         logarithms = np.log(self._losses.clip(1e-12, 1e12))
         return self._table.rows / 2 * (logarithms - logarithms.min(axis=0))
 
-    def fit(self, chosen: np.ndarray, rng: np.random.Generator) -> None:
+    def fit(self, chosen: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
         """One more start for each of `BATCH` programs, which may repeat."""
         seen = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
         programs = Population._make((self._tokens[chosen], self._starts(chosen, seen, rng)))
-        fit = jax.device_get(self._fit_batch(programs, self._data, seen))
+        fit = jax.device_get(self._fit_batch(programs, self._data, seen, effort))
         losses = np.nan_to_num(fit.loss / self._variances[seen], nan=np.inf)
         kinds = np.array([transform.relative for transform in self._transforms], int)[seen]
         np.minimum.at(self._losses, (chosen, kinds), losses)
@@ -140,11 +142,9 @@ def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.nd
 
 @functools.cache
 def compiled(rows: int, linear_scaling: int) -> Any:
-    def fit(programs: Population, data: Data, seen: jax.Array) -> Fit:
+    def fit(programs: Population, data: Data, seen: jax.Array, effort: Effort) -> Fit:
         objective, backend = Objective(linear_scaling=linear_scaling, dataset=seen), cpu.NAME
-        return backends.choose(backend).fit(
-            programs, data, objective, Effort(STEPS), max_free=MOST_FREE
-        )
+        return backends.choose(backend).fit(programs, data, objective, effort, max_free=MOST_FREE)
 
     def shape(*sizes: int, dtype: Any = np.float32) -> Any:
         on_host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
@@ -152,5 +152,6 @@ def compiled(rows: int, linear_scaling: int) -> Any:
 
     programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))
     data = Data(shape(6, COLUMNS, rows), shape(6, rows), shape(6, rows))
+    seen, effort = shape(BATCH, dtype=np.int32), Effort(shape(dtype=np.int32), shape())
     with jax.enable_x64(False):
-        return jax.jit(fit).lower(programs, data, shape(BATCH, dtype=np.int32)).compile()
+        return jax.jit(fit).lower(programs, data, seen, effort).compile()

@@ -26,8 +26,10 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
 from gesr_jax.sources.multistart import (
     BATCH,
     FEW_ROWS,
+    QUICK,
     ROWS,
     SLOTS,
+    THOROUGH,
     Multistart,
     compiled,
     why_unfit,
@@ -46,12 +48,12 @@ class _Forms(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextbookForms(Source):
-    name, waits_for = "textbook forms", ("enumeration",)
+    name = "textbook forms"
     after: int = 100_000
-    batches: int = 3  # of fits on 128 rows, for each of a table's first three columns
+    batches: int = 3  # for each of a table's first three columns; two more on few rows
     placements: int = 24  # the most ways in which one form is laid on the columns
     composes: bool = True
-    survivors: int = 600  # the programs that get every third batch to themselves
+    survivors: int = 1000  # the programs that get the last of those batches to themselves
     proposed: int = 24
     excluded: frozenset[Form] = frozenset()  # a benchmark takes its own laws' forms out
 
@@ -75,13 +77,11 @@ class TextbookForms(Source):
             return
         tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
         fitter, shares = Multistart(table, tokens, values, SCALE), np.exp(-priors / 10)
-        for step in range(self.batches * min(len(table.searched_columns), 3)):
-            for _ in range(fitter.batches_a_step):
-                if step % 3 == 2:
-                    leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")
-                    fitter.fit(rng.choice(leading[: self.survivors], BATCH), rng)
-                else:
-                    fitter.fit(rng.choice(len(tokens), BATCH, p=shares / shares.sum()), rng)
+        for _ in table.searched_columns[:3]:
+            for _ in range(self.batches - 1 + 2 * (table.rows <= FEW_ROWS)):
+                fitter.fit(rng.choice(len(tokens), BATCH, p=shares / shares.sum()), QUICK, rng)
+            leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")
+            fitter.fit(rng.choice(leading[: self.survivors], BATCH), THOROUGH, rng)
             yield Proposal()
         count = self.proposed // (1 + 2 * bool(table.group_labels))
         yield Proposal(list(fitter.likeliest(priors, count, polisher)))
