@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 SUITES = Path(__file__).resolve().parent / "suites"
-TABLES = ("feynman", "srsd", "classic", "sciences")
+TABLES = ("feynman", "srsd", "classic", "sciences", "hard")
 TUNED_WHOLE = "composites/"
 # The split is stored, so that it stays as it is when the algebra behind a skeleton changes.
 LISTING = SUITES / "tuning.txt"

@@ -10,6 +10,7 @@ from gesr_jax.sources.components import Components
 from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.exhaustive import ExhaustiveSearch
 from gesr_jax.sources.guesses import Guesses
+from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.residual import ResidualSearch
 from gesr_jax.sources.sparse_regression import SparseRegression
 from gesr_jax.sources.symmetries import SymmetryDetection
@@ -61,6 +62,7 @@ class Config:
     sources: tuple[Source, ...] = (
         Guesses(),
         ResidualSearch(),
+        MatchingPursuit(),
         SymmetryDetection(),
         Enumeration(),
         TextbookForms(),

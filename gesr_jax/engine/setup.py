@@ -29,7 +29,7 @@ FIXED_BY_A_CHECKPOINT = (
 )
 NOT_IN_THE_PAPER = (
     *("target transforms", "residual search", "symmetry detection", "enumeration"),
-    *("textbook forms", "components", "small formulas"),
+    *("textbook forms", "components", "small formulas", "matching pursuit"),
 )
 
 

@@ -54,7 +54,7 @@ class Source:
         """Makes slow imports, just before the first step and outside the time limit."""
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        """Yields after each slice of work, of about a tenth of a second, between two epochs.
+        """Yields after each slice of work, of a few tenths of a second, which overlaps an epoch.
 
         A checkpoint holds `memory`, as JSON with NumPy arrays, and a resumed search calls this
         again with it. It may return a sentence like that of `why_skipped`.

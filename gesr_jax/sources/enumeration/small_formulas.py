@@ -24,15 +24,17 @@ _Recipe = tuple[Primitive, tuple[np.ndarray, ...]]  # the places of each argumen
 class SmallFormulas:
     """The cheapest formulas come first. The first of all is the number 1."""
 
-    def __init__(self, columns: np.ndarray, operators: frozenset[int]) -> None:
+    def __init__(
+        self, columns: np.ndarray, operators: frozenset[int], most_built: int = MOST_BUILT
+    ) -> None:
         self._leaves = [*map(frozen, NUMBERS), *map(variable, range(len(columns)))]
         self.values = np.vstack([np.outer(NUMBERS, np.ones(columns.shape[1])), columns])  # [F, N]
-        self._costs = np.ones(len(self._leaves), int)
-        self._nodes = np.zeros((len(self._leaves), 3), int)  # the token, and two places
+        self.costs = np.ones(len(self._leaves), int)
+        self.nodes = np.zeros((len(self._leaves), 3), int)  # the token, and two places
         usable = [operator for operator in COSTS if operator.token in operators]
         for cost in range(2, MOST_COST + 1):
             recipes = [recipe for operator in usable for recipe in self._recipes(operator, cost)]
-            if sum(len(places[0]) for _, places in recipes) > MOST_BUILT:
+            if sum(len(places[0]) for _, places in recipes) > most_built:
                 break
             if recipes:
                 self._add(recipes, cost)
@@ -40,7 +42,7 @@ class SmallFormulas:
     def tree(self, place: int) -> Node:
         if place < len(self._leaves):
             return self._leaves[place]
-        token, *arguments = self._nodes[place].tolist()
+        token, *arguments = self.nodes[place].tolist()
         operator = op.BY_TOKEN[token]
         return call(operator, *map(self.tree, arguments[: operator.arity]))
 
@@ -48,7 +50,7 @@ class SmallFormulas:
         rest = cost - COSTS[operator]
         splits = itertools.product(range(1, rest + 1), repeat=operator.arity)
         for split in (costs for costs in splits if sum(costs) == rest):
-            grids = np.meshgrid(*(np.flatnonzero(self._costs == share) for share in split))
+            grids = np.meshgrid(*(np.flatnonzero(self.costs == share) for share in split))
             places = np.array([grid.ravel() for grid in grids])
             is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
             if operator in (op.ADD, op.MUL):
@@ -68,8 +70,8 @@ class SmallFormulas:
         firsts = first_of_each(values @ mixture(values.shape[1]))
         new = firsts[(firsts >= known) & (varies & (sizes < LARGEST))[firsts]]
         self.values = np.vstack([self.values, values[new]])
-        self._nodes = np.vstack([self._nodes, np.vstack(nodes)[new - known]])
-        self._costs = np.append(self._costs, np.full(len(new), cost))
+        self.nodes = np.vstack([self.nodes, np.vstack(nodes)[new - known]])
+        self.costs = np.append(self.costs, np.full(len(new), cost))
 
 
 def mixture(rows: int) -> np.ndarray:

@@ -1,21 +1,17 @@
 """A Gaussian process fitted to a table, for the gradients that the rows alone do not show."""
 
-import functools
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.optimize
-import threadpoolctl
+
+from gesr_jax.sources.threads import one_blas_thread
 
 EVALUATIONS = 25  # of the likelihood
 ENVELOPE_STEPS = 8
 TREND = 3.0  # the likely size of a linear trend, beside that of the curved part
 LEAST_NUGGET, MOST_NUGGET = -24.0, 1.0  # the logarithm of the noise's share of the variance
-
-_LIMITING = threading.Lock()  # so that searches in several threads restore the limit in order
-_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 class Gradients(NamedTuple):
@@ -43,8 +39,7 @@ def gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Gradi
     None if the table is not finite, holds a y of 0, or has a column that is all but constant.
     """
     try:
-        # NumPy and SciPy each have a pool of threads, which on small matrices only fight.
-        with _LIMITING, _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             gradients = _gradients_of(np.asarray_chkfinite(columns), y, logarithmic)
     except ValueError:  # of which LinAlgError is a kind
         return None

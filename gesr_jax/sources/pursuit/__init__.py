@@ -1,0 +1,179 @@
+"""Finds laws that separate into small parts: a sum of them, a product, or a function of a sum.
+
+Evolution must find such parts one after another, each while the rest disturb its fit. But a sum
+is linear in its terms, and a product is so in logarithms, so thousands of parts can be tested at
+once. The plain terms of a law are taken off first, and the same is tried on what they leave.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
+from gesr_jax.problem.knowledge.substitutions import monomial
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import CLOSE
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
+from gesr_jax.sources.pursuit.greedy import SparseSum, sparse_sum
+from gesr_jax.sources.threads import one_blas_thread
+
+POWERS = (2, -1, -2, 4)  # of the target, which may be sums
+LARGEST_LOGARITHM = 30
+NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
+NEARLY_HALF = 0.02  # an exponent this near to a multiple of 1/2 is taken for it
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MatchingPursuit(Source):
+    name = "matching pursuit"
+    after: int = 60_000
+    least_rows: int = 50  # on fewer, some of so many terms fit by chance
+    rows: int = 112
+    most_columns: int = 12
+    terms: int = 6000  # in each dictionary
+    bases: int = 3  # sums of plain terms that are taken off the target
+    proposed: int = 4  # of the formulas that are not exact
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if problem.knowledge.loss.needs_raw_target:
+            return "It solves least-squares problems, which this loss is not."
+        if not {op.ADD.token, op.MUL.token} <= options.operators:
+            return "It needs the operators + and *."
+        if not 0 < len(problem.searched_columns) <= self.most_columns:
+            return f"It needs from 1 to {self.most_columns} columns that vary."
+        if problem.of_largest_group().rows < self.least_rows:
+            return f"It needs {self.least_rows} rows of one group."
+        return why_not_rescaled(problem, options)
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        yield from resumed(self._proposals(search), memory)
+        return None
+
+    def _proposals(self, search: SearchState) -> Iterator[Proposal]:
+        """Exact formulas at once, and the likeliest of the others at the end."""
+        rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
+        table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        evidence, found = polisher.evidence.on(table), list[Node]()
+        rounds = self._rounds(table, search.options)
+        while True:
+            with np.errstate(all="ignore"), one_blas_thread():
+                if (trees := next(rounds, None)) is None:
+                    break
+            found += (trees := list(filter(polisher.uses_allowed_operators, trees)))
+            yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
+        yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
+
+    def _rounds(self, table: Problem, options: Options) -> Iterator[list[Node]]:
+        forms = _Forms(table, options, self.terms)
+        for base in forms.bases(self.bases):
+            rest = table.y - values(base, table.columns)
+            yield _tried(
+                base, [functools.partial(form, rest) for form in (forms.product, forms.sum)]
+            )
+            for factor in dict.fromkeys([frozen(1), forms.nearest_monomial(rest)]):
+                yield _tried(base, forms.functions_of_sums(rest, factor))
+
+
+def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:
+    trees = []
+    for attempt in attempts:
+        with contextlib.suppress(np.linalg.LinAlgError):  # the target's function is not finite
+            trees.append(attempt())
+    return trees if base.is_number else [call(op.ADD, base, tree) for tree in trees]
+
+
+class _Forms:
+    """Each method takes a target [N] on the table's rows."""
+
+    def __init__(self, table: Problem, options: Options, terms: int) -> None:
+        self._table = table
+        self._all = Dictionaries(table.columns, table.searched_columns, options.operators, terms)
+
+    def bases(self, count: int) -> Iterator[Node]:
+        """Nothing; then sums of the largest plain terms whose coefficients seem to be whole."""
+        yield frozen(0)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            found = self._parts(sparse_sum(self._table.y, self._all.plain), self._all.plain)
+            terms = [
+                call(op.MUL, constant(np.round(coefficient)), term)
+                for coefficient, term in found[1:]
+                if abs(coefficient - np.round(coefficient)) < NEARLY_WHOLE < abs(coefficient)
+            ]
+            terms.sort(key=lambda term: -np.median(np.abs(values(term, self._table.columns))))
+            ends = dict.fromkeys([len(terms), *range(1, len(terms))] if terms else [])
+            yield from [_total(terms[:end]) for end in ends][:count]
+
+    def nearest_monomial(self, target: np.ndarray) -> Node:
+        searched = self._table.searched_columns
+        sizes = np.abs(np.vstack([self._table.columns[searched], np.full(len(target), 2), target]))
+        logarithms = np.log(sizes[:, (sizes > 0).all(axis=0)])
+        powers = np.linalg.lstsq(logarithms[:-1].T, logarithms[-1])[0].round().tolist()
+        return monomial(None, dict(zip(searched, powers, strict=False)))
+
+    def sum(self, target: np.ndarray) -> Node:
+        unit, summands = np.median(np.abs(target)) or 1.0, self._all.summands
+        parts = self._parts(sparse_sum(target / unit, summands), summands)
+        return _total([call(op.MUL, constant(unit * weight), term) for weight, term in parts])
+
+    def product(self, target: np.ndarray) -> Node:
+        """Of powers of small formulas, and exponentials of plain terms."""
+        dictionary, columns = self._all.logarithms, self._table.columns
+        own_logarithms = [(place,) for place in np.flatnonzero(dictionary.sizes == 1).tolist()]
+        found = sparse_sum(np.log(np.abs(target)), dictionary, own_logarithms, multiplies=False)
+        tree = frozen(1)
+        for (place,), (weight, term) in zip(
+            found.terms[1:], self._parts(found, dictionary)[1:], strict=True
+        ):
+            if self._all.is_logarithm(dictionary.labels[place]):
+                factor = _power(term.children[0], weight, columns)
+            else:
+                factor = call(op.EXP, call(op.MUL, constant(weight), term))
+            tree = call(op.MUL, tree, factor)
+        return call(op.MUL, constant(np.median(target / values(tree, columns))), tree)
+
+    def functions_of_sums(self, target: np.ndarray, factor: Node) -> list[Callable[[], Node]]:
+        """Attempts at `factor` times a sum, or times its root, its inverse or its logarithm."""
+        rest = target / values(factor, self._table.columns)
+        unit = np.sign(rest[0]) * np.median(np.abs(rest))
+
+        def root(power: int) -> Node:
+            inner = raised(self.sum((rest / unit) ** power), frozen(1 / power))
+            return call(op.MUL, call(op.MUL, constant(unit), factor), inner)
+
+        def logarithm(sign: int) -> Node:
+            inner = call(op.LOG, self.sum(np.exp(sign * rest)))
+            return call(op.MUL, call(op.MUL, constant(sign), factor), inner)
+
+        has_one_sign = (rest / unit >= 0).all()
+        powers = [1] * (not factor.is_number) + [p for p in POWERS if p % 2 or has_one_sign]
+        signs = (1, -1) if np.ptp(rest) > 0.1 and np.abs(rest).max() < LARGEST_LOGARITHM else ()
+        roots = [functools.partial(root, power) for power in powers]
+        return [*roots, *(functools.partial(logarithm, sign) for sign in signs)]
+
+    def _parts(self, found: SparseSum, dictionary: Dictionary) -> list[tuple[float, Node]]:
+        """Each term after its coefficient, with the constant first."""
+        factors = ([self._all.tree(dictionary.labels[p]) for p in term] for term in found.terms)
+        terms = (
+            functools.reduce(functools.partial(call, op.MUL), f or [frozen(1)]) for f in factors
+        )
+        return list(zip(found.coefficients.tolist(), terms, strict=True))
+
+
+def _power(base: Node, exponent: float, columns: np.ndarray) -> Node:
+    """With the same size as abs(base)**exponent."""
+    half = round(2 * exponent) / 2
+    number = frozen(half) if abs(exponent - half) < NEARLY_HALF else constant(exponent)
+    if number.value % 1 and (is_negative := values(base, columns) < 0).any():
+        base = call(op.MUL, frozen(-1), base) if is_negative.all() else call(op.ABS, base)
+    return raised(base, number)
+
+
+def _total(terms: list[Node]) -> Node:
+    return functools.reduce(functools.partial(call, op.ADD), terms)
