@@ -1,17 +1,23 @@
 """`gesr fit`: searches a table for a formula, or fits and compares given ones."""
 
+from __future__ import annotations
+
 import argparse
 import csv
+import dataclasses
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gesr_jax
 from gesr_jax.cli import hardware, knowledge, output, searching
-from gesr_jax.cli.tables import FileTable, add_file_options, open_table
+from gesr_jax.cli.reading import add_file_options, open_table
 from gesr_jax.cli.values import interval, items, number, pairs
 from gesr_jax.problem.labels import place_of
+
+if TYPE_CHECKING:
+    from gesr_jax.cli.tables import FileTable
 
 EXAMPLES = """examples:
   gesr fit orbits.csv --target T --out law.json --report law.html
@@ -42,6 +48,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add = add_file_options(parser)
     add("--drop-incomplete", action="store_true", help="leave out rows with gaps, and list them")
+    add("--time-unit", default="days", metavar="UNIT", help="what dates count (default: days)")
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print the result as JSON")
@@ -71,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
     if is_given and others:
         raise ValueError(f"--{others[0].replace('_', '-')} does not go with --formula.")
     output.check_paths(options, "report")
-    X, data = _read(options)
+    X, data, dates = _read(options)
     errors = {"loss": knowledge.loss(options), "noise": options.noise}
     data |= {name: given for name, given in errors.items() if given}
     if is_given and len(options.formula) > 1:
@@ -83,10 +90,11 @@ def run(options: argparse.Namespace) -> int:
         if (options.distributed or options.coordinator) and options.devices is None:
             options.devices = "all"
         how = searching.arguments(options)
-        known = knowledge.arguments(options, [*X, *data["y"]])
+        known = knowledge.arguments(options, [*X, *data["y"]], dates)
         found = gesr_jax.search(X, **data, **known, **how)
     if not hardware.is_reporting_host(options):
         return 0
+    found = _with_dates(found, dates) if dates else found
     best = getattr(found, "best", found)
     if best.outcome:
         counted = "{1!r} counts as 1, and {0!r} as 0".format(*best.outcome)
@@ -103,8 +111,10 @@ def run(options: argparse.Namespace) -> int:
     return int(is_given and not best.converged)
 
 
-def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    """X, and the other arguments that come from the table."""
+def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """X, the other arguments that come from the table, and the unit and origin of its dates."""
+    from gesr_jax.problem.dates import Calendar
+
     table = open_table(options, options.target)
     roles = {"y": options.target, "weights": options.weights, "sigma": options.sigma}
     roles = {role: table.find(name) for role, name in roles.items() if name}
@@ -117,17 +127,25 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     else:
         features, by_level = _formula_columns(options, table, roles["y"])
         declared += map(table.find, by_level)
+    dated = [n for n in features if table.find(n) not in declared and table.holds_dates(n)]
     categorical = [
         name
         for name in (roles["y"], *features)
-        if table.find(name) in declared or table.holds_labels(name)
+        if table.find(name) in declared or (name not in dated and table.holds_labels(name))
     ]
     if options.event is not None:
         categorical.append(roles["y"])
     used = [*roles.values(), *errors.values(), *features]
     columns = table.complete_rows(
-        used, roles.get("weights"), options.drop_incomplete, groups, categorical
+        used, roles.get("weights"), options.drop_incomplete, groups, categorical, dated
     )
+    dates = {}
+    for name in dated:
+        calendar = Calendar(options.time_unit)
+        columns[name] = calendar.numbers(columns[name])
+        dates[name] = calendar.unit, calendar.origin
+        message = f"Reading column {name!r} as {calendar.unit} since {calendar.origin}."
+        warnings.warn(message, stacklevel=1)
     data = {role: columns[name] for role, name in roles.items()}
     if options.event is not None:
         data["y"] = _with_event_last(data["y"], options.event.strip())
@@ -136,7 +154,21 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
         data["x_sigma"] = {spelt.get(name, name): columns[of] for name, of in errors.items()}
     if groups:
         features, data = [*features, groups], data | {"groups": groups}
-    return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}
+    return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}, dates
+
+
+def _with_dates(found: Any, dates: dict[str, Any]) -> Any:
+    """Each of its formulas keeps their origins, so that new dates are counted alike."""
+
+    def dated(formula: Any) -> Any:
+        return dataclasses.replace(formula, dates=dates, rivals=tuple(map(dated, formula.rivals)))
+
+    if isinstance(found, gesr_jax.Comparison):
+        return gesr_jax.Comparison({text: dated(one) for text, one in found.formulas.items()})
+    if not isinstance(found, gesr_jax.Result):
+        return dated(found)
+    front, candidates = (tuple(map(dated, some)) for some in (found.front, found.candidates))
+    return dataclasses.replace(found, best=dated(found.best), front=front, candidates=candidates)
 
 
 def _with_event_last(target: Any, event: str) -> Any:

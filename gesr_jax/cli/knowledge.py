@@ -28,7 +28,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--huber-delta", type=float, metavar="D", help="(default: from the errors)")
 
 
-def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+def arguments(
+    options: argparse.Namespace, names: list[str], dates: dict[str, Any]
+) -> dict[str, Any]:
     """For `search`. `names` are the table's own spellings of its columns and its target."""
 
     def spelt(name: Any) -> str:
@@ -38,8 +40,11 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
     if options.units:
         given = [item.partition("=") for text in options.constants or () for item in items(text)]
+        units = {spelt(name): unit for name, unit in pairs(options.units)}
+        for name in dates.keys() & units.keys():
+            raise ValueError(f"{name!r} holds dates, whose unit is --time-unit and not in --units.")
         found["units"] = gesr_jax.Units(
-            {spelt(name): unit for name, unit in pairs(options.units)},
+            units | {name: unit for name, (unit, _) in dates.items()},
             constants={name.strip(): value or None for name, _, value in given},
             fitted_constants_have_units=bool(options.fitted_constants_have_units),
         )

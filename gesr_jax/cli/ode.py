@@ -1,5 +1,7 @@
 """`gesr ode`: finds the differential equations behind a table of trajectories, or fits yours."""
 
+from __future__ import annotations
+
 import argparse
 import dataclasses
 import io
@@ -7,13 +9,16 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gesr_jax
 from gesr_jax.cli import output, searching
-from gesr_jax.cli.tables import FileTable, add_file_options, open_table
+from gesr_jax.cli.reading import add_file_options, open_table
 from gesr_jax.cli.values import interval, items, number, pairs
 from gesr_jax.files import write_local
+
+if TYPE_CHECKING:
+    from gesr_jax.cli.tables import FileTable
 
 FIELDS = (
     *("states", "controls", "time", "order", "noise", "evaluations", "stop_reason", "seconds"),
@@ -23,7 +28,6 @@ EXAMPLES = """examples:
   gesr ode populations.csv --out model.json --plot model.png
   gesr ode swing.csv --time seconds --states angle --order 2 --controls torque
   gesr ode cells.csv --equation "n=r*n*(1 - n/K)" --trajectory dish --varying K"""
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}\b|[0-9]{1,4}([-./])[0-9]{1,2}\1[0-9]{1,4}\b")
 _FOR_SEARCHES = ("known", "template", "guess", "derivatives")
 
 
@@ -121,11 +125,10 @@ def _read(
         raise ValueError(f"None of the columns {', '.join(table.names):.200} has an equation.")
     states = list(map(find, states or table.features([time, *others, *errors, trajectory])))
     _check_no_column_is_fitted(options, table, [*states, time, *others, *errors, trajectory])
-    first = next((cell for cell in table.labels(time) if cell is not None), None)
-    dates = [time] * bool(isinstance(first, str) and _DATE.match(first))
-    numbers = [name for name in (*states, time, *others, *errors) if name not in dates]
+    dates = [time] * table.holds_dates(time)
+    used = [*states, time, *others, *errors]
     optional = dict.fromkeys([*states, *errors])
-    columns = table.complete_rows(numbers, weights, True, trajectory, (), dates, optional)
+    columns = table.complete_rows(used, weights, True, trajectory, (), dates, optional)
     sampled = {"controls": controls, "weights": weights, "trajectory": trajectory, "sigma": sigma}
     return columns, sampled | {"noise": options.noise, "time_unit": options.time_unit}
 

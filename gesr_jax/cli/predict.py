@@ -1,14 +1,19 @@
 """`gesr predict`: prints a saved formula's value for each row of a table, one a line."""
 
+from __future__ import annotations
+
 import argparse
 import dataclasses
 import itertools
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gesr_jax.cli import output
-from gesr_jax.cli.tables import FileTable, add_file_options, open_table
+from gesr_jax.cli.reading import add_file_options, open_table
+
+if TYPE_CHECKING:
+    from gesr_jax.cli.tables import FileTable
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +40,10 @@ def run(options: argparse.Namespace) -> int:
     # A constant needs no column, but the header is found by one.
     used = source_names(formula.variables or formula.names[:1], formula.categories)
     names = list(dict.fromkeys(used))
-    table = open_table(options, names[0])
+    table = open_table(options, names[0], has_target=False)
     if len({table.find(name) for name in names}) < len(names):
         raise ValueError(f"{table.source} needs a column for each of {', '.join(names)}.")
-    (columns, gaps), labels = table.all_rows(names, formula.categories), None
+    (columns, gaps), labels = table.all_rows(names, formula.categories, formula.dates), None
     if formula.extras.varying:
         if not (groups := options.groups or formula.extras.group_column):
             raise ValueError("The formula's constants differ by group. Pass --groups COLUMN.")
@@ -86,7 +91,8 @@ def _bounds(found: Any, table: FileTable, columns: Any, labels: Any, options: An
         kept = itertools.compress(found.candidates[1:], is_usable[1:])
         names = dict.fromkeys(itertools.chain(*itertools.compress(needs, is_usable)))
         with warnings.catch_warnings(action="ignore"):  # a gap there only leaves a rival out
-            columns = columns | (table.all_rows(list(names), categories)[0] if names else {})
+            read = table.all_rows(list(names), categories, found.best.dates)[0] if names else {}
+        columns = columns | read
         found = dataclasses.replace(found, candidates=(found.best, *kept))
     bounds = np.array(found.prediction_interval(columns, options.level, groups=labels))
     return (1 + np.tanh(bounds / 2)) / 2 if options.probability else bounds

@@ -1,36 +1,41 @@
-"""Finds the header and the cells of a table in a file, as people and spreadsheets save it."""
+"""Finds the header and the rows of a table in a file, as people and spreadsheets save it."""
 
 import csv
 import io
-import itertools
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, compress, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gesr_jax.cli.numerals import looks_numeric
 from gesr_jax.extras import needed
 from gesr_jax.problem.labels import NUMBER, is_number
 
-SEPARATORS = ("\t", ";", ",", "|", " ")
-HEADER_SEARCH_LINES, BLOCK_ROWS = 100, 200
-TRUTH = {"true": 1.0, "false": 0.0}
+SEPARATORS, COMMENTS = ("\t", ";", ",", "|", " "), ("#", "%", "//")
+HEADER_SEARCH_LINES, MOST_UNIT_ROWS, BLOCK_ROWS, NAMED_ROWS = 100, 3, 200, 10
+_SENTENCE = re.compile(r" (against|versus|vs\.?|of|the|and|for|is|in(?! out)) |: ")
 
 
 class Sheet(NamedTuple):
     source: str  # for messages
     unit: str  # "Line" or "Row"
     names: list[str]
-    columns: Sequence[Any]  # each an array of numbers, or one text with a line for each cell
-    places: Sequence[int]  # of each row in the file
+    columns: Sequence[np.ndarray]  # of text, or in Parquet also of numbers
+    places: np.ndarray  # of each row in the file
     separator: str = ""
+    stored_as_numbers: Collection[int] = ()  # Excel's columns, which print with a decimal point
 
 
 class _TextLine(NamedTuple):
     number: int
     cells: list[str]
+    is_comment: bool = False
 
 
 _Reader = Callable[[], Iterator[_TextLine]]  # goes through the file from its start
@@ -39,7 +44,7 @@ _Reader = Callable[[], Iterator[_TextLine]]  # goes through the file from its st
 def read_sheet(
     path: Path, column: str, sheet: str | None = None, encoding: str | None = None
 ) -> Sheet:
-    """The header is the line that names `column`, in any letter case. `-` is standard input."""
+    """The header is the line that names `column` and best fits the rows. `-` is standard input."""
     source, kind = "standard input" if str(path) == "-" else str(path), path.suffix.lower()
     if kind in (".xlsx", ".xlsm"):
         return _workbook(path, column, sheet)
@@ -65,8 +70,15 @@ def read_sheet(
     return _below(header, readers[separator], source, "Line", separator)
 
 
-def looks_numeric(cell: str) -> bool:
-    return is_number(cell) or cell.lower() in TRUTH
+def bare(name: str) -> str:
+    """NumPy's savetxt, gnuplot and the like write the header as a comment."""
+    return re.sub(r"^# +|^#(?=[^\W\d])", "", name.strip())
+
+
+def listed(unit: str, places: Any) -> str:
+    """Such as "lines 3, 7"."""
+    plural, more = "s" * (len(places) > 1), ", ..." * (len(places) > NAMED_ROWS)
+    return f"{unit.lower()}{plural} {', '.join(map(str, places[:NAMED_ROWS]))}{more}"
 
 
 def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:
@@ -74,126 +86,126 @@ def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:
     texts = (" ".join(line.split()) for line in lines) if separator == " " else lines
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
     try:
-        yield from _filled((reader.line_num, row) for row in reader)
+        yield from _lines((reader.line_num, row) for row in reader)
     except csv.Error as error:
         raise ValueError(f"Line {reader.line_num} of {source}: {error}.") from None
 
 
-def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
-    """The lines that hold anything, without their empty cells at the end."""
-    for number, row in rows:
-        cells = list(map(str.strip, row))
-        while cells and not cells[-1]:
+def _lines(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
+    """Those that hold anything, without their empty cells at the end."""
+    stripped = ((number, list(map(str.strip, row))) for number, row in rows)
+    filled = (row for row in stripped if any(row[1]))
+    head = list(islice(filled, HEADER_SEARCH_LINES))
+    starts = [c[0] for _, c in head if not c[0].startswith(COMMENTS) and any(map(is_number, c))]
+    # These are no comments: a spreadsheet's #N/A, the label #7 among labels, a # on every row.
+    kept = r"#N/A|#[A-Z/0]+[!?]" + r"|# ?\d+" * (not any(map(is_number, starts)))
+    kept += r"|# ?\w.*" * (not starts)
+    for number, cells in chain(head, filled):
+        while not cells[-1]:
             cells.pop()
-        if cells:
-            yield _TextLine(number, cells)
-
-
-def _is_comment(line: _TextLine, separator: str) -> bool:
-    """In a row of several cells, "# 1" is more likely a label."""
-    is_whole_line = separator == " " or len(line.cells) == 1
-    return is_whole_line and line.cells[0].partition(" ")[0] == "#"
-
-
-def bare(name: str) -> str:
-    """NumPy's savetxt, gnuplot and the like write the header as a comment."""
-    return re.sub(r"^# +|^#(?=[^\W\d])", "", name.strip())
+        is_marked = cells[0].startswith(COMMENTS) and cells[0] != "#N/A"
+        is_comment = is_marked and not (cells[1:] and re.fullmatch(kept, cells[0]))
+        yield _TextLine(number, cells, is_comment)
 
 
 def _headers(reader: _Reader, column: str, separator: str) -> Iterator[tuple[Any, _TextLine]]:
-    """Each line that names the column, rated by the numbers right below it."""
-    lines = list(itertools.islice(reader(), HEADER_SEARCH_LINES))
-    data = [line for line in lines if not _is_comment(line, separator)]
-    if data and all(map(NUMBER.fullmatch, data[0].cells)):
-        names = [f"x{index}" for index in range(len(data[0].cells))]
-        lines.append(_TextLine(data[0].number - 1, names))
-    for number, (first, *rest) in lines:
-        is_mark = first == "#" and separator == " "
-        cells = rest if is_mark else [bare(first), *rest]
-        if bare(column).casefold() in (bare(cell).casefold() for cell in cells):
-            below = next((line.cells for line in data if line.number > number), [])
-            numbers = sum(map(looks_numeric, below[: len(cells)]))
-            yield (numbers, len(cells) == len(below)), _TextLine(number, cells)
+    """Each line that names the column, rated by how it fits the rows below, and then by height."""
+
+    def wanted(names: list[str]) -> list[bool]:
+        return [bare(name).casefold() == bare(column).casefold() for name in names]
+
+    def is_header(line: _TextLine) -> bool:
+        return any(wanted(line.cells)) and not any(map(looks_numeric, line.cells))
+
+    lines = list(islice(reader(), HEADER_SEARCH_LINES))
+    plain = [line for line in lines if not line.is_comment]
+    if plain and all(map(NUMBER.fullmatch, plain[0].cells)):
+        lines.append(_TextLine(plain[0].number - 1, [f"x{i}" for i in range(len(plain[0].cells))]))
+    for number, (first, *rest), is_comment in lines:
+        names = rest if separator == " " and first in COMMENTS else [bare(first), *rest]
+        is_remark = separator == " " and is_comment and _SENTENCE.search(" ".join(names))
+        if any(is_wanted := wanted(names)) and not is_remark:
+            below = (line for line in plain if line.number > number)
+            near = list(islice(takewhile(lambda r: not is_header(r), below), MOST_UNIT_ROWS + 1))
+            valued = [r for r in near if any(map(looks_numeric, compress(r.cells, is_wanted)))]
+            rows = valued or near[:1] or [_TextLine(0, [])]
+            fits = (
+                (sum(map(looks_numeric, compress(r.cells, names))), len(r.cells) == len(names))
+                for r in rows
+            )
+            yield (*max(fits), -rows[0].number), _TextLine(number, names, is_comment)
 
 
 def _best_header(readers: Mapping[str, _Reader], column: str, source: str) -> tuple[str, _TextLine]:
     found = [(*header, key) for key in readers for header in _headers(readers[key], column, key)]
-    if found:
-        _, header, key = max(found, key=lambda candidate: candidate[0])
-        names = set(map(str.casefold, header.cells))
-        for (numbers, _), other, other_key in found:
-            is_alike = len(names & set(map(str.casefold, other.cells))) >= min(2, len(names))
-            if other_key == key and other.number < header.number and numbers and is_alike:
-                raise ValueError(
-                    f"{source} has two tables, with headers on lines {other.number} and "
-                    f"{header.number}. Keep one table in it."
-                )
-        return key, header
-    firsts = (next(reader(), _TextLine(0, [])).cells for reader in readers.values())
-    cells = max(firsts, key=len, default=[]) or ["nothing"]
-    advice = ""
-    if all(map(NUMBER.fullmatch, cells)):
+    if not found:
+        plain = ((line.cells for line in r() if not line.is_comment) for r in readers.values())
+        cells = max((next(lines, []) for lines in plain), key=len) or ["nothing"]
         advice = f" Without a header, its columns are x0 to x{len(cells) - 1}."
-    raise ValueError(
-        f"{source} has no column named {column!r}. "
-        f"Its first line holds: {', '.join(cells)[:300]}.{advice}"
-    )
+        raise ValueError(
+            f"{source} has no column named {column!r}. Its first line holds: "
+            f"{', '.join(cells)[:300]}.{advice * all(map(NUMBER.fullmatch, cells))}"
+        )
+    best, _, key = max(found, key=lambda candidate: candidate[0])
+    rivals = [line for fit, line, other in found if (fit, other) == (best, key)]
+    header = max(rivals, key=lambda line: (not line.is_comment, line.number))
+    for (numbers, _, height), line, other in found:
+        is_tied = header.is_comment and line in rivals and line.cells != header.cells
+        if other == key and (is_tied or (numbers > 1 and -height < header.number)):
+            raise _two_headers(line, header, source)
+    if key == " " and (header.is_comment or len(rivals) > 1):  # any sentence could pass for one
+        names = ", ".join(header.cells)
+        warnings.warn(f"Taking line {header.number} for the header: {names:.300}.", stacklevel=2)
+    return key, header
+
+
+def _two_headers(upper: _TextLine, lower: _TextLine, source: str) -> ValueError:
+    places = f"Lines {upper.number} and {lower.number} of {source}"
+    return ValueError(f"{places} could each be a header. Keep one header, and one table.")
 
 
 def _below(header: _TextLine, reader: _Reader, source: str, unit: str, separator: str) -> Sheet:
-    width, header_place = len(header.cells), f"{unit.lower()} {header.number}"
-    below = (line for line in reader() if line.number > header.number)
-    lines = _without_comments(below, separator)
-    places: list[int] = []
-    blocks = []
-    while block := list(itertools.islice(lines, BLOCK_ROWS)):
-        if separator:
-            _check_quotes(block, separator, source)
-        for number, cells in (line for line in block if len(line.cells) != width):
+    width, header_place = len(header.cells), listed(unit, [header.number])
+    lines, places, blocks = _rows(header, reader, source, unit), [], []
+    while block := list(islice(lines, BLOCK_ROWS)):
+        if "\n" in "".join(chain.from_iterable(line.cells for line in block)):
+            block = [_on_one_line(line, separator, source) for line in block]
+        for number, cells, _ in (line for line in block if len(line.cells) != width):
             # Between spaces a missing cell leaves no trace, and would shift the others.
             if len(cells) > width or separator == " ":
-                raise ValueError(
-                    f"{unit} {number} of {source} has {len(cells)} cells, "
-                    f"but the header on {header_place} has {width}."
-                )
+                widths = f"{len(cells)} cells, but the header on {header_place} has {width}"
+                raise ValueError(f"{unit} {number} of {source} has {widths}.")
             cells += [""] * (width - len(cells))
         places += [line.number for line in block]
-        blocks.append(list(map(_joined, zip(*(line.cells for line in block), strict=True))))
+        blocks.append(np.array([line.cells for line in block], "T"))
     if not places:
         raise ValueError(f"{source} has no rows below its header on {header_place}.")
-    columns = ["\n".join(pieces) for pieces in zip(*blocks, strict=True)]
-    return Sheet(source, unit, header.cells, columns, places, separator)
+    return Sheet(source, unit, header.cells, [*np.vstack(blocks).T], np.array(places), separator)
 
 
-def _without_comments(lines: Iterable[_TextLine], separator: str) -> Iterator[_TextLine]:
-    with_numbers = []
-    for line in lines:
-        if not _is_comment(line, separator):
+def _rows(header: _TextLine, reader: _Reader, source: str, unit: str) -> Iterator[_TextLine]:
+    """The lines below the header, but for comments. Warns of others that could be rows."""
+    names, skipped = set(filter(None, header.cells)), []
+    for line in reader():
+        if line.number > header.number and not line.is_comment:
+            is_alike = len(names.intersection(line.cells)) > 1 and line.cells != header.cells
+            if is_alike and not any(map(is_number, line.cells)):
+                raise _two_headers(header, line, source)
             yield line
-        elif line.cells[1:] and all(map(NUMBER.fullmatch, line.cells[1:])):
-            with_numbers.append(line.number)
-    if with_numbers:
-        places = f"{len(with_numbers)}, from line {with_numbers[0]} on"
-        warnings.warn(f"Leaving out the rows that start with # ({places}).", stacklevel=2)
+        elif line.number != header.number and any(map(NUMBER.fullmatch, map(bare, line.cells))):
+            skipped.append(line.number)
+    if skipped:
+        why = "commented out with #, or above the header"
+        warnings.warn(f"Leaving out {listed(unit, skipped)}: {why}.", stacklevel=2)
 
 
-def _check_quotes(block: list[_TextLine], separator: str, source: str) -> None:
+def _on_one_line(line: _TextLine, separator: str, source: str) -> _TextLine:
     """A cell may span lines, but one that holds rows of numbers has swallowed them."""
-    if "\n" not in "".join(itertools.chain.from_iterable(line.cells for line in block)):
-        return
-    for number, cells in block:
-        for row in (row for cell in cells for row in cell.split("\n")[1:]):
-            parts = map(str.strip, row.split(separator))
-            if separator in row and any(map(NUMBER.fullmatch, parts)):
-                first = number - sum(cell.count("\n") for cell in cells)
-                raise ValueError(f"Line {first} of {source} opens a quote that it does not close.")
-
-
-def _joined(cells: Sequence[str]) -> str:
-    """A string for each cell of a large file would take ten times the memory."""
-    text = "\n".join(cells)
-    is_plain = text.count("\n") < len(cells)
-    return text if is_plain else "\n".join(cell.replace("\n", " ") for cell in cells)
+    for row in (row for cell in line.cells for row in cell.split("\n")[1:] if separator):
+        if separator in row and any(map(NUMBER.fullmatch, map(str.strip, row.split(separator)))):
+            first = line.number - sum(cell.count("\n") for cell in line.cells)
+            raise ValueError(f"Line {first} of {source} opens a quote that it does not close.")
+    return line._replace(cells=[cell.replace("\n", " ") for cell in line.cells])
 
 
 def _opened(path: Path, kind: str, read: Callable[[], Any]) -> Any:
@@ -213,23 +225,25 @@ def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
     frames = _opened(path, "Excel", lambda: pd.read_excel(path, engine="openpyxl", **how))
 
     def rows(frame: Any) -> Iterator[_TextLine]:
-        return _filled(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
+        return _lines(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
 
     names = [name for name in frames if wanted is None or name.casefold() == wanted.casefold()]
     readers = {name: partial(rows, frames[name]) for name in names}
     if not readers:
         raise ValueError(f"{path} has no sheet {wanted!r}. Its sheets are: {', '.join(frames)}.")
-    having = [
-        name
-        for name, reader in readers.items()
-        if any(numbers for (numbers, _), _ in _headers(reader, column, ""))
-    ]
-    if len(having) > 1:
+    numbers = {name: [fit[0] for fit, _ in _headers(readers[name], column, "")] for name in names}
+    if len(having := [name for name in names if any(numbers[name])]) > 1:
         raise ValueError(
             f"Several sheets of {path} have a column {column!r}: {', '.join(having)}. Pass --sheet."
         )
     name, header = _best_header(readers, column, str(path))
-    return _below(header, readers[name], f"sheet {name!r} of {path}", "Row", "")
+    if sum(map(bool, numbers.values())) > 1:
+        warnings.warn(f"Reading sheet {name!r}. --sheet can choose another.", stacklevel=2)
+    frame = frames[name]
+    header.cells.extend([""] * (frame.shape[1] - len(header.cells)))  # over side notes
+    sheet = _below(header, readers[name], f"sheet {name!r} of {path}", "Row", "")
+    fractions = [at for at in frame if any(isinstance(c, float) and c % 1 > 0 for c in frame[at])]
+    return sheet._replace(stored_as_numbers=fractions)
 
 
 def _parquet(path: Path) -> Sheet:
@@ -243,10 +257,10 @@ def _parquet(path: Path) -> Sheet:
 
     def cells(column: Any) -> Any:
         if not pd.api.types.is_numeric_dtype(column):
-            return _joined(["" if pd.isna(cell) is True else str(cell).strip() for cell in column])
+            return np.array(["" if pd.isna(c) is True else str(c).strip() for c in column], "T")
         # float32 stays so, which tells the search how exact a fit can be.
         return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
 
     names = [str(label).strip() for label in frame]
     columns = [cells(column) for _, column in frame.items()]
-    return Sheet(str(path), "Row", names, columns, range(1, len(frame) + 1))
+    return Sheet(str(path), "Row", names, columns, np.arange(1, len(frame) + 1))

@@ -1,45 +1,38 @@
-"""Reads a file's cells as numbers, or says which cell is in the way."""
+"""Reads a file's cells as numbers, labels or dates, or says which cell is in the way."""
 
-import argparse
-import contextlib
 import functools
-import math
-import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from gesr_jax.cli.sheets import TRUTH, Sheet, bare, looks_numeric, read_sheet
-from gesr_jax.problem.labels import NUMBER, are_quantities, label_of, place_of, why_not_levels
+import numpy as np
 
-_MARKED = re.compile(rf"(?m)^(?=[^\n.,]*([.,])){NUMBER.pattern}$")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_WHOLE = re.compile(r"(?m)^[-+]?[0-9]{1,3}$")
-_DATE = re.compile(r"[0-9]{1,4}([-./])[0-9]{1,2}\1[0-9]{1,4}\b")
-NAMED_ROWS = 10
-LEAST_LABELLED = 0.8  # of the rows; a column of text with more gaps is taken for notes
+from gesr_jax.cli import numerals
+from gesr_jax.cli.dates import are_dates, read_dates
+from gesr_jax.cli.margins import data_rows
+from gesr_jax.cli.sheets import Sheet, bare, listed
+from gesr_jax.problem.labels import are_quantities, is_number, label_of, place_of, why_not_levels
 
-
-def add_file_options(parser: argparse.ArgumentParser) -> Any:
-    add = parser.add_argument_group("reading the file").add_argument
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if ambiguous")
-    add("--sheet", metavar="NAME", help="of an Excel file, if ambiguous")
-    add("--encoding", metavar="NAME", help="of a text file (default: utf-8)")
-    return add
-
-
-def open_table(options: argparse.Namespace, column: str) -> "FileTable":
-    """The header is the line that names `column`, in any letter case."""
-    sheet = read_sheet(options.file, column, options.sheet, options.encoding)
-    return FileTable(sheet, options.decimal)
+LEAST_FILLED = 0.8  # of the rows; a column of text with more gaps is taken for notes
 
 
 class FileTable:
-    def __init__(self, sheet: Sheet, decimal: str | None = None) -> None:
-        self._sheet, self.names, self.source = sheet, sheet.names, sheet.source
-        self.rows, self._decimal = len(sheet.places), decimal or self._decimal_mark()
-        self._other_mark = "," if self._decimal == "." else "."
+    def __init__(
+        self,
+        sheet: Sheet,
+        decimal: str | None = None,
+        date_format: str | None = None,
+        has_target: bool = True,
+    ) -> None:
+        self.names, self.source, self._date_format = sheet.names, sheet.source, date_format
+        self._sheet, columns = sheet, sheet.columns
+        written = (cells for at, cells in enumerate(columns) if at not in sheet.stored_as_numbers)
+        self._decimal = decimal or numerals.decimal_mark(written)
+        values = [numerals.read_numbers(cells, self._mark(at)) for at, cells in enumerate(columns)]
+        kept = data_rows(sheet, values, has_target)
+        self._sheet = sheet._replace(columns=[c[kept] for c in columns], places=sheet.places[kept])
+        self._values, self.rows = [column[kept] for column in values], len(self._sheet.places)
 
     def find(self, name: str) -> str:
         """The header's own spelling of a column name."""
@@ -54,30 +47,27 @@ class FileTable:
         return matches[0]
 
     def features(self, besides: Sequence[str], with_labels: bool = False) -> list[str]:
-        """The other columns of numbers, or also of levels. Warns of those that it leaves out."""
+        """The other columns of numbers, or also of labels and dates. Warns of those left out."""
         kept = []
-        for index, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
-            if name and name in besides:
-                continue
-            cause = "holds no numbers" if _is_text(cells) else None
-            if cause and with_labels:
-                why = self._why_no_category(cells)
-                cause = why and f"{cause} and {why}"
-            if name and not cause:
-                kept.append(name)
-            elif name:
-                warnings.warn(f"Leaving out column {name!r}, which {cause}.", stacklevel=2)
-            elif len(cells) >= self.rows:
-                warnings.warn(f"Leaving out column {index + 1}, which has no name.", stacklevel=2)
+        for at, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
+            if not name and any(cells.tolist()):
+                warnings.warn(f"Leaving out column {at + 1}, which has no name.", stacklevel=2)
+            elif name and name not in besides:
+                cause = "holds no numbers" if self._is_text(at) else None
+                if cause and with_labels:
+                    cause = (why := self._why_no_feature(cells)) and f"{cause} and {why}"
+                if cause:
+                    warnings.warn(f"Leaving out column {name!r}, which {cause}.", stacklevel=2)
+                kept += [name] * (not cause)
         return kept
+
+    def holds_dates(self, name: str) -> bool:
+        return are_dates(self._cells(name), self._date_format)
 
     def holds_labels(self, name: str) -> bool:
         """Whether it has text, and no cell that looks like a number."""
-        cells = self._cells(name)
-        if not _is_text(cells):
-            return False
-        found = set(filter(None, _labels(cells)))
-        return bool(found) and not are_quantities(found)
+        found = self._is_text(self._index(name)) and set(filter(None, _labels(self._cells(name))))
+        return bool(found and not are_quantities(found))
 
     def complete_rows(
         self,
@@ -86,29 +76,26 @@ class FileTable:
         may_drop: bool = False,
         labels: str | None = None,
         categorical: Collection[str] = (),
-        texts: Collection[str] = (),
+        dates: Collection[str] = (),
         optional: Collection[str] = (),
     ) -> dict[str, Any]:
         """The columns by name. A row whose `weights` is 0 may hold anything, and is left out.
 
-        `labels` and `texts` stay as they are written. The `optional` columns may have gaps.
+        `labels` stay as they are written. The `optional` columns may have gaps.
         """
-        import numpy as np
-
         counts = self._column(weights, True) != 0 if weights else np.ones(self.rows, bool)
-        columns, known = self._read(names, counts, categorical)
-        for name in filter(None, [labels, *texts]):
-            columns[name] = cells = self.labels(name)
-            known[name] = np.array([cell is not None and cell == cell for cell in cells])
+        columns, known = self._read(names, counts, categorical, dates)
+        if labels:
+            columns[labels] = cells = self.labels(labels)
+            known[labels] = np.array([cell is not None and cell == cell for cell in cells])
         is_partial = counts & ~np.all([counts, *(known.pop(name) for name in optional)], axis=0)
         if is_partial.any():
-            rows = self._described(np.flatnonzero(is_partial))
-            warnings.warn(f"Using what there is of {rows}.", stacklevel=2)
+            warnings.warn(f"Using what there is of {self._described(is_partial)}.", stacklevel=2)
         gaps = np.flatnonzero(counts & ~np.all([counts, *known.values()], axis=0))
         if gaps.size and not may_drop:
             name = next(name for name, is_present in known.items() if not is_present[gaps[0]])
-            advice = f"--drop-incomplete leaves out the {self._described(gaps)}."
-            raise self._cell_error(name, gaps[0], advice)
+            advice = f" --drop-incomplete leaves out the {self._described(gaps)}."
+            raise self._cell_error(name, gaps[0], "date" if name in dates else "number", advice)
         if gaps.size:
             warnings.warn(f"Leaving out {self._described(gaps)}.", stacklevel=2)
         counts[gaps] = False
@@ -119,36 +106,37 @@ class FileTable:
 
     def labels(self, name: str) -> Any:
         """A column as it is written, with None where it is empty."""
-        import numpy as np
-
         cells = self._cells(name)
-        if isinstance(cells, str):
-            return np.array([cell or None for cell in cells.split("\n")])
-        return cells
+        return np.array([c or None for c in cells.tolist()]) if cells.dtype.kind == "T" else cells
 
     def all_rows(
-        self, names: Iterable[str], categories: Mapping[str, Sequence[str]]
+        self, names: Iterable[str], categories: Mapping[str, Sequence[str]], dates: Collection[str]
     ) -> tuple[dict[str, Any], Any]:
         """The columns by name, with NaN in their gaps, and the rows that have one."""
-        import numpy as np
-
-        columns, known = self._read(names, True, categories)
+        columns, known = self._read(names, True, categories, dates)
         for name in columns.keys() & categories.keys():
-            self._check_levels(name, columns[name], categories[name])
+            column, levels = columns[name], categories[name]
+            if unseen := [label for label in column.categories if place_of(label, levels) is None]:
+                row = column.isin(unseen).argmax()
+                raise ValueError(
+                    f"{self._place(row)}: column {self.find(name)!r} holds the unseen level "
+                    f"{column[row]!r:.60}. The known levels are {', '.join(map(repr, levels))}."
+                )
         gaps = np.flatnonzero(~np.all([*known.values()], axis=0))
         if gaps.size:
             warnings.warn(f"Giving nan for {self._described(gaps)}.", stacklevel=2)
-        places = self._sheet.places
-        if skipped := places[-1] - places[0] + 1 - len(places):
+        if skipped := np.ptp(self._sheet.places) + 1 - self.rows:
             warnings.warn(f"Giving nothing for {skipped} line(s) that hold no row.", stacklevel=2)
         return columns, gaps
 
     def _read(
-        self, names: Iterable[str], counts: Any, categorical: Collection[str]
+        self,
+        names: Iterable[str],
+        counts: Any,
+        categorical: Collection[str],
+        dates: Collection[str],
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The columns, and which rows of each are present."""
-        import numpy as np
-
         columns, known = {}, {}
         for name in names:
             if name in categorical:
@@ -156,103 +144,79 @@ class FileTable:
 
                 columns[name] = pd.Categorical(_labels(self._cells(name)))
                 known[name] = columns[name].notna()
-            else:
-                columns[name] = self._column(name, counts)
-                known[name] = np.isfinite(columns[name])
+                continue
+            columns[name] = self._dates(name) if name in dates else self._column(name, counts)
+            known[name] = np.isfinite(columns[name])
         return columns, known
 
-    def _check_levels(self, name: str, column: Any, levels: Sequence[str]) -> None:
-        unseen = [label for label in column.categories if place_of(label, levels) is None]
-        if unseen:
-            row, known = column.isin(unseen).argmax(), ", ".join(map(repr, levels))
-            raise ValueError(
-                f"{self._place(row)}: column {self.find(name)!r} holds the unseen level "
-                f"{column[row]!r:.60}. The known levels are {known}."
-            )
-
-    def _why_no_category(self, cells: str) -> str | None:
+    def _why_no_feature(self, cells: np.ndarray) -> str | None:
         counts = Counter(filter(None, _labels(cells)))
-        if counts.total() < LEAST_LABELLED * self.rows:
+        if counts.total() < LEAST_FILLED * self.rows:
             return f"is empty in {self.rows - counts.total()} of {self.rows} rows"
-        if are_quantities(counts):
-            return "has a unit in every cell"
-        if all(map(_DATE.match, counts)):
-            return "looks like dates"
-        return why_not_levels(counts) if len(counts) > 1 else "is the same in every row"
+        if len(counts) < 2:
+            return "is the same in every row"
+        if not are_dates(cells, self._date_format):
+            return "has a unit in every cell" if are_quantities(counts) else why_not_levels(counts)
+        try:
+            unread = np.isnat(read_dates(cells, self._date_format)).sum()
+        except ValueError as error:
+            return str(error)
+        return f"lacks a date in {unread} of {self.rows} rows" if unread else None
 
     def _place(self, row: int) -> str:
         return f"{self._sheet.unit} {self._sheet.places[row]} of {self.source}"
 
-    def _described(self, rows: Any) -> str:
-        places = ", ".join(str(self._sheet.places[row]) for row in rows[:NAMED_ROWS])
-        plural, more = "s" * (len(rows) > 1), ", ..." * (len(rows) > NAMED_ROWS)
-        where = f"{self._sheet.unit.lower()}{plural} {places}{more}"
-        return f"{len(rows)} incomplete row{plural} ({where})"
+    def _described(self, rows: np.ndarray) -> str:
+        places = self._sheet.places[rows]
+        plural = "s" * (len(places) > 1)
+        return f"{len(places)} incomplete row{plural} ({listed(self._sheet.unit, places)})"
 
-    def _cells(self, name: str) -> Any:
-        return self._sheet.columns[self.names.index(self.find(name))]
+    def _index(self, name: str) -> int:
+        return self.names.index(self.find(name))
 
-    def _column(self, name: str, counts: Any) -> Any:
+    def _cells(self, name: str) -> np.ndarray:
+        return self._sheet.columns[self._index(name)]
+
+    def _mark(self, at: int) -> str:
+        return "." if at in self._sheet.stored_as_numbers else self._decimal or "."
+
+    def _is_text(self, at: int) -> bool:
+        cells = self._sheet.columns[at]
+        has_no_number = cells.dtype.kind == "T" and np.isnan(self._values[at]).all()
+        return bool(has_no_number) or are_dates(cells, self._date_format)
+
+    def _dates(self, name: str) -> np.ndarray:
+        try:
+            return read_dates(self._cells(name), self._date_format)
+        except ValueError as error:
+            raise ValueError(f"Column {self.find(name)!r} of {self.source} {error}.") from None
+
+    def _column(self, name: str, counts: Any) -> np.ndarray:
         """NaN where there is no number. One in another notation is never taken for a gap."""
-        import numpy as np
+        at, cells = self._index(name), self._cells(name)
+        if cells.dtype.kind != "T":
+            return cells
+        is_open = not self._decimal and at not in self._sheet.stored_as_numbers
+        if is_open and (row := numerals.maybe_thousands(cells, self._sheet.separator)) is not None:
+            raise ValueError(
+                f"{self._place(row)} holds {cells[row]}, which could be a fraction or thousands. "
+                f"Pass --decimal with the file's decimal mark."
+            )
+        for unread in np.flatnonzero(np.isinf(self._values[at]) & counts):
+            raise self._cell_error(name, int(unread), "number")
+        return self._values[at]
 
-        text = self._cells(name)
-        if not isinstance(text, str):
-            return text
-        if not re.search(f"[^-+0-9eE\n{self._decimal}]", text):
-            with contextlib.suppress(ValueError):
-                return np.array(text.replace(",", ".").split("\n"), float)
-        cells = text.split("\n")
-        values = np.array([self._number(cell) for cell in cells])
-        for row in np.flatnonzero(np.isnan(values) & counts):
-            if looks_numeric(cells[row]):
-                raise self._cell_error(name, int(row))
-        return values
-
-    def _number(self, cell: str) -> float:
-        if NUMBER.fullmatch(cell) and self._other_mark not in cell:
-            return float(cell.replace(",", "."))
-        return TRUTH.get(cell.lower(), math.nan)
-
-    def _cell_error(self, name: str, row: int, advice: str = "") -> ValueError:
-        cells = self._cells(name)
-        cell = cells.split("\n")[row] if isinstance(cells, str) else str(cells[row])
-        cause = f"holds {cell!r:.60}, not a number" if cell else "is empty"
+    def _cell_error(self, name: str, row: int, kind: str, advice: str = "") -> ValueError:
+        cell, mark = str(self._cells(name)[row]), self._mark(self._index(name))
+        cause = f"holds {cell!r:.60}, not a {kind}" if cell else "is empty"
         if cell and not label_of(cell):
             cause = f"holds {cell!r}, which marks a missing value"
-        elif self._other_mark in cell and looks_numeric(cell):
-            cause = f"holds {cell!r}, but the decimal mark is {self._decimal!r}; remove other marks"
-        elif math.isinf(self._number(cell)):
-            cause = f"holds {cell!r}, which is too large"
-        return ValueError(
-            f"{self._place(row)}: column {self.find(name)!r} {cause}. {advice}".strip()
-        )
-
-    def _decimal_mark(self) -> str:
-        """The mark that some number proves; 1,234 alone could be either."""
-        unsure = None
-        for text in (column for column in self._sheet.columns if isinstance(column, str)):
-            # Where decimal commas are usual, so are points between thousands.
-            separator = self._sheet.separator
-            is_suspect = separator == ";" or (separator == "\t" and _WHOLE.search(text))
-            for match in _MARKED.finditer(text):
-                if not _MAYBE_THOUSANDS.fullmatch(match[0]):
-                    return match[1]
-                if not unsure and (match[1] == "," or is_suspect):
-                    unsure = self._sheet.places[text.count("\n", 0, match.start())], match[0]
-        if unsure:
-            raise ValueError(
-                f"{self._sheet.unit} {unsure[0]} of {self.source} holds {unsure[1]}, which could "
-                f"be a fraction or thousands. Pass --decimal with the file's decimal mark."
-            )
-        return "."
+        elif kind == "number" and numerals.OTHER_MARK[mark] in cell and is_number(cell):
+            cause = f"holds {cell!r}, but the decimal mark is {mark!r}; remove other marks"
+        elif kind == "number" and is_number(cell):
+            cause = f"holds {cell!r:.60}, which is too large, or not written as plainly as -1234.5"
+        return ValueError(f"{self._place(row)}: column {self.find(name)!r} {cause}.{advice}")
 
 
-def _is_text(cells: Any) -> bool:
-    return isinstance(cells, str) and not any(map(looks_numeric, cells.split("\n")))
-
-
-def _labels(cells: Any) -> list[str | None]:
-    return list(
-        map(functools.cache(label_of), cells.split("\n") if isinstance(cells, str) else cells)
-    )
+def _labels(cells: np.ndarray) -> list[str | None]:
+    return list(map(functools.cache(label_of), cells.tolist()))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.reporting import Reported
 from gesr_jax.dynamics.samples import Samples
 from gesr_jax.dynamics.stages import Findings
@@ -16,6 +15,7 @@ from gesr_jax.dynamics.targets import problem_of
 from gesr_jax.engine import recording
 from gesr_jax.engine.clock import Clock
 from gesr_jax.language.tree import variable
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.evidence import Evidence

@@ -11,7 +11,6 @@ import numpy as np
 
 from gesr_jax.api import check_callback, search
 from gesr_jax.dynamics.assembly import assembled
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.record import read_runs
 from gesr_jax.dynamics.samples import Samples, samples_of
 from gesr_jax.dynamics.stages import MOST_SIMULATED, MOST_VARYING, Discovery
@@ -23,6 +22,7 @@ from gesr_jax.engine.displays import check_progress
 from gesr_jax.engine.setup import check_config
 from gesr_jax.evolution.hardware import place
 from gesr_jax.language import operators as op
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.options import (
     SIZE_LIMIT,
     check_options,

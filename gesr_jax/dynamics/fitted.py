@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gesr_jax.dynamics import bands, simulation
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.problem import groups
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.options import check_between, suggestion
 from gesr_jax.results.formula import Formula

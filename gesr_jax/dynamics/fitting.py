@@ -10,7 +10,6 @@ import numpy as np
 
 from gesr_jax.dynamics import pieces as cutting
 from gesr_jax.dynamics.assembly import pattern_warning, sizes_of
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.estimate import Estimate, estimate_of
 from gesr_jax.dynamics.first_guesses import first_guesses
 from gesr_jax.dynamics.grid import Grid
@@ -26,6 +25,7 @@ from gesr_jax.dynamics.written_formulas import equation_of, reordered
 from gesr_jax.engine import recording
 from gesr_jax.engine.clock import Clock
 from gesr_jax.fitting import Bounds
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.options import check_whole, suggestion
 from gesr_jax.problem.problem import Problem, check_problem
 from gesr_jax.results.data_warning import DataWarning

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.problem import inputs
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.options import suggestion
 
 MOST_COLUMNS = 32

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.dynamics.dates import Calendar
 from gesr_jax.dynamics.record import named_columns
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node
 from gesr_jax.problem import inputs
+from gesr_jax.problem.dates import Calendar
 
 BLOWN_UP = 1e100
 # A simulation has stalled if so many steps pass neither a time of `t` nor this share of its span.

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -37,7 +38,8 @@ def levels_of(column: np.ndarray, dtype: Any, what: str) -> tuple[str, ...]:
         raise ValueError(f"{what} {cause}. Leave it out, or merge its rare labels.")
     spellings: dict[str, str] = {}
     for level in counts:
-        if (other := spellings.setdefault(level.casefold(), level)) != level:
+        plain = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, level)) != level:
             message = f"{what} has both {other!r} and {level!r}, which count as different levels."
             warnings.warn(message, stacklevel=2)
     return tuple(counts)

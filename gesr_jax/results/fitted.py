@@ -11,6 +11,7 @@ from gesr_jax.language.operators import CustomToken
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, values
 from gesr_jax.problem import categories as encoding, groups as grouping, inputs
+from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.results.data_warning import DataWarning
@@ -40,6 +41,7 @@ class FittedFormula:
     diagnostics: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     categories: encoding.Categories = dataclasses.field(default_factory=dict, compare=False)
     outcome: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    dates: dict[str, tuple[str, str]] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -261,6 +263,8 @@ class FittedFormula:
                 source, level = behind[name]
                 place = self.categories[source].index(level)
                 columns[index] = encoding.indicator(places(source), place)
+            elif name in self.dates:
+                columns[index] = Calendar(*self.dates[name]).numbers(*read(name))
             else:
                 columns[index] = inputs.as_floats(*read(name))
             if name in behind and (np.abs(columns[index] - 0.5) > 0.5).any():

@@ -30,6 +30,7 @@ class Formula(FittedFormula):
         names: The columns of the table, in order, with indicators in place of a categorical one.
         categories: The levels of each categorical column.
         outcome: If the target held two labels, those that count as 0 and as 1.
+        dates: For each column that `gesr fit` read as dates, the unit and origin of its numbers.
         loss: The mean loss on the table, by default the squared error, weighted if the table was.
         r2: The share of the target's variance that it explains; of the deviance, if logistic.
         description_length: The nats that state the formula and its errors; None after `fit`.

@@ -63,6 +63,7 @@ def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
         "numbered": first.numbered,
         "categories": list(first.categories.items()),
         "outcome": first.outcome,
+        "dates": first.dates,
         "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
     }
 
@@ -146,6 +147,7 @@ def _read_formula(
         extras=extras,
         categories={name: tuple(levels) for name, levels in table.get("categories", ())},
         outcome=tuple(table.get("outcome", ())),  # version 1 has neither
+        dates={name: (unit, origin) for name, (unit, origin) in table.get("dates", {}).items()},
     )
 
 

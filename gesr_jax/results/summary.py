@@ -86,7 +86,8 @@ def verdict(result: SearchOutcome) -> str:
 def remarks(formula: FittedFormula, result: SearchOutcome | None = None) -> list[str]:
     """What a reader should know before trusting it."""
     unconverged = [] if formula.converged else ["The fit has not converged."]
-    return [*(result.warnings if result else ()), *formula.diagnostics, *unconverged]
+    dates = [f"{n} counts {unit} since {origin}." for n, (unit, origin) in formula.dates.items()]
+    return [*dates, *(result.warnings if result else ()), *formula.diagnostics, *unconverged]
 
 
 def scores(formula: FittedFormula) -> str:

@@ -101,14 +101,14 @@ def test_incomplete_rows_are_refused_or_listed(tmp_path, capsys):
     ("text", "message"),
     [
         ('t,y,note\n1,2,ok\n2,4,"big\n3,6,ok\n4,8,ok', "Line 3 of .* opens a quote"),
-        ("t,y\n1,NA\n2,4\nt,y\n10,20\n20,40", "two tables, with headers on lines 1 and 4"),
+        ("t,y\n1,NA\n2,4\ny,t\n10,20\n20,40", "Lines 1 and 4 of .* could each be a header"),
         ("t\ty\n1.200\t950\n800\t1.900", "could be a fraction or thousands"),
     ],
 )
 def test_a_file_that_would_lose_rows_or_digits_is_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
-        FileTable(read_sheet(tmp_path / "a.csv", "y"))
+        FileTable(read_sheet(tmp_path / "a.csv", "y")).complete_rows(["t", "y"], may_drop=True)
 
 
 def test_labels_with_a_hash_and_notes_of_two_lines_are_no_comments(tmp_path):

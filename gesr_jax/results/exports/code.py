@@ -35,6 +35,8 @@ def of_formula(formula: FittedFormula, language: str, function: str) -> str:
             if name in behind:
                 meaning = "1 where {} is {}, else 0".format(*map(json.dumps, behind[name]))
             notes.append(f"  {index}: {meaning}")
+    for name, (unit, origin) in formula.dates.items():
+        notes.append(f"{json.dumps(name)} is passed as {unit} since {origin}.")
     if formula.extras.loss == Loss("logistic"):
         event = json.dumps(formula.outcome[1] if formula.outcome else 1)
         notes.append(f"It returns the log-odds z that {json.dumps(formula.target)} is {event}.")

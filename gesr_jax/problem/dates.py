@@ -25,11 +25,11 @@ class Calendar:
         self._unit, self.origin = unit, origin
         self.unit: str | None = None  # until it has had a use
 
-    def numbers(self, times: np.ndarray) -> np.ndarray:
+    def numbers(self, times: np.ndarray, what: str = "t") -> np.ndarray:
         """Numbers stay as they are. A missing date is NaN."""
-        times = _as_dates(times)
+        times = _as_dates(times, what)
         if times.dtype.kind not in "mM":
-            return inputs.as_floats(times, "t")
+            return inputs.as_floats(times, what)
         if self._unit is None:
             raise ValueError("t holds dates or durations, but the system was fitted to numbers.")
         self.unit = self._unit
@@ -42,7 +42,7 @@ class Calendar:
         return np.asarray(microseconds / (1e6 * SECONDS[self._unit]))
 
 
-def _as_dates(times: np.ndarray) -> np.ndarray:
+def _as_dates(times: np.ndarray, what: str) -> np.ndarray:
     """From Python's and pandas' objects, and from ISO 8601 text. Zones are turned into UTC."""
     if times.dtype.kind != "O" or times.ndim != 1:
         return times
@@ -58,4 +58,4 @@ def _as_dates(times: np.ndarray) -> np.ndarray:
             return np.array(cells, "datetime64[us]")
     except (TypeError, ValueError) as error:
         advice = "Write dates as 2024-03-31, or 2024-03-31 14:30."
-        raise ValueError(f"t holds neither numbers nor dates: {error}. {advice}") from None
+        raise ValueError(f"{what} holds neither numbers nor dates: {error}. {advice}") from None

@@ -1,0 +1,69 @@
+"""Reads a file's column of dates, unless the order of day and month is open."""
+
+import re
+from itertools import islice
+
+import numpy as np
+
+from gesr_jax.problem.labels import GAPS
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"(?:,?[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:Z|UTC|[-+]\d\d:?\d\d))?)?"
+_YEAR_LAST = r"(?P<first>\d\d?)(?P<mark>[-./])(?P<second>\d\d?)(?P=mark)(?P<year>\d\d|\d{4})"
+_DATE = re.compile(
+    rf"(?ai)(?:\d{{4}}[-./]\d\d?[-./]\d\d?|\d{{4}}-(?:0[1-9]|1[0-2])|{_YEAR_LAST}|"
+    rf"\d\d?[- ]{_MONTH}[- ](?:\d\d|\d{{4}})|{_MONTH}(?: \d\d?,)? \d{{4}}){_TIME}"
+)
+SAMPLE = 20  # cells, by which a column is judged
+
+
+def are_dates(cells: np.ndarray, date_format: str | None = None) -> bool:
+    """Whether most of its first cells are."""
+    if cells.dtype.kind != "T":
+        return False
+    sample = list(islice((cell for cell in cells if cell not in GAPS), SAMPLE))
+    count = sum(bool(_DATE.fullmatch(cell)) for cell in sample)
+    if date_format and sample:
+        count = max(count, np.isfinite(_parsed(sample, format=date_format)).sum())
+    return bool(2 * count > len(sample))
+
+
+def read_dates(cells: np.ndarray, date_format: str | None = None) -> np.ndarray:
+    """In UTC, and NaT where there is none. An error's text carries on from the column's name."""
+    texts = list(map(str, cells.tolist()))
+    if date_format and np.isfinite(dates := _parsed(texts, format=date_format)).any():
+        return dates
+    if not are_dates(cells) and not GAPS.issuperset(texts):
+        first = next(text for text in texts if text not in GAPS)
+        raise ValueError(f"should hold dates, but starts with {first!r:.60}")
+    found = list(map(_DATE.fullmatch, texts))
+    year_last = [date for date in found if date and date["year"]]
+    is_day_first = any(int(date["first"]) > 12 or date["mark"] == "." for date in year_last)
+    is_month_first = any(int(date["second"]) > 12 for date in year_last)
+    for date in year_last:
+        if is_day_first == is_month_first or len(date["year"]) == 2:
+            year = "%y" if len(date["year"]) == 2 else "%Y"
+            example = date["mark"].join(
+                ["%m", "%d", year] if is_month_first else ["%d", "%m", year]
+            )
+            example += " %H:%M:%S"[: 3 * date[0].count(":") + 3] * (":" in date[0])
+            raise ValueError(
+                f"has dates such as {date[0]!r}, which can be read in several ways; "
+                f"pass --date-format, such as {example!r}"
+            )
+    # Told that days come first, pandas would read 2024-03-01 as the third of January.
+    texts = [_month_first(date, is_day_first) if date else "" for date in found]
+    return _parsed(texts, format="mixed")
+
+
+def _month_first(date: re.Match[str], is_day_first: bool) -> str:
+    if not (date["year"] and is_day_first):
+        return date[0]
+    return f"{date['second']}/{date['first']}/{date[0][date.start('year') :]}"
+
+
+def _parsed(texts: list[str], format: str) -> np.ndarray:
+    import pandas as pd
+
+    dates = pd.to_datetime(texts, format=format, errors="coerce", utc=True)
+    return dates.tz_localize(None).to_numpy("datetime64[us]")

@@ -1,0 +1,190 @@
+"""What surrounds the data in a file: headers, comments, units, totals, sheets; and dates."""
+
+import datetime
+import json
+import warnings
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import gesr_jax
+from gesr_jax.cli import main
+from gesr_jax.cli.sheets import read_sheet
+from gesr_jax.cli.tables import FileTable
+
+NAMES = ["mass", "speed", "energy"]
+DATA = np.random.default_rng(0).uniform(1, 9, (8, 3)).round(3)
+
+
+def lines(rows, labels=None, separator=","):
+    cells = [list(map(str, row)) for row in np.atleast_2d(rows).tolist()]
+    if labels:
+        cells = [[label, *row] for label, row in zip(labels, cells, strict=True)]
+    return "".join(separator.join(row) + "\n" for row in cells)
+
+
+HEADER, RUNS = "run,mass,speed,energy\n", [f"R{run}" for run in range(8)]
+BODY, BARE, SPACED = lines(DATA, RUNS), lines(DATA), lines(DATA, separator=" ")
+SUM, MEAN, SD = DATA.sum(0), DATA.mean(0), DATA.std(0)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / ("a.csv" if isinstance(content, str) else "a.xlsx")
+        if isinstance(content, str):
+            path.write_text(content, "utf-8")
+        else:
+            book = openpyxl.Workbook()
+            for name, rows in content.items():
+                sheet = book.create_sheet(name)
+                for row in rows:
+                    sheet.append(row)
+            book.save(path)
+        with warnings.catch_warnings(record=True, action="always") as notices:
+            columns = FileTable(read_sheet(path, "energy"), **options).complete_rows(NAMES)
+        return np.column_stack(list(columns.values())), " ".join(str(n.message) for n in notices)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        (HEADER + BODY + lines(SUM, ["Total"]), "line 10, taken for a total"),
+        (HEADER + BODY + lines([1, 2, 3], ["GRAND TOTAL:"]), "line 10,"),
+        (HEADER + BODY + "\n" + lines([MEAN, SD, [8] * 3], ["Mean", "SD", "n"]), "11, 12, 13,"),
+        (HEADER + BODY + lines([DATA.min(0), DATA.max(0)], ["min", "max"]), "lines 10, 11,"),
+        (HEADER + BODY + lines(SD.round(2), ["SD"]), "line 10,"),
+        (HEADER + BODY + lines(DATA.max(0), ["Max"]), "line 10,"),
+        (HEADER + lines(SUM.round(1), ["Total"]) + BODY, "line 2,"),
+        (HEADER + BODY + lines(SUM, ["Yhteensä"]), "line 10,"),
+        (HEADER + BODY + "Average,,,4.2\nSource: the lab\n", "line 11, taken for units or a note"),
+        (HEADER[4:] + BARE + lines([MEAN, SD]), "lines 10, 11,"),
+        (HEADER[4:] + BARE + "Total,3,4\n", "line 10,"),
+        (
+            HEADER
+            + lines([*DATA[:4], DATA[:4].sum(0)], [*"abcd", "May Total"])
+            + lines([*DATA[4:], DATA[4:].sum(0), SUM], [*"efgh", "June Total", "Grand Total"]),
+            "lines 6, 11, 12,",
+        ),
+        (HEADER + ",kg,m/s,J\n" + BODY, "line 2, taken for units"),
+        *((HEADER + BODY + f"{m}R8,1,2,9\n", "line 10: commented") for m in ("# ", "#", "// ")),
+        (HEADER + lines(DATA, "12345678") + "#9,1,2,9\n", "line 10: commented"),
+        ("# energy against speed\n# mass speed energy\n" + SPACED, "line 2 for the header"),
+        ("# mass speed energy\n# energy in joules\n" + SPACED, "line 1 for the header"),
+        ("mass speed energy\n# energy measured twice\n" + SPACED, "line 1 for the header"),
+        ("Target,energy\nRows,8\n" + HEADER + BODY, "line 2: commented out with #, or above"),
+    ],
+)
+def test_what_is_no_data_is_left_out_and_announced(read, text, notice):
+    table, said = read(text)
+    np.testing.assert_array_equal(table, DATA)
+    assert notice in said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + lines(DATA, ["free", "total"] * 4),
+        HEADER + lines(DATA, ["free"] * 4 + ["total"] * 4),
+        HEADER + lines(DATA, ["Ann", "Max", "Total", "SD", *"KLMN"]),
+        HEADER + lines(DATA, [*(f"#{run}" for run in range(7)), "blank"]),
+        HEADER + lines(DATA, [f"#ff000{run}" for run in range(8)]),
+        HEADER + lines(DATA, ["#N/A", *RUNS[1:]]),
+        HEADER + lines(DATA, ["energy"] * 8),
+        "energy against speed\nmass speed energy\n" + SPACED,
+        ",Inputs,,Energy\n" + HEADER + "# energy,speed,mass,run\n" + BODY,
+    ],
+)
+def test_data_that_only_resemble_it_are_kept(read, text):
+    table, said = read(text)
+    np.testing.assert_array_equal(table, DATA)
+    assert not said
+
+
+def test_a_gap_in_the_first_row_between_tabs(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("t\tu\ty\n\t1\t2\n3\t4\t5\n")
+    assert list(FileTable(read_sheet(path, "y")).complete_rows(["y"])["y"]) == [2, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# 1: mass (kg)\n# 3: energy (J)\n" + SPACED, "its columns are x0 to x2"),
+        ("# Kinetic energy data\n# mass speed energy\n" + SPACED, "Lines 1 and 2 .* a header"),
+        (HEADER[4:] + BARE + "\n" + HEADER + "x,y,z,1\n", "Lines 1 and 11 .* a header"),
+        ("mass,energy\n1,2\n" + HEADER + BODY, "Lines 1 and 3 .* a header"),
+        (HEADER + BODY + "Second day\n" + BODY, "Line 10 .* is empty"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_a_row_of_units_does_not_hide_a_sheet(read):
+    sheet = [NAMES, ["kg", "m/s", "J"], *DATA.tolist()]
+    with pytest.raises(ValueError, match=r"Data, Old\. Pass --sheet"):
+        read({"Data": sheet, "Old": [NAMES, [1, 2, 3]]})
+    table, said = read({"Legend": [["energy", "kinetic"]], "Data": sheet})
+    np.testing.assert_array_equal(table, DATA)
+    assert "Reading sheet 'Data'" in said
+
+
+@pytest.mark.parametrize("note", ["1,5", "1,234"])
+def test_a_note_does_not_spoil_a_sheets_numbers(read, note):
+    rows = [["note", *NAMES], *([None, *row] for row in DATA.tolist())]
+    rows[1][0], rows[2] = note, [*rows[2], None, "beside the table"]
+    np.testing.assert_array_equal(read({"Data": rows})[0], DATA)
+
+
+DAYS = np.array([0, 9, 20, 45, 60, 71])
+DATES = pd.Timestamp("2024-01-03") + pd.to_timedelta(DAYS, "D")
+FRAME = pd.DataFrame({"Day": DATES, "y": 2 + DAYS / 4})
+
+
+def fit(capsys, path, *more):
+    status = main(["fit", str(path), "--target", "y", "--formula", "a + b*Day", "--json", *more])
+    out, err = capsys.readouterr()
+    return (list(json.loads(out)["best"]["constants"].values()) if out else status), err
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y %H:%M", "%m/%d/%Y", "%d-%b-%y", "%B %d, %Y", "%Y/%m/%d"],
+)
+def test_dates_in_any_order_that_the_column_proves(tmp_path, form):
+    FRAME.to_csv(path := tmp_path / "a.csv", index=False, date_format=form)
+    table = FileTable(read_sheet(path, "y"))
+    assert table.features(["y"], with_labels=True) == ["Day"]
+    np.testing.assert_array_equal(table.complete_rows(["Day"], dates=["Day"])["Day"], DATES)
+
+
+def test_dates_that_could_be_read_in_two_ways(tmp_path, capsys):
+    (path := tmp_path / "a.csv").write_text("Day,y\n1/2/2024,1\n1/3/2024,30\n1/4/2024,61\n")
+    status, said = fit(capsys, path)
+    assert status == 2 and "'1/2/2024', which can be read in several ways" in said
+    assert fit(capsys, path, "--date-format", "%d/%m/%Y")[0] == pytest.approx([1, 1])
+
+
+def test_new_dates_count_from_the_origin_of_the_fit(tmp_path, capsys):
+    FRAME[::-1].to_excel(path := tmp_path / "a.xlsx", index=False)
+    constants, said = fit(capsys, path, "--time-unit", "weeks", "--out", str(tmp_path / "a.json"))
+    assert constants == pytest.approx([2, 7 / 4]) and "as weeks since 2024-01-03" in said
+    predict = ["predict", str(tmp_path / "a.json"), str(new := tmp_path / "new.csv")]
+    new.write_text("day,y\n2024-01-07,3\n2024-01-11T02:00+02:00,\n")
+    assert main(predict) == 0
+    assert list(map(float, capsys.readouterr().out.split())) == pytest.approx([3, 4])
+    new.write_text("day\n45300\n")
+    assert main(predict) == 2 and "should hold dates" in capsys.readouterr().err
+    formula = gesr_jax.load(tmp_path / "a.json")
+    assert formula.predict({"Day": [datetime.date(2024, 1, 7)]}) == pytest.approx([3])
+    assert all("weeks since 2024-01-03" in text for text in (formula.summary(), formula.code("c")))
+
+
+def test_a_row_to_predict_may_be_the_mean_of_the_others(read):
+    table, said = read(HEADER[4:] + BARE + lines(MEAN), has_target=False)
+    assert (len(table), said) == (9, "")
