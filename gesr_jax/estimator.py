@@ -13,6 +13,7 @@ from gesr_jax.api import search
 from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.problem import categories as encoding, inputs
 from gesr_jax.problem.groups import take_out
+from gesr_jax.problem.knowledge.units import for_target
 from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, check_options
 from gesr_jax.results.rescoring import rescored
 
@@ -25,6 +26,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         max_evaluations: For each target, in each `fit`.
         random_state: The seed, or what scikit-learn draws one from.
         warm_start: Whether each `fit` carries on from the last, on the same data.
+        units: Of each column and each target, by name. That of "y" serves targets without one.
         group_column: The column of a DataFrame that holds `groups`, as cross-validation needs.
 
     Attributes:
@@ -162,6 +164,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         is_seed = isinstance(state, numbers.Integral)
         seed = state if is_seed else check_random_state(state).randint(2**31 - 1)
         checkpoints = self._checkpoints if is_warm else [Checkpoint() for _ in targets]
+        others = {*names, "y"} - {*inputs.split_columns(table).names} if len(names) > 1 else set()
         results, seconds = [], limits.time_limit
         for index, (name, target) in enumerate(zip(names, targets, strict=True)):
             earlier = self.results_[index] if is_warm else None
@@ -169,6 +172,7 @@ class GESRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             options["seed"] = earlier.options["seed"] if earlier else seed
             options["time_limit"] = max(seconds / (len(targets) - index), 1e-3)
             options["max_evaluations"] = self.max_evaluations and self.max_evaluations + spent
+            options["units"] = for_target(self.units, name, others)
             options["checkpoint"] = checkpoints[index]
             results.append(search(table, {name: target}, **rows, **options))
             seconds -= results[-1].seconds

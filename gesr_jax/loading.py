@@ -12,6 +12,8 @@ from gesr_jax.results import storage
 from gesr_jax.results.formula import Formula
 from gesr_jax.results.result import Result
 
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
     """The `Result`, `Formula` or `System` that `save` wrote. Nothing in the file is run.
@@ -37,6 +39,6 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         wanted = ", ".join(f"{name!r}: ..." for name in error.args)
         message = f"{path} uses functions of your own. Load it with functions={{{wanted}}}."
         raise ValueError(message) from None
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+    except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {cause}.") from error

@@ -64,9 +64,10 @@ def test_pipelines_and_cross_validation():
     assert str(grid.best_estimator_.formula_) == "0.5*m*v**2"
 
 
-def test_several_targets():
+@pytest.mark.parametrize("units", [None, {"m": "kg", "v": "m/s", "E": "J", "p": "kg*m/s"}])
+def test_several_targets(units):
     targets = pd.DataFrame({"E": ENERGY, "p": FRAME["m"] * FRAME["v"]})
-    model = GESRRegressor(max_evaluations=20_000).fit(FRAME, targets)
+    model = GESRRegressor(max_evaluations=20_000, units=units).fit(FRAME, targets)
     laws = {result.best.target: str(result.best) for result in model.results_}
     assert laws == {"E": "0.5*m*v**2", "p": "m*v"}
     np.testing.assert_allclose(model.predict(FRAME), targets)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli.values import items, pairs
+from gesr_jax.cli.values import assignments, pairs
 
 # Those that only a search takes.
 OPTIONS = ("units", "constants", "fitted_constants_have_units", "constraints", "template", "guess")
@@ -39,7 +39,7 @@ def arguments(
 
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
     if options.units:
-        given = [item.partition("=") for text in options.constants or () for item in items(text)]
+        given = assignments(options.constants or [])
         units = {spelt(name): unit for name, unit in pairs(options.units)}
         for name in dates.keys() & units.keys():
             raise ValueError(f"{name!r} holds dates, whose unit is --time-unit and not in --units.")

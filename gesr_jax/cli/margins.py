@@ -14,26 +14,33 @@ from gesr_jax.problem.labels import GAPS
 
 Columns = Sequence[np.ndarray]
 LEAST_SUMMED, MOST_UNLABELLED = 5, 3  # rows that an unlabelled total sums up; rows from it on
+MOST_CHECKED = 10  # runs of labelled rows, and rows of a run
 ROUNDED, EXACT = 0.05, 1e-4  # how far a statistic may be off, in its column's standard deviations
 _STATISTIC = re.compile(
     r"(?i)\b((grand|sub)?tota(l|ls|le|al)|sums?|means?|averages?|avg|median|m(in|ax)imum|variance|"
     r"std|st\.? ?dev\w*|standard (deviation|error)|overall|summe|gesamt\w*|mittelwert|somme|"
     r"moyenne|suma|soma|promedio|итого|всего|合计|合計|平均|합계)\b|^[Σ∑]$"
 )
-_MAYBE_A_NAME = re.compile(r"(?i)(s\.?[de]\.?|sem|min|max|n|count|range|all|iqr|%? ?(cv|rsd))\W*")
+_MAYBE_A_NAME = re.compile(
+    r"(?i)(s\.?[de]\.?|sem|min|max|n|count|range|all|mode|var|iqr|q[13]|skew\w*|kurtosis|"
+    r"[0-9]*%? ?(cv|rsd|ci))\W*"
+)
 
 
 def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | slice:
     """Warns of the others. A row to predict may well be a lone date, or the mean of the rest."""
     is_text = _text_rows(sheet.columns, values, has_target)
-    is_summary = _summary_rows(sheet.columns, values, has_target) & ~is_text
-    for rows, why in (
-        (is_text, "units or a note"),
-        (is_summary, "a total or statistic"),
-    ):
+    is_summary, is_labelled = _summary_rows(sheet.columns, values, has_target)
+    notices = {
+        "Leaving out {}, taken for units or a note.": is_text,
+        "Leaving out {}, taken for a total or statistic.": is_summary & ~is_text,
+        "Keeping {}, labelled like a total or mean, since the numbers do not add up to one.": (
+            is_labelled & ~(is_text | is_summary)
+        ),
+    }
+    for notice, rows in notices.items():
         if rows.any():
-            where = listed(sheet.unit, sheet.places[rows])
-            warnings.warn(f"Leaving out {where}, taken for {why}.", stacklevel=2)
+            warnings.warn(notice.format(listed(sheet.unit, sheet.places[rows])), stacklevel=2)
     return ~(is_text | is_summary) if (is_text | is_summary).any() else slice(None)
 
 
@@ -51,48 +58,55 @@ def _text_rows(cells: Columns, values: Columns, may_have_notes: bool) -> np.ndar
 
 
 def _summary_rows(cells: Columns, values: Columns, may_be_unlabelled: bool) -> np.ndarray:
-    """Those whose label names a statistic, and last rows that are the sum or mean of the others."""
+    """[2, rows]: which are statistics of the others, and which have the label of one."""
     numeric = [column for column in values if np.isfinite(column).any()]
-    found = np.zeros(len(values[0]), bool)
+    found, _ = flags = np.zeros((2, len(values[0])), bool)
     if not numeric:
-        return found
+        return flags
     table = np.column_stack(numeric).astype(float, copy=False)
     table[np.isinf(table)] = np.nan
     for column, numbers in zip(cells, values, strict=True):
         if column.dtype.kind == "T":
-            found |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
+            flags |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
     rows = np.flatnonzero(~found & ~np.isnan(table).all(axis=1))
     for count in range(max(len(rows) - MOST_UNLABELLED, LEAST_SUMMED), len(rows)):
         agrees = _agreement(table[rows[count]], table[rows[:count]], EXACT)
         if may_be_unlabelled and len(agrees) > 1 and agrees.all():
             found[rows[count:]] = True
-    return found
+    return flags
 
 
 def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """A run of such labels counts if it ends the table, or if every run has the right numbers."""
-    labels, found = dict(zip(texts, cells[texts].tolist(), strict=True)), np.zeros(len(cells), bool)
-    clear = set(filter(_STATISTIC.search, set(labels.values())))
-    words = clear | set(filter(_MAYBE_A_NAME.fullmatch, set(labels.values())))
-    named = np.array([row for row, label in labels.items() if label in words], int)
+    """Likewise. A run of labels counts if it ends the table, or if most runs have the right numbers."""
+    labels, flags = cells[texts].tolist(), np.zeros((2, len(cells)), bool)
+    clear = set(filter(_STATISTIC.search, distinct := set(labels)))
+    words = clear | set(filter(_MAYBE_A_NAME.fullmatch, distinct))
+    named = texts[[label in words for label in labels]]
     if not named.size:
-        return found
+        return flags
+    found, is_clear = flags
+    is_clear[texts] = [label in clear for label in labels]
     runs = np.split(named, np.flatnonzero(np.diff(named) > 1) + 1)
     others, starts = np.delete(table, named, axis=0), [0, *(run[-1] + 1 for run in runs)]
 
     def is_right(run: np.ndarray, start: int) -> bool:
         parts = (table[start : run[0]], others)
-        tests = (_agreement(table[row], part, ROUNDED) for row in run[:10] for part in parts)
+        tests = (
+            _agreement(table[row], part, ROUNDED) for row in run[:MOST_CHECKED] for part in parts
+        )
         return len({*cells[run]}) == len(run) and any(2 * t.sum() > len(t) for t in tests)
 
-    found[named] = bool(clear) and all(map(is_right, runs, starts))
-    last = runs[-1]
-    is_no_level = np.isin(cells[named], cells[last]).sum() == len({*cells[last]})
+    checked = [pair for pair in zip(runs, starts, strict=True) if is_clear[pair[0]].any()]
+    votes = [is_right(*pair) for pair in checked[:MOST_CHECKED]]
+    for run, _ in checked if 2 * sum(votes) > len(votes) else ():
+        found[run] = True
+    last, last_labels = runs[-1], {*cells[runs[-1]]}
+    is_no_level = sum(map(last_labels.__contains__, labels)) == len(last_labels)
     if len(others) and is_no_level and np.isnan(table[last[-1] + 1 :]).all():
         ends = np.fmin.reduce(others), np.fmax.reduce(others)
         is_end = any(np.array_equal(table[last[0]], end) for end in ends)
-        found[last] |= len(last) > 1 or cells[last[0]] in clear or is_end or is_right(last, 0)
-    return found
+        found[last] |= len(last) > 1 or is_clear[last[0]] or is_end or is_right(last, 0)
+    return flags
 
 
 @np.errstate(all="ignore")

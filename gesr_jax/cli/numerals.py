@@ -6,14 +6,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
 from gesr_jax.problem.labels import NUMBER, is_number
 
 TRUTH, OTHER_MARK = {"true": 1.0, "false": 0.0}, {".": ",", ",": "."}
-VOTES = 100  # of each column, for the decimal mark
+VOTES, BLOCK = 100, 1000  # of each column, for the decimal mark; cells searched at a time
 _THOUSANDS = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _PROVEN_MARK = re.compile(rf"(?m)^(?!{_THOUSANDS})(?=[^\n.,]*([.,])){NUMBER.pattern}$")
 
@@ -24,9 +24,11 @@ def looks_numeric(cell: str) -> bool:
 
 def decimal_mark(columns: Iterable[np.ndarray]) -> str | None:
     """The one that most numbers prove; 1,234 alone could be either."""
-    texts = ("\n".join(cells.tolist()) for cells in columns if cells.dtype.kind == "T")
-    proofs = chain.from_iterable(islice(_PROVEN_MARK.finditer(text), VOTES) for text in texts)
-    votes = Counter(proof[1] for proof in proofs)
+    votes: Counter[str] = Counter()
+    for cells in (cells for cells in columns if cells.dtype.kind == "T"):
+        blocks = (cells[start : start + BLOCK].tolist() for start in range(0, len(cells), BLOCK))
+        proofs = (proof for block in blocks for proof in _PROVEN_MARK.findall("\n".join(block)))
+        votes.update(islice(proofs, VOTES))
     return max(votes, key=votes.__getitem__, default=None)
 
 
@@ -49,7 +51,8 @@ def read_numbers(cells: np.ndarray, mark: str) -> np.ndarray:
             return float(cell.replace(",", "."))
         return TRUTH.get(cell.lower(), math.inf if is_number(cell) else math.nan)
 
-    if not re.search(f"[^-+0-9eE\n{mark}]", text := "\n".join(cells.tolist())):
+    texts = cells.tolist()
+    if not re.search(f"[^-+0-9eE{mark}]", "".join(texts)):
         with contextlib.suppress(ValueError):
-            return np.array(text.replace(",", ".").split("\n"), float)
-    return np.array(list(map(number, cells.tolist())))
+            return np.array(texts if mark == "." else [t.replace(",", ".") for t in texts], float)
+    return np.array(list(map(number, texts)))

@@ -14,7 +14,7 @@ from gesr_jax.files import check_writable
 FORMULA_FIELDS = (
     *("size", "loss", "r2", "constants", "standard_errors", "snapped", "undetermined"),
     *("reduced_chi_square", "converged", "known_constants", "parts", "probability"),
-    *("profile_intervals", "diagnostics", "across_groups", "dates"),
+    *("profile_intervals", "diagnostics", "across_groups", "dates", "units"),
 )
 RESULT_FIELDS = (
     *("evaluations", "guided_evaluations", "stop_reason", "backend", "devices", "seconds"),
@@ -43,7 +43,7 @@ def load_formulas(path: Path, state: str | None) -> Any:
         return found
     if state not in found.states:
         raise ValueError(f"{path} holds a system. Pass --state, one of {', '.join(found.states)}.")
-    if found.time and found.time_origin:
+    if found.time and found.time_unit and found.time_origin:
         return dataclasses.replace(
             found[state], dates={found.time: (found.time_unit, found.time_origin)}
         )

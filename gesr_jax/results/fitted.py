@@ -42,6 +42,7 @@ class FittedFormula:
     categories: encoding.Categories = dataclasses.field(default_factory=dict, compare=False)
     outcome: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     dates: dict[str, tuple[str, str]] = dataclasses.field(default_factory=dict, compare=False)
+    units: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def variables(self) -> tuple[str, ...]:

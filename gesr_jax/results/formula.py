@@ -31,6 +31,7 @@ class Formula(FittedFormula):
         categories: The levels of each categorical column.
         outcome: If the target held two labels, those that count as 0 and as 1.
         dates: For each column that `gesr fit` read as dates, the unit and origin of its numbers.
+        units: How the unit of each column, known constant and the target was read, in words.
         loss: The mean loss on the table, by default the squared error, weighted if the table was.
         r2: The share of the target's variance that it explains; of the deviance, if logistic.
         description_length: The nats that state the formula and its errors; None after `fit`.
@@ -129,5 +130,6 @@ def make_formula(
         numbered=problem.numbered,
         categories=problem.categories,
         outcome=problem.outcome,
+        units=dimensions.readings if (dimensions := problem.knowledge.dimensions) else {},
         extras=dataclasses.replace(extras, loss=loss),
     )

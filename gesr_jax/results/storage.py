@@ -64,6 +64,7 @@ def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
         "categories": list(first.categories.items()),
         "outcome": first.outcome,
         "dates": first.dates,
+        "units": list(first.units.items()),
         "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
     }
 
@@ -148,6 +149,7 @@ def _read_formula(
         categories={name: tuple(levels) for name, levels in table.get("categories", ())},
         outcome=tuple(table.get("outcome", ())),  # version 1 has neither
         dates={name: (unit, origin) for name, (unit, origin) in table.get("dates", {}).items()},
+        units=dict(table.get("units", ())),
     )
 
 

@@ -86,8 +86,10 @@ def verdict(result: SearchOutcome) -> str:
 def remarks(formula: FittedFormula, result: SearchOutcome | None = None) -> list[str]:
     """What a reader should know before trusting it."""
     unconverged = [] if formula.converged else ["The fit has not converged."]
-    dates = [f"{n} counts {unit} since {origin}." for n, (unit, origin) in formula.dates.items()]
-    return [*dates, *(result.warnings if result else ()), *formula.diagnostics, *unconverged]
+    read = [f"{n} counts {unit} since {origin}." for n, (unit, origin) in formula.dates.items()]
+    if units := "; ".join(f"{name}: {text}" for name, text in formula.units.items()):
+        read.append(f"The units were read as {units}.")
+    return [*read, *(result.warnings if result else ()), *formula.diagnostics, *unconverged]
 
 
 def scores(formula: FittedFormula) -> str:

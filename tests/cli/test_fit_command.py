@@ -91,6 +91,8 @@ def test_a_resaved_file_reads_the_same(save, text):
         ("t,y\n", [], "no rows"),
         ("no t y\n1 2\n", [], "Line 2 of {} has 2 cells"),
         ("t,y\n1,2\n".encode("utf-16"), [], "not UTF-8"),
+        ("t,y\n1,2\n", ["--units", "t=s,y=m", "--constants", "L=1,5 m"], "unit '1,5 m' of 'L'"),
+        ("t,y\n1,2\n", ["--formula", "a*t", "--start", "a=1,5"], "'1,5' is not a number"),
         ("t,y\n1,2\n", ["--time-limit", "-1"], "time_limit must be"),
         ("t,y\n1,2\n", ["--formula", "a*(t"], "position 5"),
         ("t,y\n1,2\n", ["--formula", "a*t", "--seed", "1"], "--seed does not go with --formula"),

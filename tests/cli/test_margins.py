@@ -88,9 +88,7 @@ def test_what_is_no_data_is_left_out_and_announced(read, text, notice):
 @pytest.mark.parametrize(
     "text",
     [
-        HEADER + lines(DATA, ["free", "total"] * 4),
-        HEADER + lines(DATA, ["free"] * 4 + ["total"] * 4),
-        HEADER + lines(DATA, ["Ann", "Max", "Total", "SD", *"KLMN"]),
+        HEADER + lines(DATA, ["Ann", "Max", "Bo", "SD", *"KLMN"]),
         HEADER + lines(DATA, [*(f"#{run}" for run in range(7)), "blank"]),
         HEADER + lines(DATA, [f"#ff000{run}" for run in range(8)]),
         HEADER + lines(DATA, ["#N/A", *RUNS[1:]]),
@@ -103,6 +101,15 @@ def test_data_that_only_resemble_it_are_kept(read, text):
     table, said = read(text)
     np.testing.assert_array_equal(table, DATA)
     assert not said
+
+
+@pytest.mark.parametrize(
+    "labels", [["free", "total"] * 4, ["free"] * 4 + ["total"] * 4, [*"abcd", "Total", *"efg"]]
+)
+def test_a_category_that_is_called_total_is_kept_with_a_notice(read, labels):
+    table, said = read(HEADER + lines(DATA, labels))
+    np.testing.assert_array_equal(table, DATA)
+    assert said.startswith("Keeping line")
 
 
 def test_a_gap_in_the_first_row_between_tabs(tmp_path):

@@ -51,6 +51,8 @@ def test_units_find_a_law_with_a_known_constant_and_mixed_units(tmp_path):
     y = X[:, 0] * 299792458**2 * (1 - table["v"] * 1e3 / 299792458)
     units = Units({"m": "kg", "v": "km/s", "y": "J"}, constants=["c"])
     best = search(y, table, units=units).best
+    best.save(tmp_path / "read.json")
+    assert "v: kilometer/second (1000 m/s)" in gesr_jax.load(tmp_path / "read.json").summary()
     m, v, c = sympy.symbols("m v c")
     assert sympy.expand(sympy.nsimplify(best.sympy()) - m * c * (c - 1000 * v)) == 0
     assert (best.names, best.known_constants) == (("m", "v"), {"c": 299792458})
@@ -199,6 +201,9 @@ def test_knowledge_is_saved_replayed_and_resumed(tmp_path):
         ({"units": MECHANICS | {"x3": "", "y": "m"}}, "they lack a length or a time"),
         ({"units": MECHANICS | {"x0": "kgs of it"}}, "Cannot read the unit 'kgs of it' of 'x0'"),
         ({"units": MECHANICS | {"x0": "m**9**9**9"}}, "too long or too large"),
+        ({"units": MECHANICS | {"y": "Nm*A"}}, r"x0: kilogram \(kg\).* y: ampere\*number_meter"),
+        ({"units": MECHANICS | {"x0": "AU"}}, r"x0: absorbance_unit \(the number 1\)"),
+        *(({"units": MECHANICS | {"x0": t}}, "as in '1500.5 m'") for t in ("1,5 g", "1 500 g")),
         ({"units": MECHANICS | {"x3": "degC"}}, "no true zero"),
         ({"units": {"x0": "kg", "y": "J"}}, "units lacks 'x1', 'x2', 'x3'"),
         ({"units": MECHANICS | {"X4": "m"}}, "units names 'X4', which is no column"),

@@ -60,7 +60,7 @@ def informed(
         substitutions = tuple(dimensionless_groups(sample, knowledge.dimensions))
         knowledge = dataclasses.replace(knowledge, substitutions=substitutions)
         if not (substitutions or parts["dimensions"].constants_have_units):
-            raise ValueError(
+            raise parts["dimensions"].error(
                 f"The unit of {problem.target!r} needs a root of a negative column, or a column "
                 f"that is 0. Give magnitudes, or set fitted_constants_have_units."
             )
@@ -98,7 +98,8 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
         elif template and column not in template.tree.columns():
             cause = "the template does not have it"
         if cause:
-            raise ValueError(f"{problem.names[column]!r} is required, but {cause}.")
+            message = f"{problem.names[column]!r} is required, but {cause}."
+            raise dimensions.error(message) if dimensions else ValueError(message)
     if limits and template:
         least = template.filled(lambda hole: hole.children[0])
         if violations := set(limits.violations(least, knowledge.some_rows)) - {"required"}:
@@ -109,7 +110,7 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
             "it needs fitted_constants_have_units."
         )
     if dimensions and template and not dimensions.is_consistent(template.starters()[0]):
-        raise ValueError("The template itself is not dimensionally sound.")
+        raise dimensions.error("The template itself is not dimensionally sound.")
     shape, y = knowledge.shape, problem.y
     is_outside = shape and (y.max() < shape.lower or y.min() > shape.upper)
     if is_outside and not knowledge.loss.needs_raw_target:
@@ -118,13 +119,13 @@ def _check_agreement(knowledge: Knowledge, problem: Problem) -> None:
 
 def _check_units_leave_room(knowledge: Knowledge, dimensions: Dimensions, max_size: int) -> None:
     if knowledge.loss == Loss("logistic") and dimensions.powers[-1].any():
-        raise ValueError("loss='logistic' gives log-odds, so the target must have no unit.")
+        raise dimensions.error("loss='logistic' gives log-odds, so the target must have no unit.")
     if dimensions.constants_have_units or not knowledge.substitutions:
         return
     count = min(len(substitution.prefactor.powers) for substitution in knowledge.substitutions)
     depth = knowledge.limits.max_depth if knowledge.limits else max_size
     if 2 * count - 1 > max_size or count > 2 ** min(depth - 1, 10):
-        raise ValueError(
+        raise dimensions.error(
             f"The target's unit takes {count} columns, too many for max_size or max_depth."
         )
 
@@ -162,6 +163,8 @@ def _guesses(
         if any(node.children and node.token not in allowed for node in tree.walk()):
             violations.add("operators")
         if violations:
-            raise ValueError(f"The guess {text!r} breaks {' and '.join(sorted(violations))}.")
+            message = f"The guess {text!r} breaks {' and '.join(sorted(violations))}."
+            dimensions = knowledge.dimensions if "units" in violations else None
+            raise dimensions.error(message) if dimensions else ValueError(message)
         trees.append(tree)
     return tuple(trees)

@@ -21,6 +21,12 @@ class Dimensions:
     powers: np.ndarray  # [D + 1, bases]: of each column, and last of the target
     sizes: np.ndarray  # [D + 1]: of their units, in SI
     constants_have_units: bool
+    readings: dict[str, str] = dataclasses.field(default_factory=dict)  # each name's unit, in words
+
+    def error(self, message: str) -> ValueError:
+        """The cause is often a unit that does not mean what the user meant."""
+        read = "; ".join(f"{name}: {text}" for name, text in self.readings.items())
+        return ValueError(message + f" The units were read as {read}." * bool(read))
 
     def lacking(self) -> str:
         """What the columns lack to give the target's dimension; empty if nothing."""

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,10 @@ CONSTANTS = {
     **{"m_e": "electron_mass", "m_p": "proton_mass"},
 }
 LONGEST_UNIT = 200
-_POWER_OF_A_NUMBER = re.compile(
-    r"[0-9.⁰¹²³⁴-⁹][\s)]*(\*\*|\^)[\s(+-]*([0-9]{3}|[0-9.]+[\s)]*(\*\*|\^))"
-)
+_WHOLE_NUMBER = re.compile(r"(?<![\w.])(?<![0-9.][eE][-+])[0-9][0-9_]*+(?!\.|[eE][-+]?[0-9])")
+# pint would read "1,5 m" as 15 m and "1 500 m" as 500 m, and drop what follows a #.
+_THOUSANDS_COMMA = re.compile(r"(?<=[0-9])(?<!\b0),(?=[0-9]{3}\b)")
+_MISREAD = re.compile(r"[,#;=]|(?<![\w^*.-])[0-9.]+\s+[0-9]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,22 @@ class Units:
         check_switch("fitted_constants_have_units", self.fitted_constants_have_units)
 
 
+class _Reading(NamedTuple):
+    size: float  # in SI
+    powers: dict[str, float]  # of each base dimension
+    text: str  # what pint made of it, in words
+
+
+def for_target(units: Any, target: str, others: Collection[str]) -> Any:
+    """Without the entries of the `others`. That of "y" stays if the target has none of its own."""
+    if units is None:
+        return None
+    units = units if isinstance(units, Units) else Units(units)
+    unused = {*others} - {target} - (set() if target in units.columns else {"y", "target"})
+    columns = {name: unit for name, unit in units.columns.items() if name not in unused}
+    return dataclasses.replace(units, columns=columns)
+
+
 def check_units(
     units: Any, names: Sequence[str], target: str
 ) -> tuple[Dimensions, dict[str, float]]:
@@ -78,40 +95,56 @@ def check_units(
 
     texts = [*((name, given[name]) for name in names), *constants.items(), (key, given[key])]
     read = [_quantity(name, text) for name, text in texts]
-    bases = sorted({base for _, powers in read for base in powers})
-    powers = np.array([[exponents.get(base, 0) for base in bases] for _, exponents in read], float)
-    sizes = np.array([size for size, _ in read])
+    bases = sorted({base for unit in read for base in unit.powers})
+    powers = np.array([[unit.powers.get(base, 0) for base in bases] for unit in read], float)
+    sizes = np.array([unit.size for unit in read])
     known = dict(zip(constants, sizes[len(names) : -1].tolist(), strict=True))
     sizes[len(names) : -1] = 1
-    dimensions = Dimensions(tuple(bases), powers, sizes, units.fitted_constants_have_units)
+    named = zip([*names, *constants, target], read, strict=True)
+    readings = {name: unit.text for name, unit in named if unit.text}
+    dimensions = Dimensions(
+        tuple(bases), powers, sizes, units.fitted_constants_have_units, readings
+    )
     if not dimensions.constants_have_units and (lacking := dimensions.lacking()):
-        raise ValueError(
+        raise dimensions.error(
             f"No product of the columns has the unit of {key!r} ({given[key]}): {lacking}. Add "
             f"such a column or known constant, or set fitted_constants_have_units."
         )
     return dimensions, known
 
 
-def _quantity(name: str, text: str) -> tuple[float, dict[str, float]]:
-    """Its size in SI, and its power of each base dimension."""
+def _quantity(name: str, text: str) -> _Reading:
+    from pint.util import string_preprocessor
+
     try:
-        if len(text) > LONGEST_UNIT or _POWER_OF_A_NUMBER.search(text):
-            raise ValueError("it is too long or too large")
-        quantity = _registry().Quantity(text.strip() if text.strip() not in ("", "-") else "1")
+        if len(text) > LONGEST_UNIT:
+            raise OverflowError
+        if _MISREAD.search(_THOUSANDS_COMMA.sub("", text)):
+            raise ValueError("write one unit, and its number as in '1500.5 m'.")
+        is_none = text.strip() in ("", "-")
+        # Python would work out 9**9**9 to its last digit, where floats overflow at once.
+        in_floats = _WHOLE_NUMBER.sub(r"\g<0>.0", string_preprocessor(text.strip()))
+        quantity = _registry().Quantity("1" if is_none else in_floats)
         is_shifted = (0 * quantity).to_base_units().magnitude != 0
         size = float(quantity.to_base_units().magnitude)
     except Exception as error:  # pint's parser has many kinds
         is_shifted = "offset unit" in str(error).lower()
         if not is_shifted:
-            raise ValueError(f"Cannot read the unit {text!r:.80} of {name!r}: {error}") from None
+            cause = "it is too long or too large." if isinstance(error, OverflowError) else error
+            cause = str(cause) or "it is malformed."
+            raise ValueError(f"Cannot read the unit {text!r:.80} of {name!r}: {cause}") from None
     if is_shifted:
         raise ValueError(
             f"The unit {text!r} of {name!r} has no true zero, so products of it mean nothing. "
-            f"Convert the column to kelvin, or for a difference say delta_degC."
+            f"Convert the column, as to kelvin, or for a difference say delta_degC."
         )
-    if not (math.isfinite(size) and size):
+    powers = {base.strip("[]"): power for base, power in quantity.dimensionality.items()}
+    if not (size and all(map(math.isfinite, [size, *powers.values()]))):
         raise ValueError(f"The unit {text!r} of {name!r} is 0 or not finite.")
-    return size, {base.strip("[]"): power for base, power in quantity.dimensionality.items()}
+    spelt = f"{quantity.magnitude:.10g} {quantity.units:C}".removeprefix("1 ")
+    in_si = f"{size:.6g} {quantity.to_base_units().units:~C}".removeprefix("1 ")
+    meaning = in_si if powers else f"the number {size:.6g}"
+    return _Reading(size, powers, "" if is_none else f"{spelt} ({meaning})")
 
 
 @functools.cache
