@@ -77,7 +77,7 @@ def _summary_rows(cells: Columns, values: Columns, may_be_unlabelled: bool) -> n
 
 
 def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Likewise. A run of labels counts if it ends the table, or if most runs have the right numbers."""
+    """A run of such labels counts if it ends the table, or if most runs have the right numbers."""
     labels, flags = cells[texts].tolist(), np.zeros((2, len(cells)), bool)
     clear = set(filter(_STATISTIC.search, distinct := set(labels)))
     words = clear | set(filter(_MAYBE_A_NAME.fullmatch, distinct))
@@ -87,7 +87,7 @@ def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.nda
     found, is_clear = flags
     is_clear[texts] = [label in clear for label in labels]
     runs = np.split(named, np.flatnonzero(np.diff(named) > 1) + 1)
-    others, starts = np.delete(table, named, axis=0), [0, *(run[-1] + 1 for run in runs)]
+    others, starts = np.delete(table, named, axis=0), [0, *(run[-1] + 1 for run in runs[:-1])]
 
     def is_right(run: np.ndarray, start: int) -> bool:
         parts = (table[start : run[0]], others)

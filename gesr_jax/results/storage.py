@@ -56,6 +56,7 @@ def body_of(saved: SearchOutcome | FittedFormula) -> dict[str, Any]:
 def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
     first, trees = formulas[0], [f.tree for member in formulas for f in (member, *member.rivals)]
     tokens = {node.token for tree in trees for node in tree.walk()}
+    optional = {"dates": list(first.dates.items()), "units": list(first.units.items())}
     return {
         "names": first.names,
         "target": first.target,
@@ -63,10 +64,8 @@ def _table(formulas: list[FittedFormula]) -> dict[str, Any]:
         "numbered": first.numbered,
         "categories": list(first.categories.items()),
         "outcome": first.outcome,
-        "dates": first.dates,
-        "units": list(first.units.items()),
         "operators": {t.operator.name: int(t) for t in tokens if isinstance(t, op.CustomToken)},
-    }
+    } | {key: pairs for key, pairs in optional.items() if pairs}
 
 
 def write(path: str | os.PathLike[str], tag: str, version: int, body: dict[str, Any]) -> None:
@@ -148,7 +147,7 @@ def _read_formula(
         extras=extras,
         categories={name: tuple(levels) for name, levels in table.get("categories", ())},
         outcome=tuple(table.get("outcome", ())),  # version 1 has neither
-        dates={name: (unit, origin) for name, (unit, origin) in table.get("dates", {}).items()},
+        dates={name: (unit, origin) for name, (unit, origin) in table.get("dates", ())},
         units=dict(table.get("units", ())),
     )
 
