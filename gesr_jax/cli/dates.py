@@ -65,5 +65,8 @@ def _month_first(date: re.Match[str], is_day_first: bool) -> str:
 def _parsed(texts: list[str], format: str) -> np.ndarray:
     import pandas as pd
 
-    dates = pd.to_datetime(texts, format=format, errors="coerce", utc=True)
+    try:
+        dates = pd.to_datetime(texts, format=format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise ValueError(f"--date-format {format!r} is unusable: {error}") from None
     return dates.tz_localize(None).to_numpy("datetime64[us]")

@@ -21,5 +21,7 @@ def open_table(options: argparse.Namespace, column: str, has_target: bool = True
     from gesr_jax.cli.sheets import read_sheet
     from gesr_jax.cli.tables import FileTable
 
+    if options.date_format and "%" not in options.date_format:
+        raise ValueError(f"--date-format takes codes such as %d/%m/%Y, not {options.date_format}.")
     sheet = read_sheet(options.file, column, options.sheet, options.encoding)
     return FileTable(sheet, options.decimal, options.date_format, has_target)

@@ -13,6 +13,7 @@ import gesr_jax
 from gesr_jax.cli import main
 from gesr_jax.cli.sheets import read_sheet
 from gesr_jax.cli.tables import FileTable
+from gesr_jax.problem.categories import levels_of
 
 NAMES = ["mass", "speed", "energy"]
 DATA = np.random.default_rng(0).uniform(1, 9, (8, 3)).round(3)
@@ -175,6 +176,14 @@ def test_dates_that_could_be_read_in_two_ways(tmp_path, capsys):
     status, said = fit(capsys, path)
     assert status == 2 and "'1/2/2024', which can be read in several ways" in said
     assert fit(capsys, path, "--date-format", "%d/%m/%Y")[0] == pytest.approx([1, 1])
+    assert "is unusable" in fit(capsys, path, "--date-format", "%d/%m/%Y %H:%m")[1]
+    assert "takes codes" in fit(capsys, path, "--date-format", "dd/mm/yyyy")[1]
+
+
+@pytest.mark.parametrize("slip", ["Clay", "clay.", "\uff43lay"])
+def test_a_slip_in_a_label_is_remarked_on(slip):
+    with pytest.warns(UserWarning, match="count as different levels"):
+        levels_of(np.array(["clay", "sand"] * 3 + [slip], object), None, "soil")
 
 
 def test_new_dates_count_from_the_origin_of_the_fit(tmp_path, capsys):
