@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gesr_jax
-from gesr_jax.cli.values import items, pairs
+from gesr_jax.cli.values import assignments, pairs
 
 # Those that only a search takes.
 OPTIONS = ("units", "constants", "fitted_constants_have_units", "constraints", "template", "guess")
@@ -28,7 +28,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--huber-delta", type=float, metavar="D", help="(default: from the errors)")
 
 
-def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
+def arguments(
+    options: argparse.Namespace, names: list[str], dates: dict[str, Any]
+) -> dict[str, Any]:
     """For `search`. `names` are the table's own spellings of its columns and its target."""
 
     def spelt(name: Any) -> str:
@@ -37,9 +39,12 @@ def arguments(options: argparse.Namespace, names: list[str]) -> dict[str, Any]:
 
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
     if options.units:
-        given = [item.partition("=") for text in options.constants or () for item in items(text)]
+        given = assignments(options.constants or [])
+        units = {spelt(name): unit for name, unit in pairs(options.units)}
+        for name in dates.keys() & units.keys():
+            raise ValueError(f"{name!r} holds dates, whose unit is --time-unit and not in --units.")
         found["units"] = gesr_jax.Units(
-            {spelt(name): unit for name, unit in pairs(options.units)},
+            units | {name: unit for name, (unit, _) in dates.items()},
             constants={name.strip(): value or None for name, _, value in given},
             fitted_constants_have_units=bool(options.fitted_constants_have_units),
         )

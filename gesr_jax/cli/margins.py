@@ -1,0 +1,119 @@
+"""Finds the rows of a table that hold no data: units, footnotes, totals and other statistics.
+
+`cells` are its columns as they are written, and `values` their numbers, with NaN for text.
+"""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from gesr_jax.cli.sheets import Sheet, listed
+from gesr_jax.problem.labels import GAPS
+
+Columns = Sequence[np.ndarray]
+LEAST_SUMMED, MOST_UNLABELLED = 5, 3  # rows that an unlabelled total sums up; rows from it on
+MOST_CHECKED = 10  # runs of labelled rows, and rows of a run
+ROUNDED, EXACT = 0.05, 1e-4  # how far a statistic may be off, in its column's standard deviations
+_STATISTIC = re.compile(
+    r"(?i)\b((grand|sub)?tota(l|ls|le|al)|sums?|means?|averages?|avg|median|m(in|ax)imum|variance|"
+    r"std|st\.? ?dev\w*|standard (deviation|error)|overall|summe|gesamt\w*|mittelwert|somme|"
+    r"moyenne|suma|soma|promedio|итого|всего|合计|合計|平均|합계)\b|^[Σ∑]$"
+)
+_MAYBE_A_NAME = re.compile(
+    r"(?i)(s\.?[de]\.?|sem|min|max|n|count|range|all|mode|var|iqr|q[13]|skew\w*|kurtosis|"
+    r"[0-9]*%? ?(cv|rsd|ci))\W*"
+)
+
+
+def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | slice:
+    """Warns of the others. A row to predict may well be a lone date, or the mean of the rest."""
+    is_text = _text_rows(sheet.columns, values, has_target)
+    is_summary, is_labelled = _summary_rows(sheet.columns, values, has_target)
+    notices = {
+        "Leaving out {}, taken for units or a note.": is_text,
+        "Leaving out {}, taken for a total or statistic.": is_summary & ~is_text,
+        "Keeping {}, labelled like a total or mean, since the numbers do not add up to one.": (
+            is_labelled & ~(is_text | is_summary)
+        ),
+    }
+    for notice, rows in notices.items():
+        if rows.any():
+            warnings.warn(notice.format(listed(sheet.unit, sheet.places[rows])), stacklevel=2)
+    return ~(is_text | is_summary) if (is_text | is_summary).any() else slice(None)
+
+
+def _text_rows(cells: Columns, values: Columns, may_have_notes: bool) -> np.ndarray:
+    """Before the first number and after the last: text in place of numbers, or a lone cell."""
+    is_bare = np.all([np.isnan(column) for column in values], axis=0)
+    found, with_numbers = np.zeros(len(is_bare), bool), np.flatnonzero(~is_bare)
+    numeric = {at for at, column in enumerate(values) if np.isnan(column).mean() <= 0.5}
+    for row in np.flatnonzero(is_bare) if numeric else ():
+        if not with_numbers[0] < row < with_numbers[-1]:
+            filled = {at for at, column in enumerate(cells) if str(column[row]) not in GAPS}
+            is_note = may_have_notes and row > with_numbers[-1] and len(filled) == 1
+            found[row] = is_note or bool(filled & numeric)
+    return found
+
+
+def _summary_rows(cells: Columns, values: Columns, may_be_unlabelled: bool) -> np.ndarray:
+    """[2, rows]: which are statistics of the others, and which have the label of one."""
+    numeric = [column for column in values if np.isfinite(column).any()]
+    found, _ = flags = np.zeros((2, len(values[0])), bool)
+    if not numeric:
+        return flags
+    table = np.column_stack(numeric).astype(float, copy=False)
+    table[np.isinf(table)] = np.nan
+    for column, numbers in zip(cells, values, strict=True):
+        if column.dtype.kind == "T":
+            flags |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
+    rows = np.flatnonzero(~found & ~np.isnan(table).all(axis=1))
+    for count in range(max(len(rows) - MOST_UNLABELLED, LEAST_SUMMED), len(rows)):
+        agrees = _agreement(table[rows[count]], table[rows[:count]], EXACT)
+        if may_be_unlabelled and len(agrees) > 1 and agrees.all():
+            found[rows[count:]] = True
+    return flags
+
+
+def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """A run of such labels counts if it ends the table, or if most runs have the right numbers."""
+    labels, flags = cells[texts].tolist(), np.zeros((2, len(cells)), bool)
+    clear = set(filter(_STATISTIC.search, distinct := set(labels)))
+    words = clear | set(filter(_MAYBE_A_NAME.fullmatch, distinct))
+    named = texts[[label in words for label in labels]]
+    if not named.size:
+        return flags
+    found, is_clear = flags
+    is_clear[texts] = [label in clear for label in labels]
+    runs = np.split(named, np.flatnonzero(np.diff(named) > 1) + 1)
+    others, starts = np.delete(table, named, axis=0), [0, *(run[-1] + 1 for run in runs[:-1])]
+
+    def is_right(run: np.ndarray, start: int) -> bool:
+        parts = (table[start : run[0]], others)
+        tests = (
+            _agreement(table[row], part, ROUNDED) for row in run[:MOST_CHECKED] for part in parts
+        )
+        return len({*cells[run]}) == len(run) and any(2 * t.sum() > len(t) for t in tests)
+
+    checked = [pair for pair in zip(runs, starts, strict=True) if is_clear[pair[0]].any()]
+    votes = [is_right(*pair) for pair in checked[:MOST_CHECKED]]
+    for run, _ in checked if 2 * sum(votes) > len(votes) else ():
+        found[run] = True
+    last, last_labels = runs[-1], {*cells[runs[-1]]}
+    is_no_level = sum(map(last_labels.__contains__, labels)) == len(last_labels)
+    if len(others) and is_no_level and np.isnan(table[last[-1] + 1 :]).all():
+        ends = np.fmin.reduce(others), np.fmax.reduce(others)
+        is_end = any(np.array_equal(table[last[0]], end) for end in ends)
+        found[last] |= len(last) > 1 or is_clear[last[0]] or is_end or is_right(last, 0)
+    return flags
+
+
+@np.errstate(all="ignore")
+def _agreement(row: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:
+    """For each of its numbers that could tell: whether it is the others' sum, mean or spread."""
+    counts, total = np.sum(~np.isnan(others), axis=0), np.nansum(others, axis=0)
+    spread = np.sqrt(np.nansum((others - total / counts) ** 2, axis=0) / counts)
+    statistics = [total, total / counts, spread, spread * np.sqrt(counts / (counts - 1))]
+    error = np.abs(np.array(statistics) - row).min(axis=0)
+    return (error <= tolerance * spread)[(counts > 2) & (spread > 0) & (np.abs(row) > 0)]
