@@ -94,7 +94,10 @@ class Multistart:
             yield from sorted(distinct.values(), key=scores.__getitem__)[:count]
 
     def _starts(self, chosen: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Mostly positive, over a few decades. The c of x - c often starts at a value of x."""
+        """Mostly positive, over a few decades.
+
+        The c of x - c often starts at a value of x, for a peak, or below them all, for a pole.
+        """
         starts = self._values[chosen].astype(np.float32)
         program, slot = np.nonzero(np.isnan(starts))
         count, tokens = len(slot), self._tokens
@@ -107,7 +110,10 @@ class Multistart:
             (before - op.FIRST_VARIABLE).clip(0),
             rng.integers(self._table.rows, size=count),
         )
-        centres = np.asarray(self._data.columns)[seen[program], column, row]
+        columns = np.asarray(self._data.columns)[..., : self._table.rows]
+        centres = columns[seen[program], column, row]
+        mirrored = 2 * columns.min(axis=-1)[seen[program], column] - centres
+        centres = np.where(rng.random(count) < 1 / 3, mirrored, centres)
         starts[program, slot] = np.where(is_centre, centres, drawn)
         return starts
 

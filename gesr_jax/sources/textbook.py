@@ -76,10 +76,13 @@ class TextbookForms(Source):
         if not (placed := list(self._placed(table, polisher, rng))):
             return
         tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
-        fitter, shares = Multistart(table, tokens, values, SCALE), np.exp(-priors / 10)
+        fitter = Multistart(table, tokens, values, SCALE)
+        # Likely forms deserve more starts, and those with many constants need more.
+        shares = np.exp(-priors / 10) * np.maximum(np.isnan(values).sum(axis=1), 0.5) ** 2
+        quick_batches = self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
         for _ in table.searched_columns[:3]:
-            for _ in range(self.batches - 1 + 2 * (table.rows <= FEW_ROWS)):
-                fitter.fit(rng.choice(len(tokens), BATCH, p=shares / shares.sum()), QUICK, rng)
+            for chosen in _systematic_sample(shares, quick_batches * BATCH, rng).reshape(-1, BATCH):
+                fitter.fit(chosen, QUICK, rng)
             leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")
             fitter.fit(rng.choice(leading[: self.survivors], BATCH), THOROUGH, rng)
             yield Proposal()
@@ -120,6 +123,12 @@ class TextbookForms(Source):
             return list(itertools.permutations(columns, count))
         drawn = (rng.permutation(columns)[:count].tolist() for _ in range(self.placements))
         return list(dict.fromkeys(map(tuple, drawn)))
+
+
+def _systematic_sample(shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Places, each as often as its share says. Independent draws would leave many out."""
+    edges = np.cumsum(shares)
+    return np.searchsorted(edges[:-1], (np.arange(count) + rng.random()) / count * edges[-1])
 
 
 @functools.cache
