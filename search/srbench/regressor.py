@@ -1,13 +1,36 @@
-"""gesr-jax as a method of SRBench. Copy this file to its algorithms/gesr-jax/ folder."""
+"""gesr-jax as a method of SRBench. Copy this folder to its algorithms/gesr-jax/."""
 
 import copy
 import dataclasses
 
+import numpy as np
 import sympy
 
 from gesr_jax import GESRRegressor
 
-est = GESRRegressor(time_limit=600)
+
+class SRBenchRegressor(GESRRegressor):
+    @property
+    def max_time(self):
+        """SRBench writes its allowance here, or else over `time_limit`, even that of a test run."""
+        return self.time_limit
+
+    @max_time.setter
+    def max_time(self, seconds):
+        self.time_limit = min(self.time_limit or seconds, seconds)
+
+    def fit(self, X, y, sample_weight=None, groups=None):
+        super().fit(X, y, sample_weight, groups)
+        self.mean_ = np.average(np.ravel(y), weights=sample_weight)
+        return self
+
+    def predict(self, X, groups=None):
+        """The training mean where the formula is undefined, since SRBench's scorers refuse NaN."""
+        predictions = super().predict(X, groups)
+        return np.where(np.isfinite(predictions), predictions, self.mean_)
+
+
+est = SRBenchRegressor(time_limit=600)
 
 # The search rescales what needs it, and standardised columns would hide most laws.
 eval_kwargs = {"scale_x": False, "scale_y": False, "test_params": {"time_limit": 2}}
