@@ -34,4 +34,16 @@ if(NOT EXISTS "${XLA_INCLUDE_DIR}/xla/ffi/api/ffi.h")
   install_without_kernel("jaxlib's headers were not found when it was installed")
 endif()
 
+# Old compilers lack the C++17 of jaxlib's headers, or the vector built-ins of the kernel's.
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_REQUIRED_INCLUDES "${XLA_INCLUDE_DIR}" "${PROJECT_SOURCE_DIR}/kernels/src/cpu")
+set(CMAKE_REQUIRED_DEFINITIONS -DGESR_ISA=baseline)
+include(CheckIncludeFiles)
+check_include_files("xla/ffi/api/ffi.h;simd.h" GESR_COMPILER_IS_RECENT LANGUAGE CXX)
+if(NOT GESR_COMPILER_IS_RECENT)
+  unset(GESR_COMPILER_IS_RECENT CACHE)  # so that a mended build is checked again
+  install_without_kernel(
+    "its compiler, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, could not read its headers, and is probably too old")
+endif()
+
 add_subdirectory(kernels)
