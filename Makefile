@@ -9,7 +9,7 @@ NVCC ?= $(shell command -v nvcc)
 NVCC_WHEEL = $$($(BIN)/python -c "import nvidia.cu13; print(nvidia.cu13.__path__[0])")/bin/nvcc
 
 .PHONY: demo test lint bench bench-fitters bench-machines study sanitize cuda-check gpu-check
-.PHONY: wheel check-aarch64 check-install
+.PHONY: docs pictures wheel check-aarch64 check-install
 
 demo: $(VENV)/.installed
 	$(BIN)/gesr fit examples/orbits.csv --target T --time-limit 5
@@ -22,6 +22,13 @@ lint: $(VENV)/.installed $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The reference is read from the source, so the site needs neither JAX nor the kernel.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
+pictures: $(VENV)/.installed $(VENV)/.extra-plot
+	$(BIN)/python examples/pictures.py
 
 bench: $(VENV)/.installed $(VENV)/.extra-bench
 	$(BIN)/python kernels/bench_operon.py
@@ -90,6 +97,9 @@ $(VENV)/.built: pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
 
 $(VENV)/.required: pyproject.toml | $(BIN)/python
 	$(call install_listed,['dependencies'])
+
+$(VENV)/.docs: pyproject.toml | $(BIN)/python
+	$(call install_listed,['optional-dependencies']['docs'])
 
 $(VENV)/.extra-%: $(VENV)/.required
 	$(call install_listed,['optional-dependencies']['$*'])

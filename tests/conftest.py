@@ -66,6 +66,7 @@ SLOWEST_FILES = [
     "knowledge/test_rules.py",
     "kernels/test_fit.py",
     "test_tutorial.py",
+    "test_examples.py",
     "test_processes.py",
     "test_fitters.py",
     "knowledge/test_groups_and_losses.py",

@@ -74,6 +74,7 @@ class Result(SearchOutcome[Formula]):
         return plots.fit(self, X, y, ax, **rows)
 
     def plot_residuals(self, X: Any, y: Any, ax: Any = None, **rows: Any) -> Any:
+        """Those of `best`."""
         return self.best.plot_residuals(X, y, ax, **rows)
 
     def report(self, path: str | os.PathLike[str], X: Any, y: Any, **rows: Any) -> None:
