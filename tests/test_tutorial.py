@@ -13,7 +13,11 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "results", "noise", "knowledge"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("tutorial", "results", "noise", "knowledge", "exports")),
+    ],
 )
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
