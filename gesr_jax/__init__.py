@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gesr_jax import forks as forks, interrupts  # a fork must be seen before any name is used
 from gesr_jax.extras import needed
 from gesr_jax.version import __version__ as __version__
 
@@ -78,13 +79,13 @@ _PACKAGES = ("editors", "fitters", "kernels", "metrics")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return importlib.import_module(f"gesr_jax.{name}")
-    if name == "GESRRegressor":
-        needed("sklearn", "sklearn")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"gesr_jax.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'gesr_jax' has no attribute {name!r}")
+    if name not in (*_HOMES, *_PACKAGES):
+        raise AttributeError(f"module 'gesr_jax' has no attribute {name!r}")
+    with interrupts.insisting():
+        if name == "GESRRegressor":
+            needed("sklearn", "sklearn")
+        module = importlib.import_module(f"gesr_jax.{_HOMES.get(name, name)}")
+    return module if name in _PACKAGES else getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gesr_jax import interrupts
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.weights import Editors
 from gesr_jax.engine import loop, recording
@@ -78,8 +79,8 @@ def search(
         X: [rows, features]: an array, nested lists, a DataFrame or a dict of columns. A
             column of labels is categorical.
         y: One target a row: a number, or one of two labels.
-        time_limit: Seconds for the whole call, not counting one-off compilation. By default 10,
-            or no limit if `max_evaluations` is given.
+        time_limit: Seconds for the whole call, not counting one-off compilation and the
+            devices' start. By default 10, or no limit if `max_evaluations` is given.
         max_evaluations: The most candidates to fit. Alone, it makes the result repeatable.
         seed: Seeds every random choice.
         progress: Whether to show the front while searching. Outside a terminal or notebook, plain
@@ -128,6 +129,7 @@ def search(
     Raises:
         ValueError: If the data or an option is unusable. The message names the place.
         TypeError: If an option is unknown.
+        RuntimeError: In a process that was forked after JAX had started.
     """
     for name in unknown:
         names = set(inspect.signature(search).parameters) - {"unknown"}
@@ -149,8 +151,9 @@ def search(
     )
     clock = Clock(options.time_limit)
     shows, callback = check_progress(progress), check_callback(callback)
-    table = check_problem(X, y, weights, sigma, groups=groups, x_sigma=x_sigma)
-    with op.using(options.custom):
+    with interrupts.insisting(), op.using(options.custom):
+        table = check_problem(X, y, weights, sigma, groups=groups, x_sigma=x_sigma)
+        clock.wait_for_devices()
         parts = (fitter, backend, guidance, editors, strategy, config)
         setup = check_setup(table, options, loss, units, constraints, template, guesses, *parts)
         with clock.catching_interrupts():

@@ -1,9 +1,12 @@
 """Writes files so that a kill leaves no half of one, and checks the tag and version of ours."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+_URL = re.compile(r"[a-z][a-z0-9+]+:/")  # `Path` leaves one slash of the two
 
 
 def write_whole(path: Any, content: bytes) -> None:
@@ -20,6 +23,8 @@ def write_whole(path: Any, content: bytes) -> None:
 def local_path(path: str | os.PathLike[str]) -> Path:
     """With ~ expanded, and through a link, so that writing replaces the file and not the link."""
     expanded = Path(path).expanduser()
+    if _URL.match(expanded.as_posix()):
+        raise ValueError(f"{path} is a URL, which cannot be used here. Give a local path.")
     return expanded.resolve() if expanded.is_symlink() and expanded.is_file() else expanded
 
 
@@ -33,6 +38,7 @@ def write_local(path: str | os.PathLike[str], content: bytes) -> None:
 
 def check_writable(path: Path) -> None:
     """Before the work whose outcome goes there."""
+    path = local_path(path)
     if path.exists() and not (path.is_file() or path.is_dir()):
         return
     folder = next(parent for parent in (*path.absolute().parents, path) if parent.exists())

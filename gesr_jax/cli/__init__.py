@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gesr_jax
+from gesr_jax import interrupts
 from gesr_jax.cli import export, fit, merge, ode, predict, profile, train
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_options(command)
     options = parser.parse_args(arguments)
     try:
-        with warnings.catch_warnings():
+        with interrupts.insisting(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return options.run(options)
     except BrokenPipeError:  # whoever read the output has had enough, as `head` does

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.engine.clock import Clock
+from gesr_jax.forks import check_not_forked
 from gesr_jax.kernels import cpu
 from gesr_jax.kernels.extended import Extended
 from gesr_jax.language import operators as op
@@ -55,6 +56,7 @@ class Integrator:
     """On the host, since every step of a fit waits for the one before."""
 
     def __init__(self, clock: Clock, custom: Sequence[op.CustomToken] = ()) -> None:
+        check_not_forked()
         needs_jax = custom or cpu.why_missing()
         operators = tuple(token.operator for token in custom)
         self._backend = Extended(operators, None) if needs_jax else cpu.KERNEL
@@ -66,7 +68,8 @@ class Integrator:
         every = Blocks(*map(np.concatenate, parts))
         changes, errors = np.empty((2, *every.states.shape))
         order = np.argsort(every.steps, kind="stable")  # a call lasts as long as its longest block
-        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        device = jax.local_devices(backend="cpu" if cpu.has_platform() else None)[0]
+        with jax.enable_x64(True), jax.default_device(device):
             for first in range(0, len(order), BLOCKS):
                 chosen = order[first : first + BLOCKS]
                 batch = Blocks(*(part[np.resize(chosen, BLOCKS)] for part in every))

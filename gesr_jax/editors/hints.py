@@ -5,6 +5,7 @@ fit would gain if the node were nudged along simple functions of each column: th
 correlation of that direction with the residual. Axes: S tables, G programs each, L slots, R rows.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -101,8 +102,10 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     peak = jnp.max(jnp.abs(moves), axis=-1, keepdims=True) + 1e-30
     moves /= peak
     against = jnp.stack([residual / error, jnp.broadcast_to(root, fit.shape), fit])[:, :, :, None]
-    gain, level, along = jnp.einsum("asgmlr,srb->asgmlb", moves[None] * against, hint_data.basis)
-    total = jnp.einsum("sgmlr,srb->sgmlb", moves * moves, hint_data.basis**2)
+    # `free` is a small difference of these, which TF32 or bfloat16 would turn into noise.
+    project = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+    gain, level, along = project("asgmlr,srb->asgmlb", moves[None] * against, hint_data.basis)
+    total = project("sgmlr,srb->sgmlb", moves * moves, hint_data.basis**2)
     # What the free scale and offset could do anyway does not count.
     free = jnp.maximum(total - level**2 - along**2, 0) + 1e-4 * total + 1e-20
     correlation = jnp.clip(gain * jax.lax.rsqrt(free), -1, 1)

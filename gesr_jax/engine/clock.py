@@ -2,11 +2,14 @@
 
 import contextlib
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from time import perf_counter
 from typing import Any
+
+import jax
+
+from gesr_jax import interrupts
 
 GRACE_SECONDS = 1.5  # for polishing, after Ctrl-C
 
@@ -30,21 +33,31 @@ class Clock:
 
     def wait_for_compilation(self, begin: Callable[[], list[Future[Any]]]) -> None:
         """Stops the clock until what `begin` starts is compiled, or until Ctrl-C."""
+        with self.stopped():
+            steps = begin()
+            while steps and not self.interrupted:
+                steps = list(wait(steps, timeout=0.05).not_done)
+
+    def wait_for_devices(self) -> None:
+        """An accelerator takes seconds to start, once in a process."""
+        with self.stopped():
+            jax.local_devices()
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """For what a process does only once, which counts as compilation."""
         start = perf_counter()
-        steps = begin()
-        while steps and not self.interrupted:
-            steps = list(wait(steps, timeout=0.05).not_done)
+        yield
         self.compile_seconds += perf_counter() - start
 
     @contextlib.contextmanager
     def catching_interrupts(self) -> Iterator[None]:
-        """Turns Ctrl-C into `interrupt`, since an exception could land halfway through a step."""
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        """Turns Ctrl-C into `interrupt`, since an exception could land halfway through a step.
+
+        SIGTERM too, where `jax.distributed` has taken it over and it would end nothing.
+        """
+        with contextlib.ExitStack() as handlers:
+            handlers.enter_context(interrupts.calling(self.interrupt, signal.SIGINT))
+            if jax.distributed.is_initialized():
+                handlers.enter_context(interrupts.calling(self.interrupt, signal.SIGTERM))
             yield
-            return
-        signal.signal(signal.SIGINT, self.interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)

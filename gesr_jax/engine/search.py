@@ -1,6 +1,7 @@
 """The search for one target: evolution and the sources feed a pool, from which selection picks."""
 
 import math
+import warnings
 from concurrent.futures import Future
 from typing import Any
 
@@ -150,7 +151,14 @@ class Search:
             "sources": self._sources.snapshot(),
             "last_generation": self._last_generation,
         }
-        self._on_first_host(lambda: checkpoint.write(self._setup.identity(), state))
+        try:
+            self._on_first_host(lambda: checkpoint.write(self._setup.identity(), state))
+        except OSError as error:  # a full disk must not take the result with it
+            message = (
+                f"{checkpoint} could not be written ({error.strerror or error}), and keeps what "
+                f"it held. The search's result is not affected."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         now = self._clock.elapsed()
         self._next_save = now + max(config.saving_pause, (now - start) / config.saving_share)
 

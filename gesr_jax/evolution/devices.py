@@ -44,7 +44,7 @@ class Devices:
     @functools.cached_property
     def sharding(self) -> Any:
         if len(self) == 1:
-            return jax.sharding.SingleDeviceSharding(self.members[0])
+            return jax.sharding.make_single_device_sharding(self.members[0])
         return NamedSharding(Mesh(np.array(self.members), (AXIS,)), PartitionSpec(AXIS))
 
     def split(self, islands: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import cast
 
 import jax
 
+from gesr_jax.forks import check_not_forked
 from gesr_jax.kernels import cpu, cuda, portable
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.kernels.native import Kernel
@@ -21,6 +22,7 @@ def check_name(name: object) -> None:
 def choose(name: str, platform: str | None = None) -> Backend:
     """`auto` is the fastest backend that runs on `platform`, by default on JAX's own."""
     check_name(name)
+    check_not_forked()
     if name == "auto":
         name = _fastest(platform or jax.default_backend())
     if name == "jax":

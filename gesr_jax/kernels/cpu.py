@@ -3,13 +3,25 @@
 import ctypes
 from typing import Any
 
+import jax
+
 from gesr_jax.kernels.native import Kernel, Library, installed
 
 NAME = "cpu"
 _NOTE = installed("not_built.txt")
 _IF_ABSENT = _NOTE.read_text() if _NOTE else "this copy of the package was not built by pip"
 KERNEL = Kernel(NAME, Library(NAME, "cpu", _IF_ABSENT))
-evaluate, score, fit, why_missing = KERNEL.evaluate, KERNEL.score, KERNEL.fit, KERNEL.why_missing
+evaluate, score, fit = KERNEL.evaluate, KERNEL.score, KERNEL.fit
+
+
+def has_platform() -> bool:
+    """Whether JAX may use the CPU. Asking for its devices would start them."""
+    return "cpu" in (jax.config.values["jax_platforms"] or "cpu").split(",")
+
+
+def why_missing() -> str | None:
+    """Why the kernel cannot be used, or None if it can."""
+    return KERNEL.why_missing() if has_platform() else "JAX_PLATFORMS does not list cpu"
 
 
 def instruction_set() -> str | None:

@@ -33,7 +33,7 @@ def why_unfit(problem: Problem, options: Options) -> str | None:
         return "It solves least-squares problems, which this loss is not."
     if not problem.searched_columns or len(problem.names) > COLUMNS:
         return f"It needs a column that varies, and at most {COLUMNS} in all."
-    if cpu.why_missing() or "cpu" not in (jax.config.values["jax_platforms"] or "cpu"):
+    if cpu.why_missing():
         return "It needs the C++ kernel, and JAX's CPU platform."
     return why_not_rescaled(problem, options)
 
@@ -153,7 +153,7 @@ def compiled(rows: int, linear_scaling: int) -> Any:
         return backends.choose(backend).fit(programs, data, objective, effort, max_free=MOST_FREE)
 
     def shape(*sizes: int, dtype: Any = np.float32) -> Any:
-        on_host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+        on_host = jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu")[0])
         return jax.ShapeDtypeStruct(sizes, dtype, sharding=on_host)
 
     programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))

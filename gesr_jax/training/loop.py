@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 
 from gesr_jax.kernels import backends
 from gesr_jax.training.feed import Feed, Layout, Pending, share_of, specimens
@@ -19,14 +18,14 @@ from gesr_jax.training.losses import BatchPart, Scores
 from gesr_jax.training.recipe import GROUP, Recipe
 from gesr_jax.training.shards import Shard
 from gesr_jax.training.step import DEVICES, Trainer
-from gesr_jax.training.storage import Storage
+from gesr_jax.training.storage import Storage, run_folder
 
 PROFILED_STEPS = range(2, 5)  # counted from where this process starts
 
 
 def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = False) -> int:
     """Returns 0 when the recipe is finished, or else the signal that stopped it."""
-    folder = epath.Path(out).resolve()
+    folder = run_folder(out)
     layout = Layout(jax.local_device_count(), jax.process_index(), jax.process_count())
     if layout.processes > 1:
         # CPU hosts give up on connecting after 30 s, and their compiling may differ by more.

@@ -22,6 +22,15 @@ from gesr_jax.training.step import State
 FORMAT, VERSION = "gesr-jax training run", 1
 
 
+def run_folder(out: str) -> epath.Path:
+    """Absolute, as Orbax needs. A bucket's URL is so already, and `resolve` would make it local."""
+    try:
+        folder = epath.Path(out)
+    except KeyError as scheme:
+        raise ValueError(f"{out}: {scheme} is no known kind of bucket, as 'gs://' is.") from None
+    return folder if folder.is_absolute() else folder.resolve()
+
+
 class Storage:
     def __init__(self, folder: epath.Path, recipe: Recipe) -> None:
         self.folder, self.recipe = folder, recipe

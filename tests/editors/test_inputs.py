@@ -12,7 +12,7 @@ from flax import traverse_util
 from scipy.special import softmax
 
 from gesr_jax import encode
-from gesr_jax.editors import load_editors, passes, symbols, tables
+from gesr_jax.editors import hints, load_editors, passes, symbols, tables
 from gesr_jax.editors.choices import SamplingLimits, chosen
 from gesr_jax.editors.models import NEVER, Network
 from gesr_jax.evolution.draws import Draws
@@ -79,6 +79,15 @@ def parent_features(editors, formulas):
     return described, describe(
         editors.architecture, backends.choose("auto"), programs, tables.hint_data(described)
     )
+
+
+def test_hints_ask_accelerators_for_full_precision():
+    hint_data = tables.hint_data(table(COLUMNS, TARGET, 32))
+    tried = np.ones((1, 1, 2, 4, hint_data.target.shape[-1]), np.float32)
+    lowered = jax.jit(hints.hints).trace(tried, hint_data).lower(lowering_platforms=("tpu",))
+    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+    assert products
+    assert all("[HIGHEST, HIGHEST]" in line for line in products)
 
 
 def test_hints_are_partial_correlations_with_the_residual():

@@ -18,7 +18,6 @@ from gesr_jax.language.operators import FIRST_VARIABLE
 
 gc.set_threshold(100_000, 10, 100)  # as in conftest.py
 jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1:] else 4)
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 if sys.argv[1:]:
     jax.distributed.initialize(
         sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1]
@@ -55,7 +54,7 @@ report = {
 }
 if sys.argv[1:]:
     if jax.process_index() == 1:
-        threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
+        threading.Timer(1, signal.raise_signal, [signal.SIGTERM]).start()
     endless = gesr_jax.search(X, noisy, backend=ALL, time_limit=300, guidance="none")
     report["interrupted"] = endless.stop_reason
     try:

@@ -62,7 +62,7 @@ def test_the_editors_guide_on_every_device(reports):
     assert reports[0]["guided share"] > 0.3
 
 
-def test_an_interrupt_on_one_host_stops_both(reports):
+def test_sigterm_on_one_host_stops_both(reports):
     assert reports[1]["interrupted"] == reports[2]["interrupted"] == "interrupted"
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from gesr_jax.editors import load_editors
 from gesr_jax.kernels import backends
-from gesr_jax.training import feed
+from gesr_jax.training import feed, loop
 from gesr_jax.training.recipe import GROUP, RunSettings, Stage, read_recipe
 from gesr_jax.training.step import DEVICES, Trainer
 
@@ -109,3 +109,17 @@ def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     assert "x2048xbf16>" in text and "all_reduce" in text
     assert "gesr_evaluate" not in text
     assert {array.dtype for array in jax.tree.leaves(state.weights)} == {np.dtype("float32")}
+
+
+def test_a_run_in_a_bucket_stays_in_its_bucket(monkeypatch, tmp_path):
+    def storage(folder, _):
+        raise LookupError(str(folder / "checkpoints"))
+
+    monkeypatch.setattr(loop, "Storage", storage)
+    monkeypatch.chdir(tmp_path)
+    for out, folder in (("gs://bucket/run", "gs://bucket/run"), ("run", tmp_path / "run")):
+        with pytest.raises(LookupError) as reached:
+            loop.train(read_recipe(TINY), out)
+        assert str(reached.value) == f"{folder}/checkpoints"
+    with pytest.raises(ValueError, match="no known kind of bucket"):
+        loop.train(read_recipe(TINY), "hdfs://cluster/run")
