@@ -38,7 +38,8 @@ class Search:
         self._clock, self._config = clock, setup.config
         self._on_first_host, self._on_all_hosts = devices.from_first_host, devices.from_all_hosts
         hardware = setup.placement.settings()
-        devices.check_hosts_agree(setup.data_hash, setup.record, hardware, checkpoint is None)
+        if devices.spans_hosts:
+            devices.check_hosts_agree(setup.data_hash, setup.record, hardware, checkpoint is None)
         is_path = not (checkpoint is None or isinstance(checkpoint, Checkpoint))
         self._checkpoint = kept = Checkpoint(checkpoint) if is_path else checkpoint
         stored = self._on_first_host(lambda: kept.read(setup.identity())) if kept else None
@@ -50,7 +51,7 @@ class Search:
         self._convergence = Convergence(self._config.patience if may_converge else None)
         self._pool = CandidatePool(self._selector, clock.seconds_left)
         sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
-        self._skipped = setup.skipped()
+        self._skipped = setup.skipped() | self._selector.skipped()
         sources = [source for source in self._config.sources if source.name not in self._skipped]
         self._sources = SourceSchedule(sources, SearchState(sample, options, self._polisher))
         self._last_generation, self._epoch_seconds = math.inf, 0.0
@@ -83,6 +84,7 @@ class Search:
     def prepare(self) -> list[Future[Any]]:
         compiling = self.evolution.prepare()
         self._sources.start_due(self.evaluations)
+        self._selector.load()
         return compiling
 
     def step(self, allowance: int) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from gesr_jax.editors.guidance import Guidance, check_guidance
@@ -10,7 +11,7 @@ from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.engine import recording
 from gesr_jax.engine.config import Config
 from gesr_jax.evolution import schema
-from gesr_jax.evolution.hardware import Placement, place
+from gesr_jax.evolution.hardware import MOST_ROWS, Placement, place
 from gesr_jax.evolution.island_configs import why_untransformed
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
@@ -23,6 +24,7 @@ from gesr_jax.problem.options import SIZE_LIMIT, Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.noise_models import check_noise_options
 
+LEAST_GROUPS = 8  # that evolution sees
 FIXED_BY_A_CHECKPOINT = (
     *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
     *("loss", "units", "constraints", "template"),
@@ -44,7 +46,11 @@ class Setup:
     editors: Editors | None  # None for the package's own
     paper: PaperStrategy | None
     record: dict[str, Any]  # the options as plain data
-    data_hash: str
+    hashing: Future[str]  # beside the search, since ten million rows take a second
+
+    @property
+    def data_hash(self) -> str:
+        return self.hashing.result()
 
     def identity(self) -> dict[str, Any]:
         """What must be the same for a checkpoint to carry on."""
@@ -69,16 +75,21 @@ class Setup:
         if stored:  # in 0.3.0, a template's fixed part had no slots of its own
             slots = schema.to_archive(stored["archive"]).tokens.shape[-1]
             options = dataclasses.replace(options, max_size=min(options.max_size, slots))
-        population = stored.get("population") or self.placement.sizes(self.fitter, options).children
+        sizes = self.placement.sizes(self.fitter, options, len(self._evolved().group_labels))
+        population = stored.get("population") or sizes.children
         placement = self.placement._replace(population=population)
         return dataclasses.replace(self, placement=placement, options=options)
 
     def strategy(self) -> Strategy:
-        parts = (self.problem, self.options, self.placement, self.fitter)
+        parts = (self._evolved(), self.options, self.placement, self.fitter)
         guiding = (self.guidance, self.editors, self.placement)
         if self.paper:
             return PaperEvolution(*parts, self.paper, gene_editor(*guiding))
         return Evolution(*parts, self.config.evolution, guidance_schedule(*guiding, self.fitter))
+
+    def _evolved(self) -> Problem:
+        """Each child is fitted once a group, and a few groups with many rows show the form."""
+        return self.problem.of_few_groups(LEAST_GROUPS, MOST_ROWS)
 
 
 def check_setup(
@@ -123,8 +134,11 @@ def check_setup(
         given, loaded, fitter=chosen, guidance=guidance, strategy=paper or "archive", **known
     )
     record |= {} if config == Config() else {"config": {"type": "Config"}}
+    worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-hash")
+    digest = worker.submit(lambda: table.digest)
+    worker.shutdown(wait=False)
     return Setup(
-        problem, options, config, placement, chosen, checked, loaded, paper, record, table.digest
+        problem, options, config, placement, chosen, checked, loaded, paper, record, digest
     )
 
 

@@ -97,8 +97,6 @@ class Devices:
 
     def check_hosts_agree(self, *settings: Any) -> None:
         """Hosts that differ would wait for one another for ever, or share meaningless programs."""
-        if not self.spans_hosts:
-            return
         if any(self.from_all_hosts(self.from_first_host(lambda: settings) != settings)):
             raise ValueError(
                 "Every host must search the same table with the same options and backend."

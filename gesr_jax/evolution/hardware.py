@@ -22,6 +22,7 @@ FIRST_ROWS, MOST_ROWS = 128, 2048  # of a table, that the devices see
 SMALL, LARGE, HUGE = 512, 8192, 65536  # children a generation, on each device
 SMALL_BUDGET = 100_000  # evaluations a device; this few go further in small generations
 HUGE_BUDGET = 5_000_000
+SECONDS_A_GROUP = 0.25  # for six large generations on two cores; each child is fitted once a group
 
 # Fits x rows a second. The first is measured. The second, and the time that an accelerator needs
 # for a generation however few its rows, are estimated from the JAX machine's loops and traffic.
@@ -68,11 +69,12 @@ class Placement(NamedTuple):
         is_interpreted = self.backend.NAME == "jax" and self.devices.platform == "cpu"
         return is_interpreted or not isinstance(fitter, LevenbergMarquardt | NoFit)
 
-    def sizes(self, fitter: Fitter, options: Options) -> Sizes:
+    def sizes(self, fitter: Fitter, options: Options, groups: int = 0) -> Sizes:
         budget, is_cpu = options.max_evaluations / len(self.devices), self.devices.platform == "cpu"
+        is_hurried = options.time_limit < SECONDS_A_GROUP * groups
         if self.population:
             children = self.population
-        elif budget <= SMALL_BUDGET or (is_cpu and self.fits_slowly(fitter)):
+        elif budget <= SMALL_BUDGET or (is_cpu and (is_hurried or self.fits_slowly(fitter))):
             children = SMALL
         else:
             children = LARGE if is_cpu or budget <= HUGE_BUDGET else HUGE

@@ -1,7 +1,10 @@
 """Constants that differ by group, as sums over the groups' indicator columns."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, variable
@@ -59,3 +62,33 @@ class GroupConstants(NamedTuple):
         return tree.map_leaves(
             lambda leaf: self.make([leaf.value] * self.count) if leaf.token == op.CONSTANT else leaf
         )
+
+    def varied(self, tree: Node, places: Sequence[int]) -> Node:
+        """With the free constants at those places of one group's formula differing by group."""
+        counter = itertools.count()
+
+        def visit(node: Node) -> Node:
+            if node.token != op.CONSTANT and not self.is_one(node):
+                return node.map_children(visit)
+            is_new = next(counter) in places and not node.children
+            return self.everywhere(node) if is_new else node
+
+        return visit(tree)
+
+    def with_numbers(self, form: Node, numbers: Iterable[Sequence[float]]) -> Node:
+        """For each number of one group's formula, those of all groups. Equal ones are shared."""
+        remaining = iter(numbers)
+
+        def spread(leaf: Node) -> Node:
+            values = next(remaining) if leaf.is_number else ()
+            return self.make(values) if len(set(values)) > 1 else leaf
+
+        return form.map_leaves(spread)
+
+    def places(self, tree: Node) -> np.ndarray:
+        """[G, K]: where the K free constants of each group's formula are among the tree's."""
+        numbered = tree.with_free_values(itertools.count())
+        marked = self.replaced(numbered, lambda each: Node(op.PAD, (), each[0])).walk()
+        steps = np.arange(self.count)
+        places = [n.value + steps * (n.token == op.PAD) for n in marked if n.token <= op.CONSTANT]
+        return np.array(places, int).reshape(-1, self.count).T

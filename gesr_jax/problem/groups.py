@@ -23,16 +23,16 @@ def take_out(X: Any, groups: Any) -> tuple[Any, Any]:
 
 def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
     """The group of each row that is `used`, and the labels in their order of appearance."""
-    labels = _labels(groups, len(used))
-    for row in (row for row in np.flatnonzero(used) if labels[row] is None):
+    labels, codes = _distinct_labels(inputs.as_vector(groups, "groups", len(used))[used])
+    if None in labels:
+        row = np.flatnonzero(used)[np.argmax(codes == labels.index(None))]
         raise ValueError(f"groups has no label in row {row}.")
-    kept = [label for label, is_used in zip(labels, used, strict=True) if is_used]
-    order = tuple({str(label): label for label in kept}.values())
+    order = tuple({str(label): label for label in labels}.values())
     if not 2 <= len(order) <= MOST_GROUPS:
         raise ValueError(
             f"groups has {len(order)} labels; it needs from 2 to the limit of {MOST_GROUPS}."
         )
-    numbers = places(kept, order, len(kept))
+    numbers = _places(labels, order)[codes]
     counts = np.bincount(numbers)
     if counts.min() < LEAST_ROWS:
         smallest = order[counts.argmin()]
@@ -44,19 +44,26 @@ def numbered(groups: Any, used: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]
 
 def places(groups: Any, order: Sequence[Any], rows: int) -> np.ndarray:
     """Where in `order` each row's label is. One label stands for all rows."""
+    given = [groups] * rows if np.ndim(groups) == 0 else groups
+    labels, codes = _distinct_labels(inputs.as_vector(given, "groups", rows))
+    return _places(labels, order)[codes]
+
+
+def _places(labels: list[Any], order: Sequence[Any]) -> np.ndarray:
     known = {str(label): index for index, label in enumerate(order)}
-    labels = _labels([groups] * rows if np.ndim(groups) == 0 else groups, rows)
-    for unknown in (label for label in dict.fromkeys(labels) if str(label) not in known):
+    for unknown in (label for label in labels if str(label) not in known):
         raise ValueError(f"There is no group {unknown!r}. The groups are: {', '.join(known):.300}.")
     return np.array([known[str(label)] for label in labels], int)
 
 
 def indicators(numbers: np.ndarray, count: int) -> np.ndarray:
-    """[count, N]."""
-    return (numbers[None] == np.arange(count)[:, None]).astype(float)
+    """[count, N] bool."""
+    return np.asarray(numbers[None] == np.arange(count)[:, None])
 
 
-def _labels(groups: Any, rows: int) -> list[Any]:
+def _distinct_labels(array: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """In their order of appearance, and each row's place among them."""
+
     def plain(label: Any) -> Any:
         if isinstance(label, bool | str):
             return label
@@ -64,5 +71,9 @@ def _labels(groups: Any, rows: int) -> list[Any]:
             return None if label != label else int(label) if label % 1 == 0 else float(label)  # type: ignore[call-overload]
         return None if str(label) in ("None", "<NA>", "NaT") else str(label)
 
-    array = inputs.as_vector(groups, "groups", rows)
-    return list(map(plain, array if array.dtype.kind in "mM" else array.tolist()))
+    cells = list(array) if array.dtype.kind in "mM" else array.tolist()
+    # As keys, True would be 1, and one NaN would not be another.
+    texts = cells if array.dtype.kind in "biu" else list(map(repr, cells))
+    firsts = dict(zip(texts, cells, strict=True))
+    place = {text: index for index, text in enumerate(firsts)}
+    return list(map(plain, firsts.values())), np.fromiter(map(place.__getitem__, texts), int)

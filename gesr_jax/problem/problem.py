@@ -1,12 +1,16 @@
 """The user's table, checked, in float64 and in the user's units."""
 
+import contextvars
 import dataclasses
 import functools
 import hashlib
 import itertools
 import json
+import math
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -23,6 +27,7 @@ FLOAT32_PRECISION = 5e-7
 SMALLEST_TARGET = 1e-280  # errors of such values are too near the end of float64
 WIDE_RATIO = 50
 LEAST_GROUP_ROWS = 32  # in a sample
+PART_ROWS = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,8 +58,32 @@ class Problem:
 
     def sample(self, rows: int, rng: np.random.Generator) -> "Problem":
         """Random rows, with some of the heaviest, and the extremes, where formulas tend to fail."""
+        return self if rows >= self.rows else self._of_rows(self._drawn(rows, rng))
+
+    def thinned(self, rows: float) -> "Problem":
+        """About so many rows, from all over the table and in its order, and those of a sample."""
         if rows >= self.rows:
             return self
+        rng, count = np.random.default_rng(0), int(rows)
+        spread = ((np.arange(count) + rng.random(count)) * (self.rows / count)).astype(int)
+        kept = np.zeros(self.rows, bool)
+        kept[spread] = kept[self._extreme_rows] = kept[self._drawn(min(count, 2000), rng)] = True
+        return self._of_rows(np.flatnonzero(kept))
+
+    def part(self, first: int = 0) -> "Problem":
+        """A view of so few rows that they stay in cache. Their weights are as in the whole."""
+        return self._taken(slice(first, first + PART_ROWS))
+
+    def total(self, of_part: Callable[["Problem"], Any]) -> Any:
+        """The sum over all parts. They are done in parallel, and added in order."""
+        if self.rows <= PART_ROWS:
+            return of_part(self)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            parts = map(self.part, range(0, self.rows, PART_ROWS))
+            terms = [pool.submit(contextvars.copy_context().run, of_part, part) for part in parts]
+            return sum(term.result() for term in terms)
+
+    def _drawn(self, rows: int, rng: np.random.Generator) -> list[int]:
         drawn = rng.choice(self.rows, rows, replace=False).tolist()
         if self.weights.min() < self.weights.max():
             priority = self.weights / (1 - rng.random(self.rows))
@@ -65,17 +94,27 @@ class Problem:
             each = max(rows // count, LEAST_GROUP_ROWS)
             members = (np.flatnonzero(self.groups == group) for group in range(count))
             chosen = [row for group in members for row in rng.permutation(group)[:each].tolist()]
-        columns = np.ascontiguousarray(self.columns[:, chosen])
-        mean = float(self.weights[chosen].mean())
+        return chosen
+
+    def _of_rows(self, rows: Any) -> "Problem":
+        taken = self._taken(rows)
+        mean = float(taken.weights.mean())
+        return dataclasses.replace(
+            taken,
+            columns=np.ascontiguousarray(taken.columns),
+            weights=taken.weights / mean,
+            sigma=None if self.sigma is None else self.sigma / mean**0.5,
+            trials=self.trials * mean,
+        )
+
+    def _taken(self, rows: Any) -> "Problem":
         return dataclasses.replace(
             self,
-            columns=columns,
-            y=self.y[chosen],
-            weights=self.weights[chosen] / mean,
-            sigma=None if self.sigma is None else self.sigma / mean**0.5,
-            groups=None if self.groups is None else self.groups[chosen],
-            x_sigma=None if self.x_sigma is None else self.x_sigma[:, chosen],
-            trials=self.trials * mean,
+            columns=self.columns[:, rows],
+            y=self.y[rows],
+            weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            x_sigma=None if self.x_sigma is None else self.x_sigma[:, rows],
         )
 
     def with_target(self, y: np.ndarray) -> "Problem":
@@ -95,6 +134,19 @@ class Problem:
             groups=None,
             x_sigma=None if self.x_sigma is None else self.x_sigma[:, rows],
             trials=self.trials * mean,
+        )
+
+    def of_few_groups(self, least: int, rows: int) -> "Problem":
+        """Groups from all over the table: at least so many, and enough for about so many rows."""
+        count = len(self.group_labels)
+        wanted = max(least, math.ceil(count * rows / self.rows))
+        if self.groups is None or wanted >= count:
+            return self
+        kept = np.linspace(0, count - 1, wanted).round().astype(int)
+        few = self._of_rows(np.flatnonzero(is_kept := np.isin(self.groups, kept)))
+        labels = tuple(self.group_labels[group] for group in kept)
+        return dataclasses.replace(
+            few, groups=kept.searchsorted(self.groups[is_kept]), group_labels=labels
         )
 
     def relaxed(self) -> "Problem":
@@ -157,7 +209,7 @@ class Problem:
     def proportional_to(self, column: int) -> list[int]:
         """The other columns that are multiples of it, to within rounding."""
         reference = self.columns[column]
-        peak = np.argmax(np.abs(reference))
+        peak = max(self._extreme_rows, key=lambda row: abs(reference[row]))
         with np.errstate(all="ignore"):
             factors = self.columns[:, peak] / reference[peak]
 
@@ -249,22 +301,23 @@ def check_problem(
     used = weights > 0
     names, columns, categories = _encoded(table, used)
     outcome: tuple[str, ...] = ()
-    if encoding.holds_labels(raw_y[used], dtype := inputs.categorical_dtype(y)):
-        outcome = encoding.outcome_of(raw_y[used], dtype)
+    used_y, weights = (raw_y, weights) if used.all() else (raw_y[used], weights[used])
+    if encoding.holds_labels(used_y, dtype := inputs.categorical_dtype(y)):
+        outcome = encoding.outcome_of(used_y, dtype)
     target = _checked_column(raw_y, "y", used, outcome)
-    if 0 < np.abs(target).max() < SMALLEST_TARGET:
+    if 0 < max(target.max(), -target.min()) < SMALLEST_TARGET:
         raise ValueError(f"y is below {SMALLEST_TARGET} in every row. Give it in a smaller unit.")
     measured = [c for n, c in zip(table.names, table.columns, strict=True) if n not in categories]
     is_single = _is_single(raw_y) or (bool(measured) and all(map(_is_single, measured)))
     if x_sigma is not None:
         x_sigma = _checked_x_sigma(x_sigma, table.names, used, names)
     numbers, order = (None, ()) if labels is None else grouping.numbered(labels, used)
-    mean_weight = weights[used].mean()
+    mean_weight = weights.mean()
     return Problem(
         names,
         columns,
         target,
-        weights[used] / mean_weight,
+        weights if mean_weight == 1 else weights / mean_weight,
         FLOAT32_PRECISION if is_single else FLOAT64_PRECISION,
         table.labels is not None,
         None if sigma is None else float(sigma / np.sqrt(mean_weight)),
@@ -367,8 +420,10 @@ def _copies(columns: np.ndarray) -> dict[int, int]:
 
 def _checked_weights(weights: Any, sigma: Any, rows: int) -> tuple[np.ndarray, float | None, float]:
     """Weights of at most 1; for a row of weight 1, its error if any, and its weight as given."""
+    if sigma is None and weights is None:
+        return np.ones(rows), None, 1.0
     if sigma is None:
-        weights = inputs.per_row(1 if weights is None else weights, "weights", rows)
+        weights = inputs.per_row(weights, "weights", rows)
         if not weights.any():
             raise ValueError("weights is 0 in every row. At least one weight must be above zero.")
         return weights / weights.max(), None, weights.max()

@@ -11,14 +11,16 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
 
 PROBES = 256
-LEAST_SPARE_ROWS = 5
+LEAST_SPARE_ROWS, MANY_ROWS = 5, 2000
 NAMED_COLUMNS = 8
 DEGREE, MOST_SMOOTH_COLUMNS = 5, 3  # of the polynomial that an exact formula is held against
 _POLYNOMIAL = {operator.token for operator in (op.ADD, op.SUB, op.MUL, op.SQUARE, op.CUBE)}
 
 
 def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -> tuple[str, ...]:
-    found, rows = [], problem.independent_rows
+    # Counting sorts the table, which its first rows mostly spare.
+    found, rows = [], problem.part().independent_rows
+    rows = rows if rows > MANY_ROWS else problem.independent_rows
     used = [problem.names.index(name) for name in best.variables]
     if rows < len(best.constants) - len(best.snapped) + LEAST_SPARE_ROWS:
         count = f"{rows} different row{'s' * (rows > 1)}"

@@ -4,11 +4,13 @@ Neighbouring rows then repeat each other, so a closer fit is less evidence than 
 """
 
 import math
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from gesr_jax.language.tree import Node
+from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence
 
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
@@ -17,6 +19,9 @@ MOST_DRIFT = 10  # times the leader's loss; a larger misfit is no drift of the e
 CLEAR = 0.3  # of the variance
 LEAST_POINTS = 5  # fewer values of a column are kinds, and no order
 MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
+
+_Orders = tuple[np.ndarray, dict[int, np.ndarray]]
+_ORDERS = weakref.WeakKeyDictionary[Problem, _Orders]()  # sorting takes longer than the test
 
 
 class Correlation(NamedTuple):
@@ -37,20 +42,29 @@ def correlation_of(tree: Node, evidence: Evidence) -> Correlation:
     problem = evidence.problem
     if evidence.least_correlation is None or not problem.names:
         return Correlation()
-    # A table that is sorted by its target has that order among ties, which is no correlation.
-    rows = np.random.default_rng(0).permutation(min(problem.rows, MOST_ROWS))
+    rows, orders = _ORDERS.get(problem) or _ORDERS.setdefault(problem, _orders(problem))
     errors = evidence.residuals(tree)[rows]
-    groups = () if problem.groups is None else (problem.groups[rows],)
     products = np.zeros(len(problem.names))
-    for place, points in enumerate(problem.columns[: len(problem.names), rows]):
-        if len(np.unique(points[:1000])) >= LEAST_POINTS:
-            ordered = errors[np.lexsort((points, *groups))]
-            products[place] = ordered[1:] @ ordered[:-1]
+    for place, order in orders.items():
+        ordered = errors[order]
+        products[place] = ordered[1:] @ ordered[:-1]
     value, column = float(products.max() / (errors @ errors)), int(products.argmax())
     is_significant = value > evidence.least_correlation / np.sqrt(len(rows))
     if evidence.is_exact(errors @ errors) or not is_significant:
         return Correlation()
     return Correlation(value, column)
+
+
+def _orders(problem: Problem) -> _Orders:
+    """The rows that are examined, and their order along each column that has one."""
+    # A table that is sorted by its target has that order among ties, which is no correlation.
+    rows = np.random.default_rng(0).permutation(min(problem.rows, MOST_ROWS))
+    groups = () if problem.groups is None else (problem.groups[rows],)
+    return rows, {
+        place: np.lexsort((points, *groups))
+        for place, points in enumerate(problem.columns[: len(problem.names), rows])
+        if len(np.unique(points[:1000])) >= LEAST_POINTS
+    }
 
 
 def discounts(

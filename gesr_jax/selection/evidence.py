@@ -19,8 +19,9 @@ from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.uncertainty import Uncertainty
+from gesr_jax.selection.by_group import LeastSquaresByGroup, split_rows
 from gesr_jax.selection.prior import BASE_COST, cost_of_details, is_rate_as_base, prior_cost
-from gesr_jax.selection.refit import Fitted, Rows, column_norms, loss_of, refit
+from gesr_jax.selection.refit import CHUNK_ROWS, Fitted, LeastSquares, Rows, column_norms, refit_by
 
 FUNCTION_COST = 1.0  # on top, for the rarer operators
 MAGNITUDE_COST = 1.5  # to place a free constant's leading digit
@@ -104,12 +105,25 @@ class Evidence:
         return self
 
     def loss(self, tree: Node) -> float:
-        return loss_of(tree, self.rows)
+        with np.errstate(all="ignore"):
+            return self._solver(tree).loss(tree.free_values())
 
     def fit(self, tree: Node, steps: int = 25) -> Fitted:
         if (tree, steps) not in self._fits:
-            self._fits[tree, steps] = refit(tree, self.rows, steps, floor=1e-5 * self.floor)
+            self._fits[tree, steps] = refit_by(self._solver(tree), tree, steps, 1e-5 * self.floor)
         return self._fits[tree, steps]
+
+    def _solver(self, tree: Node) -> LeastSquares:
+        """By group where there are rows enough to repay a call for each."""
+        if self.problem.groups is not None and len(self.rows.y) > CHUNK_ROWS:
+            by_group = GroupConstants.of(self.problem)
+            if not self.rows.linear_map and LeastSquaresByGroup.suits(tree, by_group):
+                return LeastSquaresByGroup(tree, self.rows_by_group, by_group)
+        return LeastSquares(tree, self.rows)
+
+    @functools.cached_property
+    def rows_by_group(self) -> list[Rows]:
+        return split_rows(self.rows, self.problem)
 
     def is_exact(self, loss: float) -> bool:
         return loss <= self.floor

@@ -18,6 +18,7 @@ PAIRS, HALVINGS = 8, 14
 PLANE = 2  # in so few columns the rows outline their region, such as v < c; in more they do not
 # Laws have poles too. So one is not forbidden, but must bring the loss down by a third.
 PRICE, PRICE_A_ROW = 5.0, 0.5 * math.log(1.5)
+MOST_ROWS = 2000
 
 
 class PoleFinder:
@@ -53,6 +54,8 @@ class PoleFinder:
         """
         rng = np.random.default_rng(0)
         rows = self._problem.sample(ROWS, rng).columns
+        if rows.shape[1] >= MOST_ROWS:  # a sample has some rows of every group
+            rows = rows[:, :: rows.shape[1] // ROWS]
         with np.errstate(all="ignore"):
             ranges = np.ptp(rows, axis=1, keepdims=True)
             scaled = np.nan_to_num((rows - rows.min(axis=1, keepdims=True)) / ranges)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gesr_jax.language.tree import Node, from_lists, to_lists
-from gesr_jax.selection.evidence import FLOAT32_LIMIT
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import FLOAT32_LIMIT, Evidence
 from gesr_jax.selection.frequencies import reads_digits
 from gesr_jax.selection.refit import Fitted
 from gesr_jax.selection.selector import ModelSelector
@@ -91,6 +92,13 @@ def _verdict(
     proof = candidate.fitted if options.polish else fitted
     exact = evidence.is_exact(proof.loss)
     if exact and selector.sample is not problem:
-        whole = evidence.on(problem)
-        exact = whole.is_exact(whole.loss(proof.tree))
+        exact = _meets_every_row(proof.tree, evidence, selector.table)
     return Verdict(candidate.tree, exact, candidate.length)
+
+
+def _meets_every_row(tree: Node, sampled: Evidence, table: Problem) -> bool:
+    def excess(part: Problem) -> float:
+        evidence = sampled.on(part.with_indicators())
+        return (evidence.loss(tree) - evidence.floor) * (evidence.unit / sampled.unit) ** 2
+
+    return bool(table.total(excess) <= 0)

@@ -9,8 +9,10 @@ import numpy as np
 
 from gesr_jax.language.printing import with_printed_signs
 from gesr_jax.problem.measures import probabilities
+from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.outcome import front_through
+from gesr_jax.results.scores import loss_and_r2
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence
@@ -45,6 +47,7 @@ class Ranking:
     seconds_left: Callable[[], float]
     penalised: Callable[[Candidate, Evidence], Candidate] = lambda candidate, _: candidate
     neighbours: Callable[[Candidate, Polisher], list[Candidate]] = lambda *_: []  # of the best
+    table: Problem | None = None  # all rows, if there was time to fit only those of `whole`
 
     def ranked(self, candidates: list[Candidate]) -> Ranked | None:
         """None if no candidate may be reported."""
@@ -52,7 +55,7 @@ class Ranking:
             candidates = _densely_feasible(candidates, self.polisher)
         if not (candidates and (finished := self._finished(self._queue(candidates)))):
             return None
-        finished = self._with_correlated_errors(finished)
+        finished = self._with_rows_left_out(self._with_correlated_errors(finished))
         formulas = sorted(finished, key=lambda f: (round(f.description_length or 0, 3), f.size))
         trees, sample = [finished[f].tree for f in formulas], self.polisher.evidence.problem
         firsts = list(twins(trees, sample))
@@ -92,10 +95,14 @@ class Ranking:
         finisher, finished = self._polisher(self.whole, 0), dict[Formula, Candidate]()
         # A lone formula would get a probability of 1. On a small table a few more cost little.
         least = LEADING if self.whole is self.polisher.evidence else 1
+        before = self.seconds_left()
         for candidate in queue:
-            if len(finished) >= least and self.seconds_left() < -OVERTIME:
+            # The next will take about as long as the last.
+            left = self.seconds_left()
+            after, before = left - (before - left if left < math.inf else 0), left
+            if len(finished) >= least and after < -OVERTIME:
                 break
-            hurried = bool(finished) and finisher.out_of_time()
+            hurried = bool(finished) and after < 0
             candidate = self._on_all_rows(candidate, finisher, hurried)
             if formula := self._formula(candidate, finisher):
                 finished.setdefault(formula, candidate)
@@ -118,6 +125,20 @@ class Ranking:
         return {
             dataclasses.replace(formula, description_length=length): candidate
             for (formula, candidate), length in zip(finished.items(), lengths.tolist(), strict=True)
+        }
+
+    def _with_rows_left_out(self, finished: dict[Formula, Candidate]) -> dict[Formula, Candidate]:
+        """Each costs what a fitted row does under the leader, so that runs can be merged."""
+        if not self.table:
+            return finished
+        whole, loss = self.whole, shortest(finished.values()).fitted.loss
+        cost = whole.cost_of_errors(loss)[0] + whole.table.independent_rows * whole.log_unit
+        rows, ratio = self.table.rows, self.table.rows / whole.table.rows
+        # A loss that has a unit is a sum over the rows, so that unit grows with their root.
+        cost = cost * (ratio - 1) + bool(whole.log_unit) * rows * math.log(ratio) / 2
+        return {
+            dataclasses.replace(f, description_length=(f.description_length or 0) + cost): candidate
+            for f, candidate in finished.items()
         }
 
     def _polisher(self, evidence: Evidence, overtime: float) -> Polisher:
@@ -156,7 +177,11 @@ class Ranking:
         # In the target's own unit, so that it compares between runs with other models of errors.
         length = candidate.length + whole.table.independent_rows * whole.log_unit
         length -= whole.saving_on_outliers(candidate.tree, candidate.fitted.loss)
-        return make_formula(tree, whole.table, uncertainty, length, whole.reported_loss)
+        formula = make_formula(tree, whole.table, uncertainty, length, whole.reported_loss)
+        if not self.table:
+            return formula
+        loss, r2 = loss_and_r2(tree, self.table, whole.reported_loss)
+        return dataclasses.replace(formula, loss=loss, r2=r2) if math.isfinite(r2) else None
 
 
 def undominated(candidates: list[Candidate]) -> list[Candidate]:

@@ -286,9 +286,12 @@ def loss_of(tree: Node, rows: Rows) -> float:
 
 def refit(tree: Node, rows: Rows, steps: int = 25, floor: float = 0.0) -> Fitted:
     """Fits the tree's free constants from where they are; never worse."""
-    start = np.array(tree.free_values())
+    return refit_by(LeastSquares(tree, rows), tree, steps, floor)
+
+
+def refit_by(solver: LeastSquares, tree: Node, steps: int, floor: float) -> Fitted:
     with np.errstate(all="ignore"):
-        point, loss, r_factor = LeastSquares(tree, rows).minimise(start, steps, floor)
+        point, loss, r_factor = solver.minimise(np.array(tree.free_values()), steps, floor)
     return Fitted(tree.with_free_values(point), loss, r_factor)
 
 

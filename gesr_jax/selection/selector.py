@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -17,11 +18,11 @@ from gesr_jax.results.formula import Formula
 from gesr_jax.selection.diagnostics import diagnosed
 from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies, reads_digits
-from gesr_jax.selection.grouped import GroupPolisher
+from gesr_jax.selection.grouped import GroupPolisher, has_too_many_groups
 from gesr_jax.selection.noise_models import most_probable, with_linear_log_odds, with_logistic_link
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Candidate, Polisher, shortest
-from gesr_jax.selection.prior import hypothesis_of
+from gesr_jax.selection.prior import hypothesis_of, science_grammar
 from gesr_jax.selection.profiles import profile_intervals
 from gesr_jax.selection.ranking import OVERTIME, Ranked, Ranking
 from gesr_jax.selection.rivals import RIVAL_MARGIN, with_correlated_columns
@@ -37,6 +38,7 @@ GROUPED = 40  # finalists that are fitted to each group
 PROFILE_WORK = 1.2e5  # about a tenth of a second
 POLISHING_SECONDS, RANKING_SECONDS = 4.0, 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
+LEAST_FITTED_ROWS = 50_000
 
 Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
 
@@ -50,7 +52,10 @@ class _Scored(NamedTuple):
 
 class ModelSelector:
     def __init__(self, problem: Problem, options: Options) -> None:
-        self.problem, self.options = problem.with_indicators(), options
+        self.table, self.options = problem, options
+        # The rows on which the front is fitted: all, unless that would overrun the time limit.
+        affordable = max(0.25 * options.time_limit / SECONDS_A_ROW, LEAST_FITTED_ROWS)
+        self.problem = problem.thinned(affordable).with_indicators()
         self.polisher = GroupPolisher if problem.group_labels else Polisher
         self.sample = self.problem.sample(POLISH_ROWS, np.random.default_rng(options.seed))
         # Where targets span decades, a fit is exact only if it is so on the small ones too.
@@ -62,6 +67,23 @@ class ModelSelector:
         self._final_seconds = ranking + min(0.25 * limit, SECONDS_A_ROW * problem.rows)
         self.seconds_needed = min(0.25 * limit, POLISHING_SECONDS) + self._final_seconds
 
+    def load(self) -> None:
+        """What a process loads once, and would else be loaded when time is shortest."""
+        if self.problem.knowledge.prior != "uniform":
+            science_grammar()
+        if self.sample is not self.problem:
+            importlib.import_module("scipy.special")
+
+    def skipped(self) -> dict[str, str]:
+        if self.problem.rows == self.table.rows:
+            return {}
+        seconds = math.ceil(4 * SECONDS_A_ROW * self.table.rows)
+        reason = (
+            f"The constants and their errors come from {self.problem.rows:,} of the "
+            f"{self.table.rows:,} rows. A time_limit of {seconds} s would allow for all."
+        )
+        return {"fitting all rows": reason}
+
     def finalists(self, trees: Sequence[Node], seconds_left: Callable[[], float]) -> list[Node]:
         """The search's formulas as `choose` takes them. The likeliest must come first."""
         if template := self.problem.knowledge.template:
@@ -71,7 +93,8 @@ class ModelSelector:
         polisher = GroupPolisher(self.strict, self.options, lambda: False)
         enough = self.seconds_needed * 0.6
         numbered = enumerate(trees[:GROUPED])
-        wanted = (tree for place, tree in numbered if place < FIRST or seconds_left() > enough)
+        least = FIRST // 2 if has_too_many_groups(self.sample, self.options) else FIRST
+        wanted = (tree for place, tree in numbered if place < least or seconds_left() > enough)
         return [polisher.fit_by_group(tree).tree for tree in wanted]
 
     def choose(
@@ -90,7 +113,8 @@ class ModelSelector:
         polished = [self._penalised(c, evidence) for c in self._polished(shortlist, polisher)]
         whole = evidence.on(self.problem)
         whole.least_correlation = evidence.least_correlation
-        ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours)
+        table = self.table if self.problem.rows < self.table.rows else None
+        ranking = Ranking(polisher, whole, seconds_left, self._penalised, self._neighbours, table)
         if chosen := ranking.ranked(polished):
             return chosen.with_best(_examined(chosen.best, whole, seconds_left() < -OVERTIME))
         broken = sorted({rule for tree in shortlist[:FIRST] for rule in polisher.violations(tree)})
@@ -152,6 +176,8 @@ class ModelSelector:
         if sample.knowledge.loss.is_least_squares:
             rankings += [_scored(finalists, Evidence(sample))] if sample.spans_decades else []
             finalists = [entry.tree for ranking in rankings for entry in ranking[:SCREENED]]
+        if has_too_many_groups(sample, self.options):
+            finalists = [ranking[0].tree for ranking in rankings]
         trees = [constant(strict.mean), *dict.fromkeys(finalists)]
         return most_probable(CHOICES[self.options.noise], sample, trees)
 
@@ -159,6 +185,8 @@ class ModelSelector:
         evidence = polisher.evidence
         candidates = [polisher.settle(constant(evidence.mean))]
         for place, tree in enumerate(shortlist):
+            if place >= FIRST and self.sample is not self.problem and polisher.out_of_time():
+                break  # what time is left goes to the fit on all rows
             feasible = (c for c in candidates if c.is_feasible)
             exact = [c.size for c in feasible if evidence.is_exact(c.fitted.loss)]
             # Once a law is exact, only what may shrink below it is of interest.

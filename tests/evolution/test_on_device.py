@@ -98,6 +98,10 @@ def test_generations_suit_the_device_and_the_budget():
     assert children("gpu", cuda.KERNEL) == children("tpu", portable) == 65536
     assert children("gpu", cuda.KERNEL, max_evaluations=5000) == 512
     assert 15_000 < children("cpu", cpu.KERNEL, population=16_000) <= 16_000
+    on_cpu = hardware.Placement(cpu.KERNEL, Devices((SimpleNamespace(platform="cpu"),)))
+    for seconds, expected in ((2, 512), (60, 8192)):
+        sizes = on_cpu.sizes(LevenbergMarquardt(), check_options(time_limit=seconds), groups=64)
+        assert sizes.children == expected
 
 
 @pytest.mark.parametrize(
