@@ -11,7 +11,7 @@ from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.engine import recording
 from gesr_jax.engine.config import Config
 from gesr_jax.evolution import schema
-from gesr_jax.evolution.hardware import MOST_ROWS, Placement, place
+from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS, Placement, place
 from gesr_jax.evolution.island_configs import why_untransformed
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
@@ -126,7 +126,10 @@ def check_setup(
     }
     if paper and (unknown := [name for name, v in others.items() if v and v != "squared"]):
         raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {unknown[0]}.")
-    placement = place(backend, problem.rows, problem.knowledge)
+    # The sample grows only for noise, and late, so `auto` prices the first one.
+    placement = place(
+        backend, min(problem.rows, FIRST_ROWS), problem.knowledge, options.max_evaluations
+    )
     chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
     loaded = None if editors is None else load_editors(editors)
     checked, config = check_guidance(guidance, loaded), check_config(config)

@@ -1,6 +1,7 @@
 """What a search runs on: the backend, the devices, and generations of a size that suits them."""
 
 import dataclasses
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -72,13 +73,13 @@ class Placement(NamedTuple):
     def sizes(self, fitter: Fitter, options: Options, groups: int = 0) -> Sizes:
         budget, is_cpu = options.max_evaluations / len(self.devices), self.devices.platform == "cpu"
         is_hurried = options.time_limit < SECONDS_A_GROUP * groups
-        if self.population:
-            children = self.population
-        elif budget <= SMALL_BUDGET or (is_cpu and (is_hurried or self.fits_slowly(fitter))):
-            children = SMALL
-        else:
-            children = LARGE if is_cpu or budget <= HUGE_BUDGET else HUGE
+        most = HUGE if not is_cpu else SMALL if is_hurried or self.fits_slowly(fitter) else LARGE
+        children = self.population or min(_children_for(budget), most)
         return sizes_of(children, 40 if options.max_size <= 40 else 64)
+
+
+def _children_for(budget: float) -> int:
+    return SMALL if budget <= SMALL_BUDGET else LARGE if budget <= HUGE_BUDGET else HUGE
 
 
 def sizes_of(children: int, slots: int) -> Sizes:
@@ -87,16 +88,19 @@ def sizes_of(children: int, slots: int) -> Sizes:
     return Sizes(islands, children // (islands * per_parent), per_parent, slots)
 
 
-def place(hardware: Any, rows: int, knowledge: Knowledge | None = None) -> Placement:
-    """For a search of a table with that many rows."""
+def place(
+    hardware: Any, rows: int, knowledge: Knowledge | None = None, budget: float = math.inf
+) -> Placement:
+    """For a search that fits each child to so many rows, with a `budget` of evaluations."""
     hardware = hardware if isinstance(hardware, Hardware) else Hardware(hardware)
     if knowledge and (knowledge.operators or knowledge.loss.function):
         return _extended(hardware, rows, knowledge)
     wanted, platform = hardware.devices, None
     if isinstance(wanted, tuple):
         platform = wanted[0].platform
-    elif wanted is None and hardware.backend == "auto" and _host_is_faster(rows):
-        platform = "cpu"
+    elif wanted is None and hardware.backend == "auto":
+        children = hardware.population or _children_for(budget)
+        platform = "cpu" if _host_is_faster(children * rows) else None
     backend = backends.choose(hardware.backend, platform)
     devices = _devices(wanted, backends.platform_of(backend), backend.NAME)
     if hardware.threads and backend.NAME == cpu.NAME:
@@ -122,11 +126,10 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
     return placement._replace(backend=cast(Backend, Extended(operators, terms)))
 
 
-def _host_is_faster(rows: int) -> bool:
-    """Whether the C++ kernel beats the JAX machine on the accelerator."""
+def _host_is_faster(work: int) -> bool:
+    """Whether the C++ kernel beats the accelerator's JAX machine on so many fits times rows."""
     if cpu.why_missing() or backends.choose("auto").NAME != "jax":
         return False
-    work = HUGE * min(rows, MOST_ROWS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     on_host = work / (CORE_RATE * (cores or 1))
     return on_host < ACCELERATOR_LATENCY + work / ACCELERATOR_RATE

@@ -12,6 +12,7 @@ import pytest
 import gesr_jax
 from gesr_jax import Hardware
 from gesr_jax.cli import main
+from gesr_jax.engine.setup import check_setup
 from gesr_jax.evolution import compilation, generation, hardware
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.devices import Devices
@@ -73,11 +74,14 @@ def pretend(monkeypatch, platform, cores):
 
 @needs_kernel
 @pytest.mark.parametrize(
-    ("cores", "rows", "expected"), [(2, 100, "cpu"), (2, 1000, "jax"), (32, 10**6, "cpu")]
+    ("cores", "rows", "evaluations", "expected"),
+    [(1, 5000, None, "jax"), (1, 30, None, "cpu"), (1, 5000, 10**6, "cpu"), (2, 5000, None, "cpu")],
 )
-def test_auto_weighs_the_cores_against_an_accelerator(monkeypatch, cores, rows, expected):
+def test_auto_prices_the_first_generation(monkeypatch, cores, rows, evaluations, expected):
     pretend(monkeypatch, "tpu", cores)
-    assert expected == hardware.place("auto", rows).backend.NAME
+    table = check_problem(np.resize(X, (rows, 2)), np.resize(Y, rows))
+    setup = check_setup(table, check_options(max_evaluations=evaluations))
+    assert expected == setup.placement.backend.NAME
 
 
 def test_auto_takes_the_cuda_kernels_only_once_a_gpu_has_passed_them(monkeypatch, emulated):
