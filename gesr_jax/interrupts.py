@@ -3,11 +3,13 @@
 import _thread
 import contextlib
 import ctypes
+import gc
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import FrameType
 
 REPEAT_SECONDS = 0.1
 
@@ -19,7 +21,7 @@ class _Insistent:
         self.repeat: threading.Timer | None = None
         self.is_over = False
 
-    def __call__(self, *_: Any) -> None:
+    def __call__(self, _: int, frame: FrameType | None) -> None:
         if self.is_over:
             return
         if self.repeat:
@@ -27,22 +29,32 @@ class _Insistent:
         is_unwinding = self.repeat and isinstance(sys.exception(), KeyboardInterrupt)
         self.repeat = threading.Timer(REPEAT_SECONDS, _thread.interrupt_main)
         self.repeat.start()
-        if not is_unwinding:
+        if not is_unwinding and _may_raise_in(frame):
             raise KeyboardInterrupt
+
+
+def _may_raise_in(frame: FrameType | None) -> bool:
+    """The collector would drop the exception, and an extension that is starting may crash."""
+    callbacks = [getattr(callback, "__code__", None) for callback in gc.callbacks]
+    stack = (caller.f_code for caller, _ in traceback.walk_stack(frame))
+    return not any(
+        c in callbacks or c.co_qualname.startswith("ExtensionFileLoader.") for c in stack
+    )
 
 
 @contextlib.contextmanager
 def insisting() -> Iterator[None]:
     """Ctrl-C ends the block with a KeyboardInterrupt, even if the first one is swallowed.
 
-    Python drops an exception in a callback of the garbage collector, which JAX has, and an
-    extension that is being imported turns it into an ImportError.
+    Python drops an exception in a finaliser, or in a callback of the garbage collector, which JAX
+    has. Libraries may turn it into another error.
     """
     if not _in_main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
-    signal.signal(signal.SIGINT, handler := _Insistent())
+    handler = _Insistent()
     try:
+        signal.signal(signal.SIGINT, handler)
         yield
     finally:
         handler.is_over = True

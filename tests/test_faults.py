@@ -1,5 +1,6 @@
 """Signals, forks, full disks and missing platforms: nothing is lost, and nothing hangs."""
 
+import contextlib
 import errno
 import faulthandler
 import gc
@@ -37,13 +38,19 @@ def ctrl_c_in_a_collection():
     gc.callbacks.pop()
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_swallowed_ctrl_c_still_ends_a_command(monkeypatch):
+def ctrl_c_under_a_bare_except():
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("swallow", [ctrl_c_in_a_collection, ctrl_c_under_a_bare_except])
+def test_a_swallowed_ctrl_c_still_ends_a_command(monkeypatch, swallow):
     steps = []
 
     def run(_):
         try:
-            ctrl_c_in_a_collection()
+            swallow()
             steps.append("swallowed")
             for _ in range(3000):
                 threading.Event().wait(0.01)
