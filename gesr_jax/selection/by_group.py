@@ -27,7 +27,7 @@ class LeastSquaresByGroup(LeastSquares):
     def __init__(self, tree: Node, groups: list[Rows], by_group: GroupConstants) -> None:
         form = by_group.instance(tree, 0)
         super().__init__(form, groups[0])
-        self._groups = [LeastSquares(form, rows) for rows in groups]
+        self._groups = list(map(LeastSquares(form, groups[0]).on, groups))
         self._places = by_group.places(tree)
 
     @staticmethod

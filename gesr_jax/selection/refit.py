@@ -4,6 +4,7 @@ Polishing makes thousands of these fits. SciPy's solvers cost several times as m
 hold the whole Jacobian in memory.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -100,6 +101,12 @@ class LeastSquares:
     ) -> None:
         self._program, self._rows, self._ties, self._bounds = Program(tree), rows, ties, bounds
         self._last_pass: tuple[Any, Any, list[Any]] = (None, None, [])
+
+    def on(self, rows: Rows) -> "LeastSquares":
+        """The same formula on other rows, without laying it out again."""
+        other = copy.copy(self)
+        other._rows, other._last_pass = rows, (None, None, [])
+        return other
 
     def loss(self, point: Any) -> float:
         total = 0.0

@@ -39,6 +39,7 @@ PROFILE_WORK = 1.2e5  # about a tenth of a second
 POLISHING_SECONDS, RANKING_SECONDS = 4.0, 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 LEAST_FITTED_ROWS = 50_000
+GROUPS_THAT_DOUBLE = 32  # the time that a row takes
 
 Recombination = Callable[[Sequence[Node], Polisher], list[Node]]
 
@@ -64,7 +65,8 @@ class ModelSelector:
         self._poles = PoleFinder(self.sample)
         limit = options.time_limit
         ranking = min(0.05 * limit, RANKING_SECONDS)
-        self._final_seconds = ranking + min(0.25 * limit, SECONDS_A_ROW * problem.rows)
+        seconds_a_row = SECONDS_A_ROW * (1 + len(problem.group_labels) / GROUPS_THAT_DOUBLE)
+        self._final_seconds = ranking + min(0.25 * limit, seconds_a_row * problem.rows)
         self.seconds_needed = min(0.25 * limit, POLISHING_SECONDS) + self._final_seconds
 
     def load(self) -> None:
