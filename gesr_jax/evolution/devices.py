@@ -44,7 +44,7 @@ class Devices:
     @functools.cached_property
     def sharding(self) -> Any:
         if len(self) == 1:
-            return jax.sharding.SingleDeviceSharding(self.members[0])
+            return jax.sharding.make_single_device_sharding(self.members[0])
         return NamedSharding(Mesh(np.array(self.members), (AXIS,)), PartitionSpec(AXIS))
 
     def split(self, islands: Any) -> list[Any]:
@@ -97,8 +97,6 @@ class Devices:
 
     def check_hosts_agree(self, *settings: Any) -> None:
         """Hosts that differ would wait for one another for ever, or share meaningless programs."""
-        if not self.spans_hosts:
-            return
         if any(self.from_all_hosts(self.from_first_host(lambda: settings) != settings)):
             raise ValueError(
                 "Every host must search the same table with the same options and backend."

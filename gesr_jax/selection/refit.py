@@ -4,6 +4,7 @@ Polishing makes thousands of these fits. SciPy's solvers cost several times as m
 hold the whole Jacobian in memory.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -100,6 +101,12 @@ class LeastSquares:
     ) -> None:
         self._program, self._rows, self._ties, self._bounds = Program(tree), rows, ties, bounds
         self._last_pass: tuple[Any, Any, list[Any]] = (None, None, [])
+
+    def on(self, rows: Rows) -> "LeastSquares":
+        """The same formula on other rows, without laying it out again."""
+        other = copy.copy(self)
+        other._rows, other._last_pass = rows, (None, None, [])
+        return other
 
     def loss(self, point: Any) -> float:
         total = 0.0
@@ -286,9 +293,12 @@ def loss_of(tree: Node, rows: Rows) -> float:
 
 def refit(tree: Node, rows: Rows, steps: int = 25, floor: float = 0.0) -> Fitted:
     """Fits the tree's free constants from where they are; never worse."""
-    start = np.array(tree.free_values())
+    return refit_by(LeastSquares(tree, rows), tree, steps, floor)
+
+
+def refit_by(solver: LeastSquares, tree: Node, steps: int, floor: float) -> Fitted:
     with np.errstate(all="ignore"):
-        point, loss, r_factor = LeastSquares(tree, rows).minimise(start, steps, floor)
+        point, loss, r_factor = solver.minimise(np.array(tree.free_values()), steps, floor)
     return Fitted(tree.with_free_values(point), loss, r_factor)
 
 
