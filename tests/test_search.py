@@ -223,8 +223,8 @@ def test_the_seed_decides_the_result_whatever_jax_is_set_to():
 def after_each_epoch(monkeypatch, action):
     advance = Evolution.advance
 
-    def patched(self, allowance):
-        news = advance(self, allowance)
+    def patched(self, *given):
+        news = advance(self, *given)
         action(self)
         return news
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gesr_jax.engine.threads import one_blas_thread
 from gesr_jax.evolution import schema
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
@@ -40,6 +41,7 @@ class SourceSchedule:
                 source.load()
                 self._running[source.name] = source.steps(self.state, self._memories[source.name])
 
+    @one_blas_thread()
     def step(self) -> list[Proposal]:
         """One of each source that has started, and that waits for no other."""
         proposals = []

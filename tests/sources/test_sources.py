@@ -6,10 +6,12 @@ import sys
 import numpy as np
 import pytest
 import sympy
+import threadpoolctl
 from scipy import special
 
 import gesr_jax
 from gesr_jax.engine.schedule import SourceSchedule
+from gesr_jax.engine.threads import one_blas_thread
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.island_configs import reduced_configs
 from gesr_jax.kernels import cpu
@@ -202,3 +204,18 @@ def test_no_island_gets_a_copy_of_a_column_or_a_reduction_that_is_too_large():
 def test_a_search_starts_without_the_optimisers_of_scipy():
     code = "import sys, gesr_jax; gesr_jax.search; print('scipy.optimize' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_sources_have_one_blas_thread_until_the_last_search_is_done():
+    def threads():
+        return {
+            p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
+        }
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before, first, second = threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)  # as searches in two threads may end in any order
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == before

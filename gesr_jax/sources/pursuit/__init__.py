@@ -22,7 +22,6 @@ from gesr_jax.selection.evidence import CLOSE
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
 from gesr_jax.sources.pursuit.greedy import SparseSum, sparse_sum
-from gesr_jax.sources.threads import one_blas_thread
 
 POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
@@ -63,7 +62,7 @@ class MatchingPursuit(Source):
         evidence, found = polisher.evidence.on(table), list[Node]()
         rounds = self._rounds(table, search.options)
         while True:
-            with np.errstate(all="ignore"), one_blas_thread():
+            with np.errstate(all="ignore"):
                 if (trees := next(rounds, None)) is None:
                     break
             found += (trees := list(filter(polisher.uses_allowed_operators, trees)))
@@ -71,14 +70,15 @@ class MatchingPursuit(Source):
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
 
     def _rounds(self, table: Problem, options: Options) -> Iterator[list[Node]]:
-        forms = _Forms(table, options, self.terms)
-        for base in forms.bases(self.bases):
+        separations = _Separations(table, options, self.terms)
+        for base in separations.bases(self.bases):
             rest = table.y - values(base, table.columns)
             yield _tried(
-                base, [functools.partial(form, rest) for form in (forms.product, forms.sum)]
+                base,
+                [functools.partial(form, rest) for form in (separations.product, separations.sum)],
             )
-            for factor in dict.fromkeys([frozen(1), forms.nearest_monomial(rest)]):
-                yield _tried(base, forms.functions_of_sums(rest, factor))
+            for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
+                yield _tried(base, separations.functions_of_sums(rest, factor))
 
 
 def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:
@@ -89,7 +89,7 @@ def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:
     return trees if base.is_number else [call(op.ADD, base, tree) for tree in trees]
 
 
-class _Forms:
+class _Separations:
     """Each method takes a target [N] on the table's rows."""
 
     def __init__(self, table: Problem, options: Options, terms: int) -> None:

@@ -6,8 +6,6 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from gesr_jax.sources.threads import one_blas_thread
-
 EVALUATIONS = 25  # of the likelihood
 ENVELOPE_STEPS = 8
 TREND = 3.0  # the likely size of a linear trend, beside that of the curved part
@@ -39,8 +37,7 @@ def gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Gradi
     None if the table is not finite, holds a y of 0, or has a column that is all but constant.
     """
     try:
-        with one_blas_thread():
-            gradients = _gradients_of(np.asarray_chkfinite(columns), y, logarithmic)
+        gradients = _gradients_of(np.asarray_chkfinite(columns), y, logarithmic)
     except ValueError:  # of which LinAlgError is a kind
         return None
     return gradients if np.isfinite(gradients.by_column).all() else None
