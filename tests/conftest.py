@@ -5,6 +5,7 @@ import gc
 import importlib.metadata
 import os
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -21,8 +22,12 @@ if sys.dont_write_bytecode:
 # Imports and tracing make millions of long-lived objects, which the default keeps scanning.
 gc.set_threshold(100_000, 10, 100)
 
-# Workers and the processes that tests start share one compilation cache. An entry holds only the
-# name of a call to the kernel, so a kernel that is built again is still the one under test.
+# Workers and the processes that tests start share the package's cache, which is not the user's.
+if not {"PYTEST_XDIST_WORKER", "GESR_CACHE"} <= set(os.environ):
+    CACHE = tempfile.TemporaryDirectory(prefix="gesr-tests-", ignore_cleanup_errors=True)
+    os.environ["GESR_CACHE"] = CACHE.name
+# They share JAX's too, for what the tests compile themselves. An entry holds only the name of a
+# call to the kernel, so a kernel that is built again is still the one under test.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(BUILD / "compilation-cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # Lowering would otherwise attach a Python traceback to every operation.

@@ -5,7 +5,6 @@ shape, so one compilation serves all systems of a width. Axes: B blocks, S state
 L token slots, R intervals.
 """
 
-import functools
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -16,8 +15,9 @@ import numpy as np
 
 from gesr_jax.engine.clock import Clock
 from gesr_jax.forks import check_not_forked
-from gesr_jax.kernels import cpu
-from gesr_jax.kernels.extended import Extended
+from gesr_jax.kernels import cache, cpu, portable
+from gesr_jax.kernels.extended import extend
+from gesr_jax.kernels.translation import Untranslatable
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 
@@ -57,9 +57,12 @@ class Integrator:
 
     def __init__(self, clock: Clock, custom: Sequence[op.CustomToken] = ()) -> None:
         check_not_forked()
-        needs_jax = custom or cpu.why_missing()
+        fastest = portable if cpu.why_missing() else cpu.KERNEL
         operators = tuple(token.operator for token in custom)
-        self._backend = Extended(operators, None) if needs_jax else cpu.KERNEL
+        try:
+            self._backend = extend(fastest, operators, None, np.float64)
+        except Untranslatable:
+            self._backend = extend(portable, operators, None, np.float64)
         self._clock = clock
 
     def __call__(self, requests: Sequence[Blocks]) -> list[Flow]:
@@ -82,7 +85,7 @@ class Integrator:
         key = (self._backend, batch.tokens.shape, batch.controls.shape)
 
         def compile_now() -> list[Future[Any]]:
-            _COMPILED[key] = jax.jit(functools.partial(_flow, self._backend)).lower(batch).compile()
+            _COMPILED[key] = cache.compiled_for_host(_flow, (self._backend,), batch)
             return []
 
         if key not in _COMPILED:

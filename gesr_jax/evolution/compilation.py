@@ -6,13 +6,14 @@ import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from gesr_jax.evolution.devices import Devices
+from gesr_jax.kernels import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PHASES = ("propose", "edit", "fit", "select")
@@ -97,18 +98,22 @@ def _start(
     name = getattr(function, "phase", "edit")
     # A CPU's trace shows the name of each compiled function, but not the scopes inside it.
     bound.__name__ = f"{name}.{function.__name__.strip('_')}"
-    jitted = jax.jit(bound, donate_argnums=donated, out_shardings=devices.sharding)
     # The search is in float32 whatever the user's JAX settings are.
     with (
         jax.enable_x64(False),
         jax.numpy_dtype_promotion("standard"),
         jax.default_device(devices.platform),  # tells the JAX machine what to suit
     ):
-        lowered = jitted.lower(*shapes)
-    worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
-    compiled = worker.submit(lowered.compile, None if effort is None else _compiler_options(effort))
-    worker.shutdown(wait=False)
-    return CompiledFunction(compiled, lowered.out_info, name)
+        compiled, outputs = cache.load_or_compile(
+            bound,
+            (function, static, donated, effort),
+            shapes,
+            devices.members,
+            None if effort is None else _compiler_options(effort),
+            donate_argnums=donated,
+            out_shardings=devices.sharding,
+        )
+    return CompiledFunction(compiled, outputs, name)
 
 
 def _compiler_options(effort: int) -> dict[str, Any]:

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
+import numpy as np
 
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.generation import Sizes
 from gesr_jax.fitters import Fitter, LevenbergMarquardt, NoFit
 from gesr_jax.kernels import backends, cpu
 from gesr_jax.kernels.contract import Backend
-from gesr_jax.kernels.extended import Extended
+from gesr_jax.kernels.extended import extend
+from gesr_jax.kernels.translation import Untranslatable
 from gesr_jax.problem.knowledge.losses import custom_terms
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import Options, check_whole
@@ -112,18 +114,20 @@ def place(
 
 def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
     loss, operators = knowledge.loss, tuple(token.operator for token in knowledge.operators)
-    names = ", ".join([operator.name for operator in operators] + [loss.name] * bool(loss.function))
-    if hardware.backend not in ("auto", "jax"):
-        raise ValueError(f"backend={hardware.backend!r} cannot run your own functions: {names}.")
-    if hardware.backend == "auto":
+    terms = loss.function and custom_terms(loss.function, loss.is_centred)
+    placement = place(hardware, rows)
+    try:
+        return placement._replace(backend=extend(placement.backend, operators, terms, np.float32))
+    except Untranslatable as reason:
+        if hardware.backend != "auto":
+            message = f"backend={hardware.backend!r} cannot run your own functions: {reason}."
+            raise ValueError(message) from None
         message = (
-            f"Your own functions ({names}) leave the fast path: the search runs on the JAX "
+            f"Your own functions leave the fast path, since {reason}. The search runs on the JAX "
             f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=5)
-    terms = loss.function and custom_terms(loss.function, loss.is_centred)
-    placement = place(dataclasses.replace(hardware, backend="jax", threads=None), rows)
-    return placement._replace(backend=cast(Backend, Extended(operators, terms)))
+    return _extended(dataclasses.replace(hardware, backend="jax", threads=None), rows, knowledge)
 
 
 def _host_is_faster(work: int) -> bool:

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 
 from gesr_jax.kernels import contract
 from gesr_jax.kernels.contract import Data, Effort, Fit, Objective, Rules, Score
+from gesr_jax.kernels.subroutines import Subroutines
 from gesr_jax.language.population import Population
 
 # JAX's persistent cache keys on a call's name, not on the library: count up when arguments change.
@@ -40,13 +41,17 @@ class Library:
         return f"gesr_{self.name}_{task}_v{_CALL_VERSION}"
 
     @functools.cached_property
+    def path(self) -> str:
+        given = os.environ.get(f"GESR_{self.name.upper()}_LIBRARY")
+        return given or str(installed(f"libgesr_{self.name}.so") or "")
+
+    @functools.cached_property
     def loaded(self) -> ctypes.CDLL | str:
         """The registered library, or the reason that there is none."""
-        path = os.environ.get(f"GESR_{self.name.upper()}_LIBRARY")
-        if not (path := path or str(installed(f"libgesr_{self.name}.so") or "")):
+        if not self.path:
             return self.if_absent
         try:
-            library = ctypes.CDLL(path)
+            library = ctypes.CDLL(self.path)
         except OSError as error:
             return f"it could not be loaded ({error})"
         platform = "CUDA" if self.platform == "cuda" else self.platform
@@ -63,6 +68,7 @@ class Kernel:
     NAME: str
     library: Library
     threads: int = 2**31 - 1  # the most that it takes from XLA's pool, on a CPU
+    subroutines: Subroutines | None = None  # a loss among them replaces whichever a call names
 
     def why_missing(self) -> str | None:
         """Why the library cannot be used, or None if it can."""
@@ -134,6 +140,7 @@ class Kernel:
             contract.per_program(dataset, population),
             columns,
             *arguments,
+            *(self.subroutines.arrays(columns.dtype) if self.subroutines else ()),
             **attributes,
         )
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gesr_jax.kernels import backends, cpu
-from gesr_jax.kernels.contract import Data, Effort, Fit, Objective
+from gesr_jax.kernels import backends, cache, cpu
+from gesr_jax.kernels.contract import Backend, Data, Effort, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node, from_preorder
@@ -146,18 +146,19 @@ def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.nd
     return Data._make((columns, target, weights)), np.array([arrays.variance for arrays in seen])
 
 
+def _fit(backend: Backend, scaling: int, programs: Any, data: Data, seen: Any, effort: Any) -> Fit:
+    objective = Objective(linear_scaling=scaling, dataset=seen)
+    return backend.fit(programs, data, objective, effort, max_free=MOST_FREE)
+
+
 @functools.cache
 def compiled(rows: int, linear_scaling: int) -> Any:
-    def fit(programs: Population, data: Data, seen: jax.Array, effort: Effort) -> Fit:
-        objective, backend = Objective(linear_scaling=linear_scaling, dataset=seen), cpu.NAME
-        return backends.choose(backend).fit(programs, data, objective, effort, max_free=MOST_FREE)
-
     def shape(*sizes: int, dtype: Any = np.float32) -> Any:
-        on_host = jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu")[0])
-        return jax.ShapeDtypeStruct(sizes, dtype, sharding=on_host)
+        return jax.ShapeDtypeStruct(sizes, dtype)
 
     programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))
     data = Data(shape(6, COLUMNS, rows), shape(6, rows), shape(6, rows))
     seen, effort = shape(BATCH, dtype=np.int32), Effort(shape(dtype=np.int32), shape())
+    static = (backends.choose(cpu.NAME), linear_scaling)
     with jax.enable_x64(False):
-        return jax.jit(fit).lower(programs, data, seen, effort).compile()
+        return cache.compiled_for_host(_fit, static, programs, data, seen, effort)

@@ -18,6 +18,7 @@ namespace gesr {
 namespace ffi = xla::ffi;
 using Buffer = ffi::AnyBuffer;
 using Output = ffi::Result<ffi::AnyBuffer>;
+using Rest = ffi::RemainingArgs;  // none, or the steps and numbers of the subroutines
 using Shape = std::initializer_list<int64_t>;
 
 inline void require(bool holds, const char* name) {
@@ -44,7 +45,7 @@ struct Call {
   Job<T> job{};
   Inputs<T> inputs{};
 
-  Call(Task task, const Buffer& tokens, const Buffer& constants, const Buffer& dataset, const Buffer& columns)
+  Call(Task task, const Buffer& tokens, const Buffer& constants, const Buffer& dataset, const Buffer& columns, Rest rest)
       : programs(extent(tokens, 0, "tokens")), slots(extent(tokens, 1, "tokens")), sets(extent(columns, 0, "columns")),
         width(extent(columns, 1, "columns")), rows(extent(columns, 2, "columns")) {
     require(slots >= 1 && slots <= kMaxSlots, "tokens (a program has 1 to 1024 slots)");
@@ -55,6 +56,14 @@ struct Call {
     job.tokens = checked<int32_t>(tokens, {programs, slots}, "tokens");
     job.constants = checked<T>(constants, {programs, slots}, "constants");
     job.dataset = checked<int32_t>(dataset, {programs}, "dataset");
+    if (rest.size() == 0) return;
+    auto steps = rest.get<Buffer>(0), numbers = rest.get<Buffer>(1);
+    require(rest.size() == 2 && steps.has_value() && numbers.has_value(), "subroutines");
+    const int64_t length = extent(*steps, 1, "subroutines");
+    require(length <= kMaxSteps, "subroutines");
+    job.subroutine_length = length;
+    job.subroutine_steps = checked<int32_t>(*steps, {kSubroutines, length, 4}, "subroutines");
+    job.subroutine_numbers = checked<T>(*numbers, {kSubroutines, length}, "subroutines");
   }
 
   // Without rules, `ties` has no slots.
@@ -89,10 +98,10 @@ struct Calls {
   using Second = typename Runner::Second;
 
   static ffi::Error evaluate(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
-                             Output values) {
+                             Rest rest, Output values) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
-      Call<T> call(Task::kEvaluate, tokens, constants, dataset, columns);
+      Call<T> call(Task::kEvaluate, tokens, constants, dataset, columns, rest);
       call.job.out_values = checked<T>(*values, {call.programs, call.rows}, "values");
       Runner{first, second}.run(call.job, call.inputs);
     });
@@ -100,10 +109,10 @@ struct Calls {
 
   static ffi::Error score(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
                           Buffer target, Buffer weights, Buffer scaling, Buffer loss, Buffer delta, Buffer ties, Buffer points,
-                          Output losses, Output gradient) {
+                          Rest rest, Output losses, Output gradient) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
-      Call<T> call(Task::kScore, tokens, constants, dataset, columns);
+      Call<T> call(Task::kScore, tokens, constants, dataset, columns, rest);
       call.aim(target, weights, scaling, loss, delta, ties);
       const int64_t starts = extent(points, 1, "points"), free = extent(points, 2, "points");
       require(starts <= INT32_MAX && free <= kMaxSlots, "points");
@@ -118,11 +127,11 @@ struct Calls {
 
   static ffi::Error fit(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
                         Buffer target, Buffer weights, Buffer scaling, Buffer loss, Buffer delta, Buffer ties, Buffer lower,
-                        Buffer upper, Buffer steps, Buffer tolerance, int32_t max_free, Output fitted, Output losses,
+                        Buffer upper, Buffer steps, Buffer tolerance, Rest rest, int32_t max_free, Output fitted, Output losses,
                         Output scale, Output offset) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
-      Call<T> call(Task::kFit, tokens, constants, dataset, columns);
+      Call<T> call(Task::kFit, tokens, constants, dataset, columns, rest);
       call.aim(target, weights, scaling, loss, delta, ties);
       Job<T>& job = call.job;
       const Shape by_slot = {call.programs, call.slots}, by_program = {call.programs};
@@ -140,10 +149,13 @@ struct Calls {
   }
 
   template <int kBuffers>
-  static auto taking() {
+  static auto with_buffers() {
     if constexpr (kBuffers == 0) return Runner::bind();
-    else return taking<kBuffers - 1>().template Arg<Buffer>();
+    else return with_buffers<kBuffers - 1>().template Arg<Buffer>();
   }
+
+  template <int kBuffers>
+  static auto taking() { return with_buffers<kBuffers>().RemainingArgs(); }
 };
 
 }  // namespace gesr

@@ -10,25 +10,32 @@
 #define GESR_INLINE GESR_CODE
 #define GESR_ANYWHERE __host__ GESR_CODE
 #define GESR_APART __device__ __noinline__
+#define GESR_OUTLINED GESR_APART
 #define GESR_LAMBDA
 #else
 #define GESR_CODE inline
 #define GESR_INLINE inline __attribute__((always_inline))
 #define GESR_ANYWHERE GESR_INLINE
 #define GESR_APART inline
+#define GESR_OUTLINED __attribute__((noinline))
 #define GESR_LAMBDA __attribute__((always_inline))
 #endif
 
 namespace gesr {
 
 // The ids of gesr_jax/language/operators.py; those of the operators are in operators.h.
-enum Token : int32_t { kPad, kConstant, kFrozen, kFirstVariable = 64 };
+enum Token : int32_t { kPad, kConstant, kFrozen, kFirstCustom = 32, kFirstBinaryCustom = 48, kFirstVariable = 64 };
 
 enum Loss : int32_t { kSquared, kAbsolute, kHuber, kRelative, kLogistic };
 enum LinearScaling : int32_t { kScale = 1, kOffset = 2 };
 
 constexpr int kMaxSlots = 1024;
 constexpr int kTileRows = 128;  // rows per dispatch of a node; a program's tiles stay in L1
+
+// Each custom id has three subroutines, and the loss has the last.
+constexpr int kLossSubroutine = 3 * (kFirstVariable - kFirstCustom), kSubroutines = kLossSubroutine + 1;
+constexpr int kSubroutineValues = 3;  // inputs, and as many outputs
+constexpr int kMaxSteps = 512;
 
 // One data set, padded to whole blocks of rows, so that no loop has a remainder. Padding, and any
 // masked row that is left, repeats a real row at weight 0: it is finite exactly when they are.
@@ -52,6 +59,9 @@ struct Job {
   const T *constants, *points;
   const int32_t* ties;     // null without rules
   const T *lower, *upper;  // null without rules
+  const int32_t* subroutine_steps;  // [kSubroutines, subroutine_length, 4]
+  const T* subroutine_numbers;      // [kSubroutines, subroutine_length]
+  int32_t subroutine_length;        // 0 without any
   int32_t loss, steps;
   T huber_delta, tolerance;
   T *out_values, *out_loss, *out_gradient, *out_constants, *out_scale, *out_offset;  // as the task needs

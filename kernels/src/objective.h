@@ -46,10 +46,10 @@ class Objective {
   M* const residual;
   double root_norm = 0, centred_norm = 0;  // sums of squares; 0 for a scale that is not fitted
 
-  GESR_ANYWHERE Objective(Arena& arena, const Job<T>& job, int64_t rows)
+  GESR_ANYWHERE Objective(Arena& arena, const Job<T>& job, int64_t rows, const Subroutines<T>& subroutines)
       : centred(arena.take<M>(rows / kLanes<T>)), residual(arena.take<M>(rows / kLanes<T>)),
         values_(arena.take<M>(rows / kLanes<T>)), centred_target_(arena.take<M>(rows / kLanes<T>)),
-        quadratic_(job.loss == kSquared || job.loss == kRelative),
+        custom_(subroutines),
         working_root_(arena.take<M>(rows / kLanes<T>)), loss_(job.loss), delta_(job.huber_delta) {}
 
   GESR_CODE void bind(const Table<T>& table, int32_t scaling) {
@@ -57,6 +57,7 @@ class Objective {
     table_ = &table, scaling_ = scaling, count_ = table.padded_rows / kLanes<T>;
     target_ = reinterpret_cast<const M*>(table.target);
     root = weight_root_ = reinterpret_cast<const M*>(table.root_weight);
+    quadratic_ = (loss_ == kSquared || loss_ == kRelative) && !custom_.has(kLossSubroutine);
     if (quadratic_) aim_at([&](int64_t i) GESR_LAMBDA { return V(target_[i]); });
   }
 
@@ -156,10 +157,12 @@ class Objective {
     const V one = splat(T(1)), delta = splat(delta_);
     auto error = [&](int64_t i) GESR_LAMBDA { return predicted(at, i) - target_[i]; };
     // The absolute loss has no curvature; rows closer than this count as this close.
-    const V closest = splat(T(loss_ != kAbsolute ? 0 : 1e-30 + 1e-4 * sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
+    const bool is_custom = custom_.has(kLossSubroutine);
+    const V closest = splat(T(loss_ != kAbsolute && !is_custom ? 0 : 1e-30 + 1e-4 * sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
       return w[i] * w[i] * abs(error(i));
     })));
     root = working_root_;
+    if (is_custom) return linearise_custom(at, closest);
     return sum_over<T>(count_, [&](int64_t i) {
       const V r = error(i), size = abs(r);
       V loss, derivative, curvature;
@@ -173,20 +176,44 @@ class Objective {
         loss = greater(logit, V{}) - target_[i] * logit + log(one + odds);
         curvature = greater(chance * (one - chance), splat(T(1e-6))), derivative = chance - target_[i];
       }
-      const V half_root = sqrt(T(0.5) * curvature);
-      working_root_[i] = w[i] * half_root;
-      residual[i] = w[i] * T(0.5) * derivative / half_root;
-      return w[i] * w[i] * loss;
+      return linearise_row(i, loss, derivative, curvature);
     });
   }
 
+  GESR_CODE double linearise_custom(const Outcome& at, V closest) {
+    double loss = 0;
+    for (int64_t first = 0; first < count_; first += kTile<T>) {
+      const int count = int(lesser<int64_t>(kTile<T>, count_ - first));
+      // The inputs lie where the results will go, each of which is written after its row is read.
+      for (int64_t i = first; i < first + count; ++i) residual[i] = predicted(at, i), working_root_[i] = closest;
+      auto tile = [&](const M* rows) GESR_LAMBDA { return TileRows<T>{rows + first, kBlock<T>}; };
+      const auto terms = custom_.run(kLossSubroutine, {{tile(residual), tile(target_), tile(working_root_)}}, count);
+      loss += sum_over<T>(count, [&](int64_t i) GESR_LAMBDA {
+        auto term = [&](int k) GESR_LAMBDA {
+          return V(terms.rows[k].data[i / kBlock<T> * terms.rows[k].block_stride + i % kBlock<T>]);
+        };
+        return linearise_row(first + i, term(0), term(1), term(2));
+      });
+    }
+    return loss;
+  }
+
+  // Returns the row's share of the loss.
+  GESR_INLINE V linearise_row(int64_t i, V loss, V derivative, V curvature) {
+    const V w = weight_root_[i], half_root = sqrt(T(0.5) * curvature);
+    working_root_[i] = w * half_root;
+    residual[i] = w * T(0.5) * derivative / half_root;
+    return w * w * loss;
+  }
+
   M *const values_, *const centred_target_;
-  const bool quadratic_;
+  const Subroutines<T> custom_;
   M* const working_root_;
   const int32_t loss_;
   const T delta_;
   const Table<T>* table_ = nullptr;
   const M *target_ = nullptr, *weight_root_ = nullptr;
+  bool quadratic_ = true;
   int32_t scaling_ = 0;
   int64_t count_ = 0;
   T target_mean_ = 0;

@@ -47,7 +47,8 @@ namespace gesr::GESR_ISA {
 #define GESR_BIT(name, id, ...) | uint64_t(1) << id
 #define GESR_BINARY_BIT(name, id, arity, ...) | uint64_t(arity == 2) << id
 enum Operator : int32_t { GESR_OPERATORS(GESR_ID) };
-constexpr uint64_t kOperatorBits = 0 GESR_OPERATORS(GESR_BIT), kBinaryBits = 0 GESR_OPERATORS(GESR_BINARY_BIT);
+constexpr uint64_t kOperatorBits = 0 GESR_OPERATORS(GESR_BIT);
+constexpr uint64_t kBinaryBits = ~uint64_t(0) << kFirstBinaryCustom GESR_OPERATORS(GESR_BINARY_BIT);
 
 GESR_INLINE bool is_operator(int32_t token) { return uint32_t(token) < 64 && (kOperatorBits >> token & 1); }
 GESR_INLINE int arity(int32_t token) { return 1 + int(kBinaryBits >> token & 1); }

@@ -2,7 +2,7 @@
 // the one place that keeps malformed input from reaching memory.
 #pragma once
 
-#include "operators.h"
+#include "subroutines.h"
 
 namespace gesr::GESR_ISA {
 
@@ -30,7 +30,8 @@ struct Program {
         uses(arena.take<Use>(slots)), moves(arena.take<bool>(slots)), stack(arena.take<int16_t>(slots)) {}
 
   // False unless the slots hold one complete tree of known tokens and then only padding.
-  GESR_CODE bool read(const int32_t* tokens, int slots, int columns) {
+  template <class T>
+  GESR_CODE bool read(const int32_t* tokens, int slots, int columns, const Subroutines<T>& custom) {
     int length = 0;
     for (int slot = 0; slot < slots; ++slot) length += tokens[slot] != kPad;
     instruction_count = variable_count = number_count = parameter_count = use_count = 0;
@@ -41,7 +42,7 @@ struct Program {
         variables[variable_count++] = slot;
       } else if (token == kConstant || token == kFrozen) {
         numbers[number_count++] = slot;
-      } else if (is_operator(token) && depth >= arity(token)) {
+      } else if ((is_operator(token) || custom.defines(token)) && depth >= arity(token)) {
         const int16_t first = stack[depth - 1];
         depth -= arity(token);
         instructions[instruction_count++] = {int16_t(token), slot, {first, stack[depth]}};

@@ -5,14 +5,6 @@
 
 namespace gesr::GESR_ISA {
 
-// Reads all of a block before it writes any, so that the reads need not wait for one another.
-template <class T, class F>
-GESR_INLINE void fill_block(Stored<T>* block, F f) {
-  Vector<T> values[kBlock<T>];
-  for (int u = 0; u < kBlock<T>; ++u) values[u] = f(u);
-  for (int u = 0; u < kBlock<T>; ++u) block[u] = values[u];
-}
-
 template <class T>
 class Tape {
   using V = Vector<T>;
@@ -21,16 +13,13 @@ class Tape {
   static constexpr int kKeptTiles = 16;  // beyond this the values would leave L2, so are recomputed
 
  public:
-  // A node's rows in one tile. A number is a single block that is read again and again.
-  struct Rows {
-    const M* data;
-    int32_t block_stride;
-  };
+  using Rows = TileRows<T>;
 
   Program program;  // held, not referred to: an object that points into itself cannot live in registers
+  const Subroutines<T> custom;
 
-  GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep)
-      : program(scratch.shared, slots),
+  GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep, const Subroutines<T>& subroutines)
+      : program(scratch.shared, slots), custom(subroutines),
         capacity_(greater<int64_t>(1, lesser<int64_t>(kKeptTiles, (rows_to_keep + kTileRows - 1) / kTileRows))),
         values_(scratch.rows.take<M>(size_t(capacity_) * slots * kTile<T>)),
         derivative_store_(scratch.rows.take<M>(size_t(slots) * kTile<T>)),
@@ -75,13 +64,15 @@ class Tape {
       if (skip_still && !program.moves[step.slot]) continue;
       const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile);
       M* out = const_cast<M*>(rows(step.slot, tile).data);
+      if (custom.defines(step.token)) {
+        Rows value = custom.run(custom.of(step.token), {{left, right, left}}, count).rows[0];
+        for (int at = 0; at < count; at += kUnroll, value.data += value.block_stride)
+          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return V(value.data[u]); });
+        continue;
+      }
       const bool is_far = is_periodic(step.token) && has_far_angle(left, count);
       if (is_periodic(step.token)) once([&] { far(i, tile) = is_far; });
-      with_value<T>(step.token, is_far, [&](auto f) GESR_LAMBDA {
-        const M *a = left.data, *b = right.data;
-        for (int at = 0; at < count; at += kUnroll, a += left.block_stride, b += right.block_stride)
-          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(V{}, a[u], b[u]); });
-      });
+      apply<T>(step.token, is_far, left, right, out, count);
     }
     return rows(0, tile);
   }
@@ -122,20 +113,19 @@ class Tape {
     return {sources_[slot].data + tile * sources_[slot].tile_stride, sources_[slot].block_stride};
   }
 
-  static GESR_INLINE bool has_far_angle(Rows angles, int count) {
-    V largest[kUnroll] = {};
-    for (int at = 0; at < count; at += kUnroll, angles.data += angles.block_stride)
-      for (int u = 0; u < kUnroll; ++u) largest[u] = greater(abs(angles.data[u]), largest[u]);
-    for (int u = 1; u < kUnroll; ++u) largest[0] = greater(largest[0], largest[u]);
-    return total(largest[0] > T(kMaxAngle) ? largest[0] : V{}) != 0;
-  }
-
   GESR_INLINE Rows chain(int instruction, int side, int64_t tile, int count) {
     const Instruction step = program.instructions[instruction];
     const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile), above = derivatives_[step.slot];
     if (step.token == kMul && above.data == block(-1)) return side ? left : right;
     const M* value = rows(step.slot, tile).data;
     M* out = derivative_store_ + (side ? step.argument[1] : step.argument[0]) * kTile<T>;
+    if (custom.defines(step.token)) {
+      Rows partial = custom.run(custom.of(step.token) + 1 + side, {{left, right, {value, kUnroll}}}, count).rows[0];
+      const M* g = above.data;
+      for (int at = 0; at < count; at += kUnroll, partial.data += partial.block_stride, g += above.block_stride)
+        fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return g[u] * partial.data[u]; });
+      return {out, kUnroll};
+    }
     with_derivative<T>(step.token, side, is_periodic(step.token) && far(instruction, tile), [&](auto f) GESR_LAMBDA {
       const M *a = left.data, *b = right.data, *g = above.data;
       for (int at = 0; at < count; at += kUnroll) {

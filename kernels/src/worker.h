@@ -13,8 +13,8 @@ class Worker {
 
  public:
   GESR_ANYWHERE Worker(Scratch scratch, const Job<T>& job)
-      : job_(job), tape_(scratch, job.slots, fitted_rows(job)),
-        objective_(scratch.rows, job, fitted_rows(job)), equations_(scratch.shared, job.max_free),
+      : job_(job), tape_(scratch, job.slots, fitted_rows(job), Subroutines<T>(scratch.rows, job)),
+        objective_(scratch.rows, job, fitted_rows(job), tape_.custom), equations_(scratch.shared, job.max_free),
         jacobian_(scratch.rows.take<M>(size_t(job.max_free) * kTile<T>)), trial_(scratch.shared.take<T>(job.max_free)) {}
 
   // The rows from `begin`, which starts a tile, up to `end`.
@@ -69,7 +69,7 @@ class Worker {
     const int32_t* tokens = job_.tokens + first_slot_;
     const int32_t dataset = job_.dataset[index];
     if (tokens[0] == kPad || dataset < 0 || dataset >= job_.table_count || job_.tables[dataset].rows == 0) return false;
-    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns); })) return false;
+    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns, tape_.custom); })) return false;
     if (job_.task != Task::kEvaluate) {
       once([&] { program().find_parameters(tokens, job_.ties ? job_.ties + first_slot_ : nullptr, job_.max_free); });
       scaling_ = job_.scaling[index] & (kScale | kOffset);

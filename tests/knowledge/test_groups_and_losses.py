@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.special import gammaln
 from scipy import optimize, special
 
 import gesr_jax
 from gesr_jax.cli import main
+from gesr_jax.evolution.hardware import place
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
+from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
@@ -168,13 +171,12 @@ def blend(a, b):
     return jnp.hypot(a, 2 * b)
 
 
-def test_own_operators_say_that_they_are_slow_and_are_asked_for_by_name(tmp_path):
+def test_own_operators_run_in_the_kernel_and_are_asked_for_by_name(tmp_path):
     operators = ["+", "*", blend, gesr_jax.Operator("soft", lambda a: jnp.logaddexp(0, a))]
     y = 3 * np.hypot(X[:, 0], 2 * X[:, 1]) + 1
-    with pytest.warns(RuntimeWarning, match=r"\(soft, blend\) leave the fast path"):
-        result = search(X, y, operators=operators, guidance="mutation")
+    result = search(X, y, operators=operators, guidance="mutation")
     best = result.best
-    assert (str(best), result.backend) == ("3*blend(x0, x1) + 1", "jax")
+    assert (str(best), result.backend) == ("3*blend(x0, x1) + 1", "cpu")
     assert (str(best.sympy()), best.latex().count("operatorname{blend}")) == (str(best), 1)
     function, constants = pickle.loads(pickle.dumps(best)).jax()
     np.testing.assert_allclose(function(constants, X), y, rtol=1e-5)
@@ -185,6 +187,16 @@ def test_own_operators_say_that_they_are_slow_and_are_asked_for_by_name(tmp_path
         gesr_jax.load(tmp_path / "law.json")
     loaded = gesr_jax.load(tmp_path / "law.json", functions={"blend": blend})
     np.testing.assert_allclose(loaded.predict(X), y)
+
+
+def test_a_function_that_the_kernel_cannot_run_says_so():
+    gamma = gesr_jax.Operator("gamma", gammaln)
+    knowledge = Knowledge(operators=check_options(operators=["+", blend, gamma]).custom)
+    with pytest.warns(RuntimeWarning, match="fast path, since gamma uses the primitive 'lgamma'"):
+        assert place("auto", 100, knowledge).backend.NAME == "jax"
+    assert place("jax", 100, knowledge).backend.NAME == "jax"
+    with pytest.raises(ValueError, match="backend='cpu' cannot run your own functions: gamma"):
+        place("cpu", 100, knowledge)
 
 
 def test_knowledge_from_the_command_line(tmp_path, capsys, monkeypatch):
