@@ -104,9 +104,10 @@ def _under_a_new_name(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _read(path: Path, devices: Sequence[jax.Device]) -> Any:
+    client = devices[0].client
     try:
-        parts = pickle.loads(gzip.decompress(path.read_bytes()))  # gzip checks length and checksum
-        loaded = serialize_executable.deserialize_and_load(*parts, devices[0].client, devices)
+        code, in_tree, out_tree = pickle.loads(gzip.decompress(path.read_bytes()))  # checksummed
+        loaded = serialize_executable.deserialize_and_load(code, in_tree, out_tree, client, devices)
     except Exception:  # absent or damaged, in whatever way: it is compiled again, and replaced
         return None
     with contextlib.suppress(OSError):

@@ -83,9 +83,9 @@ def _name_in_package(code: Any) -> str:
     if is_module:
         return home
     # A closure has values that its name does not tell, and a wrapper borrows its name.
-    if getattr(sys.modules[home], code.__qualname__, None) is not code:
+    if vars(sys.modules[home]).get(name := code.__qualname__) is not code:
         raise _ForeignCode
-    return f"{home}.{code.__qualname__}"
+    return f"{home}.{name}"
 
 
 def _sources() -> str | None:

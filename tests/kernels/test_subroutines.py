@@ -1,5 +1,8 @@
 """Custom operators and losses in the compiled kernels, against JAX's values and derivatives."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,6 +75,12 @@ def calls(tokens, *arguments):
     return [f"{t.operator.name}({', '.join(arguments[: t.operator.arity])})" for t in tokens]
 
 
+@functools.cache
+def translated(tokens, dtype):
+    return subroutines.translate([token.operator for token in tokens], None, dtype)
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def exact(tokens, a, b):
     return jnp.stack([t.operator.apply(jnp, *(a, b)[: t.operator.arity]) for t in tokens])
 
@@ -81,28 +90,29 @@ def test_values(kernel, tokens, dtype, tolerance, x64):
     edges = [0, 1, -1, np.inf, -np.inf, np.nan, 1e-15, -30.5, 80.5, 1e5 + 0.5]
     a = np.concatenate([edges, *(RNG.uniform(-r, r, 50) for r in (1e-3, 0.9, 5))]).astype(dtype)
     columns = np.stack([a, a[::-1]])
-    extended = extend(kernel, tuple(token.operator for token in tokens), None, dtype)
+    extended = dataclasses.replace(kernel, subroutines=translated(tokens, dtype))
     found = extended.evaluate(programs(tokens, calls(tokens, "x0", "x1")), columns[None])
-    expected = jax.jit(exact, static_argnums=0)(tokens, *columns)
-    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+    expected = np.asarray(exact(tokens, *columns))
+    for number, (ours, theirs) in enumerate(zip(np.asarray(found), expected, strict=True)):
         is_periodic = number in (6, 19)  # near a zero, only the absolute error is small
         atol = tolerance * is_periodic
         np.testing.assert_allclose(ours, theirs, tolerance, atol, err_msg=f"function {number}")
 
 
 def test_gradients(kernel, tokens, x64):
-    x, y = RNG.uniform(0.2, 0.45, (2, 150)), RNG.normal(size=150)
+    x, y = RNG.uniform(0.2, 0.45, (2, 160)), RNG.normal(size=160)
     population = programs(tokens, [f"x1 * {call}" for call in calls(tokens, "2.1*x0", "1.3*x1")])
-    data = Data(x[None], y[None], np.ones((1, 150)))
+    data = Data(x[None], y[None], np.ones((1, 160)))
     points = np.array([[2.1, 1.3], [-1.9, 0.7], [6.0, -2.0]])
-    extended = extend(kernel, tuple(token.operator for token in tokens), None, np.float64)
+    extended = dataclasses.replace(kernel, subroutines=translated(tokens, np.float64))
     score = extended.score(population, np.tile(points, (len(tokens), 1, 1)), data, Objective())
 
-    def losses(point):
-        values = x[1:] * exact(tokens, point[0] * x[0], point[1] * x[1])
-        return jnp.mean((values - y[None]) ** 2, axis=1)
+    score = jax.device_get(score)
 
-    at = jax.jit(losses)
+    def at(point):
+        values = x[1] * np.asarray(exact(tokens, point[0] * x[0], point[1] * x[1]))
+        return np.mean((values - y) ** 2, axis=1)
+
     for k, point in enumerate(points):
         expected = np.nan_to_num(at(point), nan=np.inf)
         np.testing.assert_allclose(score.loss[:, k], expected, rtol=1e-11)
