@@ -12,7 +12,7 @@ __all__ = ["Editor", "Editors", "Guidance", "load_editors"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Editor":  # it needs Flax, which an unguided search should not wait for
+    if name == "Editor":  # an unguided search should not wait for its imports
         from gesr_jax.editors.plugin import Editor
 
         return Editor

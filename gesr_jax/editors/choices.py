@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
+from gesr_jax.editors.activations import NEVER
 from gesr_jax.editors.architecture import Architecture
-from gesr_jax.editors.models import NEVER
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.language import operators as op
 

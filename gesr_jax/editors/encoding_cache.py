@@ -5,12 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import traverse_util
-from flax.core import FrozenDict
 
 from gesr_jax.editors import passes, tables
+from gesr_jax.editors.activations import DataTokens
 from gesr_jax.editors.choices import SamplingLimits, allowed_symbols
-from gesr_jax.editors.models import DataTokens
 from gesr_jax.editors.passes import EditorContext
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead
@@ -72,5 +70,7 @@ class EncodingCache:
 @functools.lru_cache(maxsize=4)
 def _weights_on(editors: Editors, devices: Devices) -> dict[str, Any]:
     """By part of the network, so that each pass is handed only its own."""
-    parts = devices.put_copies(traverse_util.unflatten_dict(dict(editors.weights), sep="/"))
-    return {name: FrozenDict(params={name: weights}) for name, weights in parts.items()}
+    parts: dict[str, Any] = {}
+    for path, array in editors.weights.items():
+        parts.setdefault(path.partition("/")[0], {})[path] = array
+    return devices.put_copies(parts)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from gesr_jax.editors import passes, symbols
+from gesr_jax.editors.activations import NEVER
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import OffspringSpec, chosen
 from gesr_jax.editors.encoding_cache import EncodingCache
 from gesr_jax.editors.hints import masked_reading
-from gesr_jax.editors.models import NEVER, Network
 from gesr_jax.editors.passes import EditorContext
 from gesr_jax.editors.weights import Editors
 from gesr_jax.editors.writing import symbol_genes
@@ -54,7 +54,7 @@ class BertEditor:
         weights, data, limits = context[0]
         shown = symbols.read(jnp, programs.tokens, programs.constants, limits.visible_columns)
         shown = jnp.where(masks, symbols.MASK, shown)[None, :, : self.longest]
-        editor = Network(self.sizes).bind(weights).mutation
+        editor = passes.network(self.sizes, weights).mutation
         logits = editor.fill(editor(data, *masked_reading(shown)))[0]
         logits = jnp.where(limits.allowed[None], logits, NEVER)
         written = chosen(self.greedy, Draws(*key), logits, limits)

@@ -4,45 +4,19 @@ Any axes may stand before those shown. An editor points at columns instead of na
 variable is read as its column's data token, and written by a match against that token.
 """
 
-from typing import NamedTuple
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
+from gesr_jax.editors.activations import NEVER, DataTokens, DecoderState, ParentEncoding
 from gesr_jax.editors.hints import Hints, Text
 from gesr_jax.editors.layers import UNSET, Bert, Block, SizedModule
 from gesr_jax.editors.symbols import COLUMNS, FIRST_COLUMN
 from gesr_jax.editors.tables import TableFeatures
 
-NEVER = -1e9  # the logit of what cannot be chosen
 KEY_WIDTH = 16
-
-
-class DataTokens(NamedTuple):
-    """The first COLUMNS stand for the visible columns."""
-
-    tokens: jax.Array  # [..., K, d]
-    present: jax.Array  # [..., K] bool
-
-
-class ParentEncoding(NamedTuple):
-    """What one pass of the mutation editor gives."""
-
-    nodes: jax.Array  # [G, L, d]
-    keys: jax.Array  # [G, L, C, 2 * KEY_WIDTH]: each column, as seen from each node
-    places: jax.Array  # [G, L, 2]: logits of where to edit, so as to keep the size or to grow
-
-
-class DecoderState(NamedTuple):
-    """The state of a span that is being written."""
-
-    state: jax.Array  # [d]
-    context: jax.Array  # [2d]: of the node that the span replaces
-    keys: jax.Array  # [C, 2 * KEY_WIDTH]
-    uses: jax.Array  # [C]: how often each column has been written
 
 
 class Encoder(SizedModule):

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
+from gesr_jax.editors.activations import NEVER, DataTokens
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
 from gesr_jax.editors.hints import Hints, Text, as_text, hints, trials
-from gesr_jax.editors.models import NEVER, DataTokens, Network
 from gesr_jax.editors.tables import HintData, TableFeatures
 from gesr_jax.evolution.compilation import phase
 from gesr_jax.evolution.crossover import taken
@@ -26,7 +26,7 @@ from gesr_jax.language.population import Population
 class EditorContext(NamedTuple):
     """What one editor's pass takes beside the parents."""
 
-    weights: Any  # of that editor alone
+    weights: Any  # of that editor alone, by path
     data: DataTokens
     limits: SamplingLimits
 
@@ -37,9 +37,18 @@ class ParentFeatures(NamedTuple):
     hints: Hints
 
 
+def network(sizes: Architecture, weights: Any) -> Any:
+    """Flax is imported only to trace a pass, so one that comes from the cache need not wait."""
+    from flax import traverse_util
+
+    from gesr_jax.editors.models import Network
+
+    return Network(sizes).bind({"params": traverse_util.unflatten_dict(weights, sep="/")})
+
+
 @phase("edit")
 def encode(sizes: Architecture, weights: Any, table_features: TableFeatures) -> DataTokens:
-    return Network(sizes).bind(weights).encoder(table_features)
+    return network(sizes, weights).encoder(table_features)
 
 
 @phase("edit")
@@ -65,7 +74,7 @@ def places_to_cross(
     limits, draws = context.limits, Draws(key[0] - 1, key[1])
     text = as_text(_readable(both, spec.sizes), limits.visible_columns)
     host, donor = (jax.tree.map(lambda array, side=side: array[:, side], text) for side in (0, 1))
-    logits = Network(spec.sizes).bind(context.weights).crossover(context.data, host, donor)
+    logits = network(spec.sizes, context.weights).crossover(context.data, host, donor)
     spare = jnp.maximum(limits.max_size[:, None] - host.sizes[..., 0], 0).reshape(-1, 1)
     by_table = (*logits, host.sizes, donor.sizes)
     places, sources, removed, added = (array.reshape(-1, *array.shape[2:]) for array in by_table)

@@ -27,7 +27,7 @@ def guidance_schedule(
     chosen = guidance or automatic(editors, placement, fitter)
 
     def build(sizes: Sizes) -> Guide:
-        from gesr_jax.editors.guide import EditorGuide  # an easy table should not wait for Flax
+        from gesr_jax.editors.guide import EditorGuide  # an easy table never needs it
 
         return EditorGuide(load_editors(editors), chosen, placement, sizes)
 

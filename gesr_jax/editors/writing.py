@@ -4,6 +4,7 @@ A child is copied from a pool that holds its parent's genes and then one gene fo
 Axes: S tables, G parents each, B children a parent, N all children, L slots, V symbols.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors import symbols
+from gesr_jax.editors.activations import NEVER, DecoderState, ParentEncoding
 from gesr_jax.editors.choices import OffspringSpec, SamplingLimits, chosen, chosen_places
 from gesr_jax.editors.hints import Text
-from gesr_jax.editors.models import NEVER, DecoderState, Network, ParentEncoding, Writer
-from gesr_jax.editors.passes import EditorContext, ParentFeatures
+from gesr_jax.editors.passes import EditorContext, ParentFeatures, network
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.draws import Draws, Key, pick
 from gesr_jax.language import operators as op
@@ -56,7 +57,7 @@ def mutate(
 ) -> jax.Array:
     """The genes [S, G, B, slots]: whole new programs for a hole, blank for a parent too long."""
     (parents, text, hints), limits = features, context.limits
-    editor = Network(spec.sizes).bind(context.weights).mutation
+    editor = network(spec.sizes, context.weights).mutation
     encoding = editor(context.data, text, hints)
     tables, count, length = parents.tokens.shape
     site = _site(spec, encoding, text, limits, Draws(*key))
@@ -96,7 +97,7 @@ def _site(
 def _written(
     spec: OffspringSpec,
     length: int,
-    writer: Writer,
+    writer: Callable[..., tuple[DecoderState, jax.Array]],
     first: _Draft,
     site: _Site,
     limits: SamplingLimits,

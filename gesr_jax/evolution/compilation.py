@@ -72,11 +72,12 @@ def compile_ahead(
     products, which LLVM does not touch, and 0 code that seldom runs.
     """
     devices = Devices.of(where)
-    shapes = jax.tree.map(
-        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding), arguments
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple(
+        jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding) for a in leaves
     )
     effort = effort if devices.platform == "cpu" else None
-    return _start(function, devices, static, donated, shapes, effort)
+    return _start(function, devices, static, donated, structure, shapes, effort)
 
 
 def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
@@ -89,7 +90,8 @@ def _start(
     devices: Devices,
     static: tuple[Any, ...],
     donated: tuple[int, ...],
-    shapes: Any,
+    structure: Any,
+    shapes: tuple[Any, ...],
     effort: int | None,
 ) -> CompiledFunction:
     def bound(*arguments: Any) -> Any:
@@ -107,7 +109,7 @@ def _start(
         compiled, outputs = cache.load_or_compile(
             bound,
             (function, static, donated, effort),
-            shapes,
+            jax.tree.unflatten(structure, shapes),
             devices.members,
             None if effort is None else _compiler_options(effort),
             donate_argnums=donated,
