@@ -1,5 +1,6 @@
 """Translates an elementwise JAX function into steps that the compiled kernels can run."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -50,6 +51,13 @@ def _integer_pow(a: jax.Array, y: int) -> jax.Array:
     return root * root * a if y % 2 else root * root
 
 
+def _round(a: jax.Array, rounding_method: lax.RoundingMethod) -> jax.Array:
+    whole = jnp.floor(jnp.abs(a))
+    rest, is_odd = jnp.abs(a) - whole, whole != 2 * jnp.floor(whole / 2)
+    tie_goes_up = is_odd | (rounding_method == lax.RoundingMethod.AWAY_FROM_ZERO)
+    return jnp.sign(a) * (whole + ((rest > 0.5) | ((rest == 0.5) & tie_goes_up)))
+
+
 def _select_n(which: jax.Array, *cases: jax.Array) -> jax.Array:
     chosen = cases[0]
     for number, case in enumerate(cases[1:], 1):
@@ -81,8 +89,17 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "asinh": _asinh,
     "acosh": lambda a: _asinh(lax.sqrt(a - 1) * lax.sqrt(a + 1)),
     "atanh": lambda a: (jnp.log1p(a) - jnp.log1p(-a)) / 2,
+    "integer_pow": _integer_pow,
+    "round": _round,
     "select_n": _select_n,
+    # These came after jax 0.10.
+    "exp_neg_sq": lambda a: jnp.exp(-a * a),
+    "log2": lambda a: jnp.log(a) / math.log(2),
+    "one_minus_square": lambda a: (1 + a) * (1 - a),
+    **dict.fromkeys(("fma", "fmuladd"), lambda a, b, c: a * b + c),
+    "polynomial": lambda a, *terms: functools.reduce(lambda sum, c: sum * a + c, terms[::-1]),
 }
+_PARAMETERS = ("y", "rounding_method")  # the others only tell XLA how to compute
 _NEUTRAL = {op.ADD.token: _frozen(0), op.MUL.token: _frozen(1)}
 _OF_NEGATED = {op.ABS.token: op.ABS.token, op.EXP.token: op.EXPNEG.token, UNEQUAL: UNEQUAL}
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
@@ -120,7 +137,7 @@ class Translator:
         return [read(atom) for atom in jaxpr.outvars]
 
     def _results(self, equation: Any, arguments: list[Any]) -> list[Any]:
-        name, params = equation.primitive.name, equation.params
+        name, params = _name_of(equation), equation.params
         if name in _CALLS:
             return self._outputs(params.get("jaxpr") or params["call_jaxpr"], arguments)
         if _is_supported(equation):
@@ -131,14 +148,15 @@ class Translator:
         return [np.asarray(value) for value in jax.tree.leaves(folded)]
 
     def _result(self, equation: Any, arguments: list[Any]) -> Any:
-        name, types = equation.primitive.name, [atom.aval for atom in equation.invars]
+        name, types = _name_of(equation), [atom.aval for atom in equation.invars]
         if name in _COPIES:
             return self._copy(arguments[0], types[0], equation.outvars[0].aval)
         if name == "select_n" and types[0].dtype == bool and len(arguments) == 3:
             return self._step(SELECT, arguments[0], arguments[2], arguments[1])
         if name in _OPERATIONS:
             return self._step(_OPERATIONS[name], *arguments)
-        definition = _DEFINITIONS.get(name) or (lambda a: _integer_pow(a, equation.params["y"]))
+        params = {key: value for key, value in equation.params.items() if key in _PARAMETERS}
+        definition = functools.partial(_DEFINITIONS[name], **params)
         shapes = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types)
         return self._outputs(jax.make_jaxpr(definition)(*shapes), arguments)[0]
 
@@ -174,9 +192,17 @@ class Translator:
         return self._rows[step]
 
 
+def _name_of(equation: Any) -> str:
+    """JAX writes the derivative of erf with a helper that works on bits, so that is taken whole."""
+    if (name := equation.primitive.name) != "custom_jvp_call":
+        return name
+    helper = equation.params["call_jaxpr"].debug_info.func_name
+    return helper if helper == "exp_neg_sq" else name
+
+
 def _is_supported(equation: Any) -> bool:
-    name = equation.primitive.name
-    if name not in (*_OPERATIONS, *_DEFINITIONS, *_COPIES, "integer_pow"):
+    name = _name_of(equation)
+    if name not in (*_OPERATIONS, *_DEFINITIONS, *_COPIES):
         return False
     types = [atom.aval.dtype.name for atom in (*equation.invars, *equation.outvars)]
     prefix = "float" if name in _FLOATS_ONLY else "bool" if name in _TRUTH_ONLY else ""
