@@ -96,7 +96,7 @@ def place(
     """For a search that fits each child to so many rows, with a `budget` of evaluations."""
     hardware = hardware if isinstance(hardware, Hardware) else Hardware(hardware)
     if knowledge and (knowledge.operators or knowledge.loss.function):
-        return _extended(hardware, rows, knowledge)
+        return _extended(hardware, rows, knowledge, budget)
     wanted, platform = hardware.devices, None
     if isinstance(wanted, tuple):
         platform = wanted[0].platform
@@ -112,10 +112,10 @@ def place(
     return Placement(backend, Devices(devices), hardware.population)
 
 
-def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
+def _extended(hardware: Hardware, rows: int, knowledge: Knowledge, budget: float) -> Placement:
     loss, operators = knowledge.loss, tuple(token.operator for token in knowledge.operators)
     terms = loss.function and custom_terms(loss.function, loss.is_centred)
-    placement = place(hardware, rows)
+    placement = place(hardware, rows, budget=budget)
     try:
         return placement._replace(backend=extend(placement.backend, operators, terms, np.float32))
     except Untranslatable as reason:
@@ -127,7 +127,8 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge) -> Placement:
             f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=5)
-    return _extended(dataclasses.replace(hardware, backend="jax", threads=None), rows, knowledge)
+    on_machine = dataclasses.replace(hardware, backend="jax", threads=None)
+    return _extended(on_machine, rows, knowledge, budget)
 
 
 def _host_is_faster(work: int) -> bool:
