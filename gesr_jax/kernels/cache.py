@@ -110,9 +110,18 @@ def _read(path: Path, devices: Sequence[jax.Device]) -> Any:
         loaded = serialize_executable.deserialize_and_load(code, in_tree, out_tree, client, devices)
     except Exception:  # absent or damaged, in whatever way: it is compiled again, and replaced
         return None
+    if b"lapack_" in code:
+        _link_lapack()
     with contextlib.suppress(OSError):
         os.utime(path)
     return loaded
+
+
+@functools.cache
+def _link_lapack() -> None:
+    """JAX does so when it first lowers a call to it. A loaded call would crash before that."""
+    matrix = jax.ShapeDtypeStruct((2, 2), "float32")
+    jax.jit(jax.lax.linalg.cholesky).trace(matrix).lower(lowering_platforms=("cpu",))
 
 
 def _write(path: Path, executable: Any) -> None:

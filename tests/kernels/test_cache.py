@@ -178,3 +178,20 @@ def test_a_second_process_traces_nothing_and_finds_the_same(home):
     outputs = (subprocess.check_output([sys.executable, "-c", SEARCH], text=True) for _ in range(2))
     (first_traces, first), (traces, second) = (output.split(" ", 1) for output in outputs)
     assert int(first_traces) > 0 == int(traces) and first == second
+
+
+SOLVE = """
+import jax, numpy as np
+from gesr_jax.kernels import cache
+def root(matrix):
+    print("traced")
+    return jax.numpy.linalg.cholesky(matrix)
+matrix, host = 4 * np.eye(2, dtype=np.float32), jax.local_devices(backend="cpu")[:1]
+with jax.default_device(host[0]):
+    print(cache.load_or_compile(root, "root", [matrix], host)[0].result()(matrix).tolist())
+"""
+
+
+def test_a_second_process_can_call_lapack_as_the_jax_machine_does(home):
+    outputs = (subprocess.check_output([sys.executable, "-c", SOLVE], text=True) for _ in range(2))
+    assert list(outputs) == ["traced\n[[2.0, 0.0], [0.0, 2.0]]\n", "[[2.0, 0.0], [0.0, 2.0]]\n"]
