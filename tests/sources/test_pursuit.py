@@ -19,8 +19,8 @@ X, FAR = RNG.uniform(0.4, 3, (100, 3)), RNG.uniform(3, 5, (20, 3))
 SIGNED = X * RNG.choice([-1, 1], X.shape)
 
 
-def proposed(X, y, memory=None, **options):
-    problem, options = check_problem(X, y), check_options(**options)
+def proposed(X, y, memory=None, groups=None, **options):
+    problem, options = check_problem(X, y, groups=groups), check_options(**options)
     search = SearchState(
         problem, options, lambda: Polisher(Evidence(problem), options, lambda: False)
     )
@@ -89,3 +89,26 @@ def test_it_keeps_to_the_operators_given():
 def test_a_degenerate_target_ends_in_formulas_that_are_defined(y):
     trees = list(itertools.islice(proposed(X, 1.0 * y), 3))
     assert trees and all(np.isfinite(values(tree, X.T)).all() for tree in trees)
+
+
+def test_counts_with_zeros_end_in_formulas_that_are_defined():
+    counts = np.floor(X[:, :2])
+    y = counts.prod(axis=1) + np.random.default_rng(1).integers(-1, 2, len(X))
+    trees = list(proposed(counts, y))
+    assert trees and all(np.isfinite(values(tree, counts.T)).all() for tree in trees)
+
+
+def test_a_largest_group_whose_columns_do_not_vary_is_passed_over():
+    is_treated = np.arange(len(X)) >= 60
+    dose = X[:, :1] * is_treated[:, None]
+    assert not list(proposed(dose, dose[:, 0] + X[:, 1], groups=is_treated))
+
+
+def test_no_approximation_passes_for_the_law_of_a_float32_table():
+    def law(a):
+        return 2.5 * a / (1.7 + a)
+
+    rows = np.linspace(1, 3, 100, dtype=np.float32)[:, None]
+    for tree in proposed(rows, law(rows[:, 0])):
+        if np.allclose(values(tree, rows.T.astype(float)), law(rows[:, 0]), 1e-6, 0):
+            np.testing.assert_allclose(values(tree, FAR.T), law(FAR[:, 0]), 1e-5)

@@ -17,8 +17,8 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
 from gesr_jax.problem.knowledge.substitutions import monomial
 from gesr_jax.problem.options import Options
-from gesr_jax.problem.problem import Problem
-from gesr_jax.selection.evidence import CLOSE
+from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
+from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
 from gesr_jax.sources.pursuit.greedy import SparseSum, sparse_sum
@@ -27,6 +27,7 @@ POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
 NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
 NEARLY_HALF = 0.02  # an exponent this near to a multiple of 1/2 is taken for it
+SPARE_CONSTANTS = 2  # beside one for each column, in a close fit to a float32 table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,13 +60,16 @@ class MatchingPursuit(Source):
         """Exact formulas at once, and the likeliest of the others at the end."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        if not table.searched_columns:  # as in a control group, whose dose is always 0
+            return
         evidence, found = polisher.evidence.on(table), list[Node]()
         rounds = self._rounds(table, search.options)
         while True:
             with np.errstate(all="ignore"):
                 if (trees := next(rounds, None)) is None:
                     break
-            found += (trees := list(filter(polisher.uses_allowed_operators, trees)))
+            allowed = filter(polisher.uses_allowed_operators, trees)
+            found += (trees := [tree for tree in allowed if _may_be_a_law(tree, evidence)])
             yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
 
@@ -79,6 +83,13 @@ class MatchingPursuit(Source):
             )
             for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
                 yield _tried(base, separations.functions_of_sums(rest, factor))
+
+
+def _may_be_a_law(tree: Node, evidence: Evidence) -> bool:
+    """A few terms meet any smooth curve to float32's last digit, which would end the search."""
+    if (loss := evidence.loss(tree)) < CLOSE and evidence.problem.precision >= FLOAT32_PRECISION:
+        return len(tree.free_values()) <= len(tree.columns()) + SPARE_CONSTANTS
+    return loss < np.inf
 
 
 def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:
