@@ -137,6 +137,19 @@ def test_a_search_resumes_wherever_its_sources_are(generations):
     assert search(checkpoint=state, **how).front == search(**how).front
 
 
+def test_a_search_resumes_just_as_a_formula_has_come_close(tmp_path):
+    y = TABLE["mass"] * TABLE["speed (m/s)"] + 1e-7 * (STEPS * 37 % 61)
+    how = {"max_evaluations": 3000, "guidance": "none", "progress": False}
+
+    def arrays(name, callback=None):
+        gesr_jax.search(TABLE, y, checkpoint=tmp_path / name, callback=callback, **how)
+        with np.load(tmp_path / name) as stored:
+            return {key: stored[key] for key in stored if key != "header.json"}
+
+    arrays("cut", lambda now: now.front[-1].loss < 1e-9)
+    np.testing.assert_equal(arrays("cut"), arrays("whole"))
+
+
 def test_a_search_cut_by_the_clock_replays_from_its_file(tmp_path):
     first = search(max_evaluations=None, time_limit=1e6, callback=lambda now: now.generations > 5)
     first.save(tmp_path / "result.json")

@@ -61,8 +61,11 @@ class Search:
         # A constant or a guess may be exact, and spare all compilation.
         self._consider(constant(self._selector.strict.mean), is_kept=False)
         self._sources.start_due(0)
+        # Had the search not been stopped, the sources would have seen this in the next epoch.
+        waiting, self._pool.nearly_exact = self._pool.nearly_exact, None
         for reformulation in self._step_sources():
             self.evolution.adopt(reformulation)
+        self._pool.nearly_exact = self._pool.nearly_exact or waiting
 
     @property
     def evaluations(self) -> int:
