@@ -19,12 +19,12 @@ X, FAR = RNG.uniform(0.4, 3, (100, 3)), RNG.uniform(3, 5, (20, 3))
 SIGNED = X * RNG.choice([-1, 1], X.shape)
 
 
-def proposed(X, y, memory=None, groups=None, **options):
+def proposed(X, y, memory=None, groups=None, terms=2000, **options):
     problem, options = check_problem(X, y, groups=groups), check_options(**options)
     search = SearchState(
         problem, options, lambda: Polisher(Evidence(problem), options, lambda: False)
     )
-    steps = MatchingPursuit(terms=2000).steps(search, {} if memory is None else memory)
+    steps = MatchingPursuit(terms=terms).steps(search, {} if memory is None else memory)
     return (tree for proposal in steps for tree in proposal.formulas)
 
 
@@ -91,11 +91,10 @@ def test_a_degenerate_target_ends_in_formulas_that_are_defined(y):
     assert trees and all(np.isfinite(values(tree, X.T)).all() for tree in trees)
 
 
-def test_counts_with_zeros_end_in_formulas_that_are_defined():
-    counts = np.floor(X[:, :2])
-    y = counts.prod(axis=1) + np.random.default_rng(1).integers(-1, 2, len(X))
-    trees = list(proposed(counts, y))
-    assert trees and all(np.isfinite(values(tree, counts.T)).all() for tree in trees)
+def test_an_attempt_that_overflows_is_not_proposed():
+    rows = np.random.default_rng(0).uniform(0.5, 3, (100, 2))
+    trees = list(proposed(rows, 1e307 * np.sin(5 * rows[:, 0]), terms=500))
+    assert trees and all(np.isfinite(values(tree, rows.T)).all() for tree in trees)
 
 
 def test_a_largest_group_whose_columns_do_not_vary_is_passed_over():
