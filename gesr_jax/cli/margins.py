@@ -17,9 +17,9 @@ LEAST_SUMMED, MOST_UNLABELLED = 5, 3  # rows that an unlabelled total sums up; r
 MOST_CHECKED = 10  # runs of labelled rows, and rows of a run
 ROUNDED, EXACT = 0.05, 1e-4  # how far a statistic may be off, in its column's standard deviations
 _STATISTIC = re.compile(
-    r"(?i)\b((grand|sub)?tota(l|ls|le|al)|sums?|means?|averages?|avg|median|m(in|ax)imum|variance|"
-    r"std|st\.? ?dev\w*|standard (deviation|error)|overall|summe|gesamt\w*|mittelwert|somme|"
-    r"moyenne|suma|soma|promedio|итого|всего|合计|合計|平均|합계)\b|^[Σ∑]$"
+    r"(?i)\b((grand ?|sub)?tota(l|ls|le|al)|sums?|means?|averages?|avg|median|m(in|ax)imum|"
+    r"variance|std|st\.? ?dev\w*|standard (deviation|error)|overall|summe|gesamt\w*|mittelwert|"
+    r"somme|moyenne|suma|soma|promedio|итого|всего|合计|合計|平均|합계)\b|^[Σ∑]$"
 )
 _MAYBE_A_NAME = re.compile(
     r"(?i)(s\.?[de]\.?|sem|min|max|n|count|range|all|mode|var|iqr|q[13]|skew\w*|kurtosis|"
@@ -30,13 +30,14 @@ _MAYBE_A_NAME = re.compile(
 def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | slice:
     """Warns of the others. A row to predict may well be a lone date, or the mean of the rest."""
     is_text = _text_rows(sheet.columns, values, has_target)
-    is_summary, is_labelled = _summary_rows(sheet.columns, values, has_target)
+    is_summary, is_labelled, is_alike = _summary_rows(sheet.columns, values, has_target)
     notices = {
         "Leaving out {}, taken for units or a note.": is_text,
         "Leaving out {}, taken for a total or statistic.": is_summary & ~is_text,
         "Keeping {}, labelled like a total or mean, since the numbers do not add up to one.": (
             is_labelled & ~(is_text | is_summary)
         ),
+        "Keeping {}, equal to a statistic of the rows above. Remove it if it is no data.": is_alike,
     }
     for notice, rows in notices.items():
         if rows.any():
@@ -58,26 +59,30 @@ def _text_rows(cells: Columns, values: Columns, may_have_notes: bool) -> np.ndar
 
 
 def _summary_rows(cells: Columns, values: Columns, may_be_unlabelled: bool) -> np.ndarray:
-    """[2, rows]: which are statistics of the others, and which have the label of one."""
+    """[3, rows]: which are statistics of the others, have the label of one, or only equal one."""
     numeric = [column for column in values if np.isfinite(column).any()]
-    found, _ = flags = np.zeros((2, len(values[0])), bool)
+    found, _, is_alike = flags = np.zeros((3, len(values[0])), bool)
     if not numeric:
         return flags
     table = np.column_stack(numeric).astype(float, copy=False)
     table[np.isinf(table)] = np.nan
     for column, numbers in zip(cells, values, strict=True):
         if column.dtype.kind == "T":
-            flags |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
-    rows = np.flatnonzero(~found & ~np.isnan(table).all(axis=1))
+            flags[:2] |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
+    rows = np.flatnonzero(~found & ~np.isnan(table).all(axis=1) & may_be_unlabelled)
     for count in range(max(len(rows) - MOST_UNLABELLED, LEAST_SUMMED), len(rows)):
-        agrees = _agreement(table[rows[count]], table[rows[:count]], EXACT)
-        if may_be_unlabelled and len(agrees) > 1 and agrees.all():
-            found[rows[count:]] = True
+        tests = (_agreement(table[row], table[rows[:count]], EXACT) for row in rows[count:])
+        equals = np.array([test.all(axis=1) & (test.shape[1] > 1) for test in tests])
+        # Means alone are kept, since the centre points of a designed experiment are means too.
+        if equals.any(axis=1).all() and not equals[:, 0].all():
+            found[rows[count:]], is_alike[rows[count:]] = True, False
+            break
+        is_alike[rows[count]] = equals[0].any()
     return flags
 
 
 def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """A run of such labels counts if it ends the table, or if most runs have the right numbers."""
+    """Runs of such labels count if most have the right numbers. A bare "Total" may end a table."""
     labels, flags = cells[texts].tolist(), np.zeros((2, len(cells)), bool)
     clear = set(filter(_STATISTIC.search, distinct := set(labels)))
     words = clear | set(filter(_MAYBE_A_NAME.fullmatch, distinct))
@@ -92,9 +97,11 @@ def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.nda
     def is_right(run: np.ndarray, start: int) -> bool:
         parts = (table[start : run[0]], others)
         tests = (
-            _agreement(table[row], part, ROUNDED) for row in run[:MOST_CHECKED] for part in parts
+            _agreement(table[row], part, ROUNDED).any(axis=0)
+            for row in run[:MOST_CHECKED]
+            for part in parts
         )
-        return len({*cells[run]}) == len(run) and any(2 * t.sum() > len(t) for t in tests)
+        return len({*cells[run]}) == len(run) and any(2 * t.sum() > t.size for t in tests)
 
     checked = [pair for pair in zip(runs, starts, strict=True) if is_clear[pair[0]].any()]
     votes = [is_right(*pair) for pair in checked[:MOST_CHECKED]]
@@ -105,15 +112,17 @@ def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.nda
     if len(others) and is_no_level and np.isnan(table[last[-1] + 1 :]).all():
         ends = np.fmin.reduce(others), np.fmax.reduce(others)
         is_end = any(np.array_equal(table[last[0]], end) for end in ends)
-        found[last] |= len(last) > 1 or is_clear[last[0]] or is_end or is_right(last, 0)
+        is_bare = _STATISTIC.fullmatch(cells[last[0]].strip(":=. "))  # unlike "Total nitrogen"
+        found[last] |= bool(is_bare) or is_end or is_right(last, 0)
+        is_clear[last] |= len(last) > 1
     return flags
 
 
 @np.errstate(all="ignore")
 def _agreement(row: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:
-    """For each of its numbers that could tell: whether it is the others' sum, mean or spread."""
+    """[statistics, its numbers that could tell]: which are the others' mean, sum or spread."""
     counts, total = np.sum(~np.isnan(others), axis=0), np.nansum(others, axis=0)
     spread = np.sqrt(np.nansum((others - total / counts) ** 2, axis=0) / counts)
-    statistics = [total, total / counts, spread, spread * np.sqrt(counts / (counts - 1))]
-    error = np.abs(np.array(statistics) - row).min(axis=0)
-    return (error <= tolerance * spread)[(counts > 2) & (spread > 0) & (np.abs(row) > 0)]
+    statistics = [total / counts, total, spread, spread * np.sqrt(counts / (counts - 1))]
+    error = np.abs(np.array(statistics) - row)
+    return (error <= tolerance * spread)[:, (counts > 2) & (spread > 0) & (np.abs(row) > 0)]

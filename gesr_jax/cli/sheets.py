@@ -195,7 +195,7 @@ def _rows(header: _TextLine, reader: _Reader, source: str, unit: str) -> Iterato
         elif line.number != header.number and any(map(NUMBER.fullmatch, map(bare, line.cells))):
             skipped.append(line.number)
     if skipped:
-        why = "commented out with #, or above the header"
+        why = "commented out with #, % or //, or above the header"
         warnings.warn(f"Leaving out {listed(unit, skipped)}: {why}.", stacklevel=2)
 
 

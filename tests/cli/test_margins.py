@@ -77,7 +77,7 @@ def read(tmp_path):
         ("# energy against speed\n# mass speed energy\n" + SPACED, "line 2 for the header"),
         ("# mass speed energy\n# energy in joules\n" + SPACED, "line 1 for the header"),
         ("mass speed energy\n# energy measured twice\n" + SPACED, "line 1 for the header"),
-        ("Target,energy\nRows,8\n" + HEADER + BODY, "line 2: commented out with #, or above"),
+        ("Target,energy\nRows,8\n" + HEADER + BODY, "line 2: commented out"),
     ],
 )
 def test_what_is_no_data_is_left_out_and_announced(read, text, notice):
@@ -111,6 +111,41 @@ def test_a_category_that_is_called_total_is_kept_with_a_notice(read, labels):
     table, said = read(HEADER + lines(DATA, labels))
     np.testing.assert_array_equal(table, DATA)
     assert said.startswith("Keeping line")
+
+
+@pytest.mark.parametrize(
+    "last",
+    [["Total nitrogen"], ["mean of two runs"], ["below average", "above average"], ["SD", "SE"]],
+)
+def test_a_last_label_that_only_resembles_a_statistic_is_kept_with_a_notice(read, last):
+    table, said = read(HEADER + lines(DATA, [*RUNS[len(last) :], *last]))
+    np.testing.assert_array_equal(table, DATA)
+    assert said.startswith("Keeping line")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(a, b, a + b) for a, b in [(1, 10), (3, 10), (1, 30), (3, 30)] * 2 + [(2, 20)]],
+        [(a, b, a + b) for a, b in [(1, 10), (3, 10), (1, 30), (3, 30)] * 2 + [(2, 20)] * 3],
+        [(a, b, 5 + a * b) for a, b in [(-1, -1), (1, -1), (-1, 1), (1, 1)] * 2 + [(1, 0), (0, 1)]],
+        [(a, 2 * a, 3 * a) for a in (0, 1, 2, 3, 4, 10, 25, 50)],
+    ],
+    ids=["centre point", "replicated centre", "axial points", "doses"],
+)
+def test_the_last_runs_of_a_designed_experiment_are_kept(read, rows):
+    np.testing.assert_array_equal(read(HEADER[4:] + lines(rows))[0], rows)
+
+
+def test_an_unlabelled_mean_is_kept_with_a_notice(read):
+    table, said = read(HEADER[4:] + BARE + lines(MEAN))
+    assert len(table) == 9 and said.startswith("Keeping line 10, equal to a statistic")
+
+
+def test_labels_that_start_like_a_month_are_no_dates(tmp_path):
+    (path := tmp_path / "a.csv").write_text("lot,y\n" + "Marble 2020,1\nDecking 2021,2\n" * 2)
+    table = FileTable(read_sheet(path, "y"))
+    assert table.features(["y"], with_labels=True) == ["lot"] and not table.holds_dates("lot")
 
 
 def test_a_gap_in_the_first_row_between_tabs(tmp_path):
