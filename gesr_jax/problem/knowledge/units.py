@@ -24,7 +24,7 @@ LONGEST_UNIT = 200
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])(?<![0-9.][eE][-+])[0-9][0-9_]*+(?!\.|[eE][-+]?[0-9])")
 # pint would read "1,5 m" as 15 m and "1 500 m" as 500 m, and drop what follows a #.
 _THOUSANDS_COMMA = re.compile(r"(?<=[0-9])(?<!\b0),(?=[0-9]{3}\b)")
-_MISREAD = re.compile(r"[,#;=]|(?<![\w^*.-])[0-9.]+\s+[0-9]")
+_MISREAD = re.compile(r"[,#;=]|(?<![\w^*.-])[0-9.]+\s+(?!1\s*/\s*[^\d\s])[0-9]")
 
 
 @dataclasses.dataclass(frozen=True)
