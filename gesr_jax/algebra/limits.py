@@ -1,5 +1,6 @@
-"""The plainer formulas that a fitted one nears when some of its constants are extreme."""
+"""The formulas that a fitted one nears when its constants are extreme, or a part is small."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,6 +25,37 @@ def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
         parts = with_logarithms(node, columns) if position == 0 or node in arguments else []
         parts += filter(None, [_as_line(node, columns), _at_double_frequency(node)])
         yield from (tree.replace(position, part) for part in parts)
+
+
+def with_other_tails(tree: Node) -> Iterator[Node]:
+    """Each is the same to first order: exp(u) as (1 - u/k)**-k, or a + u as a*exp(u/a).
+
+    So a Gaussian peak gets the wings of a Lorentzian, and a line levels off.
+    """
+    for position, node in enumerate(tree.walk()):
+        if node.token in (op.EXP.token, op.EXPNEG.token):
+            sign = op.SUB if node.token == op.EXP.token else op.ADD
+            for power in (1, 2):
+                bracket = call(sign, frozen(1), call(op.MUL, constant(1 / power), *node.children))
+                yield tree.replace(
+                    position, call(op.DIV, constant(1), raised(bracket, frozen(power)))
+                )
+    if tree.token in (op.ADD.token, op.SUB.token):
+        signs = (1, 1 if tree.token == op.ADD.token else -1)
+        for level, rest in itertools.permutations(zip(signs, tree.children, strict=True)):
+            if level[1].is_number and (offset := level[0] * level[1].value):
+                growth = call(op.EXP, call(op.MUL, constant(rest[0] / offset), rest[1]))
+                yield call(op.MUL, constant(offset), growth)
+
+
+def with_round_exponents(tree: Node) -> Node:
+    """All at once. On the way from a**2.02 - b**2.01 to a**2 - b**2 lies a less likely form."""
+    tree = tree.map_children(with_round_exponents)
+    if tree.token == op.POW.token and (exponent := tree.children[1]).token == op.CONSTANT:
+        half = np.round(2 * exponent.value) / 2
+        if half and abs(exponent.value - half) < SMALL_EXPONENT:
+            return raised(tree.children[0], frozen(half))
+    return tree
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.algebra.limits import limiting_forms
+from gesr_jax.algebra.limits import limiting_forms, with_other_tails, with_round_exponents
 from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_midpoints
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
@@ -272,6 +272,10 @@ class Polisher:
         if self.evidence.is_exact(best.fitted.loss):
             return
         yield from self.limiting_forms(tree := self.thawed(best.tree))
+        if not self.knowledge.template:
+            rounded = [with_round_exponents(tree)] * self.options.snap
+            nearby = (other for other in (*with_other_tails(tree), *rounded) if other != tree)
+            yield from filter(self.uses_allowed_operators, nearby)
         functions = [token for token in sorted(self.options.operators) if op.ARITY[token] == 1]
         for position, node in enumerate(tree.walk()):
             others = [f for f in functions if f != node.token and len(node.children) == 1]
