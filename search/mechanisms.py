@@ -56,6 +56,7 @@ ARMS: dict[str, Arm] = {
     "no-structure": given(config=Config().without("symmetry detection", "enumeration")),
     "no-symmetries": given(config=Config().without("symmetry detection")),
     "no-enumeration": given(config=Config().without("enumeration")),
+    "no-pursuit": given(config=Config().without("matching pursuit")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),
     "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),
     "depth": given(constraints={"max_depth": 30}),
@@ -87,7 +88,7 @@ def report_errors(outcomes: dict[str, list[Row]], seeds: list[int]) -> None:
         by_seed = ", ".join(
             f"{x:.4f}" for x in np.exp(arm_logs.reshape(len(seeds), -1).mean(axis=1))
         )
-        changes = f"{np.sum(arm_logs > logs['nothing'])} | {np.sum(arm_logs < logs['nothing'])}"
+        changes = f"{np.sum(arm_logs > logs['default'])} | {np.sum(arm_logs < logs['default'])}"
         size = np.mean([row.get("size", 0) for row in outcomes[arm]])
         print(f"| {arm} | {np.exp(arm_logs.mean()):.4f} | {by_seed} | {changes} | {size:.1f} |")
 

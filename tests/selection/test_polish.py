@@ -6,6 +6,7 @@ import pytest
 from oracles import python_value, random_formula
 from scipy import optimize
 
+from gesr_jax.algebra.limits import with_other_tails
 from gesr_jax.algebra.simplification import rewrites
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
@@ -14,6 +15,8 @@ from gesr_jax.problem.problem import check_problem
 from gesr_jax.problem.transforms import TargetTransform, make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.poles import PoleFinder
+from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.prior import form_of
 from gesr_jax.selection.selector import ModelSelector
 from gesr_jax.sources.sparse_regression import SparseRegression
 
@@ -254,3 +257,31 @@ def test_a_small_formula_loses_its_needless_offset_even_out_of_time():
     wave = selector.strict.fit(parse(f"4.7 * x0 + 0.3 * sin({noise} * x1)")).tree
     best = selector.choose([wave, *fitted], lambda: 0.0).best
     assert (best.size, best.variables) == (3, ("x0",))
+
+
+@pytest.mark.parametrize("text", ["3*exp(2*x0)", "exp(-x0)/7", "5 - 2*x0", "4*x0 - 3", "x0 + 2"])
+def test_other_tails_agree_to_first_order(text):
+    near_zero, tree = np.array([[-1e-4, 0, 1e-4]]), parse(text)
+    others = [values(other, near_zero) for other in with_other_tails(tree)]
+    np.testing.assert_allclose(others, [values(tree, near_zero)] * max(len(others), 1), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("law", "found"),
+    [
+        ("2.3/(0.7*(x0 - 3.1)**2 + 1.3)**2", "1.3*exp(-0.8*(x0 - 3.1)**2)"),
+        ("4.2*exp(-0.031*x0*x1)", "4.1 - 0.1*x0*x1"),
+        (
+            "3.7*log(1.3/x0**2 - 0.41/(x1 + 4.3)**2)",
+            "3.7*log(1.3/x0**2.02 - 0.41/(x1 + 4.3)**2.03)",
+        ),
+    ],
+)
+def test_pruning_reaches_a_neighbouring_law(law, found):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 5, (60, 2))
+    y = values(parse(law), X.T)
+    problem = check_problem(X, y + 0.003 * y.std() * rng.standard_normal(60))
+    polisher = Polisher(Evidence(problem), check_options(), lambda: False)
+    best = polisher.prune(polisher.fit(parse(found)))
+    assert form_of(best.tree, True) == form_of(parse(law), True)
