@@ -31,6 +31,7 @@ def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | s
     """Warns of the others. A row to predict may well be a lone date, or the mean of the rest."""
     is_text = _text_rows(sheet.columns, values, has_target)
     is_summary, is_labelled, is_alike = _summary_rows(sheet.columns, values, has_target)
+    is_below = (is_summary[::-1].cumsum()[::-1] == 0) & is_summary.any() & ~is_text
     notices = {
         "Leaving out {}, taken for units or a note.": is_text,
         "Leaving out {}, taken for a total or statistic.": is_summary & ~is_text,
@@ -38,6 +39,7 @@ def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | s
             is_labelled & ~(is_text | is_summary)
         ),
         "Keeping {}, equal to a statistic of the rows above. Remove it if it is no data.": is_alike,
+        "Keeping {}, below the last total or statistic. Remove what is no data.": is_below,
     }
     for notice, rows in notices.items():
         if rows.any():

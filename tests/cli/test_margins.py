@@ -239,3 +239,8 @@ def test_new_dates_count_from_the_origin_of_the_fit(tmp_path, capsys):
 def test_a_row_to_predict_may_be_the_mean_of_the_others(read):
     table, said = read(HEADER[4:] + BARE + lines(MEAN), has_target=False)
     assert (len(table), said) == (9, "")
+
+
+def test_rows_below_the_last_statistic_are_announced(read):
+    table, notices = read(HEADER + BODY + lines([MEAN, [0.3, 1.2, 0.9]], ["Mean", "Slope"]))
+    assert len(table) == len(DATA) + 1 and "line 11, below the last total" in notices
