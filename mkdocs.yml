@@ -71,8 +71,6 @@ nav:
       - docs/hardware.md
       - docs/profiling.md
   - Measurements:
-      - docs/measured.md
-      - docs/comparison.md
       - docs/benchmarks.md
       - search/README.md
       - Example files: examples/README.md

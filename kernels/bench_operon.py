@@ -1,7 +1,9 @@
 """Times the kernels beside pyoperon, on the same formulas, rows and cores."""
 
 import argparse
+import json
 import os
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -63,7 +65,7 @@ class Operon:
         return [self.optimizer(rng, tree)[0] for tree in self.trees]
 
 
-def compare(rows: int, count: int, backend: str) -> None:
+def compare(rows: int, count: int, backend: str) -> dict[str, Any]:
     X, y = table(rows)
     trees = workload(count, X)
     population, (device_X, device_y) = from_trees(trees), jax.device_put((X, y))
@@ -84,16 +86,21 @@ def compare(rows: int, count: int, backend: str) -> None:
     if pyoperon is None:
         evaluating, fitting = median_seconds(evaluate, fit)
         print(f"{label} {work / evaluating:6.2f}e9 nodes x rows/s, {count / fitting:9,.0f} fits/s")
-        return
+        return {}
     peer = Operon(trees, X, y)
     if np.isclose(peer.evaluate(), evaluate(), rtol=1e-3, atol=1e-3).mean() < 0.99:
         raise SystemExit("pyoperon computes other values, so the formulas are not the same.")
     ours, theirs = (work / seconds for seconds in median_seconds(evaluate, peer.evaluate))
     print(f"{label} evaluate {ours:9.2f} {theirs:9.2f} {ours / theirs:6.1f}x  1e9 nodes x rows/s")
+    figures = {"rows": rows, "programs": count, "evaluation": [ours, theirs]}
     ours, theirs = (count / seconds for seconds in median_seconds(fit, peer.fit))
     theirs *= CORES  # its optimiser can only be called on one thread from Python
-    after = f"{typical_loss(evaluate(fit())):.3f} and {typical_loss(peer.evaluate(peer.fit())):.3f}"
+    reached = [
+        float(typical_loss(fitted)) for fitted in (evaluate(fit()), peer.evaluate(peer.fit()))
+    ]
+    after = "{:.3f} and {:.3f}".format(*reached)
     print(f"{label} fit      {ours:9,.0f} {theirs:9,.0f} {ours / theirs:6.1f}x  fits/s, to {after}")
+    return figures | {"fits": [ours, theirs], "loss": reached, "isa": cpu.instruction_set()}
 
 
 def main() -> None:
@@ -101,11 +108,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[128, 1024])
     parser.add_argument("--programs", type=int, default=1024)
     parser.add_argument("--backend", default="cpu", choices=["cpu", "jax"])
+    parser.add_argument("--out", type=Path, help="for the figures, as lines of JSON")
     args = parser.parse_args()
+    if args.out and pyoperon is None:
+        parser.error("--out needs pyoperon.")
     print(f"{args.programs} formulas, {CORES} cores, {args.backend} ({cpu.instruction_set()})")
     print(f"{'gesr-jax':>30} {'pyoperon':>9}" if pyoperon else "pyoperon is not installed")
-    for rows in args.rows:
-        compare(rows, args.programs, args.backend)
+    figures = [compare(rows, args.programs, args.backend) for rows in args.rows]
+    if args.out:
+        args.out.write_text("".join(f"{json.dumps(row)}\n" for row in figures))
 
 
 if __name__ == "__main__":

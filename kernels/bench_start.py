@@ -4,11 +4,13 @@ python kernels/bench_start.py OTHER/bin/python
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -36,6 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=os.path.abspath, help="the other environment's python")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="for the figures, as lines of JSON")
     options = parser.parse_args()
     runs = {
         "other release": (options.other, EASY.format("")),
@@ -55,6 +58,9 @@ def main() -> None:
     for name in ("other release", "first run", "second run", "importing JAX", "editors add"):
         (wall, cpu), ratios = times[name], times[name] / times["other release"]
         print(f"{name:14} {wall:8.2f} {cpu:8.2f} {ratios[0]:11.2f} {ratios[1]:8.2f}")
+    if options.out:
+        rows = ({"name": name, "wall": wall, "cpu": cpu} for name, (wall, cpu) in times.items())
+        options.out.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--editors", help="a training run's folder")
     parser.add_argument("--untrained", action="store_true", help="add untrained editors as an arm")
+    parser.add_argument("--only", nargs="+", help="kinds of guidance, at the smallest limit alone")
     parser.add_argument("--out", type=Path, default=Path("runs/ablation.jsonl"))
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -111,6 +112,8 @@ def main() -> None:
         hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
     arms = ARMS[args.mode] + [("untrained", BUDGET)] * (args.untrained and args.mode != "time")
+    if args.only:
+        arms = [(name, arms[0][1]) for name in dict.fromkeys(["none", *args.only])]
     journal, outcomes = Journal(args.out), {arm: {} for arm in arms}
     for seed in args.seeds:
         for problem in (selected for spec in args.suites for selected in select(spec, seed, None)):

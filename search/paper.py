@@ -22,7 +22,7 @@ def main() -> None:
     add("--data", type=Path, required=True, help="the folder of strogatz/ and blackbox/")
     add("--pysr", help="the command for a Python that has PySR; without it PySR is left out")
     add("--out", type=Path, default=Path("runs/suites.jsonl"))
-    add("--figure", type=Path, default=HERE.parent / "docs" / "figures" / "comparison.png")
+    add("--figure", type=Path, default=Path("runs/comparison.png"))
     args = parser.parse_args()
 
     def run(job: e.Job, noises: list[float]) -> None:

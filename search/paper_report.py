@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/comparison.md, from the journal of `paper.py`."""
+"""The tables and the figure of the GESR paper's experiments, from the journal of `paper.py`."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -14,23 +14,6 @@ from run import select
 
 from gesr_jax import metrics
 
-# Tables 1, 2 and 8 of Li et al.: R2, nodes and seconds; and the normalised edit distance.
-PUBLISHED = {
-    "nguyen": (0.9999, 13.6, 81),
-    "keijzer": (0.9998, 14.7, 127),
-    "korns": (0.9964, 15.5, 120),
-    "constant": (0.9997, 24.7, 106),
-    "livermore": (0.9962, 31.5, 138),
-    "vladislavleva": (0.9992, 20.2, 117),
-    "r": (0.9991, 14.6, 128),
-    "jin": (0.9984, 17.1, 81),
-    "neat": (0.9987, 14.1, 181),
-    "others": (0.9944, 23.9, 148),
-    "feynman": (0.9946, 17.2, 118),
-    "strogatz": (0.9876, 21.7, 96),
-    "blackbox": (0.9364, 23.7, 83),
-}
-PUBLISHED_DISTANCES = {"srsd-easy": 0.496, "srsd-medium": 0.545, "srsd-hard": 0.602}
 COLOURS = {
     "gesr-jax": "#d1495b",
     "Operon": "#2f6db5",
@@ -59,7 +42,7 @@ class Report:
 
     def show(self, figure: Path) -> None:
         headings = "Suite|Recovered|Tuning half|Held-out half|SRBench's test|Mean R²|Size|Time"
-        srsd = [f"srsd:{part}" for part in PUBLISHED_DISTANCES]
+        srsd = [f"srsd:{part}" for part in e.PUBLISHED_DISTANCES]
         specs = [specs for name in e.WHOLE[:-1] for specs in (srsd if name == "srsd" else [name])]
         lines = [(f"`{spec.split(':')[-1]}`", self.rows(e.OURS, spec)) for spec in specs]
         lines.append(("`feynman:4`, 1% noise", self.rows(e.ONE_PERCENT)))
@@ -69,9 +52,9 @@ class Report:
         ours = self.rows(e.OURS)
         parts = {
             name: [row for row in ours if row["problem"].startswith(f"{name}/")]
-            for name in PUBLISHED
+            for name in e.PUBLISHED
         }
-        cells = ([f"`{n}`", *_fit(rows), *map(str, PUBLISHED[n])] for n, rows in parts.items())
+        cells = ([f"`{n}`", *_fit(rows), *map(str, e.PUBLISHED[n])] for n, rows in parts.items())
         _table("Suite|Mean R²|Size|Time|GESR: R²|Size|Seconds", cells)
         cells = (
             [
@@ -79,7 +62,7 @@ class Report:
                 f"{_mean(self.rows(e.OURS, f'srsd:{name}'), _distance):.3f}",
                 str(published),
             ]
-            for name, published in PUBLISHED_DISTANCES.items()
+            for name, published in e.PUBLISHED_DISTANCES.items()
         )
         _table("Suite|Edit distance|GESR", cells)
 
@@ -131,7 +114,7 @@ class Report:
         (fit, size, peers), (noise, width, editors) = figure.subplots(2, 3)
         for ax, score, place in ((fit, "r2", 0), (size, "size", 1)):
             series = {"gesr-jax": [_mean(rows, score) for rows in parts.values()]}
-            series["GESR, published"] = [published[place] for published in PUBLISHED.values()]
+            series["GESR, published"] = [published[place] for published in e.PUBLISHED.values()]
             for name, series_values in series.items():
                 ax.plot(series_values, list(parts), "o", color=COLOURS[name], label=name)
         fit.set(title="Mean R²"), size.set(title="Mean size", xlim=0)

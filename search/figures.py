@@ -1,0 +1,199 @@
+"""Measures the figures of docs/benchmarks.md and the README, and writes their tables.
+
+Run it again and it carries on where it stopped.
+"""
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from journal import Journal, Row
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = ("gesr_jax", "kernels/src")
+PAGES = (ROOT / "docs" / "benchmarks.md", ROOT / "README.md")
+MACHINE, CODE = ("processor", "cores"), ("package", "python", "jax")
+TIMEOUT = 30 * 60  # seconds for one command, so that a hang does not hold up the others
+VERSIONS = """
+import importlib.metadata as m, importlib.util as u, json, platform
+found = {d.name.replace("_", "-"): d.version for d in m.distributions()}
+versions = {name: found.get(name) for name in ("gesr-jax", "jax", "pyoperon")}
+place = u.find_spec("gesr_jax").origin
+print(json.dumps(versions | {"python": platform.python_version(), "place": place}))
+"""
+
+
+class Measurement(NamedTuple):
+    commands: list[str]  # DIR and BASELINE stand for the options; each also gets --out
+    by: str = "us"  # or "operon" or "baseline", whose rows outlast a change of this package
+
+
+BLACKBOX = [f"search/run.py blackbox --data DIR --seed {seed}" for seed in range(3)]
+CERTIFIED = "Gauss1 Gauss3 Lanczos3 MGH17 ENSO Rat43"
+UNSEEN = """--options '{"unseen": true}'"""
+MEASUREMENTS = {
+    "experts": Measurement(["search/measured.py DIR/experts.csv --other-units"]),
+    "certified": Measurement([f"search/measured.py DIR/experts.csv --all-rows --only {CERTIFIED}"]),
+    "small": Measurement(["search/measured.py sciences"]),
+    "noise": Measurement(["search/measured.py noise --seconds 5"]),
+    "feynman": Measurement(["search/run.py feynman"]),
+    "feynman-noisy": Measurement(["search/run.py feynman:4 --noise 0.01"]),
+    "blackbox": Measurement(BLACKBOX),
+    "blackbox-operon": Measurement([f"{run} --method operon" for run in BLACKBOX], "operon"),
+    "experts-uniform": Measurement(["search/measured.py DIR/experts.csv --prior uniform"]),
+    "small-uniform": Measurement(["search/measured.py sciences --prior uniform"]),
+    **{
+        f"{suite}-unseen": Measurement([f"search/run.py {suite} {UNSEEN}"])
+        for suite in ("feynman", "classic", "sciences", "composites")
+    },
+    "kernel": Measurement(["kernels/bench_operon.py"]),
+    "start": Measurement(["kernels/bench_start.py BASELINE"]),
+    "custom": Measurement(["kernels/bench_custom.py"]),
+    "nist": Measurement(["search/nist.py DIR/nist"]),
+    "hard-held-out": Measurement(["search/run.py hard:held-out"]),
+    "hard-held-out-baseline": Measurement(["search/run.py hard:held-out"], "baseline"),
+    "hard-tuning": Measurement(["search/run.py hard:tuning"]),
+    **{
+        suite: Measurement([f"search/odes.py {suite} --methods gesr --noises 0.02"])
+        for suite in ("odes", "odes-beyond")
+    },
+    "editors": Measurement(["search/ablation.py evaluations --seeds 0 --only mutation both"]),
+    "hard-tuning-baseline": Measurement(["search/run.py hard:tuning"], "baseline"),
+}
+
+
+def output_of(*words: str) -> str:
+    # From search/, so that Python imports the package that the scripts will.
+    return subprocess.check_output(words, cwd=ROOT / "search", text=True).strip()
+
+
+def processor() -> str:
+    """With its family and model, since virtual machines give many processors one name."""
+    if not (path := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    lines = (line.partition(":") for line in path.read_text().splitlines())
+    facts = {name.strip(): value.strip() for name, _, value in lines}
+    name = facts.get("model name", platform.machine())
+    return f"{name} (family {facts.get('cpu family')}, model {facts.get('model')})"
+
+
+def conditions(python: str) -> Row:
+    """The code and the machine that a measurement by this interpreter would be of."""
+    git = ("git", "-C", str(ROOT))
+    if output_of(*git, "status", "--porcelain", "--", *PACKAGE):
+        raise SystemExit(f"Commit the changes to {' and '.join(PACKAGE)} before measuring.")
+    versions = json.loads(output_of(python, "-c", VERSIONS))
+    place = Path(versions.pop("place")).resolve()
+    if python == sys.executable and not place.is_relative_to(ROOT / PACKAGE[0]):
+        raise SystemExit(f"Python imports {place}. Install this checkout with `pip install -e .`.")
+    commit, *trees = output_of(*git, "rev-parse", "HEAD", *(f"HEAD:{p}" for p in PACKAGE)).split()
+    machine = {"processor": processor(), "cores": len(os.sched_getaffinity(0))}
+    return {"commit": commit[:7], "package": [tree[:12] for tree in trees]} | machine | versions
+
+
+def records(folder: Path) -> dict[str, Row]:
+    """NAME.json has the conditions of the rows in NAME.jsonl, and whether they are complete."""
+    paths = {name: folder / f"{name}.json" for name in MEASUREMENTS}
+    return {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+
+
+def outdated(stored: dict[str, Row], now: Row) -> dict[str, str]:
+    """The measurements that may not stand beside one made under `now`, and what differs."""
+    differences = {}
+    for name, record in stored.items():
+        wanted = {field: now[field] for field in MACHINE + CODE * (record["by"] == "us")}
+        wanted["commands"] = MEASUREMENTS[name].commands
+        if fields := [field for field, value in wanted.items() if record[field] != value]:
+            differences[name] = ", ".join(fields)
+    return differences
+
+
+def refuse_to_mix(folder: Path, now: Row) -> None:
+    if differences := outdated(records(folder), now):
+        listing = "".join(f"\n  {name}: {fields}" for name, fields in differences.items())
+        raise SystemExit(
+            f"{folder} has rows that were measured under other conditions:{listing}\n"
+            "Pass --discard to delete those rows, or --out for another folder."
+        )
+
+
+def measure(name: str, folder: Path, places: dict[str, str | None]) -> bool:
+    """Whether it is complete. `places` has the paths for DIR and BASELINE."""
+    commands, by = MEASUREMENTS[name]
+    if records(folder).get(name, {}).get("complete"):
+        return True
+    needs = " ".join(commands) + " BASELINE" * (by == "baseline")
+    if missing := [word for word, place in places.items() if word in needs and not place]:
+        print(f"{name}: skipped, for want of {' and '.join(missing)}", flush=True)
+        return False
+    refuse_to_mix(folder, now := conditions(sys.executable))  # the code may change during a run
+    path, began = folder / f"{name}.json", time.monotonic()
+    python = places["BASELINE"] if by == "baseline" else sys.executable
+    print(f"{name}: started at {time.strftime('%H:%M')}", flush=True)
+    try:
+        record = now | {"commands": commands, "by": by}
+        if "BASELINE" in needs:
+            record["baseline"] = conditions(places["BASELINE"])["gesr-jax"]
+        path.write_text(json.dumps(record | {"complete": False}))
+        for command in commands:
+            parts = (word.partition("/") for word in shlex.split(command))
+            words = [places.get(first, first) + slash + rest for first, slash, rest in parts]
+            words += ["--out", folder / f"{name}.jsonl"]
+            subprocess.run([python, *words], cwd=ROOT, check=True, timeout=TIMEOUT)
+    except (OSError, subprocess.SubprocessError) as error:
+        print(f"{name}: failed. {error}", flush=True)
+        return False
+    path.write_text(json.dumps(record | {"complete": True}))
+    print(f"{name}: complete in {time.monotonic() - began:.0f} s", flush=True)
+    return True
+
+
+def report(folder: Path) -> None:
+    """Needs the stored rows alone, so it also works on another commit or machine."""
+    import figures_report
+
+    stored = records(folder)
+    complete = {name: record for name, record in stored.items() if record["complete"]}
+    if ours := [record for record in complete.values() if record["by"] == "us"]:
+        refuse_to_mix(folder, ours[0])
+    rows = {name: Journal(folder / f"{name}.jsonl").rows for name in complete}
+    figures_report.write(PAGES, figures_report.tables(rows, complete))
+    print(f"Wrote the tables of {len(complete)} of {len(MEASUREMENTS)} measurements.")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", type=os.path.abspath, metavar="DIR", help="the folder of measured tables")
+    add("--baseline", type=os.path.abspath, metavar="PYTHON", help="that of an earlier release")
+    add("--only", nargs="+", choices=MEASUREMENTS, metavar="NAME", help=", ".join(MEASUREMENTS))
+    add("--report", action="store_true", help="only write the tables, from the stored rows")
+    add("--discard", action="store_true", help="delete rows of other code or another machine")
+    add("--out", type=Path, default=ROOT / "runs" / "figures", help="the folder of the rows")
+    args = parser.parse_args(arguments)
+    folder, unfinished = args.out.resolve(), []
+    if not args.report:
+        folder.mkdir(parents=True, exist_ok=True)
+        now = conditions(sys.executable)
+        for name in outdated(records(folder), now) if args.discard else ():
+            (folder / f"{name}.jsonl").unlink(missing_ok=True)
+            (folder / f"{name}.json").unlink()
+        refuse_to_mix(folder, now)
+        places = {"DIR": args.data, "BASELINE": args.baseline}
+        unfinished = [n for n in args.only or MEASUREMENTS if not measure(n, folder, places)]
+    if not any(record["complete"] for record in records(folder).values()):
+        raise SystemExit(f"{folder} has no complete measurement, so the tables stay as they are.")
+    report(folder)
+    if unfinished:
+        raise SystemExit(f"Not complete: {', '.join(unfinished)}.")
+
+
+if __name__ == "__main__":
+    main()
