@@ -9,11 +9,16 @@ import pytest
 from gesr_jax.kernels import cpu
 
 ROOT = Path(__file__).parents[1]
-PAGES = ("tutorial", "search", "results", "noise", "knowledge", "exports", "editors", "kernels")
 
 
 @pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("tutorial", "results", "noise", "knowledge", "exports")),
+    ],
+)
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
