@@ -38,38 +38,32 @@ def read_dates(cells: np.ndarray, date_format: str | None = None) -> np.ndarray:
         return dates
     if not are_dates(cells) and not GAPS.issuperset(texts):
         first = next(text for text in texts if text not in GAPS)
-        raise ValueError(f"should hold dates, but starts with {first!r:.60}")
+        raise ValueError(f"should hold dates such as 2024-03-31, but starts with {first!r:.60}")
     found = list(map(_DATE.fullmatch, texts))
-    year_last = [date for date in found if date and date["year"]]
+    texts = [date[0] if date else "" for date in found]
+    return _parsed(texts, format="mixed", dayfirst=_is_day_first([*filter(None, found)]))
+
+
+def _is_day_first(dates: list[re.Match[str]]) -> bool:
+    year_last = [date for date in dates if date["year"]]
     is_day_first = any(int(date["first"]) > 12 or date["mark"] == "." for date in year_last)
     is_month_first = any(int(date["second"]) > 12 for date in year_last)
+    # A spreadsheet that expects the other order converts 3/1/2024 wrongly, and leaves 13/1/2024.
+    is_mixed = len(year_last) < len(dates)
     for date in year_last:
-        if is_day_first == is_month_first or len(date["year"]) == 2:
-            year = "%y" if len(date["year"]) == 2 else "%Y"
-            example = date["mark"].join(
-                ["%m", "%d", year] if is_month_first else ["%d", "%m", year]
-            )
-            example += " %H:%M:%S"[: 3 * date[0].count(":") + 3] * (":" in date[0])
+        if is_mixed or is_day_first == is_month_first or len(date["year"]) == 2:
             raise ValueError(
-                f"has dates such as {date[0]!r}, which can be read in several ways; "
-                f"pass --date-format, such as {example!r}"
+                f"has dates such as {date[0]!r}, which can be read in several ways; write all "
+                f"alike and pass --date-format, such as '%d/%m/%Y' or '%m/%d/%y %H:%M'"
             )
-    # Told that days come first, pandas would read 2024-03-01 as the third of January.
-    texts = [_month_first(date, is_day_first) if date else "" for date in found]
-    return _parsed(texts, format="mixed")
+    return is_day_first
 
 
-def _month_first(date: re.Match[str], is_day_first: bool) -> str:
-    if not (date["year"] and is_day_first):
-        return date[0]
-    return f"{date['second']}/{date['first']}/{date[0][date.start('year') :]}"
-
-
-def _parsed(texts: list[str], format: str) -> np.ndarray:
+def _parsed(texts: list[str], format: str, dayfirst: bool = False) -> np.ndarray:
     import pandas as pd
 
     try:
-        dates = pd.to_datetime(texts, format=format, errors="coerce", utc=True)
+        dates = pd.to_datetime(texts, format=format, dayfirst=dayfirst, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise ValueError(f"--date-format {format!r} is unusable: {error}") from None
     return dates.tz_localize(None).to_numpy("datetime64[us]")

@@ -139,6 +139,11 @@ def _read(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any], 
     columns = table.complete_rows(
         used, roles.get("weights"), options.drop_incomplete, groups, categorical, dated
     )
+    for name in (name for name in categorical if table.find(name) not in declared):
+        levels = columns[name].categories
+        if all(re.match(r"[^\w#]*\d", level) for level in levels) and table.holds_labels(name):
+            message = f"Reading column {name!r} as labels, since {levels[0]!r:.60} is no number."
+            warnings.warn(message, stacklevel=1)
     dates = {}
     for name in dated:
         calendar = Calendar(options.time_unit)

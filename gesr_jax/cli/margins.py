@@ -6,6 +6,8 @@
 import re
 import warnings
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from gesr_jax.problem.labels import GAPS
 
 Columns = Sequence[np.ndarray]
 LEAST_SUMMED, MOST_UNLABELLED = 5, 3  # rows that an unlabelled total sums up; rows from it on
+LEAST_COMPARED = 4  # rows whose statistic earns a notice; among fewer, chance gives too many
 MOST_CHECKED = 10  # runs of labelled rows, and rows of a run
 ROUNDED, EXACT = 0.05, 1e-4  # how far a statistic may be off, in its column's standard deviations
 _STATISTIC = re.compile(
@@ -30,21 +33,25 @@ _MAYBE_A_NAME = re.compile(
 def data_rows(sheet: Sheet, values: Columns, has_target: bool) -> np.ndarray | slice:
     """Warns of the others. A row to predict may well be a lone date, or the mean of the rest."""
     is_text = _text_rows(sheet.columns, values, has_target)
-    is_summary, is_labelled, is_alike = _summary_rows(sheet.columns, values, has_target)
-    is_below = (is_summary[::-1].cumsum()[::-1] == 0) & is_summary.any() & ~is_text
+    is_summary, is_labelled, is_alike = _summary_rows(sheet, values, has_target)
+    is_data = ~(is_text | is_summary)
+    is_below = (is_summary[::-1].cumsum()[::-1] == 0) & is_summary.any()
+    blocks = np.cumsum(np.diff(sheet.places, prepend=sheet.places[0]) > 1)  # between empty lines
+    is_last = blocks == blocks[-1]
+    is_below |= is_last & (has_target and is_last.sum() <= MOST_UNLABELLED < np.sum(blocks == 0))
     notices = {
         "Leaving out {}, taken for units or a note.": is_text,
         "Leaving out {}, taken for a total or statistic.": is_summary & ~is_text,
         "Keeping {}, labelled like a total or mean, since the numbers do not add up to one.": (
-            is_labelled & ~(is_text | is_summary)
+            is_labelled & is_data
         ),
-        "Keeping {}, equal to a statistic of the rows above. Remove it if it is no data.": is_alike,
-        "Keeping {}, below the last total or statistic. Remove what is no data.": is_below,
+        "Keeping {}, equal to a statistic of the other rows. Remove what is no data.": is_alike,
+        "Keeping {}, below the last total or gap. Remove what is no data.": is_below & is_data,
     }
     for notice, rows in notices.items():
         if rows.any():
             warnings.warn(notice.format(listed(sheet.unit, sheet.places[rows])), stacklevel=2)
-    return ~(is_text | is_summary) if (is_text | is_summary).any() else slice(None)
+    return slice(None) if is_data.all() else is_data
 
 
 def _text_rows(cells: Columns, values: Columns, may_have_notes: bool) -> np.ndarray:
@@ -60,30 +67,43 @@ def _text_rows(cells: Columns, values: Columns, may_have_notes: bool) -> np.ndar
     return found
 
 
-def _summary_rows(cells: Columns, values: Columns, may_be_unlabelled: bool) -> np.ndarray:
+def _summary_rows(sheet: Sheet, values: Columns, may_be_unlabelled: bool) -> np.ndarray:
     """[3, rows]: which are statistics of the others, have the label of one, or only equal one."""
-    numeric = [column for column in values if np.isfinite(column).any()]
-    found, _, is_alike = flags = np.zeros((3, len(values[0])), bool)
+    numeric = [at for at, name in enumerate(sheet.names) if name and np.isfinite(values[at]).any()]
+    found, _, is_alike = flags = np.zeros((3, len(sheet.places)), bool)
     if not numeric:
         return flags
-    table = np.column_stack(numeric).astype(float, copy=False)
+    table = np.column_stack([values[at] for at in numeric]).astype(float, copy=False)
     table[np.isinf(table)] = np.nan
-    for column, numbers in zip(cells, values, strict=True):
-        if column.dtype.kind == "T":
-            flags[:2] |= _labelled(column, np.flatnonzero(np.isnan(numbers)), table)
+    for at, cells in enumerate(sheet.columns):
+        if cells.dtype.kind == "T":
+            texts = np.flatnonzero(np.isnan(values[at]))
+            flags[:2] |= _labelled(cells, texts, table, is_side_note=at > numeric[-1])
     rows = np.flatnonzero(~found & ~np.isnan(table).all(axis=1) & may_be_unlabelled)
-    for count in range(max(len(rows) - MOST_UNLABELLED, LEAST_SUMMED), len(rows)):
+    for count in range(max(len(rows) - MOST_UNLABELLED, LEAST_COMPARED), len(rows)):
         tests = (_agreement(table[row], table[rows[:count]], EXACT) for row in rows[count:])
         equals = np.array([test.all(axis=1) & (test.shape[1] > 1) for test in tests])
         # Means alone are kept, since the centre points of a designed experiment are means too.
-        if equals.any(axis=1).all() and not equals[:, 0].all():
-            found[rows[count:]], is_alike[rows[count:]] = True, False
+        if count >= LEAST_SUMMED and equals.any(axis=1).all() and not equals[:, 0].all():
+            found[rows[count:]] = True
             break
-        is_alike[rows[count]] = equals[0].any()
+        is_alike[rows[count]] = _is_rounded_statistic(table[rows[count]], table[rows[:count]])
+    if len(rows) > LEAST_COMPARED:
+        is_alike[rows[0]] = _is_rounded_statistic(table[rows[0]], table[rows[1:]])
     return flags
 
 
-def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _is_rounded_statistic(row: np.ndarray, others: np.ndarray) -> bool:
+    """Whether each of its numbers is one, to its last digit."""
+    exponents = [Decimal(str(x)).normalize().as_tuple().exponent for x in np.nan_to_num(row)]
+    rounding = 0.5 * 10.0 ** np.array(exponents)
+    equals = _agreement(row, others, ROUNDED, rounding).any(axis=0)
+    return bool(equals.size > 1 and equals.all())
+
+
+def _labelled(
+    cells: np.ndarray, texts: np.ndarray, table: np.ndarray, is_side_note: bool
+) -> np.ndarray:
     """Runs of such labels count if most have the right numbers. A bare "Total" may end a table."""
     labels, flags = cells[texts].tolist(), np.zeros((2, len(cells)), bool)
     clear = set(filter(_STATISTIC.search, distinct := set(labels)))
@@ -115,16 +135,17 @@ def _labelled(cells: np.ndarray, texts: np.ndarray, table: np.ndarray) -> np.nda
         ends = np.fmin.reduce(others), np.fmax.reduce(others)
         is_end = any(np.array_equal(table[last[0]], end) for end in ends)
         is_bare = _STATISTIC.fullmatch(cells[last[0]].strip(":=. "))  # unlike "Total nitrogen"
-        found[last] |= bool(is_bare) or is_end or is_right(last, 0)
+        found[last] |= bool(is_bare and not is_side_note) or is_end or is_right(last, 0)
         is_clear[last] |= len(last) > 1
     return flags
 
 
 @np.errstate(all="ignore")
-def _agreement(row: np.ndarray, others: np.ndarray, tolerance: float) -> np.ndarray:
+def _agreement(row: np.ndarray, others: np.ndarray, share: float, most: Any = np.inf) -> np.ndarray:
     """[statistics, its numbers that could tell]: which are the others' mean, sum or spread."""
     counts, total = np.sum(~np.isnan(others), axis=0), np.nansum(others, axis=0)
     spread = np.sqrt(np.nansum((others - total / counts) ** 2, axis=0) / counts)
     statistics = [total / counts, total, spread, spread * np.sqrt(counts / (counts - 1))]
     error = np.abs(np.array(statistics) - row)
-    return (error <= tolerance * spread)[:, (counts > 2) & (spread > 0) & (np.abs(row) > 0)]
+    tolerance = np.clip(most, EXACT * spread, share * spread)
+    return (error <= tolerance)[:, (counts > 2) & (spread > 0) & (np.abs(row) > 0)]

@@ -1,6 +1,7 @@
 """Reads a file's cells as numbers, labels or dates, or says which cell is in the way."""
 
 import functools
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from gesr_jax.cli.sheets import Sheet, bare, listed
 from gesr_jax.problem.labels import are_quantities, is_number, label_of, place_of, why_not_levels
 
 LEAST_FILLED = 0.8  # of the rows; a column of text with more gaps is taken for notes
+_NO_NAME = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas calls an index so after a round trip
 
 
 class FileTable:
@@ -50,7 +52,7 @@ class FileTable:
         """The other columns of numbers, or also of labels and dates. Warns of those left out."""
         kept = []
         for at, (name, cells) in enumerate(zip(self.names, self._sheet.columns, strict=True)):
-            if not name and any(cells.tolist()):
+            if _NO_NAME.fullmatch(name) and name not in besides and any(cells.tolist()):
                 warnings.warn(f"Leaving out column {at + 1}, which has no name.", stacklevel=2)
             elif name and name not in besides:
                 cause = "holds no numbers" if self._is_text(at) else None

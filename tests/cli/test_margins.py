@@ -244,3 +244,69 @@ def test_a_row_to_predict_may_be_the_mean_of_the_others(read):
 def test_rows_below_the_last_statistic_are_announced(read):
     table, notices = read(HEADER + BODY + lines([MEAN, [0.3, 1.2, 0.9]], ["Mean", "Slope"]))
     assert len(table) == len(DATA) + 1 and "line 11, below the last total" in notices
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ([*DATA, MEAN.round(2), SD.round(2)], 10),
+        ([*DATA, SUM.round(1)], 10),
+        ([*DATA, [MEAN[0], *SUM[1:]]], 10),
+        ([*DATA[:4], DATA[:4].sum(0)], 6),
+        ([SUM, *DATA], 2),
+    ],
+    ids=["rounded mean", "rounded total", "mean beside totals", "short table", "total on top"],
+)
+def test_an_unlabelled_statistic_that_is_in_doubt_is_announced(read, rows, line):
+    table, said = read(HEADER[4:] + lines(rows))
+    assert len(table) == len(rows) and f"Keeping line {line}, equal to a statistic" in said
+
+
+def test_an_index_does_not_hide_a_total(read):
+    table, said = read(pd.DataFrame([*DATA, SUM], columns=NAMES).to_csv())
+    np.testing.assert_array_equal(table, DATA)
+    assert "line 10, taken for a total" in said
+
+
+def test_a_few_rows_below_an_empty_line_are_announced(read):
+    _, said = read(HEADER + BODY + "\n" + lines([[0.1] * 3, [0.3] * 3], ["LOD", "LOQ"]))
+    assert "Keeping lines 11, 12, below" in said
+    assert not read((HEADER + BODY).replace("\n", "\n\n"))[1]
+
+
+@pytest.mark.parametrize("note", [[None, "Total", 33], ["average"]])
+def test_a_note_beside_the_last_row_does_not_remove_it(read, note):
+    rows = [NAMES, *DATA[:-1].tolist(), [*DATA[-1], *note]]
+    np.testing.assert_array_equal(read({"Data": rows})[0], DATA)
+
+
+def test_an_index_that_pandas_has_read_and_saved_again_is_no_feature(tmp_path):
+    pd.DataFrame(DATA, columns=NAMES).to_csv(path := tmp_path / "a.csv")
+    pd.read_csv(path).to_csv(path, index=False)
+    with pytest.warns(UserWarning, match="column 1, which has no name"):
+        assert FileTable(read_sheet(path, "energy")).features(["energy"]) == NAMES[:2]
+
+
+@pytest.mark.parametrize("cells", [("10:00", "10:30"), ("1/2", "1/4"), ("<0.01", "<0.02")])
+def test_numbers_that_are_read_as_labels_are_announced(tmp_path, capsys, cells):
+    FRAME.assign(z=cells * 3).to_csv(path := tmp_path / "a.csv", index=False)
+    assert main(["fit", str(path), "--target", "y", "--formula", f"a + b*`z={cells[1]}`"]) == 0
+    assert f"'z' as labels, since '{cells[0]}' is no number" in capsys.readouterr().err
+
+
+def test_dates_that_a_spreadsheet_converted_only_in_part(tmp_path, capsys):
+    days = [datetime.datetime(2024, 3, 1), "13/01/2024", "23/01/2024"]  # the first was 03/01/2024
+    pd.DataFrame({"Day": days, "y": [1, 2, 3]}).to_excel(path := tmp_path / "a.xlsx", index=False)
+    status, said = fit(capsys, path)
+    assert status == 2 and "write all alike" in said
+
+
+def test_a_system_that_was_fitted_to_dates_predicts_only_for_dates(tmp_path, capsys):
+    FRAME.assign(y=2 + DAYS**2 / 4).to_csv(path := tmp_path / "a.csv", index=False)
+    saved, equation = str(tmp_path / "a.json"), ["--equation", "y=a*Day", "--controls", "Day"]
+    assert main(["ode", str(path), "--time", "Day", *equation, "--out", saved]) == 0
+    predict, _ = ["predict", saved, str(path), "--state", "y"], capsys.readouterr()
+    path.write_text("Day\n2024-01-13\n")
+    assert main(predict) == 0 and float(capsys.readouterr().out) == pytest.approx(5)
+    path.write_text("Day\n45304\n")  # that date as a spreadsheet stores it
+    assert main(predict) == 2 and "should hold dates such as" in capsys.readouterr().err
