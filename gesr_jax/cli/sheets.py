@@ -19,6 +19,7 @@ from gesr_jax.problem.labels import NUMBER, is_number
 
 SEPARATORS, COMMENTS = ("\t", ";", ",", "|", " "), ("#", "%", "//")
 HEADER_SEARCH_LINES, MOST_UNIT_ROWS, BLOCK_ROWS, NAMED_ROWS = 100, 3, 200, 10
+_AROUND_A_STEM = "#%/ 0123456789"
 _SENTENCE = re.compile(r" (against|versus|vs\.?|of|the|and|for|is|in(?! out)) |: ")
 
 
@@ -97,15 +98,21 @@ def _lines(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
     filled = (row for row in stripped if any(row[1]))
     head = list(islice(filled, HEADER_SEARCH_LINES))
     starts = [c[0] for _, c in head if not c[0].startswith(COMMENTS) and any(map(is_number, c))]
-    # These are no comments: a spreadsheet's #N/A, the label #7 among labels, a # on every row.
-    kept = r"#N/A|#[A-Z/0]+[!?]" + r"|# ?\d+" * (not any(map(is_number, starts)))
-    kept += r"|# ?\w.*" * (not starts)
+    stems = {start.strip(_AROUND_A_STEM) for start in starts}
+    has_labels = not any(map(is_number, starts))
+
+    def is_cell(first: str, *rest: str) -> bool:
+        """A spreadsheet's error, or a label such as #7. But #R7 is R7 if there is an R6."""
+        if re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", first):
+            return True
+        is_other = first.strip(_AROUND_A_STEM) not in stems and not re.match(r"(#|//) \D", first)
+        may_be_label = has_labels and rest and re.match(r"(#|%|//) ?\w", first)
+        return bool(may_be_label and (not starts or (is_other and any(map(is_number, rest)))))
+
     for number, cells in chain(head, filled):
         while not cells[-1]:
             cells.pop()
-        is_marked = cells[0].startswith(COMMENTS) and cells[0] != "#N/A"
-        is_comment = is_marked and not (cells[1:] and re.fullmatch(kept, cells[0]))
-        yield _TextLine(number, cells, is_comment)
+        yield _TextLine(number, cells, cells[0].startswith(COMMENTS) and not is_cell(*cells))
 
 
 def _headers(reader: _Reader, column: str, separator: str) -> Iterator[tuple[Any, _TextLine]]:

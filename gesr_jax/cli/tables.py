@@ -32,7 +32,8 @@ class FileTable:
         written = (cells for at, cells in enumerate(columns) if at not in sheet.stored_as_numbers)
         self._decimal = decimal or numerals.decimal_mark(written)
         values = [numerals.read_numbers(cells, self._mark(at)) for at, cells in enumerate(columns)]
-        kept = data_rows(sheet, values, has_target)
+        # Predictions line up with the file's rows, so none is left out for them.
+        kept = data_rows(sheet, values) if has_target else slice(None)
         self._sheet = sheet._replace(columns=[c[kept] for c in columns], places=sheet.places[kept])
         self._values, self.rows = [column[kept] for column in values], len(self._sheet.places)
 
