@@ -41,27 +41,36 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     return list(dict.fromkeys(trees))
 
 
-def with_midpoints(tree: Node) -> list[Node]:
-    """With each a/(exp(b*x) + c) as K/(1 + exp(b*(x - m))), if it has one.
+def as_published(tree: Node) -> list[Node]:
+    """With its sigmoids and logarithms as journals write them, if they are not so already.
 
-    That shows the plateau and the midpoint, where a and c may be as small as 1e-85.
+    a/(exp(b*x) + c) becomes K/(1 + exp(b*(x - m))), which shows the plateau and the midpoint, and
+    a*log(c*x) becomes a*log(x) + b, which shows the intercept. Either c may be as small as 1e-85.
     """
-    algebra = _MidpointAlgebra(lambda base: base.token == op.EXP.token, expand=False)
+    algebra = _PublishedAlgebra(lambda base: base.token == op.EXP.token, expand=False)
     with where_defined():
         form = algebra.read(tree)
-        return [to_tree(form)] * algebra.has_midpoint
+        return [_TreeBuilder(algebra.has_midpoint).sum(form)] * algebra.has_changed
     return []
 
 
-class _MidpointAlgebra(Algebra):
-    has_midpoint = False
+class _PublishedAlgebra(Algebra):
+    has_midpoint = has_changed = False
+
+    def log(self, argument: Sum) -> Sum:
+        # The 1 of log(1 + k*x) is a constant of the law, and no choice of units.
+        if not argument[0][0] or (size := abs(argument[0][1])) == 1:
+            return super().log(argument)
+        self.has_changed = True
+        inner = tuple((product, c / size) for product, c in argument)
+        return normal_form.add(super().log(inner), normal_form.number(math.log(size)))
 
     def power(self, base: Sum, exponent: Number) -> Sum:
         is_pair = len(base) == 2 and not base[0][0] and exponent != 1
         growth = normal_form.only_base(base[1][0], op.EXP.token) if is_pair else None
         if not growth or (ratio := base[1][1] / base[0][1]) <= 0 or ratio == 1:
             return super().power(base, exponent)
-        self.has_midpoint = True
+        self.has_midpoint = self.has_changed = True
         argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
         moved = normal_form.single(Base(op.EXP.token, (argument,)))
         return super().power(

@@ -15,7 +15,7 @@ ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
-LEAST_ARC = 0.3  # radians
+LEAST_ARC, MOST_UNSEEN = 0.3, 1.1 * math.pi  # radians
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
@@ -32,8 +32,8 @@ def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:
-    """Whether a fitted wave is above the Nyquist limit."""
-    return any(is_fitted and _is_too_fast(phases) for phases, is_fitted in _waves(tree, columns))
+    """Whether the rows cannot tell a fitted wave from a slower one."""
+    return any(is_fitted and _is_aliased(phases) for phases, is_fitted in _waves(tree, columns))
 
 
 def reads_digits(tree: Node, columns: np.ndarray) -> bool:
@@ -51,10 +51,14 @@ def _waves(tree: Node, columns: np.ndarray) -> list[tuple[np.ndarray, bool]]:
 
 
 @np.errstate(all="ignore")
-def _is_too_fast(phases: np.ndarray) -> bool:
-    # Two points are a switch, which a sine only rescales. The median ignores gaps between runs.
-    points = np.unique(phases)
-    return len(points) > 2 and bool(np.median(np.diff(points)) > math.pi)
+def _is_aliased(phases: np.ndarray) -> bool:
+    """Whether the rows skip half cycles, or come back to the same part of every cycle."""
+    if len(points := np.unique(phases)) <= 2:  # a switch, which a sine only rescales
+        return False
+    wrapped = np.sort(points % math.tau)
+    unseen = np.diff(wrapped, append=wrapped[0] + math.tau).max()
+    is_stroboscopic = np.ptp(points) > math.tau and unseen > MOST_UNSEEN
+    return bool(is_stroboscopic or np.median(np.diff(points)) > math.pi)  # runs may lie far apart
 
 
 def _is_angle(phases: np.ndarray) -> bool:
@@ -63,6 +67,6 @@ def _is_angle(phases: np.ndarray) -> bool:
 
 
 def _price_if_unseen(phases: np.ndarray) -> float:
-    if _is_too_fast(phases):
+    if _is_aliased(phases):
         return ALIAS_PRICE
     return PART_CYCLE_PRICE * bool(np.ptp(phases) < 1.5 * math.pi)

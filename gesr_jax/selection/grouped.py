@@ -111,8 +111,8 @@ class GroupPolisher(Polisher):
     def _equivalent_forms(self, tree: Node) -> list[Node]:
         return list(self._in_each_group(super()._equivalent_forms, tree))
 
-    def _with_midpoints(self, tree: Node) -> list[Node]:
-        return list(self._in_each_group(super()._with_midpoints, tree))
+    def _as_published(self, tree: Node) -> list[Node]:
+        return list(self._in_each_group(super()._as_published, tree))
 
     def _cuts(self, tree: Node) -> Iterator[Node]:
         return self._in_each_group(super()._cuts, tree)

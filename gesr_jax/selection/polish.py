@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.algebra.limits import limiting_forms, with_other_tails, with_round_exponents
-from gesr_jax.algebra.simplification import rewrites, with_linear_indicators, with_midpoints
+from gesr_jax.algebra.simplification import as_published, rewrites, with_linear_indicators
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
@@ -149,12 +149,12 @@ class Polisher:
         return best
 
     def plainly_written(self, candidate: Candidate) -> Fitted:
-        """With a sigmoid's midpoint, or a coefficient on each term: a*u + b*v, not a*(u + c*v)."""
+        """As published, or with a coefficient on each term: a*u + b*v, not a*(u + c*v)."""
         tree, loss, _ = candidate.fitted
         if self.evidence.is_exact(loss):
             return candidate.fitted
         exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
-        forms = [f for f in self._with_midpoints(tree) if self.size(f) <= self.options.max_size]
+        forms = [f for f in self._as_published(tree) if self.size(f) <= self.options.max_size]
         for form in self._equivalent_forms(tree)[:1]:
             signs = to_text(form).count("-") - to_text(tree).count("-")
             forms += [form] * (self.size(form) <= candidate.size and signs <= 0)
@@ -240,8 +240,8 @@ class Polisher:
 
         return [template.changed(tree, smallest)]
 
-    def _with_midpoints(self, tree: Node) -> list[Node]:
-        forms = () if self.knowledge.template else with_midpoints(tree)
+    def _as_published(self, tree: Node) -> list[Node]:
+        forms = () if self.knowledge.template else as_published(tree)
         return list(filter(self.uses_allowed_operators, forms))
 
     def _rewritten(self, tree: Node) -> list[Node]:

@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, signal, special
 
 import gesr_jax
+from gesr_jax.algebra.simplification import as_published
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
@@ -18,7 +19,7 @@ from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence
-from gesr_jax.selection.frequencies import PART_CYCLE_PRICE, price_of_frequencies
+from gesr_jax.selection.frequencies import PART_CYCLE_PRICE, has_alias, price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import prior_cost
 from gesr_jax.selection.selector import ModelSelector
@@ -231,6 +232,30 @@ def test_a_sawtooth_that_reads_the_digits_of_a_column_is_no_law():
     assert not any("asin" in str(formula) for formula in front)
     y = 2 * X + 0.5 * np.arcsin(np.cos(3.7 * X))
     assert choose(["2*x0 + 0.5*asin(cos(3.7*x0))", "1.9*x0"], X, y).best.loss < 1e-20
+
+
+def test_rows_that_meet_each_cycle_at_one_phase_alias_the_wave():
+    wave, years = parse("sin(6.2832*x0)"), np.arange(6.0)[:, None]
+    assert has_alias(wave, (years + np.linspace(0, 0.2, 5)).reshape(1, -1))
+    assert not has_alias(wave, (years + np.linspace(0, 0.8, 5)).reshape(1, -1))
+    assert not has_alias(wave, np.array([[0, 0.3, 0.6, 0.9, 50, 50.3, 50.6]]))
+
+
+def test_a_logarithm_shows_its_intercept():
+    y = 2.7 * np.log(X) - 41 + 0.1 * NOISE
+    best = choose(["2.7*log(2.5e-7*x0)"], X, y).best
+    assert "log(x0)" in str(best)
+    assert np.abs([*best.constants.values()]) == pytest.approx(
+        np.abs(np.polyfit(np.log(X), y, 1)), rel=1e-3
+    )
+
+
+def test_a_logarithm_of_a_sum_has_its_scale_taken_out_unless_it_holds_a_one():
+    (form,) = as_published(parse("log(3e7/x0**2 - 2e7/x1**2)"))
+    columns = np.array([[1.0, 2.0], [3.0, 5.0]])
+    assert values(form, columns) == pytest.approx(np.log([3e7, -2e7] @ columns**-2))
+    assert np.abs(form.free_values()).max() < 20
+    assert as_published(parse("3*log(1 + 0.002*x0)")) == []
 
 
 def test_a_late_selection_still_weighs_its_best_against_others():
