@@ -15,7 +15,7 @@ ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
-LEAST_ARC, MOST_UNSEEN = 0.3, 1.1 * math.pi  # radians
+LEAST_ARC, LEAST_CYCLE = 0.3, 1.5 * math.pi  # radians
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 
@@ -52,13 +52,13 @@ def _waves(tree: Node, columns: np.ndarray) -> list[tuple[np.ndarray, bool]]:
 
 @np.errstate(all="ignore")
 def _is_aliased(phases: np.ndarray) -> bool:
-    """Whether the rows skip half cycles, or come back to the same part of every cycle."""
+    """Whether most rows are over half a cycle apart, or come in runs that show no cycle."""
     if len(points := np.unique(phases)) <= 2:  # a switch, which a sine only rescales
         return False
-    wrapped = np.sort(points % math.tau)
-    unseen = np.diff(wrapped, append=wrapped[0] + math.tau).max()
-    is_stroboscopic = np.ptp(points) > math.tau and unseen > MOST_UNSEEN
-    return bool(is_stroboscopic or np.median(np.diff(points)) > math.pi)  # runs may lie far apart
+    steps = np.diff(points)
+    gaps = np.flatnonzero(steps > math.pi)
+    longest_run = np.max(points[np.r_[gaps, -1]] - points[np.r_[0, gaps + 1]])
+    return bool(np.median(steps) > math.pi or (len(gaps) > 1 and longest_run < LEAST_CYCLE))
 
 
 def _is_angle(phases: np.ndarray) -> bool:
@@ -69,4 +69,4 @@ def _is_angle(phases: np.ndarray) -> bool:
 def _price_if_unseen(phases: np.ndarray) -> float:
     if _is_aliased(phases):
         return ALIAS_PRICE
-    return PART_CYCLE_PRICE * bool(np.ptp(phases) < 1.5 * math.pi)
+    return PART_CYCLE_PRICE * bool(np.ptp(phases) < LEAST_CYCLE)

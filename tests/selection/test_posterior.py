@@ -234,7 +234,7 @@ def test_a_sawtooth_that_reads_the_digits_of_a_column_is_no_law():
     assert choose(["2*x0 + 0.5*asin(cos(3.7*x0))", "1.9*x0"], X, y).best.loss < 1e-20
 
 
-def test_rows_that_meet_each_cycle_at_one_phase_alias_the_wave():
+def test_runs_of_rows_that_show_no_cycle_alias_the_wave():
     wave, years = parse("sin(6.2832*x0)"), np.arange(6.0)[:, None]
     assert has_alias(wave, (years + np.linspace(0, 0.2, 5)).reshape(1, -1))
     assert not has_alias(wave, (years + np.linspace(0, 0.8, 5)).reshape(1, -1))
