@@ -124,7 +124,7 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge, budget: float
             raise ValueError(message) from None
         message = (
             f"Your own functions leave the fast path, since {reason}. The search runs on the JAX "
-            f"machine, about a hundred times slower on a CPU. backend='jax' silences this."
+            f"machine, which is far slower on a CPU. backend='jax' silences this."
         )
         warnings.warn(message, RuntimeWarning, stacklevel=5)
     on_machine = dataclasses.replace(hardware, backend="jax", threads=None)
