@@ -19,6 +19,7 @@ from gesr_jax.problem.labels import GAPS
 MOST_CHECKED, LAST_ROWS = 20, 3  # rows that are compared with the others: labelled, and unlabelled
 LEAST_COMPARED = 4  # rows whose statistic earns a notice; among fewer, chance gives too many
 EXACT, ROUNDED = 1e-4, 0.05  # limits of the rounding error, in a column's standard deviations
+HALF = 0.5 + 1e-6  # of a digit; 7.15 is rounded to 7.2, which in floats is a little further off
 _WORD = re.compile(
     r"(?i)\b(?:(?P<sum>(grand ?|sub)?tota(l|ls|le|al)|sums?|overall|summe|gesamt\w*|somme|s[ou]ma|"
     r"итого|всего|合计|合計|합계)|(?P<mean>means?|averages?|avg|mittelwert|moyenne|promedio|平均)|"
@@ -26,7 +27,7 @@ _WORD = re.compile(
 )
 _SHORT = re.compile(
     r"(?i)(?:(?P<sum>[Σ∑]|all)|(?P<std>s\.?d)|(?P<min>min(imum)?)|(?P<max>max(imum)?)|s\.?em?|n|"
-    r"count|range|mode|var|iqr|q[13]|skew\w*|kurtosis|[0-9]*%? ?(cv|rsd|ci))\W*"
+    r"count|range|mode|var|iqr|q[13]|(25|50|75)%|skew\w*|kurtosis|[0-9]*%? ?(cv|rsd|ci))\W*"
 )
 
 
@@ -118,7 +119,7 @@ def _agreement(row: np.ndarray, others: np.ndarray, statistics: tuple[str, ...])
         expected = [getattr(np, f"nan{name}")(others, axis=0) for name in statistics]
         expected += [spread * np.sqrt(counts / (counts - 1))] * ("std" in statistics)
         # The rounding errors of the terms add up in a sum.
-        rounding = digit / 2 * (np.sqrt(counts) if statistics == ("sum", "mean") else 1)
+        rounding = digit * HALF * (np.sqrt(counts) if statistics == ("sum", "mean") else 1)
         tolerance = np.clip(rounding, EXACT * spread, ROUNDED * spread)
         agrees = np.any(np.abs(np.array(expected) - numbers) <= tolerance, axis=0)
     return agrees[(counts > 1) & (spread > 0) & (numbers != 0)]

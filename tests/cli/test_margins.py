@@ -260,6 +260,26 @@ def test_an_unlabelled_statistic_that_is_in_doubt_is_announced(read, rows, line)
     assert len(table) == len(rows) and f"Keeping line {line}, equal to a statistic" in said
 
 
+def test_a_mean_that_was_rounded_from_half_a_digit_is_left_out(read):
+    rows = np.column_stack([[2.1, 4.3, 5.8, 8.4, 9.7, 12.6]] * 3)  # their mean is 7.15
+    table, said = read(HEADER + lines([*rows, [7.2] * 3], [*RUNS[:6], "Mean"]))
+    np.testing.assert_array_equal(table, rows)
+    assert "line 8, taken for a total" in said
+
+
+def test_the_rows_of_pandas_describe_are_left_out(read):
+    frame = pd.DataFrame(DATA, RUNS, NAMES)
+    table, said = read(pd.concat([frame, frame.describe()]).to_csv(index_label="run"))
+    np.testing.assert_array_equal(table, DATA)
+    assert "lines 10, 11, 12, 13, 14, 15, 16, 17, taken for a total" in said
+
+
+@pytest.mark.parametrize("last", [[], [SUM]])
+def test_concentrations_that_are_labelled_like_quartiles_are_kept(read, last):
+    labels = ["0%", "1%", "2%", "5%", "10%", "25%", "50%", "75%", *["Total"] * len(last)]
+    np.testing.assert_array_equal(read(HEADER + lines([*DATA, *last], labels))[0], DATA)
+
+
 def test_an_index_does_not_hide_a_total(read):
     _, said = read(pd.DataFrame([*DATA, SUM], columns=NAMES).to_csv())
     assert "line 10, equal to a statistic" in said
