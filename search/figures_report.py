@@ -321,8 +321,10 @@ def conditions(rows: Rows, records: dict[str, Row]) -> str:
     def values(field: str, among: Iterable[Row] = records.values()) -> str:
         return ", ".join(dict.fromkeys(str(record[field]) for record in among if record.get(field)))
 
-    searches = [row for name, r in records.items() if r["by"] == "us" for row in rows[name]]
-    errors = sum("error" in row for row in searches)
+    def errors(by: str) -> str:
+        names = [name for name, record in records.items() if record["by"] == by]
+        return str(sum("error" in row for name in names for row in rows[name])) if names else ""
+
     lines = [
         ["Commit", values("commit", ours)],
         [
@@ -336,7 +338,9 @@ def conditions(rows: Rows, records: dict[str, Row]) -> str:
         ["JAX", values("jax", ours)],
         ["pyoperon", values("pyoperon")],
         ["The baseline's version of gesr-jax", values("baseline")],
-        ["Our searches that raised an error, each counted as a miss", str(errors) if ours else ""],
+        ["Our searches that raised an error, each counted as a miss", errors("us")],
+        ["Operon's that did, each with an R² of 0", errors("operon")],
+        ["The baseline's that did", errors("baseline")],
     ]
     return _table("|", lines)
 

@@ -114,6 +114,13 @@ def test_a_crash_counts_as_a_miss(figures):
     assert "| B | no: size | `x0**9` |\n| C | no: error |" in tables["formulas"]
 
 
+def test_a_crash_of_the_baseline_is_shown_beside_its_misses(figures):
+    rows = {"hard-tuning-baseline": [{"recovered": False, "error": "ImportError()"}] * 2}
+    records = {"hard-tuning-baseline": NOW | {"by": "baseline"}}
+    table = importlib.import_module("figures_report").tables(rows, records)["conditions"]
+    assert "| The baseline's that did | 2 |" in table and "Our searches" not in table
+
+
 @pytest.mark.parametrize(
     ("theirs", "verdict"),
     [([0.4, 0.6, 0.4, 0.6], "+0.000 (-0.100 to +0.100): a tie"), ([0.6] * 4, "Operon is ahead")],
