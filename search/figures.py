@@ -57,9 +57,9 @@ MEASUREMENTS = {
     "start": Measurement(["kernels/bench_start.py BASELINE"]),
     "custom": Measurement(["kernels/bench_custom.py"]),
     "nist": Measurement(["search/nist.py DIR/nist"]),
-    "hard-held-out": Measurement(["search/run.py hard:held-out"]),
+    "hard-held-out": Measurement([f"search/run.py hard:held-out {UNSEEN}"]),
     "hard-held-out-baseline": Measurement(["search/run.py hard:held-out"], "baseline"),
-    "hard-tuning": Measurement(["search/run.py hard:tuning"]),
+    "hard-tuning": Measurement([f"search/run.py hard:tuning {UNSEEN}"]),
     **{
         suite: Measurement([f"search/odes.py {suite} --methods gesr --noises 0.02"])
         for suite in ("odes", "odes-beyond")

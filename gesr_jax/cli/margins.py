@@ -56,9 +56,8 @@ def data_rows(sheet: Sheet, values: Sequence[np.ndarray]) -> np.ndarray | slice:
     named = sorted(row for row in labelled if row <= rows[-1])
     notice("Keeping {}, labelled like a total or mean" + advice, named)
     ends = [rows[0], *rows[LEAST_COMPARED:][-LAST_ROWS:]] * (len(rows) > LEAST_COMPARED)
-    others = (table[:row] if row > rows[0] else table[rows[1:]] for row in ends)
-    tests = map(_agreement, table[ends], others, [("sum", "mean", "std")] * len(ends))
-    alike = [row for row, test in zip(ends, tests, strict=True) if test.size > 1 and test.all()]
+    others = {row: table[:row] if row > rows[0] else table[rows[1:]] for row in ends}
+    alike = [row for row in others if _is_a_statistic(table[row], others[row])]
     notice("Keeping {}, equal to a statistic of the other rows" + advice, alike)
     gaps = np.flatnonzero(np.diff(sheet.places[rows]) > 1) + 1
     if gaps.size and len(rows) - gaps[-1] <= LAST_ROWS < gaps[0]:
@@ -108,6 +107,12 @@ def _end_of_data(sheet: Sheet, table: np.ndarray, rows: np.ndarray, labelled: An
                     )
                 return int(np.sum(rows < end))
     return len(rows)
+
+
+def _is_a_statistic(row: np.ndarray, others: np.ndarray) -> bool:
+    kinds = ("sum", "mean", "std"), ("min",), ("max",)
+    tests = (_agreement(row, others, statistics) for statistics in kinds)
+    return any(test.size > 1 and test.all() for test in tests)
 
 
 def _agreement(row: np.ndarray, others: np.ndarray, statistics: tuple[str, ...]) -> np.ndarray:

@@ -111,6 +111,11 @@ def test_a_category_that_is_called_total_is_kept_with_a_notice(read, labels):
     assert said.startswith("Keeping line")
 
 
+def test_extremes_above_a_last_row_of_another_kind_are_announced(read):
+    footer = lines([DATA.min(0), DATA.max(0), [0.3, 0.7, 12.5]], ["Min", "Max", "slope"])
+    assert "Keeping lines 10, 11, equal to a statistic" in read(HEADER + BODY + footer)[1]
+
+
 @pytest.mark.parametrize(
     "last",
     [
