@@ -24,9 +24,16 @@ PY
   env/bin/gesr --help >/dev/null
 }
 
+run_readme() {
+  awk '/^```python/ {inside = 1; next} /^```/ {inside = 0} inside' "$repo/README.md" >readme.py
+  env/bin/python readme.py >readme.out
+  grep -Fx -m1 '2.5*x0*sin(x1) + 1' readme.out
+}
+
 echo "From a git URL"
 pip install "git+file://$repo"
 expect cpu 0
+run_readme
 
 echo "From a portable wheel built from the source archive"
 git clone --quiet "$repo" clone
@@ -35,6 +42,7 @@ env/bin/python -m build --outdir dist clone >/dev/null
 PATH="$work/env/bin:$PATH" auditwheel repair --strip --wheel-dir portable dist/*.whl 2>/dev/null
 CXX=false CC=false pip install --force-reinstall --no-deps portable/*manylinux*.whl
 expect cpu 0
+run_readme
 
 echo "Without a compiler"
 CXX=false CC=false pip install --force-reinstall --no-deps --no-cache-dir ./clone
