@@ -289,6 +289,9 @@ def headline(rows: Rows) -> str:
     figures = {
         "Small measured tables: about as accurate and short as the published formula, "
         "and extrapolating about as well": with_prior("experts", "passes"),
+        "The same, on the half of those tables that was tuned on less": _count(
+            _half(rows["experts"], "held-out"), "passes"
+        ),
         "Larger measured tables: mean test R² less Operon's (95% interval)": _gap_to_operon(rows),
         "Mean size of those formulas, ours and Operon's": joined(
             *(_mean(part, "size", ".0f") for part in peers)
@@ -326,7 +329,7 @@ def conditions(rows: Rows, records: dict[str, Row]) -> str:
         return str(sum("error" in row for name in names for row in rows[name])) if names else ""
 
     lines = [
-        ["Commit", values("commit", ours)],
+        ["Commits, all with the same package", values("commit", ours)],
         [
             "Git trees of `gesr_jax/` and `kernels/src/`",
             ", ".join(ours[0]["package"] if ours else []),
