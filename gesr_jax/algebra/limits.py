@@ -17,6 +17,8 @@ LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of wh
 
 def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
     """Each has nearly the tree's values on `columns` [D, N], and has yet to be refitted."""
+    if (unwound := with_parabolas(tree, columns)) != tree:
+        yield unwound
     yield from with_one_logarithm(tree, columns)
     arguments = {
         child for node in tree.walk() if len(node.children) == 1 for child in node.children
@@ -56,6 +58,22 @@ def with_round_exponents(tree: Node) -> Node:
         if half and abs(exponent.value - half) < SMALL_EXPONENT:
             return raised(tree.children[0], frozen(half))
     return tree
+
+
+def with_parabolas(tree: Node, columns: np.ndarray) -> Node:
+    """Each fitted wave that shows less than a cycle as the parabola about its crest or trough."""
+    tree = tree.map_children(lambda child: with_parabolas(child, columns))
+    if tree.token not in (op.SIN.token, op.COS.token) or not tree.free_values():
+        return tree
+    (phase,) = tree.children
+    phases = values(phase, columns)
+    if not 0 < np.ptp(phases) < 2 * np.pi:
+        return tree
+    crest = np.pi / 2 * (tree.token == op.SIN.token)
+    half_turns = round((np.median(phases) - crest) / np.pi)
+    sign = -1 if half_turns % 2 else 1
+    distance = call(op.SUB, phase, constant(crest + half_turns * np.pi))
+    return call(op.SUB, constant(sign), call(op.MUL, constant(sign / 2), call(op.SQUARE, distance)))
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:

@@ -19,9 +19,12 @@ MOST_DRIFT = 10  # times the leader's loss; a larger misfit is no drift of the e
 CLEAR = 0.3  # of the variance
 LEAST_POINTS = 5  # fewer values of a column are kinds, and no order
 MOST_ROWS = 100_000  # that are sorted; they are neighbours, since a sample would thin them out
+SIGNIFICANT = 2.5  # standard errors of an autocorrelation
+PAIRED_ROWS = 1000  # that are compared with their nearest neighbour
 
 _Orders = tuple[np.ndarray, dict[int, np.ndarray]]
 _ORDERS = weakref.WeakKeyDictionary[Problem, _Orders]()  # sorting takes longer than the test
+_PAIRS = weakref.WeakKeyDictionary[Problem, np.ndarray]()
 
 
 class Correlation(NamedTuple):
@@ -84,3 +87,30 @@ def independent_share(leader: Node, evidence: Evidence) -> float:
     """Of the rows, that counts when formulas are compared."""
     share = correlation_of(leader, evidence).share
     return min(max(share, LEAST_SHARE, LEAST_ROWS / evidence.problem.rows), 1)
+
+
+@np.errstate(all="ignore")
+def cost_of_smooth_misfit(tree: Node, evidence: Evidence) -> float:
+    """The nats by which a formula would fall behind if it left twice the smooth misfit.
+
+    That is the part of each error which the nearest row, in all columns at once, shares.
+    """
+    problem = evidence.problem
+    if problem not in _PAIRS:
+        _PAIRS[problem] = _nearest_pairs(problem)
+    errors = evidence.residuals(tree)[_PAIRS[problem]]
+    shared = np.corrcoef(errors)[0, 1] - SIGNIFICANT / math.sqrt(errors.shape[1])
+    if not shared > 0:
+        return 0.0
+    return 0.5 * independent_share(tree, evidence) * evidence.effective_rows * math.log1p(shared)
+
+
+def _nearest_pairs(problem: Problem) -> np.ndarray:
+    """[2, P] row numbers: some rows, and the nearest to each among them."""
+    rows = np.random.default_rng(0).permutation(problem.rows)[:PAIRED_ROWS]
+    points = problem.columns[:, rows]
+    low, ranges = points.min(axis=1, keepdims=True), np.ptp(points, axis=1, keepdims=True)
+    scaled = np.nan_to_num((points - low) / ranges)
+    distances = np.sum(scaled**2, axis=0, keepdims=True) - 2 * scaled.T @ scaled
+    np.fill_diagonal(distances, np.inf)
+    return np.stack([rows, rows[distances.argmin(axis=1)]])

@@ -4,6 +4,7 @@ Some high frequency fits any noise on a few rows, and a low one imitates any smo
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gesr_jax.language.tree import Node, values
 ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
+SMOOTH_CYCLES = 10  # a smooth misfit has most of its power in so few, and ever less in more
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 LEAST_ARC, LEAST_CYCLE = 0.3, 1.5 * math.pi  # radians
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
@@ -21,14 +23,22 @@ _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic
 
 
 @np.errstate(all="ignore")
-def price_of_frequencies(tree: Node, columns: np.ndarray) -> float:
-    """In nats: once for being periodic, and again for each cycle that the rows do not show."""
+def price_of_frequencies(
+    tree: Node, columns: np.ndarray, cost_of_misfit: Callable[[], float] = lambda: 0.0
+) -> float:
+    """In nats: once for being periodic, and again for each cycle that the rows do not show.
+
+    A slow wave must explain more than the smooth misfit that it leaves, or it is a part of that.
+    """
     waves = _waves(tree, columns)
-    is_periodic = any(is_fitted or not _is_angle(phases) for phases, is_fitted in waves)
-    price = (WAVE_PRICE + PRICE_A_ROW * min(columns.shape[1], MOST_ROWS)) * is_periodic
+    spans = [np.ptp(phases) for phases, is_fitted in waves if is_fitted or not _is_angle(phases)]
+    if not spans:
+        return 0.0
+    slowness = float(np.fmin(2 * math.pi * SMOOTH_CYCLES / min(spans), 1))
+    least_gain = max(PRICE_A_ROW * min(columns.shape[1], MOST_ROWS), slowness * cost_of_misfit())
     # A sine and a cosine of one frequency are one cycle.
     cycles = {f"{np.ptp(phases):.6g}": phases for phases, is_fitted in waves if is_fitted}
-    return price + sum(map(_price_if_unseen, cycles.values()))
+    return WAVE_PRICE + least_gain + sum(map(_price_if_unseen, cycles.values()))
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from gesr_jax.language.tree import Node, call, constant, frozen, values, variabl
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import check_noise
 from gesr_jax.problem.problem import Problem
-from gesr_jax.selection.correlation import independent_share
+from gesr_jax.selection.correlation import SIGNIFICANT, independent_share
 from gesr_jax.selection.errors_in_variables import ErrorsInVariables
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.other_losses import Deviance, LossEvidence, winsorized
@@ -27,7 +27,6 @@ PRICES = {
     "heavy-tailed": (5.0, 0.15),
 }
 REFITTED = 5  # finalists, under each kind
-SIGNIFICANT = 2.5  # standard errors of an autocorrelation
 MOST_RELATIVE_ERROR = 0.4  # with larger ones, relative errors would just favour 0
 NO_FLOOR = 1e-6  # of the usual one
 MOST_DISPERSION = 1.5  # whole numbers that scatter more have to show that they are counts

@@ -15,6 +15,7 @@ from gesr_jax.problem.noise import CHOICES
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
+from gesr_jax.selection.correlation import cost_of_smooth_misfit
 from gesr_jax.selection.diagnostics import diagnosed
 from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies, reads_digits
@@ -163,7 +164,8 @@ class ModelSelector:
     def _price(self, tree: Node, evidence: Evidence | None = None) -> float:
         evidence = evidence or self.strict
         price = self._poles.price(tree, evidence.effective_rows)
-        return price + price_of_frequencies(tree, evidence.problem.columns)
+        misfit = functools.partial(cost_of_smooth_misfit, tree, evidence)
+        return price + price_of_frequencies(tree, evidence.problem.columns, misfit)
 
     def _neighbours(self, best: Candidate, polisher: Polisher) -> list[Candidate]:
         if not self.options.polish:

@@ -5,13 +5,15 @@ import math
 
 import numpy as np
 import pytest
-from scipy import optimize, signal, special
+from scipy import ndimage, optimize, signal, special
 
 import gesr_jax
+from gesr_jax.algebra.limits import with_parabolas
 from gesr_jax.algebra.simplification import as_published
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
+from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import values
 from gesr_jax.problem.measures import probabilities
 from gesr_jax.problem.options import check_options
@@ -297,3 +299,34 @@ def test_the_uniform_prior_leaves_the_corpus_out_and_does_not_merge_with_the_oth
         gesr_jax.merge([result, uniform])
     with pytest.raises(ValueError, match="prior must be 'science' or 'uniform'"):
         search(prior="flat")
+
+
+def test_a_wave_that_shows_one_trough_gives_way_to_the_parabola():
+    x = np.linspace(400, 500, 30)
+    y = 3.1 / ((x - 451.3) ** 2 + 31.7) * (1 + 0.01 * NOISE)
+    best = choose(["7.6e-5/(cos(0.006961*x0) + 1.00077)"], x, y).best
+    assert gesr_jax.metrics.tree_edit_distance(best, "3.1/((x0 - 451.3)**2 + 31.7)") == 0
+
+
+@pytest.mark.parametrize("text", ["sin(0.31*x0 + 0.6)", "cos(0.31*x0 + 2.2)", "sin(3.8 + 0.3*x0)"])
+def test_the_parabola_is_the_taylor_series_at_the_nearest_extreme(text):
+    wave = parse(text)
+    parabola = with_parabolas(wave, X[None])
+    errors = values(parabola, X[None]) - values(wave, X[None])
+    distances = np.arccos(np.abs(values(wave, X[None])))
+    assert not any(name in to_text(parabola) for name in ("sin", "cos"))
+    assert np.all(np.abs(errors) <= distances**4 / 24 + 1e-12)
+    assert with_parabolas(wave, 4 * X[None]) == wave
+
+
+@pytest.mark.parametrize(("misfit", "is_chosen"), [(0, True), (1, False)])
+def test_a_slow_wave_must_explain_more_than_the_smooth_misfit_that_it_leaves(misfit, is_chosen):
+    rng = np.random.default_rng(0)
+    columns = rng.uniform(0, 1, (2, 1000))
+    field = ndimage.gaussian_filter(rng.standard_normal((200, 200)), 4)
+    bumps = ndimage.map_coordinates(field / field.std(), 199 * columns, order=1)
+    errors = bumps if misfit else rng.standard_normal(1000)
+    y = 31 * columns[1] + 0.8 * np.sin(21.3 * columns[0]) + errors
+    selector = ModelSelector(check_problem(columns.T, y), check_options(max_evaluations=1))
+    finalists = [parse("31.1*x1"), parse("31.1*x1 + 0.8*sin(21.3*x0)")]
+    assert ("sin" in str(selector.choose(finalists, lambda: math.inf).best)) == is_chosen
