@@ -78,5 +78,6 @@ def _is_angle(phases: np.ndarray) -> bool:
 
 def _price_if_unseen(phases: np.ndarray) -> float:
     if _is_aliased(phases):
-        return ALIAS_PRICE
+        # Replicates share the error of their batch, which such a wave can meet point by point.
+        return ALIAS_PRICE * len(phases) / len(np.unique(phases))
     return PART_CYCLE_PRICE * bool(np.ptp(phases) < LEAST_CYCLE)

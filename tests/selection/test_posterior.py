@@ -330,3 +330,10 @@ def test_a_slow_wave_must_explain_more_than_the_smooth_misfit_that_it_leaves(mis
     selector = ModelSelector(check_problem(columns.T, y), check_options(max_evaluations=1))
     finalists = [parse("31.1*x1"), parse("31.1*x1 + 0.8*sin(21.3*x0)")]
     assert ("sin" in str(selector.choose(finalists, lambda: math.inf).best)) == is_chosen
+
+
+def test_replicates_do_not_make_an_alias_a_law():
+    days = np.repeat(np.arange(7.0, 100, 7), 20)
+    errors = np.random.default_rng(0).standard_normal(len(days))
+    y = 0.31 * days + 1.3 * np.sin(1.3 * days) + errors
+    assert "sin" not in str(choose(["0.31*x0", "0.31*x0 + 1.3*sin(1.3*x0)"], days, y).best)
