@@ -4,7 +4,8 @@ Some high frequency fits any noise on a few rows, and a low one imitates any smo
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 LEAST_ARC, LEAST_CYCLE = 0.3, 1.5 * math.pi  # radians
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
+_SUMS = {op.ADD.token, op.SUB.token}
+
+
+class _Wave(NamedTuple):
+    phases: np.ndarray  # on the rows
+    is_fitted: bool  # whether the phases have a free constant
+    depth: int  # the sums around it that stand in a divisor, a power or a function
 
 
 @np.errstate(all="ignore")
@@ -30,20 +38,20 @@ def price_of_frequencies(
 
     A slow wave must explain more than the smooth misfit that it leaves, or it is a part of that.
     """
-    waves = _waves(tree, columns)
-    spans = [np.ptp(phases) for phases, is_fitted in waves if is_fitted or not _is_angle(phases)]
+    waves = sorted(_waves(tree, columns), key=lambda wave: wave.depth)
+    spans = [np.ptp(wave.phases) for wave in waves if wave.is_fitted or not _is_angle(wave.phases)]
     if not spans:
         return 0.0
     slowness = float(np.fmin(2 * math.pi * SMOOTH_CYCLES / min(spans), 1))
     least_gain = max(PRICE_A_ROW * min(columns.shape[1], MOST_ROWS), slowness * cost_of_misfit())
     # A sine and a cosine of one frequency are one cycle.
-    cycles = {f"{np.ptp(phases):.6g}": phases for phases, is_fitted in waves if is_fitted}
+    cycles = {f"{np.ptp(wave.phases):.6g}": wave for wave in waves if wave.is_fitted}
     return WAVE_PRICE + least_gain + sum(map(_price_if_unseen, cycles.values()))
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:
     """Whether the rows cannot tell a fitted wave from a slower one."""
-    return any(is_fitted and _is_aliased(phases) for phases, is_fitted in _waves(tree, columns))
+    return any(wave.is_fitted and _is_aliased(wave.phases) for wave in _waves(tree, columns))
 
 
 def reads_digits(tree: Node, columns: np.ndarray) -> bool:
@@ -54,10 +62,19 @@ def reads_digits(tree: Node, columns: np.ndarray) -> bool:
     return any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk())
 
 
-def _waves(tree: Node, columns: np.ndarray) -> list[tuple[np.ndarray, bool]]:
-    """Each one's phases on the rows, and whether those have a free constant."""
-    phases = [node.children[0] for node in tree.walk() if node.token in _PERIODIC]
-    return [(values(phase, columns), bool(phase.free_values())) for phase in phases]
+def _waves(
+    node: Node, columns: np.ndarray, depth: int = 0, is_bent: bool = False
+) -> Iterator[_Wave]:
+    """`is_bent` says that a nonlinear function stands between the node and the sum above it."""
+    if node.token in _PERIODIC:
+        (phase,) = node.children
+        yield _Wave(values(phase, columns), bool(phase.free_values()), depth)
+    for place, child in enumerate(node.children):
+        if node.token in _SUMS:
+            yield from _waves(child, columns, depth + is_bent)
+        else:
+            is_linear = node.token == op.MUL.token or (node.token, place) == (op.DIV.token, 0)
+            yield from _waves(child, columns, depth, is_bent or not is_linear)
 
 
 @np.errstate(all="ignore")
@@ -76,8 +93,10 @@ def _is_angle(phases: np.ndarray) -> bool:
     return not (np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
 
 
-def _price_if_unseen(phases: np.ndarray) -> float:
-    if _is_aliased(phases):
+def _price_if_unseen(wave: _Wave) -> float:
+    if _is_aliased(phases := wave.phases):
         # Replicates share the error of their batch, which such a wave can meet point by point.
         return ALIAS_PRICE * len(phases) / len(np.unique(phases))
-    return PART_CYCLE_PRICE * bool(np.ptp(phases) < LEAST_CYCLE)
+    # Each function around it lets it imitate more: 1/(cos(u) + 1.004)**2 is any narrow peak.
+    span = np.ptp(phases)
+    return PART_CYCLE_PRICE * (bool(span < LEAST_CYCLE) + wave.depth * bool(span < 2 * math.pi))

@@ -337,3 +337,18 @@ def test_replicates_do_not_make_an_alias_a_law():
     errors = np.random.default_rng(0).standard_normal(len(days))
     y = 0.31 * days + 1.3 * np.sin(1.3 * days) + errors
     assert "sin" not in str(choose(["0.31*x0", "0.31*x0 + 1.3*sin(1.3*x0)"], days, y).best)
+
+
+@pytest.mark.parametrize(
+    ("text", "depth"),
+    [
+        ("2.2*x0*(sin(0.9*x0) + 1.3) + 0.4", 0),
+        ("2.2/sin(0.9*x0)**4", 0),
+        ("2.2/(sin(0.9*x0) + 1.3)", 1),
+        ("2.2/(x0*((sin(0.9*x0) + 1.3)**2 - 0.1) + 0.7)", 2),
+    ],
+)
+def test_a_wave_short_of_a_cycle_pays_for_each_sum_that_is_bent_around_it(text, depth):
+    plain = price_of_frequencies(parse("sin(0.9*x0)"), X[None])
+    assert price_of_frequencies(parse(text), X[None]) == plain + depth * PART_CYCLE_PRICE
+    assert price_of_frequencies(parse(text), 2 * X[None]) == plain
