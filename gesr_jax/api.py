@@ -22,6 +22,7 @@ from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.fitters import Fitter
 from gesr_jax.fitting import fit as fit  # programs written for 0.3.0 import it from here
 from gesr_jax.language import operators as op
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.constraints import Constraints
 from gesr_jax.problem.knowledge.losses import Huber
 from gesr_jax.problem.knowledge.units import Units
@@ -31,7 +32,6 @@ from gesr_jax.problem.options import (
     check_options,
     suggestion,
 )
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.data_warning import DataWarning
 from gesr_jax.results.result import Result
 

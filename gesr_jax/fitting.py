@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language.parsing import parse_named
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.model import check_models
 from gesr_jax.problem.options import DEFAULT_MAX_STEPS, check_options, check_whole
-from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.problem.problem import Problem
 from gesr_jax.results.comparison import Comparison
 from gesr_jax.results.formula import Formula
 from gesr_jax.selection.comparing import description_lengths, under_one_model, with_probabilities

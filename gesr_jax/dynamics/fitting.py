@@ -25,9 +25,10 @@ from gesr_jax.dynamics.written_formulas import equation_of, reordered
 from gesr_jax.engine import recording
 from gesr_jax.engine.clock import Clock
 from gesr_jax.fitting import Bounds
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.dates import Calendar
 from gesr_jax.problem.options import check_whole, suggestion
-from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.problem.problem import Problem
 from gesr_jax.results.data_warning import DataWarning
 
 FIRST_STEPS, FIRST_SUBSTEPS = 24, 32  # of the fits from each first guess

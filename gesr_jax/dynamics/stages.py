@@ -23,8 +23,8 @@ from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import Config
 from gesr_jax.engine.search import Search
 from gesr_jax.engine.setup import check_setup
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import Options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.formula import Formula
 
 # Shares of the time limit. By the first two, the weak form and then the simulations hand over.

@@ -11,11 +11,12 @@ from gesr_jax.dynamics.table import VELOCITY, TrajectoryTable
 from gesr_jax.dynamics.weak_form import NOTHING
 from gesr_jax.language.parsing import parse_named
 from gesr_jax.language.tree import Node, values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
 from gesr_jax.problem.knowledge.units import Units
 from gesr_jax.problem.options import Options, suggestion
-from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.problem.problem import Problem
 
 
 class Target(NamedTuple):

@@ -23,8 +23,8 @@ from gesr_jax.kernels import backends
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem import options, transforms
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, SIZE_LIMIT, check_whole
-from gesr_jax.problem.problem import check_problem
 
 Program = Sequence[str | float]  # such as ["+", "x0", "*", 2.5, "x1"]
 

@@ -16,8 +16,8 @@ from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels.contract import Data, Effort, Objective
 from gesr_jax.language.population import Population, host_arrays
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import SIZE_LIMIT, check_options, check_whole
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.profiling.workload import median_seconds, table, workload
 
 DIFFERENT_FORMULAS = 1024  # a larger population repeats them

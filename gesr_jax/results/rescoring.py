@@ -9,8 +9,9 @@ import numpy as np
 
 from gesr_jax.language.tree import values
 from gesr_jax.problem import categories as encoding, inputs
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.losses import Loss
-from gesr_jax.problem.problem import Problem, check_problem
+from gesr_jax.problem.problem import Problem
 from gesr_jax.results.outcome import AnyFormula
 from gesr_jax.results.scores import loss_and_r2
 

@@ -10,7 +10,7 @@ from gesr_jax.dynamics.smoothing import smoothed
 from gesr_jax.dynamics.stencils import differentiator, stencils
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
-from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.sources.sparse_regression import short_sums
 

@@ -15,9 +15,9 @@ from gesr_jax.cli import main
 from gesr_jax.evolution.hardware import place
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.grouped import GroupPolisher
 

@@ -14,10 +14,10 @@ from gesr_jax.cli import main
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.losses import Loss, check_loss
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.scores import loss_and_r2
 
 needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")

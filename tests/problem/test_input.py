@@ -8,8 +8,8 @@ import pytest
 import gesr_jax
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
-from gesr_jax.problem import transforms
-from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem import problem as former_home, transforms
+from gesr_jax.problem.checking import check_problem
 
 X, Y = np.arange(12.0).reshape(6, 2), np.arange(6.0)
 SUBSTITUTION = pd.DataFrame(X, columns=["mass", "speed"])
@@ -114,3 +114,8 @@ def test_one_float32_column_does_not_loosen_what_counts_as_exact():
     single = (X[:, 1] / 3).astype(np.float32)
     assert check_problem({"a": X[:, 0], "junk": single}, Y).precision < 1e-12
     assert check_problem(X, single).precision > 1e-7
+
+
+def test_check_problem_is_still_where_release_0_3_0_had_it():
+    assert former_home.check_problem is check_problem
+    assert not hasattr(former_home, "check_problems")

@@ -7,8 +7,8 @@ from scipy import optimize, stats
 
 import gesr_jax
 from gesr_jax.language.parsing import parse
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.selector import ModelSelector
 
 RNG = np.random.default_rng(0)
