@@ -7,13 +7,14 @@ or the numbers alone earn only a notice: "total" may be a category, and a centre
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from gesr_jax.cli.sheets import COMMENTS, Sheet, listed
+from gesr_jax.cli.comments import doubtful_labels
+from gesr_jax.cli.sheets import Sheet, listed
 from gesr_jax.problem.labels import GAPS
 
 MOST_CHECKED, LAST_ROWS = 20, 3  # rows that are compared with the others: labelled, and unlabelled
@@ -33,11 +34,6 @@ _SHORT = re.compile(
 
 def data_rows(sheet: Sheet, values: Sequence[np.ndarray]) -> np.ndarray | slice:
     """Warns of the others. `values` are the columns as numbers, with NaN for text."""
-
-    def notice(text: str, rows: Any) -> None:
-        if len(rows):
-            warnings.warn(text.format(listed(sheet.unit, sheet.places[rows])), stacklevel=3)
-
     numeric = [at for at, name in enumerate(sheet.names) if name and np.isfinite(values[at]).any()]
     if not numeric:
         return slice(None)
@@ -49,25 +45,36 @@ def data_rows(sheet: Sheet, values: Sequence[np.ndarray]) -> np.ndarray | slice:
         notes += [row] * bool(texts & mostly_numeric or (row > rows[-1] and len(texts) == 1))
     labelled = _labelled(sheet, values, rows)
     rows, footer = np.split(rows, [_end_of_data(sheet, table, rows, labelled)])
-    notice("Leaving out {}, taken for units or a note.", notes)
-    notice("Leaving out {}, taken for a total or statistic.", footer)
+    _notice(sheet, notes, "Leaving out {}, taken for units or a note.")
+    _notice(sheet, footer, "Leaving out {}, taken for a total or statistic.")
+    for reason, kept in _kept_in_doubt(sheet, table, rows, labelled, 0 not in numeric):
+        _notice(sheet, kept, f"Keeping {{}}, {reason}. Remove what is no data.")
+    left_out = [*notes, *footer]
+    return np.delete(np.arange(len(table)), left_out) if left_out else slice(None)
 
-    advice = ". Remove what is no data."
-    named = sorted(row for row in labelled if row <= rows[-1])
-    notice("Keeping {}, labelled like a total or mean" + advice, named)
+
+def _notice(sheet: Sheet, rows: Any, text: str) -> None:
+    if len(rows):
+        warnings.warn(text.format(listed(sheet.unit, sheet.places[rows])), stacklevel=3)
+
+
+def _kept_in_doubt(
+    sheet: Sheet, table: np.ndarray, rows: np.ndarray, labelled: Any, starts_with_labels: bool
+) -> Iterator[tuple[str, Any]]:
+    """Each reason to think that a kept row is no data, with the rows for which it holds."""
+    yield "labelled like a total or mean", sorted(row for row in labelled if row <= rows[-1])
+
     ends = [rows[0], *rows[LEAST_COMPARED:][-LAST_ROWS:]] * (len(rows) > LEAST_COMPARED)
     others = {row: table[:row] if row > rows[0] else table[rows[1:]] for row in ends}
     alike = [row for row in others if _is_a_statistic(table[row], others[row])]
-    notice("Keeping {}, equal to a statistic of the other rows" + advice, alike)
+    yield "equal to a statistic of the other rows", alike
+
     gaps = np.flatnonzero(np.diff(sheet.places[rows]) > 1) + 1
     if gaps.size and len(rows) - gaps[-1] <= LAST_ROWS < gaps[0]:
-        notice("Keeping {}, below the last empty line or comment" + advice, rows[gaps[-1] :])
-    if 0 not in numeric and (starts := sheet.columns[0]).dtype.kind == "T":
-        is_marked = np.any([np.strings.startswith(starts, mark) for mark in COMMENTS], axis=0)
-        marked = np.flatnonzero(is_marked & (starts != "#N/A") & (is_marked.mean() <= 0.5))
-        notice("Keeping {}, whose label starts with #, % or //" + advice, marked)
-    left_out = [*notes, *footer]
-    return np.delete(np.arange(len(table)), left_out) if left_out else slice(None)
+        yield "below the last empty line or comment", rows[gaps[-1] :]
+
+    if starts_with_labels and sheet.columns[0].dtype.kind == "T":
+        yield "whose label starts with #, % or //", doubtful_labels(sheet.columns[0])
 
 
 def _labelled(sheet: Sheet, values: Sequence[np.ndarray], rows: np.ndarray) -> dict[int, Any]:

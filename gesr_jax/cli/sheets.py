@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gesr_jax.cli.comments import COMMENTS, CommentRule
 from gesr_jax.cli.numerals import looks_numeric
 from gesr_jax.extras import needed
 from gesr_jax.problem.labels import NUMBER, is_number
 
-SEPARATORS, COMMENTS = ("\t", ";", ",", "|", " "), ("#", "%", "//")
+SEPARATORS = ("\t", ";", ",", "|", " ")
 HEADER_SEARCH_LINES, MOST_UNIT_ROWS, BLOCK_ROWS, NAMED_ROWS = 100, 3, 200, 10
-_AROUND_A_STEM = "#%/ 0123456789"
 _SENTENCE = re.compile(r" (against|versus|vs\.?|of|the|and|for|is|in(?! out)) |: ")
 
 
@@ -97,22 +97,11 @@ def _lines(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
     stripped = ((number, list(map(str.strip, row))) for number, row in rows)
     filled = (row for row in stripped if any(row[1]))
     head = list(islice(filled, HEADER_SEARCH_LINES))
-    starts = [c[0] for _, c in head if not c[0].startswith(COMMENTS) and any(map(is_number, c))]
-    stems = {start.strip(_AROUND_A_STEM) for start in starts}
-    has_labels = not any(map(is_number, starts))
-
-    def is_cell(first: str, *rest: str) -> bool:
-        """A spreadsheet's error, or a label such as #7. But #R7 is R7 if there is an R6."""
-        if re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", first):
-            return True
-        is_other = first.strip(_AROUND_A_STEM) not in stems and not re.match(r"(#|//) \D", first)
-        may_be_label = has_labels and rest and re.match(r"(#|%|//) ?\w", first)
-        return bool(may_be_label and (not starts or (is_other and any(map(is_number, rest)))))
-
+    rule = CommentRule(cells for _, cells in head)
     for number, cells in chain(head, filled):
         while not cells[-1]:
             cells.pop()
-        yield _TextLine(number, cells, cells[0].startswith(COMMENTS) and not is_cell(*cells))
+        yield _TextLine(number, cells, rule.is_comment(cells))
 
 
 def _headers(reader: _Reader, column: str, separator: str) -> Iterator[tuple[Any, _TextLine]]:
