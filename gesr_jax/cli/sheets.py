@@ -1,9 +1,6 @@
 """Finds the header and the rows of a table in a file, as people and spreadsheets save it."""
 
-import csv
-import io
 import re
-import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gesr_jax.cli import formats
 from gesr_jax.cli.comments import COMMENTS, CommentRule
 from gesr_jax.cli.numerals import looks_numeric
-from gesr_jax.extras import needed
 from gesr_jax.problem.labels import NUMBER, is_number
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -54,19 +51,14 @@ def read_sheet(
     if kind in (".xls", ".ods", ".numbers"):
         raise ValueError(f"{path} is in a format that cannot be read. Save it as .xlsx or CSV.")
     if kind in (".parquet", ".pq"):
-        return _parquet(path)
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    try:
-        text = content.decode(encoding or "utf-8").removeprefix("\ufeff")
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is unknown.") from None
-    except UnicodeError:
-        raise ValueError(
-            f"{source} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or pass "
-            f"--encoding, such as cp1252 or utf-16."
-        ) from None
-    content = text.replace("\N{MINUS SIGN}", "-").encode()
-    readers = {mark: partial(_split, content, mark, source) for mark in SEPARATORS}
+        names, columns = formats.parquet_columns(path)
+        return Sheet(source, "Row", names, columns, np.arange(1, len(columns[0]) + 1))
+    content = formats.text_content(path, encoding, source)
+
+    def lines(separator: str) -> Iterator[_TextLine]:
+        return _lines(formats.text_rows(content, separator, source))
+
+    readers = {mark: partial(lines, mark) for mark in SEPARATORS}
     separator, header = _best_header(readers, column, source)
     return _below(header, readers[separator], source, "Line", separator)
 
@@ -80,16 +72,6 @@ def listed(unit: str, places: Any) -> str:
     """Such as "lines 3, 7"."""
     plural, more = "s" * (len(places) > 1), ", ..." * (len(places) > NAMED_ROWS)
     return f"{unit.lower()}{plural} {', '.join(map(str, places[:NAMED_ROWS]))}{more}"
-
-
-def _split(content: bytes, separator: str, source: str) -> Iterator[_TextLine]:
-    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-    texts = (" ".join(line.split()) for line in lines) if separator == " " else lines
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
-    try:
-        yield from _lines((reader.line_num, row) for row in reader)
-    except csv.Error as error:
-        raise ValueError(f"Line {reader.line_num} of {source}: {error}.") from None
 
 
 def _lines(rows: Iterable[tuple[int, list[str]]]) -> Iterator[_TextLine]:
@@ -204,21 +186,8 @@ def _on_one_line(line: _TextLine, separator: str, source: str) -> _TextLine:
     return line._replace(cells=[cell.replace("\n", " ") for cell in line.cells])
 
 
-def _opened(path: Path, kind: str, read: Callable[[], Any]) -> Any:
-    try:
-        return read()
-    except FileNotFoundError:
-        raise
-    except Exception as error:  # each reader has errors of its own for a damaged file
-        raise ValueError(f"{path} cannot be read as {kind}: {error}") from error
-
-
 def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
-    needed("openpyxl", "excel")
-    import pandas as pd
-
-    how = {"sheet_name": None, "header": None, "dtype": object, "na_filter": False}
-    frames = _opened(path, "Excel", lambda: pd.read_excel(path, engine="openpyxl", **how))
+    frames = formats.excel_frames(path)
 
     def rows(frame: Any) -> Iterator[_TextLine]:
         return _lines(enumerate(([*map(str, row)] for row in frame.to_numpy()), 1))
@@ -240,23 +209,3 @@ def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
     sheet = _below(header, readers[name], f"sheet {name!r} of {path}", "Row", "")
     fractions = [at for at in frame if any(isinstance(c, float) and c % 1 > 0 for c in frame[at])]
     return sheet._replace(stored_as_numbers=fractions)
-
-
-def _parquet(path: Path) -> Sheet:
-    needed("pyarrow", "parquet")
-    import pandas as pd
-
-    frame = _opened(path, "Parquet", lambda: pd.read_parquet(path))
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-    if frame.empty:
-        raise ValueError(f"{path} has no rows.")
-
-    def cells(column: Any) -> Any:
-        if not pd.api.types.is_numeric_dtype(column):
-            return np.array(["" if pd.isna(c) is True else str(c).strip() for c in column], "T")
-        # float32 stays so, which tells the search how exact a fit can be.
-        return column.to_numpy("f4" if column.dtype == "float32" else float, na_value=float("nan"))
-
-    names = [str(label).strip() for label in frame]
-    columns = [cells(column) for _, column in frame.items()]
-    return Sheet(str(path), "Row", names, columns, np.arange(1, len(frame) + 1))
