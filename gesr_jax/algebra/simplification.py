@@ -5,6 +5,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -47,35 +48,56 @@ def as_published(tree: Node) -> list[Node]:
     a/(exp(b*x) + c) becomes K/(1 + exp(b*(x - m))), which shows the plateau and the midpoint, and
     a*log(c*x) becomes a*log(x) + b, which shows the intercept. Either c may be as small as 1e-85.
     """
-    algebra = _PublishedAlgebra(lambda base: base.token == op.EXP.token, expand=False)
+    algebra = _PublishedAlgebra()
     with where_defined():
         form = algebra.read(tree)
-        return [_TreeBuilder(algebra.has_midpoint).sum(form)] * algebra.has_changed
+        if algebra.applied:
+            # A midpoint shows only once b is taken out of b*x - b*m.
+            return [_TreeBuilder(pull_scale="sigmoid" in algebra.applied).sum(form)]
     return []
 
 
+def _log_with_intercept(argument: Sum) -> tuple[Sum, Sum] | None:
+    """For log(c*u): u and the intercept log(c). None if there is no c to take out."""
+    product, coefficient = argument[0]
+    # The 1 of log(1 + k*x) is a constant of the law, and no choice of units.
+    if not product or (size := abs(coefficient)) == 1:
+        return None
+    return tuple((p, c / size) for p, c in argument), normal_form.number(math.log(size))
+
+
+def _sigmoid_with_midpoint(total: Sum) -> Sum | None:
+    """c + d*exp(u) as c*(1 + exp(u + log(d/c))). None for any other sum, or if c is d."""
+    if len(total) != 2 or total[0][0]:
+        return None
+    (_, level), (product, scale) = total
+    growth = normal_form.only_base(product, op.EXP.token)
+    if not growth or (ratio := scale / level) <= 0 or ratio == 1:
+        return None
+    argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
+    moved = normal_form.single(Base(op.EXP.token, (argument,)))
+    return scaled(normal_form.add(normal_form.number(1), moved), level)
+
+
 class _PublishedAlgebra(Algebra):
-    has_midpoint = has_changed = False
+    """Tries those two rewrites on each logarithm and power, and notes which were `applied`."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda base: base.token == op.EXP.token, expand=False)
+        self.applied: set[Literal["logarithm", "sigmoid"]] = set()
 
     def log(self, argument: Sum) -> Sum:
-        # The 1 of log(1 + k*x) is a constant of the law, and no choice of units.
-        if not argument[0][0] or (size := abs(argument[0][1])) == 1:
+        if not (parts := _log_with_intercept(argument)):
             return super().log(argument)
-        self.has_changed = True
-        inner = tuple((product, c / size) for product, c in argument)
-        return normal_form.add(super().log(inner), normal_form.number(math.log(size)))
+        self.applied.add("logarithm")
+        inner, intercept = parts
+        return normal_form.add(super().log(inner), intercept)
 
     def power(self, base: Sum, exponent: Number) -> Sum:
-        is_pair = len(base) == 2 and not base[0][0] and exponent != 1
-        growth = normal_form.only_base(base[1][0], op.EXP.token) if is_pair else None
-        if not growth or (ratio := base[1][1] / base[0][1]) <= 0 or ratio == 1:
+        if exponent == 1 or not (rewritten := _sigmoid_with_midpoint(base)):
             return super().power(base, exponent)
-        self.has_midpoint = self.has_changed = True
-        argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
-        moved = normal_form.single(Base(op.EXP.token, (argument,)))
-        return super().power(
-            scaled(normal_form.add(normal_form.number(1), moved), base[0][1]), exponent
-        )
+        self.applied.add("sigmoid")
+        return super().power(rewritten, exponent)
 
 
 def _has_abs(tree: Node) -> bool:
