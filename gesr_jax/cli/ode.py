@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
     table, time = _table(options)
     columns, sampled = _read(options, table, time)
     if options.equation:
-        system = _fit(options, table, time, columns, sampled)
+        system = _fit(options, time, columns, sampled)
     else:
         system = _discover(options, table, time, columns, sampled)
     try:
@@ -163,9 +163,7 @@ def _discover(
     )
 
 
-def _fit(
-    options: argparse.Namespace, table: FileTable, time: str, columns: Any, sampled: dict[str, Any]
-) -> Any:
+def _fit(options: argparse.Namespace, time: str, columns: Any, sampled: dict[str, Any]) -> Any:
     equations = _by_state(options.equation, str)
     for state in (state for state, texts in equations.items() if len(texts) > 1):
         raise ValueError(f"--equation gives {state!r} twice.")

@@ -18,10 +18,11 @@ from gesr_jax.dynamics.shooting import Shooting, Shot, r_factor_of_shot
 from gesr_jax.dynamics.table import LEAST_NOISE
 from gesr_jax.dynamics.weak_form import NOTHING
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, frozen, values, variable
+from gesr_jax.language.tree import Node, call, values, variable
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.groups import indicators
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.extras import with_known_values
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.prior import hypothesis_of, prior_cost
@@ -150,7 +151,7 @@ class SystemForm:
         ):
             tree = tree.with_free_values(range(own.start, own.stop))
             tree = tree if known == NOTHING else call(op.ADD, known, tree)
-            whole.append(_with_known_constants(tree, problem))
+            whole.append(with_known_values(tree, problem))
         constants = np.array([value for tree in trees for value in tree.free_values()])
         return VectorField(whole, constants, self.grid, is_precise=is_precise)
 
@@ -219,15 +220,3 @@ def places(trees: Sequence[Node]) -> list[slice]:
     """Of each one's free constants among all."""
     ends = np.cumsum([0, *(len(tree.free_values()) for tree in trees)]).tolist()
     return list(map(slice, ends, ends[1:]))
-
-
-def _with_known_constants(tree: Node, problem: Problem) -> Node:
-    """As numbers, in place of their columns."""
-    known, first = list(problem.knowledge.known.values()), len(problem.names)
-
-    def leaf(column: int) -> Node:
-        if column >= first:
-            return variable(column - len(known))
-        return frozen(known[column - first]) if column >= first - len(known) else variable(column)
-
-    return tree.map_columns(leaf) if known else tree

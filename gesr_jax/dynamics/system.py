@@ -7,12 +7,10 @@ from typing import Any
 
 from gesr_jax.dynamics import plots, storage
 from gesr_jax.dynamics.fitted import FittedSystem
-from gesr_jax.language.printing import to_text
 from gesr_jax.results.exports.latex import symbol
 from gesr_jax.results.formula import Formula
-from gesr_jax.results.presentation import Presentation
 from gesr_jax.results.rounding import with_error
-from gesr_jax.results.summary import constants, percent, text
+from gesr_jax.results.summary import constant_lines, percent, text
 
 LIKELY = 0.03  # a less probable candidate is left out of the summary
 
@@ -131,10 +129,4 @@ class System(FittedSystem):
 
 def _with_constants(equation: Formula) -> str:
     """Without its scores against the numerical derivative, which did not choose it."""
-    shown = Presentation(equation)
-    lines = [f"form: {to_text(shown.named, shown.symbols)}"] * bool(equation.constants)
-    lines += [
-        f"{n} = {value}" + f" ({note})" * bool(note) for n, value, note in constants(equation)
-    ]
-    lines += [f"{name} = {part}" for name, part in equation.parts.items()]
-    return "\n  ".join([text(equation), *lines])
+    return "\n  ".join([text(equation), *constant_lines(equation)])

@@ -123,16 +123,10 @@ class Problem:
         """Rows that share all their constants."""
         if self.groups is None:
             return self
-        rows = self.groups == np.bincount(self.groups).argmax()
-        mean = float(self.weights[rows].mean())
+        group = self._taken(self.groups == np.bincount(self.groups).argmax())
+        mean = float(group.weights.mean())
         return dataclasses.replace(
-            self,
-            columns=self.columns[:, rows],
-            y=self.y[rows],
-            weights=self.weights[rows] / mean,
-            groups=None,
-            x_sigma=None if self.x_sigma is None else self.x_sigma[:, rows],
-            trials=self.trials * mean,
+            group, weights=group.weights / mean, groups=None, trials=self.trials * mean
         )
 
     def of_few_groups(self, least: int, rows: int) -> "Problem":

@@ -6,6 +6,7 @@ from typing import Any
 
 from gesr_jax.results.exports.tables import html_table
 from gesr_jax.results.formula import Formula
+from gesr_jax.results.summary import aligned
 
 _HEADINGS = ["probability", "constants", "loss", "R2", "formula"]
 
@@ -45,9 +46,7 @@ class Comparison:
         return len(self.formulas)
 
     def __repr__(self) -> str:
-        rows = [_HEADINGS, *self._rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-        return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows)
+        return "\n".join(aligned((_HEADINGS, self._rows())))
 
     def _repr_html_(self) -> str:
         return html_table(_HEADINGS, self._rows(), marked=0)

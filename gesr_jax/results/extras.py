@@ -47,22 +47,27 @@ def separated(
         symbols = (*problem.names, *extras.varying)
         texts = (to_text(part, symbols) for part in template.parts(tree) or ())
         parts = dict(zip(template.names, texts, strict=False))
-    values, first = list(knowledge.known.values()), len(problem.names) - len(knowledge.known)
-
-    def without_known(leaf: Node) -> Node:
-        place = leaf.token - op.FIRST_VARIABLE - first
-        if place < 0:
-            return leaf
-        if place < len(values):
-            return frozen(values[place])
-        return variable(first + place - len(values))
-
-    uncertainty = dataclasses.replace(uncertainty, tree=uncertainty.tree.map_leaves(without_known))
+    numeric = with_known_values(uncertainty.tree, problem)
+    uncertainty = dataclasses.replace(uncertainty, tree=numeric)
     if uncertainty.ranges is not None:
+        first = len(problem.names) - len(knowledge.known)
         ranges = np.delete(uncertainty.ranges, range(first, len(problem.names)), axis=1)
         uncertainty = dataclasses.replace(uncertainty, ranges=ranges)
     extras = dataclasses.replace(extras, loss=knowledge.loss, known=knowledge.known, parts=parts)
     return tree, uncertainty, extras
+
+
+def with_known_values(tree: Node, problem: Problem) -> Node:
+    """With numbers for the known constants' columns. The groups' indicators move into the gap."""
+    known = list(problem.knowledge.known.values())
+    first = len(problem.names) - len(known)
+
+    def leaf(column: int) -> Node:
+        if column >= len(problem.names):
+            return variable(column - len(known))
+        return frozen(known[column - first]) if column >= first else variable(column)
+
+    return tree.map_columns(leaf) if known else tree
 
 
 def _with_named_group_constants(

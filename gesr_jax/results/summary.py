@@ -24,7 +24,7 @@ def of_result(result: SearchOutcome) -> str:
         [f"{left_side(best)} = {text(best)}", verdict(result)],
         [f"  {line}" for line in details(best)],
         remarks(best, result),
-        *([f"{title}:", *_aligned(table)] for title, table in alternatives(result).items()),
+        *([f"{title}:", *aligned(table, "  ")] for title, table in alternatives(result).items()),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -169,23 +169,28 @@ def _simpler(result: SearchOutcome) -> list[FittedFormula]:
 
 def details(formula: FittedFormula) -> list[str]:
     """Its other spellings, its fit and its constants, a line each."""
-    shown, listed = Presentation(formula), constants(formula)
+    shown = Presentation(formula)
     facts = {
         "in pieces: ": piecewise(formula),
         "with errors: ": text(formula, with_errors=True) if shown.is_recentred else "",
         "": scores(formula),
         "noise: ": noise(formula),
-        "form: ": to_text(shown.named, shown.symbols) if formula.constants else "",
     }
-    lines = [label + fact for label, fact in facts.items() if fact]
+    return [label + fact for label, fact in facts.items() if fact] + constant_lines(formula)
+
+
+def constant_lines(formula: FittedFormula) -> list[str]:
+    """Its form with the constants' names, and then each constant and each part of a template."""
+    shown, listed = Presentation(formula), constants(formula)
+    lines = [f"form: {to_text(shown.named, shown.symbols)}"] if formula.constants else []
     lines += [f"{name} = {value}" + f" ({note})" * bool(note) for name, value, note in listed]
     return lines + [f"{name} = {part}" for name, part in formula.parts.items()]
 
 
-def _aligned(shown: Table) -> list[str]:
+def aligned(shown: Table, indent: str = "") -> list[str]:
     rows = [shown[0], *shown[1]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
-    return ["  " + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
+    return [indent + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
 
 
 def _r2(formula: FittedFormula) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant, values
 from gesr_jax.problem.categories import indicator_levels
-from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.results.fitted import FittedFormula
+from gesr_jax.results.summary import gives_log_odds
 
 LANGUAGES = ("c", "numpy", "jax", "torch")
 _ALIASES = {"python": "numpy", "pytorch": "torch"}
@@ -37,7 +37,7 @@ def of_formula(formula: FittedFormula, language: str, function: str) -> str:
             notes.append(f"  {index}: {meaning}")
     for name, (unit, origin) in formula.dates.items():
         notes.append(f"{json.dumps(name)} is passed as {unit} since {origin}.")
-    if formula.extras.loss == Loss("logistic"):
+    if gives_log_odds(formula):
         event = json.dumps(formula.outcome[1] if formula.outcome else 1)
         notes.append(f"It returns the log-odds z that {json.dumps(formula.target)} is {event}.")
         notes.append("The probability is 1 / (1 + exp(-z)).")
