@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import io
-import re
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gesr_jax
 from gesr_jax.cli import output, searching
-from gesr_jax.cli.reading import add_file_options, open_table
+from gesr_jax.cli.ode_columns import (
+    derivative_columns,
+    read_columns,
+    table_and_time,
+    texts_by_state,
+)
+from gesr_jax.cli.reading import add_file_options
 from gesr_jax.cli.values import interval, items, number, pairs
 from gesr_jax.files import write_local
 
@@ -75,8 +79,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """The exit status is 1 for given equations whose fit has not converged."""
     _check_flags(options)
-    table, time = _table(options)
-    columns, sampled = _read(options, table, time)
+    table, time = table_and_time(options)
+    columns, sampled = read_columns(options, table, time)
     if options.equation:
         system = _fit(options, time, columns, sampled)
     else:
@@ -108,55 +112,20 @@ def _check_flags(options: argparse.Namespace) -> None:
         raise ValueError("--start, --bounds, --fixed and names after --varying need --equation.")
 
 
-def _read(
-    options: argparse.Namespace, table: FileTable, time: str
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The columns, and the arguments that say which are no states."""
-    find = table.find
-    weights, trajectory = (name and find(name) for name in (options.weights, options.trajectory))
-    controls, sigma = list(map(find, options.controls)), _sigma(options.sigma, find)
-    errors = [
-        e for e in (sigma.values() if isinstance(sigma, dict) else [sigma]) if isinstance(e, str)
-    ]
-    others = [*controls, *_derivatives(options, find).values(), *filter(None, [weights])]
-    written = [_column_or_name(state, table) for state in _by_state(options.equation, str)]
-    states = options.states or [state for state in written if state in table.names]
-    if written and not states:
-        raise ValueError(f"None of the columns {', '.join(table.names):.200} has an equation.")
-    states = list(map(find, states or table.features([time, *others, *errors, trajectory])))
-    _check_no_column_is_fitted(options, table, [*states, time, *others, *errors, trajectory])
-    dates = [time] * table.holds_dates(time)
-    used = [*states, time, *others, *errors]
-    optional = dict.fromkeys([*states, *errors])
-    columns = table.complete_rows(used, weights, True, trajectory, (), dates, optional)
-    sampled = {"controls": controls, "weights": weights, "trajectory": trajectory, "sigma": sigma}
-    return columns, sampled | {"noise": options.noise, "time_unit": options.time_unit}
-
-
-def _check_no_column_is_fitted(options: argparse.Namespace, table: FileTable, read: Any) -> None:
-    given = [name for name, _ in pairs(options.start + options.fixed)]
-    equations = _by_state(options.equation, str)
-    texts = " ".join(text for each in equations.values() for text in each)
-    for name in (n for n in table.names if n not in (*read, *given, *equations, "t")):
-        if name.isidentifier() and re.search(rf"\b{name}\b(?! *\()", texts):
-            raise ValueError(
-                f"{name!r} is a column, but would be fitted as a constant. If it is an input, give "
-                f"--controls {name}. If it is a constant, give it a --start or another name."
-            )
-
-
 def _discover(
     options: argparse.Namespace, table: FileTable, time: str, columns: Any, sampled: dict[str, Any]
 ) -> Any:
-    texts = {name: _by_state(getattr(options, name), table.find) for name in ("known", "template")}
+    texts = {
+        name: texts_by_state(getattr(options, name), table.find) for name in ("known", "template")
+    }
     return gesr_jax.discover_ode(
         time,
         columns,
         order=options.order,
         known={state: " + ".join(terms) for state, terms in texts["known"].items()},
         template={state: templates[-1] for state, templates in texts["template"].items()},
-        guesses=_by_state(options.guess, table.find),
-        derivatives=_derivatives(options, table.find),
+        guesses=texts_by_state(options.guess, table.find),
+        derivatives=derivative_columns(options, table.find),
         varying=bool(options.varying),
         **sampled,
         **searching.arguments(options),
@@ -164,7 +133,7 @@ def _discover(
 
 
 def _fit(options: argparse.Namespace, time: str, columns: Any, sampled: dict[str, Any]) -> Any:
-    equations = _by_state(options.equation, str)
+    equations = texts_by_state(options.equation, str)
     for state in (state for state, texts in equations.items() if len(texts) > 1):
         raise ValueError(f"--equation gives {state!r} twice.")
     return gesr_jax.fit_ode(
@@ -177,54 +146,6 @@ def _fit(options: argparse.Namespace, time: str, columns: Any, sampled: dict[str
         varying=options.varying,
         **sampled,
     )
-
-
-def _column_or_name(state: str, table: FileTable) -> str:
-    """A column that differs only in its letters' case is read, so that the fit can remark on it."""
-    alike = (name for name in table.names if name.casefold() == state.casefold())
-    return state if state in table.names else next(alike, state)
-
-
-def _derivatives(options: argparse.Namespace, find: Callable[[str], str]) -> dict[str, str]:
-    return {find(state): find(column) for state, column in pairs(options.derivatives)}
-
-
-def _sigma(arguments: list[str], find: Callable[[str], str]) -> Any:
-    def error(text: str) -> Any:
-        try:
-            return float(text)
-        except ValueError:
-            return find(text.strip())
-
-    if len(arguments) == 1 and "=" not in arguments[0]:
-        return error(arguments[0])
-    return {find(state): error(text) for state, text in pairs(arguments)} or None
-
-
-def _table(options: argparse.Namespace) -> tuple[FileTable, str]:
-    if options.time:
-        table = open_table(options, options.time)
-        return table, table.find(options.time)
-    if str(options.file) == "-":  # which can be read only once
-        raise ValueError("For standard input, name the column of times with --time.")
-    for time in ("time", "t", "date"):
-        try:
-            table = open_table(options, time)
-            if (found := table.find(time)) != "T":  # more likely a temperature
-                return table, found
-        except ValueError as error:
-            if f"named {time!r}" not in str(error):
-                raise
-    raise ValueError(f"{options.file} has no column 'time' or 't'. Name its times with --time.")
-
-
-def _by_state(arguments: list[str], find: Callable[[str], str]) -> dict[str, list[str]]:
-    texts: dict[str, list[str]] = {}
-    for state, sign, text in (argument.partition("=") for argument in arguments):
-        if not sign:
-            raise ValueError(f"Expected STATE=FORMULA, got {state!r}.")
-        texts.setdefault(find(state.strip()), []).append(text)
-    return texts
 
 
 def _draw(

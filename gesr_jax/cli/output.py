@@ -1,4 +1,4 @@
-"""Prints a result or a formula, as text or as JSON."""
+"""A command's results: the files that hold them, and their text or JSON."""
 
 import argparse
 import dataclasses

@@ -6,7 +6,6 @@ import itertools
 import signal
 import sys
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
 import jax
@@ -14,7 +13,8 @@ import numpy as np
 
 from gesr_jax.kernels import backends
 from gesr_jax.training.feed import Feed, Layout, Pending, share_of, specimens
-from gesr_jax.training.losses import BatchPart, Scores
+from gesr_jax.training.losses import BatchPart
+from gesr_jax.training.meter import Meter, rates, summed
 from gesr_jax.training.recipe import GROUP, Recipe
 from gesr_jax.training.shards import Shard
 from gesr_jax.training.step import DEVICES, Trainer
@@ -42,7 +42,7 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
 class _Training:
     def __init__(self, storage: Storage, feed: Feed, signals: list[int], profile: bool) -> None:
         self.recipe, self.storage, self.feed, self.signals = storage.recipe, storage, feed, signals
-        self.step, self.meter = storage.saved_step, _Meter()
+        self.step, self.meter = storage.saved_step, Meter()
         self.profiled = [self.step + offset for offset in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
         self.specimens = specimens(self.recipe)
@@ -155,7 +155,7 @@ class _Training:
             local_slots = np.where((slots >= 0) & (slots + first < shard.groups), slots + first, -1)
             share = share_of(part, local_slots)
             scores.append(_one_copy(self.validate_step(self.state.weights, share)))
-        return _rates(_summed(scores))
+        return rates(summed(scores))
 
     def _slots(self, editor: str) -> np.ndarray:
         return self.feed.layout.slots(getattr(self.recipe.batch, editor) // GROUP)
@@ -168,49 +168,6 @@ class _Training:
         """A copy for each of this process's devices."""
         copies = self.feed.layout.local_devices
         return jax.tree.map(lambda array: np.stack([array] * copies), arrays)
-
-
-class _Meter:
-    """Adds up what training reports between two lines of its log."""
-
-    def __init__(self) -> None:
-        self.reports: list[dict[str, Any]] = []
-        self._seconds = {"training": 0.0, "waiting": 0.0}
-
-    @contextlib.contextmanager
-    def timing(self, what: str) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self._seconds[what] += perf_counter() - start
-
-    def read(self) -> dict[str, Any]:
-        """The figures since the last reading."""
-        total, steps = _summed(self.reports), len(self.reports)
-        seconds = sum(self._seconds.values())
-        examples, waiting = int(total["examples"]), self._seconds["waiting"]
-        self.reports, self._seconds = [], dict.fromkeys(self._seconds, 0.0)
-        return {
-            "loss": float(total["loss"] / steps),
-            "examples": examples,
-            "seconds": round(seconds, 3),
-            "examples_per_second": round(examples / seconds, 1),
-            "input_wait_share": round(waiting / seconds, 4),
-            **_rates(total["scores"]),
-        }
-
-
-def _summed(reports: list[Any]) -> Any:
-    return jax.tree.map(lambda *amounts: np.sum(amounts, dtype=float), *reports)
-
-
-def _rates(scores: Scores) -> dict[str, float]:
-    """For each kind of question that was asked, the mean loss and the share answered wrongly."""
-    return {
-        f"{kind}_{name}": round(float(amount / totals.asked), 4)
-        for kind, totals in scores.items()
-        for name, amount in (("loss", totals.loss), ("error", totals.wrong))
-        if totals.asked
-    }
 
 
 _as_mapped = jax.pmap(lambda arrays: arrays, DEVICES)
