@@ -62,8 +62,8 @@ def read_columns(
     if options.event is not None:
         data["y"] = _with_event_last(data["y"], options.event.strip())
     if errors:
-        spelt = {table.find(name): name for name in features}
-        data["x_sigma"] = {spelt.get(name, name): columns[of] for name, of in errors.items()}
+        feature_of = {table.find(name): name for name in features}
+        data["x_sigma"] = {feature_of.get(name, name): columns[of] for name, of in errors.items()}
     if groups:
         features, data = [*features, groups], data | {"groups": groups}
     return {name: columns[name] for name in features}, data | {"y": {roles["y"]: data["y"]}}, dates

@@ -33,14 +33,14 @@ def arguments(
 ) -> dict[str, Any]:
     """For `search`. `names` are the table's own spellings of its columns and its target."""
 
-    def spelt(name: Any) -> str:
+    def column_name(name: Any) -> str:
         alike = [column for column in names if column.casefold() == str(name).casefold()]
         return alike[0] if len(alike) == 1 else name
 
     found: dict[str, Any] = {"template": options.template, "guesses": options.guess}
     if options.units:
         given = assignments(options.constants or [])
-        units = {spelt(name): unit for name, unit in pairs(options.units)}
+        units = {column_name(name): unit for name, unit in pairs(options.units)}
         for name in dates.keys() & units.keys():
             raise ValueError(f"{name!r} holds dates, whose unit is --time-unit and not in --units.")
         found["units"] = gesr_jax.Units(
@@ -53,8 +53,8 @@ def arguments(
     if options.constraints:
         fields = _constraints(options.constraints)
         by_column = ("required", "increasing", "decreasing")
-        columns = {name: list(map(spelt, getattr(fields, name))) for name in by_column}
-        ranges = fields.ranges and {spelt(name): ends for name, ends in fields.ranges.items()}
+        columns = {name: list(map(column_name, getattr(fields, name))) for name in by_column}
+        ranges = fields.ranges and {column_name(name): ends for name, ends in fields.ranges.items()}
         found["constraints"] = dataclasses.replace(fields, ranges=ranges, **columns)
     return found
 

@@ -157,12 +157,12 @@ def _draw(
     first = {name: column[rows] for name, column in columns.items()}
     count, path = len(system.states) // system.order, options.plot
     if system.starts:
-        own = (
+        matching = (
             start
             for start in system.starts
             if labels and str(start.trajectory) == str(first[labels][0])
         )
-        system = system.for_trajectory(next(own, system.starts[0]).trajectory)
+        system = system.for_trajectory(next(matching, system.starts[0]).trajectory)
     figure = Figure(figsize=(12, max(1.4 * count + 1, 4.5)), layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))
     left, right = (figure.add_subfigure(grid[place]) for place in (0, 1))

@@ -39,7 +39,7 @@ def assembled(
     calendar: Calendar,
 ) -> System:
     """`limit` is what ended the search, if anything did."""
-    table, doubts = samples.table, _doubts(found)
+    table, diagnostics = samples.table, _diagnostics(found)
     roles, first = table.roles, _velocities(table)
     unexplained = "time_limit" if found.was_cut_short else "unexplained"
     # Smoothing overrates the noise of a coarse series, and a wrong simulation that of any.
@@ -54,10 +54,10 @@ def assembled(
         dict(zip(roles.states, table.smooth.noise.tolist(), strict=True)),
         sizes_of(table.columns[: len(table.states)]),
         evaluations,
-        limit or (unexplained if doubts else "explained"),
+        limit or (unexplained if diagnostics else "explained"),
         clock.elapsed(),
         clock.compile_seconds,
-        (*samples.notes, *table.diagnostics(noise), *doubts),
+        (*samples.notes, *table.diagnostics(noise), *diagnostics),
         recording.versions(),
         time_unit=calendar.unit,
         time_origin=calendar.origin,
@@ -79,14 +79,14 @@ def pattern_warning(formulas: Sequence[Formula], patterned: Any, also: str) -> s
     )
 
 
-def _doubts(found: Findings) -> list[str]:
+def _diagnostics(found: Findings) -> list[str]:
     formulas = found.reported[0].formulas if found.reported else found.formulas
     if found.hides_differences:
         return [CONSTANTS_DIFFER]
-    said = [NOT_SIMULATED] * found.lacks_simulation
+    messages = [NOT_SIMULATED] * found.lacks_simulation
     if any(found.patterned):
-        said.append(pattern_warning(formulas, found.patterned, "the search may need longer"))
-    return said
+        messages.append(pattern_warning(formulas, found.patterned, "the search may need longer"))
+    return messages
 
 
 def _with_fit(system: System, first: Sequence[Formula], reported: Reported) -> System:

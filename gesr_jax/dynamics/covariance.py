@@ -28,19 +28,23 @@ class Whitener:
     def __init__(self, bands: np.ndarray, diagonal: np.ndarray, shared: np.ndarray) -> None:
         self._factor = cholesky_banded(np.vstack([bands[0] + diagonal, bands[1:]]), lower=True)
         self._directions, sizes, _ = np.linalg.svd(self._solved(shared), full_matrices=False)
-        self._relief = (1 - 1 / np.hypot(1, sizes))[:, None] * self._directions.T
+        self._shrinkage = (1 - 1 / np.hypot(1, sizes))[:, None] * self._directions.T
         self.log_size = float(np.log(self._factor[0]).sum() + np.log(np.hypot(1, sizes)).sum())
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """[R] or [R, K], made independent and of unit variance."""
-        return self._relieved(self._solved(errors))
+        return self._shrunk(self._solved(errors))
 
     def pulls(self, whitened: np.ndarray) -> np.ndarray:
         """The errors behind those, over their covariance."""
-        return self._solved(self._relieved(whitened), "T")
+        return self._solved(self._shrunk(whitened), "T")
 
-    def _relieved(self, errors: np.ndarray) -> np.ndarray:
-        return errors - self._directions @ (self._relief @ errors) if self._relief.size else errors
+    def _shrunk(self, errors: np.ndarray) -> np.ndarray:
+        return (
+            errors - self._directions @ (self._shrinkage @ errors)
+            if self._shrinkage.size
+            else errors
+        )
 
     def _solved(self, right: np.ndarray, transposed: str = "N") -> np.ndarray:
         if not right.size:

@@ -26,12 +26,12 @@ class Estimate(NamedTuple):
     noise: list[float]  # by measured state: the deviation of a typical sample
     noise_models: list[NoiseModel]
 
-    def fields_for(self, own: slice | list[int]) -> dict[str, Any]:
+    def fields_for(self, places: slice | list[int]) -> dict[str, Any]:
         """Of one equation's `Uncertainty`. All keep the same columns, and so their covariances."""
         return {
-            "factor": self.factor[own],
-            "null_space": self.null_space[own],
-            "undetermined": self.null_space[own].any(axis=1),
+            "factor": self.factor[places],
+            "null_space": self.null_space[places],
+            "undetermined": self.null_space[places].any(axis=1),
             "spare_rows": self.spare_rows,
             "reduced_chi_square": self.reduced_chi_square,
             "converged": self.has_converged,
@@ -48,7 +48,7 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     free_starts = np.count_nonzero(shot.links.variances[grid.is_start])
     spare = max(count - int(is_seen.sum() + free_starts), 1)
     correlation, is_given = scatter.correlation(errors), scatter.kind == "sigma"
-    variance = 1 if is_given else shot.loss / spare * _dilution(shooting, errors)
+    variance = 1 if is_given else shot.loss / spare * _variance_correction(shooting, errors)
     deviation = math.sqrt(variance * (1 + correlation) / (1 - correlation))
 
     factor, null_space = (np.zeros((len(is_free), n.sum())) for n in (is_seen, ~is_seen))
@@ -70,7 +70,7 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     )
 
 
-def _dilution(shooting: Shooting, errors: np.ndarray) -> float:
+def _variance_correction(shooting: Shooting, errors: np.ndarray) -> float:
     """By which states that scatter far less than their weights say lower the mean square."""
     counts = shooting.scatter.counts
     squares = np.sum((errors * shooting.scatter.weights) ** 2, axis=1)[: len(counts)]
@@ -86,8 +86,8 @@ def _starts(
     grid, starts = shooting.grid, []
     for node, covariance in zip(grid.firsts, shot.smoother.covariances(grid.firsts), strict=True):
         variances, directions = np.linalg.eigh(covariance)
-        own = deviation * directions * np.sqrt(variances.clip(0))
-        whole = np.hstack([shot.moves[node, :, :-1] @ factor, own])
+        start_factor = deviation * directions * np.sqrt(variances.clip(0))
+        whole = np.hstack([shot.moves[node, :, :-1] @ factor, start_factor])
         whole = np.where(np.abs(whole) < ROUNDING, 0, whole) * grid.sizes[:, None]
         # Only an unmeasured state's first value is a constant, which it then follows exactly.
         is_free = (shot.links.effects[node] @ np.abs(null_space)).any(axis=1)

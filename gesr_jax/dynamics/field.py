@@ -22,7 +22,7 @@ class VectorField:
     """Each free leaf of `trees` holds the place of its constant among `constants`.
 
     A constant that differs by trajectory is a sum over indicator columns, after the controls.
-    `pins` [trajectories, S] gives the constant that is each state's first value, or else -1.
+    `start_places` [trajectories, S] gives the constant that is each state's first value, or -1.
     Derivatives are finite differences over the same Runge-Kutta steps, central if `is_precise`.
     """
 
@@ -32,10 +32,11 @@ class VectorField:
         constants: np.ndarray,
         grid: Grid,
         bounds: np.ndarray | None = None,
-        pins: np.ndarray | None = None,
+        start_places: np.ndarray | None = None,
         is_precise: bool = False,
     ) -> None:
-        self.constants, self.bounds, self.pins, self._grid = constants, bounds, pins, grid
+        self.constants, self.bounds, self._grid = constants, bounds, grid
+        self.start_places = start_places
         by_group = GroupConstants(len(trees) + grid.controls.shape[1], len(grid.labels))
         varies = any(c >= by_group.first_column for tree in trees for c in tree.columns())
         each = list(zip(*map(by_group.instances, trees), strict=True)) if varies else [trees]
@@ -45,13 +46,13 @@ class VectorField:
         places = np.array([[c for tree in one for c in tree.free_values()] for one in each], int)
         self.chunks = grid.chunks(varies)
         self._places = places[grid.trajectories[self.chunks[:, 0]] * varies]  # [K, F]
-        self._nudges = np.array([CENTRAL, -CENTRAL] if is_precise else [FORWARD])
+        self._step_sizes = np.array([CENTRAL, -CENTRAL] if is_precise else [FORWARD])
 
     def with_first_values_held(self) -> "VectorField":
         """Process noise would otherwise be made cheap by shrinking an unmeasured state."""
-        if self.pins is None or self.bounds is None:
+        if self.start_places is None or self.bounds is None:
             return self
-        held, places = copy.copy(self), self.pins[self.pins >= 0]
+        held, places = copy.copy(self), self.start_places[self.start_places >= 0]
         held.bounds = self.bounds.copy()
         held.bounds[:, places] = self.constants[None, places]
         return held
@@ -61,7 +62,7 @@ class VectorField:
         grid, chunks, width = self._grid, self.chunks, len(nodes)
         of_states, of_leaves = self._scales(constants, nodes)
         count = width + of_leaves.shape[1]
-        copies = 1 + len(self._nudges) * count
+        copies = 1 + len(self._step_sizes) * count
 
         def tiled(part: np.ndarray) -> np.ndarray:
             return np.repeat(part[None], copies, axis=0)
@@ -69,10 +70,10 @@ class VectorField:
         numbers = np.repeat(self._numbers[None], len(chunks), axis=0)
         numbers[:, self._equations, self._slots] = constants[self._places]
         numbers, states = tiled(numbers), tiled(nodes[:, chunks - 1].transpose(1, 0, 2))
-        for side, nudge in enumerate(self._nudges):
-            nudged = 1 + side * count + np.arange(count)
-            states[nudged[:width], :, np.arange(width)] += nudge * of_states
-            numbers[nudged[width:], :, self._equations, self._slots] += nudge * of_leaves.T
+        for side, step_size in enumerate(self._step_sizes):
+            perturbed = 1 + side * count + np.arange(count)
+            states[perturbed[:width], :, np.arange(width)] += step_size * of_states
+            numbers[perturbed[width:], :, self._equations, self._slots] += step_size * of_leaves.T
         tokens = np.broadcast_to(self._tokens, numbers.shape)
         controls = tiled(grid.controls[..., chunks - 1].transpose(2, 0, 1, 3))
         parts = (tokens, numbers, states, controls, tiled(grid.spans[chunks]), tiled(steps))
@@ -86,19 +87,20 @@ class VectorField:
         of_states, of_leaves = self._scales(constants, nodes)
         changes = flow.changes.reshape(-1, len(chunks), width, chunks.shape[1])
         changes = changes.transpose(1, 3, 2, 0) / grid.sizes[:, None]  # [K, R, S, copies]
-        sides = np.split(changes[..., 1:] - changes[..., :1], len(self._nudges), axis=-1)
-        slopes = np.mean([side / step for side, step in zip(sides, self._nudges, strict=True)], 0)
+        sides = np.split(changes[..., 1:] - changes[..., :1], len(self._step_sizes), axis=-1)
+        quotients = [side / step for side, step in zip(sides, self._step_sizes, strict=True)]
+        derivatives = np.mean(quotients, axis=0)
 
         defects, transitions = np.zeros((count, width)), np.zeros((count, width, width))
         defects[chunks] = np.diff(nodes).T[chunks - 1] / grid.sizes - changes[..., 0]
         per_size = (grid.sizes / of_states.transpose(1, 2, 0))[:, :, None]
-        transitions[chunks] = np.eye(width) + slopes[..., :width] * per_size
+        transitions[chunks] = np.eye(width) + derivatives[..., :width] * per_size
         effects = np.zeros((count, width, len(constants)))
         owners = (self._places[..., None] == np.arange(len(constants))) / of_leaves[..., None]
-        effects[chunks] = slopes[..., width:] @ owners[:, None]
-        if self.pins is not None:
-            trajectory, state = np.nonzero(self.pins >= 0)
-            node, place = grid.firsts[trajectory], self.pins[trajectory, state]
+        effects[chunks] = derivatives[..., width:] @ owners[:, None]
+        if self.start_places is not None:
+            trajectory, state = np.nonzero(self.start_places >= 0)
+            node, place = grid.firsts[trajectory], self.start_places[trajectory, state]
             defects[node, state] = (nodes[state, node] - constants[place]) / grid.sizes[state]
             effects[node, state, place] = 1 / grid.sizes[state]
         return defects, transitions, effects

@@ -39,7 +39,7 @@ def _drawn(
     levels = np.sqrt(np.mean(grid.guess[: grid.measured] ** 2, axis=1)) + 1e-9 * sizes
     draws = rate ** rng.choice([1, 0], count, p=[0.7, 0.3])
     draws = draws * rng.choice(levels, count) ** rng.choice([-1, 0, 1], count, p=[0.3, 0.45, 0.25])
-    draws[written.pins[written.pins >= 0]] = rng.choice(levels)
+    draws[written.start_places[written.start_places >= 0]] = rng.choice(levels)
     draws = np.ones(count) if is_plain else draws * 10 ** (DECADES * rng.uniform(-1, 1, count))
     for model in written.plain:  # what differs by trajectory starts alike in all
         for name in model.varying:

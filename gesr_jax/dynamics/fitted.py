@@ -151,9 +151,9 @@ class FittedSystem:
                 )
         field = simulation.right_hand_side([f.numeric_tree for f in self.equations], inputs)
         sizes, rows = np.array(self.sizes), slice(-len(wanted), None)
-        states, trouble = simulation.simulated(field, first, times, bool(inputs), tolerance, sizes)
-        if trouble:
-            warnings.warn(trouble, simulation.SimulationWarning, stacklevel=2)
+        states, failure = simulation.simulated(field, first, times, bool(inputs), tolerance, sizes)
+        if failure:
+            warnings.warn(failure, simulation.SimulationWarning, stacklevel=2)
         if level is None:
             return states[rows]
         normal_quantile(level)

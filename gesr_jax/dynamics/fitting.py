@@ -99,7 +99,7 @@ def fit_ode(
     _check_no_column_is_fitted(written, roles, start)
     _check_enough(written, grid)
     # A first value is all that tells how large an unmeasured state is.
-    sizes = np.nan_to_num(written.start[written.pins[0, grid.measured :]])
+    sizes = np.nan_to_num(written.start[written.start_places[0, grid.measured :]])
     unmeasured *= np.where(sizes, sizes, grid.sizes[: grid.measured].mean())[:, None]
     grid = Grid(roles, pieces, unmeasured, labels)
 
@@ -115,11 +115,12 @@ def fit_ode(
         formulas = [
             equation_of(written, s, shot, estimate, table, slopes) for s in range(len(order))
         ]
-        is_open = shooting.scatter.patterned(shooting.errors(shot))
-    if is_open.any():
+        is_patterned = shooting.scatter.patterned(shooting.errors(shot))
+    if is_patterned.any():
         also = "constants may differ by trajectory" if len(labels) > 1 else "a term may be wrong"
-        notes.append(pattern_warning(formulas[: grid.measured], is_open, also))
-    doubts, places = _doubts(written, shot, estimate), [order.index(name) for name in texts]
+        notes.append(pattern_warning(formulas[: grid.measured], is_patterned, also))
+    diagnostics = _diagnostics(written, shot, estimate)
+    places = [order.index(name) for name in texts]
     system = System(
         tuple(reordered(formulas[place], places) for place in places),
         tuple(texts),
@@ -132,7 +133,7 @@ def fit_ode(
         "converged" if shot.has_converged else "max_steps",
         clock.elapsed(),
         clock.compile_seconds,
-        (*notes, *doubts),
+        (*notes, *diagnostics),
         recording.versions(),
         tuple(first.reordered(places) for first in estimate.starts),
         dict(zip(roles.states, estimate.noise_models, strict=True)),
@@ -192,9 +193,10 @@ def _fitted(
     """The best of the fits from all guesses, under the noise that its own errors show."""
     grid, fits = first.grid, []
     for guess in guesses:
-        nodes, pins = grid.guess.copy(), written.pins[grid.trajectories].T
-        nodes[pins >= 0] = guess[pins[pins >= 0]]
-        fits.append(first.from_afar(written.field(guess, grid), nodes, min(steps, FIRST_STEPS)))
+        nodes, start_places = grid.guess.copy(), written.start_places[grid.trajectories].T
+        nodes[start_places >= 0] = guess[start_places[start_places >= 0]]
+        field = written.field(guess, grid)
+        fits.append(first.fit_by_continuation(field, nodes, min(steps, FIRST_STEPS)))
     shots = [shot for shot in first.run(fits) if shot]
     if not shots:
         raise ValueError(
@@ -216,12 +218,14 @@ def _fitted(
     return shooting, shot
 
 
-def _doubts(written: WrittenSystem, shot: Shot, estimate: Estimate) -> list[str]:
-    said = []
+def _diagnostics(written: WrittenSystem, shot: Shot, estimate: Estimate) -> list[str]:
+    messages = []
     if not shot.has_converged:
-        said.append("The fit has not converged. Give a start, bounds, or more max_steps.")
+        messages.append("The fit has not converged. Give a start, bounds, or more max_steps.")
     if (shot.inaccuracy > 30).any():
-        said.append("The equations are too stiff to be integrated accurately between the samples.")
+        messages.append(
+            "The equations are too stiff to be integrated accurately between the samples."
+        )
     if names := ", ".join(np.compress(estimate.null_space.any(axis=1), written.names)):
-        said.append(f"The data cannot determine or separate these: {names}. Fix one of them.")
-    return said
+        messages.append(f"The data cannot determine or separate these: {names}. Fix one of them.")
+    return messages

@@ -33,7 +33,7 @@ LEAST_ROWS = 100  # that count for a proposal, so that a step towards an exact l
 Trees = tuple[Node, ...]  # what was found for each measured state, without the known terms
 
 
-class Judged(NamedTuple):
+class ScoredSystem(NamedTuple):
     """A system that was fitted by shooting. Minus its log posterior has two parts, in nats."""
 
     trees: Trees
@@ -79,9 +79,9 @@ class SimulationEvidence(Evidence):
         return (1e-2 if self.is_exact(fitted.loss) else 1e-4) * self.noise(fitted)
 
     def linearised(
-        self, shot: Shot, state: int, tree: Node, own: slice, share: float, is_for_many: bool
+        self, shot: Shot, state: int, tree: Node, span: slice, share: float, is_for_many: bool
     ) -> "SimulationEvidence":
-        """For formulas near `tree`, which has the constants `own` in the equation of `state`.
+        """For formulas near `tree`, which has the constants `span` in the equation of `state`.
 
         A change in the right-hand side pushes on each link, by the trapezoidal rule. The starts
         and the other equations' constants follow, so a formula costs no integration to judge.
@@ -90,7 +90,7 @@ class SimulationEvidence(Evidence):
         near = SimulationEvidence(problem, self._shooting)
         halves = grid.spans[:, None] / 2 / grid.sizes[state]
         of_before = (halves * shot.links.transitions[:, :, state])[1:, :, None]
-        others = np.delete(shot.residuals[:, :-1], own, axis=1)
+        others = np.delete(shot.residuals[:, :-1], span, axis=1)
         basis = np.linalg.qr(others / (np.abs(others).max(axis=0) + 1e-300))[0]
 
         def remaining(residuals: np.ndarray) -> np.ndarray:
@@ -146,10 +146,10 @@ class SystemForm:
 
     def field(self, trees: Trees, is_precise: bool = False) -> VectorField:
         whole = [variable(self.first + state) for state in range(self.first)]
-        for tree, known, own, problem in zip(
+        for tree, known, span, problem in zip(
             trees, self.known, places(trees), self.problems, strict=True
         ):
-            tree = tree.with_free_values(range(own.start, own.stop))
+            tree = tree.with_free_values(range(span.start, span.stop))
             tree = tree if known == NOTHING else call(op.ADD, known, tree)
             whole.append(with_known_values(tree, problem))
         constants = np.array([value for tree in trees for value in tree.free_values()])
@@ -161,7 +161,7 @@ class Posterior:
         self.form, self.shooting = form, shooting
         self._evidences = [SimulationEvidence(problem, shooting) for problem in form.problems]
 
-    def judged(self, trees: Trees, shot: Shot) -> Judged:
+    def scored(self, trees: Trees, shot: Shot) -> ScoredSystem:
         """`shot` holds the constants that were fitted for `trees`."""
         scatter, errors = self.shooting.scatter, self.shooting.errors(shot)
         patterned, scale = scatter.patterned(errors), self._evidences[0].scale
@@ -170,9 +170,9 @@ class Posterior:
         r_factor, loss = r_factor_of_shot(shot) / scale, shot.loss / scale**2
         fitted, form = [], shot.smoother.log_determinant
         # The determinant of the Occam factor is the product of those of these diagonal blocks.
-        for tree, own, evidence in zip(trees, places(trees), self._evidences, strict=True):
-            fitted.append(tree.with_free_values(shot.constants[own]))
-            block = np.pad(r_factor[own, own], (0, 1))
+        for tree, span, evidence in zip(trees, places(trees), self._evidences, strict=True):
+            fitted.append(tree.with_free_values(shot.constants[span]))
+            block = np.pad(r_factor[span, span], (0, 1))
             form += evidence.length(fitted[-1], loss, block) - evidence.cost_of_errors(loss)[0]
             if not evidence.is_exact(loss):
                 if self.form.grid.is_short:  # some sinusoid fits any few samples
@@ -180,7 +180,7 @@ class Posterior:
                 form -= _saving_per_capita(
                     fitted[-1], self.form.first + len(fitted) - 1, evidence.problem
                 )
-        return Judged(
+        return ScoredSystem(
             tuple(fitted),
             shot,
             cost,
@@ -190,12 +190,12 @@ class Posterior:
         )
 
     def linearised(
-        self, system: Judged, index: int, share: float = 1, is_for_many: bool = False
+        self, system: ScoredSystem, index: int, share: float = 1, is_for_many: bool = False
     ) -> SimulationEvidence:
         """For other right-hand sides in place of one of its own."""
-        state, own = self.form.first + index, places(system.trees)[index]
+        state, span = self.form.first + index, places(system.trees)[index]
         return self._evidences[index].linearised(
-            system.shot, state, system.trees[index], own, share, is_for_many
+            system.shot, state, system.trees[index], span, share, is_for_many
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.pool import EquationPool, is_too_plain_to_beat
-from gesr_jax.dynamics.posterior import Judged, Posterior, SystemForm, Trees
+from gesr_jax.dynamics.posterior import Posterior, ScoredSystem, SystemForm, Trees
 from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, values
@@ -41,13 +41,13 @@ class Proposer:
             source.widened() if isinstance(source, TermLibrary) else source
             for source in config.sources
         ]
-        self._pilot: Judged | None = None  # about which the pools are linearised
+        self._pilot: ScoredSystem | None = None  # about which the pools are linearised
         self._consulted_at = [np.inf] * len(equations)  # the pilot's loss, when sources last ran
         self._weak: list[list[Node]] = [[] for _ in equations]  # what each pool has been shown
-        self._loose: dict[Trees, Judged | None] = {}
+        self._loose: dict[Trees, ScoredSystem | None] = {}
 
     def options(
-        self, posterior: Posterior, pilot: Judged, share: float, is_thorough: bool
+        self, posterior: Posterior, pilot: ScoredSystem, share: float, is_thorough: bool
     ) -> list[list[Node]]:
         """For each equation, the formulas that are worth simulating, the likeliest first."""
         is_new, self._pilot, options = pilot is not self._pilot, pilot, list[list[Node]]()
@@ -71,21 +71,22 @@ class Proposer:
             )
         return options
 
-    def loose_pilot(self, posterior: Posterior, best: Judged | None) -> Judged | None:
+    def loose_pilot(self, posterior: Posterior, best: ScoredSystem | None) -> ScoredSystem | None:
         """With process noise, which keeps its nodes near the samples whatever its equations."""
         form, shooting = posterior.form, posterior.shooting
         weak = tuple(equation.leaders(1)[0].tree for equation in self._equations)
         systems = [weak, *_quadratic(form), *([best.trees] if best else [])]
         fresh = [trees for trees in dict.fromkeys(systems) if trees not in self._loose]
         fits = [
-            shooting.from_afar(form.field(s), form.grid.guess, LOOSE_STEPS, LOOSE) for s in fresh
+            shooting.fit_by_continuation(form.field(s), form.grid.guess, LOOSE_STEPS, LOOSE)
+            for s in fresh
         ]
         for trees, shot in zip(fresh, shooting.run(fits, self._out_of_time), strict=True):
-            self._loose[trees] = shot and posterior.judged(trees, shot)
+            self._loose[trees] = shot and posterior.scored(trees, shot)
         pilots = filter(None, map(self._loose.get, systems))
         return min(pilots, key=lambda pilot: pilot.shot.loss + pilot.shot.gap, default=None)
 
-    def _search_further(self, index: int, pilot: Judged) -> None:
+    def _search_further(self, index: int, pilot: ScoredSystem) -> None:
         pool, equation = self._pools[index], self._equations[index]
         is_plain = bool(pool.best and is_too_plain_to_beat(pool.best.tree))
         is_settled = is_plain and (equation.is_explained or not pilot.patterned.any())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gesr_jax.dynamics.estimate import Estimate, estimate_of
-from gesr_jax.dynamics.posterior import Judged, Posterior, places
+from gesr_jax.dynamics.posterior import Posterior, ScoredSystem, places
 from gesr_jax.dynamics.weak_form import NOTHING, with_known_terms
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import with_printed_signs
@@ -31,7 +31,7 @@ class Reported(NamedTuple):
 
 
 def ranked_systems(
-    systems: Sequence[Judged],
+    systems: Sequence[ScoredSystem],
     share: float,
     posterior: Posterior,
     options: Options,
@@ -84,7 +84,7 @@ def _with_rivals(
 
 
 def _reported(
-    system: Judged, share: float, posterior: Posterior, options: Options
+    system: ScoredSystem, share: float, posterior: Posterior, options: Options
 ) -> Reported | None:
     form, shooting, trees, rough = posterior.form, posterior.shooting, [], []
     for index, (tree, problem) in enumerate(zip(system.trees, form.problems, strict=True)):
@@ -111,9 +111,9 @@ def _reported(
     length = system.length(share)
     formulas = (
         make_formula(
-            whole, problem, dataclasses.replace(uncertainty, **estimate.fields_for(own)), length
+            whole, problem, dataclasses.replace(uncertainty, **estimate.fields_for(span)), length
         )
-        for (whole, uncertainty), problem, own in zip(
+        for (whole, uncertainty), problem, span in zip(
             rough, form.problems, places(free), strict=True
         )
     )

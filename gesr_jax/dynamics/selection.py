@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.grid import MANY_SAMPLES
 from gesr_jax.dynamics.pool import may_be_law
-from gesr_jax.dynamics.posterior import Judged, Posterior, SystemForm, Trees
+from gesr_jax.dynamics.posterior import Posterior, ScoredSystem, SystemForm, Trees
 from gesr_jax.dynamics.proposals import Proposer
 from gesr_jax.dynamics.shooting import Shooting
 from gesr_jax.dynamics.table import LEAST_NOISE
@@ -46,7 +46,8 @@ class SystemSelection:
         self._equations, self._config, self._clock = equations, config, clock
         self.reserve = 0.0  # seconds that it leaves to other work
         self._proposer = Proposer(form, equations, config, self.out_of_time)
-        self._systems: dict[object, Judged | None] = {}  # None for one that cannot be reported
+        # None for one that cannot be reported.
+        self._systems: dict[object, ScoredSystem | None] = {}
         self._weighed_by: object = None
         self._stepwise_law: object = None  # the key of a short system that the weak form accepts
         self._taken_in: list[list[Node]] | None = None
@@ -68,14 +69,14 @@ class SystemSelection:
         fitted = len(leader.shot.constants) + shooting.grid.is_start.sum() * len(leader.shot.nodes)
         return shooting.scatter.independent_share(shooting.errors(leader.shot), int(fitted))
 
-    def ranked(self) -> list[Judged]:
+    def ranked(self) -> list[ScoredSystem]:
         """The best of each hypothesis, the likeliest first."""
-        share, firsts = self.independent_share, dict[object, Judged]()
-        for system in sorted(self._judged(), key=lambda system: system.length(share)):
+        share, firsts = self.independent_share, dict[object, ScoredSystem]()
+        for system in sorted(self._scored(), key=lambda system: system.length(share)):
             firsts.setdefault(system.hypothesis, system)
         return list(firsts.values())
 
-    def best(self) -> Judged | None:
+    def best(self) -> ScoredSystem | None:
         """None unless its simulation says more than the weak form can."""
         best = self._leader()
         return best if best and (self.is_short or self.keeps_track(best)) else None
@@ -93,7 +94,7 @@ class SystemSelection:
         weak = _swapped(tuple(trees[0] for trees in leaders), leaders) if all(leaders) else []
         return [*(system.trees for system in self.ranked()[: 2 * KEPT]), *weak]
 
-    def keeps_track(self, system: Judged) -> bool:
+    def keeps_track(self, system: ScoredSystem) -> bool:
         variance = self.posterior.shooting.scatter.chi_square_at(1)
         return system.shot.loss < LOST[bool(system.patterned.any())] * variance
 
@@ -132,9 +133,12 @@ class SystemSelection:
         self._taken_in = None if self.was_cut_short else leaders
 
     def simulate(
-        self, systems: Iterable[Trees], near: Judged | None = None, pilot: Judged | None = None
-    ) -> list[Judged]:
-        """Fits those that are new, from the nodes of a system that is `near`, or else from afar."""
+        self,
+        systems: Iterable[Trees],
+        near: ScoredSystem | None = None,
+        pilot: ScoredSystem | None = None,
+    ) -> list[ScoredSystem]:
+        """Fits those that are new, from the nodes of a `near` system, or else by continuation."""
         form, shooting = self.posterior.form, self.posterior.shooting
         fresh = {_key(trees): trees for trees in systems}
         # One that did not settle may do better from other constants.
@@ -143,16 +147,17 @@ class SystemSelection:
             for key, trees in fresh.items()
             if key not in self._systems or (near and not _has_converged(self._systems[key]))
         }
+        nodes = pilot.shot.nodes if pilot else form.grid.guess
         fits = [
             shooting.fit(field, field.constants, near.shot.nodes, STEPS)
             if near
-            else shooting.from_afar(field, pilot.shot.nodes if pilot else form.grid.guess, STEPS)
+            else shooting.fit_by_continuation(field, nodes, STEPS)
             for field in map(form.field, fresh.values())
         ]
         for (key, trees), shot in zip(
             fresh.items(), shooting.run(fits, self.out_of_time), strict=True
         ):
-            new, old = shot and self.posterior.judged(trees, shot), self._systems.get(key)
+            new, old = shot and self.posterior.scored(trees, shot), self._systems.get(key)
             if not (new and self._may_report(new)):
                 if not self.out_of_time():
                     self._systems.setdefault(key, None)
@@ -160,7 +165,7 @@ class SystemSelection:
                 self._systems[key] = new
         return [system for key in fresh if (system := self._systems.get(key))]
 
-    def _may_report(self, system: Judged) -> bool:
+    def _may_report(self, system: ScoredSystem) -> bool:
         if self._equations[0].options.max_size < max(map(self.posterior.form.size, system.trees)):
             return False
         knowledge = (problem.knowledge for problem in self.posterior.form.problems)
@@ -204,14 +209,14 @@ class SystemSelection:
         is_patterned = bool(closest and closest.patterned.any())
         return bool(closest and is_patterned and closest.shot.loss < scatter.chi_square_at(CLOSE))
 
-    def _closest(self) -> Judged | None:
+    def _closest(self) -> ScoredSystem | None:
         return min(filter(None, self._systems.values()), key=lambda s: s.shot.loss, default=None)
 
-    def _leader(self) -> Judged | None:
+    def _leader(self) -> ScoredSystem | None:
         share = self.independent_share
-        return min(self._judged(), key=lambda system: system.length(share), default=None)
+        return min(self._scored(), key=lambda system: system.length(share), default=None)
 
-    def _judged(self) -> Iterator[Judged]:
+    def _scored(self) -> Iterator[ScoredSystem]:
         """A law that is right from step to step may drift by the errors of the data's integrator.
 
         A system that fits that drift more closely, and still leaves a pattern, gains nothing.
@@ -260,5 +265,5 @@ def _key(trees: Trees) -> object:
     )
 
 
-def _has_converged(system: Judged | None) -> bool:
+def _has_converged(system: ScoredSystem | None) -> bool:
     return bool(system and system.shot.has_converged)

@@ -18,9 +18,9 @@ from gesr_jax.dynamics.linearisation import Links, Smoother
 from gesr_jax.dynamics.scatter import FLOORS, Scatter
 from gesr_jax.selection.refit import TO_BOUND, JacobianSVD, column_norms, r_factor_of
 
-# Process noise, over the samples' noise. A fit from afar has it at first, so that the nodes keep
-# near the samples while the constants find their way.
-SLACKS, LOOSE_STEPS = (1.0, 0.1), 4
+# Process noise, over the samples' noise. A fit by continuation has it at first, so that the nodes
+# keep near the samples while the constants find their way.
+PROCESS_NOISES, LOOSE_STEPS = (1.0, 0.1), 4
 FREE_START = 10.0  # the deviation of its prior, over the state's size
 ACCURACY = 0.03  # the integration's error in an interval, over the errors of the fit
 FINEST, COARSEST = 1e-9, 3e-3  # and its limits, over a state's size
@@ -80,17 +80,17 @@ class Shooting:
             replies = dict(zip(requests, flows, strict=True))
         return outcomes
 
-    def from_afar(
-        self, field: VectorField, nodes: np.ndarray, steps: int, slack: float = 0
+    def fit_by_continuation(
+        self, field: VectorField, nodes: np.ndarray, steps: int, process_noise: float = 0
     ) -> Fitting[Shot | None]:
         """For constants that may be far off. The process noise is taken away in stages."""
         constants, held = field.constants, field.with_first_values_held()
-        for stage in (stage for stage in SLACKS if stage > slack):
+        for stage in (stage for stage in PROCESS_NOISES if stage > process_noise):
             loose = yield from self.fit(held, constants, nodes, max(LOOSE_STEPS, steps // 4), stage)
             if not loose:
                 return None
             constants, nodes = loose.constants, loose.nodes
-        return (yield from self.fit(field, constants, nodes, steps, slack))
+        return (yield from self.fit(field, constants, nodes, steps, process_noise))
 
     def fit(
         self,
@@ -98,32 +98,32 @@ class Shooting:
         constants: np.ndarray,
         nodes: np.ndarray,
         steps: int,
-        slack: float = 0,
+        process_noise: float = 0,
     ) -> Fitting[Shot | None]:
         """Levenberg-Marquardt. None if the system cannot be integrated from these nodes."""
         substeps = np.ones(len(field.chunks), int)
-        shot = yield from self._linearised(field, constants, nodes, substeps, slack)
+        shot = yield from self._linearised(field, constants, nodes, substeps, process_noise)
         if not shot:
             substeps *= self.most_substeps
-            shot = yield from self._linearised(field, constants, nodes, substeps, slack)
+            shot = yield from self._linearised(field, constants, nodes, substeps, process_noise)
         damping, share = 0.0, 1.0
         for _ in range(steps):
-            if not (shot := (yield from self._accurate(field, shot, slack))):
+            if not (shot := (yield from self._accurate(field, shot, process_noise))):
                 return None
             svd = self._svd(field, shot)
             unit = max(shot.loss, self.scatter.chi_square_at(FINEST)) / len(shot.residuals)
             if svd.step()[1] + shot.gap < self.tolerance * unit:
                 return shot._replace(has_converged=True)
-            if field.pins is not None and (field.pins >= 0).any():
+            if field.start_places is not None and (field.start_places >= 0).any():
                 # An unmeasured state's scale may be free, which shows only once the gap is closed.
-                blur = 10 * math.sqrt(shot.gap / self.scatter.chi_square_at(1))
-                svd = _truncated(svd, min(blur, 1e-2))
+                threshold = 10 * math.sqrt(shot.gap / self.scatter.chi_square_at(1))
+                svd = _truncated(svd, min(threshold, 1e-2))
             step = svd.step(damping)[0]
             if field.bounds is not None:
                 step = np.clip(step, *(TO_BOUND * (field.bounds - shot.constants)))
             nodes = shot.nodes + share * (shot.moves @ np.append(step, 1) * self.grid.sizes).T
             constants = shot.constants + share * step
-            trial = yield from self._linearised(field, constants, nodes, shot.steps, slack)
+            trial = yield from self._linearised(field, constants, nodes, shot.steps, process_noise)
             if trial and _is_better(trial, shot):
                 shot, damping, share = trial, damping / 10, min(2 * share, 1)
             elif share < 1e-3:
@@ -131,16 +131,17 @@ class Shooting:
             else:  # damping weaker than the weakest direction would change nothing
                 weakest = min(max(svd.singular_values.min(initial=1) ** 2, 1e-10), 1e-2)
                 damping, share = max(10 * damping, weakest), share / 2
-        for _ in range(CLOSING_STEPS * bool(steps and not slack)):  # the constants stay as they are
+        # The constants stay as they are.
+        for _ in range(CLOSING_STEPS * bool(steps and not process_noise)):
             if shot and not shot.is_continuous:
                 nodes = shot.nodes + (shot.moves[..., -1] * self.grid.sizes).T
                 closer = yield from self._linearised(
-                    field, shot.constants, nodes, shot.steps, slack
+                    field, shot.constants, nodes, shot.steps, process_noise
                 )
                 if not (closer and closer.gap < shot.gap):
                     break
                 shot = closer
-        return (yield from self._accurate(field, shot, slack))
+        return (yield from self._accurate(field, shot, process_noise))
 
     def likeliest_noise(
         self,
@@ -170,7 +171,8 @@ class Shooting:
                 # A wrong system's errors follow one another, and say less of the noise.
                 price = trial.scatter.price / trial.scatter.independent_share(trial.errors(new))
                 cost = trial.scatter.cost(trial.errors(new), least) + new.smoother.log_determinant
-                cost += _occam(new) - _occam(shot)  # or few samples would favour extreme weights
+                # Without this, few samples would favour extreme weights.
+                cost += _occam_factor(new) - _occam_factor(shot)
                 found.append(Reweighed(trial, new, cost + price))
         return min(found, key=lambda entry: entry.cost, default=None)
 
@@ -189,13 +191,15 @@ class Shooting:
         return _truncated(JacobianSVD.of(r_factor), UNDETERMINED)
 
     def _accurate(
-        self, field: VectorField, shot: Shot | None, slack: float
+        self, field: VectorField, shot: Shot | None, process_noise: float
     ) -> Fitting[Shot | None]:
         """With shorter steps where the integration's errors would show in the fit."""
         while shot and ((shot.inaccuracy > 1) & (shot.steps < self.most_substeps)).any():
             factors = np.where(shot.inaccuracy > 1, 1.2 * shot.inaccuracy**0.25, 1).clip(max=4)
             steps = np.ceil(shot.steps * factors).clip(max=self.most_substeps).astype(int)
-            shot = yield from self._linearised(field, shot.constants, shot.nodes, steps, slack)
+            shot = yield from self._linearised(
+                field, shot.constants, shot.nodes, steps, process_noise
+            )
         return shot
 
     def _linearised(
@@ -204,28 +208,29 @@ class Shooting:
         constants: np.ndarray,
         nodes: np.ndarray,
         steps: np.ndarray,
-        slack: float,
+        process_noise: float,
     ) -> Fitting[Shot | None]:
         flow = yield field.blocks(constants, nodes, steps)
         if not np.abs(flow.changes).max() < 1e100:
             return None
         grid, sizes = self.grid, self.grid.sizes
-        variances = slack**2 * self.scatter.drifts
+        variances = process_noise**2 * self.scatter.drifts
         variances[grid.is_start] = FREE_START**2
-        if field.pins is not None:
-            variances[grid.firsts] *= field.pins < 0
+        if field.start_places is not None:
+            variances[grid.firsts] *= field.start_places < 0
         links = Links(*field.links(constants, nodes, flow), variances)
         smoother = Smoother(links, self.scatter.weights.T * sizes)
         pushes = np.dstack([links.effects, -links.defects])
         moves, residuals = smoother.solve(pushes, (nodes - grid.guess).T / sizes)
         if not np.abs(residuals).max() < 1e100:
             return None
-        if field.pins is not None:  # rounding must not make a state that acts on none seem to
-            effects = np.linalg.norm(residuals, axis=0)[field.pins] * sizes[None]
-            is_idle = (field.pins >= 0) & (
+        # Rounding must not make a state that acts on none seem to.
+        if field.start_places is not None:
+            effects = np.linalg.norm(residuals, axis=0)[field.start_places] * sizes[None]
+            is_idle = (field.start_places >= 0) & (
                 effects < 1e-10 * math.sqrt(self.scatter.chi_square_at(1))
             )
-            residuals[:, field.pins[is_idle]] = 0
+            residuals[:, field.start_places[is_idle]] = 0
         loss = float(residuals[:, -1] @ residuals[:, -1])
         deviations = self.scatter.deviations / sizes[:, None]
         gap = float(np.mean((moves[..., -1] / deviations.T) ** 2) * len(residuals))
@@ -249,7 +254,7 @@ def _is_better(trial: Shot, shot: Shot) -> bool:
     return trial.loss + GAP_WEIGHT * trial.gap < shot.loss + GAP_WEIGHT * shot.gap + rounding
 
 
-def _occam(shot: Shot) -> float:
+def _occam_factor(shot: Shot) -> float:
     """The constants' Occam factor, but for the widths of their prior."""
     svd = JacobianSVD.of(r_factor_of_shot(shot))
     sizes = svd.norms * svd.singular_values / math.sqrt(shot.loss / len(shot.residuals) + 1e-300)

@@ -124,7 +124,7 @@ def simulated(
             solver.step()
             is_bounded = np.abs(solver.y).max() < BLOWN_UP
             if solver.status == "failed" or steps > PATIENCE or not is_bounded:
-                return states, _trouble(*before, is_stalled=steps > PATIENCE)
+                return states, _failure_message(*before, is_stalled=steps > PATIENCE)
             reached = int(np.searchsorted(distances, abs(solver.t - t[0]), side="right"))
             if reached > done:
                 states[done:reached] = solver.dense_output()(t[done:reached]).T
@@ -133,7 +133,7 @@ def simulated(
     return states, ""
 
 
-def _trouble(now: float, size: float, is_stalled: bool) -> str:
+def _failure_message(now: float, size: float, is_stalled: bool) -> str:
     cause = "left the states for which its equations are defined"
     cause = "blew up" if size > 1e6 else "stalled" if is_stalled else cause
     advice = " If it is only long, give more times in t." * (cause == "stalled")

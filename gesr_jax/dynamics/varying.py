@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gesr_jax.dynamics.posterior import Judged, Trees
+from gesr_jax.dynamics.posterior import ScoredSystem, Trees
 from gesr_jax.dynamics.reporting import FEWEST, LISTED
 from gesr_jax.dynamics.selection import SystemSelection
 from gesr_jax.language import operators as op
@@ -48,20 +48,21 @@ def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) ->
     return selection if selection.best() else shared
 
 
-def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> list[Judged]:
+def with_common_constants(varied: SystemSelection, shared: SystemSelection) -> list[ScoredSystem]:
     """The systems of `varied`, with their order and lengths, refitted with shared constants."""
     by_group, share = GroupConstants.of(varied.posterior.form.problems[0]), varied.independent_share
     form, shooting, found = shared.posterior.form, shared.posterior.shooting, []
     ranked = varied.ranked()[:LISTED]
     systems = [tuple(by_group.replaced(tree, _mean) for tree in s.trees) for s in ranked]
     fits = [
-        shooting.from_afar(form.field(trees), form.grid.guess, COMMON_STEPS) for trees in systems
+        shooting.fit_by_continuation(form.field(trees), form.grid.guess, COMMON_STEPS)
+        for trees in systems
     ]
     # One to spare, since two may differ only in which constants varied.
     shots = shooting.run(fits[: FEWEST + 1]) + shooting.run(fits[FEWEST + 1 :], shared.out_of_time)
     for system, trees, shot in zip(ranked, systems, shots, strict=True):
         if shot:
-            common = shared.posterior.judged(trees, shot)
+            common = shared.posterior.scored(trees, shot)
             found.append(common._replace(cost_of_errors=0, cost_of_form=system.length(share)))
     return found
 

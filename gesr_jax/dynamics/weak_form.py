@@ -80,8 +80,14 @@ class WeakFormEvidence(Evidence):
         self.rows = Rows(columns, target / self._scale, ones, linear_map=self._weak_form)
         self.floor, self._expected_loss = 1e-30, LEAST_CHI_SQUARE * len(target) / self._scale**2
         # Errors that follow one another are a pattern, which more terms could chase for ever.
-        memory = _memory(self.whitened(errors), self._expected_loss) if pilot.is_final else 1
-        self._effective_rows = max(len(target) / memory**2, min(len(target), LEAST_EVIDENCE))
+        correlation_time = (
+            _autocorrelation_time(self.whitened(errors), self._expected_loss)
+            if pilot.is_final
+            else 1
+        )
+        self._effective_rows = max(
+            len(target) / correlation_time**2, min(len(target), LEAST_EVIDENCE)
+        )
 
     @property
     def effective_rows(self) -> float:
@@ -141,7 +147,7 @@ def _negative_log_likelihood(whitener: Whitener, errors: np.ndarray) -> float:
     return float(whitener.log_size + len(errors) / 2 * (np.log(scale) + chi_square / scale))
 
 
-def _memory(errors: np.ndarray, least_square: float) -> float:
+def _autocorrelation_time(errors: np.ndarray, least_square: float) -> float:
     """The integrated autocorrelation time, counting only what chance would not give."""
     square, total = max(errors @ errors, least_square), 1.0
     for lag in range(1, len(errors) // 10):

@@ -26,7 +26,7 @@ class WrittenSystem(NamedTuple):
     names: list[str]  # [C]
     start: np.ndarray  # [C]; NaN where none was given
     bounds: np.ndarray  # [2, C]; equal for a first value that is fixed
-    pins: np.ndarray  # [trajectories, S], as for `VectorField`
+    start_places: np.ndarray  # [trajectories, S], as for `VectorField`
 
     def places(self, state: int) -> list[int]:
         """Of the constants of that state's equation, among all."""
@@ -37,7 +37,9 @@ class WrittenSystem(NamedTuple):
         return [model.at(np.array(self.places(s), float)) for s, model in enumerate(self.models)]
 
     def field(self, constants: np.ndarray, grid: Grid) -> VectorField:
-        return VectorField(self.trees(), constants, grid, self.bounds, self.pins, is_precise=True)
+        return VectorField(
+            self.trees(), constants, grid, self.bounds, self.start_places, is_precise=True
+        )
 
 
 def check_equations(equations: Any) -> dict[str, str]:
@@ -85,14 +87,14 @@ def check_written(
         for model in models
         for place, name in enumerate(model.names)
     }
-    pins = np.full((len(labels), len(texts)), -1)
+    start_places = np.full((len(labels), len(texts)), -1)
     for state, name in enumerate(unmeasured, measured):
         entry = _first_value(name, dataclasses.replace(ungrouped, names=("",)), **of_states)
         for trajectory, label in enumerate(labels):
-            pins[trajectory, state] = len(entries)
+            start_places[trajectory, state] = len(entries)
             entries[f"the start of {name}" + f" in {label}" * (len(labels) > 1)] = entry
     start, *bounds = np.array(list(entries.values()), float).reshape(-1, 3).T
-    return WrittenSystem(plain, models, list(entries), start, np.array(bounds), pins)
+    return WrittenSystem(plain, models, list(entries), start, np.array(bounds), start_places)
 
 
 def _models(

@@ -23,10 +23,10 @@ def equation_of(
     slopes: dict[str, np.ndarray],
 ) -> Formula:
     """Its loss is against the smoothed derivative, and 0 for a state that was not measured."""
-    model, plain, own = written.models[state], written.plain[state], written.places(state)
-    tree, name = model.at(shot.constants[own]), table.names[state]
+    model, plain, indices = written.models[state], written.plain[state], written.places(state)
+    tree, name = model.at(shot.constants[indices]), table.names[state]
     fitted, rates = (
-        dict(zip(model.names, shot.constants[own].tolist(), strict=True)),
+        dict(zip(model.names, shot.constants[indices].tolist(), strict=True)),
         values(tree, table.columns),
     )
     table = dataclasses.replace(
@@ -34,12 +34,12 @@ def equation_of(
     )
     uncertainty = Uncertainty(
         tree=tree,
-        owners=np.eye(len(own))[model.ties],
+        owners=np.eye(len(indices))[model.ties],
         values=fitted,
         snapped={},
         noise=NoiseModel(size=float(np.std(rates - table.y))),
         ranges=np.array([table.columns.min(axis=1), table.columns.max(axis=1)]),
-        **estimate.fields_for(own),
+        **estimate.fields_for(indices),
     )
     formula = make_formula(tree, table, uncertainty)
     if not plain.varying:

@@ -125,14 +125,14 @@ def with_known_indicators(text: str, names: Sequence[str], categories: Categorie
         if name in names or column is None:
             return match[0]
         levels = categories[column]
-        spelt = ["`" + f"{column}={level}".replace("`", "``") + "`" for level in levels]
+        quoted = ["`" + f"{column}={level}".replace("`", "``") + "`" for level in levels]
         place = labels.place_of(name[len(column) + 1 :].strip(), levels)
         if place is None:
             raise ValueError(
                 f"The formula uses {name!r}, but the column {column!r} is categorical, and a "
-                f"formula names one of its levels: {', '.join(spelt):.300}."
+                f"formula names one of its levels: {', '.join(quoted):.300}."
             )
-        return f"(1 - {spelt[1]})" if (len(levels), place) == (2, 0) else spelt[place]
+        return f"(1 - {quoted[1]})" if (len(levels), place) == (2, 0) else quoted[place]
 
     words = r"`(?:[^`]|``)*`|(?<![\w.])[^\W\d]\w*+(?!\s*\()"
     return re.sub(words, known, text) if categories and isinstance(text, str) else text

@@ -80,5 +80,5 @@ def _quantile(
         below = np.nan_to_num(special.ndtr((point - centres) / (deviations + 1e-300)))
         is_low = np.sum(weights * below, axis=0) < chance
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
-    is_open = (low == -reach) | (high == reach)
-    return np.asarray(centres[0] + np.where(is_open, np.inf * low, unit * np.sinh(middle)))
+    is_unbounded = (low == -reach) | (high == reach)
+    return np.asarray(centres[0] + np.where(is_unbounded, np.inf * low, unit * np.sinh(middle)))

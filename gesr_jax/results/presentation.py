@@ -153,8 +153,8 @@ class Presentation:
         """Its value, and its derivative [C] in each constant."""
         numbers = np.array(expression.free_values(), int)
         program, one = Program(_unwrapped(expression)), np.ones(1)
-        value, slopes = program.jacobian(self._values[numbers], one[None], one)
-        return float(value), np.bincount(numbers, slopes[:, 0], len(self._names))
+        value, jacobian = program.jacobian(self._values[numbers], one[None], one)
+        return float(value), np.bincount(numbers, jacobian[:, 0], len(self._names))
 
 
 def _is_inferred(formula: FittedFormula) -> bool:

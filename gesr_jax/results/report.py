@@ -39,13 +39,13 @@ def page(best: FittedFormula, result: SearchOutcome | None, X: Any, y: Any, **ro
     title, shown = f"A formula for {best.target}", Presentation(best)
     left, answer = tables.left_side_latex(best), f"{summary.left_side(best)} = "
     verdict = summary.verdict(result) if result else "Its form was given, and its constants fitted."
-    spellings = filter(None, [summary.text(best), summary.piecewise(best)])
+    texts = filter(None, [summary.text(best), summary.piecewise(best)])
     noise = f" Noise: {summary.noise(best)}." * bool(summary.noise(best))
     facts = f"Fit: {summary.scores(best)}. The loss is the {best.extras.loss}.{noise}"
     parts = [
         f"<h1>{escape(title)}</h1>",
         _typeset(f"{left} = {latex.to_latex(shown.rounded(True), shown.symbols)}", str(best)),
-        *(f"<pre>{escape(answer + spelling)}</pre>" for spelling in spellings),
+        *(f"<pre>{escape(answer + text)}</pre>" for text in texts),
         f'<p class="verdict">{escape(verdict)}</p>',
         f"<p>{escape(facts)}</p>",
         tables.html_remarks(summary.remarks(best, result)),

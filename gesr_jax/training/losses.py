@@ -76,9 +76,9 @@ def _mutation(
     tokens = network.mutation.fill(encoding) + barred
     spans = _span_logits(network, encoding, examples) + barred
     return {
-        "token": _tally(tokens, examples.answers, examples.answers != symbols.PAD),
-        "place": _tally(places, examples.place, (examples.place != NOWHERE) & ~examples.is_hole),
-        "span": _tally(spans, examples.span, examples.span != symbols.PAD),
+        "token": _totals(tokens, examples.answers, examples.answers != symbols.PAD),
+        "place": _totals(places, examples.place, (examples.place != NOWHERE) & ~examples.is_hole),
+        "span": _totals(spans, examples.span, examples.span != symbols.PAD),
     }
 
 
@@ -106,12 +106,12 @@ def _crossover(
     places, sources = network.crossover(data, host, donor)
     place, source = examples.places.T
     return {
-        "host": _tally(places, place, place != NOWHERE),
-        "donor": _tally(taken(sources, jnp.maximum(place, 0)), source, place != NOWHERE),
+        "host": _totals(places, place, place != NOWHERE),
+        "donor": _totals(taken(sources, jnp.maximum(place, 0)), source, place != NOWHERE),
     }
 
 
-def _tally(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> ScoreTotals:
+def _totals(logits: jax.Array, answers: jax.Array, is_asked: jax.Array) -> ScoreTotals:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.maximum(answers, 0))
     parts = (loss, jnp.argmax(logits, axis=-1) != answers, 1)
     return ScoreTotals(*(jnp.where(is_asked, part, 0).sum(dtype=jnp.float32) for part in parts))

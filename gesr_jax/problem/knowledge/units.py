@@ -141,10 +141,10 @@ def _quantity(name: str, text: str) -> _Reading:
     powers = {base.strip("[]"): power for base, power in quantity.dimensionality.items()}
     if not (size and all(map(math.isfinite, [size, *powers.values()]))):
         raise ValueError(f"The unit {text!r} of {name!r} is 0 or not finite.")
-    spelt = f"{quantity.magnitude:.10g} {quantity.units:C}".removeprefix("1 ")
+    in_words = f"{quantity.magnitude:.10g} {quantity.units:C}".removeprefix("1 ")
     in_si = f"{size:.6g} {quantity.to_base_units().units:~C}".removeprefix("1 ")
     meaning = in_si if powers else f"the number {size:.6g}"
-    return _Reading(size, powers, "" if is_none else f"{spelt} ({meaning})")
+    return _Reading(size, powers, "" if is_none else f"{in_words} ({meaning})")
 
 
 @functools.cache
