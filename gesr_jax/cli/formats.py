@@ -3,6 +3,7 @@
 import csv
 import io
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,18 @@ def excel_frames(path: Path) -> dict[str, Any]:
 
     how = {"sheet_name": None, "header": None, "dtype": object, "na_filter": False}
     return _opened(path, "Excel", lambda: pd.read_excel(path, engine="openpyxl", **how))
+
+
+def hidden_rows(path: Path, sheet: str) -> list[int]:
+    """The numbers of those that are hidden, by hand or by a filter."""
+    # pandas streams the cells, which loses this, so the whole workbook is loaded once more.
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of drawings that it could not save again
+            book = needed("openpyxl", "excel").load_workbook(path, data_only=True, keep_links=False)
+    except Exception:  # on a chart, a note or a pivot table, none of which the data need
+        warnings.warn(f"Cannot tell if {path} has hidden rows. Any are read too.", stacklevel=2)
+        return []
+    return [number for number, row in book[sheet].row_dimensions.items() if row.hidden]
 
 
 def parquet_columns(path: Path) -> tuple[list[str], list[np.ndarray]]:

@@ -207,5 +207,8 @@ def _workbook(path: Path, column: str, wanted: str | None) -> Sheet:
     frame = frames[name]
     header.cells.extend([""] * (frame.shape[1] - len(header.cells)))  # over side notes
     sheet = _below(header, readers[name], f"sheet {name!r} of {path}", "Row", "")
+    if (hidden := sheet.places[np.isin(sheet.places, formats.hidden_rows(path, name))]).size:
+        count = f"{hidden.size} hidden row{'s' * (hidden.size > 1)}"
+        warnings.warn(f"Reading {count} too ({listed('Row', hidden)}).", stacklevel=2)
     fractions = [at for at in frame if any(isinstance(c, float) and c % 1 > 0 for c in frame[at])]
     return sheet._replace(stored_as_numbers=fractions)

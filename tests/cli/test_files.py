@@ -4,8 +4,11 @@ import io
 import json
 import subprocess
 import sys
+import warnings
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -177,3 +180,44 @@ def test_a_reader_that_stops_early_gets_no_traceback(tmp_path):
     command = f"{sys.executable} -m gesr_jax.cli predict a.json a.csv | head -n 1"
     done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout.count("\n"), done.stderr) == (1, "")
+
+
+def with_hidden_rows(path, **hidden):
+    """Each sheet has its header in row 4, and its data in rows 5 to 16."""
+    workbook(path, **dict.fromkeys(hidden, FRAME))
+    book = openpyxl.load_workbook(path)
+    for name, rows in hidden.items():
+        for row in rows:
+            book[name].row_dimensions[row].hidden = True
+    book["Notes"]["A1"].comment = openpyxl.comments.Comment("A note", "")
+    book.save(path)
+
+
+def rows_and_notices(path):
+    with warnings.catch_warnings(record=True, action="always") as notices:
+        sheet = read_sheet(path, FRAME.columns[-1], "Data")
+    return len(sheet.places), [str(notice.message) for notice in notices]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "notices"),
+    [
+        ([5, 9, 16], ["Reading 3 hidden rows too (rows 5, 9, 16)."]),
+        ([2, 7, 17], ["Reading 1 hidden row too (row 7)."]),
+        ([2, 40], []),
+        ([], []),
+    ],
+)
+def test_hidden_rows_of_the_table_are_read_and_counted(tmp_path, hidden, notices):
+    with_hidden_rows(path := tmp_path / "a.xlsx", Other=[6], Data=hidden)
+    assert rows_and_notices(path) == (len(FRAME), notices)
+
+
+def test_a_damaged_note_keeps_only_the_count_of_hidden_rows_from_being_read(tmp_path):
+    with_hidden_rows(tmp_path / "whole.xlsx", Data=[5])
+    path = tmp_path / "a.xlsx"
+    with zipfile.ZipFile(tmp_path / "whole.xlsx") as whole, zipfile.ZipFile(path, "w") as damaged:
+        for name in whole.namelist():
+            damaged.writestr(name, b"<" if name.startswith("xl/comments") else whole.read(name))
+    rows, (notice,) = rows_and_notices(path)
+    assert rows == len(FRAME) and notice.startswith("Cannot tell")
