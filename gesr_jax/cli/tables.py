@@ -199,11 +199,9 @@ class FileTable:
         at, cells = self._index(name), self._cells(name)
         if cells.dtype.kind != "T":
             return cells
-        is_undecided = not self._decimal and at not in self._sheet.stored_as_numbers
-        if (
-            is_undecided
-            and (row := numerals.maybe_thousands(cells, self._sheet.separator)) is not None
-        ):
+        is_mark_known = self._decimal or at in self._sheet.stored_as_numbers
+        row = None if is_mark_known else numerals.maybe_thousands(cells, self._sheet.separator)
+        if row is not None:
             raise ValueError(
                 f"{self._place(row)} holds {cells[row]}, which could be a fraction or thousands. "
                 f"Pass --decimal with the file's decimal mark."

@@ -40,11 +40,9 @@ class Whitener:
         return self._solved(self._shrunk(whitened), "T")
 
     def _shrunk(self, errors: np.ndarray) -> np.ndarray:
-        return (
-            errors - self._directions @ (self._shrinkage @ errors)
-            if self._shrinkage.size
-            else errors
-        )
+        if not self._shrinkage.size:
+            return errors
+        return errors - self._directions @ (self._shrinkage @ errors)
 
     def _solved(self, right: np.ndarray, transposed: str = "N") -> np.ndarray:
         if not right.size:

@@ -80,14 +80,10 @@ class WeakFormEvidence(Evidence):
         self.rows = Rows(columns, target / self._scale, ones, linear_map=self._weak_form)
         self.floor, self._expected_loss = 1e-30, LEAST_CHI_SQUARE * len(target) / self._scale**2
         # Errors that follow one another are a pattern, which more terms could chase for ever.
-        correlation_time = (
-            _autocorrelation_time(self.whitened(errors), self._expected_loss)
-            if pilot.is_final
-            else 1
-        )
-        self._effective_rows = max(
-            len(target) / correlation_time**2, min(len(target), LEAST_EVIDENCE)
-        )
+        lag = 1.0
+        if pilot.is_final:
+            lag = _autocorrelation_time(self.whitened(errors), self._expected_loss)
+        self._effective_rows = max(len(target) / lag**2, min(len(target), LEAST_EVIDENCE))
 
     @property
     def effective_rows(self) -> float:
