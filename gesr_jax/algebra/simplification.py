@@ -91,6 +91,9 @@ class _PublishedAlgebra(Algebra):
             return super().log(argument)
         self.applied.add("logarithm")
         inner, intercept = parts
+        match inner:
+            case [([(base, -1)], 1)]:  # log(1/x)
+                return normal_form.add(scaled(super().log(normal_form.opened(base)), -1), intercept)
         return normal_form.add(super().log(inner), intercept)
 
     def power(self, base: Sum, exponent: Number) -> Sum:

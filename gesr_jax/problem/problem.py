@@ -123,11 +123,8 @@ class Problem:
         """Rows that share all their constants."""
         if self.groups is None:
             return self
-        group = self._taken(self.groups == np.bincount(self.groups).argmax())
-        mean = float(group.weights.mean())
-        return dataclasses.replace(
-            group, weights=group.weights / mean, groups=None, trials=self.trials * mean
-        )
+        group = self._of_rows(self.groups == np.bincount(self.groups).argmax())
+        return dataclasses.replace(group, groups=None)
 
     def of_few_groups(self, least: int, rows: int) -> "Problem":
         """Groups from all over the table: at least so many, and enough for about so many rows."""

@@ -291,9 +291,9 @@ def loss_of(tree: Node, rows: Rows) -> float:
         return LeastSquares(tree, rows).loss(tree.free_values())
 
 
-def refit(tree: Node, rows: Rows, steps: int = 25, floor: float = 0.0) -> Fitted:
+def refit(tree: Node, rows: Rows, steps: int = 25) -> Fitted:
     """Fits the tree's free constants from where they are; never worse."""
-    return refit_by(LeastSquares(tree, rows), tree, steps, floor)
+    return refit_by(LeastSquares(tree, rows), tree, steps, floor=0.0)
 
 
 def refit_by(solver: LeastSquares, tree: Node, steps: int, floor: float) -> Fitted:

@@ -119,3 +119,10 @@ def test_one_float32_column_does_not_loosen_what_counts_as_exact():
 def test_check_problem_is_still_where_release_0_3_0_had_it():
     assert former_home.check_problem is check_problem
     assert not hasattr(former_home, "check_problems")
+
+
+def test_the_largest_group_keeps_its_error_bars():
+    x, sigma = np.arange(8.0), np.array([0.1, 0.2, 0.1, 0.3, 0.1, 5, 7, 9])
+    problem = check_problem(x[:, None], x**2, sigma=sigma, groups=list("aaaaabbb"))
+    group = problem.of_largest_group()
+    np.testing.assert_allclose(group.sigma / np.sqrt(group.weights), sigma[:5])

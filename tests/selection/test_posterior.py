@@ -176,7 +176,7 @@ def test_each_wave_that_shows_no_whole_cycle_pays_for_that():
     assert price("sin(2.1*x0) + cos(3.3*x0)") == price("sin(2.1*x0)") > price("sin(x0)") == 0
     assert price("sin(0.3*x0)") - price("sin(2.1*x0)") == pytest.approx(PART_CYCLE_PRICE)
     assert price("sin(0.3*x0) + cos(0.3*x0)") == price("sin(0.3*x0)")
-    assert price("sin(cos(0.3*x0) + 0.6)") - price("sin(0.3*x0)") == pytest.approx(PART_CYCLE_PRICE)
+    assert price("sin(1.1*cos(0.3*x0))") - price("sin(0.3*x0)") == pytest.approx(PART_CYCLE_PRICE)
 
 
 def test_a_squared_wave_is_written_at_its_own_frequency():
@@ -352,3 +352,9 @@ def test_a_wave_short_of_a_cycle_pays_for_each_sum_that_is_bent_around_it(text, 
     plain = price_of_frequencies(parse("sin(0.9*x0)"), X[None])
     assert price_of_frequencies(parse(text), X[None]) == plain + depth * PART_CYCLE_PRICE
     assert price_of_frequencies(parse(text), 2 * X[None]) == plain
+
+
+def test_the_logarithm_of_a_reciprocal_is_written_as_that_of_the_column():
+    (form,) = as_published(parse("-10.4*log(0.13/x0)"))
+    assert "log(x0)" in to_text(form)
+    np.testing.assert_allclose(values(form, X[None]), -10.4 * np.log(0.13 / X))
