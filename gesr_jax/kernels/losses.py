@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gesr_jax.kernels import maths
 from gesr_jax.kernels.contract import ABSOLUTE, HUBER, LOGISTIC, OFFSET, RELATIVE, SCALE, Objective
 
 REWEIGHTINGS = 8
@@ -113,7 +114,9 @@ def _linearise(
     if custom := CUSTOM.get():
         terms = custom(prediction, y, 1e-30 + 1e-4 * jnp.sum(root**2 * size))
         loss, derivative, curvature = (jnp.where(root > 0, term, 1) for term in terms)
-    else:
+    elif maths.on_cpu():
         loss, derivative, curvature = lax.switch(branch, [absolute, huber, logistic])
+    else:
+        loss, derivative, curvature = maths.select(branch, [absolute(), huber(), logistic()])
     half_root = jnp.sqrt(curvature / 2)
     return jnp.sum(root**2 * loss), root * half_root, root * derivative / (2 * half_root)

@@ -1,12 +1,15 @@
 """The machine in plain JAX, which runs on any device.
 
-Under `vmap` a stack machine computes every operator at every slot, padding included. This one takes
-the nodes of all programs in the order of a `Schedule`, a block of one kind at a time, so each node
-costs only its own operator. Axes: P programs, L slots, N rows, B nodes a block, P * L = T turns.
+It takes the nodes of all programs in the order of a `Schedule`, a block at a time. On a CPU a block
+is of one kind, so each node costs only its own operator. But XLA's GPU runtime waits for the host
+at each switch, and at each step of a loop whose length depends on data. So on an accelerator a
+block is one slot of every program, and selects among the results of all operators.
+
+Axes: P programs, L slots, N rows, B nodes a block, P * L = T turns.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,11 +37,12 @@ class Schedule(NamedTuple):
     """The order in which operators are computed. Slots are flat here: program * L + slot.
 
     Falling depth puts arguments first; within a depth, a run of one kind is a single operation.
+    On an accelerator a node's slot stands for its depth, and leaves and padding have turns too.
     """
 
     operators: jax.Array  # []: how many there are; they have the first turns
     slots: jax.Array  # [T]: whose turn it is
-    groups: jax.Array  # [T]: KINDS * (L - depth) + token; rising
+    groups: jax.Array  # [T]: KINDS * (L - depth), and on a CPU + token; rising
     turns: jax.Array  # [P * L]: each operator's turn; T for any other slot
     arguments: tuple[jax.Array, ...]  # two of [P * L]; a unary operator has its argument twice
     parents: jax.Array  # [P * L]: the root is its own
@@ -111,7 +115,8 @@ def trace(memory: Memory, programs: Programs) -> tuple[Memory, Trace]:
         local = _slice(edges, 2 * end, 2 * block) * jnp.repeat(factor, 2, axis=0)
         return end - jnp.sum(is_ready, dtype=jnp.int32), _write(edges, local, 2 * end)
 
-    edges = lax.while_loop(lambda state: state[0] > 0, chain, (order.operators, memory.edges))[1]
+    last = (order.operators, memory.edges)
+    edges = _sweep(lambda state: state[0] > 0, chain, last, programs)[1]
     return memory._replace(edges=edges), Trace(result, edges, edge_of.reshape(len(result), -1))
 
 
@@ -130,6 +135,13 @@ def _schedule(tokens: jax.Array) -> Schedule:
 
     flat = jnp.arange(total, dtype=jnp.int32)
     start = flat - flat % length
+    arguments = tuple(jnp.broadcast_to(a, tokens.shape).ravel() + start for a in (first, second))
+    parents = parent.reshape(-1) + start
+    if not maths.on_cpu():
+        slots = flat.reshape(count, length).T[::-1].ravel()
+        turns = flat.reshape(length, count)[::-1].T.ravel()
+        groups = KINDS * (1 + flat // count)
+        return Schedule(jnp.int32(total), slots, groups, turns, arguments, parents)
     group, is_operator = (KINDS * (length - depth) + tokens).reshape(-1), arity.reshape(-1) > 0
     if KINDS * (length + 1) * total < NEVER:  # one array sorts several times faster than two
         order = lax.sort(jnp.where(is_operator, group * total + flat, NEVER), is_stable=False)
@@ -139,8 +151,7 @@ def _schedule(tokens: jax.Array) -> Schedule:
     operators = jnp.sum(is_operator, dtype=jnp.int32)
     turns = jnp.full(total, total, jnp.int32)
     turns = turns.at[jnp.where(flat < operators, slots, total)].set(flat, mode="drop")
-    arguments = tuple(jnp.broadcast_to(a, tokens.shape).ravel() + start for a in (first, second))
-    return Schedule(operators, slots, groups, turns, arguments, parent.reshape(-1) + start)
+    return Schedule(operators, slots, groups, turns, arguments, parents)
 
 
 def _forward(
@@ -155,8 +166,7 @@ def _forward(
     places = _Places(row.reshape(-1), programs.constants.reshape(-1))
     slots, groups = (jnp.pad(array, (0, block)) for array in (order.slots, order.groups))
     sides = [_Places(*(_rows(p, _rows(side, slots)) for p in places)) for side in order.arguments]
-    operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
-    branch_of[[operator.token for operator in operators]] = range(len(operators))
+    kinds = groups if maths.on_cpu() else _rows(tokens.ravel(), slots)
 
     def run_block(state: tuple[jax.Array, Memory]) -> tuple[jax.Array, Memory]:
         start, (table, edges) = state
@@ -167,37 +177,50 @@ def _forward(
         # Partials use an argument several times; a value alone reads it as it computes.
         read = [argument(0), argument(1)].__getitem__ if with_partials else argument
         group = _slice(groups, start, block)
-        branches = [_branch(operator, read, with_partials) for operator in operators]
-        value, partials = lax.switch(_rows(jnp.asarray(branch_of), group[0] % KINDS), branches)
+        value, partials = _apply(_slice(kinds, start, block) % KINDS, read, with_partials)
         # Past the end of its group a block computes rubbish, which the next one overwrites.
         table = _write(table, value, first_turn + start)
         edges = _write(edges, partials, 2 * (block + start)) if with_partials else edges
         return start + jnp.sum(group == group[0], dtype=jnp.int32), Memory(table, edges)
 
     first = (jnp.int32(0), memory)
-    memory = lax.while_loop(lambda state: state[0] < order.operators, run_block, first)[1]
+    memory = _sweep(lambda state: state[0] < order.operators, run_block, first, programs)[1]
     return memory, _Places(*(array[:: tokens.shape[1]] for array in places)).read(memory.table)
 
 
-def _branch(
-    operator: op.Primitive, read: Callable[[int], jax.Array], with_partials: bool
-) -> Callable[[], tuple[jax.Array, jax.Array | None]]:
-    def compute() -> tuple[jax.Array, jax.Array | None]:
-        """The values [B, N], and the partials [2 * B, N]."""
+def _sweep(
+    is_unfinished: Callable[[Any], Any], step: Callable[[Any], Any], state: Any, programs: Programs
+) -> Any:
+    """One step for each block."""
+    if maths.on_cpu():
+        return lax.while_loop(is_unfinished, step, state)
+    return lax.fori_loop(0, programs.tokens.shape[1], lambda _, state: step(state), state)
+
+
+def _apply(kinds: jax.Array, read: Callable[[int], jax.Array], with_partials: bool) -> Any:
+    """The values [B, N] of a block of tokens, and on request the partials [2 * B, N]."""
+    operators, branch_of = op.in_use(), np.zeros(KINDS, np.int32)
+    branch_of[[operator.token for operator in operators]] = range(len(operators))
+
+    def compute(operator: op.Primitive) -> list[jax.Array]:
         arguments = [read(side) for side in range(operator.arity)]
         value = operator.apply(maths, *arguments)
-        if not with_partials:
-            return value, None
-        both = [*operator.partials(maths, value, *arguments), 0][:2]
-        stacked = jnp.stack([jnp.full_like(value, derivative) for derivative in both], axis=1)
-        return value, stacked.reshape(-1, value.shape[-1])
+        both = [*operator.partials(maths, value, *arguments), 0][:2] if with_partials else []
+        return [value, *(jnp.full_like(value, derivative) for derivative in both)]
 
-    return compute
+    def interleaved(value: jax.Array, *partials: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        return value, jnp.stack(partials, axis=1).reshape(-1, value.shape[-1]) if partials else None
+
+    if maths.on_cpu():
+        branches = [lambda operator=each: interleaved(*compute(operator)) for each in operators]
+        return lax.switch(_rows(jnp.asarray(branch_of), kinds[0]), branches)
+    index = _rows(jnp.asarray(branch_of), kinds)[:, None]
+    return interleaved(*maths.select(index, map(compute, operators)))
 
 
 def _block_size(programs: int, rows: int) -> int:
-    """A block too large is mostly padding, and one too small is mostly the loop's overhead."""
-    return max(1, min(programs // 8, CPU_BLOCK // max(rows, 64) if maths.on_cpu() else programs))
+    """On a CPU, a block too large is mostly padding, and one too small the loop's overhead."""
+    return max(1, min(programs // 8, CPU_BLOCK // max(rows, 64)) if maths.on_cpu() else programs)
 
 
 def _rows(array: jax.Array, index: jax.Array) -> jax.Array:

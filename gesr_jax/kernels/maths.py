@@ -3,6 +3,7 @@
 The reduction and the polynomial are those of kernels/src/maths.h.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +23,12 @@ def __getattr__(name: str) -> Any:
 def on_cpu() -> bool:
     device = jax.config.values["jax_default_device"] or jax.default_backend()
     return getattr(device, "platform", device) == "cpu"
+
+
+def select(index: jax.Array, cases: Iterable[Sequence[jax.Array]]) -> list[jax.Array]:
+    """A `lax.switch` over results that are all computed. A NaN in the others does no harm."""
+    results = zip(*cases, strict=True)
+    return [lax.select_n(jnp.broadcast_to(index, arrays[0].shape), *arrays) for arrays in results]
 
 
 def sin(x: jax.Array) -> jax.Array:
