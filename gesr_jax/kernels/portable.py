@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 from jax.typing import ArrayLike
 
 from gesr_jax.kernels import contract, losses, machine
@@ -187,7 +186,8 @@ def _damped_step(
     matrix = jnp.where(both, model.curvature * unit[:, :, None] * unit[:, None, :], 0)
     matrix += damping[:, None, None] * jnp.eye(unit.shape[1], dtype=unit.dtype)[None]
     downhill = jnp.where(moves, -model.gradient * unit, 0)
-    step = cho_solve((jnp.linalg.cholesky(matrix), True), downhill[..., None])[..., 0]
+    factor = jnp.linalg.cholesky(matrix)
+    step = jax.scipy.linalg.cho_solve((factor, True), downhill[..., None])[..., 0]
     return step * unit, jnp.sum(step * (damping[:, None] * step + downhill), axis=1)
 
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal
 
 from gesr_jax.language import operators as op
 
@@ -124,6 +123,8 @@ class Translator:
 
     def _outputs(self, traced: Any, arguments: Sequence[Any]) -> list[Any]:
         jaxpr, constants = getattr(traced, "jaxpr", traced), getattr(traced, "consts", ())
+        from jax.extend.core import Literal  # slow to import, and most searches need none of this
+
         values = dict(zip(jaxpr.constvars, map(np.asarray, constants), strict=True))
         values |= zip(jaxpr.invars, arguments, strict=True)
 
