@@ -1,6 +1,9 @@
 """Finds the formula behind a table of numbers: `gesr_jax.search(X, y)`."""
 
+import gc
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from gesr_jax import forks as forks, interrupts  # a fork must be seen before any name is used
@@ -84,8 +87,22 @@ def __getattr__(name: str) -> Any:
     with interrupts.insisting():
         if name == "GESRRegressor":
             needed("sklearn", "sklearn")
-        module = importlib.import_module(f"gesr_jax.{_HOMES.get(name, name)}")
+        module = _imported(f"gesr_jax.{_HOMES.get(name, name)}")
     return module if name in _PACKAGES else getattr(module, name)
+
+
+def _imported(name: str) -> ModuleType:
+    """Pauses the garbage collector, which would scan the 100,000 objects of JAX again and again."""
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if not gc.get_freeze_count():  # what the program has frozen must stay so
+            gc.freeze()
+            gc.unfreeze()  # they are now in the oldest generation, without a scan
+        gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -23,6 +23,20 @@ def test_importing_the_package_or_its_command_loads_nothing_heavy():
     assert python(code).stdout == "set()\n"
 
 
+def test_a_search_imports_no_library_that_it_may_not_need_and_leaves_the_collector_as_it_was():
+    code = """
+import gc, sys, gesr_jax
+frozen = gc.get_freeze_count()
+gesr_jax.search
+slow = {"scipy", "sympy", "flax", "pandas", "pint", "jax.extend", "jax.scipy.linalg"}
+print(slow & set(sys.modules))
+print(gc.isenabled(), gc.get_freeze_count() == frozen)
+gc.freeze(), gesr_jax.merge, gc.disable(), gesr_jax.load
+print(gc.isenabled(), gc.get_freeze_count() > frozen)
+"""
+    assert python(code).stdout == "set()\nTrue True\nFalse True\n"
+
+
 @needs_kernel
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot choose cores here")
 def test_the_result_does_not_depend_on_the_number_of_threads():
