@@ -4,6 +4,7 @@ JAX's own cache is one setting for the whole process, and spares only the last o
 """
 
 import contextlib
+import contextvars
 import functools
 import gzip
 import os
@@ -34,14 +35,23 @@ def load_or_compile(
 ) -> tuple[Future[Any], Any]:
     """`function` for arrays shaped like `arguments`, and the shapes of its outputs.
 
-    It is traced at once, under JAX's present settings, and compiled in the background. `identity`
-    must hold everything that `function` and the options were made from.
+    It is loaded in the background, or else traced at once, under JAX's present settings, and
+    compiled in the background. `identity` must hold everything that `function` and the options
+    were made from.
     """
     path = _path_for(identity, arguments, devices)
-    if path and (loaded := _read(path, devices)):
-        compiled = Future[Any]()
-        compiled.set_result(loaded)
-        return compiled, loaded.out_info
+    if path and (entry := _read(path)):
+        serialised, outputs = entry
+
+        def load(path: Path = path) -> Any:
+            try:
+                return _load(serialised, devices)
+            except Exception:  # the file is whole, but XLA refuses it; the next process replaces it
+                with contextlib.suppress(OSError):
+                    path.unlink()
+                return jax.jit(function, **jit_options).lower(*arguments).compile(compiler_options)
+
+        return _in_background(load), outputs
     path = path if path and os.access(path.parent, os.W_OK) else None
     if path and jax.config.values["jax_compilation_cache_dir"]:
         function = _under_a_new_name(function)
@@ -53,10 +63,7 @@ def load_or_compile(
             _write(path, executable)
         return executable
 
-    worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
-    compiled = worker.submit(compile_and_keep)
-    worker.shutdown(wait=False)
-    return compiled, lowered.out_info
+    return _in_background(compile_and_keep), lowered.out_info
 
 
 def compiled_for_host(
@@ -85,6 +92,24 @@ def folder() -> Path | None:
     return path if is_private else None
 
 
+def _in_background(task: Callable[[], Any]) -> Future[Any]:
+    """Under the settings that the package makes, which a new thread would not have."""
+    settings = dict(jax.config.values)
+
+    def run() -> Any:
+        with (
+            jax.enable_x64(settings["jax_enable_x64"]),
+            jax.numpy_dtype_promotion(settings["jax_numpy_dtype_promotion"]),
+            jax.default_device(settings["jax_default_device"]),
+        ):
+            return task()
+
+    worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-compile")
+    result = worker.submit(contextvars.copy_context().run, run)
+    worker.shutdown(wait=False)
+    return result
+
+
 def _path_for(identity: Any, arguments: Any, devices: Sequence[jax.Device]) -> Path | None:
     # Hosts may wait for one another while they compile, so none may skip it.
     if jax.process_count() > 1 or not (home := folder()):
@@ -103,18 +128,23 @@ def _under_a_new_name(function: Callable[..., Any]) -> Callable[..., Any]:
     return renamed
 
 
-def _read(path: Path, devices: Sequence[jax.Device]) -> Any:
-    client = devices[0].client
+def _read(path: Path) -> tuple[Any, Any] | None:
+    """The serialised function, and the shapes of its outputs."""
     try:
-        code, in_tree, out_tree = pickle.loads(gzip.decompress(path.read_bytes()))  # checksummed
-        loaded = serialize_executable.deserialize_and_load(code, in_tree, out_tree, client, devices)
+        serialised, shapes = pickle.loads(gzip.decompress(path.read_bytes()))  # checksummed
+        outputs = serialised[-1].unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
     except Exception:  # absent or damaged, in whatever way: it is compiled again, and replaced
         return None
-    if b"lapack_" in code:
-        _link_lapack()
     with contextlib.suppress(OSError):
         os.utime(path)
-    return loaded
+    return serialised, outputs
+
+
+def _load(serialised: Any, devices: Sequence[jax.Device]) -> Any:
+    (code, in_tree, out_tree), client = serialised, devices[0].client
+    if b"lapack_" in code:
+        _link_lapack()
+    return serialize_executable.deserialize_and_load(code, in_tree, out_tree, client, devices)
 
 
 @functools.cache
@@ -129,7 +159,9 @@ def _write(path: Path, executable: Any) -> None:
         return
     # A search goes on without the cache, be the disk full or the device unable to serialise.
     with contextlib.suppress(Exception):
-        content = gzip.compress(pickle.dumps(serialize_executable.serialize(executable)), 1)
+        shapes = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(executable.out_info)]
+        entry = serialize_executable.serialize(executable), shapes
+        content = gzip.compress(pickle.dumps(entry), 1)
         _make_room(path.parent, MOST_BYTES - len(content))
         write_whole(path, content)
 

@@ -73,6 +73,20 @@ def test_a_damaged_entry_is_replaced(home, damage):
     assert [is_traced(), is_traced()] == [True, False]
 
 
+def test_an_entry_that_xla_refuses_is_compiled_under_the_callers_settings(home, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("Symbols not found")
+
+    def halved(x):
+        with jax.enable_x64(True):
+            return cache.load_or_compile(lambda a: a / 2, "halved", [x], HOST)[0].result()(x)
+
+    x = np.float64([1 + 1e-12])
+    assert np.asarray(halved(x)) == np.asarray(halved(x)) == x / 2
+    monkeypatch.setattr(cache.serialize_executable, "deserialize_and_load", refuse)
+    assert np.asarray(halved(x)) == x / 2 and not list(home.iterdir())
+
+
 def test_a_full_disk_leaves_nothing_and_stops_nothing(home, monkeypatch):
     def fill_the_disk(path, content):
         path.touch()
