@@ -1,6 +1,8 @@
 """The `gesr` command. Nothing heavy is imported until a command runs."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -33,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
         module.add_options(command)
     options = parser.parse_args(arguments)
+    if arguments is None:  # the process is ours and its files get closed, so it need not free JAX
+        atexit.register(gc.freeze)
     try:
         with interrupts.insisting(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
