@@ -24,14 +24,18 @@ BRIEF = "max_evaluations=500, polish=False, guidance={!r}"
 
 
 def timed(python: str, code: str, folder: str) -> np.ndarray:
-    """Seconds on the wall clock, and of CPU."""
+    """Seconds on the wall clock until it has ended, of CPU, and until it has printed."""
     # Neither release may have a cache but its own, and both need their bytecode.
     unset = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     start, spent = time.perf_counter(), sum(os.times()[2:4])
     how = {"env": environment | {"GESR_CACHE": folder}, "cwd": folder}
-    subprocess.run([python, "-c", code], check=True, stdout=subprocess.DEVNULL, **how)
-    return np.array([time.perf_counter() - start, sum(os.times()[2:4]) - spent])
+    with subprocess.Popen([python, "-u", "-c", code], stdout=subprocess.PIPE, **how) as process:
+        process.stdout.readline()
+        printed = time.perf_counter() - start
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return np.array([time.perf_counter() - start, sum(os.times()[2:4]) - spent, printed])
 
 
 def main() -> None:
@@ -43,23 +47,26 @@ def main() -> None:
     runs = {
         "other release": (options.other, EASY.format("")),
         "second run": (sys.executable, EASY.format("")),
-        "importing JAX": (sys.executable, "import jax"),
+        "importing JAX": (sys.executable, "import jax; print()"),
         "guided": (sys.executable, EASY.format(BRIEF.format("mutation"))),
         "unguided": (sys.executable, EASY.format(BRIEF.format("none"))),
     }
     with tempfile.TemporaryDirectory() as folder:
+        for python in (options.other, sys.executable):  # pip writes bytecode before a first run
+            timed(python, "from gesr_jax import search", folder)
         first, *later = (
             {name: timed(*run, folder) for name, run in runs.items()}
             for _ in range(1 + options.repeats)
         )
     times = {name: np.median([turn[name] for turn in later], axis=0) for name in runs}
     times |= {"first run": first["second run"], "editors add": times["guided"] - times["unguided"]}
-    print(f"{'':14} {'wall, s':>8} {'CPU, s':>8} {'ratios to the other':>20}")
+    print(f"{'':14} {'wall, s':>8} {'CPU, s':>8} {'printed':>8} {'ratios to the other':>26}")
     for name in ("other release", "first run", "second run", "importing JAX", "editors add"):
-        (wall, cpu), ratios = times[name], times[name] / times["other release"]
-        print(f"{name:14} {wall:8.2f} {cpu:8.2f} {ratios[0]:11.2f} {ratios[1]:8.2f}")
+        figures = (*times[name], *(times[name] / times["other release"]))
+        print(f"{name:14}", *(f"{figure:8.2f}" for figure in figures))
     if options.out:
-        rows = ({"name": name, "wall": wall, "cpu": cpu} for name, (wall, cpu) in times.items())
+        fields = ("wall", "cpu", "printed")
+        rows = ({"name": name} | dict(zip(fields, times[name], strict=True)) for name in times)
         options.out.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
