@@ -6,6 +6,9 @@ option(GESR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer
 option(GESR_CUDA "Build the CUDA kernels too" OFF)
 set(GESR_CUDA_ARCHITECTURES 75 80 90 CACHE STRING "The GPUs to build them for, oldest first")
 
+# With the extra [cuda], the CUDA kernels are compiled from these on first use.
+install(DIRECTORY kernels/src DESTINATION gesr_jax/kernels)
+
 macro(install_without_kernel reason)
   message(WARNING "gesr-jax will use its slower JAX backend: ${reason}")
   file(WRITE "${CMAKE_BINARY_DIR}/not_built.txt" "${reason}")

@@ -154,7 +154,7 @@ def search(
     with interrupts.insisting(), op.using(options.custom):
         table = check_problem(X, y, weights, sigma, groups=groups, x_sigma=x_sigma)
         clock.wait_for_devices()
-        parts = (fitter, backend, guidance, editors, strategy, config)
+        parts = (fitter, backend, guidance, editors, strategy, config, clock)
         setup = check_setup(table, options, loss, units, constraints, template, guesses, *parts)
         with clock.catching_interrupts():
             task, devices = Search(setup, clock, checkpoint), setup.placement.devices

@@ -31,6 +31,7 @@ endif()
 install(TARGETS gesr_cpu LIBRARY DESTINATION gesr_jax/kernels RUNTIME DESTINATION gesr_jax/kernels)
 
 # nvcc is called directly, since CMake's CUDA language does not find its way round NVIDIA's wheels.
+# gesr_jax/kernels/nvcc.py has the same flags.
 if(GESR_CUDA)
   find_program(GESR_NVCC nvcc HINTS /usr/local/cuda/bin REQUIRED)
   get_filename_component(nvcc_folder "${GESR_NVCC}" DIRECTORY)

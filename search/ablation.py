@@ -106,7 +106,7 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     editors = load_editors(args.editors)
-    auto = automatic(editors, hardware.place("auto", 0), LevenbergMarquardt())
+    auto = automatic(editors, hardware.place("auto"), LevenbergMarquardt())
     weights = zlib.crc32(b"".join(array.tobytes() for array in editors.weights.values()))
     if args.mode == "evaluations":  # they go further in small generations, so all arms get those
         hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])

@@ -81,7 +81,7 @@ def counts(X: np.ndarray, y: np.ndarray, editors: Editors, seed: int) -> Iterato
     archive, counters, settings, data = state = jax.device_put(
         (*first, settings, island_data.padded_data(seen)), device
     )
-    placement = hardware.place("cpu", problem.rows)
+    placement = hardware.place("cpu")
     stages = Generation(placement.backend, LevenbergMarquardt(), device, SIZES, *state)
     arms = {"random mutation": edit_at_random, "random crossover": cross_at_random}
     for (arm, arm_counts), (kind, share) in itertools.product(

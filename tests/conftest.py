@@ -51,6 +51,7 @@ from gesr_jax.kernels import backends, cpu, cuda
 from gesr_jax.kernels.native import Kernel, Library
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+cuda.HAS_PASSED_ON_A_GPU = True  # the check on first use has tests of its own
 
 if (EMULATOR := BUILD / "libgesr_emulator.so").exists():
     os.environ.setdefault("GESR_EMULATOR_LIBRARY", str(EMULATOR))

@@ -136,9 +136,9 @@ def test_without_the_cpu_platform_the_accelerator_is_used(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     settings = jax.config.values | {"jax_platforms": "tpu"}
     monkeypatch.setattr(type(jax.config), "values", settings)
-    assert place("auto", 30).backend.NAME == "jax"
+    assert place("auto").backend.NAME == "jax"
     with pytest.raises(ValueError, match="JAX_PLATFORMS does not list cpu"):
-        place("cpu", 30)
+        place("cpu")
 
 
 def test_starting_the_devices_is_not_charged_to_the_time_limit(monkeypatch):

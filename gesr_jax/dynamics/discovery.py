@@ -113,8 +113,8 @@ def discover_ode(
     config, checkpoint = check_config(options.get("config")), options.pop("checkpoint", None)
     if not (checkpoint is None or isinstance(checkpoint, str | os.PathLike)):
         raise TypeError(f"checkpoint must be a path, got {checkpoint!r}.")
-    clock.wait_for_devices()
-    devices, calendar = place(options.get("backend", "auto"), 1).devices, Calendar(time_unit)
+    with clock.stopped():  # an accelerator starts, and its kernels may be compiled and checked
+        devices, calendar = place(options.get("backend", "auto")).devices, Calendar(time_unit)
     sampled = {"t": t, "controls": controls, "derivatives": derivatives, "weights": weights}
     roles, runs = read_runs(states, names, calendar, **sampled, sigma=sigma, trajectory=trajectory)
     samples = samples_of(roles, runs, order, noise, sigma is not None, checked.time_limit)

@@ -110,7 +110,8 @@ class Discovery:
             settings = settings | {"config": dataclasses.replace(self._config, patience=None)}
             table = check_problem(X, {problem.target: y}, sigma=sigma)
             path = checkpoint and Path(checkpoint).with_stem(f"{Path(checkpoint).stem}-{index}")
-            search = Search(check_setup(table, options, **settings), self._clock, path)
+            setup = check_setup(table, options, **settings, clock=self._clock)
+            search = Search(setup, self._clock, path)
             searches.append(EquationSearch(index, *shared, search, dynamics, self._kept / count))
         return searches
 

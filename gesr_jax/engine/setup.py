@@ -9,14 +9,16 @@ from gesr_jax.editors.guidance import Guidance, check_guidance
 from gesr_jax.editors.schedule import gene_editor, guidance_schedule
 from gesr_jax.editors.weights import Editors, load_editors
 from gesr_jax.engine import recording
+from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import Config
 from gesr_jax.evolution import schema
-from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS, Placement, place
+from gesr_jax.evolution.hardware import MOST_ROWS, Placement, as_hardware, place
 from gesr_jax.evolution.island_configs import why_untransformed
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
 from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.fitters import Fitter, LevenbergMarquardt, resolve
+from gesr_jax.kernels import backends
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.constraints import as_constraints
 from gesr_jax.problem.knowledge.units import Units
@@ -106,6 +108,7 @@ def check_setup(
     editors: Any = None,
     strategy: Any = "archive",
     config: Config | None = None,
+    clock: Clock | None = None,
 ) -> Setup:
     """The settings are those of `search`. The user's custom operators must be in use."""
     paper = _paper_strategy(strategy)
@@ -126,10 +129,9 @@ def check_setup(
     }
     if paper and (unknown := [name for name, v in others.items() if v and v != "squared"]):
         raise ValueError(f"strategy='paper' is Algorithm 1 as printed, and has no {unknown[0]}.")
-    # The sample grows only for noise, and late, so `auto` prices the first one.
-    placement = place(
-        backend, min(problem.rows, FIRST_ROWS), problem.knowledge, options.max_evaluations
-    )
+    hardware, clock = as_hardware(backend), clock or Clock(options.time_limit)
+    with clock.stopped():  # the CUDA kernels may be compiled and checked
+        placement = place(hardware, problem.knowledge)
     chosen = resolve(_default_fitter(problem, paper) if fitter is None else fitter)
     loaded = None if editors is None else load_editors(editors)
     checked, config = check_guidance(guidance, loaded), check_config(config)
@@ -140,9 +142,15 @@ def check_setup(
     worker = ThreadPoolExecutor(1, thread_name_prefix="gesr-hash")
     digest = worker.submit(lambda: table.digest)
     worker.shutdown(wait=False)
-    return Setup(
+    setup = Setup(
         problem, options, config, placement, chosen, checked, loaded, paper, record, digest
     )
+    if hardware.backend != "auto" or hardware.devices or backends.default_platform() == "cpu":
+        return setup
+    with clock.stopped():
+        from gesr_jax.engine import calibration
+
+        return calibration.faster(setup, hardware)
 
 
 def _with_room_for_template(table: Problem, options: Options, known: dict[str, Any]) -> Options:

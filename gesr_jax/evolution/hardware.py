@@ -1,8 +1,6 @@
 """What a search runs on: the backend, the devices, and generations of a size that suits them."""
 
 import dataclasses
-import math
-import os
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -26,10 +24,6 @@ SMALL, LARGE, HUGE = 512, 8192, 65536  # children a generation, on each device
 SMALL_BUDGET = 100_000  # evaluations a device; this few go further in small generations
 HUGE_BUDGET = 5_000_000
 SECONDS_A_GROUP = 0.25  # for six large generations on two cores; each child is fitted once a group
-
-# Fits x rows a second. The first is measured. The second, and the time that an accelerator needs
-# for a generation however few its rows, are estimated from the JAX machine's loops and traffic.
-CORE_RATE, ACCELERATOR_RATE, ACCELERATOR_LATENCY = 2e7, 4e8, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,19 +84,17 @@ def sizes_of(children: int, slots: int) -> Sizes:
     return Sizes(islands, children // (islands * per_parent), per_parent, slots)
 
 
-def place(
-    hardware: Any, rows: int, knowledge: Knowledge | None = None, budget: float = math.inf
-) -> Placement:
-    """For a search that fits each child to so many rows, with a `budget` of evaluations."""
-    hardware = hardware if isinstance(hardware, Hardware) else Hardware(hardware)
+def as_hardware(backend: Any) -> Hardware:
+    return backend if isinstance(backend, Hardware) else Hardware(backend)
+
+
+def place(hardware: Any, knowledge: Knowledge | None = None) -> Placement:
+    """Here `auto` stays on JAX's default platform. A search may then move to the host."""
+    hardware = as_hardware(hardware)
     if knowledge and (knowledge.operators or knowledge.loss.function):
-        return _extended(hardware, rows, knowledge, budget)
-    wanted, platform = hardware.devices, None
-    if isinstance(wanted, tuple):
-        platform = wanted[0].platform
-    elif wanted is None and hardware.backend == "auto":
-        children = hardware.population or _children_for(budget)
-        platform = "cpu" if _host_is_faster(children * rows) else None
+        return _extended(hardware, knowledge)
+    wanted = hardware.devices
+    platform = wanted[0].platform if isinstance(wanted, tuple) else None
     backend = backends.choose(hardware.backend, platform)
     devices = _devices(wanted, backends.platform_of(backend), backend.NAME)
     if hardware.threads and backend.NAME == cpu.NAME:
@@ -112,10 +104,10 @@ def place(
     return Placement(backend, Devices(devices), hardware.population)
 
 
-def _extended(hardware: Hardware, rows: int, knowledge: Knowledge, budget: float) -> Placement:
+def _extended(hardware: Hardware, knowledge: Knowledge) -> Placement:
     loss, operators = knowledge.loss, tuple(token.operator for token in knowledge.operators)
     terms = loss.function and custom_terms(loss.function, loss.is_centred)
-    placement = place(hardware, rows, budget=budget)
+    placement = place(hardware)
     try:
         return placement._replace(backend=extend(placement.backend, operators, terms, np.float32))
     except Untranslatable as reason:
@@ -128,16 +120,7 @@ def _extended(hardware: Hardware, rows: int, knowledge: Knowledge, budget: float
         )
         warnings.warn(message, RuntimeWarning, stacklevel=5)
     on_machine = dataclasses.replace(hardware, backend="jax", threads=None)
-    return _extended(on_machine, rows, knowledge, budget)
-
-
-def _host_is_faster(work: int) -> bool:
-    """Whether the C++ kernel beats the accelerator's JAX machine on so many fits times rows."""
-    if cpu.why_missing() or backends.choose("auto").NAME != "jax":
-        return False
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    on_host = work / (CORE_RATE * (cores or 1))
-    return on_host < ACCELERATOR_LATENCY + work / ACCELERATOR_RATE
+    return _extended(on_machine, knowledge)
 
 
 def _checked_devices(devices: Any) -> Any:

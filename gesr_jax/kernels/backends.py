@@ -24,7 +24,9 @@ def choose(name: str, platform: str | None = None) -> Backend:
     check_name(name)
     check_not_forked()
     if name == "auto":
-        name = _fastest(platform or jax.default_backend())
+        name = _fastest(platform or default_platform())
+    elif name == cuda.NAME and (failure := cuda.why_untrusted()) and not cuda.why_missing():
+        _warn_once(f"The CUDA kernels run because backend='cuda' asks for them, but {failure}.")
     if name == "jax":
         return cast(Backend, portable)
     module, title = (cpu, "the C++ kernel") if name == cpu.NAME else (cuda, "the CUDA kernels")
@@ -37,6 +39,12 @@ def usable() -> list[str]:
     return ["jax", *(module.NAME for module in (cpu, cuda) if not module.why_missing())]
 
 
+def default_platform() -> str:
+    """Where JAX puts new arrays, which `jax.default_device` may have changed."""
+    device = jax.config.values["jax_default_device"]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
 def platform_of(backend: Backend) -> str | None:
     """Where it has to run; None for anywhere."""
     return backend.library.platform if isinstance(backend, Kernel) else None
@@ -47,19 +55,20 @@ def device_of(backend: Backend) -> jax.Device:
 
 
 def _fastest(platform: str) -> str:
+    if platform == "gpu" and cuda.has_platform():
+        if reason := cuda.why_untrusted():
+            _warn_once(f"gesr-jax is not using its CUDA kernels: {reason}.")
+        return "jax" if reason else cuda.NAME
     if platform != "cpu":
-        is_trusted = platform == "gpu" and cuda.HAS_PASSED_ON_A_GPU and not cuda.why_missing()
-        return cuda.NAME if is_trusted else "jax"
+        return "jax"
     if reason := cpu.why_missing():
-        _warn_once(reason)
+        _warn_once(
+            f"gesr-jax is using its much slower JAX backend, because the C++ kernel is missing: "
+            f"{reason}. Install GCC or Clang, then reinstall gesr-jax with pip's --no-cache-dir."
+        )
     return "jax" if reason else cpu.NAME
 
 
 @functools.cache
-def _warn_once(reason: str) -> None:
-    warnings.warn(
-        f"gesr-jax is using its much slower JAX backend, because the C++ kernel is missing: "
-        f"{reason}. Install GCC or Clang, then reinstall gesr-jax with pip's --no-cache-dir.",
-        RuntimeWarning,
-        stacklevel=5,
-    )
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=5)

@@ -1,19 +1,51 @@
-"""The CUDA kernels."""
+"""The CUDA kernels. What compiles and checks them is imported only where there is a GPU."""
+
+import functools
+import threading
 
 import jax
 
 from gesr_jax.kernels.native import Kernel, Library
 
 NAME = "cuda"
-HAS_PASSED_ON_A_GPU = False  # "auto" takes them only once `make gpu-check` has passed
-_IF_ABSENT = "they were not built; install with `pip install . -C cmake.define.GESR_CUDA=ON`"
-KERNEL = Kernel(NAME, Library(NAME, "cuda", _IF_ABSENT))
+HAS_PASSED_ON_A_GPU = False  # setting it skips their check
+_IF_ABSENT = "they were not built; gesr-jax's extra [cuda] brings them"
+_FIRST_USE = threading.RLock()  # XLA refuses a second library under the same name
+
+
+def _compiled() -> str:
+    from gesr_jax.kernels import nvcc
+
+    return nvcc.library_for(gpu.compute_capability for gpu in jax.local_devices(backend="cuda"))
+
+
+KERNEL = Kernel(NAME, Library(NAME, "cuda", _IF_ABSENT, _compiled))
+
+
+def has_platform() -> bool:
+    try:
+        return bool(jax.local_devices(backend=KERNEL.library.platform))
+    except RuntimeError:
+        return False
 
 
 def why_missing() -> str | None:
-    """Why the kernels cannot be used, or None if they can."""
+    """Why the kernels cannot be used, or None if they can. The first call may compile them."""
+    with _FIRST_USE:
+        return KERNEL.why_missing() if has_platform() else "JAX sees no NVIDIA GPU"
+
+
+def why_untrusted() -> str | None:
+    """None if they have passed their check. Until then, this process does not load them."""
+    with _FIRST_USE:
+        return (None if HAS_PASSED_ON_A_GPU else _why_failed(KERNEL.library)) or why_missing()
+
+
+@functools.cache
+def _why_failed(library: Library) -> str | None:
+    from gesr_jax.kernels import cuda_check
+
     try:
-        jax.local_devices(backend=KERNEL.library.platform)
-    except RuntimeError:
-        return "JAX sees no NVIDIA GPU"
-    return KERNEL.why_missing()
+        return cuda_check.why_failed(library) if has_platform() and library.path else None
+    except OSError as error:  # from the compiler
+        return str(error)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,12 @@ def installed(name: str) -> Path | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Library:
-    """libgesr_NAME.so, from the package or from the path in GESR_NAME_LIBRARY."""
+    """libgesr_NAME.so, from the path in GESR_NAME_LIBRARY, the package or `build`."""
 
     name: str
     platform: str  # JAX's name for where it runs
     if_absent: str
+    build: Callable[[], str] = str  # gives a path or "", or raises OSError
 
     def target(self, task: str) -> str:
         return f"gesr_{self.name}_{task}_v{_CALL_VERSION}"
@@ -43,14 +44,14 @@ class Library:
     @functools.cached_property
     def path(self) -> str:
         given = os.environ.get(f"GESR_{self.name.upper()}_LIBRARY")
-        return given or str(installed(f"libgesr_{self.name}.so") or "")
+        return given or str(installed(f"libgesr_{self.name}.so") or self.build())
 
     @functools.cached_property
     def loaded(self) -> ctypes.CDLL | str:
         """The registered library, or the reason that there is none."""
-        if not self.path:
-            return self.if_absent
         try:
+            if not self.path:
+                return self.if_absent
             library = ctypes.CDLL(self.path)
         except OSError as error:
             return f"it could not be loaded ({error})"

@@ -62,7 +62,7 @@ class Specimen:
         options = check_options(max_size=check_whole("length", length, 4, SIZE_LIMIT))
         X, y = table(rows)
         problem = check_problem(X, y + np.random.default_rng(0).normal(0, 0.1, rows))
-        self.placement, fitter = place(hardware, rows), LevenbergMarquardt()
+        self.placement, fitter = place(hardware), LevenbergMarquardt()
         schedule = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
         schedule = schedule and schedule._replace(evaluations=0)
         start = time.perf_counter()

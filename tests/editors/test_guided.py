@@ -59,7 +59,7 @@ def test_under_auto_the_editors_join_only_a_search_that_lasts():
 
 def test_auto_spends_more_where_candidates_are_expensive_and_less_on_large_editors():
     def auto(backend, fitter, editors=None):
-        return schedule.automatic(editors, place(backend, 100), fitter)
+        return schedule.automatic(editors, place(backend), fitter)
 
     cheap = auto("cpu", LevenbergMarquardt())
     assert (

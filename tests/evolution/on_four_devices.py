@@ -30,7 +30,7 @@ noisy = y + np.random.default_rng(1).normal(0, 0.1, len(y))
 
 def arrivals(columns):
     """Each device's parents are the one column that bears its number."""
-    devices, parts = place(ALL, 1).devices, []
+    devices, parts = place(ALL).devices, []
     for number in range(4):
         tokens = np.zeros((2, 3, 4), np.int32)
         tokens[..., 0] = FIRST_VARIABLE + number

@@ -12,13 +12,12 @@ import pytest
 import gesr_jax
 from gesr_jax import Hardware
 from gesr_jax.cli import main
-from gesr_jax.engine.setup import check_setup
 from gesr_jax.evolution import compilation, generation, hardware
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
-from gesr_jax.kernels import backends, cpu, cuda, maths, portable
+from gesr_jax.kernels import cpu, cuda, maths, portable
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.problem import check_problem
 
@@ -28,7 +27,7 @@ Y = 2.5 * X[:, 0] * np.sin(X[:, 1]) + 1
 
 
 def evolution(backend):
-    options, placement = check_options(max_evaluations=10_000), hardware.place(backend, len(X))
+    options, placement = check_options(max_evaluations=10_000), hardware.place(backend)
     return Evolution(
         check_problem(X, Y), options, placement, LevenbergMarquardt(), EvolutionConfig()
     )
@@ -65,30 +64,6 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
     assert all(f"/{name}/" in text for name in compilation.PHASES)
     assert "callback" not in text
     assert "lapack" not in text
-
-
-def pretend(monkeypatch, platform, cores):
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
-
-
-@needs_kernel
-@pytest.mark.parametrize(
-    ("cores", "rows", "evaluations", "expected"),
-    [(1, 5000, None, "jax"), (1, 30, None, "cpu"), (1, 5000, 10**6, "cpu"), (2, 5000, None, "cpu")],
-)
-def test_auto_prices_the_first_generation(monkeypatch, cores, rows, evaluations, expected):
-    pretend(monkeypatch, "tpu", cores)
-    table = check_problem(np.resize(X, (rows, 2)), np.resize(Y, rows))
-    setup = check_setup(table, check_options(max_evaluations=evaluations))
-    assert expected == setup.placement.backend.NAME
-
-
-def test_auto_takes_the_cuda_kernels_only_once_a_gpu_has_passed_them(monkeypatch, emulated):
-    pretend(monkeypatch, "gpu", 1)
-    for has_passed, expected in ((False, "jax"), (True, "cuda")):
-        monkeypatch.setattr(cuda, "HAS_PASSED_ON_A_GPU", has_passed)
-        assert backends.choose("auto").NAME == hardware.place("auto", 2000).backend.NAME == expected
 
 
 def test_generations_suit_the_device_and_the_budget():

@@ -193,10 +193,10 @@ def test_a_function_that_the_kernel_cannot_run_says_so():
     gamma = gesr_jax.Operator("gamma", gammaln)
     knowledge = Knowledge(operators=check_options(operators=["+", blend, gamma]).custom)
     with pytest.warns(RuntimeWarning, match="fast path, since gamma uses the primitive 'lgamma'"):
-        assert place("auto", 100, knowledge).backend.NAME == "jax"
-    assert place("jax", 100, knowledge).backend.NAME == "jax"
+        assert place("auto", knowledge).backend.NAME == "jax"
+    assert place("jax", knowledge).backend.NAME == "jax"
     with pytest.raises(ValueError, match="backend='cpu' cannot run your own functions: gamma"):
-        place("cpu", 100, knowledge)
+        place("cpu", knowledge)
 
 
 def test_knowledge_from_the_command_line(tmp_path, capsys, monkeypatch):
