@@ -78,6 +78,9 @@ def check(report: Report, on_gpu: bool) -> None:
     tests += ["tests/kernels", "tests/evolution/test_on_device.py"]
     with ThreadPoolExecutor() as pool:
         steps = [pool.submit(report.run, "Every backend against the oracles", tests, 200)]
+        name = "cuda" if on_gpu else "cpu"  # of the library, and of its platform
+        first_use = [sys.executable, "-m", "gesr_jax.kernels.cuda_check", name, name]
+        steps.append(pool.submit(report.run, "The check on first use", first_use, 200))
         for tool in ("memcheck", "racecheck", "synccheck") if on_gpu else ():
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
             command += ["--kernel-name", "kns=on_warps", "--report-api-errors", "no"]
