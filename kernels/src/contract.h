@@ -12,6 +12,7 @@
 #define GESR_APART __device__ __noinline__
 #define GESR_OUTLINED GESR_APART
 #define GESR_LAMBDA
+#define GESR_UNROLL _Pragma("unroll")
 #else
 #define GESR_CODE inline
 #define GESR_INLINE inline __attribute__((always_inline))
@@ -19,6 +20,7 @@
 #define GESR_APART inline
 #define GESR_OUTLINED __attribute__((noinline))
 #define GESR_LAMBDA __attribute__((always_inline))
+#define GESR_UNROLL _Pragma("GCC unroll 8")
 #endif
 
 namespace gesr {
@@ -30,7 +32,7 @@ enum Loss : int32_t { kSquared, kAbsolute, kHuber, kRelative, kLogistic };
 enum LinearScaling : int32_t { kScale = 1, kOffset = 2 };
 
 constexpr int kMaxSlots = 1024;
-constexpr int kTileRows = 128;  // rows per dispatch of a node; a program's tiles stay in L1
+constexpr int kTileRows = 128;  // the most rows per dispatch of a node
 
 // Each custom id has three subroutines, and the loss has the last.
 constexpr int kLossSubroutine = 3 * (kFirstVariable - kFirstCustom), kSubroutines = kLossSubroutine + 1;

@@ -2,7 +2,7 @@
 // Either header gives it:
 //
 //   Vector<T>, Stored<T>  the lanes' values, in registers and in memory
-//   total                 the sum over the lanes
+//   total, four_totals    the sum over the lanes
 //   once, ask_once, each  the only ways to write what all lanes share
 //
 // On a GPU every lane runs the machine's code, so `x += 1` on shared memory would add 32.
@@ -21,12 +21,46 @@
 namespace gesr::GESR_ISA {
 
 template <class T> constexpr int kBlock = kBlockRows / kLanes<T>;  // vectors per block
-template <class T> constexpr int kTile = kTileRows / kLanes<T>;    // vectors per tile
+// Vectors per tile. Eight leave room for an operator's own values in 16 registers.
+template <class T> constexpr int kTile = kTileRows / kLanes<T> < 8 ? kTileRows / kLanes<T> : 8;
 
 template <class T> GESR_INLINE Vector<T> splat(T x) { return x - Vector<T>{}; }
 template <class T> GESR_INLINE bool finite(T x) { return x - x == 0; }
 template <class T> GESR_ANYWHERE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> GESR_ANYWHERE T greater(T a, T b) { return a > b ? a : b; }
+
+template <class T>
+GESR_INLINE bool any_above(Vector<T> x, T positive_limit) { return total(x > positive_limit ? x : Vector<T>{}) != 0; }
+
+// A number that the compiler knows, so that loops up to it are unrolled.
+template <int kValue>
+struct Known {
+  static constexpr int value = kValue;
+  GESR_ANYWHERE constexpr operator int() const { return kValue; }
+};
+
+// The vectors that one dispatch of a node computes: a power of two, from a block up to kTile.
+struct Tile {
+  int64_t first;
+  int count;
+};
+
+// The widest tile from `first` that ends by `end`.
+template <class T>
+GESR_INLINE Tile tile_at(int64_t first, int64_t end) {
+  int count = kTile<T>;
+  while (count > kBlock<T> && count > end - first) count /= 2;
+  return {first, count};
+}
+
+// f(the tile's count as a `Known`).
+template <class T, int kCount = kTile<T>, class F>
+GESR_INLINE void with_width(Tile tile, F f) {
+  if constexpr (kCount > kBlock<T>) {
+    if (tile.count < kCount) return with_width<T, kCount / 2>(tile, f);
+  }
+  f(Known<kCount>{});
+}
 
 // Hands out aligned pieces of scratch memory. With a null base it only adds up their sizes.
 struct Arena {

@@ -28,9 +28,13 @@ GESR_INLINE Floats exp(Floats x) {
   Floats shifted = x * 1.44269502f + kRounder, n = shifted - kRounder;
   Floats r = x - n * kLn2High - n * kLn2Low;
   Floats e = polynomial(r, 1.f, 1.f, 0.5f, 0.166665763f, 0.0416665561f, 0.00836319476f, 0.00139262038f);
+#if defined(__AVX512F__) && GESR_VECTOR_BYTES == 64
+  return GESR_X86(scalef, e, n);
+#else
   // 2^n goes on in two halves, since it may itself be out of range where the product is not.
   Bits whole = bits(shifted) << 22, half = whole & 0xff800000u;
   return e * from_bits(half + 0x3f800000u) * from_bits(whole + whole - half + 0x3f800000u);
+#endif
 }
 
 GESR_INLINE Floats log(Floats x) {
@@ -44,12 +48,15 @@ GESR_INLINE Floats log(Floats x) {
   return x > 0.f ? result : (x == 0.f ? splat(-kInfinity) : splat(kNan));
 }
 
-// sin(x - turns * pi) for turns that bring x within pi/2 of 0, negated where `odd` is.
-GESR_INLINE Floats reduced_sine(Floats x, Floats turns, Bits odd) {
-  Floats r = x - turns * 0x1.92p+1f - turns * 0x1.fb4p-11f - turns * 0x1.444p-23f - turns * 0x1.68c234p-38f;
+// sin(r) for r within pi/2 of 0, negated where `odd` is.
+GESR_INLINE Floats small_sine(Floats r, Bits odd) {
   r = from_bits(bits(r) ^ (odd << 31));
   Floats u = r * r;
   return polynomial(u, -0.166666657f, 0.00833324064f, -0.000198225927f, 2.63428251e-06f) * (u * r) + r;
+}
+
+GESR_INLINE Floats reduced_sine(Floats x, Floats turns, Bits odd) {
+  return small_sine(x - turns * 0x1.92p+1f - turns * 0x1.fb4p-11f - turns * 0x1.444p-23f - turns * 0x1.68c234p-38f, odd);
 }
 
 // The `near_` functions need |x| <= kMaxAngle.
@@ -63,8 +70,26 @@ GESR_INLINE Floats near_cos(Floats x) {
   return reduced_sine(x, (shifted - kRounder) - 0.5f, bits(shifted));
 }
 
-GESR_INLINE Floats far_sin(Floats x) { return each_lane(x, [](float a) { return GESR_LIBM(sinf)(a); }); }
-GESR_INLINE Floats far_cos(Floats x) { return each_lane(x, [](float a) { return GESR_LIBM(cosf)(a); }); }
+// sin(|x| + phase * pi) for any x, by Payne and Hanek's reduction: 1 / pi is split into parts of 28
+// bits, whose products with a float are exact in a double, and each product loses its even part.
+GESR_APART Floats far_sine(Floats x, double phase) {
+  const Floats size = abs(x);
+  WideDoubles turns = WideDoubles{} + phase;
+  auto add = [&](Floats factor, double part) GESR_LAMBDA {
+    const WideDoubles product = GESR_CONVERT(factor, WideDoubles) * part;
+    turns += product - ((product + 0x1p53) - 0x1p53);
+  };
+  // Beyond these sizes the product is all even, and too large to be rounded like that.
+  add(size < 0x1p52f ? size : Floats{}, 0x517cc1bp-28);
+  add(size < 0x1p80f ? size : Floats{}, 0x727220ap-56);
+  add(size < 0x1p108f ? size : Floats{}, 0x94fe13ap-84);
+  add(size, 0xbe8fa9ap-112), add(size, 0x6ee06dbp-140), add(size, 0x14acc9ep-168), add(size, 0x21c820fp-196);
+  const WideDoubles whole = (turns + 0x1.8p52) - 0x1.8p52;
+  return small_sine(GESR_CONVERT((turns - whole) * 3.141592653589793, Floats), bits(GESR_CONVERT(whole, Floats) + kRounder));
+}
+
+GESR_INLINE Floats far_sin(Floats x) { return times_sign_of(far_sine(x, 0), x); }
+GESR_INLINE Floats far_cos(Floats x) { return far_sine(x, 0.5); }
 
 GESR_INLINE Floats pow(Floats a, Floats b) {
   Floats magnitude = a == 1.f ? a : exp(b * log(abs(a)));

@@ -14,7 +14,7 @@ struct Outcome {
   double loss, scale, offset;
 };
 
-// Sums f(index) over vectors, carrying each tile's sum into a double.
+// Sums f(index) over vectors, carrying the sum of every few tiles into a double.
 template <class T, class F>
 GESR_INLINE double sum_over(int64_t count, F f) {
   constexpr int kChains = kSumBlocks * kBlock<T>;
@@ -33,6 +33,13 @@ GESR_INLINE double sum_over(int64_t count, F f) {
   return result;
 }
 
+// Sums f(index) over a tile of kCount vectors, lane by lane.
+template <class T, int kCount, class F>
+GESR_INLINE Vector<T> tile_sum(F f, int first = 0) {
+  if constexpr (kCount == 1) return f(first);
+  else return tile_sum<T, kCount / 2>(f, first) + tile_sum<T, kCount / 2>(f, first + kCount / 2);
+}
+
 template <class T>
 class Objective {
   using V = Vector<T>;
@@ -44,11 +51,12 @@ class Objective {
   const M* root = nullptr;
   M* const centred;  // root * (values - their mean, where the offset is free)
   M* const residual;
+  M* const values;  // of the program, which the tape writes
   double root_norm = 0, centred_norm = 0;  // sums of squares; 0 for a scale that is not fitted
 
   GESR_ANYWHERE Objective(Arena& arena, const Job<T>& job, int64_t rows, const Subroutines<T>& subroutines)
       : centred(arena.take<M>(rows / kLanes<T>)), residual(arena.take<M>(rows / kLanes<T>)),
-        values_(arena.take<M>(rows / kLanes<T>)), centred_target_(arena.take<M>(rows / kLanes<T>)),
+        values(arena.take<M>(rows / kLanes<T>)), centred_target_(arena.take<M>(rows / kLanes<T>)),
         custom_(subroutines),
         working_root_(arena.take<M>(rows / kLanes<T>)), loss_(job.loss), delta_(job.huber_delta) {}
 
@@ -61,24 +69,41 @@ class Objective {
     if (quadratic_) aim_at([&](int64_t i) GESR_LAMBDA { return V(target_[i]); });
   }
 
-  GESR_CODE Outcome measure(Tape<T>& tape, bool only_moving) {
+  // A loss that is not below `limit` may come back as infinite.
+  GESR_INLINE Outcome measure(Tape<T>& tape, bool only_moving, double limit) {
     constexpr Outcome kUndefined = {kInfinity, 1, 0};
-    for (int64_t tile = 0; tile < tape.tiles(); ++tile) {
-      auto [from, stride] = tape.forward(tile, only_moving);
-      M* to = values_ + tile * kTile<T>;
-      V poison{};
-      for (int at = 0, count = tape.vectors_in(tile); at < count; at += kBlock<T>, from += stride) {
-        V block{};
-        for (int u = 0; u < kBlock<T>; ++u) block += (to[at + u] = V(from[u])) * T(0);
-        poison += block;
-      }
-      if (total(poison) != 0) return kUndefined;
+    if (quadratic_ && !scaling_) {
+      const double loss = unscaled_loss(tape, only_moving, limit);
+      return loss < limit && finite(T(loss)) ? Outcome{loss, 1, 0} : kUndefined;
+    }
+    for (Tile tile{0, 0}; tile.first < count_; tile.first += tile.count) {
+      tape.forward(tile = tile_at<T>(tile.first, count_), only_moving);
+      if (quadratic_ && tile.first + tile.count == count_) break;  // the loss will tell
+      const M* f = values + tile.first;
+      if (sum_over<T>(tile.count, [&](int64_t i) GESR_LAMBDA { return f[i] * T(0); }) != 0) return kUndefined;
     }
     const Outcome outcome = quadratic_ ? least_squares() : reweighted();
     return finite(T(outcome.loss)) && finite(T(outcome.scale)) && finite(T(outcome.offset)) ? outcome : kUndefined;
   }
 
  private:
+  // Each tile only adds to the loss, so most bad steps are known after the first.
+  GESR_INLINE double unscaled_loss(Tape<T>& tape, bool only_moving, double limit) {
+    double loss = centred_norm = 0;
+    for (Tile tile{0, 0}; tile.first < count_ && loss < limit; tile.first += tile.count) {
+      tape.forward(tile = tile_at<T>(tile.first, count_), only_moving);
+      const M *u = root + tile.first, *f = values + tile.first, *y = target_ + tile.first;
+      M* r = residual + tile.first;
+      with_width<T>(tile, [&](auto width) GESR_LAMBDA {
+        loss += total(tile_sum<T, width.value>([&](int i) GESR_LAMBDA {
+          const V value = r[i] = u[i] * (f[i] - y[i]);
+          return value * value;
+        }));
+      });
+    }
+    return loss;
+  }
+
   template <class F>
   GESR_INLINE void aim_at(F target) {
     const M* u = root;
@@ -95,7 +120,7 @@ class Objective {
   }
 
   GESR_CODE Outcome least_squares() {
-    const M *u = root, *f = values_, *z = centred_target_;
+    const M *u = root, *f = values, *z = centred_target_;
     M *c = centred, *r = residual;
     const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(f[i]); });
     const double spread = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
@@ -135,8 +160,8 @@ class Objective {
     outcome.loss = linearise(outcome);
     // The step needs the columns of the scale and offset under the final weights.
     root_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return root[i] * root[i]; });
-    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(values_[i]); });
-    for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values_[i] - mean);
+    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(values[i]); });
+    for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values[i] - mean);
     if (centred_norm > 0) centred_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return centred[i] * centred[i]; });
     // Reweighting stops short of the best scaling. The constants must not be blamed for the rest.
     if (scaling_ & kOffset) remove_from_residual(root, root_norm);
@@ -149,7 +174,7 @@ class Objective {
     for (int64_t i = 0; i < count_; ++i) residual[i] -= share * column[i];
   }
 
-  GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values_[i] + T(at.offset); }
+  GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values[i] + T(at.offset); }
 
   // Sets `root` and `residual` about a prediction, and returns its loss.
   GESR_CODE double linearise(const Outcome& at) {
@@ -206,7 +231,7 @@ class Objective {
     return w * w * loss;
   }
 
-  M *const values_, *const centred_target_;
+  M* const centred_target_;
   const Subroutines<T> custom_;
   M* const working_root_;
   const int32_t loss_;

@@ -1,5 +1,4 @@
-// The value and the derivatives of each operator. Each function picks the operator once and hands
-// its maths to `loop`, so that a whole tile of rows runs without a branch.
+// The value and the derivatives of each operator.
 #pragma once
 
 #include "maths.h"
@@ -58,36 +57,37 @@ GESR_ANYWHERE constexpr bool is_periodic(int32_t token) { return token >= kSin &
 template <bool kFar, class V> GESR_INLINE V sin(V a) { return kFar ? far_sin(a) : near_sin(a); }
 template <bool kFar, class V> GESR_INLINE V cos(V a) { return kFar ? far_cos(a) : near_cos(a); }
 
-#define GESR_LOOP(far_angle, expression) \
-  { \
-    [[maybe_unused]] constexpr bool kFar = far_angle; \
-    return loop([=]([[maybe_unused]] V v, [[maybe_unused]] V a, [[maybe_unused]] V b) GESR_LAMBDA -> V { \
-      return expression; \
-    }); \
-  }
-#define GESR_RUN(name, expression) \
-  if constexpr (is_periodic(name)) { if (far) GESR_LOOP(true, expression) } \
-  GESR_LOOP(false, expression)
-#define GESR_VALUE(name, id, arity, value, ...) case name: GESR_RUN(name, value)
-#define GESR_DERIVATIVE(name, id, arity, value, by_a, by_b) \
-  case name: \
-    if constexpr (arity == 2) { if (side) GESR_LOOP(false, by_b) } \
-    GESR_RUN(name, by_a)
+#define GESR_RETURN(name, id, arity, value, by_a, by_b) \
+  if constexpr (kToken == name) { \
+    if constexpr (kPart == kValue) return value; \
+    else if constexpr (kPart == kByFirst) return by_a; \
+    else return by_b; \
+  } else
 
-// loop(f) with f(anything, a, b) -> the value.
-template <class T, class Loop>
-GESR_INLINE void with_value(int32_t token, bool far, Loop loop) {
-  using V = Vector<T>;
-  const V zero{}, one = splat(T(1));
-  switch (token) { GESR_OPERATORS(GESR_VALUE) }
+enum Part { kValue, kByFirst, kBySecond };
+
+// An operator's value, for which `v` may be anything, or one of its derivatives.
+template <class T, int kToken, int kPart, bool kFar = false>
+GESR_INLINE Vector<T> compute([[maybe_unused]] Vector<T> v, [[maybe_unused]] Vector<T> a, [[maybe_unused]] Vector<T> b) {
+  [[maybe_unused]] const Vector<T> zero{}, one = splat(T(1));
+  GESR_OPERATORS(GESR_RETURN) return zero;
 }
 
-// loop(f) with f(value, a, b) -> the derivative in argument `side`.
-template <class T, class Loop>
-GESR_INLINE void with_derivative(int32_t token, int side, bool far, Loop loop) {
+#define GESR_LOOP(name, part, far) \
+  return loop([](V v, V a, V b) GESR_LAMBDA { return compute<T, name, part, far>(v, a, b); });
+#define GESR_CASE(name, id, arity, ...) \
+  case name: \
+    if constexpr (kIsDerivative && arity == 2) { if (side) GESR_LOOP(name, kBySecond, false) } \
+    if constexpr (is_periodic(name)) { if (far) GESR_LOOP(name, kPart, true) } \
+    GESR_LOOP(name, kPart, false)
+
+// loop(f) with f(value, a, b) -> the value, or the derivative in argument `side`. It picks the
+// operator once, so that a whole tile of rows runs without a branch.
+template <class T, bool kIsDerivative, class Loop>
+GESR_INLINE void with_operator(int32_t token, [[maybe_unused]] int side, bool far, Loop loop) {
   using V = Vector<T>;
-  const V zero{}, one = splat(T(1));
-  switch (token) { GESR_OPERATORS(GESR_DERIVATIVE) }
+  constexpr int kPart = kIsDerivative ? kByFirst : kValue;
+  switch (token) { GESR_OPERATORS(GESR_CASE) }
 }
 
 }  // namespace gesr::GESR_ISA

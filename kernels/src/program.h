@@ -2,7 +2,7 @@
 // the one place that keeps malformed input from reaching memory.
 #pragma once
 
-#include "subroutines.h"
+#include "operators.h"
 
 namespace gesr::GESR_ISA {
 
@@ -15,43 +15,45 @@ struct Use {
   int16_t slot, parameter;
 };
 
+// Programs differ too much for a processor to predict branches on their tokens. So the loops over
+// them write each list's next entry in any case, and count it only if it belongs there.
 struct Program {
   Instruction* instructions;  // arguments before their operator
-  int16_t *variables, *numbers;  // slots
-  int16_t* parameters;           // the first slot of each free constant
-  Use* uses;                     // every slot that holds a free constant
-  bool* moves;                   // by slot: whether a free constant lies below
+  int16_t* numbers;           // slots
+  int16_t* parameters;        // the first slot of each free constant
+  Use* uses;                  // every slot that holds a free constant
+  bool* moves;                // by slot: whether a free constant lies below
   int16_t* stack;
-  int instruction_count = 0, variable_count = 0, number_count = 0, parameter_count = 0, use_count = 0;
+  int length = 0, instruction_count = 0, number_count = 0, parameter_count = 0, use_count = 0;
+  int still_count = 0;  // of instructions that do not move
 
   GESR_ANYWHERE Program(Arena& arena, int slots)
-      : instructions(arena.take<Instruction>(slots)), variables(arena.take<int16_t>(slots)),
-        numbers(arena.take<int16_t>(slots)), parameters(arena.take<int16_t>(slots)),
-        uses(arena.take<Use>(slots)), moves(arena.take<bool>(slots)), stack(arena.take<int16_t>(slots)) {}
+      : instructions(arena.take<Instruction>(slots)), numbers(arena.take<int16_t>(slots)),
+        parameters(arena.take<int16_t>(slots)), uses(arena.take<Use>(slots)), moves(arena.take<bool>(slots)),
+        stack(arena.take<int16_t>(slots + 1)) {}
 
   // False unless the slots hold one complete tree of known tokens and then only padding.
-  template <class T>
-  GESR_CODE bool read(const int32_t* tokens, int slots, int columns, const Subroutines<T>& custom) {
-    int length = 0;
-    for (int slot = 0; slot < slots; ++slot) length += tokens[slot] != kPad;
-    instruction_count = variable_count = number_count = parameter_count = use_count = 0;
-    int depth = 0;
-    for (int16_t slot = length - 1; slot >= 0; --slot) {
-      const int32_t token = tokens[slot];
-      if (token >= kFirstVariable && token - kFirstVariable < columns) {
-        variables[variable_count++] = slot;
-      } else if (token == kConstant || token == kFrozen) {
-        numbers[number_count++] = slot;
-      } else if ((is_operator(token) || custom.defines(token)) && depth >= arity(token)) {
-        const int16_t first = stack[depth - 1];
-        depth -= arity(token);
-        instructions[instruction_count++] = {int16_t(token), slot, {first, stack[depth]}};
-      } else {
-        return false;
-      }
-      stack[depth++] = slot;
+  // `operators` has a bit for each id.
+  GESR_CODE bool read(const int32_t* tokens, int slots, int columns, uint64_t operators) {
+    int filled = 0, depth = 0, operator_total = 0, number_total = 0;
+    for (int slot = 0; slot < slots; ++slot) filled += tokens[slot] != kPad;
+    stack[0] = 0;
+    for (int slot = filled - 1; slot >= 0; --slot) {
+      const uint32_t token = tokens[slot];
+      const bool is_variable = (token >= kFirstVariable) & (token - kFirstVariable < uint32_t(columns));
+      const bool is_number = token - kConstant <= kFrozen - kConstant, is_leaf = is_variable | is_number;
+      const int arguments = !is_leaf * arity(token % kFirstVariable);
+      const bool is_known = is_leaf | ((token < kFirstVariable) & (operators >> token % kFirstVariable));
+      if (!is_known | (depth < arguments)) return false;
+      // The stack's top is at `depth`. The next slot holds the first argument.
+      depth += 1 - arguments;
+      instructions[operator_total] = {int16_t(token), int16_t(slot), {int16_t(slot + 1), stack[depth - is_leaf]}};
+      numbers[number_total] = stack[depth] = slot;
+      operator_total += !is_leaf, number_total += is_number;
       moves[slot] = false;
     }
+    length = filled, instruction_count = still_count = operator_total, number_count = number_total;
+    parameter_count = use_count = 0;
     return depth == 1;
   }
 
@@ -67,15 +69,18 @@ struct Program {
       uses[use_count++] = {slot, parameter};
       moves[slot] = true;
     }
-    for (int i = 0; use_count && i < instruction_count; ++i) {
-      const Instruction& step = instructions[i];
-      moves[step.slot] = moves[step.argument[0]] | moves[step.argument[1]];
+    int moving = 0;
+    for (int i = 0, count = use_count ? instruction_count : 0; i < count; ++i) {
+      const Instruction step = instructions[i];
+      moving += moves[step.slot] = moves[step.argument[0]] | moves[step.argument[1]];
     }
+    still_count = instruction_count - moving;
   }
 
   // One lane reads a program, and the others then need to know its size.
   GESR_CODE void share_counts() {
-    share(instruction_count), share(variable_count), share(number_count), share(parameter_count), share(use_count);
+    share(length), share(instruction_count), share(still_count);
+    share(number_count), share(parameter_count), share(use_count);
   }
 };
 

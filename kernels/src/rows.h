@@ -26,15 +26,26 @@ GESR_INLINE bool has_far_angle(TileRows<T> angles, int count) {
   for (int at = 0; at < count; at += kBlock<T>, angles.data += angles.block_stride)
     for (int u = 0; u < kBlock<T>; ++u) largest[u] = greater(abs(angles.data[u]), largest[u]);
   for (int u = 1; u < kBlock<T>; ++u) largest[0] = greater(largest[0], largest[u]);
-  return total(largest[0] > T(kMaxAngle) ? largest[0] : Vector<T>{}) != 0;
+  return any_above(largest[0], T(kMaxAngle));
 }
 
 template <class T>
-GESR_INLINE void apply(int32_t token, bool is_far, TileRows<T> left, TileRows<T> right, Stored<T>* out, int count) {
-  with_value<T>(token, is_far, [&](auto f) GESR_LAMBDA {
+GESR_OUTLINED void apply(int32_t token, TileRows<T> left, TileRows<T> right, Stored<T>* out, int count) {
+  with_operator<T, false>(token, 0, is_periodic(token) && has_far_angle(left, count), [&](auto f) GESR_LAMBDA {
     const Stored<T>*a = left.data, *b = right.data;
     for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
       fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(Vector<T>{}, a[u], b[u]); });
+  });
+}
+
+// `adjoint` times the derivative in argument `side`.
+template <class T>
+GESR_OUTLINED void apply_chain_rule(int32_t token, int side, TileRows<T> left, TileRows<T> right, const Stored<T>* value,
+                                    const Stored<T>* adjoint, Stored<T>* out, int count) {
+  with_operator<T, true>(token, side, is_periodic(token) && has_far_angle(left, count), [&](auto f) GESR_LAMBDA {
+    const Stored<T>*a = left.data, *b = right.data;
+    for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
+      fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return adjoint[at + u] * f(value[at + u], a[u], b[u]); });
   });
 }
 

@@ -8,45 +8,67 @@ namespace gesr::GESR_ISA {
 constexpr double kFirstDamping = 1e-3, kDampingFactor = 10;
 template <class T> constexpr double kLeastDamping = sizeof(T) == 4 ? 1e-7 : 1e-15;
 
+// A parameter's row of products holds those of its column of the Jacobian with the columns of the
+// linear scaling, with the residual, and with the Jacobian's columns up to its own.
+enum Product { kAlongOffset, kAlongScale, kGradient, kCurvature };
+
+// f(count), as a `Known` for the few parameters that most programs have.
+template <int kCount = 1, class F>
+GESR_INLINE auto with_count(int count, F f) {
+  if constexpr (kCount > kMostUnrolledParameters) return f(count);
+  else return count == kCount ? f(Known<kCount>{}) : with_count<kCount + 1>(count, f);
+}
+
 struct NormalEquations {
-  double *curvature, *factor;  // [count, count], lower triangles
-  double *gradient, *norm, *step;  // [count]; norm is the diagonal before any projection
-  double *along_offset, *along_scale;  // [count]: products with the columns of the linear scaling
+  double *products, *factor;  // [count, row_length(count)] and [count, count], lower triangles
+  double *norm, *step;        // [count]; norm is the diagonal before any projection
   int count = 0;
 
   GESR_ANYWHERE NormalEquations(Arena& arena, size_t most)
-      : curvature(arena.take<double>(most * most)), factor(arena.take<double>(most * most)),
-        gradient(arena.take<double>(most)), norm(arena.take<double>(most)), step(arena.take<double>(most)),
-        along_offset(arena.take<double>(most)), along_scale(arena.take<double>(most)) {}
+      : products(arena.take<double>(most * row_length(most))), factor(arena.take<double>(most * most)),
+        norm(arena.take<double>(most)), step(arena.take<double>(most)) {}
 
-  GESR_CODE void clear() {
-    for (int i = 0; i < count; ++i) {
-      gradient[i] = along_offset[i] = along_scale[i] = 0;
-      for (int j = 0; j <= i; ++j) curvature[i * count + j] = 0;
-    }
-  }
+  // With room to write products four at a time.
+  static GESR_ANYWHERE int row_length(int count) { return kCurvature + count + 3; }
+
+  GESR_INLINE double* row(int parameter) const { return products + parameter * row_length(count); }
 
   // Variable projection: what a change of scale or offset would undo is no real curvature.
   // The two columns are orthogonal. A norm of 0 stands for one that is not fitted.
   GESR_CODE void project_out_line(double offset_norm, double scale_norm) {
     const double per_offset = offset_norm > 0 ? 1 / offset_norm : 0, per_scale = scale_norm > 0 ? 1 / scale_norm : 0;
-    for (int i = 0; i < count; ++i) {
-      norm[i] = curvature[i * count + i];
-      for (int j = 0; j <= i; ++j)
-        curvature[i * count + j] -= along_offset[i] * along_offset[j] * per_offset + along_scale[i] * along_scale[j] * per_scale;
-    }
+    with_count(count, [&](auto n) GESR_LAMBDA {
+      for (int i = 0; i < n; ++i) norm[i] = products[i * row_length(n) + kCurvature + i];
+      if (per_offset == 0 && per_scale == 0) return;
+      for (int i = 0; i < n; ++i) {
+        double* own = products + i * row_length(n);
+        const double by_offset = own[kAlongOffset] * per_offset, by_scale = own[kAlongScale] * per_scale;
+        for (int j = 0; j <= i; ++j) {
+          const double* other = products + j * row_length(n);
+          own[kCurvature + j] -= by_offset * other[kAlongOffset] + by_scale * other[kAlongScale];
+        }
+      }
+    });
   }
 
   GESR_CODE void hold(int parameter) { norm[parameter] = 0; }
 
   // Solves (curvature + damping * diag(norm)) step = -gradient by LDL^T, and returns the decrease
   // in loss that the model promises. A parameter without a usable pivot stays where it is.
-  GESR_CODE double solve(double damping) {
+  GESR_OUTLINED double solve(double damping) {
+    return with_count(count, [&](auto n) GESR_LAMBDA { return solve(n, damping, products, norm, factor, step); });
+  }
+
+ private:
+  template <class Count>
+  static GESR_INLINE double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
+                                  double* __restrict factor, double* __restrict step) {
+    auto product = [&](int i, int j) GESR_LAMBDA { return products[i * row_length(count) + j]; };
     for (int i = 0; i < count; ++i) {
       double* row = factor + i * count;
-      double pivot = curvature[i * count + i] + damping * norm[i], rest = -gradient[i];
+      double pivot = product(i, kCurvature + i) + damping * norm[i], rest = -product(i, kGradient);
       for (int j = 0; j < i; ++j) {
-        double entry = curvature[i * count + j];
+        double entry = product(i, kCurvature + j);
         for (int k = 0; k < j; ++k) entry -= row[k] * factor[j * count + k];
         row[j] = entry;
       }
@@ -62,7 +84,7 @@ struct NormalEquations {
     for (int i = count - 1; i >= 0; --i) {
       step[i] *= factor[i * count + i];
       for (int j = i + 1; j < count; ++j) step[i] -= factor[j * count + i] * step[j];
-      promised += step[i] * (damping * norm[i] * step[i] - gradient[i]);
+      promised += step[i] * (damping * norm[i] * step[i] - product(i, kGradient));
     }
     return promised;
   }

@@ -48,6 +48,13 @@ class Subroutines {
   // Whether it is a custom operator, which may have the id of a built-in one.
   GESR_INLINE bool defines(int32_t token) const { return token >= kFirstCustom && token < kFirstVariable && has(of(token)); }
 
+  // A bit for each operator, custom or not.
+  GESR_CODE uint64_t operator_bits() const {
+    uint64_t known = kOperatorBits;
+    for (int32_t token = kFirstCustom; length_ && token < kFirstVariable; ++token) known |= uint64_t(defines(token)) << token;
+    return known;
+  }
+
   // An operator's value. Its derivatives follow.
   static GESR_INLINE int of(int32_t token) { return (token - kFirstCustom) * 3; }
 
@@ -72,7 +79,7 @@ class Subroutines {
       if (step[0] == kFrozen) {
         for (int u = 0; u < kBlock<T>; ++u) out[u] = splat(numbers[row]);
       } else if (is_operator(step[0])) {
-        apply<T>(step[0], is_periodic(step[0]) && has_far_angle(first, count), first, second, out, count);
+        apply<T>(step[0], first, second, out, count);
       } else {
         apply_step(step[0], first, second, operand(step[3], row), out, count);
       }

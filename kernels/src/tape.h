@@ -1,54 +1,51 @@
 // Runs one program over tiles of rows: forward for values, backward for derivatives in its constants.
+// Each pass is planned once, as a list of operations, because a fit repeats it many times.
 #pragma once
 
+#include "interpreter.h"
 #include "program.h"
 
 namespace gesr::GESR_ISA {
 
 template <class T>
 class Tape {
-  using V = Vector<T>;
   using M = Stored<T>;
-  static constexpr int kUnroll = kBlock<T>;
-  static constexpr int kKeptTiles = 16;  // beyond this the values would leave L2, so are recomputed
+  static constexpr int kKeptRows = 2048;  // beyond this the values would leave L2, so are recomputed
 
  public:
-  using Rows = TileRows<T>;
-
   Program program;  // held, not referred to: an object that points into itself cannot live in registers
   const Subroutines<T> custom;
 
   GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep, const Subroutines<T>& subroutines)
-      : program(scratch.shared, slots), custom(subroutines),
-        capacity_(greater<int64_t>(1, lesser<int64_t>(kKeptTiles, (rows_to_keep + kTileRows - 1) / kTileRows))),
-        values_(scratch.rows.take<M>(size_t(capacity_) * slots * kTile<T>)),
-        derivative_store_(scratch.rows.take<M>(size_t(slots) * kTile<T>)),
-        blocks_(scratch.rows.take<M>(size_t(slots + 1) * kUnroll)),
-        sources_(scratch.shared.take<Source>(slots)), derivatives_(scratch.shared.take<Rows>(slots)),
-        signs_(scratch.shared.take<T>(slots)), far_(scratch.shared.take<bool>(size_t(capacity_) * slots)) {}
+      : program(scratch.shared, slots), custom(subroutines), slots_(slots),
+        values_(scratch.rows.take<M>(size_t(slots) * spacing(lesser<int64_t>(kKeptRows, rows_to_keep) / kLanes<T>))),
+        adjoints_(scratch.rows.take<M>(size_t(slots) * kTile<T>)), numbers_(scratch.rows.take<M>(size_t(slots) * kBlock<T>)),
+        sources_(scratch.shared.take<Source<T>>(2 * slots + 1)), forward_(scratch.shared.take<Operation>(slots)),
+        backward_(scratch.shared.take<Operation>(slots)), adjoint_of_(scratch.shared.take<int16_t>(slots)) {}
 
-  GESR_CODE int64_t tiles() const { return tiles_; }
-  GESR_CODE int vectors_in(int64_t tile) const { return int(lesser<int64_t>(kTile<T>, vectors_ - tile * kTile<T>)); }
-
-  // Points the program at a table. `keep` holds on to every tile's values, if they fit.
-  GESR_CODE void bind(const int32_t* tokens, const Table<T>& table, bool keep) {
-    vectors_ = table.padded_rows / kLanes<T>;
-    tiles_ = (vectors_ + kTile<T> - 1) / kTile<T>;
-    kept_ = tiles_ == 1 || (keep && tiles_ <= capacity_);
+  // Points the program at a table. Its values go to `output`, or without one to `last_output`.
+  GESR_CODE void bind(const int32_t* tokens, const Table<T>& table, M* output) {
+    const int64_t vectors = table.padded_rows / kLanes<T>;
+    // One tile needs no room of its own to be kept.
+    const bool keeps_rows = output && program.parameter_count && table.padded_rows <= kKeptRows;
+    kept_ = keeps_rows || tile_at<T>(0, vectors).count == vectors;
+    output_ = output, backward_count_ = -1;
     const M* columns = reinterpret_cast<const M*>(table.columns);
-    each(program.variable_count, [&](int i) {
-      const int slot = program.variables[i];
-      sources_[slot] = {columns + (tokens[slot] - kFirstVariable) * vectors_, kTile<T>, kUnroll};
+    const int64_t stride = keeps_rows ? spacing(vectors) : kTile<T>;
+    each(program.length, [&](int slot) {
+      const int32_t token = tokens[slot];
+      const int kind = (token > kFrozen) + (token >= kFirstVariable);
+      const M* const places[] = {numbers_ + slot * kBlock<T>, values_ + slot * stride, columns + greater(token - kFirstVariable, 0) * vectors};
+      sources_[slot] = {places[kind], -int32_t(kind + keeps_rows > 1), (kind > 0) * kBlock<T>};
     });
-    const int32_t tile_stride = kept_ ? program.instruction_count * kTile<T> : 0;
-    each(program.instruction_count, [&](int i) {
-      sources_[program.instructions[i].slot] = {values_ + i * kTile<T>, tile_stride, kUnroll};
+    once([&] {
+      if (output && program.instruction_count) sources_[0] = {output, -1, kBlock<T>};
+      plan_forward();
     });
-    each(program.number_count, [&](int i) { sources_[program.numbers[i]] = {block(program.numbers[i]), 0, 0}; });
   }
 
-  GESR_CODE void set_number(int slot, T value) {
-    for (int u = 0; u < kUnroll; ++u) block(slot)[u] = splat(value);
+  GESR_INLINE void set_number(int slot, T value) {
+    for (int u = 0; u < kBlock<T>; ++u) numbers_[slot * kBlock<T> + u] = splat(value);
   }
 
   GESR_CODE void set_numbers(const T* constants) {
@@ -56,93 +53,94 @@ class Tape {
   }
 
   // With `only_moving`, kept values that no free constant affects are not computed again.
-  GESR_CODE Rows forward(int64_t tile, bool only_moving = false) {
-    const int count = vectors_in(tile);
-    const bool skip_still = only_moving && kept_;
-    for (int i = 0; i < program.instruction_count; ++i) {
-      const Instruction step = program.instructions[i];
-      if (skip_still && !program.moves[step.slot]) continue;
-      const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile);
-      M* out = const_cast<M*>(rows(step.slot, tile).data);
-      if (custom.defines(step.token)) {
-        Rows value = custom.run(custom.of(step.token), {{left, right, left}}, count).rows[0];
-        for (int at = 0; at < count; at += kUnroll, value.data += value.block_stride)
-          fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return V(value.data[u]); });
-        continue;
-      }
-      const bool is_far = is_periodic(step.token) && has_far_angle(left, count);
-      if (is_periodic(step.token)) once([&] { far(i, tile) = is_far; });
-      apply<T>(step.token, is_far, left, right, out, count);
-    }
-    return rows(0, tile);
+  GESR_INLINE void forward(Tile tile, bool only_moving = false) {
+    const Operation* begin = forward_ + (only_moving && kept_ ? program.still_count : 0);
+    Interpreter<T>::run(begin, forward_ + program.instruction_count, sources_, custom, tile);
+    if (program.instruction_count || !output_) return;
+    const TileRows<T> leaf = last_output(tile);
+    for (int i = 0; i < tile.count; ++i) output_[tile.first + i] = Vector<T>(leaf.data[leaf.block_stride ? i : 0]);
   }
 
-  // Finds d(output)/d(node) along the paths that lead to a free constant, at the constants that
-  // `forward` last saw. Read the result with `derivative` and `sign`.
-  GESR_CODE void backward(int64_t tile) {
+  GESR_INLINE TileRows<T> last_output(Tile tile) const { return sources_[0].rows(tile.first); }
+
+  // Must come between `bind` and `backward`.
+  GESR_INLINE void prepare_backward() {
+    if (backward_count_ >= 0) return;
+    once([&] { plan_backward(); });
+    share(backward_count_);
+  }
+
+  // Finds factor * weights * d(output)/d(node) along the paths that lead to a free constant, at the
+  // constants that `forward` last saw. `adjoint` says where.
+  GESR_INLINE void backward(Tile tile, T factor, const M* weights) {
     if (!kept_) forward(tile);
-    const int count = vectors_in(tile);
-    set_number(-1, 1);
-    once([&] { derivatives_[0] = {block(-1), 0}, signs_[0] = 1; });
-    for (int i = program.instruction_count - 1; i >= 0; --i) {
-      const Instruction step = program.instructions[i];
-      if (!program.moves[step.slot]) continue;
-      for (int side = 0; side < arity(step.token); ++side) {
-        const int child = side ? step.argument[1] : step.argument[0];
-        if (!program.moves[child]) continue;
-        const T sign = step.token == kSub && side ? -signs_[step.slot] : signs_[step.slot];
-        const Rows derivative = step.token <= kSub ? derivatives_[step.slot] : chain(i, side, tile, count);
-        once([&] { signs_[child] = sign, derivatives_[child] = derivative; });
-      }
-    }
+    M* seed = adjoints_;
+    with_width<T>(tile, [&](auto width) GESR_LAMBDA {
+      GESR_UNROLL for (int u = 0; u < width.value; ++u) seed[u] = factor * weights[tile.first + u];
+    });
+    Interpreter<T>::run(backward_, backward_ + backward_count_, sources_, custom, tile);
   }
 
-  GESR_CODE Rows derivative(int slot) const { return derivatives_[slot]; }
-  GESR_CODE T sign(int slot) const { return signs_[slot]; }
+  GESR_INLINE const M* adjoint(int slot) const { return sources_[adjoint_of_[slot]].data; }
 
  private:
-  struct Source {
-    const M* data;
-    int32_t tile_stride, block_stride;
-  };
+  // An odd number of tiles, so that the nodes' values do not compete for the same lines of the cache.
+  static GESR_ANYWHERE int64_t spacing(int64_t vectors) { return ((vectors + kTile<T> - 1) / kTile<T> | 1) * kTile<T>; }
 
-  GESR_CODE M* block(int slot) const { return blocks_ + (slot + 1) * kUnroll; }  // slot -1 holds ones
-  GESR_CODE bool& far(int instruction, int64_t tile) { return far_[instruction * capacity_ + (kept_ ? tile : 0)]; }
+  // Without a branch, for the reason given at `Program`.
+  static GESR_INLINE int pick(int condition, int if_one, int if_zero) { return if_zero ^ (-condition & (if_one ^ if_zero)); }
 
-  GESR_CODE Rows rows(int slot, int64_t tile) const {
-    return {sources_[slot].data + tile * sources_[slot].tile_stride, sources_[slot].block_stride};
+  GESR_INLINE int code_of(const Instruction& step) const {
+    const int numbers = !sources_[step.argument[0]].block_stride * kFirstIsNumber + !sources_[step.argument[1]].block_stride * kSecondIsNumber;
+    return step.token * kForms + numbers;
   }
 
-  GESR_INLINE Rows chain(int instruction, int side, int64_t tile, int count) {
-    const Instruction step = program.instructions[instruction];
-    const Rows left = rows(step.argument[0], tile), right = rows(step.argument[1], tile), above = derivatives_[step.slot];
-    if (step.token == kMul && above.data == block(-1)) return side ? left : right;
-    const M* value = rows(step.slot, tile).data;
-    M* out = derivative_store_ + (side ? step.argument[1] : step.argument[0]) * kTile<T>;
-    if (custom.defines(step.token)) {
-      Rows partial = custom.run(custom.of(step.token) + 1 + side, {{left, right, {value, kUnroll}}}, count).rows[0];
-      const M* g = above.data;
-      for (int at = 0; at < count; at += kUnroll, partial.data += partial.block_stride, g += above.block_stride)
-        fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return g[u] * partial.data[u]; });
-      return {out, kUnroll};
+  // The nodes without a free constant below them come first.
+  GESR_INLINE void plan_forward() {
+    int still = 0, moving = program.still_count, latest_still = -1, latest_moving = -1;
+    for (int i = 0, count = program.instruction_count; i < count; ++i) {
+      const Instruction step = program.instructions[i];
+      const int moves = program.moves[step.slot], code = code_of(step), latest = pick(moves, latest_moving, latest_still);
+      const int side = (step.argument[0] != step.argument[1]) & ((step.argument[1] == latest) | ((code & kFirstIsNumber) != 0));
+      const int16_t accumulated = pick(side, step.argument[1], step.argument[0]);
+      const bool has_rows = (code & (kFirstIsNumber | kSecondIsNumber)) != (kFirstIsNumber | kSecondIsNumber);
+      forward_[pick(moves, moving, still)] = {int16_t(code + side * kSide), int16_t(has_rows & (accumulated != latest)),
+                                              accumulated, step.slot, step.slot, {step.argument[0], step.argument[1]}};
+      moving += moves, still += 1 - moves;
+      latest_moving = pick(moves, step.slot, latest_moving), latest_still = pick(moves, latest_still, step.slot);
     }
-    with_derivative<T>(step.token, side, is_periodic(step.token) && far(instruction, tile), [&](auto f) GESR_LAMBDA {
-      const M *a = left.data, *b = right.data, *g = above.data;
-      for (int at = 0; at < count; at += kUnroll) {
-        fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return g[u] * f(value[at + u], a[u], b[u]); });
-        a += left.block_stride, b += right.block_stride, g += above.block_stride;
-      }
-    });
-    return {out, kUnroll};
   }
 
-  const int64_t capacity_;  // in tiles
-  M *const values_, *const derivative_store_, *const blocks_;
-  Source* const sources_;
-  Rows* const derivatives_;
-  T* const signs_;
-  bool* const far_;
-  int64_t vectors_ = 0, tiles_ = 0;
+  // The sources from `slots_` on are adjoints. A term of a sum shares that of the sum.
+  GESR_CODE void plan_backward() {
+    int count = 0;
+    sources_[adjoint_of_[0] = slots_] = {adjoints_, 0, kBlock<T>};
+    for (int i = program.instruction_count - 1; i >= 0; --i) {
+      const Instruction step = program.instructions[i];
+      const int code = code_of(step) + kIsChainRule;
+      const int16_t above = adjoint_of_[step.slot];
+      GESR_UNROLL for (int side = 1; side >= 0; --side) {
+        const int child = step.argument[side];
+        const int16_t out = slots_ + count + 1;
+        const bool is_needed = program.moves[child] & (step.token > (side ? kAdd : kSub)) & (side < arity(step.token));
+        // Written in any case, to spare a branch, and overwritten unless it is needed.
+        backward_[count] = {int16_t(code + side * kSide), int16_t(!count | (above != out - 1)), above, out,
+                            step.slot, {step.argument[0], step.argument[1]}};
+        sources_[out] = {adjoints_ + (count + 1) * kTile<T>, 0, kBlock<T>};
+        adjoint_of_[child] = pick(is_needed, out, above);
+        count += is_needed;
+      }
+    }
+    backward_count_ = count;
+  }
+
+  const int slots_;
+  M *const values_, *const adjoints_, *const numbers_;
+  Source<T>* const sources_;
+  Operation *const forward_, *const backward_;
+  int16_t* const adjoint_of_;  // by slot: an index of `sources_`
+  M* output_ = nullptr;
+  int backward_count_ = -1;
   bool kept_ = false;
 };
 

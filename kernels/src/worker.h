@@ -15,7 +15,8 @@ class Worker {
   GESR_ANYWHERE Worker(Scratch scratch, const Job<T>& job)
       : job_(job), tape_(scratch, job.slots, fitted_rows(job), Subroutines<T>(scratch.rows, job)),
         objective_(scratch.rows, job, fitted_rows(job), tape_.custom), equations_(scratch.shared, job.max_free),
-        jacobian_(scratch.rows.take<M>(size_t(job.max_free) * kTile<T>)), trial_(scratch.shared.take<T>(job.max_free)) {}
+        jacobian_(scratch.rows.take<M>(size_t(job.max_free) * kTile<T>)), trial_(scratch.shared.take<T>(job.max_free)),
+        columns_(scratch.shared.take<const M*>(job.max_free + 3)) {}
 
   // The rows from `begin`, which starts a tile, up to `end`.
   GESR_CODE void evaluate(int64_t index, int64_t begin, int64_t end) {
@@ -23,8 +24,10 @@ class Worker {
     if (!load(index)) return each(end - begin, [&](int64_t row) { out[begin + row] = kNan; });
     tape_.set_numbers(job_.constants + index * job_.slots);
     for (int64_t row = begin; row < end;) {
-      auto [from, stride] = tape_.forward(row / kTileRows);
-      for (const int64_t last = lesser(end, row + kTileRows); row < last; row += kBlockRows, from += stride)
+      const Tile tile = tile_at<T>(row / kLanes<T>, vectors_);
+      tape_.forward(tile);
+      auto [from, stride] = tape_.last_output(tile);
+      for (const int64_t last = lesser<int64_t>(end, row + tile.count * kLanes<T>); row < last; row += kBlockRows, from += stride)
         copy_rows<T>(out + row, from, last - row);
     }
   }
@@ -36,13 +39,13 @@ class Worker {
     for (int64_t start = index * job_.starts; start < (index + 1) * job_.starts; ++start) {
       const int count = loaded ? program().parameter_count : 0;
       each(count, [&](int i) { trial_[i] = job_.points[start * job_.max_free + i]; });
-      const Outcome outcome = loaded ? measure_trial(has_values) : Outcome{kInfinity, 1, 0};
+      const Outcome outcome = loaded ? measure_trial(has_values, kInfinity) : Outcome{kInfinity, 1, 0};
       once([&] { job_.out_loss[start] = outcome.loss; });
       has_values |= finite(outcome.loss);
       if (!job_.out_gradient) continue;
-      if (finite(outcome.loss)) differentiate</*curvature=*/false>(outcome);
+      if (count && finite(outcome.loss)) differentiate(outcome, /*with_curvature=*/false);
       each(job_.max_free, [&](int i) {
-        job_.out_gradient[start * job_.max_free + i] = i < count && finite(outcome.loss) ? 2 * equations_.gradient[i] : 0;
+        job_.out_gradient[start * job_.max_free + i] = i < count && finite(outcome.loss) ? 2 * equations_.row(i)[kGradient] : 0;
       });
     }
   }
@@ -69,14 +72,16 @@ class Worker {
     const int32_t* tokens = job_.tokens + first_slot_;
     const int32_t dataset = job_.dataset[index];
     if (tokens[0] == kPad || dataset < 0 || dataset >= job_.table_count || job_.tables[dataset].rows == 0) return false;
-    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns, tape_.custom); })) return false;
+    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns, tape_.custom.operator_bits()); })) return false;
     if (job_.task != Task::kEvaluate) {
       once([&] { program().find_parameters(tokens, job_.ties ? job_.ties + first_slot_ : nullptr, job_.max_free); });
       scaling_ = job_.scaling[index] & (kScale | kOffset);
       objective_.bind(job_.tables[dataset], scaling_);
     }
     program().share_counts();
-    tape_.bind(tokens, job_.tables[dataset], /*keep=*/program().parameter_count > 0);
+    tape_.bind(tokens, job_.tables[dataset], job_.task == Task::kEvaluate ? nullptr : objective_.values);
+    vectors_ = job_.tables[dataset].padded_rows / kLanes<T>;
+    gathers_ = program().use_count > program().parameter_count;
     return true;
   }
 
@@ -89,18 +94,18 @@ class Worker {
     tape_.set_numbers(constants);
     each(count, [&](int i) { trial_[i] = within_bounds(i, current(i)); });
     accept_trial();
-    Outcome best = measure_trial(false);
+    Outcome best = measure_trial(false, kInfinity);
     if (count == 0 || !finite(best.loss)) return best;
 
     double damping = kFirstDamping;
     bool moved = true;
     for (int step = 0; step < job_.steps; ++step) {
       if (moved) {
-        differentiate</*curvature=*/true>(best);
+        differentiate(best, /*with_curvature=*/true);
         once([&] {
           equations_.project_out_line(scaling_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
           for (int i = 0; job_.lower && i < count; ++i)
-            if (current(i) == (equations_.gradient[i] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
+            if (current(i) == (equations_.row(i)[kGradient] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
         });
       }
       auto is_promising = [&] { return ask_once([&] { return equations_.solve(damping) > job_.tolerance * best.loss; }); };
@@ -110,7 +115,7 @@ class Worker {
         if (!moved || !is_promising()) break;
       }
       each(count, [&](int i) { trial_[i] = within_bounds(i, current(i) + equations_.step[i]); });
-      const Outcome outcome = measure_trial(true);
+      const Outcome outcome = measure_trial(true, best.loss);
       moved = outcome.loss < best.loss;
       if (moved) best = outcome, accept_trial();
       damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>)
@@ -125,54 +130,68 @@ class Worker {
     return job_.lower ? lesser(job_.upper[slot_of(parameter)], greater(job_.lower[slot_of(parameter)], value)) : value;
   }
 
-  GESR_CODE Outcome measure_trial(bool only_moving) {
+  GESR_CODE Outcome measure_trial(bool only_moving, double limit) {
     for (int i = 0; i < program().use_count; ++i) tape_.set_number(program().uses[i].slot, trial_[program().uses[i].parameter]);
-    return objective_.measure(tape_, only_moving);
+    return objective_.measure(tape_, only_moving, limit);
   }
 
   // Fills the normal equations at the point that was last measured.
-  template <bool kCurvature>
-  GESR_CODE void differentiate(const Outcome& at) {
+  GESR_CODE void differentiate(const Outcome& at, bool with_curvature) {
     const int count = equations_.count = program().parameter_count;
-    once([&] { equations_.clear(); });
-    for (int64_t tile = 0; count && tile < tape_.tiles(); ++tile) {
-      const int vectors = tape_.vectors_in(tile);
-      const int64_t first = tile * kTile<T>;
-      fill_jacobian(tile, T(at.scale));
-      for (int i = 0; i < count; ++i) {
-        const M* column = jacobian_ + i * kTile<T>;
-        auto add_dot = [&](double& sum, const M* other) GESR_LAMBDA {
-          const double dot = sum_over<T>(vectors, [&](int64_t v) GESR_LAMBDA { return column[v] * other[v]; });
-          once([&]() GESR_LAMBDA { sum += dot; });
-        };
-        add_dot(equations_.gradient[i], objective_.residual + first);
-        if (!kCurvature) continue;
-        if (scaling_ & kOffset) add_dot(equations_.along_offset[i], objective_.root + first);
-        if (scaling_ & kScale) add_dot(equations_.along_scale[i], objective_.centred + first);
-        for (int j = 0; j <= i; ++j) add_dot(equations_.curvature[i * count + j], jacobian_ + j * kTile<T>);
+    tape_.prepare_backward();
+    for (;; gathers_ = true) {
+      each(count + 3, [&](int i) {
+        const int parameter = lesser(i, count - 1);
+        columns_[i] = gathers_ ? jacobian_ + parameter * kTile<T> : tape_.adjoint(program().parameters[parameter]);
+      });
+      for (Tile tile{0, 0}; tile.first < vectors_; tile.first += tile.count) {
+        tape_.backward(tile = tile_at<T>(tile.first, vectors_), T(at.scale), objective_.root);
+        if (gathers_) gather_jacobian(tile.count);
+        with_width<T>(tile, [&](auto width) GESR_LAMBDA { add_products<width.value>(tile.first, with_curvature); });
       }
+      double gradients = 0;
+      for (int i = 0; i < count; ++i) gradients += equations_.row(i)[kGradient];
+      if (gathers_ || finite(gradients)) return;
     }
   }
 
-  GESR_CODE void fill_jacobian(int64_t tile, T scale) {
-    tape_.backward(tile);
-    const M* root = objective_.root + tile * kTile<T>;
-    const int vectors = tape_.vectors_in(tile);
+  template <int kCount>
+  GESR_INLINE void add_products(int64_t first, bool with_curvature) {
+    const M *root = objective_.root + first, *centred = objective_.centred + first, *residual = objective_.residual + first;
+    const M* const* columns = columns_;
+    for (int i = 0; i < equations_.count; ++i) {
+      V column[kCount];
+      GESR_UNROLL for (int u = 0; u < kCount; ++u) column[u] = columns[i][u];
+      auto add_four = [&](int place, const M* a, const M* b, const M* c, const M* d) GESR_LAMBDA {
+        V sums[4] = {column[0] * a[0], column[0] * b[0], column[0] * c[0], column[0] * d[0]};
+        GESR_UNROLL for (int u = 1; u < kCount; ++u)
+          sums[0] += column[u] * a[u], sums[1] += column[u] * b[u], sums[2] += column[u] * c[u], sums[3] += column[u] * d[u];
+        double totals[4], *to = equations_.row(i) + place;
+        four_totals(sums, totals);
+        once([&]() GESR_LAMBDA {
+          if (first) for (int k = 0; k < 4; ++k) totals[k] += to[k];
+          for (int k = 0; k < 4; ++k) to[k] = totals[k];
+        });
+      };
+      if (scaling_) add_four(kAlongOffset, root, centred, residual, columns[0]);
+      else add_four(kGradient, residual, columns[0], columns[1], columns[2]);
+      for (int j = scaling_ ? 1 : 3; with_curvature && j <= i; j += 4)
+        add_four(kCurvature + j, columns[j], columns[j + 1], columns[j + 2], columns[j + 3]);
+    }
+  }
+
+  // Adds up tied constants. A row without a finite derivative, such as sqrt(c * x) at x = 0, says
+  // nothing about c, so counts as 0.
+  GESR_CODE void gather_jacobian(int count) {
     for (int i = 0; i < program().use_count; ++i) {
       const Use use = program().uses[i];
       M* column = jacobian_ + use.parameter * kTile<T>;
-      const bool tied = program().parameters[use.parameter] != use.slot;
-      const T factor = scale * tape_.sign(use.slot);
-      const auto rows = tape_.derivative(use.slot);
+      const M* derivative = tape_.adjoint(use.slot);
       auto fill = [&](auto store) GESR_LAMBDA {
-        const M* derivative = rows.data;
-        for (int at = 0; at < vectors; at += kBlock<T>, derivative += rows.block_stride)
-          for (int u = 0; u < kBlock<T>; ++u)
-            // A row without a finite derivative, such as sqrt(c * x) at x = 0, says nothing about c.
-            store(column[at + u], abs(derivative[u]) < T(kInfinity) ? derivative[u] * factor * root[at + u] : V{});
+        for (int at = 0; at < count; ++at) store(column[at], abs(derivative[at]) < T(kInfinity) ? V(derivative[at]) : V{});
       };
       // Two loops: with the choice inside one, GCC 12's AVX-512 code gives tied constants a wrong sum.
-      if (tied) fill([](M& sum, V entry) GESR_LAMBDA { sum += entry; });
+      if (program().parameters[use.parameter] != use.slot) fill([](M& sum, V entry) GESR_LAMBDA { sum += entry; });
       else fill([](M& sum, V entry) GESR_LAMBDA { sum = entry; });
     }
   }
@@ -183,8 +202,10 @@ class Worker {
   NormalEquations equations_;
   M* const jacobian_;  // [max_free, one tile]
   T* const trial_;     // [max_free]
-  int64_t first_slot_ = 0;
+  const M** const columns_;  // of the Jacobian; the last is repeated, to be read four at a time
+  int64_t first_slot_ = 0, vectors_ = 0;
   int32_t scaling_ = 0;
+  bool gathers_ = false;  // whether the tape's adjoints will not do as the Jacobian
 };
 
 }  // namespace gesr::GESR_ISA

@@ -14,6 +14,7 @@
 #endif
 
 #define GESR_LIBM(name) __builtin_##name
+#define GESR_CONVERT(x, Type) __builtin_convertvector(x, Type)
 
 namespace gesr::GESR_ISA {
 
@@ -21,8 +22,18 @@ namespace gesr::GESR_ISA {
 #define GESR_VECTOR_BYTES 16
 #endif
 
+// An instruction on floats. Without the mask, GCC 12 warns about its own AVX-512 header.
+#if defined(__AVX512F__) && GESR_VECTOR_BYTES == 64
+#define GESR_X86(name, ...) _mm512_maskz_##name##_ps(0xffff, __VA_ARGS__)
+#elif defined(__AVX__) && GESR_VECTOR_BYTES == 32
+#define GESR_X86(name, ...) _mm256_##name##_ps(__VA_ARGS__)
+#elif defined(__x86_64__) && GESR_VECTOR_BYTES == 16
+#define GESR_X86(name, ...) _mm_##name##_ps(__VA_ARGS__)
+#endif
+
 typedef float Floats __attribute__((vector_size(GESR_VECTOR_BYTES)));
 typedef double Doubles __attribute__((vector_size(GESR_VECTOR_BYTES)));
+typedef double WideDoubles __attribute__((vector_size(2 * GESR_VECTOR_BYTES)));  // one for each float
 typedef uint32_t Bits __attribute__((vector_size(GESR_VECTOR_BYTES)));
 typedef int32_t Ints __attribute__((vector_size(GESR_VECTOR_BYTES)));
 
@@ -34,6 +45,7 @@ template <class T> using Stored = Vector<T>;
 
 constexpr int kBlockRows = kCpuBlockRows;
 constexpr int kSumBlocks = 2;  // independent sums hide the latency of addition
+constexpr int kMostUnrolledParameters = 6;
 template <class T> constexpr int kLanes = GESR_VECTOR_BYTES / sizeof(T);
 
 GESR_INLINE Bits bits(Floats x) { return Bits(x); }
@@ -74,22 +86,47 @@ GESR_INLINE double total(Doubles x) {
   return sum;
 }
 
-GESR_INLINE double total(Floats x) {
-  typedef float Four __attribute__((vector_size(16)));
-  Four parts[sizeof(Floats) / sizeof(Four)];
+typedef float FourFloats __attribute__((vector_size(16)));
+
+// The sums of every fourth lane.
+GESR_INLINE FourFloats folded(Floats x) {
+  FourFloats parts[sizeof(Floats) / sizeof(FourFloats)];
   __builtin_memcpy(parts, &x, sizeof x);
-  Four sum = parts[0];
-  for (size_t i = 1; i < sizeof(Floats) / sizeof(Four); ++i) sum += parts[i];
+  if constexpr (sizeof x == 64) return (parts[0] + parts[2]) + (parts[1] + parts[3]);
+  else return sizeof x == 32 ? parts[0] + parts[sizeof x / 32] : parts[0];
+}
+
+GESR_INLINE double total(Floats x) {
+  const FourFloats sum = folded(x);
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-GESR_INLINE Floats sqrt(Floats x) {
+template <class V>
+GESR_INLINE void four_totals(const V (&x)[4], double (&totals)[4]) {
+  for (int k = 0; k < 4; ++k) totals[k] = total(x[k]);
+}
+
+#ifdef GESR_X86
+// Transposing as it adds, it takes little longer than one total.
+GESR_INLINE void four_totals(const Floats (&x)[4], double (&totals)[4]) {
+  const Floats low = GESR_X86(unpacklo, x[0], x[1]) + GESR_X86(unpackhi, x[0], x[1]);
+  const Floats high = GESR_X86(unpacklo, x[2], x[3]) + GESR_X86(unpackhi, x[2], x[3]);
+  const FourFloats sums = folded(GESR_X86(shuffle, low, high, 0x44) + GESR_X86(shuffle, low, high, 0xee));
+  for (int k = 0; k < 4; ++k) totals[k] = sums[k];
+}
+
+// The same as the templates of lanes.h, NaN included, for which GCC takes two instructions.
+GESR_INLINE Floats lesser(Floats a, Floats b) { return GESR_X86(min, a, b); }
+GESR_INLINE Floats greater(Floats a, Floats b) { return GESR_X86(max, a, b); }
+#endif
+
 #if defined(__AVX512F__) && GESR_VECTOR_BYTES == 64
-  return _mm512_maskz_sqrt_ps(0xffff, x);
-#elif defined(__AVX__) && GESR_VECTOR_BYTES == 32
-  return _mm256_sqrt_ps(x);
-#elif defined(__x86_64__) && GESR_VECTOR_BYTES == 16
-  return _mm_sqrt_ps(x);
+GESR_INLINE bool any_above(Floats x, float limit) { return _mm512_cmp_ps_mask(x, _mm512_set1_ps(limit), _CMP_GT_OQ); }
+#endif
+
+GESR_INLINE Floats sqrt(Floats x) {
+#ifdef GESR_X86
+  return GESR_X86(sqrt, x);
 #elif defined(__aarch64__) && GESR_VECTOR_BYTES == 16
   return vsqrtq_f32(x);
 #else

@@ -31,7 +31,7 @@ class Tables {
       kept.clear();
       for (int64_t row = 0; row < rows; ++row)
         if (!weight || weight[row] > 0) kept.push_back(row);
-      const int64_t count = kept.size(), padded = (count + kCpuBlockRows - 1) / kCpuBlockRows * kCpuBlockRows;
+      const int64_t count = kept.size(), padded = padded_rows(count);
       const bool leading = count == 0 || kept.back() == count - 1;
       auto copy = [&](const T* from, T* to) {
         if (leading) std::copy(from, from + count, to);
@@ -57,6 +57,13 @@ class Tables {
   }
 
  private:
+  // One wide tile is quicker than several narrow ones, unless each row calls the C library, as in float64.
+  static int64_t padded_rows(int64_t rows) {
+    int64_t multiple = kCpuBlockRows;
+    while (sizeof(T) == 4 && multiple < rows % kTileRows) multiple *= 2;
+    return (rows + multiple - 1) / multiple * multiple;
+  }
+
   static void to_roots(T* weights, const T* relative_to, int64_t count, int64_t padded) {
     double sum = 0;
     for (int64_t row = 0; row < count; ++row) sum += weights[row];

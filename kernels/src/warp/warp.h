@@ -7,6 +7,7 @@
 #include "../contract.h"
 
 #define GESR_LIBM(name) ::name
+#define GESR_CONVERT(x, Type) Type(x)
 
 namespace gesr::GESR_ISA {
 
@@ -18,6 +19,7 @@ GESR_CODE int64_t take_ticket(int64_t* counter);
 
 using Floats = float;
 using Doubles = double;
+using WideDoubles = double;
 using Bits = uint32_t;
 using Ints = int32_t;
 template <class T> using Vector = T;
@@ -25,6 +27,7 @@ template <class T> using Vector = T;
 constexpr int kWarpLanes = 32;
 constexpr int kBlockRows = kTileRows;
 constexpr int kSumBlocks = 1;
+constexpr int kMostUnrolledParameters = 0;
 template <class T> constexpr int kLanes = kWarpLanes;
 
 // 32 neighbouring rows, of which a lane only ever touches its own. So they need no `meet`.
@@ -60,6 +63,11 @@ template <class T>
 GESR_INLINE double total(T x) {
   for (int gap = kWarpLanes / 2; gap; gap /= 2) x += from_lane(x, lane() ^ gap);
   return x;
+}
+
+template <class T>
+GESR_INLINE void four_totals(const T (&x)[4], double (&totals)[4]) {
+  for (int k = 0; k < 4; ++k) totals[k] = total(x[k]);
 }
 
 template <class Value> GESR_INLINE void share(Value& value) { value = from_lane(value, 0); }
