@@ -64,13 +64,11 @@ class Interpreter {
       }
       // Only the usual operators are here, since each is compiled for every form and width.
       switch (operation->code) {
-        GESR_VALUES(kAdd) GESR_VALUES(kSub) GESR_VALUES(kMul) GESR_VALUES(kDiv)
+        GESR_VALUES(kAdd) GESR_VALUES(kSub) GESR_VALUES(kMul) GESR_VALUES(kDiv) GESR_VALUES(kPow)
         GESR_DERIVATIVES(kSub, kSide) GESR_DERIVATIVES(kMul, 0) GESR_DERIVATIVES(kMul, kSide)
-        GESR_DERIVATIVES(kDiv, 0) GESR_DERIVATIVES(kDiv, kSide)
-        GESR_UNARY(kSquare) GESR_UNARY(kCube) GESR_UNARY(kSqrt)
-#ifndef LIGHT
+        GESR_DERIVATIVES(kDiv, 0) GESR_DERIVATIVES(kDiv, kSide) GESR_DERIVATIVES(kPow, 0) GESR_DERIVATIVES(kPow, kSide)
+        GESR_UNARY(kSquare) GESR_UNARY(kCube) GESR_UNARY(kSqrt) GESR_UNARY(kTanh) GESR_UNARY(kExpNeg)
         GESR_UNARY(kExp) GESR_UNARY(kLog) GESR_UNARY(kSin) GESR_UNARY(kCos)
-#endif
         default:
         slow:
           in_memory(*operation, sources, custom, {first, kCount}, out);
@@ -86,10 +84,10 @@ class Interpreter {
 #undef GESR_DERIVATIVES
 #undef GESR_UNARY
 
-  // False for what needs the C library, whose calls would not keep the registers anyway.
+  // False leaves it to `in_memory`: a rare case, or calls to the C library, which would not keep the registers.
   template <int kToken, int kForm, int kCount>
   static GESR_INLINE bool in_registers(V (&accumulator)[kCount], const Operation& operation, const Source<T>* sources, int64_t first) {
-    if constexpr (sizeof(T) == 8 && kToken >= kSqrt) {
+    if constexpr (sizeof(T) == 8 && (kToken == kPow || kToken >= kSqrt)) {
       return false;
     } else {
       const M* value = sources[operation.node].rows(first).data;
@@ -100,11 +98,18 @@ class Interpreter {
         GESR_UNROLL for (int u = 0; u < kCount; ++u) largest = greater(abs(kForm & kIsChainRule ? V(left[u]) : accumulator[u]), largest);
         if (any_above(largest, T(kMaxAngle))) return false;
       }
-      GESR_UNROLL for (int u = 0; u < kCount; ++u) {
-        const V a = left[kForm & kFirstIsNumber ? 0 : u], b = right[kForm & kSecondIsNumber ? 0 : u];
-        V& x = accumulator[u];
-        if constexpr (kForm & kIsChainRule) x *= compute<T, kToken, kForm & kSide ? kBySecond : kByFirst>(value[u], a, b);
-        else x = compute<T, kToken, kValue>(x, kForm & kSide ? a : x, kForm & kSide ? x : b);
+      auto a = [&](int u) GESR_LAMBDA { return kForm & (kIsChainRule | kSide) ? V(left[kForm & kFirstIsNumber ? 0 : u]) : accumulator[u]; };
+      auto b = [&](int u) GESR_LAMBDA { return (kForm & (kIsChainRule | kSide)) != kSide ? V(right[kForm & kSecondIsNumber ? 0 : u]) : accumulator[u]; };
+      if constexpr (kForm & kIsChainRule) {
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] *= compute<T, kToken, kForm & kSide ? kBySecond : kByFirst>(value[u], a(u), b(u));
+      } else if constexpr (kToken == kPow) {
+        // With a positive base there are no special cases, and the rows' logarithms can overlap in time.
+        V poison{};
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) poison += (accumulator[u] = b(u) * log(a(u))) * T(0);
+        if (total(poison) != 0) return false;
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = exp(accumulator[u]);
+      } else {
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = compute<T, kToken, kValue>(V{}, a(u), b(u));
       }
       return true;
     }

@@ -39,6 +39,13 @@ struct Known {
   GESR_ANYWHERE constexpr operator int() const { return kValue; }
 };
 
+// f(count), as a `Known` for the few parameters that most programs have.
+template <int kCount = 1, class F>
+GESR_INLINE auto with_count(int count, F f) {
+  if constexpr (kCount > kMostUnrolledParameters) return f(count);
+  else return count == kCount ? f(Known<kCount>{}) : with_count<kCount + 1>(count, f);
+}
+
 // The vectors that one dispatch of a node computes: a power of two, from a block up to kTile.
 struct Tile {
   int64_t first;

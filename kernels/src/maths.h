@@ -13,10 +13,13 @@ constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer i
 constexpr float kMaxAngle = 2e4f;      // the range reduction of sin and cos is exact up to here
 constexpr uint32_t kSignBit = 0x80000000u;
 
+// Two terms to each of Horner's steps, which halves the chain of instructions that wait for one another.
+GESR_INLINE Floats polynomial(Floats, float first) { return splat(first); }
+
 template <class... Rest>
-GESR_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return splat(first);
-  else return polynomial(x, rest...) * x + first;
+GESR_INLINE Floats polynomial(Floats x, float first, float second, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) return second * x + first;
+  else return polynomial(x, rest...) * (x * x) + (second * x + first);
 }
 
 GESR_INLINE Floats abs(Floats x) { return from_bits(bits(x) & ~kSignBit); }

@@ -14,7 +14,14 @@ struct Outcome {
   double loss, scale, offset;
 };
 
-// Sums f(index) over vectors, carrying the sum of every few tiles into a double.
+// Sums f(index) over kCount vectors, lane by lane.
+template <class T, int kCount, class F>
+GESR_INLINE Vector<T> tile_sum(F f, int64_t first) {
+  if constexpr (kCount == 1) return f(first);
+  else return tile_sum<T, kCount / 2>(f, first) + tile_sum<T, kCount / 2>(f, first + kCount / 2);
+}
+
+// Sums f(index) over vectors, carrying each tile's sum into a double.
 template <class T, class F>
 GESR_INLINE double sum_over(int64_t count, F f) {
   constexpr int kChains = kSumBlocks * kBlock<T>;
@@ -31,13 +38,6 @@ GESR_INLINE double sum_over(int64_t count, F f) {
     result += total(sums[0]);
   }
   return result;
-}
-
-// Sums f(index) over a tile of kCount vectors, lane by lane.
-template <class T, int kCount, class F>
-GESR_INLINE Vector<T> tile_sum(F f, int first = 0) {
-  if constexpr (kCount == 1) return f(first);
-  else return tile_sum<T, kCount / 2>(f, first) + tile_sum<T, kCount / 2>(f, first + kCount / 2);
 }
 
 template <class T>
@@ -98,7 +98,7 @@ class Objective {
         loss += total(tile_sum<T, width.value>([&](int i) GESR_LAMBDA {
           const V value = r[i] = u[i] * (f[i] - y[i]);
           return value * value;
-        }));
+        }, 0));
       });
     }
     return loss;
@@ -119,11 +119,23 @@ class Objective {
     return sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return u[i] * u[i] * f(i); }) / root_norm;
   }
 
+  // Most tables of a search are one tile, whose sums need no loop.
   GESR_CODE Outcome least_squares() {
+    const Tile tile = tile_at<T>(0, count_);
+    if (tile.count < count_) return least_squares([&](auto f) GESR_LAMBDA { return sum_over<T>(count_, f); });
+    Outcome outcome;
+    with_width<T>(tile, [&](auto width) GESR_LAMBDA {
+      outcome = least_squares([](auto f) GESR_LAMBDA { return total(tile_sum<T, decltype(width)::value>(f, 0)); });
+    });
+    return outcome;
+  }
+
+  template <class Sum>
+  GESR_INLINE Outcome least_squares(Sum sum) {
     const M *u = root, *f = values, *z = centred_target_;
     M *c = centred, *r = residual;
-    const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(f[i]); });
-    const double spread = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
+    const T mean = scaling_ & kOffset ? sum([&](int64_t i) GESR_LAMBDA { return u[i] * u[i] * f[i]; }) * (1 / root_norm) : 0;
+    const double spread = sum([&](int64_t i) GESR_LAMBDA {
       const V value = c[i] = u[i] * (f[i] - mean);
       return value * value;
     });
@@ -134,10 +146,10 @@ class Objective {
       constexpr double kRounding = 16 * (sizeof(T) == 4 ? 0x1p-23 : 0x1p-52);
       const bool varies = spread > kRounding * kRounding * mean * mean * root_norm;
       if (!finite(spread)) return {kInfinity, 1, 0};
-      scale = varies ? sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return c[i] * z[i]; }) / spread : 0;
+      scale = varies ? sum([&](int64_t i) GESR_LAMBDA { return c[i] * z[i]; }) / spread : 0;
       centred_norm = varies ? spread : 0;
     }
-    const double loss = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA {
+    const double loss = sum([&](int64_t i) GESR_LAMBDA {
       const V value = r[i] = scale * c[i] - z[i];
       return value * value;
     });

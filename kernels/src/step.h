@@ -12,17 +12,9 @@ template <class T> constexpr double kLeastDamping = sizeof(T) == 4 ? 1e-7 : 1e-1
 // linear scaling, with the residual, and with the Jacobian's columns up to its own.
 enum Product { kAlongOffset, kAlongScale, kGradient, kCurvature };
 
-// f(count), as a `Known` for the few parameters that most programs have.
-template <int kCount = 1, class F>
-GESR_INLINE auto with_count(int count, F f) {
-  if constexpr (kCount > kMostUnrolledParameters) return f(count);
-  else return count == kCount ? f(Known<kCount>{}) : with_count<kCount + 1>(count, f);
-}
-
 struct NormalEquations {
   double *products, *factor;  // [count, row_length(count)] and [count, count], lower triangles
   double *norm, *step;        // [count]; norm is the diagonal before any projection
-  int count = 0;
 
   GESR_ANYWHERE NormalEquations(Arena& arena, size_t most)
       : products(arena.take<double>(most * row_length(most))), factor(arena.take<double>(most * most)),
@@ -31,37 +23,34 @@ struct NormalEquations {
   // With room to write products four at a time.
   static GESR_ANYWHERE int row_length(int count) { return kCurvature + count + 3; }
 
-  GESR_INLINE double* row(int parameter) const { return products + parameter * row_length(count); }
+  GESR_INLINE double* row(int count, int parameter) const { return products + parameter * row_length(count); }
 
   // Variable projection: what a change of scale or offset would undo is no real curvature.
   // The two columns are orthogonal. A norm of 0 stands for one that is not fitted.
-  GESR_CODE void project_out_line(double offset_norm, double scale_norm) {
+  template <class Count>
+  GESR_INLINE void project_out_line(Count count, double offset_norm, double scale_norm) {
+    for (int i = 0; i < count; ++i) norm[i] = row(count, i)[kCurvature + i];
+    if (!(offset_norm > 0 || scale_norm > 0)) return;
     const double per_offset = offset_norm > 0 ? 1 / offset_norm : 0, per_scale = scale_norm > 0 ? 1 / scale_norm : 0;
-    with_count(count, [&](auto n) GESR_LAMBDA {
-      for (int i = 0; i < n; ++i) norm[i] = products[i * row_length(n) + kCurvature + i];
-      if (per_offset == 0 && per_scale == 0) return;
-      for (int i = 0; i < n; ++i) {
-        double* own = products + i * row_length(n);
-        const double by_offset = own[kAlongOffset] * per_offset, by_scale = own[kAlongScale] * per_scale;
-        for (int j = 0; j <= i; ++j) {
-          const double* other = products + j * row_length(n);
-          own[kCurvature + j] -= by_offset * other[kAlongOffset] + by_scale * other[kAlongScale];
-        }
-      }
-    });
+    for (int i = 0; i < count; ++i) {
+      const double by_offset = row(count, i)[kAlongOffset] * per_offset, by_scale = row(count, i)[kAlongScale] * per_scale;
+      for (int j = 0; j <= i; ++j)
+        row(count, i)[kCurvature + j] -= by_offset * row(count, j)[kAlongOffset] + by_scale * row(count, j)[kAlongScale];
+    }
   }
 
   GESR_CODE void hold(int parameter) { norm[parameter] = 0; }
 
   // Solves (curvature + damping * diag(norm)) step = -gradient by LDL^T, and returns the decrease
   // in loss that the model promises. A parameter without a usable pivot stays where it is.
-  GESR_OUTLINED double solve(double damping) {
-    return with_count(count, [&](auto n) GESR_LAMBDA { return solve(n, damping, products, norm, factor, step); });
+  template <class Count>
+  GESR_INLINE double solve(Count count, double damping) {
+    return solve(count, damping, products, norm, factor, step);
   }
 
  private:
   template <class Count>
-  static GESR_INLINE double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
+  static GESR_OUTLINED double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
                                   double* __restrict factor, double* __restrict step) {
     auto product = [&](int i, int j) GESR_LAMBDA { return products[i * row_length(count) + j]; };
     for (int i = 0; i < count; ++i) {

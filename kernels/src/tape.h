@@ -29,7 +29,7 @@ class Tape {
     // One tile needs no room of its own to be kept.
     const bool keeps_rows = output && program.parameter_count && table.padded_rows <= kKeptRows;
     kept_ = keeps_rows || tile_at<T>(0, vectors).count == vectors;
-    output_ = output, backward_count_ = -1;
+    output_ = output;
     const M* columns = reinterpret_cast<const M*>(table.columns);
     const int64_t stride = keeps_rows ? spacing(vectors) : kTile<T>;
     each(program.length, [&](int slot) {
@@ -40,6 +40,9 @@ class Tape {
     });
     once([&] {
       if (output && program.instruction_count) sources_[0] = {output, -1, kBlock<T>};
+      // Tied constants read the number of the first of them.
+      for (int i = 0; program.use_count > program.parameter_count && i < program.use_count; ++i)
+        sources_[program.uses[i].slot] = sources_[program.parameters[program.uses[i].parameter]];
       plan_forward();
     });
   }
@@ -65,7 +68,6 @@ class Tape {
 
   // Must come between `bind` and `backward`.
   GESR_INLINE void prepare_backward() {
-    if (backward_count_ >= 0) return;
     once([&] { plan_backward(); });
     share(backward_count_);
   }
@@ -140,7 +142,7 @@ class Tape {
   Operation *const forward_, *const backward_;
   int16_t* const adjoint_of_;  // by slot: an index of `sources_`
   M* output_ = nullptr;
-  int backward_count_ = -1;
+  int backward_count_ = 0;
   bool kept_ = false;
 };
 

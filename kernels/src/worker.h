@@ -16,7 +16,7 @@ class Worker {
       : job_(job), tape_(scratch, job.slots, fitted_rows(job), Subroutines<T>(scratch.rows, job)),
         objective_(scratch.rows, job, fitted_rows(job), tape_.custom), equations_(scratch.shared, job.max_free),
         jacobian_(scratch.rows.take<M>(size_t(job.max_free) * kTile<T>)), trial_(scratch.shared.take<T>(job.max_free)),
-        columns_(scratch.shared.take<const M*>(job.max_free + 3)) {}
+        point_(scratch.shared.take<T>(job.max_free)), columns_(scratch.shared.take<const M*>(job.max_free + 3)) {}
 
   // The rows from `begin`, which starts a tile, up to `end`.
   GESR_CODE void evaluate(int64_t index, int64_t begin, int64_t end) {
@@ -39,13 +39,13 @@ class Worker {
     for (int64_t start = index * job_.starts; start < (index + 1) * job_.starts; ++start) {
       const int count = loaded ? program().parameter_count : 0;
       each(count, [&](int i) { trial_[i] = job_.points[start * job_.max_free + i]; });
-      const Outcome outcome = loaded ? measure_trial(has_values, kInfinity) : Outcome{kInfinity, 1, 0};
+      const Outcome outcome = loaded ? measure_trial(count, has_values, kInfinity) : Outcome{kInfinity, 1, 0};
       once([&] { job_.out_loss[start] = outcome.loss; });
       has_values |= finite(outcome.loss);
       if (!job_.out_gradient) continue;
       if (count && finite(outcome.loss)) differentiate(outcome, /*with_curvature=*/false);
       each(job_.max_free, [&](int i) {
-        job_.out_gradient[start * job_.max_free + i] = i < count && finite(outcome.loss) ? 2 * equations_.row(i)[kGradient] : 0;
+        job_.out_gradient[start * job_.max_free + i] = i < count && finite(outcome.loss) ? 2 * equations_.row(count, i)[kGradient] : 0;
       });
     }
   }
@@ -54,7 +54,7 @@ class Worker {
     T* constants = job_.out_constants + index * job_.slots;
     const T* first = job_.constants + index * job_.slots;
     each(job_.slots, [&](int slot) { constants[slot] = first[slot]; });
-    const Outcome outcome = load(index) ? levenberg_marquardt(constants) : Outcome{kInfinity, 1, 0};
+    const Outcome outcome = load(index) ? fit_loaded(constants) : Outcome{kInfinity, 1, 0};
     once([&] {
       job_.out_loss[index] = outcome.loss;
       job_.out_scale[index] = outcome.scale;
@@ -81,21 +81,23 @@ class Worker {
     program().share_counts();
     tape_.bind(tokens, job_.tables[dataset], job_.task == Task::kEvaluate ? nullptr : objective_.values);
     vectors_ = job_.tables[dataset].padded_rows / kLanes<T>;
-    gathers_ = program().use_count > program().parameter_count;
+    has_columns_ = false;
     return true;
   }
 
-  GESR_CODE Outcome levenberg_marquardt(T* constants) {
-    const int count = program().parameter_count;
-    auto current = [&](int i) { return constants[program().parameters[i]]; };
-    auto accept_trial = [&] {
-      each(program().use_count, [&](int i) { constants[program().uses[i].slot] = trial_[program().uses[i].parameter]; });
-    };
-    tape_.set_numbers(constants);
-    each(count, [&](int i) { trial_[i] = within_bounds(i, current(i)); });
-    accept_trial();
-    Outcome best = measure_trial(false, kInfinity);
-    if (count == 0 || !finite(best.loss)) return best;
+  GESR_CODE Outcome fit_loaded(T* constants) {
+    tape_.set_numbers(job_.constants + first_slot_);
+    if (program().parameter_count == 0) return measure(false, kInfinity);
+    const Outcome outcome = with_count(program().parameter_count, [&](auto count) GESR_LAMBDA { return levenberg_marquardt(count); });
+    each(program().use_count, [&](int i) { constants[program().uses[i].slot] = point_[program().uses[i].parameter]; });
+    return outcome;
+  }
+
+  template <class Count>
+  GESR_CODE Outcome levenberg_marquardt(Count count) {
+    each(count, [&](int i) { point_[i] = trial_[i] = within_bounds(i, job_.constants[slot_of(i)]); });
+    Outcome best = measure_trial(count, false, kInfinity);
+    if (!finite(best.loss)) return best;
 
     double damping = kFirstDamping;
     bool moved = true;
@@ -103,21 +105,21 @@ class Worker {
       if (moved) {
         differentiate(best, /*with_curvature=*/true);
         once([&] {
-          equations_.project_out_line(scaling_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
+          equations_.project_out_line(count, scaling_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
           for (int i = 0; job_.lower && i < count; ++i)
-            if (current(i) == (equations_.row(i)[kGradient] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
+            if (point_[i] == (equations_.row(count, i)[kGradient] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
         });
       }
-      auto is_promising = [&] { return ask_once([&] { return equations_.solve(damping) > job_.tolerance * best.loss; }); };
+      auto is_promising = [&] { return ask_once([&] { return equations_.solve(count, damping) > job_.tolerance * best.loss; }); };
       if (!is_promising()) {
         // Damping may hide a long, shallow valley, so look once without it before giving up.
         damping = kLeastDamping<T>;
         if (!moved || !is_promising()) break;
       }
-      each(count, [&](int i) { trial_[i] = within_bounds(i, current(i) + equations_.step[i]); });
-      const Outcome outcome = measure_trial(true, best.loss);
+      each(count, [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
+      const Outcome outcome = measure_trial(count, true, best.loss);
       moved = outcome.loss < best.loss;
-      if (moved) best = outcome, accept_trial();
+      if (moved) best = outcome, each(count, [&](int i) { point_[i] = trial_[i]; });
       damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>)
                       : greater(damping * kDampingFactor, kFirstDamping);
     }
@@ -130,44 +132,57 @@ class Worker {
     return job_.lower ? lesser(job_.upper[slot_of(parameter)], greater(job_.lower[slot_of(parameter)], value)) : value;
   }
 
-  GESR_CODE Outcome measure_trial(bool only_moving, double limit) {
-    for (int i = 0; i < program().use_count; ++i) tape_.set_number(program().uses[i].slot, trial_[program().uses[i].parameter]);
-    return objective_.measure(tape_, only_moving, limit);
+  template <class Count>
+  GESR_INLINE Outcome measure_trial(Count count, bool only_moving, double limit) {
+    for (int i = 0; i < count; ++i) tape_.set_number(program().parameters[i], trial_[i]);
+    return measure(only_moving, limit);
   }
+
+  GESR_CODE Outcome measure(bool only_moving, double limit) { return objective_.measure(tape_, only_moving, limit); }
 
   // Fills the normal equations at the point that was last measured.
   GESR_CODE void differentiate(const Outcome& at, bool with_curvature) {
-    const int count = equations_.count = program().parameter_count;
-    tape_.prepare_backward();
-    for (;; gathers_ = true) {
-      each(count + 3, [&](int i) {
-        const int parameter = lesser(i, count - 1);
-        columns_[i] = gathers_ ? jacobian_ + parameter * kTile<T> : tape_.adjoint(program().parameters[parameter]);
-      });
+    if (!has_columns_) {
+      tape_.prepare_backward();
+      choose_columns(/*gathers=*/program().use_count > program().parameter_count);
+    }
+    for (;; choose_columns(/*gathers=*/true)) {
+      double gradients = 0;
       for (Tile tile{0, 0}; tile.first < vectors_; tile.first += tile.count) {
         tape_.backward(tile = tile_at<T>(tile.first, vectors_), T(at.scale), objective_.root);
         if (gathers_) gather_jacobian(tile.count);
-        with_width<T>(tile, [&](auto width) GESR_LAMBDA { add_products<width.value>(tile.first, with_curvature); });
+        with_width<T>(tile, [&](auto width) GESR_LAMBDA { gradients += add_products<width.value>(tile.first, with_curvature); });
       }
-      double gradients = 0;
-      for (int i = 0; i < count; ++i) gradients += equations_.row(i)[kGradient];
       if (gathers_ || finite(gradients)) return;
     }
   }
 
+  GESR_INLINE void choose_columns(bool gathers) {
+    const int count = program().parameter_count;
+    gathers_ = gathers, has_columns_ = true;
+    each(count + 3, [&](int i) {
+      const int parameter = lesser(i, count - 1);
+      columns_[i] = gathers ? jacobian_ + parameter * kTile<T> : tape_.adjoint(program().parameters[parameter]);
+    });
+  }
+
+  // Returns the sum of the gradients, which is not finite if a column is not.
   template <int kCount>
-  GESR_INLINE void add_products(int64_t first, bool with_curvature) {
+  GESR_INLINE double add_products(int64_t first, bool with_curvature) {
     const M *root = objective_.root + first, *centred = objective_.centred + first, *residual = objective_.residual + first;
     const M* const* columns = columns_;
-    for (int i = 0; i < equations_.count; ++i) {
+    const int count = program().parameter_count;
+    double gradients = 0;
+    for (int i = 0; i < count; ++i) {
       V column[kCount];
       GESR_UNROLL for (int u = 0; u < kCount; ++u) column[u] = columns[i][u];
       auto add_four = [&](int place, const M* a, const M* b, const M* c, const M* d) GESR_LAMBDA {
         V sums[4] = {column[0] * a[0], column[0] * b[0], column[0] * c[0], column[0] * d[0]};
         GESR_UNROLL for (int u = 1; u < kCount; ++u)
           sums[0] += column[u] * a[u], sums[1] += column[u] * b[u], sums[2] += column[u] * c[u], sums[3] += column[u] * d[u];
-        double totals[4], *to = equations_.row(i) + place;
+        double totals[4], *to = equations_.row(count, i) + place;
         four_totals(sums, totals);
+        if (place <= kGradient) gradients += totals[kGradient - place];
         once([&]() GESR_LAMBDA {
           if (first) for (int k = 0; k < 4; ++k) totals[k] += to[k];
           for (int k = 0; k < 4; ++k) to[k] = totals[k];
@@ -178,6 +193,7 @@ class Worker {
       for (int j = scaling_ ? 1 : 3; with_curvature && j <= i; j += 4)
         add_four(kCurvature + j, columns[j], columns[j + 1], columns[j + 2], columns[j + 3]);
     }
+    return gradients;
   }
 
   // Adds up tied constants. A row without a finite derivative, such as sqrt(c * x) at x = 0, says
@@ -201,10 +217,11 @@ class Worker {
   Objective<T> objective_;
   NormalEquations equations_;
   M* const jacobian_;  // [max_free, one tile]
-  T* const trial_;     // [max_free]
+  T *const trial_, *const point_;  // [max_free]; the point is the best so far
   const M** const columns_;  // of the Jacobian; the last is repeated, to be read four at a time
   int64_t first_slot_ = 0, vectors_ = 0;
   int32_t scaling_ = 0;
+  bool has_columns_ = false;
   bool gathers_ = false;  // whether the tape's adjoints will not do as the Jacobian
 };
 
