@@ -12,10 +12,11 @@ add_library(gesr_cpu SHARED src/cpu/ffi.cc)
 target_include_directories(gesr_cpu SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 set_target_properties(gesr_cpu PROPERTIES PREFIX "lib" SUFFIX ".so" WINDOWS_EXPORT_ALL_SYMBOLS ON)
 
+# Rows are vectorised by hand. The other loops are so short that the compiler's vectors slow them down.
 function(add_machine name vector_bytes)
   add_library(machine_${name} OBJECT src/cpu/machine.cc)
   target_compile_definitions(machine_${name} PRIVATE GESR_ISA=${name} GESR_VECTOR_BYTES=${vector_bytes})
-  target_compile_options(machine_${name} PRIVATE ${ARGN})
+  target_compile_options(machine_${name} PRIVATE -fno-tree-vectorize -fno-tree-slp-vectorize ${ARGN})
   target_sources(gesr_cpu PRIVATE $<TARGET_OBJECTS:machine_${name}>)
 endfunction()
 

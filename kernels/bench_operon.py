@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -103,20 +105,37 @@ def compare(rows: int, count: int, backend: str) -> dict[str, Any]:
     return figures | {"fits": [ours, theirs], "loss": reached, "isa": cpu.instruction_set()}
 
 
+def compare_releases(python: str, figures: list[dict[str, Any]], backend: str) -> None:
+    """Compares ratios to pyoperon, which cancels a change in the machine's speed between runs."""
+    print(f"The baseline, {python}:", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        out, rows = Path(folder, "figures"), [str(row["rows"]) for row in figures]
+        options = ["--programs", str(figures[0]["programs"]), "--backend", backend, "--rows", *rows]
+        subprocess.run([python, __file__, *options, "--out", str(out)], check=True)
+        earlier = [json.loads(line) for line in out.read_text().splitlines()]
+    for new, old in zip(figures, earlier, strict=True):
+        gain = np.divide(*new["fits"]) / np.divide(*old["fits"])
+        loss = new["loss"][0] / old["loss"][0]
+        print(f"{new['rows']:5d} rows  {gain:.2f}x the baseline's fits/s, to {loss:.3f}x its loss")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[128, 1024])
     parser.add_argument("--programs", type=int, default=1024)
     parser.add_argument("--backend", default="cpu", choices=["cpu", "jax"])
     parser.add_argument("--out", type=Path, help="for the figures, as lines of JSON")
+    parser.add_argument("--baseline", metavar="PYTHON", help="the python of an earlier release")
     args = parser.parse_args()
-    if args.out and pyoperon is None:
-        parser.error("--out needs pyoperon.")
+    if (args.out or args.baseline) and pyoperon is None:
+        parser.error("--out and --baseline need pyoperon.")
     print(f"{args.programs} formulas, {CORES} cores, {args.backend} ({cpu.instruction_set()})")
     print(f"{'gesr-jax':>30} {'pyoperon':>9}" if pyoperon else "pyoperon is not installed")
     figures = [compare(rows, args.programs, args.backend) for rows in args.rows]
     if args.out:
         args.out.write_text("".join(f"{json.dumps(row)}\n" for row in figures))
+    if args.baseline:
+        compare_releases(args.baseline, figures, args.backend)
 
 
 if __name__ == "__main__":

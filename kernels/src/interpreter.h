@@ -23,9 +23,7 @@ enum Form { kSecondIsNumber = 1, kFirstIsNumber = 2, kSide = 4, kIsChainRule = 8
 // Either a node's value, with the accumulator as argument `kSide`, or the accumulator times the
 // node's derivative in that argument. All but `code` and `reloads` are indices of sources.
 struct Operation {
-  int16_t code, reloads;
-  int16_t accumulated, out;
-  int16_t node, argument[2];
+  int32_t code, reloads, accumulated, out, node, argument[2];
 };
 
 template <class T>

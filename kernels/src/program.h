@@ -7,8 +7,8 @@
 namespace gesr::GESR_ISA {
 
 struct Instruction {
-  int16_t token, slot;
-  int16_t argument[2];  // slots; a function of one argument has it twice
+  int32_t token, slot;
+  int32_t argument[2];  // slots; a function of one argument has it twice
 };
 
 struct Use {
@@ -47,7 +47,7 @@ struct Program {
       if (!is_known | (depth < arguments)) return false;
       // The stack's top is at `depth`. The next slot holds the first argument.
       depth += 1 - arguments;
-      instructions[operator_total] = {int16_t(token), int16_t(slot), {int16_t(slot + 1), stack[depth - is_leaf]}};
+      instructions[operator_total] = {int32_t(token), slot, {slot + 1, stack[depth - is_leaf]}};
       numbers[number_total] = stack[depth] = slot;
       operator_total += !is_leaf, number_total += is_number;
       moves[slot] = false;

@@ -13,12 +13,14 @@ template <class T> constexpr double kLeastDamping = sizeof(T) == 4 ? 1e-7 : 1e-1
 enum Product { kAlongOffset, kAlongScale, kGradient, kCurvature };
 
 struct NormalEquations {
-  double *products, *factor;  // [count, row_length(count)] and [count, count], lower triangles
+  double *products, *factor;  // lower triangles: [count, row_length(count)], and packed
   double *norm, *step;        // [count]; norm is the diagonal before any projection
 
   GESR_ANYWHERE NormalEquations(Arena& arena, size_t most)
-      : products(arena.take<double>(most * row_length(most))), factor(arena.take<double>(most * most)),
+      : products(arena.take<double>(most * row_length(most))), factor(arena.take<double>(triangle(most))),
         norm(arena.take<double>(most)), step(arena.take<double>(most)) {}
+
+  static GESR_ANYWHERE int triangle(int rows) { return rows * (rows + 1) / 2; }
 
   // With room to write products four at a time.
   static GESR_ANYWHERE int row_length(int count) { return kCurvature + count + 3; }
@@ -54,15 +56,15 @@ struct NormalEquations {
                                   double* __restrict factor, double* __restrict step) {
     auto product = [&](int i, int j) GESR_LAMBDA { return products[i * row_length(count) + j]; };
     for (int i = 0; i < count; ++i) {
-      double* row = factor + i * count;
+      double* row = factor + triangle(i);
       double pivot = product(i, kCurvature + i) + damping * norm[i], rest = -product(i, kGradient);
       for (int j = 0; j < i; ++j) {
         double entry = product(i, kCurvature + j);
-        for (int k = 0; k < j; ++k) entry -= row[k] * factor[j * count + k];
+        for (int k = 0; k < j; ++k) entry -= row[k] * factor[triangle(j) + k];
         row[j] = entry;
       }
       for (int j = 0; j < i; ++j) {
-        const double lower = row[j] * factor[j * count + j];
+        const double lower = row[j] * factor[triangle(j) + j];
         pivot -= lower * row[j], rest -= lower * step[j], row[j] = lower;
       }
       const bool usable = norm[i] > 0 && pivot > 0.1 * damping * norm[i] && finite(pivot);
@@ -71,8 +73,8 @@ struct NormalEquations {
     }
     double promised = 0;
     for (int i = count - 1; i >= 0; --i) {
-      step[i] *= factor[i * count + i];
-      for (int j = i + 1; j < count; ++j) step[i] -= factor[j * count + i] * step[j];
+      step[i] *= factor[triangle(i) + i];
+      for (int j = i + 1; j < count; ++j) step[i] -= factor[triangle(j) + i] * step[j];
       promised += step[i] * (damping * norm[i] * step[i] - product(i, kGradient));
     }
     return promised;

@@ -31,12 +31,14 @@ class Tape {
     kept_ = keeps_rows || tile_at<T>(0, vectors).count == vectors;
     output_ = output;
     const M* columns = reinterpret_cast<const M*>(table.columns);
-    const int64_t stride = keeps_rows ? spacing(vectors) : kTile<T>;
+    // For a number, an operator and a variable.
+    const Source<T> kinds[] = {{numbers_, 0, 0}, {values_, -int(keeps_rows), kBlock<T>}, {columns, -1, kBlock<T>}};
+    const int64_t spacings[] = {kBlock<T>, keeps_rows ? spacing(vectors) : kTile<T>, vectors};
     each(program.length, [&](int slot) {
       const int32_t token = tokens[slot];
       const int kind = (token > kFrozen) + (token >= kFirstVariable);
-      const M* const places[] = {numbers_ + slot * kBlock<T>, values_ + slot * stride, columns + greater(token - kFirstVariable, 0) * vectors};
-      sources_[slot] = {places[kind], -int32_t(kind + keeps_rows > 1), (kind > 0) * kBlock<T>};
+      const int64_t index = pick(kind == 2, token - kFirstVariable, slot);
+      sources_[slot] = {kinds[kind].data + index * spacings[kind], kinds[kind].mask, kinds[kind].block_stride};
     });
     once([&] {
       if (output && program.instruction_count) sources_[0] = {output, -1, kBlock<T>};
@@ -104,9 +106,9 @@ class Tape {
       const Instruction step = program.instructions[i];
       const int moves = program.moves[step.slot], code = code_of(step), latest = pick(moves, latest_moving, latest_still);
       const int side = (step.argument[0] != step.argument[1]) & ((step.argument[1] == latest) | ((code & kFirstIsNumber) != 0));
-      const int16_t accumulated = pick(side, step.argument[1], step.argument[0]);
+      const int accumulated = pick(side, step.argument[1], step.argument[0]);
       const bool has_rows = (code & (kFirstIsNumber | kSecondIsNumber)) != (kFirstIsNumber | kSecondIsNumber);
-      forward_[pick(moves, moving, still)] = {int16_t(code + side * kSide), int16_t(has_rows & (accumulated != latest)),
+      forward_[pick(moves, moving, still)] = {code + side * kSide, has_rows & (accumulated != latest),
                                               accumulated, step.slot, step.slot, {step.argument[0], step.argument[1]}};
       moving += moves, still += 1 - moves;
       latest_moving = pick(moves, step.slot, latest_moving), latest_still = pick(moves, latest_still, step.slot);
@@ -120,13 +122,13 @@ class Tape {
     for (int i = program.instruction_count - 1; i >= 0; --i) {
       const Instruction step = program.instructions[i];
       const int code = code_of(step) + kIsChainRule;
-      const int16_t above = adjoint_of_[step.slot];
+      const int above = adjoint_of_[step.slot];
       GESR_UNROLL for (int side = 1; side >= 0; --side) {
         const int child = step.argument[side];
-        const int16_t out = slots_ + count + 1;
+        const int out = slots_ + count + 1;
         const bool is_needed = program.moves[child] & (step.token > (side ? kAdd : kSub)) & (side < arity(step.token));
         // Written in any case, to spare a branch, and overwritten unless it is needed.
-        backward_[count] = {int16_t(code + side * kSide), int16_t(!count | (above != out - 1)), above, out,
+        backward_[count] = {code + side * kSide, !count | (above != out - 1), above, out,
                             step.slot, {step.argument[0], step.argument[1]}};
         sources_[out] = {adjoints_ + (count + 1) * kTile<T>, 0, kBlock<T>};
         adjoint_of_[child] = pick(is_needed, out, above);

@@ -124,6 +124,22 @@ def test_backends_agree_step_for_step(backend, x64):
     assert np.isclose(ours.loss, oracle.loss, rtol=1e-4).mean() > 0.95
 
 
+@pytest.mark.parametrize("rows", [10, 30, 50, 200])
+def test_float32_gradients_match_the_oracle_for_each_kind_of_operand(backend, rows):
+    operands = ["1.3", "x0", "(0.7 * x1)", "(x1 + x2)"]
+    texts = [f"{a} {sign} {b}" for sign in "+-*/^" for a in operands for b in operands]
+    names = ["square", "cube", "sqrt", "exp", "expneg", "log", "sin", "cos", "tanh", "atan"]
+    texts += [f"0.4 - {name}({a})" for name in names for a in operands] + ["1.3", "x0"]
+    rng = np.random.default_rng(rows)
+    X, y = rng.uniform(0.5, 1.5, (rows, 3)).astype("f4"), rng.normal(size=rows).astype("f4")
+    population = encode(texts)
+    points = free_constants(population.tokens, 2).take(population.constants)[:, None]
+    arguments = (population, points, table(y, X=X), Objective())
+    ours, oracle = (compiled(each.score)(*arguments) for each in (backend, kernels.portable))
+    np.testing.assert_allclose(ours.loss, oracle.loss, rtol=1e-5)
+    np.testing.assert_allclose(ours.gradient, oracle.gradient, rtol=1e-4, atol=1e-5)
+
+
 def test_rows_of_weight_zero_are_masked(backend, x64):
     wild_X, y, weights = X.copy(), np.log(2.5 * X[:, 0]), np.ones(len(X))
     wild_X[::7, 0], wild_X[3, 0], y[::7], weights[::7], weights[3] = -1, np.nan, np.inf, 0, 0

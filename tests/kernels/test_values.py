@@ -25,6 +25,14 @@ def test_each_operator_matches_numpy_over_its_whole_range(backend, dtype, tolera
         np.testing.assert_allclose(row, expected, rtol=tolerance, atol=1e-37, err_msg=text)
 
 
+def test_angles_of_every_size_in_float32(backend):
+    rng = np.random.default_rng(0)
+    X = (rng.choice([-1, 1], (3000, 1)) * 2 ** rng.uniform(-10, 127.9, (3000, 1))).astype("f4")
+    values = kernels.evaluate(encode(["sin(x0)", "cos(x0)"]), X, backend=backend.NAME)
+    angles = X[:, 0].astype(float)
+    np.testing.assert_allclose(values, [np.sin(angles), np.cos(angles)], rtol=1e-6)
+
+
 def test_power_of_negative_and_zero_bases(backend):
     bases = [-2.5, -1.0, 0.0, 0.3, 1.0, 7.0, np.nan]
     X = np.array([(a, b) for a in bases for b in (-3, -2, -0.5, 0, 1, 2, 2.5, 5, np.nan)])
