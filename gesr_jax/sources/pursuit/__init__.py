@@ -20,13 +20,15 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
 from gesr_jax.selection.evidence import CLOSE, Evidence
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
-from gesr_jax.sources.pursuit.greedy import SparseSum, sparse_sum
+from gesr_jax.sources.pursuit.greedy import Effort, SparseSum, Target, sparse_sum
 
 POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
 NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
 NEARLY_HALF = 0.02  # an exponent this near to a multiple of 1/2 is taken for it
+MEASURED_DIGITS = 10
 SPARE_CONSTANTS = 2  # beside one for each column, in a close fit to a float32 table
 
 
@@ -40,6 +42,10 @@ class MatchingPursuit(Source):
     terms: int = 6000  # in each dictionary
     bases: int = 3  # sums of plain terms that are taken off the target
     proposed: int = 4  # of the formulas that are not exact
+    widths: tuple[int, ...] = (2, 5, 5, 4)  # of the decomposition's beam, by depth; () for none
+    expanded: int = 2  # of the beam, at each depth
+    decomposed_rows: int = 200
+    least_decomposed_rows: int = 150
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.needs_raw_target:
@@ -63,15 +69,16 @@ class MatchingPursuit(Source):
         if not table.searched_columns:  # as in a control group, whose dose is always 0
             return
         evidence, found = polisher.evidence.on(table), list[Node]()
-        rounds = self._rounds(table, search.options)
-        while True:
-            with np.errstate(all="ignore"):
-                if (trees := next(rounds, None)) is None:
-                    break
+        for trees in _quietly(self._rounds(table, search.options)):
             allowed = filter(polisher.uses_allowed_operators, trees)
             found += (trees := [tree for tree in allowed if _may_be_a_law(tree, evidence)])
             yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
+        table = search.problem.of_largest_group().relaxed().sample(self.decomposed_rows, rng)
+        if self.widths and table.rows >= self.least_decomposed_rows and _may_be_exact(table):
+            decomposition = Decomposition(table, search.options.operators, self.terms)
+            for trees in _quietly(decomposition.formulas(self.widths, self.expanded)):
+                yield Proposal(list(filter(polisher.uses_allowed_operators, trees)))
 
     def _rounds(self, table: Problem, options: Options) -> Iterator[list[Node]]:
         separations = _Separations(table, options, self.terms)
@@ -83,6 +90,18 @@ class MatchingPursuit(Source):
             )
             for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
                 yield _tried(base, separations.functions_of_sums(rest, factor))
+
+
+def _quietly(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
+    """With NumPy's warnings off during each round, and on between them."""
+    while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
+        yield trees
+
+
+def _may_be_exact(table: Problem) -> bool:
+    """Measurements are written with few digits."""
+    is_rounded = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y]
+    return table.precision < FLOAT32_PRECISION and not table.sigma and np.mean(is_rounded) < 0.5
 
 
 def _may_be_a_law(tree: Node, evidence: Evidence) -> bool:
@@ -111,7 +130,8 @@ class _Separations:
         """Nothing; then sums of the largest plain terms whose coefficients seem to be whole."""
         yield frozen(0)
         with contextlib.suppress(np.linalg.LinAlgError):
-            found = self._parts(sparse_sum(self._table.y, self._all.plain), self._all.plain)
+            plain = self._all.plain
+            found = self._parts(sparse_sum(Target(self._table.y), plain, Effort()), plain)
             terms = [
                 call(op.MUL, constant(np.round(coefficient)), term)
                 for coefficient, term in found[1:]
@@ -130,14 +150,16 @@ class _Separations:
 
     def sum(self, target: np.ndarray) -> Node:
         unit, summands = np.median(np.abs(target)) or 1.0, self._all.summands
-        parts = self._parts(sparse_sum(target / unit, summands), summands)
+        parts = self._parts(sparse_sum(Target(target / unit), summands, Effort()), summands)
         return _total([call(op.MUL, constant(unit * weight), term) for weight, term in parts])
 
     def product(self, target: np.ndarray) -> Node:
         """Of powers of small formulas, and exponentials of plain terms."""
         dictionary, columns = self._all.logarithms, self._table.columns
         own_logarithms = [(place,) for place in np.flatnonzero(dictionary.sizes == 1).tolist()]
-        found = sparse_sum(np.log(np.abs(target)), dictionary, own_logarithms, multiplies=False)
+        found = sparse_sum(
+            Target(np.log(np.abs(target))), dictionary, Effort(factors=0), own_logarithms
+        )
         tree = frozen(1)
         for (place,), (weight, term) in zip(
             found.terms[1:], self._parts(found, dictionary)[1:], strict=True
@@ -170,10 +192,7 @@ class _Separations:
 
     def _parts(self, found: SparseSum, dictionary: Dictionary) -> list[tuple[float, Node]]:
         """Each term after its coefficient, with the constant first."""
-        factors = ([self._all.tree(dictionary.labels[p]) for p in term] for term in found.terms)
-        terms = (
-            functools.reduce(functools.partial(call, op.MUL), f or [frozen(1)]) for f in factors
-        )
+        terms = (self._all.product(term, dictionary) for term in found.terms)
         return list(zip(found.coefficients.tolist(), terms, strict=True))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, variable
+from gesr_jax.language.tree import Node, call, frozen, quotient, variable
 from gesr_jax.problem.knowledge.substitutions import monomial
 from gesr_jax.sources.enumeration.small_formulas import (
     NUMBERS,
@@ -59,6 +59,10 @@ class Dictionaries:
         )
         is_plain = (self.summands.labels >= first_monomial) | (self.summands.sizes <= PLAIN_COST)
         self.plain = self.summands.subset(is_plain)
+        # Squares of sums give one polynomial many spellings, most of them long.
+        with_squares = np.setdiff1d(singles, _single_terms(formulas, squared_sums=False))
+        others = np.flatnonzero(~is_plain & ~np.isin(self.summands.labels, with_squares))
+        self.plain_first = self.summands.subset(np.append(np.flatnonzero(is_plain), others))
 
         factors = np.flatnonzero(~np.isin(formulas.nodes[:, 0], _REDUCIBLE))[len(NUMBERS) : most]
         exponents = self.plain.subset(slice(most // 8 * (op.EXP.token in operators)))
@@ -80,6 +84,9 @@ class Dictionaries:
             tree = self._formulas.tree(label)
         return tree.map_columns(lambda column: variable(self._searched[column]))
 
+    def product(self, places: tuple[int, ...], dictionary: Dictionary) -> Node:
+        return quotient([self.tree(dictionary.labels[p]) for p in places] or [frozen(1)], [])
+
     def is_logarithm(self, label: int) -> bool:
         return label >= self._first_logarithm
 
@@ -94,15 +101,15 @@ def _dictionary(values: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> Di
     return Dictionary(scaled, scaled**2, units[kept], sizes[kept], labels[kept])
 
 
-def _single_terms(formulas: SmallFormulas) -> np.ndarray:
+def _single_terms(formulas: SmallFormulas, squared_sums: bool = True) -> np.ndarray:
     """The places of those that are neither a number nor a sum, even when multiplied out."""
     tokens, left, right = formulas.nodes.T
     is_single = np.arange(len(tokens)) >= len(NUMBERS)
     for cost in range(2, formulas.costs.max() + 1):
         is_quotient = (is_single[left] | (left == 0)) & (right >= len(NUMBERS))
         is_single &= (formulas.costs != cost) | np.select(
-            [tokens == op.MUL.token, tokens == op.DIV.token],
-            [is_single[left] & is_single[right], is_quotient],
+            [tokens == op.MUL.token, tokens == op.DIV.token, tokens == op.SQUARE.token],
+            [is_single[left] & is_single[right], is_quotient, is_single[left] | squared_sums],
             ~np.isin(tokens, (op.ADD.token, op.SUB.token)),
         )
     return np.flatnonzero(is_single)

@@ -3,6 +3,7 @@
 Squared errors would spend every term on the few rows beside a pole.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from gesr_jax.sources.pursuit.dictionaries import Dictionary
 
 NODE_PRICE = 0.05  # in log loss; the smallest term must gain a little more than chance would
 TYPICAL = 0.7  # the quantile of the errors that is the scale of the loss
-MOST_STEPS, PATIENCE = 16, 3
-FACTORS = 800  # the smallest terms, which may also multiply one that is already in the sum
+COLUMN_SIZE = 4  # that of a term that is one column, or its inverse
+PARALLEL = 1e-7  # radians
 SHARED = 0.6  # of such a term's size counts again
 ROUNDING = 1e-11  # of the target's typical size
 REDUNDANT = 1e-11  # of a term's square, left beside the terms already chosen
@@ -21,34 +22,58 @@ REDUNDANT = 1e-11  # of a term's square, left beside the terms already chosen
 Term = tuple[int, ...]  # a product of places in the dictionary; () is the constant
 
 
+class Effort(NamedTuple):
+    steps: int = 16
+    patience: int = 3  # steps without a better sum
+    terms: int | None = None  # the first of the dictionary, from which it chooses; None for all
+    factors: int = 800  # the first terms, which may also multiply one that is in the sum
+    splits: bool = False  # whether they may also replace a factor, and any term multiply a column
+    price: float = NODE_PRICE
+    entry_price: float = NODE_PRICE  # in choosing the next term
+
+
+class Target(NamedTuple):
+    """Axes: N rows, F constants on which the values depend."""
+
+    values: np.ndarray  # [N]
+    jacobian: np.ndarray | None = None  # [F, N]; a step in those constants is fitted with the sum
+    rounding: np.ndarray | float = 0.0  # [N], where it may exceed that of the values themselves
+
+
 class SparseSum(NamedTuple):
     score: float  # the log loss, plus the price of the nodes
     terms: list[Term]
     coefficients: np.ndarray  # of the terms in the table's units
     is_exact: bool
+    rises: np.ndarray  # in the loss, if each term were removed
+    step: np.ndarray  # [F], of Gauss-Newton in the target's constants
 
 
 @np.errstate(all="ignore")
 def sparse_sum(
-    target: np.ndarray, dictionary: Dictionary, first: Iterable[Term] = (), multiplies: bool = True
+    target: Target, dictionary: Dictionary, effort: Effort, first: Iterable[Term] = ()
 ) -> SparseSum:
-    """A constant and a few terms that describe `target` [N]. It starts from the terms `first`."""
-    pursuit, sums = _Pursuit(target, dictionary, [(), *first]), list[SparseSum]()
+    """A constant and a few terms that describe `target`. It starts from the terms `first`."""
+    pursuit, sums = _Pursuit(target, dictionary, effort, [(), *first]), list[SparseSum]()
     while True:
         sums.append(latest := pursuit.pruned())
         best = min(range(len(sums)), key=lambda place: sums[place].score)
         if latest.is_exact:
             return latest
-        if len(sums) > min(MOST_STEPS, best + PATIENCE) or not pursuit.extend(multiplies):
+        if len(sums) > min(effort.steps, best + effort.patience) or not pursuit.extend():
             return sums[best]
 
 
 class _Pursuit:
-    def __init__(self, target: np.ndarray, dictionary: Dictionary, terms: list[Term]) -> None:
-        self._target, self._dictionary, self._terms = target, dictionary, terms
+    def __init__(
+        self, target: Target, dictionary: Dictionary, effort: Effort, terms: list[Term]
+    ) -> None:
+        self._target, self._dictionary, self._terms = target.values, dictionary, terms
+        self._effort, self._rounding = effort, target.rounding
+        self._jacobian = [] if target.jacobian is None else list(target.jacobian)
         self._tried: set[frozenset[Term]] = set()
-        self._least_scale = max(ROUNDING * float(np.median(np.abs(target))), 1e-300)
-        self._errors = target - np.median(target)
+        self._least_scale = max(ROUNDING * float(np.median(np.abs(self._target))), 1e-300)
+        self._errors = self._target - np.median(self._target)
         self._reweigh()
 
     def pruned(self) -> SparseSum:
@@ -56,24 +81,32 @@ class _Pursuit:
         self._solve()
         self._reweigh()
         while True:
-            coefficients, rises = self._solve()
+            solved, rises = self._solve()
+            rises = rises[: len(self._terms)]
             loss = np.sum((self._errors * self._weights) ** 2)
-            floor = np.sum((self._least_scale * self._weights) ** 2)
+            floor = np.sum(((self._least_scale + self._rounding) * self._weights) ** 2)
             sizes = np.array(list(map(self._size, self._terms)))
-            changes = np.log1p(rises / max(loss, floor)) - NODE_PRICE * sizes
+            changes = np.log1p(rises / max(loss, floor)) - self._effort.price * sizes
             changes[[0] if loss < floor else [0, -1]] = 0
             if not changes.min() < 0:
                 break
             del self._terms[int(changes.argmin())]
         scale, units = self._scale(), [self._dictionary.units[[*t]].prod() for t in self._terms]
-        score = 2 * np.mean(np.log(scale + self._errors**2 / scale)) + NODE_PRICE * sizes.sum()
-        slack = 100 * (self._least_scale + ROUNDING * np.abs(self._target))
+        score = 2 * np.mean(np.log(scale + self._errors**2 / scale))
+        score += self._effort.price * sizes.sum()
+        slack = 100 * (self._least_scale + self._rounding + ROUNDING * np.abs(self._target))
         is_exact = bool((np.abs(self._errors) < slack).all())
-        return SparseSum(float(score), self._terms.copy(), coefficients / units, is_exact)
+        coefficients, step = solved[: len(units)] / units, -solved[len(units) :]
+        return SparseSum(float(score), self._terms.copy(), coefficients, is_exact, rises, step)
 
-    def extend(self, multiplies: bool) -> bool:
+    def extend(self) -> bool:
         """Adds the term that promises most, unless all those sums have been tried."""
-        held = self._terms if multiplies else [()]
+        held = dict.fromkeys(self._terms if self._effort.factors else [()])
+        if self._effort.splits:
+            held |= {t[:gone] + t[gone + 1 :]: None for t in held for gone in range(len(t))}
+        if self._effort.splits and not self._jacobian and (half := self._half_of_pair(list(held))):
+            self._terms.append(half)
+            self._solve()
         for _, term in sorted(pair for old in held for pair in self._multiples(old)):
             if (terms := frozenset([*self._terms, term])) not in self._tried:
                 self._tried.add(terms)
@@ -81,24 +114,50 @@ class _Pursuit:
                 return True
         return False
 
+    def _half_of_pair(self, held: list[Term]) -> Term | None:
+        """One of two terms that would make the sum exact, though neither may promise much alone.
+
+        Such terms are parallel once the sum and its errors are projected out, so they sort together.
+        """
+        errors = self._errors * self._weights
+        probes = np.random.default_rng(0).standard_normal((len(errors), 3))
+        axes = np.linalg.qr(np.column_stack([self._basis, errors, probes]))[0][:, -4:]
+        axes *= self._weights[:, None]
+        blocks = [self._factors(t).values @ (axes * self._values(t)[:, None]) for t in held]
+        along, unit, *across = np.vstack(blocks).T
+        order = np.argsort(keys := across[0] / unit)
+        steps = np.abs(np.diff(np.array([along, *across])[:, order] / unit[order]))
+        misses = np.nan_to_num((steps[1] + steps[2] + 1e-12) / steps[0], nan=np.inf)
+        if not misses.min(initial=np.inf) < PARALLEL:
+            return None
+        terms = [(*t, place) for t, b in zip(held, blocks, strict=True) for place in range(len(b))]
+        alike = np.isclose(keys, keys[order[misses.argmin()]], PARALLEL, 0)
+        return tuple(sorted(min(itertools.compress(terms, alike), key=self._size)))
+
+    def _factors(self, term: Term) -> Dictionary:
+        takes_any = not term or (self._effort.splits and self._size(term) <= COLUMN_SIZE)
+        return self._dictionary.subset(
+            slice(self._effort.terms if takes_any else self._effort.factors)
+        )
+
     def _multiples(self, term: Term) -> Iterator[tuple[float, Term]]:
         """The two best products of this term and another, each with its score."""
-        others = self._dictionary.subset(slice(FACTORS if term else None))
+        others = self._factors(term)
         errors, held = self._errors * self._weights, self._values(term) * self._weights
         products = others.values @ (np.column_stack([errors, self._basis]) * held[:, None])
         whole = others.squares @ held**2
         rest = whole - np.einsum("tk,tk->t", products[:, 1:], products[:, 1:])
         gains = np.where(rest > REDUNDANT * whole, products[:, 0] ** 2 / rest, 0)
         scores = np.log(np.maximum(1 - gains / (errors @ errors), 1e-13))
-        scores += NODE_PRICE * (others.sizes + SHARED * self._size(term))
+        scores += self._effort.entry_price * (others.sizes + SHARED * self._size(term))
         for place in np.argpartition(scores, min(2, len(scores) - 1))[:2].tolist():
             if gains[place] > 0:
                 yield float(scores[place]), tuple(sorted((*term, place)))
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, and the rise in loss that each term's removal would cause."""
-        table = np.array(list(map(self._values, self._terms)))
-        norms = np.linalg.norm(table * self._weights, axis=1)
+        table = np.array([*map(self._values, self._terms), *self._jacobian])
+        norms = np.linalg.norm(table * self._weights, axis=1) + 1e-300
         self._basis, r_factor = np.linalg.qr((table * self._weights).T / norms)
         inverse = np.linalg.pinv(r_factor, rcond=1e-13)
         solved = inverse @ (self._target * self._weights @ self._basis)
@@ -106,7 +165,7 @@ class _Pursuit:
         return solved / norms, solved**2 / np.sum(inverse**2, axis=1)
 
     def _reweigh(self) -> None:
-        self._weights = 1 / np.hypot(self._errors, self._scale())
+        self._weights = 1 / np.hypot(self._errors, self._scale() + self._rounding)
 
     def _scale(self) -> float:
         typical = np.sort(np.abs(self._errors))[int(TYPICAL * len(self._errors))]
@@ -116,4 +175,4 @@ class _Pursuit:
         return np.asarray(self._dictionary.values[[*term]].prod(axis=0))
 
     def _size(self, term: Term) -> int:
-        return int(np.sum(self._dictionary.sizes[[*term]] + 1)) + 2
+        return sum(self._dictionary.sizes.item(place) + 1 for place in term) + 2

@@ -1,0 +1,204 @@
+"""Takes a law apart from the outside in, by a beam search, until a sparse sum is left."""
+
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, constant, frozen, values, variable
+from gesr_jax.problem.knowledge.substitutions import product_of
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.pursuit import inverses
+from gesr_jax.sources.pursuit.dictionaries import Dictionaries
+from gesr_jax.sources.pursuit.greedy import Effort, SparseSum, Target, Term, sparse_sum
+
+PRICE = 0.03  # of a node, in log loss; in comparing inverses it counts twice
+QUICK = Effort(steps=6, patience=1, terms=1000, factors=200, price=PRICE)
+THRIFTY = Effort(steps=12, terms=1000, splits=True, price=PRICE, entry_price=0.15)
+THOROUGH = Effort(steps=12, splits=True, price=PRICE)
+PRODUCT = Effort(steps=8, patience=2, factors=0, price=0.02, entry_price=0.02)
+REFIT = Effort(steps=0, price=PRICE)
+MOST_CONSTANTS = 4  # of an inverse
+
+
+class _Fit(NamedTuple):
+    score: float  # that of the sum, with the errors in the unit of y and all nodes priced
+    inverse: Node
+    found: SparseSum
+
+    def kind(self) -> Hashable:
+        """Fits of one kind differ only in which terms stand on which side."""
+        steps = [step for step in inverses.path(self.inverse) if step.token != op.SUB.token]
+        fixed = [step.children[1:] * (step.token != op.MUL.token) for step in steps]
+        return *fixed, frozenset(self.found.terms)
+
+
+class Decomposition:
+    def __init__(self, table: Problem, operators: frozenset[int], terms: int) -> None:
+        # With tanh, a wrong sum imitates signs and plateaus well enough to lead the search.
+        operators -= {op.TANH.token}
+        self._all = Dictionaries(table.columns, table.searched_columns, operators, terms)
+        self._columns = np.vstack([table.columns, table.y])
+        self._y, self._searched = variable(len(table.columns)), table.searched_columns
+        self._seen = set[Hashable]()
+
+    def formulas(self, widths: Sequence[int], expanded: int) -> Iterator[list[Node]]:
+        """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
+        screened, record = self._screened([self._y]), np.inf
+        for depth, width in enumerate(widths, 1):
+            studied = list[list[_Fit]]()
+            for _ in range(width):
+                if not (screened := [fit for fit in screened if fit.kind() not in self._seen]):
+                    break
+                quick = min(screened, key=lambda fit: fit.score)
+                self._seen.add(quick.kind())
+                studied.append(fits := self._studied(quick))
+                if fits[0].found.is_exact:
+                    yield [inverses.solved(fits[0].inverse, self._sum(fits[0].found))]
+                    return
+                yield []
+                functions = inverses.functions(quick.inverse, self._columns)
+                screened += self._screened(functions, fits[0].found.terms[1:])
+            studied.sort(key=lambda fits: fits[0].score)
+            if depth == len(widths) or not (studied and studied[0][0].score < record - 0.1):
+                return
+            screened, record = [], studied[0][0].score
+            for fits in studied[:expanded]:
+                for rest in self._remainders(fits):
+                    screened += self._screened(self._rescaled(rest, fits[0]))
+                yield []
+
+    def _screened(self, candidates: Iterable[Node], first: Sequence[Term] = ()) -> list[_Fit]:
+        fits = []
+        for inverse in candidates:
+            target, count = values(inverse, self._columns), len(inverse.free_values())
+            target = target[np.isfinite(target)]
+            key = f"{np.std(target[::2]) / np.std(target):.9g}", count  # alike for all a*u + b
+            if key not in self._seen and count <= MOST_CONSTANTS:
+                self._seen.add(key)
+                fits += self._fits(inverse, QUICK, first)
+        return fits
+
+    def _studied(self, quick: _Fit) -> list[_Fit]:
+        """By pursuits that go astray in different ways; the best first."""
+        fits = self._fits(quick.inverse, THRIFTY)
+        if not any(fit.found.is_exact for fit in fits):
+            fits += self._fits(quick.inverse, THOROUGH, quick.found.terms[1:])
+        best, *others = sorted(fits or [quick], key=lambda fit: fit.score)
+        # An exact sum may spell some terms at length, so each is looked for again.
+        for term in best.found.terms[1:] * best.found.is_exact:
+            kept = [other for other in best.found.terms[1:] if other != term]
+            for fit in self._fits(best.inverse, THOROUGH._replace(steps=3, entry_price=0.4), kept):
+                best = fit if fit.found.is_exact and fit.score < best.score else best
+        return [best, *others]
+
+    def _fits(self, inverse: Node, effort: Effort, terms: Sequence[Term] = ()) -> list[_Fit]:
+        """One, or none where it is undefined. Pursuit alternates with steps in the constants."""
+        best, dictionary = list[_Fit](), self._all.plain_first
+        with contextlib.suppress(ValueError):  # of which LinAlgError is a kind
+            target, magnification = inverses.linearised(inverse, self._columns)
+            found = sparse_sum(target._replace(jacobian=None), dictionary, effort, terms)
+            for attempt in range(1, 14 if effort.splits else 4):
+                nodes = 2 * inverse.size + sum(
+                    dictionary.sizes[[*t]].sum() + 3 for t in found.terms
+                )
+                score = found.score - 2 * magnification + PRICE * nodes
+                if score < (best[0].score - 0.05 if best else np.inf):
+                    best = [_Fit(score, inverse, found)]
+                elif attempt % 3 == 1 or not effort.splits:
+                    break
+                if not inverse.free_values():
+                    break
+                searches = effort.splits and attempt % 3 == 0
+                found = sparse_sum(
+                    target, dictionary, effort if searches else REFIT, found.terms[1:]
+                )
+                inverse = inverse.with_free_values(inverse.free_values() + found.step)
+                target, magnification = inverses.linearised(inverse, self._columns)
+                found = sparse_sum(
+                    target._replace(jacobian=None), dictionary, REFIT, found.terms[1:]
+                )
+        return best
+
+    def _sum(self, found: SparseSum) -> Node:
+        weights = map(constant, found.coefficients)
+        return self._total(dict(zip(found.terms, weights, strict=True)))
+
+    def _total(self, weights: dict[Term, Node]) -> Node:
+        first, *others = (
+            call(op.MUL, weight, self._all.product(term, self._all.plain_first))
+            for term, weight in weights.items()
+        )
+        for other in others:
+            first = call(op.ADD, first, other)
+        return first
+
+    def _remainders(self, fits: list[_Fit]) -> Iterator[Node]:
+        """The inverse, and what it leaves beside those terms of its sums that seem to be true."""
+        yield fits[0].inverse
+        sums = [dict(zip(fit.found.terms, fit.found.coefficients, strict=True)) for fit in fits]
+        seen = {frozenset[Term]()}
+        for (_, inverse, found), weights, others in zip(fits, sums, sums[::-1], strict=True):
+            order = 1 + np.argsort(-found.rises[1:])
+            drops = np.diff(np.log(found.rises[order]), append=np.log(found.rises[order[-1:]]))
+            leading = [found.terms[p] for p in order[: drops.argmin() + 1 if len(drops) else 0]]
+            numbers = dict(zip(weights, map(_rounded, weights.values(), found.rises), strict=True))
+            whole = [term for term, number in numbers.items() if number.token == op.FROZEN]
+            stable = [t for t in weights if t and np.isclose(others.get(t, 0), weights[t], 0.02, 0)]
+            offset = [()] * bool(found.rises[0] > len(self._columns[0]) / 4)
+            for chosen in (whole, stable, stable + offset, leading):
+                if frozenset(chosen) not in seen:
+                    seen.add(frozenset(chosen))
+                    yield call(op.SUB, inverse, self._total({t: numbers[t] for t in chosen}))
+            if leading + offset and inverses.last_function(
+                inverse
+            ):  # all this may be one term of the law
+                total = self._total({term: numbers[term] for term in leading + offset})
+                yield call(op.SUB, self._y, inverses.solved(inverse, total))
+
+    def _rescaled(self, rest: Node, fit: _Fit) -> Iterator[Node]:
+        """Functions of `rest` over the products that are nearest to it in size."""
+        target = values(rest, self._columns)
+        products = [({}, 0.0), *self._exponents(target)]
+        if rest is fit.inverse:  # its sum may lack a common factor
+            products += self._exponents(target / values(self._sum(fit.found), self._columns))
+            for column in map(variable, self._searched):
+                yield from (self._over(rest, {column: 1}, 0, p) for p in (0.5, -0.5, 1, -1))
+        for product in products:
+            if (ratio := self._over(rest, *product, 1)) is not rest:
+                yield ratio
+            yield from inverses.functions(ratio, self._columns)
+            # Under a root, a column's power may be a quarter, or a half whatever its sign.
+            for function in inverses.functions(rest, self._columns):
+                if function.token == op.POW.token and abs(power := function.children[1].value) == 2:
+                    yield self._over(function, *product, power)
+
+    def _exponents(self, target: np.ndarray) -> Iterator[tuple[dict[Node, float], float]]:
+        """Of the columns, then of any small formulas; each with how far they may be rounded."""
+        dictionary = self._all.logarithms
+        columns = [(p,) for p in np.flatnonzero(dictionary.sizes == 1).tolist()]
+        with contextlib.suppress(ValueError):
+            logarithm = Target(inverses.filled(np.log(np.abs(target))))
+            for effort, tolerance in ((Effort(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
+                found = sparse_sum(logarithm, dictionary, effort, columns)
+                terms = [self._all.product(term, dictionary) for term in found.terms]
+                parts = zip(terms, found.coefficients.tolist(), strict=True)
+                yield {t.children[0]: c for t, c in parts if t.token == op.LOG.token}, tolerance
+
+    def _over(self, tree: Node, powers: dict[Node, float], tolerance: float, times: float) -> Node:
+        """Divided by those powers that are nearly round, once multiplied by `times`."""
+        rounded = {}
+        for base, power in powers.items():
+            step = 0.5 if tolerance < 0.25 and (values(base, self._columns) > 0).all() else 1
+            steps = round(times * power / step)
+            if steps and abs(times * power / step - steps) <= tolerance:
+                rounded[base] = steps * step
+        return call(op.DIV, tree, product_of(rounded)) if rounded else tree
+
+
+def _rounded(coefficient: float, rise: float) -> Node:
+    """Fixed if it seems to be whole. The term's `rise` in loss gives its standard error."""
+    whole, doubt = np.round(coefficient), np.clip(2 * abs(coefficient) / np.sqrt(rise), 0.005, 0.05)
+    return frozen(whole) if whole and abs(coefficient - whole) < doubt else constant(coefficient)
