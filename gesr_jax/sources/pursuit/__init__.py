@@ -19,7 +19,15 @@ from gesr_jax.problem.knowledge.substitutions import monomial
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
 from gesr_jax.selection.evidence import CLOSE, Evidence
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.base import (
+    Proposal,
+    SearchState,
+    Source,
+    Steps,
+    may_be_computed,
+    resumed,
+    why_not_rescaled,
+)
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
 from gesr_jax.sources.pursuit.greedy import Effort, SparseSum, Target, sparse_sum
@@ -28,7 +36,6 @@ POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
 NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
 NEARLY_HALF = 0.02  # an exponent this near to a multiple of 1/2 is taken for it
-MEASURED_DIGITS = 10
 SPARE_CONSTANTS = 2  # beside one for each column, in a close fit to a float32 table
 
 
@@ -45,7 +52,6 @@ class MatchingPursuit(Source):
     widths: tuple[int, ...] = (2, 5, 5, 4)  # of the decomposition's beam, by depth; () for none
     expanded: int = 2  # of the beam, at each depth
     decomposed_rows: int = 200
-    least_decomposed_rows: int = 150
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.needs_raw_target:
@@ -75,7 +81,7 @@ class MatchingPursuit(Source):
             yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
         table = search.problem.of_largest_group().relaxed().sample(self.decomposed_rows, rng)
-        if self.widths and table.rows >= self.least_decomposed_rows and _may_be_exact(table):
+        if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
             for trees in _quietly(decomposition.formulas(self.widths, self.expanded)):
                 yield Proposal(list(filter(polisher.uses_allowed_operators, trees)))
@@ -96,12 +102,6 @@ def _quietly(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
     """With NumPy's warnings off during each round, and on between them."""
     while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
         yield trees
-
-
-def _may_be_exact(table: Problem) -> bool:
-    """Measurements are written with few digits."""
-    is_rounded = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y]
-    return table.precision < FLOAT32_PRECISION and not table.sigma and np.mean(is_rounded) < 0.5
 
 
 def _may_be_a_law(tree: Node, evidence: Evidence) -> bool:

@@ -1,7 +1,7 @@
 """Takes a law apart from the outside in, by a beam search, until a sparse sum is left."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ class Decomposition:
                     break
                 quick = min(screened, key=lambda fit: fit.score)
                 self._seen.add(quick.kind())
-                studied.append(fits := self._studied(quick))
+                studied.append(fits := (yield from self._studied(quick)))
                 if fits[0].found.is_exact:
                     yield [inverses.solved(fits[0].inverse, self._sum(fits[0].found))]
                     return
@@ -68,7 +68,7 @@ class Decomposition:
             for fits in studied[:expanded]:
                 for rest in self._remainders(fits):
                     screened += self._screened(self._rescaled(rest, fits[0]))
-                yield []
+                    yield []
 
     def _screened(self, candidates: Iterable[Node], first: Sequence[Term] = ()) -> list[_Fit]:
         fits = []
@@ -81,10 +81,11 @@ class Decomposition:
                 fits += self._fits(inverse, QUICK, first)
         return fits
 
-    def _studied(self, quick: _Fit) -> list[_Fit]:
+    def _studied(self, quick: _Fit) -> Generator[list[Node], None, list[_Fit]]:
         """By pursuits that go astray in different ways; the best first."""
         fits = self._fits(quick.inverse, THRIFTY)
         if not any(fit.found.is_exact for fit in fits):
+            yield []
             fits += self._fits(quick.inverse, THOROUGH, quick.found.terms[1:])
         best, *others = sorted(fits or [quick], key=lambda fit: fit.score)
         # An exact sum may spell some terms at length, so each is looked for again.
@@ -185,7 +186,10 @@ class Decomposition:
                 found = sparse_sum(logarithm, dictionary, effort, columns)
                 terms = [self._all.product(term, dictionary) for term in found.terms]
                 parts = zip(terms, found.coefficients.tolist(), strict=True)
-                yield {t.children[0]: c for t, c in parts if t.token == op.LOG.token}, tolerance
+                powers = {t.children[0]: c for t, c in parts if t.token == op.LOG.token}
+                yield powers, tolerance
+                # A factor in several columns may only resemble the sum.
+                yield {base: c for base, c in powers.items() if len(base.columns()) == 1}, tolerance
 
     def _over(self, tree: Node, powers: dict[Node, float], tolerance: float, times: float) -> Node:
         """Divided by those powers that are nearly round, once multiplied by `times`."""

@@ -117,7 +117,7 @@ class _Pursuit:
     def _half_of_pair(self, held: list[Term]) -> Term | None:
         """One of two terms that would make the sum exact, though neither may promise much alone.
 
-        Such terms are parallel once the sum and its errors are projected out, so they sort together.
+        They are parallel once the sum and its errors are projected out, so they sort together.
         """
         errors = self._errors * self._weights
         probes = np.random.default_rng(0).standard_normal((len(errors), 3))
