@@ -85,7 +85,7 @@ def why_not_rescaled(problem: Problem, options: Options) -> str | None:
 
 def may_be_computed(table: Problem) -> bool:
     """Whether it could hold a long exact law in several columns. Measurements have few digits."""
-    is_rounded = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y]
+    is_rounded = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y.tolist()]
     is_precise = table.precision < FLOAT32_PRECISION and 2 * sum(is_rounded) < table.rows
     is_large = table.rows >= LEAST_COMPUTED_ROWS and len(table.searched_columns) > 1
-    return is_large and is_precise and table.sigma is None
+    return bool(is_large and is_precise and table.sigma is None)

@@ -12,7 +12,7 @@ from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
-from gesr_jax.sources.pursuit.greedy import Effort, Target, sparse_sum
+from gesr_jax.sources.pursuit.greedy import Response, Tuning, sparse_sum
 
 RNG = np.random.default_rng(0)
 X, FAR = RNG.uniform(0.4, 3, (100, 3)), RNG.uniform(3, 5, (20, 3))
@@ -49,7 +49,7 @@ def test_a_few_wild_rows_do_not_sway_the_coefficients(dictionaries):
     a, _, c = SIGNED.T
     y = 1.5 + 0.7 * a * c - 2.1 * np.sin(c)
     y[:3] += [1e4, -3e3, 500]
-    found = sparse_sum(Target(y), dictionaries.summands, Effort())
+    found = sparse_sum(Response(y), dictionaries.summands, Tuning())
     assert not found.is_exact
     np.testing.assert_allclose(sorted(found.coefficients), [-2.1, 0.7, 1.5], 1e-3)
 

@@ -3,6 +3,7 @@
 Evolution must find such parts one after another, each while the rest disturb its fit. But a sum
 is linear in its terms, and a product is so in logarithms, so thousands of parts can be tested at
 once. The plain terms of a law are taken off first, and the same is tried on what they leave.
+If the table may be exact, `decomposition` then goes deeper.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ from gesr_jax.sources.base import (
 )
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
-from gesr_jax.sources.pursuit.greedy import Effort, SparseSum, Target, sparse_sum
+from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Tuning, sparse_sum
 
 POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
@@ -131,7 +132,7 @@ class _Separations:
         yield frozen(0)
         with contextlib.suppress(np.linalg.LinAlgError):
             plain = self._all.plain
-            found = self._parts(sparse_sum(Target(self._table.y), plain, Effort()), plain)
+            found = self._parts(sparse_sum(Response(self._table.y), plain, Tuning()), plain)
             terms = [
                 call(op.MUL, constant(np.round(coefficient)), term)
                 for coefficient, term in found[1:]
@@ -150,7 +151,7 @@ class _Separations:
 
     def sum(self, target: np.ndarray) -> Node:
         unit, summands = np.median(np.abs(target)) or 1.0, self._all.summands
-        parts = self._parts(sparse_sum(Target(target / unit), summands, Effort()), summands)
+        parts = self._parts(sparse_sum(Response(target / unit), summands, Tuning()), summands)
         return _total([call(op.MUL, constant(unit * weight), term) for weight, term in parts])
 
     def product(self, target: np.ndarray) -> Node:
@@ -158,7 +159,7 @@ class _Separations:
         dictionary, columns = self._all.logarithms, self._table.columns
         own_logarithms = [(place,) for place in np.flatnonzero(dictionary.sizes == 1).tolist()]
         found = sparse_sum(
-            Target(np.log(np.abs(target))), dictionary, Effort(factors=0), own_logarithms
+            Response(np.log(np.abs(target))), dictionary, Tuning(factors=0), own_logarithms
         )
         tree = frozen(1)
         for (place,), (weight, term) in zip(

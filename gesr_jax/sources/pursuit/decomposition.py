@@ -12,18 +12,19 @@ from gesr_jax.problem.knowledge.substitutions import product_of
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.pursuit import inverses
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
-from gesr_jax.sources.pursuit.greedy import Effort, SparseSum, Target, Term, sparse_sum
+from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Term, Tuning, sparse_sum
 
 PRICE = 0.03  # of a node, in log loss; in comparing inverses it counts twice
-QUICK = Effort(steps=6, patience=1, terms=1000, factors=200, price=PRICE)
-THRIFTY = Effort(steps=12, terms=1000, splits=True, price=PRICE, entry_price=0.15)
-THOROUGH = Effort(steps=12, splits=True, price=PRICE)
-PRODUCT = Effort(steps=8, patience=2, factors=0, price=0.02, entry_price=0.02)
-REFIT = Effort(steps=0, price=PRICE)
+QUICK = Tuning(steps=6, patience=1, terms=1000, factors=200, price=PRICE)
+THRIFTY = Tuning(steps=12, terms=1000, splits=True, price=PRICE, entry_price=0.15)
+THOROUGH = Tuning(steps=12, splits=True, price=PRICE)
+PRODUCT = Tuning(steps=8, patience=2, factors=0, price=0.02, entry_price=0.02)
+REFIT = Tuning(steps=0, price=PRICE)
+MARGIN = 1.5  # in score, beyond which a runner-up is not expanded
 MOST_CONSTANTS = 4  # of an inverse
 
 
-class _Fit(NamedTuple):
+class _Equation(NamedTuple):
     score: float  # that of the sum, with the errors in the unit of y and all nodes priced
     inverse: Node
     found: SparseSum
@@ -48,7 +49,7 @@ class Decomposition:
         """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
         screened, record = self._screened([self._y]), np.inf
         for depth, width in enumerate(widths, 1):
-            studied = list[list[_Fit]]()
+            studied = list[list[_Equation]]()
             for _ in range(width):
                 if not (screened := [fit for fit in screened if fit.kind() not in self._seen]):
                     break
@@ -64,24 +65,24 @@ class Decomposition:
             studied.sort(key=lambda fits: fits[0].score)
             if depth == len(widths) or not (studied and studied[0][0].score < record - 0.1):
                 return
-            screened, record = [], studied[0][0].score
-            for fits in studied[:expanded]:
+            record = studied[0][0].score
+            for fits in [each for each in studied[:expanded] if each[0].score < record + MARGIN]:
                 for rest in self._remainders(fits):
                     screened += self._screened(self._rescaled(rest, fits[0]))
                     yield []
 
-    def _screened(self, candidates: Iterable[Node], first: Sequence[Term] = ()) -> list[_Fit]:
+    def _screened(self, candidates: Iterable[Node], first: Sequence[Term] = ()) -> list[_Equation]:
         fits = []
         for inverse in candidates:
             target, count = values(inverse, self._columns), len(inverse.free_values())
-            target = target[np.isfinite(target)]
+            target = np.nan_to_num(target, posinf=0, neginf=0)
             key = f"{np.std(target[::2]) / np.std(target):.9g}", count  # alike for all a*u + b
             if key not in self._seen and count <= MOST_CONSTANTS:
                 self._seen.add(key)
                 fits += self._fits(inverse, QUICK, first)
         return fits
 
-    def _studied(self, quick: _Fit) -> Generator[list[Node], None, list[_Fit]]:
+    def _studied(self, quick: _Equation) -> Generator[list[Node], None, list[_Equation]]:
         """By pursuits that go astray in different ways; the best first."""
         fits = self._fits(quick.inverse, THRIFTY)
         if not any(fit.found.is_exact for fit in fits):
@@ -95,9 +96,9 @@ class Decomposition:
                 best = fit if fit.found.is_exact and fit.score < best.score else best
         return [best, *others]
 
-    def _fits(self, inverse: Node, effort: Effort, terms: Sequence[Term] = ()) -> list[_Fit]:
+    def _fits(self, inverse: Node, effort: Tuning, terms: Sequence[Term] = ()) -> list[_Equation]:
         """One, or none where it is undefined. Pursuit alternates with steps in the constants."""
-        best, dictionary = list[_Fit](), self._all.plain_first
+        best, dictionary = list[_Equation](), self._all.plain_first
         with contextlib.suppress(ValueError):  # of which LinAlgError is a kind
             target, magnification = inverses.linearised(inverse, self._columns)
             found = sparse_sum(target._replace(jacobian=None), dictionary, effort, terms)
@@ -107,7 +108,7 @@ class Decomposition:
                 )
                 score = found.score - 2 * magnification + PRICE * nodes
                 if score < (best[0].score - 0.05 if best else np.inf):
-                    best = [_Fit(score, inverse, found)]
+                    best = [_Equation(score, inverse, found)]
                 elif attempt % 3 == 1 or not effort.splits:
                     break
                 if not inverse.free_values():
@@ -136,7 +137,7 @@ class Decomposition:
             first = call(op.ADD, first, other)
         return first
 
-    def _remainders(self, fits: list[_Fit]) -> Iterator[Node]:
+    def _remainders(self, fits: list[_Equation]) -> Iterator[Node]:
         """The inverse, and what it leaves beside those terms of its sums that seem to be true."""
         yield fits[0].inverse
         sums = [dict(zip(fit.found.terms, fit.found.coefficients, strict=True)) for fit in fits]
@@ -159,7 +160,7 @@ class Decomposition:
                 total = self._total({term: numbers[term] for term in leading + offset})
                 yield call(op.SUB, self._y, inverses.solved(inverse, total))
 
-    def _rescaled(self, rest: Node, fit: _Fit) -> Iterator[Node]:
+    def _rescaled(self, rest: Node, fit: _Equation) -> Iterator[Node]:
         """Functions of `rest` over the products that are nearest to it in size."""
         target = values(rest, self._columns)
         products = [({}, 0.0), *self._exponents(target)]
@@ -181,8 +182,8 @@ class Decomposition:
         dictionary = self._all.logarithms
         columns = [(p,) for p in np.flatnonzero(dictionary.sizes == 1).tolist()]
         with contextlib.suppress(ValueError):
-            logarithm = Target(inverses.filled(np.log(np.abs(target))))
-            for effort, tolerance in ((Effort(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
+            logarithm = Response(inverses.filled(np.log(np.abs(target))))
+            for effort, tolerance in ((Tuning(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
                 found = sparse_sum(logarithm, dictionary, effort, columns)
                 terms = [self._all.product(term, dictionary) for term in found.terms]
                 parts = zip(terms, found.coefficients.tolist(), strict=True)

@@ -22,7 +22,7 @@ REDUNDANT = 1e-11  # of a term's square, left beside the terms already chosen
 Term = tuple[int, ...]  # a product of places in the dictionary; () is the constant
 
 
-class Effort(NamedTuple):
+class Tuning(NamedTuple):
     steps: int = 16
     patience: int = 3  # steps without a better sum
     terms: int | None = None  # the first of the dictionary, from which it chooses; None for all
@@ -32,7 +32,7 @@ class Effort(NamedTuple):
     entry_price: float = NODE_PRICE  # in choosing the next term
 
 
-class Target(NamedTuple):
+class Response(NamedTuple):
     """Axes: N rows, F constants on which the values depend."""
 
     values: np.ndarray  # [N]
@@ -51,7 +51,7 @@ class SparseSum(NamedTuple):
 
 @np.errstate(all="ignore")
 def sparse_sum(
-    target: Target, dictionary: Dictionary, effort: Effort, first: Iterable[Term] = ()
+    target: Response, dictionary: Dictionary, effort: Tuning, first: Iterable[Term] = ()
 ) -> SparseSum:
     """A constant and a few terms that describe `target`. It starts from the terms `first`."""
     pursuit, sums = _Pursuit(target, dictionary, effort, [(), *first]), list[SparseSum]()
@@ -66,7 +66,7 @@ def sparse_sum(
 
 class _Pursuit:
     def __init__(
-        self, target: Target, dictionary: Dictionary, effort: Effort, terms: list[Term]
+        self, target: Response, dictionary: Dictionary, effort: Tuning, terms: list[Term]
     ) -> None:
         self._target, self._dictionary, self._terms = target.values, dictionary, terms
         self._effort, self._rounding = effort, target.rounding

@@ -10,7 +10,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
-from gesr_jax.sources.pursuit.greedy import Target
+from gesr_jax.sources.pursuit.greedy import Response
 
 OPPOSITES = {op.SUB: op.ADD, op.DIV: op.MUL, op.MUL: op.DIV, op.EXP: op.LOG, op.LOG: op.EXP}
 MOSTLY = 0.6  # the mean sign of a root, whose offset may be only roughly known
@@ -57,7 +57,7 @@ def functions(inverse: Node, columns: np.ndarray) -> Iterator[Node]:
         yield from (call(op.EXP, call(op.MUL, inverse, rate)) for rate in rates)
 
 
-def linearised(inverse: Node, columns: np.ndarray) -> tuple[Target, float]:
+def linearised(inverse: Node, columns: np.ndarray) -> tuple[Response, float]:
     """In its constants, and the mean logarithm of the factor by which it magnifies errors in y.
 
     Raises ValueError if it is undefined on many rows, or has an exponential that is of no use.
@@ -79,7 +79,7 @@ def linearised(inverse: Node, columns: np.ndarray) -> tuple[Target, float]:
         size = np.abs(jacobian[place]).max()
         jacobian[place] -= target * (at(point + shift)[2] - magnification) / shift[place]
         jacobian[place] *= np.ptp(jacobian[place]) > 1e-5 * size
-    return Target(target, jacobian[1:], 1e-15 * np.abs(columns[-1] * jacobian[0])), magnification
+    return Response(target, jacobian[1:], 1e-15 * np.abs(columns[-1] * jacobian[0])), magnification
 
 
 def filled(target: np.ndarray) -> np.ndarray:
