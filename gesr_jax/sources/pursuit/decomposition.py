@@ -24,7 +24,7 @@ MARGIN = 1.5  # in score, beyond which a runner-up is not expanded
 MOST_CONSTANTS = 4  # of an inverse
 
 
-class _Equation(NamedTuple):
+class _InverseFit(NamedTuple):
     score: float  # that of the sum, with the errors in the unit of y and all nodes priced
     inverse: Node
     found: SparseSum
@@ -33,7 +33,7 @@ class _Equation(NamedTuple):
         """Fits of one kind differ only in which terms stand on which side."""
         steps = [step for step in inverses.path(self.inverse) if step.token != op.SUB.token]
         fixed = [step.children[1:] * (step.token != op.MUL.token) for step in steps]
-        return *fixed, frozenset(self.found.terms)
+        return tuple(fixed), frozenset(self.found.terms)
 
 
 class Decomposition:
@@ -49,7 +49,7 @@ class Decomposition:
         """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
         screened, record = self._screened([self._y]), np.inf
         for depth, width in enumerate(widths, 1):
-            studied = list[list[_Equation]]()
+            studied = list[list[_InverseFit]]()
             for _ in range(width):
                 if not (screened := [fit for fit in screened if fit.kind() not in self._seen]):
                     break
@@ -60,7 +60,9 @@ class Decomposition:
                     yield [inverses.solved(fits[0].inverse, self._sum(fits[0].found))]
                     return
                 yield []
-                functions = inverses.functions(quick.inverse, self._columns)
+                functions = list(inverses.functions(quick.inverse, self._columns))
+                if len(studied) == 1:
+                    functions += inverses.compositions(quick.inverse, self._columns)
                 screened += self._screened(functions, fits[0].found.terms[1:])
             studied.sort(key=lambda fits: fits[0].score)
             if depth == len(widths) or not (studied and studied[0][0].score < record - 0.1):
@@ -71,7 +73,9 @@ class Decomposition:
                     screened += self._screened(self._rescaled(rest, fits[0]))
                     yield []
 
-    def _screened(self, candidates: Iterable[Node], first: Sequence[Term] = ()) -> list[_Equation]:
+    def _screened(
+        self, candidates: Iterable[Node], first: Sequence[Term] = ()
+    ) -> list[_InverseFit]:
         fits = []
         for inverse in candidates:
             target, count = values(inverse, self._columns), len(inverse.free_values())
@@ -82,7 +86,7 @@ class Decomposition:
                 fits += self._fits(inverse, QUICK, first)
         return fits
 
-    def _studied(self, quick: _Equation) -> Generator[list[Node], None, list[_Equation]]:
+    def _studied(self, quick: _InverseFit) -> Generator[list[Node], None, list[_InverseFit]]:
         """By pursuits that go astray in different ways; the best first."""
         fits = self._fits(quick.inverse, THRIFTY)
         if not any(fit.found.is_exact for fit in fits):
@@ -96,9 +100,9 @@ class Decomposition:
                 best = fit if fit.found.is_exact and fit.score < best.score else best
         return [best, *others]
 
-    def _fits(self, inverse: Node, effort: Tuning, terms: Sequence[Term] = ()) -> list[_Equation]:
+    def _fits(self, inverse: Node, effort: Tuning, terms: Sequence[Term] = ()) -> list[_InverseFit]:
         """One, or none where it is undefined. Pursuit alternates with steps in the constants."""
-        best, dictionary = list[_Equation](), self._all.plain_first
+        best, dictionary = list[_InverseFit](), self._all.plain_first
         with contextlib.suppress(ValueError):  # of which LinAlgError is a kind
             target, magnification = inverses.linearised(inverse, self._columns)
             found = sparse_sum(target._replace(jacobian=None), dictionary, effort, terms)
@@ -108,7 +112,7 @@ class Decomposition:
                 )
                 score = found.score - 2 * magnification + PRICE * nodes
                 if score < (best[0].score - 0.05 if best else np.inf):
-                    best = [_Equation(score, inverse, found)]
+                    best = [_InverseFit(score, inverse, found)]
                 elif attempt % 3 == 1 or not effort.splits:
                     break
                 if not inverse.free_values():
@@ -137,7 +141,7 @@ class Decomposition:
             first = call(op.ADD, first, other)
         return first
 
-    def _remainders(self, fits: list[_Equation]) -> Iterator[Node]:
+    def _remainders(self, fits: list[_InverseFit]) -> Iterator[Node]:
         """The inverse, and what it leaves beside those terms of its sums that seem to be true."""
         yield fits[0].inverse
         sums = [dict(zip(fit.found.terms, fit.found.coefficients, strict=True)) for fit in fits]
@@ -160,7 +164,7 @@ class Decomposition:
                 total = self._total({term: numbers[term] for term in leading + offset})
                 yield call(op.SUB, self._y, inverses.solved(inverse, total))
 
-    def _rescaled(self, rest: Node, fit: _Equation) -> Iterator[Node]:
+    def _rescaled(self, rest: Node, fit: _InverseFit) -> Iterator[Node]:
         """Functions of `rest` over the products that are nearest to it in size."""
         target = values(rest, self._columns)
         products = [({}, 0.0), *self._exponents(target)]

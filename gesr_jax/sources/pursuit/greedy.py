@@ -132,7 +132,8 @@ class _Pursuit:
             return None
         terms = [(*t, place) for t, b in zip(held, blocks, strict=True) for place in range(len(b))]
         alike = np.isclose(keys, keys[order[misses.argmin()]], PARALLEL, 0)
-        return tuple(sorted(min(itertools.compress(terms, alike), key=self._size)))
+        smallest: Term = min(itertools.compress(terms, alike), key=self._size)
+        return tuple(sorted(smallest))
 
     def _factors(self, term: Term) -> Dictionary:
         takes_any = not term or (self._effort.splits and self._size(term) <= COLUMN_SIZE)

@@ -57,6 +57,14 @@ def functions(inverse: Node, columns: np.ndarray) -> Iterator[Node]:
         yield from (call(op.EXP, call(op.MUL, inverse, rate)) for rate in rates)
 
 
+def compositions(inverse: Node, columns: np.ndarray) -> Iterator[Node]:
+    """With any two functions in place of its last, which may only be imitating them."""
+    if inverse.token in (op.POW.token, op.EXP.token, op.LOG.token):
+        argument = list(path(inverse))[inverse.token == op.EXP.token].children[0]
+        for inner in functions(argument, columns):
+            yield from functions(inner, columns)
+
+
 def linearised(inverse: Node, columns: np.ndarray) -> tuple[Response, float]:
     """In its constants, and the mean logarithm of the factor by which it magnifies errors in y.
 
