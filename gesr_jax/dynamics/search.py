@@ -51,6 +51,7 @@ class EquationSearch:
         self._selection = selection
         self._wanted = functools.partial(evaluations_wanted, index, equations, selection, config)
         self.prepare, self.progress, self.save = search.prepare, search.progress, search.save
+        self.pause = search.pause
         self._seconds_kept = seconds_kept  # for choosing among whole systems
         self._judged_at: int | None = None  # the evaluations at the end of the last round
 

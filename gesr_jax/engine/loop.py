@@ -39,6 +39,9 @@ class TargetSearch(Protocol):
     def step(self, allowance: int) -> None:
         """One epoch, within so many evaluations."""
 
+    def pause(self) -> None:
+        """Stops any work on later epochs."""
+
     def progress(self, seconds: float) -> Progress: ...
 
     def save(self) -> None:
@@ -94,4 +97,7 @@ def run(
             search.save()
     except KeyboardInterrupt:  # from the user's signal handler, perhaps in mid-step, so not saved
         clock.interrupt()
+    finally:
+        for search in searches:
+            search.pause()
     return "interrupted" if is_interrupted() else limit

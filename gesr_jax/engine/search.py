@@ -105,6 +105,9 @@ class Search:
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
             self.save()
 
+    def pause(self) -> None:
+        self.evolution.pause()
+
     def progress(self, seconds: float) -> Progress:
         return Progress(self.evolution, self._setup.problem, seconds)
 

@@ -58,6 +58,10 @@ def timing_phases() -> Iterator[dict[str, float]]:
         _seconds.reset(token)
 
 
+def is_timing_phases() -> bool:
+    return _seconds.get() is not None
+
+
 def compile_ahead(
     function: Callable[..., Any],
     where: jax.Device | Devices,

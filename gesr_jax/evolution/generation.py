@@ -267,7 +267,7 @@ class Generation:
         )
         self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
         offspring = FittedOffspring(parents, children, self.unguided, hashes, self.fit.outputs)
-        self.select = start(select, archive, counters, offspring, donated=(0, 1))
+        self.select = start(select, archive, counters, offspring)
 
     def compiling(self) -> list[Future[Any]]:
         stages = (stage for stage in vars(self).values() if isinstance(stage, CompiledFunction))
@@ -282,7 +282,7 @@ class Generation:
         editing: Editing | None = None,
         migrates: bool = False,
     ) -> FittedOffspring:
-        """Queues all of a generation but `select`, which uses up the old archive and counters."""
+        """Queues all of a generation but `select`."""
         parents = self.choose(archive, counters, settings)
         pool = self.pool(parents, counters, settings)
         if self.confine:

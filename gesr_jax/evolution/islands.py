@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.evolution import island_configs, migration, schema
+from gesr_jax.evolution import island_configs, repeats, schema
 from gesr_jax.evolution.archive import SHAPES, Archive, empty_archive
 from gesr_jax.evolution.config import EvolutionConfig
-from gesr_jax.evolution.generation import Generation, first_counters
-from gesr_jax.evolution.guides import GuidanceSchedule, Guide
+from gesr_jax.evolution.epochs import EpochRunner, sharding_for
+from gesr_jax.evolution.guides import GuidanceSchedule
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.island_configs import IslandConfig
-from gesr_jax.evolution.island_data import IslandData, make_island_data, padded_data, settings_for
+from gesr_jax.evolution.island_data import IslandData, make_island_data
+from gesr_jax.evolution.shard import Shard
 from gesr_jax.fitters import Fitter
 from gesr_jax.language.population import host_arrays
 from gesr_jax.problem.knowledge.rules import Knowledge
@@ -38,8 +39,6 @@ class Evolution:
     With several hosts, each keeps all of this state, and its devices hold their share of it.
     """
 
-    _archive: Archive
-
     def __init__(
         self,
         problem: Problem,
@@ -53,65 +52,58 @@ class Evolution:
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.hall_of_fame, self.sizes = HallOfFame(), placement.sizes(fitter, options)
         self._config, self._guidance_schedule = config, guidance_schedule
-        self._guide: Guide | None = None
         self._guide_turn: int | None = None  # of a guide that had joined a restored search
-        self._problem, self._options, self._fitter = problem, options, fitter
+        self._problem, self._options = problem, options
         self._backend, self._devices = placement.backend, placement.devices
         self._is_small = self.sizes.children < LARGE
         children = len(self._devices) * self.sizes.children
         self._growth = config.growth_evaluations * children // LARGE
         self._rng = np.random.default_rng(options.seed)
-        self._seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
+        seeds = self._rng.integers(2**32, size=(len(self._devices), 2), dtype=np.uint32)
         self._sample, self._next_growth = problem.sample(rows, self._rng), self._growth
         self._studied = problem.sample(MOST_ROWS, self._rng)  # for choosing transforms
-        self._is_shortening = False
+        self._is_shortening = self._is_guided = False
         count = len(self._devices) * self.sizes.islands
         configs = island_configs.island_configs(self._studied, options, config)
         self._islands = list(map(self._new_island, itertools.islice(configs, count)))
-        self._counters = self._devices.put_copies(first_counters(0, self.sizes.children))
-        self._generation: Generation | None = None
+        shard_count, workers, placement = sharding_for(placement, self.sizes)
+        share = self.sizes._replace(islands=self.sizes.islands // shard_count)
+        self._shards = [
+            Shard(placement, fitter, share, problem.knowledge, seeds + np.uint32([index, 0]))
+            for index in range(shard_count)
+        ]
+        self._runner = EpochRunner(self._shards, workers)
+        self._start_shards(np.tile(repeats.empty_memory(self.sizes.children), len(self._devices)))
         archive = empty_archive(count, self.sizes.slots)
         for index, island in enumerate(self._islands):
             _seed_guesses(archive, index, island.config, problem.knowledge)
         self._upload(archive)
 
     def prepare(self) -> list[Future[Any]]:
-        generation = self._compiled()
         if self._guidance_schedule and self.evaluations >= self._guidance_schedule.evaluations:
-            self._guide, self._guidance_schedule = self._guidance_schedule.build(self.sizes), None
-            self._guide.look([island.data for island in self._islands])
-            self._guide.turn = self._guide_turn or 0
-        pending = self._guide and self._guide.prepare(generation, self._counters, self._settings)
-        return generation.compiling() + (pending or [])
+            self._runner.discard()
+            for shard in self._shards:
+                shard.take_guide(self._guidance_schedule.build(shard.sizes), self._guide_turn or 0)
+            self._guidance_schedule, self._is_guided = None, True
+        return [pending for shard in self._shards for pending in shard.prepare()]
 
     def advance(
         self, allowance: int = 2**30, meanwhile: Callable[[], None] = lambda: None
     ) -> list[Elite]:
-        count = len(self._devices)
-        shares = [np.int32((allowance + device) // count) for device in range(count)]
-        counts = [{"allowance": share, "guided": np.int32(0)} for share in shares]
-        self._counters = self._counters._replace(**self._devices.put(counts))
-        for _ in range(self._epoch_length()):
-            self.run_generation()
-        meanwhile()
-        results = (self._archive, self._counters.allowance, self._counters.guided)
-        archive, left, guided = self._devices.get(results)
-        self.evaluations += allowance - int(left.sum())
-        self.guided_evaluations += int(guided.sum())
-
-        transforms = [island.config.transform for island in self._islands]
-        new_elites = self.hall_of_fame.record(archive, transforms, self._sample.rows)
+        length, new_elites = self._epoch_length(), []
+        epochs = self._runner.run(allowance, length, meanwhile)
+        self.generations += length
+        transforms = self._by_shard([island.config.transform for island in self._islands])
+        for epoch, seen in zip(epochs, transforms, strict=True):
+            self.evaluations += epoch.evaluations
+            self.guided_evaluations += epoch.guided_evaluations
+            new_elites += self.hall_of_fame.record(epoch.archive, seen, self._sample.rows)
         if self.evaluations >= self._next_growth:
             self._adapt_to_noise()
         return new_elites
 
-    def run_generation(self) -> None:
-        """Queues it on the devices. Nothing comes back to the host."""
-        self.generations += 1
-        migrates = len(self._devices) > 1 and self.generations % migration.PERIOD == 0
-        state, stages = (self._archive, self._counters), self._compiled()
-        offspring = stages.breed(*state, self._settings, self._data, self._guide, migrates)
-        self._archive, self._counters = stages.select(*state, offspring)
+    def pause(self) -> None:
+        self._runner.discard()
 
     def adopt(self, reformulation: Reformulation) -> None:
         if isinstance(reformulation, Residual):
@@ -129,19 +121,20 @@ class Evolution:
         self._restart(dict.fromkeys(range(len(self._islands)), config), [elite])
 
     def snapshot(self) -> dict[str, Any]:
-        archive, counters = self._devices.get((self._archive, self._counters))
+        states = [shard.state for shard in self._shards]
+        memories = self._devices.get([state.counters.memory for state in states])
         islands = [{"plan": schema.of_island_config(c), "salt": d.salt} for c, d in self._islands]
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
             "population": self.sizes.children,
             "leaders": schema.of_hall_of_fame(self.hall_of_fame),
             "islands": islands,
-            "archive": schema.of_archive(archive),
-            "memory": counters.memory,
+            "archive": schema.of_archive(self._host_archive()),
+            "memory": np.concatenate(memories),
             "sample": schema.of_sample(self._sample),
             "next_growth": self._next_growth,
             "is_shortening": self._is_shortening,
-            "guide_turn": self._guide.turn if self._guide else self._guide_turn,
+            "guide_turn": states[0].guide_turn if self._is_guided else self._guide_turn,
             "rng": self._rng.bit_generator.state,
         }
 
@@ -160,9 +153,7 @@ class Evolution:
             data = dataclasses.replace(self._new_island(config).data, salt=stored["salt"])
             self._islands[index] = _Island(config, data)
         self._rng.bit_generator.state = state["rng"]
-        first = first_counters()._replace(generation=np.uint32(self.generations))
-        memories = self._devices.split(state["memory"])
-        self._counters = self._devices.put([first._replace(memory=memory) for memory in memories])
+        self._start_shards(state["memory"])
         self._upload(schema.to_archive(state["archive"]))
 
     def _epoch_length(self) -> int:
@@ -170,12 +161,13 @@ class Evolution:
         is_slow = self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS
         return 1 if self._is_small or is_slow else 3 if self._devices.platform == "cpu" else 8
 
-    def _compiled(self) -> Generation:
-        if self._generation is None:
-            state = (self._archive, self._counters, self._settings, self._data)
-            setup = (self._backend, self._fitter, self._devices, self.sizes)
-            self._generation = Generation(*setup, *state, self._problem.knowledge)
-        return self._generation
+    def _by_shard(self, whole: Any) -> list[Any]:
+        count = len(whole) // len(self._shards)
+        return [whole[first : first + count] for first in range(0, len(whole), count)]
+
+    def _start_shards(self, memory: np.ndarray) -> None:
+        for shard, part in zip(self._shards, self._by_shard(memory), strict=False):
+            shard.start(part, self.generations)
 
     def _restart(self, configs: dict[int, IslandConfig], elites: Iterable[Elite] = ()) -> None:
         """Each of these islands starts from the guesses, and from the `elites` of its transform."""
@@ -209,25 +201,22 @@ class Evolution:
         self._sample = self._problem.sample(min(4 * self._sample.rows, MOST_ROWS), self._rng)
         self._islands = [self._new_island(island.config) for island in self._islands]
         # The old programs stay on as parents, but any fit on the new rows beats them.
-        archive, self._generation = self._host_archive(), None
+        archive = self._host_archive()
         self._upload(archive._replace(loss=archive.loss + 1))
 
     def _new_island(self, config: IslandConfig) -> _Island:
         return _Island(config, make_island_data(config, self._sample, self._rng))
 
     def _upload(self, archive: Any) -> None:
-        island_data = [island.data for island in self._islands]
-        if self._guide:
-            self._guide.look(island_data)
-        parts = zip(self._devices.split(island_data), self._seeds, strict=True)
-        arrays = [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
-        self._data, self._settings = self._devices.put(arrays)
-        shares = zip(*map(self._devices.split, archive), strict=True)
-        self._archive = self._devices.put([Archive(*share) for share in shares])
+        self._runner.discard()
+        parts = map(self._by_shard, ([island.data for island in self._islands], *archive))
+        for shard, island_data, *share in zip(self._shards, *parts, strict=True):
+            shard.upload(island_data, share)
 
     def _host_archive(self) -> Any:
         """A copy that may be written to."""
-        return Archive._make(map(np.array, self._devices.get(self._archive)))
+        shares = self._devices.get([shard.state.archive for shard in self._shards])
+        return Archive._make(map(np.concatenate, zip(*shares, strict=True)))
 
 
 def _seed_elites(archive: Any, island: int, elites: Iterable[Elite]) -> None:

@@ -125,6 +125,9 @@ class PaperEvolution:
         programs = Population(state["programs"]["tokens"], state["programs"]["constants"])
         self._state = self._put((programs, state["loss"], schema.to_archive(state["record"])))
 
+    def pause(self) -> None:
+        """It never works ahead."""
+
     def adopt(self, reformulation: Reformulation) -> None:
         """Algorithm 1 has no such step."""
 

@@ -23,6 +23,9 @@ class Strategy(Protocol):
         The host does `meanwhile` while it waits for the device.
         """
 
+    def pause(self) -> None:
+        """Stops any work on later epochs, until the next `advance`."""
+
     def snapshot(self) -> dict[str, Any]:
         """All that a new one with the same table and options needs, to go on as this one would."""
 

@@ -1,0 +1,108 @@
+"""Runs the shards' epochs side by side, and ahead of the host.
+
+An epoch depends only on the state before it. So the threads may run the next ones while the host is
+busy, and those are discarded if it then changes an island. No result depends on how far they got.
+"""
+
+import contextvars
+import dataclasses
+import math
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import NamedTuple, cast
+
+from gesr_jax.evolution import compilation
+from gesr_jax.evolution.generation import Sizes
+from gesr_jax.evolution.hardware import LARGE, Placement
+from gesr_jax.evolution.shard import Epoch, Shard
+from gesr_jax.kernels.contract import Backend
+from gesr_jax.kernels.native import Kernel
+
+ISLANDS_A_SHARD = int(os.environ.get("IAS", 2))
+MOST_AHEAD = int(os.environ.get("AHEAD", 8))  # epochs; each holds a copy of the archive
+
+
+class Sharding(NamedTuple):
+    shards: int  # the same on any number of cores, since the results depend on it
+    workers: int  # threads
+    placement: Placement  # of each shard
+
+
+def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
+    """Only the fit can use several cores, so a large generation on a CPU is split."""
+    backend, devices = placement.backend, placement.devices
+    if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
+        return Sharding(1, 1, placement)
+    shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(shards, int(os.environ.get("W", cores or 1)))
+    if os.environ.get("KT"):
+        backend = dataclasses.replace(backend, threads=1)
+    elif isinstance(backend, Kernel) and backend.threads < (cores or 1):
+        workers = min(workers, backend.threads)
+        backend = cast(Backend, dataclasses.replace(backend, threads=backend.threads // workers))
+    return Sharding(shards, workers, placement._replace(backend=backend))
+
+
+class EpochRunner:
+    def __init__(self, shards: list[Shard], workers: int) -> None:
+        self._shards = shards
+        # A shard keeps to one thread, which runs its epochs in order.
+        self._workers = [ThreadPoolExecutor(1, "gesr-shard") for _ in range(workers)]
+        self._started: deque[list[Future[Epoch]]] = deque()  # by epoch, then by shard
+        self._undisturbed = 0  # epochs since some were last discarded
+
+    def run(self, allowance: int, length: int, meanwhile: Callable[[], None]) -> list[Epoch]:
+        """The next epoch of each shard, within one allowance for them all."""
+        if len(self._workers) == 1 or compilation.is_timing_phases():
+            self.discard()
+            states = [shard.queue_epoch(shard.state, allowance, length) for shard in self._shards]
+            meanwhile()
+            queued = zip(self._shards, states, strict=True)
+            epochs = [shard.await_epoch(state, allowance) for shard, state in queued]
+        else:
+            self._start_epochs(allowance, length)
+            meanwhile()
+            epochs = [future.result() for future in self._started[0]]
+            self._started.popleft()
+            self._undisturbed += 1
+        for index, shard in enumerate(self._shards):
+            # The first shards are served first. Equal shares would cut short an epoch that spends
+            # the allowance exactly, as the last of a replay does.
+            if epochs[index].evaluations > allowance:
+                self.discard()
+                epochs[index] = shard.run_epoch(shard.state, allowance, length)
+            allowance -= epochs[index].evaluations
+        for shard, epoch in zip(self._shards, epochs, strict=True):
+            shard.state = epoch.state
+        return epochs
+
+    def discard(self) -> None:
+        """Must come before any change to a shard. Waits for the epochs that are under way."""
+        wait([future for futures in self._cancelled() for future in futures if future.running()])
+        self._started.clear()
+        self._undisturbed = 0
+
+    def _cancelled(self) -> list[list[Future[Epoch]]]:
+        for futures in reversed(self._started):
+            for future in futures:
+                future.cancel()
+        return list(self._started)
+
+    def _start_epochs(self, allowance: int, length: int) -> None:
+        # Islands change most often early on, and an easy search ends then.
+        ahead = min(self._undisturbed, MOST_AHEAD)
+        affordable = allowance // (length * sum(shard.sizes.children for shard in self._shards))
+        while len(self._started) < max(min(1 + ahead, affordable), 1):
+            futures = []
+            for index, shard in enumerate(self._shards):
+                before = self._started[-1][index] if self._started else None
+                worker, context = self._workers[index % len(self._workers)], contextvars.copy_context()
+                futures.append(worker.submit(context.run, _after, before, shard, allowance, length))
+            self._started.append(futures)
+
+
+def _after(before: Future[Epoch] | None, shard: Shard, allowance: int, length: int) -> Epoch:
+    return shard.run_epoch(before.result().state if before else shard.state, allowance, length)
