@@ -63,7 +63,7 @@ class EditorGuide:
         """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = int(function in (passes.describe, _mutate) and self._period == 1)
+            effort = int(function in (passes.describe, _mutate) and self._period < math.inf)
             stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
             self._stages[function] = stage
             return stage.outputs
