@@ -20,8 +20,8 @@ from gesr_jax.evolution.shard import Epoch, Shard
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.kernels.native import Kernel
 
-ISLANDS_A_SHARD = int(os.environ.get("IAS", 2))
-MOST_AHEAD = int(os.environ.get("AHEAD", 8))  # epochs; each holds a copy of the archive
+ISLANDS_A_SHARD = 4  # fewer would cost a tenth more for each child
+MOST_AHEAD = 4  # epochs; more would take the cores from the sources
 
 
 class Sharding(NamedTuple):
@@ -37,10 +37,8 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
         return Sharding(1, 1, placement)
     shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(shards, int(os.environ.get("W", cores or 1)))
-    if os.environ.get("KT"):
-        backend = dataclasses.replace(backend, threads=1)
-    elif isinstance(backend, Kernel) and backend.threads < (cores or 1):
+    workers = min(shards, cores or 1)
+    if isinstance(backend, Kernel) and backend.threads < (cores or 1):
         workers = min(workers, backend.threads)
         backend = cast(Backend, dataclasses.replace(backend, threads=backend.threads // workers))
     return Sharding(shards, workers, placement._replace(backend=backend))
@@ -52,7 +50,7 @@ class EpochRunner:
         # A shard keeps to one thread, which runs its epochs in order.
         self._workers = [ThreadPoolExecutor(1, "gesr-shard") for _ in range(workers)]
         self._started: deque[list[Future[Epoch]]] = deque()  # by epoch, then by shard
-        self._undisturbed = 0  # epochs since some were last discarded
+        self._abandoned: list[Future[Epoch]] = []  # which were under way, and cannot be cancelled
 
     def run(self, allowance: int, length: int, meanwhile: Callable[[], None]) -> list[Epoch]:
         """The next epoch of each shard, within one allowance for them all."""
@@ -67,7 +65,6 @@ class EpochRunner:
             meanwhile()
             epochs = [future.result() for future in self._started[0]]
             self._started.popleft()
-            self._undisturbed += 1
         for index, shard in enumerate(self._shards):
             # The first shards are served first. Equal shares would cut short an epoch that spends
             # the allowance exactly, as the last of a replay does.
@@ -79,28 +76,26 @@ class EpochRunner:
             shard.state = epoch.state
         return epochs
 
-    def discard(self) -> None:
-        """Must come before any change to a shard. Waits for the epochs that are under way."""
-        wait([future for futures in self._cancelled() for future in futures if future.running()])
-        self._started.clear()
-        self._undisturbed = 0
+    def abandon(self) -> None:
+        """Gives up the epochs that were started ahead."""
+        while self._started:
+            self._abandoned += [future for future in self._started.pop() if not future.cancel()]
 
-    def _cancelled(self) -> list[list[Future[Epoch]]]:
-        for futures in reversed(self._started):
-            for future in futures:
-                future.cancel()
-        return list(self._started)
+    def discard(self) -> None:
+        """Abandons them, and waits until the shards may be changed."""
+        self.abandon()
+        wait(self._abandoned)
+        self._abandoned.clear()
 
     def _start_epochs(self, allowance: int, length: int) -> None:
-        # Islands change most often early on, and an easy search ends then.
-        ahead = min(self._undisturbed, MOST_AHEAD)
+        # An epoch runs ahead only if no allowance can have cut it short.
         affordable = allowance // (length * sum(shard.sizes.children for shard in self._shards))
-        while len(self._started) < max(min(1 + ahead, affordable), 1):
+        while len(self._started) < max(min(1 + MOST_AHEAD, affordable), 1):
             futures = []
             for index, shard in enumerate(self._shards):
                 before = self._started[-1][index] if self._started else None
-                worker, context = self._workers[index % len(self._workers)], contextvars.copy_context()
-                futures.append(worker.submit(context.run, _after, before, shard, allowance, length))
+                task = (contextvars.copy_context().run, _after, before, shard, allowance, length)
+                futures.append(self._workers[index % len(self._workers)].submit(*task))
             self._started.append(futures)
 
 

@@ -103,7 +103,7 @@ class Evolution:
         return new_elites
 
     def pause(self) -> None:
-        self._runner.discard()
+        self._runner.abandon()
 
     def adopt(self, reformulation: Reformulation) -> None:
         if isinstance(reformulation, Residual):
