@@ -55,6 +55,7 @@ MEASUREMENTS = {
     },
     "kernel": Measurement(["kernels/bench_operon.py"]),
     "start": Measurement(["kernels/bench_start.py BASELINE"]),
+    "cores": Measurement(["kernels/bench_cores.py --baseline BASELINE"]),
     "custom": Measurement(["kernels/bench_custom.py"]),
     "nist": Measurement(["search/nist.py DIR/nist"]),
     "hard-held-out": Measurement([f"search/run.py hard:held-out {UNSEEN}"]),

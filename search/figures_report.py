@@ -194,6 +194,22 @@ def kernel(rows: Rows) -> str:
     return _table("|Rows|gesr-jax|pyoperon|Ratio", lines)
 
 
+def cores(rows: Rows) -> str:
+    lines = (
+        line
+        for row in rows["cores"]
+        for line in (
+            ["Candidates a second on two cores", f"{row['two']:,.0f}"],
+            ["Over the rate on one core", f"{row['two'] / row['one']:.2f}"],
+            ["The same, for equally many evaluations", f"{row['same_work']:.2f}"],
+            ["Over the baseline's rate on two cores", f"{row['two'] / row['baseline']:.2f}"],
+            ["Serial share", f"{row['serial']:.0%}"],
+            ["Speed-up on 16 cores, by Amdahl's law", f"{row['predicted']:.1f}"],
+        )
+    )
+    return _table("|", lines)
+
+
 def start(rows: Rows) -> str:
     labels = {
         "first run": "The first run, with an empty cache",
@@ -350,7 +366,7 @@ def conditions(rows: Rows, records: dict[str, Row]) -> str:
 
 TABLES = (
     *(experts, formulas, certified, small, probabilities, intervals, laws, hard, paper, operon),
-    *(kernel, start, custom, odes, editors, nist, headline),
+    *(kernel, cores, start, custom, odes, editors, nist, headline),
 )
 
 

@@ -114,6 +114,12 @@ def test_a_crash_counts_as_a_miss(figures):
     assert "| B | no: size | `x0**9` |\n| C | no: error |" in tables["formulas"]
 
 
+def test_the_rate_on_two_cores_is_given_over_both_others(figures):
+    row = {"one": 2e5, "two": 3e5, "baseline": 1e5, "same_work": 1.4, "serial": 0.2, "predicted": 4}
+    table = importlib.import_module("figures_report").tables({"cores": [row]}, {})["cores"]
+    assert "on one core | 1.50 |" in table and "baseline's rate on two cores | 3.00 |" in table
+
+
 def test_a_crash_of_the_baseline_is_shown_beside_its_misses(figures):
     rows = {"hard-tuning-baseline": [{"recovered": False, "error": "ImportError()"}] * 2}
     records = {"hard-tuning-baseline": NOW | {"by": "baseline"}}

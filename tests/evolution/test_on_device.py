@@ -36,11 +36,12 @@ def evolution(backend):
 
 def test_nothing_is_copied_inside_a_generation(backend):
     search = evolution(backend.NAME)
+    (shard,) = search._shards
     with jax.transfer_guard("disallow"):  # between generations, only what is asked for by name
         search.advance()
     with jax.transfer_guard("disallow_explicit"):
-        search.run_generation()
-    assert (search.generations, search.evaluations > 100) == (2, True)
+        state = shard.queue_generation(shard.state)
+    assert (state.generations, search.evaluations > 100) == (2, True)
 
 
 def test_a_search_finds_its_law_on_every_backend(backend):
@@ -55,7 +56,8 @@ def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
         return type("Inline", (), {"__call__": run, "outputs": jax.eval_shape(run, *arguments)})()
 
     search = evolution("jax")
-    state = (search._archive, search._counters, search._settings, search._data)
+    (shard,) = search._shards
+    state = (shard.state.archive, shard.state.counters, shard._settings, shard._data)
     monkeypatch.setattr(compilation, "compile_ahead", inline)
     monkeypatch.setattr(maths, "on_cpu", lambda: False)
     parts = (portable, LevenbergMarquardt(), search._devices, search.sizes)

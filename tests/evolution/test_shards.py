@@ -1,0 +1,98 @@
+"""Shards run side by side and ahead of the host, and none of that shows in a result."""
+
+import jax
+import numpy as np
+import pytest
+
+from gesr_jax import Guidance, Hardware
+from gesr_jax.editors.schedule import guidance_schedule
+from gesr_jax.evolution import hardware
+from gesr_jax.evolution.config import EvolutionConfig
+from gesr_jax.evolution.epochs import sharding_for
+from gesr_jax.evolution.islands import Evolution
+from gesr_jax.fitters import LevenbergMarquardt
+from gesr_jax.kernels import cpu
+from gesr_jax.language.tree import variable
+from gesr_jax.problem.options import check_options
+from gesr_jax.problem.problem import check_problem
+from gesr_jax.problem.transforms import Residual
+
+pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
+RNG = np.random.default_rng(0)
+X = RNG.uniform(1, 3, (30, 2))
+Y = X[:, 0] * np.sin(X[:, 1]) + RNG.normal(0, 0.05, len(X))
+PLENTY = 10**7
+
+
+@pytest.fixture
+def on_cores(monkeypatch):
+    def evolution(cores):
+        placement, fitter = hardware.place("cpu", len(X)), LevenbergMarquardt()
+        guidance = Guidance(mutation=1 / 256, crossover=0, after=30_000)
+        schedule = guidance_schedule(guidance, None, placement, fitter)
+        parts = (check_problem(X, Y), check_options(), placement, fitter, EvolutionConfig())
+        with monkeypatch.context() as patch:
+            patch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+            return Evolution(*parts, schedule)
+
+    return evolution
+
+
+def advance(search, epochs, budget=PLENTY):
+    for _ in range(epochs):
+        search.prepare()
+        search.advance(budget - search.evaluations)
+    return search
+
+
+def assert_alike(first, second):
+    first.pause(), second.pause()
+    np.testing.assert_equal(*(jax.tree.leaves(search.snapshot()) for search in (first, second)))
+
+
+def test_epochs_run_ahead_change_nothing_when_islands_restart_or_a_guide_joins(on_cores):
+    searches = [advance(on_cores(cores), 3) for cores in (1, 2)]
+    for search in searches:
+        search.adopt(Residual(variable(0)))
+        advance(search, 2).pause()
+        advance(search, 2)
+    assert searches[0].guided_evaluations > 0
+    assert_alike(*searches)
+
+
+def test_a_snapshot_holds_no_epoch_that_ran_ahead(on_cores):
+    whole, resumed = advance(on_cores(2), 3), on_cores(1)
+    resumed.restore(whole.snapshot())
+    assert_alike(advance(whole, 3), advance(resumed, 3))
+
+
+def test_a_budget_of_what_a_search_spent_repeats_it(on_cores):
+    stopped = advance(on_cores(2), 3)
+    assert_alike(stopped, advance(on_cores(2), 3, stopped.evaluations))
+
+
+@pytest.mark.parametrize("budget", [1, 5000, 14_000, 30_001])
+def test_shards_spend_one_budget_exactly(on_cores, budget):
+    searches = [on_cores(cores) for cores in (1, 2)]
+    for search in searches:
+        while search.evaluations < budget:
+            advance(search, 1, budget)
+        assert search.evaluations == budget
+    assert_alike(*searches)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"population": 512, "threads": 8}, (1, 1, 8)),
+        ({"population": 8192, "threads": 1}, (2, 1, 1)),
+        ({"population": 8192, "threads": 6}, (2, 2, 3)),
+        ({"population": 65536, "threads": 4}, (8, 4, 1)),
+        ({"population": 18432, "threads": 12}, (9, 9, 1)),
+    ],
+)
+def test_the_shards_together_keep_to_the_threads_given(monkeypatch, settings, expected):
+    placement = hardware.place(Hardware("cpu", **settings), len(X))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    sharding = sharding_for(placement, hardware.sizes_of(settings["population"], 40))
+    assert (sharding.shards, sharding.workers, sharding.placement.backend.threads) == expected
