@@ -16,7 +16,7 @@ from typing import NamedTuple, cast
 from gesr_jax.evolution import compilation
 from gesr_jax.evolution.generation import Sizes
 from gesr_jax.evolution.hardware import LARGE, Placement
-from gesr_jax.evolution.shard import Epoch, Shard
+from gesr_jax.evolution.shard import Epoch, IslandShard
 from gesr_jax.kernels.contract import Backend
 from gesr_jax.kernels.native import Kernel
 
@@ -45,7 +45,7 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
 
 
 class EpochRunner:
-    def __init__(self, shards: list[Shard], workers: int) -> None:
+    def __init__(self, shards: list[IslandShard], workers: int) -> None:
         self._shards = shards
         # A shard keeps to one thread, which runs its epochs in order.
         self._workers = [ThreadPoolExecutor(1, "gesr-shard") for _ in range(workers)]
@@ -99,5 +99,5 @@ class EpochRunner:
             self._started.append(futures)
 
 
-def _after(before: Future[Epoch] | None, shard: Shard, allowance: int, length: int) -> Epoch:
+def _after(before: Future[Epoch] | None, shard: IslandShard, allowance: int, length: int) -> Epoch:
     return shard.run_epoch(before.result().state if before else shard.state, allowance, length)

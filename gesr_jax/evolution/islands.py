@@ -17,7 +17,7 @@ from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.island_configs import IslandConfig
 from gesr_jax.evolution.island_data import IslandData, make_island_data
-from gesr_jax.evolution.shard import Shard
+from gesr_jax.evolution.shard import IslandShard
 from gesr_jax.fitters import Fitter
 from gesr_jax.language.population import host_arrays
 from gesr_jax.problem.knowledge.rules import Knowledge
@@ -69,7 +69,7 @@ class Evolution:
         shard_count, workers, placement = sharding_for(placement, self.sizes)
         share = self.sizes._replace(islands=self.sizes.islands // shard_count)
         self._shards = [
-            Shard(placement, fitter, share, problem.knowledge, seeds + np.uint32([index, 0]))
+            IslandShard(placement, fitter, share, problem.knowledge, seeds + np.uint32([index, 0]))
             for index in range(shard_count)
         ]
         self._runner = EpochRunner(self._shards, workers)

@@ -31,7 +31,7 @@ class Epoch(NamedTuple):
     guided_evaluations: int
 
 
-class Shard:
+class IslandShard:
     """`sizes` are those of its share of a generation, and `seeds` [devices, 2] its own."""
 
     state: ShardState  # after the last epoch that the search has taken in

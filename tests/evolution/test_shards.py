@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from gesr_jax import Guidance, Hardware
+from gesr_jax import Hardware
+from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.schedule import guidance_schedule
 from gesr_jax.evolution import hardware
 from gesr_jax.evolution.config import EvolutionConfig
