@@ -6,6 +6,7 @@ busy, and those are discarded if it then changes an island. No result depends on
 
 import contextvars
 import dataclasses
+import functools
 import math
 import os
 from collections import deque
@@ -91,11 +92,12 @@ class EpochRunner:
         # An epoch runs ahead only if no allowance can have cut it short.
         affordable = allowance // (length * sum(shard.sizes.children for shard in self._shards))
         while len(self._started) < max(min(1 + MOST_AHEAD, affordable), 1):
-            futures = []
+            futures: list[Future[Epoch]] = []
             for index, shard in enumerate(self._shards):
                 before = self._started[-1][index] if self._started else None
-                task = (contextvars.copy_context().run, _after, before, shard, allowance, length)
-                futures.append(self._workers[index % len(self._workers)].submit(*task))
+                task = functools.partial(_after, before, shard, allowance, length)
+                worker = self._workers[index % len(self._workers)]
+                futures.append(worker.submit(contextvars.copy_context().run, task))
             self._started.append(futures)
 
 

@@ -69,8 +69,8 @@ class Evolution:
         shard_count, workers, placement = sharding_for(placement, self.sizes)
         share = self.sizes._replace(islands=self.sizes.islands // shard_count)
         self._shards = [
-            IslandShard(placement, fitter, share, problem.knowledge, seeds + np.uint32([index, 0]))
-            for index in range(shard_count)
+            IslandShard(placement, fitter, share, problem.knowledge, seeds + offset)
+            for offset in np.array([(index, 0) for index in range(shard_count)], np.uint32)
         ]
         self._runner = EpochRunner(self._shards, workers)
         self._start_shards(np.tile(repeats.empty_memory(self.sizes.children), len(self._devices)))
