@@ -62,4 +62,5 @@ def _rate(setup: "Setup") -> float:
         evaluations, start = evolution.evaluations, perf_counter()
         evolution.advance(2**30, lambda: None)
         rates.append((evolution.evaluations - evaluations) / (perf_counter() - start))
+    evolution.pause()
     return statistics.median(rates)
