@@ -106,7 +106,7 @@ def compare(rows: int, count: int, backend: str) -> dict[str, Any]:
 
 
 def compare_releases(python: str, figures: list[dict[str, Any]], backend: str) -> None:
-    """Compares ratios to pyoperon, which cancels a change in the machine's speed between runs."""
+    """Adds the baseline's figures. Ratios to pyoperon cancel a change in the machine's speed."""
     print(f"The baseline, {python}:", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         out, rows = Path(folder, "figures"), [str(row["rows"]) for row in figures]
@@ -114,6 +114,7 @@ def compare_releases(python: str, figures: list[dict[str, Any]], backend: str) -
         subprocess.run([python, __file__, *options, "--out", str(out)], check=True)
         earlier = [json.loads(line) for line in out.read_text().splitlines()]
     for new, old in zip(figures, earlier, strict=True):
+        new["baseline"] = old
         gain = np.divide(*new["fits"]) / np.divide(*old["fits"])
         loss = new["loss"][0] / old["loss"][0]
         print(f"{new['rows']:5d} rows  {gain:.2f}x the baseline's fits/s, to {loss:.3f}x its loss")
@@ -132,10 +133,10 @@ def main() -> None:
     print(f"{args.programs} formulas, {CORES} cores, {args.backend} ({cpu.instruction_set()})")
     print(f"{'gesr-jax':>30} {'pyoperon':>9}" if pyoperon else "pyoperon is not installed")
     figures = [compare(rows, args.programs, args.backend) for rows in args.rows]
-    if args.out:
-        args.out.write_text("".join(f"{json.dumps(row)}\n" for row in figures))
     if args.baseline:
         compare_releases(args.baseline, figures, args.backend)
+    if args.out:
+        args.out.write_text("".join(f"{json.dumps(row)}\n" for row in figures))
 
 
 if __name__ == "__main__":

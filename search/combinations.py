@@ -8,8 +8,8 @@ import numpy as np
 from gesr_jax import Units
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.language import operators as op
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import DEFAULT_OPERATORS, check_options
-from gesr_jax.problem.problem import check_problem
 
 X = np.random.default_rng(0).uniform(1, 2, (60, 2))
 Y = np.arange(60) % 2  # so that it suits the logistic loss too

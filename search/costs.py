@@ -108,8 +108,8 @@ def rows() -> None:
     from gesr_jax.cli.sheets import read_sheet
     from gesr_jax.cli.tables import FileTable
     from gesr_jax.language.parsing import parse
+    from gesr_jax.problem.checking import check_problem
     from gesr_jax.problem.options import check_options
-    from gesr_jax.problem.problem import check_problem
     from gesr_jax.selection.selector import ModelSelector
 
     texts = ["0.9*x0*x1 + 1.1", "2*x0*tanh(x1) + 1.1", "2.4*x0*sin(1.02*x1) + 0.9 + 0.01*x2"]

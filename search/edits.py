@@ -26,8 +26,8 @@ from gesr_jax.evolution.generation import Generation, Offspring
 from gesr_jax.evolution.island_configs import island_configs
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.language.population import lengths
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 
 SIZES = hardware.sizes_of(hardware.SMALL, 40)
 SAMPLED_GENERATIONS = (5, 20, 45, 90)  # the last is near 40,000 evaluations

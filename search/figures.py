@@ -53,7 +53,7 @@ MEASUREMENTS = {
         f"{suite}-unseen": Measurement([f"search/run.py {suite} {UNSEEN}"])
         for suite in ("feynman", "classic", "sciences", "composites")
     },
-    "kernel": Measurement(["kernels/bench_operon.py"]),
+    "kernel": Measurement(["kernels/bench_operon.py --baseline BASELINE"]),
     "start": Measurement(["kernels/bench_start.py BASELINE"]),
     "cores": Measurement(["kernels/bench_cores.py --baseline BASELINE"]),
     "custom": Measurement(["kernels/bench_custom.py"]),

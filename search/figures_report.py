@@ -186,12 +186,13 @@ def kernel(rows: Rows) -> str:
     measures = [("evaluation", "Evaluation, 1e9 nodes x rows a second", ".2f")]
     measures += [("fits", "Fits a second", ",.0f"), ("loss", "Typical loss after them", ".3f")]
     lines = (
-        [label, f"{row['rows']:,}", f"{ours:{style}}", f"{theirs:{style}}", f"{ours / theirs:.2f}"]
+        [label, f"{row['rows']:,}", f"{ours:{style}}", f"{theirs:{style}}", *ratios]
         for score, label, style in measures
         for row in rows["kernel"]
         for ours, theirs in [row[score]]
+        for ratios in [[f"{np.divide(*release[score]):.2f}" for release in (row, row["baseline"])]]
     )
-    return _table("|Rows|gesr-jax|pyoperon|Ratio", lines)
+    return _table("|Rows|gesr-jax|pyoperon|Ratio|The baseline's ratio", lines)
 
 
 def cores(rows: Rows) -> str:

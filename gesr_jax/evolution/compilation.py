@@ -67,7 +67,6 @@ def compile_ahead(
     where: jax.Device | Devices,
     *arguments: Any,
     static: tuple[Any, ...] = (),
-    donated: tuple[int, ...] = (),
     effort: int | None = None,
 ) -> CompiledFunction:
     """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes.
@@ -81,7 +80,7 @@ def compile_ahead(
         jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding) for a in leaves
     )
     effort = effort if devices.platform == "cpu" else None
-    return _start(function, devices, static, donated, structure, shapes, effort)
+    return _start(function, devices, static, structure, shapes, effort)
 
 
 def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
@@ -93,7 +92,6 @@ def _start(
     function: Callable[..., Any],
     devices: Devices,
     static: tuple[Any, ...],
-    donated: tuple[int, ...],
     structure: Any,
     shapes: tuple[Any, ...],
     effort: int | None,
@@ -112,11 +110,10 @@ def _start(
     ):
         compiled, outputs = cache.load_or_compile(
             bound,
-            (function, static, donated, effort),
+            (function, static, effort),
             jax.tree.unflatten(structure, shapes),
             devices.members,
             None if effort is None else _compiler_options(effort),
-            donate_argnums=donated,
             out_shardings=devices.sharding,
         )
     return CompiledFunction(compiled, outputs, name)

@@ -9,8 +9,8 @@ from gesr_jax import Hardware
 from gesr_jax.engine import calibration, clock
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.kernels import backends, cpu, cuda, store
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
 X = np.random.default_rng(0).uniform(1, 3, (100, 2))

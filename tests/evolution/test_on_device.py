@@ -18,8 +18,8 @@ from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
 from gesr_jax.kernels import cpu, cuda, maths, portable
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 
 needs_kernel = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
 X = np.random.default_rng(0).uniform(1, 3, (100, 2))

@@ -14,8 +14,8 @@ from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels import cpu
 from gesr_jax.language.tree import variable
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.problem.transforms import Residual
 
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")

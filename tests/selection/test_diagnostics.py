@@ -5,8 +5,8 @@ import pytest
 
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import thawed
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.losses import Loss
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.results.formula import make_formula
 from gesr_jax.selection import error_bars
 from gesr_jax.selection.diagnostics import diagnosed

@@ -8,9 +8,9 @@ import pytest
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.grouped import GroupPolisher
 from gesr_jax.selection.pool import CandidatePool

@@ -11,8 +11,8 @@ import gesr_jax
 from gesr_jax.engine.setup import check_setup
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.selector import ModelSelector
 
 X = np.linspace(1, 10, 120)

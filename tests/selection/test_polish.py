@@ -10,8 +10,8 @@ from gesr_jax.algebra.limits import with_other_tails
 from gesr_jax.algebra.simplification import rewrites
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.problem.transforms import TargetTransform, make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.poles import PoleFinder

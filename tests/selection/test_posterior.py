@@ -15,9 +15,9 @@ from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.measures import probabilities
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.selection.correlation import discounts, independent_share
 from gesr_jax.selection.evidence import Evidence

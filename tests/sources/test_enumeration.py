@@ -4,9 +4,9 @@ import pytest
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import frozen, values, variable
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.sources.enumeration.meet_in_the_middle import pair_searches
 from gesr_jax.sources.enumeration.small_formulas import SmallFormulas
 

@@ -9,8 +9,8 @@ from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import from_preorder, values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import VariableProjection

@@ -5,8 +5,8 @@ import pytest
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import SearchState

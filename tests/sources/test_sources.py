@@ -17,9 +17,9 @@ from gesr_jax.evolution.island_configs import reduced_configs
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.problem.transforms import make_transform
 from gesr_jax.sources.base import Proposal, SearchState, Source
 from gesr_jax.sources.enumeration import Enumeration

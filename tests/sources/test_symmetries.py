@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gesr_jax.language.tree import values
+from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
-from gesr_jax.problem.problem import check_problem
 from gesr_jax.sources.symmetries.gaussian_process import gradients_of
 from gesr_jax.sources.symmetries.reduction import reductions
 
