@@ -10,13 +10,13 @@ from gesr_jax import interrupts
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.weights import Editors
 from gesr_jax.engine import loop, recording
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import Config
 from gesr_jax.engine.displays import check_progress
 from gesr_jax.engine.progress import Progress
 from gesr_jax.engine.search import Search
-from gesr_jax.engine.setup import check_setup
 from gesr_jax.evolution.hardware import Hardware
 from gesr_jax.evolution.paper import PaperStrategy
 from gesr_jax.fitters import Fitter

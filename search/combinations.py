@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax import Units
-from gesr_jax.engine.setup import check_setup
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.language import operators as op
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import DEFAULT_OPERATORS, check_options

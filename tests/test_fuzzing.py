@@ -11,7 +11,7 @@ import pytest
 from oracles import random_formula
 
 import gesr_jax
-from gesr_jax.cli import fit
+from gesr_jax.cli import fit, fit_columns
 from gesr_jax.engine.checkpoints import Checkpoint
 from gesr_jax.language.parsing import parse, parse_named
 from gesr_jax.language.printing import to_text
@@ -105,7 +105,7 @@ def read_table(tmp_path):
 
     def read(text):
         options.file.write_bytes(text.encode())
-        columns, data, _ = fit._read(options)
+        columns, data, _ = fit_columns.read_columns(options)
         return {name.lower(): column for name, column in (columns | data["y"]).items()}
 
     return read

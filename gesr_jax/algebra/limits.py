@@ -17,8 +17,8 @@ LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of wh
 
 def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
     """Each has nearly the tree's values on `columns` [D, N], and has yet to be refitted."""
-    if (unwound := with_parabolas(tree, columns)) != tree:
-        yield unwound
+    if (parabolic := with_parabolas(tree, columns)) != tree:
+        yield parabolic
     yield from with_one_logarithm(tree, columns)
     arguments = {
         child for node in tree.walk() if len(node.children) == 1 for child in node.children

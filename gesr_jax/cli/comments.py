@@ -37,6 +37,6 @@ class CommentRule:
 
 
 def doubtful_labels(labels: np.ndarray) -> np.ndarray:
-    """The rows that were kept, but could have been meant as comments. None, if most start so."""
+    """The rows that were kept, but could have been meant as comments. Empty if most start so."""
     is_marked = np.any([np.strings.startswith(labels, mark) for mark in COMMENTS], axis=0)
     return np.flatnonzero(is_marked & (labels != "#N/A") & (is_marked.mean() <= 0.5))

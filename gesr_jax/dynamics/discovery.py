@@ -17,9 +17,9 @@ from gesr_jax.dynamics.stages import MOST_SIMULATED, MOST_VARYING, Discovery
 from gesr_jax.dynamics.system import System
 from gesr_jax.dynamics.targets import checked_targets
 from gesr_jax.engine import loop
+from gesr_jax.engine.checking import check_config
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.displays import check_progress
-from gesr_jax.engine.setup import check_config
 from gesr_jax.evolution.hardware import place
 from gesr_jax.language import operators as op
 from gesr_jax.problem.dates import Calendar

@@ -19,10 +19,10 @@ from gesr_jax.dynamics.selection import SystemSelection
 from gesr_jax.dynamics.shooting import Shooting
 from gesr_jax.dynamics.surrogate import Surrogates
 from gesr_jax.dynamics.targets import Target
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.config import Config
 from gesr_jax.engine.search import Search
-from gesr_jax.engine.setup import check_setup
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import Options
 from gesr_jax.results.formula import Formula

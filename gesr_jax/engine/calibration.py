@@ -5,21 +5,19 @@ import statistics
 import warnings
 from concurrent.futures import wait
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
+from gesr_jax.engine.setup import Setup
 from gesr_jax.evolution.hardware import FIRST_ROWS, Hardware, place
 from gesr_jax.kernels import cache_keys, store
-
-if TYPE_CHECKING:
-    from gesr_jax.engine.setup import Setup
 
 MOST_EPOCHS, ENOUGH_SECONDS = 12, 1.0
 MARGIN = 1.25  # timings vary, and the host's smaller generations gain more from an evaluation
 
 
-def faster(setup: "Setup", hardware: Hardware) -> "Setup":
+def faster(setup: Setup, hardware: Hardware) -> Setup:
     """`setup`, which is on an accelerator, or the same search on the C++ kernel."""
     try:
         host = place(dataclasses.replace(hardware, backend="cpu"), setup.problem.knowledge)
@@ -37,7 +35,7 @@ def faster(setup: "Setup", hardware: Hardware) -> "Setup":
     return setup if accelerator_rate > MARGIN * host_rate else setups[1]
 
 
-def _workload(setup: "Setup") -> tuple[Any, ...]:
+def _workload(setup: Setup) -> tuple[Any, ...]:
     """Searches that agree in this share a calibration."""
     problem, placement = setup.problem, setup.sized({}).placement
     return (
@@ -49,7 +47,7 @@ def _workload(setup: "Setup") -> tuple[Any, ...]:
     )
 
 
-def _rate(setup: "Setup") -> float:
+def _rate(setup: Setup) -> float:
     """Evaluations a second, in an evolution that is then thrown away."""
     # A sample that grew would be compiled for while the clock runs.
     fixed_sample = dataclasses.replace(setup.config.evolution, growth_evaluations=2**50)

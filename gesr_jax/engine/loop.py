@@ -40,7 +40,7 @@ class TargetSearch(Protocol):
         """One epoch, within so many evaluations."""
 
     def pause(self) -> None:
-        """Stops any work on later epochs."""
+        """Starts no further epoch until the next step."""
 
     def progress(self, seconds: float) -> Progress: ...
 
@@ -89,6 +89,8 @@ def run(
                 if is_interrupted():
                     break
                 search.step(int(min(allowance, MOST_AT_ONCE)))
+                if search.is_finished:
+                    search.pause()
                 now = clock.elapsed()
                 display.update(now, functools.partial(waiting[0].progress, now))
                 if on_any_host(bool(callback and callback(search.progress(now)))):

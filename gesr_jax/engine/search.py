@@ -101,7 +101,8 @@ class Search:
                 self.evolution.shorten(elite)
                 break
         self._convergence.update(self.evolution.hall_of_fame, self.evaluations)
-        self._epoch_seconds = self._clock.elapsed() - start
+        # An epoch that ran ahead takes no time here, which says nothing of the next.
+        self._epoch_seconds = max(self._clock.elapsed() - start, self._epoch_seconds / 2)
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):
             self.save()
 

@@ -24,7 +24,7 @@ class Strategy(Protocol):
         """
 
     def pause(self) -> None:
-        """Stops any work on later epochs, until the next `advance`."""
+        """Starts no further epoch until the next `advance`."""
 
     def snapshot(self) -> dict[str, Any]:
         """All that a new one with the same table and options needs, to go on as this one would."""

@@ -78,7 +78,9 @@ class Specimen:
         first, spent = search.generations, search.evaluations
         while search.generations < first + generations and time.perf_counter() < start + seconds:
             search.advance()
-        return search.generations - first, search.evaluations - spent, time.perf_counter() - start
+        elapsed = time.perf_counter() - start
+        search.pause()
+        return search.generations - first, search.evaluations - spent, elapsed
 
     def phases(self) -> dict[str, Any]:
         """Seconds a generation. `host` is the rest: mostly reading the archive."""

@@ -16,9 +16,11 @@ from gesr_jax.language.tree import Node, values
 ALIAS_PRICE = 25.0
 # Some wave takes a little from any smooth misfit, so one must bring the loss down by a sixth.
 WAVE_PRICE, PRICE_A_ROW, MOST_ROWS = 3.0, 0.5 * math.log(1.2), 200
-SMOOTH_CYCLES = 10  # a smooth misfit has most of its power in so few, and ever less in more
+SMOOTH_CYCLES = 4  # a smooth misfit has most of its power in so few, and ever less in more
 PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 LEAST_ARC, LEAST_CYCLE = 0.3, 1.5 * math.pi  # radians
+WHOLE_CYCLE = 1.75 * math.pi  # rows once around a circle end a step short of it
+BATCH_CORRELATION, COMPARED_ROWS = 0.1, 2000  # of the errors of replicates; in counting those
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 _SUMS = {op.ADD.token, op.SUB.token}
@@ -46,7 +48,7 @@ def price_of_frequencies(
     least_gain = max(PRICE_A_ROW * min(columns.shape[1], MOST_ROWS), slowness * cost_of_misfit())
     # A sine and a cosine of one frequency are one cycle.
     cycles = {f"{np.ptp(wave.phases):.6g}": wave for wave in waves if wave.is_fitted}
-    return WAVE_PRICE + least_gain + sum(map(_price_if_unseen, cycles.values()))
+    return WAVE_PRICE + least_gain + sum(_price_if_unseen(w, columns) for w in cycles.values())
 
 
 def has_alias(tree: Node, columns: np.ndarray) -> bool:
@@ -63,18 +65,18 @@ def reads_digits(tree: Node, columns: np.ndarray) -> bool:
 
 
 def _waves(
-    node: Node, columns: np.ndarray, depth: int = 0, is_bent: bool = False
+    node: Node, columns: np.ndarray, depth: int = 0, is_nonlinear: bool = False
 ) -> Iterator[_Wave]:
-    """`is_bent` says that a nonlinear function stands between the node and the sum above it."""
+    """`is_nonlinear` if a nonlinear function stands between the node and the sum above it."""
     if node.token in _PERIODIC:
         (phase,) = node.children
         yield _Wave(values(phase, columns), bool(phase.free_values()), depth)
     for place, child in enumerate(node.children):
         if node.token in _SUMS:
-            yield from _waves(child, columns, depth + is_bent)
+            yield from _waves(child, columns, depth + is_nonlinear)
         else:
             is_linear = node.token == op.MUL.token or (node.token, place) == (op.DIV.token, 0)
-            yield from _waves(child, columns, depth, is_bent or not is_linear)
+            yield from _waves(child, columns, depth, is_nonlinear or not is_linear)
 
 
 @np.errstate(all="ignore")
@@ -93,10 +95,11 @@ def _is_angle(phases: np.ndarray) -> bool:
     return not (np.abs(phases).max() > 2 * math.pi or np.ptp(phases) < LEAST_ARC)
 
 
-def _price_if_unseen(wave: _Wave) -> float:
+def _price_if_unseen(wave: _Wave, columns: np.ndarray) -> float:
     if _is_aliased(phases := wave.phases):
-        # Replicates share the error of their batch, which such a wave can meet point by point.
-        return ALIAS_PRICE * len(phases) / len(np.unique(phases))
+        # Replicates share the error of their batch, which it can meet: Kish's design effect.
+        replicates = np.unique(columns[:, :COMPARED_ROWS], axis=1, return_counts=True)[1].mean()
+        return ALIAS_PRICE * float(1 + BATCH_CORRELATION * (replicates - 1))
     # Each function around it lets it imitate more: 1/(cos(u) + 1.004)**2 is any narrow peak.
     span = np.ptp(phases)
-    return PART_CYCLE_PRICE * (bool(span < LEAST_CYCLE) + wave.depth * bool(span < 2 * math.pi))
+    return PART_CYCLE_PRICE * (bool(span < LEAST_CYCLE) + wave.depth * bool(span < WHOLE_CYCLE))

@@ -144,7 +144,7 @@ class ModelSelector:
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
         evidence = polisher.evidence
-        promising = functools.partial(_promising, evidence=evidence, price=self._price)
+        promising = functools.partial(_promising, evidence=evidence, price=self._price_of_form)
         shortlist = promising([*trees, *more])
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
             likely = (entry.tree for entry in _scored(trees, evidence)[:SCREENED])
@@ -161,8 +161,12 @@ class ModelSelector:
             return candidate
         return candidate._replace(length=candidate.length + self._price(candidate.tree, evidence))
 
-    def _price(self, tree: Node, evidence: Evidence | None = None) -> float:
-        evidence = evidence or self.strict
+    def _price_of_form(self, tree: Node) -> float:
+        """Without the part that depends on the errors, so that like fits have one price."""
+        price = self._poles.price(tree, self.strict.effective_rows)
+        return price + price_of_frequencies(tree, self.sample.columns)
+
+    def _price(self, tree: Node, evidence: Evidence) -> float:
         price = self._poles.price(tree, evidence.effective_rows)
         misfit = functools.partial(cost_of_smooth_misfit, tree, evidence)
         return price + price_of_frequencies(tree, evidence.problem.columns, misfit)

@@ -8,11 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
-from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
+from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import Reformulation
 from gesr_jax.selection.polish import Polisher
-
-MEASURED_DIGITS, LEAST_COMPUTED_ROWS = 10, 150
 
 
 class Proposal(NamedTuple):
@@ -81,11 +79,3 @@ def why_not_rescaled(problem: Problem, options: Options) -> str | None:
     if problem.knowledge.template:
         return "The template fixes the form of the formula."
     return None if options.scaling else "scaling=False allows no free coefficients."
-
-
-def may_be_computed(table: Problem) -> bool:
-    """Whether it could hold a long exact law in several columns. Measurements have few digits."""
-    is_rounded = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y.tolist()]
-    is_precise = table.precision < FLOAT32_PRECISION and 2 * sum(is_rounded) < table.rows
-    is_large = table.rows >= LEAST_COMPUTED_ROWS and len(table.searched_columns) > 1
-    return bool(is_large and is_precise and table.sigma is None)

@@ -24,15 +24,7 @@ from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import VariableProjection, linear_fit
 from gesr_jax.selection.thresholds import with_scanned_thresholds
-from gesr_jax.sources.base import (
-    Proposal,
-    SearchState,
-    Source,
-    Steps,
-    may_be_computed,
-    resumed,
-    why_not_rescaled,
-)
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 
 MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
 SPLIT = 0.8  # times the constants of a component, to start its twin
@@ -66,7 +58,6 @@ class Components(Source):
     beam: int = 3
     tries: int = 4  # families that are fitted to each curve, beside another of its last
     highest_degree: int = 3
-    pause: int = 80  # epochs after two terms, on a table that may hold a long exact law
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.needs_raw_target:
@@ -87,14 +78,8 @@ class Components(Source):
         rng = np.random.default_rng(search.options.seed)
         table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
         # Selection may judge such a target by its relative errors, which the tails decide.
-        proposals = itertools.chain.from_iterable(
-            self._curves(Polisher(Evidence(table, floor), search.options, lambda: False))
-            for floor in (None, table.target_floor)[: 1 + table.spans_decades]
-        )
-        yield from itertools.islice(proposals, 2)
-        # Without noise every further term gains, and evolution would wait for all those fits.
-        yield from [Proposal()] * self.pause * may_be_computed(table)
-        yield from proposals
+        for floor in (None, table.target_floor)[: 1 + table.spans_decades]:
+            yield from self._curves(Polisher(Evidence(table, floor), search.options, lambda: False))
 
     def _curves(self, polisher: Polisher) -> Iterator[Proposal]:
         table = polisher.evidence.problem

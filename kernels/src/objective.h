@@ -158,6 +158,7 @@ class Objective {
 
   GESR_CODE Outcome reweighted() {
     Outcome outcome = {0, 1, 0};
+    centred_norm = 0;  // unless a scale is fitted; the last program's may have been
     if (scaling_) {
       // For the logistic loss this first fit is Newton's step from a prediction of 0.
       root = weight_root_;

@@ -7,7 +7,7 @@ import pytest
 import gesr_jax
 from gesr_jax import Hardware
 from gesr_jax.engine import calibration, clock
-from gesr_jax.engine.setup import check_setup
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.kernels import backends, cpu, cuda, store
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options

@@ -21,14 +21,14 @@ from gesr_jax.problem.transforms import Residual
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 3, (30, 2))
-Y = X[:, 0] * np.sin(X[:, 1]) + RNG.normal(0, 0.05, len(X))
+Y = X[:, 0] * np.sin(X[:, 1]) + RNG.normal(0, 0.05)
 PLENTY = 10**7
 
 
 @pytest.fixture
 def on_cores(monkeypatch):
     def evolution(cores):
-        placement, fitter = hardware.place("cpu", len(X)), LevenbergMarquardt()
+        placement, fitter = hardware.place("cpu"), LevenbergMarquardt()
         guidance = Guidance(mutation=1 / 256, crossover=0, after=30_000)
         schedule = guidance_schedule(guidance, None, placement, fitter)
         parts = (check_problem(X, Y), check_options(), placement, fitter, EvolutionConfig())
@@ -93,7 +93,7 @@ def test_shards_spend_one_budget_exactly(on_cores, budget):
     ],
 )
 def test_the_shards_together_keep_to_the_threads_given(monkeypatch, settings, expected):
-    placement = hardware.place(Hardware("cpu", **settings), len(X))
+    placement = hardware.place(Hardware("cpu", **settings))
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     sharding = sharding_for(placement, hardware.sizes_of(settings["population"], 40))
     assert (sharding.shards, sharding.workers, sharding.placement.backend.threads) == expected

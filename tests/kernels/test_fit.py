@@ -207,3 +207,15 @@ def test_each_program_meets_its_own_data_set(backend, x64):
     result, constants = fit(backend, ["1 * x0"] * 5, data, objective)
     assert constants == pytest.approx([1.5, 3, 1, 1, 1])
     assert np.isinf(result.loss).tolist() == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_a_fit_does_not_depend_on_the_scaling_of_the_program_before(backend, loss):
+    texts, data = ["1.1*exp(-0.3*x0)"] * 64, table(target_for(loss))
+    alone, mixed = (
+        fit(
+            backend, texts, data, Objective(LOSSES.index(loss), DELTA, jnp.array(scalings)), steps=8
+        )[0]
+        for scalings in ([0, 0] * 32, [SCALE | OFFSET, 0] * 32)
+    )
+    np.testing.assert_array_equal(mixed.loss[1::2], alone.loss[1::2])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from gesr_jax.engine.setup import check_setup
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.checking import check_problem

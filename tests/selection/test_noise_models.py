@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, signal, special
 
 import gesr_jax
-from gesr_jax.engine.setup import check_setup
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.checking import check_problem

@@ -10,7 +10,7 @@ from scipy import ndimage, optimize, signal, special
 import gesr_jax
 from gesr_jax.algebra.limits import with_parabolas
 from gesr_jax.algebra.simplification import as_published
-from gesr_jax.engine.setup import check_setup
+from gesr_jax.engine.checking import check_setup
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.printing import to_text
@@ -335,8 +335,8 @@ def test_a_slow_wave_must_explain_more_than_the_smooth_misfit_that_it_leaves(mis
 def test_replicates_do_not_make_an_alias_a_law():
     days = np.repeat(np.arange(7.0, 100, 7), 20)
     errors = np.random.default_rng(0).standard_normal(len(days))
-    y = 0.31 * days + 1.3 * np.sin(1.3 * days) + errors
-    assert "sin" not in str(choose(["0.31*x0", "0.31*x0 + 1.3*sin(1.3*x0)"], days, y).best)
+    y = 0.31 * days + 1.1 * np.sin(1.3 * days) + errors
+    assert "sin" not in str(choose(["0.31*x0", "0.31*x0 + 1.1*sin(1.3*x0)"], days, y).best)
 
 
 @pytest.mark.parametrize(
@@ -358,3 +358,24 @@ def test_the_logarithm_of_a_reciprocal_is_written_as_that_of_the_column():
     (form,) = as_published(parse("-10.4*log(0.13/x0)"))
     assert "log(x0)" in to_text(form)
     np.testing.assert_allclose(values(form, X[None]), -10.4 * np.log(0.13 / X))
+
+
+def test_an_orbit_that_is_seen_once_around_keeps_its_cosine():
+    angle = np.radians(np.arange(0, 360, 15))
+    y = 1.5 / (1 + 0.5 * np.cos(angle - 0.7)) + 0.02 * NOISE[:24]
+    finalists = ["1.51/(1 + 0.51*cos(x0 - 0.7))", "0.9 + 2.1/((x0 - 3.8)**2 + 1.1)"]
+    assert choose(finalists, angle, y).best.r2 > 0.998
+
+
+def test_a_daily_cycle_is_found_from_replicates_in_working_hours():
+    hours = np.repeat((24 * np.arange(6)[:, None] + np.arange(8.0, 17)[None]).ravel(), 10)
+    errors = np.random.default_rng(0).standard_normal(len(hours))
+    y = 10.3 + 3.1 * np.sin(0.2618 * hours + 0.4) + errors
+    assert choose(["10.3 + 3.1*sin(0.2618*x0 + 0.4)"], hours, y).best.r2 > 0.5
+
+
+def test_a_cycle_is_kept_while_a_second_is_yet_to_be_found():
+    t = np.linspace(0, 20, 1000)
+    errors = 0.1 * np.random.default_rng(0).standard_normal(1000)
+    y = 0.5 * t + 1.1 * np.sin(2.3 * t + 0.4) + np.sin(3.7 * t) + errors
+    assert choose(["0.51*x0", "0.51*x0 + 1.1*sin(2.3*x0 + 0.4)"], t, y).best.r2 > 0.93

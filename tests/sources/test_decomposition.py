@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 
@@ -9,9 +7,8 @@ from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
-from gesr_jax.sources.base import SearchState, may_be_computed
-from gesr_jax.sources.components import Components
-from gesr_jax.sources.pursuit import MatchingPursuit, inverses
+from gesr_jax.sources.base import SearchState
+from gesr_jax.sources.pursuit import MatchingPursuit, inverses, may_be_computed
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
 from gesr_jax.sources.pursuit.greedy import Response, Tuning, sparse_sum
@@ -100,14 +97,7 @@ def test_only_a_large_table_with_all_its_digits_may_be_computed():
     assert may_be_computed(check_problem(rows, y))
     assert not may_be_computed(check_problem(rows, y.round(4)))
     assert not may_be_computed(check_problem(rows, y.astype(np.float32)))
+    assert not may_be_computed(check_problem(rows, y.astype(np.float32).astype(float)))
     assert not may_be_computed(check_problem(rows, y, sigma=0.1))
     assert not may_be_computed(check_problem(rows[:100], y[:100]))
     assert not may_be_computed(check_problem(rows[:, :1], y))
-
-
-@pytest.mark.parametrize(("digits", "pauses"), [(15, True), (4, False)])
-def test_components_pause_only_on_a_computed_table(digits, pauses):
-    a, b = X[:200, :2].T
-    problem = check_problem(X[:200, :2], (np.sin(0.7 * a) + np.tanh(b)).round(digits))
-    steps = itertools.islice(steps_of(Components(pause=1, tries=1, beam=1), problem, {}), 4)
-    assert [bool(step.formulas) for step in steps] == [True, True, not pauses, True]

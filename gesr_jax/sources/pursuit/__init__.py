@@ -25,7 +25,6 @@ from gesr_jax.sources.base import (
     SearchState,
     Source,
     Steps,
-    may_be_computed,
     resumed,
     why_not_rescaled,
 )
@@ -33,6 +32,7 @@ from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
 from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Tuning, sparse_sum
 
+MEASURED_DIGITS, LEAST_COMPUTED_ROWS = 10, 150
 POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
 NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
@@ -97,6 +97,16 @@ class MatchingPursuit(Source):
             )
             for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
                 yield _tried(base, separations.functions_of_sums(rest, factor))
+
+
+@np.errstate(over="ignore")
+def may_be_computed(table: Problem) -> bool:
+    """Whether it could hold a long exact law in several columns. Measurements have few digits."""
+    has_few_digits = [float(f"{value:.{MEASURED_DIGITS}g}") == value for value in table.y.tolist()]
+    is_rounded = has_few_digits | np.isclose(table.y.astype(np.float32), table.y, 1e-12, 0)
+    is_precise = table.precision < FLOAT32_PRECISION and 2 * is_rounded.sum() < table.rows
+    is_large = table.rows >= LEAST_COMPUTED_ROWS and len(table.searched_columns) > 1
+    return bool(is_large and is_precise and table.sigma is None)
 
 
 def _quietly(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:

@@ -16,7 +16,7 @@ from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Term, Tuning, s
 
 PRICE = 0.03  # of a node, in log loss; in comparing inverses it counts twice
 QUICK = Tuning(steps=6, patience=1, terms=1000, factors=200, price=PRICE)
-THRIFTY = Tuning(steps=12, terms=1000, splits=True, price=PRICE, entry_price=0.15)
+SPARSE = Tuning(steps=12, terms=1000, splits=True, price=PRICE, entry_price=0.15)
 THOROUGH = Tuning(steps=12, splits=True, price=PRICE)
 PRODUCT = Tuning(steps=8, patience=2, factors=0, price=0.02, entry_price=0.02)
 REFIT = Tuning(steps=0, price=PRICE)
@@ -47,28 +47,30 @@ class Decomposition:
 
     def formulas(self, widths: Sequence[int], expanded: int) -> Iterator[list[Node]]:
         """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
-        screened, record = self._screened([self._y]), np.inf
+        screened, best_score = self._screened([self._y]), np.inf
         for depth, width in enumerate(widths, 1):
-            studied = list[list[_InverseFit]]()
+            pursued = list[list[_InverseFit]]()
             for _ in range(width):
                 if not (screened := [fit for fit in screened if fit.kind() not in self._seen]):
                     break
                 quick = min(screened, key=lambda fit: fit.score)
                 self._seen.add(quick.kind())
-                studied.append(fits := (yield from self._studied(quick)))
+                pursued.append(fits := (yield from self._pursued(quick)))
                 if fits[0].found.is_exact:
                     yield [inverses.solved(fits[0].inverse, self._sum(fits[0].found))]
                     return
                 yield []
                 functions = list(inverses.functions(quick.inverse, self._columns))
-                if len(studied) == 1:
+                if len(pursued) == 1:
                     functions += inverses.compositions(quick.inverse, self._columns)
                 screened += self._screened(functions, fits[0].found.terms[1:])
-            studied.sort(key=lambda fits: fits[0].score)
-            if depth == len(widths) or not (studied and studied[0][0].score < record - 0.1):
+            pursued.sort(key=lambda fits: fits[0].score)
+            if depth == len(widths) or not (pursued and pursued[0][0].score < best_score - 0.1):
                 return
-            record = studied[0][0].score
-            for fits in [each for each in studied[:expanded] if each[0].score < record + MARGIN]:
+            best_score = pursued[0][0].score
+            for fits in [
+                each for each in pursued[:expanded] if each[0].score < best_score + MARGIN
+            ]:
                 for rest in self._remainders(fits):
                     screened += self._screened(self._rescaled(rest, fits[0]))
                     yield []
@@ -86,9 +88,9 @@ class Decomposition:
                 fits += self._fits(inverse, QUICK, first)
         return fits
 
-    def _studied(self, quick: _InverseFit) -> Generator[list[Node], None, list[_InverseFit]]:
+    def _pursued(self, quick: _InverseFit) -> Generator[list[Node], None, list[_InverseFit]]:
         """By pursuits that go astray in different ways; the best first."""
-        fits = self._fits(quick.inverse, THRIFTY)
+        fits = self._fits(quick.inverse, SPARSE)
         if not any(fit.found.is_exact for fit in fits):
             yield []
             fits += self._fits(quick.inverse, THOROUGH, quick.found.terms[1:])
@@ -100,26 +102,26 @@ class Decomposition:
                 best = fit if fit.found.is_exact and fit.score < best.score else best
         return [best, *others]
 
-    def _fits(self, inverse: Node, effort: Tuning, terms: Sequence[Term] = ()) -> list[_InverseFit]:
+    def _fits(self, inverse: Node, tuning: Tuning, terms: Sequence[Term] = ()) -> list[_InverseFit]:
         """One, or none where it is undefined. Pursuit alternates with steps in the constants."""
         best, dictionary = list[_InverseFit](), self._all.plain_first
         with contextlib.suppress(ValueError):  # of which LinAlgError is a kind
             target, magnification = inverses.linearised(inverse, self._columns)
-            found = sparse_sum(target._replace(jacobian=None), dictionary, effort, terms)
-            for attempt in range(1, 14 if effort.splits else 4):
+            found = sparse_sum(target._replace(jacobian=None), dictionary, tuning, terms)
+            for attempt in range(1, 14 if tuning.splits else 4):
                 nodes = 2 * inverse.size + sum(
                     dictionary.sizes[[*t]].sum() + 3 for t in found.terms
                 )
                 score = found.score - 2 * magnification + PRICE * nodes
                 if score < (best[0].score - 0.05 if best else np.inf):
                     best = [_InverseFit(score, inverse, found)]
-                elif attempt % 3 == 1 or not effort.splits:
+                elif attempt % 3 == 1 or not tuning.splits:
                     break
                 if not inverse.free_values():
                     break
-                searches = effort.splits and attempt % 3 == 0
+                searches = tuning.splits and attempt % 3 == 0
                 found = sparse_sum(
-                    target, dictionary, effort if searches else REFIT, found.terms[1:]
+                    target, dictionary, tuning if searches else REFIT, found.terms[1:]
                 )
                 inverse = inverse.with_free_values(inverse.free_values() + found.step)
                 target, magnification = inverses.linearised(inverse, self._columns)
@@ -187,8 +189,8 @@ class Decomposition:
         columns = [(p,) for p in np.flatnonzero(dictionary.sizes == 1).tolist()]
         with contextlib.suppress(ValueError):
             logarithm = Response(inverses.filled(np.log(np.abs(target))))
-            for effort, tolerance in ((Tuning(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
-                found = sparse_sum(logarithm, dictionary, effort, columns)
+            for tuning, tolerance in ((Tuning(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
+                found = sparse_sum(logarithm, dictionary, tuning, columns)
                 terms = [self._all.product(term, dictionary) for term in found.terms]
                 parts = zip(terms, found.coefficients.tolist(), strict=True)
                 powers = {t.children[0]: c for t, c in parts if t.token == op.LOG.token}
