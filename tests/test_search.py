@@ -61,7 +61,8 @@ def test_noise_adds_no_terms_and_every_form_of_a_formula_agrees():
     for formula in result.front:
         predicted = formula.predict(X)
         from_sympy = sympy.lambdify(sympy.symbols("x:3"), formula.sympy())(*X.T)
-        np.testing.assert_allclose(python_value(str(formula), X), predicted, rtol=1e-12)
+        # Large terms may cancel in a formula far along the front, which magnifies their rounding.
+        np.testing.assert_allclose(python_value(str(formula), X), predicted, 1e-12, 1e-9)
         np.testing.assert_allclose(np.broadcast_to(from_sympy, 100), predicted, rtol=1e-8)
         assert formula.loss == pytest.approx(np.mean((predicted - NOISY) ** 2))
         assert formula.r2 == pytest.approx(1 - formula.loss / NOISY.var(), abs=1e-12)

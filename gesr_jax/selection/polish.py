@@ -154,6 +154,7 @@ class Polisher:
         if self.evidence.is_exact(loss):
             return candidate.fitted
         exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
+        exact |= {1 / value for value in exact if value and (1 / value).is_integer()}  # x/0.5
         forms = [f for f in self._as_published(tree) if self.size(f) <= self.options.max_size]
         for form in self._equivalent_forms(tree)[:1]:
             signs = to_text(form).count("-") - to_text(tree).count("-")
