@@ -5,6 +5,7 @@
 #include <cstdint>
 
 // GESR_CODE marks what a GPU runs, and GESR_ANYWHERE what its host runs too.
+// GESR_APART and GESR_NO_UNROLL keep nvcc from copying long code. Without them it takes minutes to compile.
 #ifdef __CUDACC__
 #define GESR_CODE __device__ __forceinline__
 #define GESR_INLINE GESR_CODE
@@ -13,6 +14,7 @@
 #define GESR_OUTLINED GESR_APART
 #define GESR_LAMBDA
 #define GESR_UNROLL _Pragma("unroll")
+#define GESR_NO_UNROLL _Pragma("unroll 1")
 #else
 #define GESR_CODE inline
 #define GESR_INLINE inline __attribute__((always_inline))
@@ -21,6 +23,7 @@
 #define GESR_OUTLINED __attribute__((noinline))
 #define GESR_LAMBDA __attribute__((always_inline))
 #define GESR_UNROLL _Pragma("GCC unroll 8")
+#define GESR_NO_UNROLL
 #endif
 
 namespace gesr {

@@ -30,7 +30,7 @@ GESR_INLINE double sum_over(int64_t count, F f) {
     const int64_t end = lesser<int64_t>(count, start + 8 * kTile<T>);
     Vector<T> sums[kChains] = {};
     int64_t at = start;
-    for (; at + kChains <= end; at += kChains)
+    GESR_NO_UNROLL for (; at + kChains <= end; at += kChains)
       for (int u = 0; u < kChains; ++u) sums[u] += f(at + u);
     if (kSumBlocks > 1 && at < end)
       for (int u = 0; u < kBlock<T>; ++u) sums[u] += f(at + u);
@@ -120,7 +120,7 @@ class Objective {
   }
 
   // Most tables of a search are one tile, whose sums need no loop.
-  GESR_CODE Outcome least_squares() {
+  GESR_APART Outcome least_squares() {
     const Tile tile = tile_at<T>(0, count_);
     if (tile.count < count_) return least_squares([&](auto f) GESR_LAMBDA { return sum_over<T>(count_, f); });
     Outcome outcome;
@@ -164,7 +164,7 @@ class Objective {
       aim_at([&](int64_t i) GESR_LAMBDA { return loss_ == kLogistic ? T(4) * target_[i] - T(2) : V(target_[i]); });
       outcome = least_squares();
     }
-    for (int round = 0; scaling_ && round < kReweightings; ++round) {
+    GESR_NO_UNROLL for (int round = 0; scaling_ && round < kReweightings; ++round) {
       linearise(outcome);
       aim_at([&](int64_t i) GESR_LAMBDA { return predicted(outcome, i) - (root[i] > T(0) ? residual[i] / root[i] : V{}); });
       outcome = least_squares();
@@ -189,7 +189,7 @@ class Objective {
   GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values[i] + T(at.offset); }
 
   // Sets `root` and `residual` about a prediction, and returns its loss.
-  GESR_CODE double linearise(const Outcome& at) {
+  GESR_APART double linearise(const Outcome& at) {
     const M* w = weight_root_;
     const V one = splat(T(1)), delta = splat(delta_);
     auto error = [&](int64_t i) GESR_LAMBDA { return predicted(at, i) - target_[i]; };

@@ -33,7 +33,7 @@ template <class T>
 GESR_OUTLINED void apply(int32_t token, TileRows<T> left, TileRows<T> right, Stored<T>* out, int count) {
   with_operator<T, false>(token, 0, is_periodic(token) && has_far_angle(left, count), [&](auto f) GESR_LAMBDA {
     const Stored<T>*a = left.data, *b = right.data;
-    for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
+    GESR_NO_UNROLL for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
       fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(Vector<T>{}, a[u], b[u]); });
   });
 }
@@ -44,7 +44,7 @@ GESR_OUTLINED void apply_chain_rule(int32_t token, int side, TileRows<T> left, T
                                     const Stored<T>* adjoint, Stored<T>* out, int count) {
   with_operator<T, true>(token, side, is_periodic(token) && has_far_angle(left, count), [&](auto f) GESR_LAMBDA {
     const Stored<T>*a = left.data, *b = right.data;
-    for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
+    GESR_NO_UNROLL for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
       fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return adjoint[at + u] * f(value[at + u], a[u], b[u]); });
   });
 }

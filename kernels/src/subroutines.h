@@ -90,7 +90,7 @@ class Subroutines {
   static GESR_INLINE void apply_step(int32_t operation, Rows first, Rows second, Rows third, M* out, int count) {
     const V zero{}, one = splat(T(1));
     auto loop = [&](auto f) GESR_LAMBDA {
-      for (int at = 0; at < count; at += kBlock<T>) {
+      GESR_NO_UNROLL for (int at = 0; at < count; at += kBlock<T>) {
         fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return f(first.data[u], second.data[u], third.data[u]); });
         first.data += first.block_stride, second.data += second.block_stride, third.data += third.block_stride;
       }

@@ -138,7 +138,7 @@ class Worker {
     return measure(only_moving, limit);
   }
 
-  GESR_CODE Outcome measure(bool only_moving, double limit) { return objective_.measure(tape_, only_moving, limit); }
+  GESR_APART Outcome measure(bool only_moving, double limit) { return objective_.measure(tape_, only_moving, limit); }
 
   // Fills the normal equations at the point that was last measured.
   GESR_CODE void differentiate(const Outcome& at, bool with_curvature) {
