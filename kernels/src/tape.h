@@ -45,7 +45,7 @@ class Tape {
       // Tied constants read the number of the first of them.
       for (int i = 0; program.use_count > program.parameter_count && i < program.use_count; ++i)
         sources_[program.uses[i].slot] = sources_[program.parameters[program.uses[i].parameter]];
-      plan_forward();
+      program.use_count ? plan_forward<true>() : plan_forward<false>();
     });
   }
 
@@ -100,11 +100,13 @@ class Tape {
   }
 
   // The nodes without a free constant below them come first.
+  template <bool kHasFreeConstants>
   GESR_INLINE void plan_forward() {
     int still = 0, moving = program.still_count, latest_still = -1, latest_moving = -1;
     for (int i = 0, count = program.instruction_count; i < count; ++i) {
       const Instruction step = program.instructions[i];
-      const int moves = program.moves[step.slot], code = code_of(step), latest = pick(moves, latest_moving, latest_still);
+      const int moves = kHasFreeConstants && program.moves[step.slot];
+      const int code = code_of(step), latest = pick(moves, latest_moving, latest_still);
       const int side = (step.argument[0] != step.argument[1]) & ((step.argument[1] == latest) | ((code & kFirstIsNumber) != 0));
       const int accumulated = pick(side, step.argument[1], step.argument[0]);
       const bool has_rows = (code & (kFirstIsNumber | kSecondIsNumber)) != (kFirstIsNumber | kSecondIsNumber);
