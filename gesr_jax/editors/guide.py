@@ -70,9 +70,8 @@ class EditorGuide:
 
         if not self._stages:
             self._encodings.look(self._island_data)
-            shapes = (generation.choose.outputs, generation.copy.outputs)
             key = (settings.seed, counters.generation)
-            self._edited(start, self._encodings.shapes, *shapes, key)
+            self._edited(start, self._encodings.shapes, *generation.offspring_shapes, key)
         return unfinished([self._encodings.encoder, *self._stages.values()])
 
     def __call__(

@@ -68,19 +68,21 @@ def compile_ahead(
     *arguments: Any,
     static: tuple[Any, ...] = (),
     effort: int | None = None,
+    is_serial: bool = False,
 ) -> CompiledFunction:
     """Starts to compile `function(*static, *arguments)`, unless it has been for such shapes.
 
     `effort` lowers LLVM's level of optimisation on a CPU. 1 suits code whose time goes to matrix
-    products, which LLVM does not touch, and 0 code that seldom runs.
+    products, which LLVM does not touch, and 0 code that seldom runs. `is_serial` keeps each of its
+    loops on one thread of a CPU, for loops so short that waking another would cost more.
     """
     devices = Devices.of(where)
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple(
         jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding) for a in leaves
     )
-    effort = effort if devices.platform == "cpu" else None
-    return _start(function, devices, static, structure, shapes, effort)
+    options = _cpu_options(effort, is_serial) if devices.platform == "cpu" else {}
+    return _start(function, devices, static, structure, shapes, tuple(options.items()))
 
 
 def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
@@ -94,7 +96,7 @@ def _start(
     static: tuple[Any, ...],
     structure: Any,
     shapes: tuple[Any, ...],
-    effort: int | None,
+    options: tuple[tuple[str, Any], ...],
 ) -> CompiledFunction:
     def bound(*arguments: Any) -> Any:
         return devices.on_each(functools.partial(function, *static))(*arguments)
@@ -110,19 +112,24 @@ def _start(
     ):
         compiled, outputs = cache.load_or_compile(
             bound,
-            (function, static, effort),
+            (function, static, options),
             jax.tree.unflatten(structure, shapes),
             devices.members,
-            None if effort is None else _compiler_options(effort),
+            dict(options) or None,
             out_shardings=devices.sharding,
         )
     return CompiledFunction(compiled, outputs, name)
 
 
-def _compiler_options(effort: int) -> dict[str, Any]:
-    options = {"xla_backend_optimization_level": effort, "xla_cpu_parallel_codegen_split_count": 1}
-    if jax.version.__version_info__ < (0, 11):  # its older code generator takes half the time
-        options["xla_cpu_use_fusion_emitters"] = False
+def _cpu_options(effort: int | None, is_serial: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if is_serial:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    if effort is not None:
+        options["xla_backend_optimization_level"] = effort
+        options["xla_cpu_parallel_codegen_split_count"] = 1
+        if jax.version.__version_info__ < (0, 11):  # its older code generator takes half the time
+            options["xla_cpu_use_fusion_emitters"] = False
     return options
 
 

@@ -52,6 +52,7 @@ class EpochRunner:
         self._workers = [ThreadPoolExecutor(1, "gesr-shard") for _ in range(workers)]
         self._started: deque[list[Future[Epoch]]] = deque()  # by epoch, then by shard
         self._abandoned: list[Future[Epoch]] = []  # which were under way, and cannot be cancelled
+        self._length = 0  # of those that are started
 
     def run(self, allowance: int, length: int, meanwhile: Callable[[], None]) -> list[Epoch]:
         """The next epoch of each shard, within one allowance for them all."""
@@ -89,6 +90,9 @@ class EpochRunner:
         self._abandoned.clear()
 
     def _start_epochs(self, allowance: int, length: int) -> None:
+        if length != self._length:
+            self.discard()
+            self._length = length
         # An epoch runs ahead only if no allowance can have cut it short.
         affordable = allowance // (length * sum(shard.sizes.children for shard in self._shards))
         while len(self._started) < max(min(1 + MOST_AHEAD, affordable), 1):

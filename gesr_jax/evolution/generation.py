@@ -1,10 +1,10 @@
 """One generation on the device: choose parents, edit, drop repeats, fit, select.
 
-The stages compile apart, for two reasons. Only `fit` has the data's shape, so a new table compiles
-little. And XLA would otherwise fuse the work around each gather into its scalar loop, which on a
-CPU makes variation several times slower.
+The stages compile apart, and side by side. Only `fit` has the data's shape, so a new table compiles
+little. They are few, since on a CPU each call costs as much as fitting fifty children.
 """
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ from gesr_jax.evolution.constraint_check import ConstraintData, check_constraint
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.grammar import Grammar
-from gesr_jax.evolution.variation import Pool, Span
+from gesr_jax.evolution.variation import Pool
 from gesr_jax.fitters.base import Fitter, Landscape, choose as where
 from gesr_jax.fitters.levenberg_marquardt import LevenbergMarquardt
 from gesr_jax.kernels.contract import SQUARED, Backend, Data, Fit, Objective
@@ -92,6 +92,10 @@ class FittedOffspring(NamedTuple):
 Editing = Callable[[Parents, Offspring, Counters, Settings], Offspring]
 
 
+# XLA would fuse the work around each gather into its scalar loop, which is many times slower.
+_unfused = jax.lax.optimization_barrier
+
+
 def first_counters(allowance: int = 0, children: int = 0) -> Counters:
     return Counters(np.uint32(0), np.int32(allowance), repeats.empty_memory(children), np.int32(0))
 
@@ -101,43 +105,37 @@ def _draws(settings: Settings, counters: Counters, stream: int) -> Draws:
 
 
 @phase("propose")
-def choose(count: int, archive: Archive, counters: Counters, settings: Settings) -> Parents:
+def propose(
+    count: int, archive: Archive, counters: Counters, settings: Settings
+) -> tuple[Parents, Pool]:
     draws = _draws(settings, counters, 0)
-    return archives.choose_parents(draws, archive, count, settings.node_price)
-
-
-@phase("propose")
-def pool_genes(parents: Parents, counters: Counters, settings: Settings) -> Pool:
-    return variation.fill_pool(_draws(settings, counters, 1), settings.grammar, parents.programs)
+    parents = _unfused(archives.choose_parents(draws, archive, count, settings.node_price))
+    draws = _draws(settings, counters, 1)
+    return parents, variation.fill_pool(draws, settings.grammar, parents.programs)
 
 
 @phase("edit")
-def edit(per_parent: int, pool: Pool, counters: Counters, settings: Settings) -> Span:
-    return variation.draw_edits(_draws(settings, counters, 2), settings.grammar, pool, per_parent)
-
-
-@phase("edit")
-def edit_holes(
-    template: Template,
+def edit(
     per_parent: int,
+    template: Template | None,
     parents: Parents,
     pool: Pool,
     counters: Counters,
     settings: Settings,
-) -> tuple[Span, jax.Array]:
-    draws = _draws(settings, counters, 2)
-    position, hole = holes.places(draws, template, per_parent, parents.programs.tokens)
-    return variation.draw_edits(draws, settings.grammar, pool, per_parent, position), hole
-
-
-@phase("edit")
-def locate(slots: int, spans: Span, settings: Settings) -> jax.Array:
-    return variation.gene_places(spans, slots, settings.grammar.max_size)
-
-
-@phase("edit")
-def copy_genes(pool: Pool, places: jax.Array) -> jax.Array:
-    return pick(pool.genes, places)
+) -> tuple[jax.Array, tuple[Population, jax.Array]]:
+    """The genes of random children, and what `drop_repeats` makes of them."""
+    draws, grammar, tokens = (
+        _draws(settings, counters, 2),
+        settings.grammar,
+        parents.programs.tokens,
+    )
+    position, hole = holes.places(draws, template, per_parent, tokens) if template else (None, None)
+    spans = _unfused(variation.draw_edits(draws, grammar, pool, per_parent, position))
+    places = _unfused(variation.gene_places(spans, tokens.shape[-1], grammar.max_size))
+    genes = _unfused(pick(pool.genes, places))
+    if template:
+        genes = _unfused(holes.confine(template, genes, spans, hole))
+    return genes, drop_repeats(genes, counters, settings)
 
 
 @phase("propose")
@@ -146,7 +144,7 @@ def migrate(parents: Parents, genes: jax.Array, settings: Settings) -> jax.Array
     return migration.with_migrants(parents, genes, grammar.max_size, grammar.variables.max(axis=1))
 
 
-@phase("propose")
+@phase("edit")
 def drop_repeats(
     genes: jax.Array, counters: Counters, settings: Settings
 ) -> tuple[Population, jax.Array]:
@@ -238,28 +236,21 @@ class Generation:
         devices = Devices.of(where)
 
         def start(function: Any, *arguments: Any, **how: Any) -> Any:
-            return compilation.compile_ahead(function, devices, *arguments, **how)
+            is_serial = function not in (fit, check_constraints)
+            return compilation.compile_ahead(
+                function, devices, *arguments, is_serial=is_serial, **how
+            )
 
         compilation.keep_buffers_mapped()
-        self.choose = start(choose, archive, counters, settings, static=(sizes.parents,))
-        parents = self.choose.outputs
-        self.pool = start(pool_genes, parents, counters, settings)
-        drawn = (self.pool.outputs, counters, settings)
-        if template := knowledge.template:
-            self.edit = start(edit_holes, parents, *drawn, static=(template, sizes.per_parent))
-        else:
-            self.edit = start(edit, *drawn, static=(sizes.per_parent,))
-        spans = self.edit.outputs[0] if template else self.edit.outputs
-        self.locate = start(locate, spans, settings, static=(sizes.slots,))
-        self.copy = start(copy_genes, self.pool.outputs, self.locate.outputs)
-        genes = self.copy.outputs
-        self.confine = template and start(
-            holes.confine, genes, *self.edit.outputs, static=(template,)
-        )
+        self.propose = start(propose, archive, counters, settings, static=(sizes.parents,))
+        (parents, pool), template = self.propose.outputs, knowledge.template
+        static = (sizes.per_parent, template)
+        self.edit = start(edit, parents, pool, counters, settings, static=static)
+        genes, (children, hashes) = self.edit.outputs
+        self.offspring_shapes = (parents, genes)
+        self._start_drop = lambda: start(drop_repeats, genes, counters, settings)
         if len(devices) > 1:
             self.migrate = start(migrate, parents, genes, settings)
-        self.drop = start(drop_repeats, genes, counters, settings)
-        children, hashes = self.drop.outputs
         self.fit = start(fit, children, data, counters, settings, static=(backend, fitter))
         judged = (archive, children, self.fit.outputs, parents, settings.checks)
         self.check = settings.checks and start(
@@ -268,6 +259,11 @@ class Generation:
         self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
         offspring = FittedOffspring(parents, children, self.unguided, hashes, self.fit.outputs)
         self.select = start(select, archive, counters, offspring)
+
+    @functools.cached_property
+    def drop(self) -> CompiledFunction:
+        """For children that a guide or migration has changed. Many searches end before that."""
+        return self._start_drop()
 
     def compiling(self) -> list[Future[Any]]:
         stages = (stage for stage in vars(self).values() if isinstance(stage, CompiledFunction))
@@ -283,19 +279,15 @@ class Generation:
         migrates: bool = False,
     ) -> FittedOffspring:
         """Queues all of a generation but `select`."""
-        parents = self.choose(archive, counters, settings)
-        pool = self.pool(parents, counters, settings)
-        if self.confine:
-            spans, hole = self.edit(parents, pool, counters, settings)
-            genes = self.confine(self.copy(pool, self.locate(spans, settings)), spans, hole)
-        else:
-            genes = self.copy(pool, self.locate(self.edit(pool, counters, settings), settings))
-        if migrates:
-            genes = self.migrate(parents, genes, settings)
-        offspring = Offspring(genes, self.unguided)
+        parents, pool = self.propose(archive, counters, settings)
+        genes, (children, hashes) = self.edit(parents, pool, counters, settings)
+        offspring = Offspring(
+            self.migrate(parents, genes, settings) if migrates else genes, self.unguided
+        )
         if editing:
             offspring = editing(parents, offspring, counters, settings)
-        children, hashes = self.drop(offspring.genes, counters, settings)
+        if offspring.genes is not genes:
+            children, hashes = self.drop(offspring.genes, counters, settings)
         fitted = self.fit(children, data, counters, settings)
         if self.check:
             fitted = self.check(archive, children, fitted, parents, settings.checks)

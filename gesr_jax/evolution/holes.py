@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gesr_jax.evolution.compilation import phase
 from gesr_jax.evolution.draws import Draws, pick
 from gesr_jax.evolution.variation import Span
 from gesr_jax.language import operators as op
@@ -53,7 +52,6 @@ def places(
     return place.reshape(islands, -1), hole.reshape(islands, -1)
 
 
-@phase("edit")
 def confine(template: Template, genes: jax.Array, spans: Span, hole: jax.Array) -> jax.Array:
     """The children [I, C, L], with a column that their edit's hole may not use replaced."""
     table = np.tile(np.arange(op.VOCABULARY, dtype=np.uint32), (len(template.holes()), 1))

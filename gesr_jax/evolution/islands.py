@@ -26,6 +26,8 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
 
 UNFITTED = 1e20  # the loss of a guess
+SHORT_EPOCH, LONG_EPOCH = 3, 8  # generations
+EARLY_GENERATIONS = 120  # in short epochs, since the sources take one step an epoch
 
 
 class _Island(NamedTuple):
@@ -157,9 +159,11 @@ class Evolution:
         self._upload(schema.to_archive(state["archive"]))
 
     def _epoch_length(self) -> int:
-        """Generations between two looks of the host."""
-        is_slow = self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS
-        return 1 if self._is_small or is_slow else 3 if self._devices.platform == "cpu" else 8
+        """Generations between two looks of the host, each of which costs a quarter of one."""
+        if self._is_small or self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS:
+            return 1
+        is_early = self._devices.platform == "cpu" and self.generations < EARLY_GENERATIONS
+        return SHORT_EPOCH if is_early else LONG_EPOCH
 
     def _by_shard(self, whole: Any) -> list[Any]:
         count = len(whole) // len(self._shards)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gesr_jax.evolution import migration
 from gesr_jax.evolution.archive import Archive
+from gesr_jax.evolution.compilation import unfinished
 from gesr_jax.evolution.generation import Counters, Generation, Sizes, first_counters
 from gesr_jax.evolution.guides import Guide
 from gesr_jax.evolution.hardware import Placement
@@ -78,6 +79,8 @@ class IslandShard:
     def prepare(self) -> list[Future[Any]]:
         generation, guide = self._compiled(), self._guide
         pending = guide.prepare(generation, self.state.counters, self._settings) if guide else []
+        if guide or len(self._devices) > 1:
+            pending += unfinished([generation.drop])
         return generation.compiling() + pending
 
     def queue_epoch(self, state: ShardState, allowance: int, length: int) -> ShardState:
