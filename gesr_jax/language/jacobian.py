@@ -7,6 +7,10 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 
+EVERY = -1  # a set of free constants is an integer, with one bit for each
+
+_Step = tuple[int, op.Primitive, int, int | None]  # slots: the result's and the arguments'
+
 
 class Program:
     """A tree laid flat, for many passes. Call it with NumPy's floating-point warnings off."""
@@ -15,8 +19,8 @@ class Program:
         self._leaves: list[Any] = []  # by slot: the value of a frozen number, or else None
         self._variables: list[tuple[int, int]] = []  # slots and columns
         self._free: list[int] = []
-        self._steps: list[tuple[int, op.Primitive, list[int]]] = []  # arguments come first
-        self._varies: list[bool] = []  # by slot: whether a free constant lies below
+        self._steps: list[_Step] = []  # arguments come first
+        self._below: list[int] = []  # by slot: the set of free constants in its subtree
         self._add(tree)
 
     def values(self, point: Any, columns: np.ndarray) -> Any:
@@ -33,38 +37,53 @@ class Program:
     def forward(self, point: Any, columns: np.ndarray) -> list[Any]:
         """The values of all its nodes, of which the root is the last."""
         values = self._leaves.copy()
-        for slot, value in zip(self._free, np.asarray(point, float), strict=True):
-            values[slot] = value
         for slot, column in self._variables:
             values[slot] = columns[column]
-        for slot, operator, arguments in self._steps:
-            values[slot] = operator.apply(np, *map(values.__getitem__, arguments))
+        for slot, value in zip(self._free, np.asarray(point, float), strict=True):
+            values[slot] = value
+        for slot, operator, left, right in self._steps:
+            if right is None:
+                values[slot] = operator.apply(np, values[left])
+            else:
+                values[slot] = operator.apply(np, values[left], values[right])
         return values
 
-    def backward(self, values: list[Any], factor: np.ndarray) -> np.ndarray:
-        """The second half of `jacobian`, from what `forward` gave."""
-        adjoints, varies = {len(values) - 1: factor}, self._varies
-        for slot, operator, arguments in reversed(self._steps):
-            if not varies[slot]:
+    def backward(self, values: list[Any], factor: np.ndarray, wanted: int = EVERY) -> np.ndarray:
+        """The second half of `jacobian`, from what `forward` gave. Rows not `wanted` are 0."""
+        adjoints, below = {len(values) - 1: factor}, self._below
+        for slot, operator, left, right in reversed(self._steps):
+            if not below[slot] & wanted:
                 continue
-            partials = operator.partials(np, values[slot], *map(values.__getitem__, arguments))
-            for argument, partial in zip(arguments, partials, strict=True):
-                if varies[argument]:
-                    adjoints[argument] = adjoints[slot] * partial
-        jacobian = np.array([adjoints[slot] for slot in self._free]).reshape(-1, len(factor))
+            if right is None:
+                partials = operator.partials(np, values[slot], values[left])
+            else:
+                partials = operator.partials(np, values[slot], values[left], values[right])
+                if below[right] & wanted:
+                    adjoints[right] = adjoints[slot] * partials[1]
+            if below[left] & wanted:
+                adjoints[left] = adjoints[slot] * partials[0]
+        jacobian = np.zeros((len(self._free), len(factor)))
+        for row, slot in enumerate(self._free):
+            jacobian[row] = adjoints.get(slot, 0)
         if not np.abs(jacobian).max(initial=0) < 1e300:
             jacobian[~(np.abs(jacobian) < 1e300)] = 0
         return jacobian
 
     def _add(self, node: Node) -> int:
         token, children, value = node
-        arguments, slot = list(map(self._add, children)), len(self._varies)
-        self._varies.append(token == op.CONSTANT or any(map(self._varies.__getitem__, arguments)))
-        self._leaves.append(np.float64(value) if token == op.FROZEN else None)
-        if arguments:
-            self._steps.append((slot, op.BY_TOKEN[token], arguments))
+        below, leaf = 0, None
+        if children:
+            left = self._add(children[0])
+            right = self._add(children[1]) if len(children) > 1 else None
+            below = self._below[left] | self._below[-1]
+            self._steps.append((len(self._below), op.BY_TOKEN[token], left, right))
         elif token == op.CONSTANT:
-            self._free.append(slot)
-        elif token != op.FROZEN:
-            self._variables.append((slot, node.column))
-        return slot
+            below = 1 << len(self._free)
+            self._free.append(len(self._below))
+        elif token == op.FROZEN:
+            leaf = np.float64(value)
+        else:
+            self._variables.append((len(self._below), token - op.FIRST_VARIABLE))
+        self._below.append(below)
+        self._leaves.append(leaf)
+        return len(self._below) - 1

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.language.jacobian import Program
+from gesr_jax.language.jacobian import EVERY, Program
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.losses import Loss
 
@@ -202,10 +202,10 @@ class LeastSquares:
         room = np.where(step > 0, self._bounds[1] - point, point - self._bounds[0])
         return np.asarray(room < 1e-4 * np.abs(step))
 
-    def _jacobian(self, point: np.ndarray, rows: Rows) -> tuple[Any, np.ndarray]:
+    def _jacobian(self, point: np.ndarray, rows: Rows, wanted: int = EVERY) -> tuple[Any, np.ndarray]:
         """The formula's values, and the derivatives [C, N] of the errors."""
         values = self._forward(point, rows)
-        jacobian = self._program.backward(values, rows.sqrt_weights)
+        jacobian = self._program.backward(values, rows.sqrt_weights, wanted)
         if self._ties:
             jacobian = np.eye(len(point))[:, self._ties] @ jacobian
         return values[-1], rows.linear_map(jacobian) if rows.linear_map else jacobian
@@ -244,21 +244,23 @@ class VariableProjection(LeastSquares):
         bounds: Any = None,
     ) -> None:
         super().__init__(tree, rows, ties, bounds)
+        places = ties or range(len(tree.free_values()))
         self._linear = np.array(linear, int)
+        self._linear_leaves = sum(1 << leaf for leaf, place in enumerate(places) if place in linear)
 
     def projected(self, point: np.ndarray) -> np.ndarray:
         point = point.copy()
         point[self._linear] = 0
-        rest, jacobian = self._jacobian(point, self._rows)
+        rest, jacobian = self._jacobian(point, self._rows, self._linear_leaves)
         point[self._linear] = linear_fit(jacobian[self._linear], -self._rows.errors(rest))
         return point
 
     def _svd(self, point: np.ndarray, r_factor: np.ndarray, units: Any = None) -> JacobianSVD:
         """Of Kaufman's Jacobian: what the coefficients cannot take up."""
-        basis = np.linalg.qr(r_factor[:, self._linear])[0]
-        rest = r_factor - basis @ (basis.T @ r_factor)
-        rest[:, self._linear] = 0
-        return super()._svd(point, r_factor_of(rest), units)
+        order = np.argsort(np.bincount(self._linear, minlength=len(r_factor)) == 0, stable=True)
+        rest = r_factor_of(r_factor[:, order])  # the coefficients come first
+        rest[: len(self._linear)] = 0
+        return super()._svd(point, rest[:, order.argsort()], units)
 
     def _inside(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
         return self.projected(super()._inside(point, step))

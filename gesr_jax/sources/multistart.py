@@ -99,22 +99,18 @@ class Multistart:
         The c of x - c often starts at a value of x, for a peak, or below them all, for a pole.
         """
         starts = self._values[chosen].astype(np.float32)
-        program, slot = np.nonzero(np.isnan(starts))
-        count, tokens = len(slot), self._tokens
+        places = np.flatnonzero(np.isnan(starts))
+        count, program, tokens = len(places), places // SLOTS, self._tokens[chosen].ravel()
         drawn = rng.lognormal(0, 1.2, count) * np.where(rng.random(count) < 0.8, 1, -1)
-        above, before = tokens[chosen[program], slot - 2], tokens[chosen[program], slot - 1]
-        is_centre = (
-            (above == op.SUB.token) & (before >= op.FIRST_VARIABLE) & (rng.random(count) < 0.7)
-        )
-        column, row = (
-            (before - op.FIRST_VARIABLE).clip(0),
-            rng.integers(self._table.rows, size=count),
-        )
+        is_centre = (tokens[places - 2] == op.SUB.token) & (rng.random(count) < 0.7)
+        is_centre &= (column := tokens[places - 1] - op.FIRST_VARIABLE) >= 0
+        row = rng.integers(self._table.rows, size=count)[is_centre]
+        transform, column = seen[program[is_centre]], column[is_centre]
         columns = np.asarray(self._data.columns)[..., : self._table.rows]
-        centres = columns[seen[program], column, row]
-        mirrored = 2 * columns.min(axis=-1)[seen[program], column] - centres
-        centres = np.where(rng.random(count) < 1 / 3, mirrored, centres)
-        starts[program, slot] = np.where(is_centre, centres, drawn)
+        centres = columns[transform, column, row]
+        mirrored = 2 * columns.min(axis=-1)[transform, column] - centres
+        drawn[is_centre] = np.where(rng.random(count)[is_centre] < 1 / 3, mirrored, centres)
+        starts.put(places, drawn)
         return starts
 
 

@@ -17,8 +17,9 @@ COSTS = {
 }
 MOST_BUILT, MOST_COST = 80_000, 9  # formulas of one cost, before repeats are dropped
 LARGEST = 1e60  # so that products and their squares stay finite
+CHUNK_VALUES = 1 << 15  # that are built at once, and stay in cache until repeats are dropped
 
-_Recipe = tuple[Primitive, tuple[np.ndarray, ...]]  # the places of each argument in the list
+_Recipe = tuple[Primitive, np.ndarray]  # [arity, F]: the places of the arguments in the list
 
 
 class SmallFormulas:
@@ -34,7 +35,7 @@ class SmallFormulas:
         usable = [operator for operator in COSTS if operator.token in operators]
         for cost in range(2, MOST_COST + 1):
             recipes = [recipe for operator in usable for recipe in self._recipes(operator, cost)]
-            if sum(len(places[0]) for _, places in recipes) > most_built:
+            if sum(places.shape[1] for _, places in recipes) > most_built:
                 break
             if recipes:
                 self._add(recipes, cost)
@@ -55,23 +56,25 @@ class SmallFormulas:
             is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
             if operator in (op.ADD, op.MUL):
                 is_wanted &= places[0] < places[1]
-            yield operator, tuple(places[:, is_wanted])
+            yield operator, places[:, is_wanted]
 
     @np.errstate(all="ignore")
     def _add(self, recipes: list[_Recipe], cost: int) -> None:
-        made = [operator.apply(np, *self.values[np.array(places)]) for operator, places in recipes]
-        nodes = [
-            np.column_stack([np.full(len(places[0]), operator.token), places[0], places[-1]])
-            for operator, places in recipes
-        ]
-        values, known = np.vstack([self.values, *made]), len(self.values)
-        sizes = np.abs(values).max(axis=1)
-        varies = np.ptp(values, axis=1) > 1e-12 * sizes
-        firsts = first_of_each(values @ mixture(values.shape[1]))
-        new = firsts[(firsts >= known) & (varies & (sizes < LARGEST))[firsts]]
-        self.values = np.vstack([self.values, values[new]])
-        self.nodes = np.vstack([self.nodes, np.vstack(nodes)[new - known]])
-        self.costs = np.append(self.costs, np.full(len(new), cost))
+        count, rows = self.values.shape
+        weights, nodes = mixture(rows), [self.nodes]
+        seen = set(_rounded(self.values @ weights).tolist())
+        values = np.empty((count + sum(places.shape[1] for _, places in recipes), rows))
+        values[:count] = self.values
+        for operator, every in recipes:
+            for places in np.array_split(every, every.shape[1] * rows // CHUNK_VALUES + 1, axis=1):
+                made = operator.apply(np, *self.values[places])
+                new = _unseen(_rounded(made @ weights), seen)
+                new = new[_is_usable(made[new])]
+                values[count : count + len(new)] = made[new]
+                nodes.append(np.array([np.full(len(new), operator.token), *places[[0, -1]][:, new]]).T)
+                count += len(new)
+        self.values, self.nodes = values[:count], np.vstack(nodes)
+        self.costs = np.append(self.costs, np.full(count - len(self.costs), cost))
 
 
 def mixture(rows: int) -> np.ndarray:
@@ -81,4 +84,24 @@ def mixture(rows: int) -> np.ndarray:
 
 def first_of_each(keys: np.ndarray) -> np.ndarray:
     """The rising places of those keys that are not an earlier one, to about 12 digits."""
-    return np.sort(np.unique(keys.view(np.int64) >> 12, return_index=True)[1])
+    return np.sort(np.unique(_rounded(keys), return_index=True)[1])
+
+
+def _rounded(keys: np.ndarray) -> np.ndarray:
+    return keys.view(np.int64) >> 12
+
+
+def _unseen(keys: np.ndarray, seen: set[int]) -> np.ndarray:
+    """The places of those that are new to `seen`, which takes them in."""
+    places = []
+    for place, key in enumerate(keys.tolist()):
+        if key not in seen:
+            seen.add(key)
+            places.append(place)
+    return np.array(places, int)
+
+
+def _is_usable(values: np.ndarray) -> np.ndarray:
+    highest, lowest = values.max(axis=1), values.min(axis=1)
+    sizes = np.maximum(highest, -lowest)
+    return (highest - lowest > 1e-12 * sizes) & (sizes < LARGEST)

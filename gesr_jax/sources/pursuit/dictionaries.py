@@ -1,5 +1,6 @@
 """The terms from which a sparse sum is chosen, with their values on the rows."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Dictionaries:
         # Squares of sums give one polynomial many spellings, most of them long.
         with_squares = np.setdiff1d(singles, _single_terms(formulas, squared_sums=False))
         others = np.flatnonzero(~is_plain & ~np.isin(self.summands.labels, with_squares))
-        self.plain_first = self.summands.subset(np.append(np.flatnonzero(is_plain), others))
+        self._plain_first = np.append(np.flatnonzero(is_plain), others)
 
         factors = np.flatnonzero(~np.isin(formulas.nodes[:, 0], _REDUCIBLE))[len(NUMBERS) : most]
         exponents = self.plain.subset(slice(most // 8 * (op.EXP.token in operators)))
@@ -73,6 +74,10 @@ class Dictionaries:
             np.append(formulas.costs[factors], exponents.sizes + 2),
             np.append(self._first_logarithm + factors, exponents.labels),
         )
+
+    @functools.cached_property
+    def plain_first(self) -> Dictionary:
+        return self.summands.subset(self._plain_first)
 
     def tree(self, label: int) -> Node:
         """A logarithm is written without the `abs` that its argument may need."""
@@ -92,12 +97,13 @@ class Dictionaries:
 
 
 def _dictionary(values: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> Dictionary:
-    units = np.abs(values).max(axis=1)
+    units = np.maximum(values.max(axis=1), -values.min(axis=1))
     keys = np.abs(values @ mixture(values.shape[1]) / units)
     usable = np.flatnonzero(np.isfinite(keys))
     usable = usable[np.argsort(sizes[usable], kind="stable")]
     kept = usable[first_of_each(keys[usable])]
-    scaled = values[kept] / units[kept, None]
+    scaled = values[kept]
+    scaled /= units[kept, None]
     return Dictionary(scaled, scaled**2, units[kept], sizes[kept], labels[kept])
 
 

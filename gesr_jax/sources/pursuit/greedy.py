@@ -3,6 +3,7 @@
 Squared errors would spend every term on the few rows beside a pole.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -71,6 +72,7 @@ class _Pursuit:
         self._target, self._dictionary, self._terms = target.values, dictionary, terms
         self._effort, self._rounding = effort, target.rounding
         self._jacobian = [] if target.jacobian is None else list(target.jacobian)
+        self._values = functools.cache(lambda term: dictionary.values[[*term]].prod(axis=0))
         self._tried: set[frozenset[Term]] = set()
         self._least_scale = max(ROUNDING * float(np.median(np.abs(self._target))), 1e-300)
         self._errors = self._target - np.median(self._target)
@@ -83,8 +85,8 @@ class _Pursuit:
         while True:
             solved, rises = self._solve()
             rises = rises[: len(self._terms)]
-            loss = np.sum((self._errors * self._weights) ** 2)
-            floor = np.sum(((self._least_scale + self._rounding) * self._weights) ** 2)
+            loss = ((self._errors * self._weights) ** 2).sum()
+            floor = (((self._least_scale + self._rounding) * self._weights) ** 2).sum()
             sizes = np.array(list(map(self._size, self._terms)))
             changes = np.log1p(rises / max(loss, floor)) - self._effort.price * sizes
             changes[[0] if loss < floor else [0, -1]] = 0
@@ -107,7 +109,8 @@ class _Pursuit:
         if self._effort.splits and not self._jacobian and (half := self._half_of_pair(list(held))):
             self._terms.append(half)
             self._solve()
-        for _, term in sorted(pair for old in held for pair in self._multiples(old)):
+        multiples = itertools.starmap(self._multiples, self._by_factors(held))
+        for _, term in sorted(itertools.chain(*multiples)):
             if (terms := frozenset([*self._terms, term])) not in self._tried:
                 self._tried.add(terms)
                 self._terms.append(term)
@@ -122,48 +125,53 @@ class _Pursuit:
         errors = self._errors * self._weights
         probes = np.random.default_rng(0).standard_normal((len(errors), 3))
         axes = np.linalg.qr(np.column_stack([self._basis, errors, probes]))[0][:, -4:]
-        axes *= self._weights[:, None]
-        blocks = [self._factors(t).values @ (axes * self._values(t)[:, None]) for t in held]
-        along, unit, *across = np.vstack(blocks).T
+        axes, groups = axes.T * self._weights, self._by_factors(held)
+        blocks = (_inner_products(self._table(terms), axes, others) for others, terms in groups)
+        along, unit, *across = np.hstack(list(itertools.chain(*blocks)))
         order = np.argsort(keys := across[0] / unit)
         steps = np.abs(np.diff(np.array([along, *across])[:, order] / unit[order]))
         misses = np.nan_to_num((steps[1] + steps[2] + 1e-12) / steps[0], nan=np.inf)
         if not misses.min(initial=np.inf) < PARALLEL:
             return None
-        terms = [(*t, place) for t, b in zip(held, blocks, strict=True) for place in range(len(b))]
+        products = ((*t, p) for others, ts in groups for t in ts for p in range(len(others.sizes)))
         alike = np.isclose(keys, keys[order[misses.argmin()]], PARALLEL, 0)
-        smallest: Term = min(itertools.compress(terms, alike), key=self._size)
+        smallest: Term = min(itertools.compress(products, alike), key=self._size)
         return tuple(sorted(smallest))
 
-    def _factors(self, term: Term) -> Dictionary:
-        takes_any = not term or (self._effort.splits and self._size(term) <= COLUMN_SIZE)
-        return self._dictionary.subset(
-            slice(self._effort.terms if takes_any else self._effort.factors)
-        )
+    def _by_factors(self, terms: Iterable[Term]) -> list[tuple[Dictionary, list[Term]]]:
+        """The terms that each part of the dictionary may multiply, so that it is read once."""
+        effort, by_count = self._effort, dict[int | None, list[Term]]()
+        for term in terms:
+            takes_any = not term or (effort.splits and self._size(term) <= COLUMN_SIZE)
+            by_count.setdefault(effort.terms if takes_any else effort.factors, []).append(term)
+        return [(self._dictionary.subset(slice(n)), alike) for n, alike in by_count.items()]
 
-    def _multiples(self, term: Term) -> Iterator[tuple[float, Term]]:
-        """The two best products of this term and another, each with its score."""
-        others = self._factors(term)
-        errors, held = self._errors * self._weights, self._values(term) * self._weights
-        products = others.values @ (np.column_stack([errors, self._basis]) * held[:, None])
-        whole = others.squares @ held**2
-        rest = whole - np.einsum("tk,tk->t", products[:, 1:], products[:, 1:])
+    def _multiples(self, others: Dictionary, terms: list[Term]) -> Iterator[tuple[float, Term]]:
+        """The two best products of each term and one of the `others`, each with its score."""
+        errors, held = self._errors * self._weights, self._table(terms) * self._weights
+        products = _inner_products(held, np.vstack([errors, self._basis.T]), others)
+        whole = held**2 @ others.squares.T
+        rest = whole - np.einsum("hkt,hkt->ht", products[:, 1:], products[:, 1:])
         gains = np.where(rest > REDUNDANT * whole, products[:, 0] ** 2 / rest, 0)
         scores = np.log(np.maximum(1 - gains / (errors @ errors), 1e-13))
-        scores += self._effort.entry_price * (others.sizes + SHARED * self._size(term))
-        for place in np.argpartition(scores, min(2, len(scores) - 1))[:2].tolist():
-            if gains[place] > 0:
-                yield float(scores[place]), tuple(sorted((*term, place)))
+        for term, gain, score in zip(terms, gains, scores, strict=True):
+            score += self._effort.entry_price * (others.sizes + SHARED * self._size(term))
+            for place in np.argpartition(score, min(2, len(score) - 1))[:2].tolist():
+                if gain[place] > 0:
+                    yield float(score[place]), tuple(sorted((*term, place)))
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients, and the rise in loss that each term's removal would cause."""
         table = np.array([*map(self._values, self._terms), *self._jacobian])
-        norms = np.linalg.norm(table * self._weights, axis=1) + 1e-300
-        self._basis, r_factor = np.linalg.qr((table * self._weights).T / norms)
-        inverse = np.linalg.pinv(r_factor, rcond=1e-13)
+        weighted = table * self._weights
+        norms = np.sqrt((weighted * weighted).sum(axis=1)) + 1e-300
+        self._basis, r_factor = np.linalg.qr(weighted.T / norms)
+        # Its columns have length 1, so no singular value is below 0.6 of the determinant.
+        is_regular = len(table) <= len(r_factor) and abs(r_factor.diagonal().prod()) > 1e-11
+        inverse = np.linalg.inv(r_factor) if is_regular else np.linalg.pinv(r_factor, rcond=1e-13)
         solved = inverse @ (self._target * self._weights @ self._basis)
         self._errors = self._target - solved / norms @ table
-        return solved / norms, solved**2 / np.sum(inverse**2, axis=1)
+        return solved / norms, solved**2 / (inverse**2).sum(axis=1)
 
     def _reweigh(self) -> None:
         self._weights = 1 / np.hypot(self._errors, self._scale() + self._rounding)
@@ -172,8 +180,14 @@ class _Pursuit:
         typical = np.sort(np.abs(self._errors))[int(TYPICAL * len(self._errors))]
         return max(float(typical), self._least_scale)
 
-    def _values(self, term: Term) -> np.ndarray:
-        return np.asarray(self._dictionary.values[[*term]].prod(axis=0))
+    def _table(self, terms: list[Term]) -> np.ndarray:
+        return np.array(list(map(self._values, terms)))
 
     def _size(self, term: Term) -> int:
         return sum(self._dictionary.sizes.item(place) + 1 for place in term) + 2
+
+
+def _inner_products(held: np.ndarray, vectors: np.ndarray, others: Dictionary) -> np.ndarray:
+    """[H, K, T]: of `vectors` [K, N] with each of `held` [H, N] times each of the `others`."""
+    products = np.concatenate(held[:, None] * vectors) @ others.values.T
+    return products.reshape(len(held), len(vectors), -1)
