@@ -202,7 +202,9 @@ class LeastSquares:
         room = np.where(step > 0, self._bounds[1] - point, point - self._bounds[0])
         return np.asarray(room < 1e-4 * np.abs(step))
 
-    def _jacobian(self, point: np.ndarray, rows: Rows, wanted: int = EVERY) -> tuple[Any, np.ndarray]:
+    def _jacobian(
+        self, point: np.ndarray, rows: Rows, wanted: int = EVERY
+    ) -> tuple[Any, np.ndarray]:
         """The formula's values, and the derivatives [C, N] of the errors."""
         values = self._forward(point, rows)
         jacobian = self._program.backward(values, rows.sqrt_weights, wanted)

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
@@ -27,6 +29,10 @@ class SearchState:
     polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
     reduction: ChangeOfVariables | None = None  # the last that a source proposed
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
+
+    def sample(self, rows: int, rng: np.random.Generator) -> Problem:
+        """Of the largest group, without limits, a shape or a robust loss."""
+        return self.problem.of_largest_group().relaxed().sample(rows, rng)
 
 
 Steps = Generator[Proposal, None, str | None]

@@ -13,17 +13,7 @@ from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
-from gesr_jax.sources.multistart import (
-    BATCH,
-    FEW_ROWS,
-    QUICK,
-    ROWS,
-    SLOTS,
-    THOROUGH,
-    Multistart,
-    compiled,
-    why_unfit,
-)
+from gesr_jax.sources.multistart import BATCH, ROWS, SLOTS, Multistart, compile_fits, why_unfit
 
 Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
@@ -51,7 +41,7 @@ class ExhaustiveSearch(Source):
         return why_unfit(problem, options)
 
     def load(self) -> None:
-        compiled(FEW_ROWS, SCALE | OFFSET), compiled(ROWS, SCALE | OFFSET)
+        compile_fits(SCALE | OFFSET)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         columns, operators = search.problem.searched_columns, search.options.operators
@@ -62,7 +52,7 @@ class ExhaustiveSearch(Source):
 
     def _proposals(self, search: SearchState, by_size: list[list[Program]]) -> Iterator[Proposal]:
         rng = np.random.default_rng(search.options.seed)
-        table = search.problem.of_largest_group().relaxed().sample(ROWS, rng)
+        table = search.sample(ROWS, rng)
         sizes = np.repeat(np.arange(len(by_size)), list(map(len, by_size)))
         tokens = np.full((len(sizes), SLOTS), op.PAD, np.int32)
         for row, program in enumerate(program for level in by_size for program in level):
@@ -70,11 +60,10 @@ class ExhaustiveSearch(Source):
         starts = np.where(tokens == op.CONSTANT, np.nan, 0)
         fitter, priors = Multistart(table, tokens, starts, SCALE | OFFSET), NODE_COST * sizes
         for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
-            fitter.fit(np.arange(first, first + BATCH) % len(tokens), QUICK, rng)
+            fitter.fit(np.arange(first, first + BATCH) % len(tokens), rng)
             if batch % fitter.batches_a_step == 0:
                 yield Proposal()
-        leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")[: BATCH // 8]
-        fitter.fit(rng.choice(leading, BATCH), THOROUGH, rng)
+        fitter.refine(priors, BATCH // 8, rng)
         yield Proposal(list(fitter.likeliest(priors, self.proposed, search.polisher())))
 
 

@@ -50,7 +50,7 @@ class Multistart:
         self._table, self._tokens, self._values = table, tokens, values
         self._transforms = _transforms(table, linear_scaling)
         self._data, self._variances = _padded(table, self._transforms)
-        self._fit_batch = compiled(self._data.target.shape[1], linear_scaling)
+        self._fit_batch = _compiled(self._data.target.shape[1], linear_scaling)
         shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
         self._losses, self._seen = np.full(shape, np.inf), np.zeros(shape, int)
         self._constants = np.zeros((*shape, SLOTS + 2), np.float32)  # then the scale and offset
@@ -65,7 +65,7 @@ class Multistart:
         logarithms = np.log(self._losses.clip(1e-12, 1e12))
         return self._table.rows / 2 * (logarithms - logarithms.min(axis=0))
 
-    def fit(self, chosen: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
+    def fit(self, chosen: np.ndarray, rng: np.random.Generator, effort: Effort = QUICK) -> None:
         """One more start for each of `BATCH` programs, which may repeat."""
         seen = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
         programs = Population._make((self._tokens[chosen], self._starts(chosen, seen, rng)))
@@ -77,6 +77,11 @@ class Multistart:
         places = (chosen[won], kinds[won])
         self._seen[places] = seen[won]
         self._constants[places] = np.column_stack([fit.constants, fit.scale, fit.offset])[won]
+
+    def refine(self, priors: np.ndarray, count: int, rng: np.random.Generator) -> None:
+        """Gives the `count` likeliest programs a batch of thorough fits to themselves."""
+        leading = np.argsort(self.costs.min(axis=1) + priors, kind="stable")[:count]
+        self.fit(rng.choice(leading, BATCH), rng, THOROUGH)
 
     def likeliest(self, priors: np.ndarray, count: int, polisher: Polisher) -> Iterator[Node]:
         """So many of each kind of error, as judged on the host among thrice as many."""
@@ -147,8 +152,12 @@ def _fit(backend: Backend, scaling: int, programs: Any, data: Data, seen: Any, e
     return backend.fit(programs, data, objective, effort, max_free=MOST_FREE)
 
 
+def compile_fits(linear_scaling: int) -> None:
+    _compiled(FEW_ROWS, linear_scaling), _compiled(ROWS, linear_scaling)
+
+
 @functools.cache
-def compiled(rows: int, linear_scaling: int) -> Any:
+def _compiled(rows: int, linear_scaling: int) -> Any:
     def shape(*sizes: int, dtype: Any = np.float32) -> Any:
         return jax.ShapeDtypeStruct(sizes, dtype)
 

@@ -26,12 +26,10 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
 from gesr_jax.sources.multistart import (
     BATCH,
     FEW_ROWS,
-    QUICK,
     ROWS,
     SLOTS,
-    THOROUGH,
     Multistart,
-    compiled,
+    compile_fits,
     why_unfit,
 )
 
@@ -64,7 +62,7 @@ class TextbookForms(Source):
 
     def load(self) -> None:
         _forms(self.composes, self.excluded), _forms(False, self.excluded)
-        compiled(FEW_ROWS, SCALE), compiled(ROWS, SCALE)
+        compile_fits(SCALE)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)
@@ -72,7 +70,7 @@ class TextbookForms(Source):
 
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
-        table = search.problem.of_largest_group().relaxed().sample(ROWS, rng)
+        table = search.sample(ROWS, rng)
         if not (placed := list(self._placed(table, polisher, rng))):
             return
         tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
@@ -82,9 +80,8 @@ class TextbookForms(Source):
         quick_batches = self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
         for _ in table.searched_columns[:3]:
             for chosen in _systematic_sample(shares, quick_batches * BATCH, rng).reshape(-1, BATCH):
-                fitter.fit(chosen, QUICK, rng)
-            leading = np.argsort(fitter.costs.min(axis=1) + priors, kind="stable")
-            fitter.fit(rng.choice(leading[: self.survivors], BATCH), THOROUGH, rng)
+                fitter.fit(chosen, rng)
+            fitter.refine(priors, self.survivors, rng)
             yield Proposal()
         count = self.proposed // (1 + 2 * bool(table.group_labels))
         yield Proposal(list(fitter.likeliest(priors, count, polisher)))

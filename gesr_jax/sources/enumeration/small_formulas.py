@@ -17,9 +17,9 @@ COSTS = {
 }
 MOST_BUILT, MOST_COST = 80_000, 9  # formulas of one cost, before repeats are dropped
 LARGEST = 1e60  # so that products and their squares stay finite
-CHUNK_VALUES = 1 << 15  # that are built at once, and stay in cache until repeats are dropped
+CHUNK_VALUES = 1 << 15  # stay in cache, whereas each large array costs fresh pages of memory
 
-_Recipe = tuple[Primitive, np.ndarray]  # [arity, F]: the places of the arguments in the list
+_Recipe = tuple[Primitive, np.ndarray]  # [F, arity]: the places of the arguments in the list
 
 
 class SmallFormulas:
@@ -35,7 +35,7 @@ class SmallFormulas:
         usable = [operator for operator in COSTS if operator.token in operators]
         for cost in range(2, MOST_COST + 1):
             recipes = [recipe for operator in usable for recipe in self._recipes(operator, cost)]
-            if sum(places.shape[1] for _, places in recipes) > most_built:
+            if sum(len(places) for _, places in recipes) > most_built:
                 break
             if recipes:
                 self._add(recipes, cost)
@@ -56,25 +56,31 @@ class SmallFormulas:
             is_wanted = places.max(axis=0, initial=0) >= len(NUMBERS)
             if operator in (op.ADD, op.MUL):
                 is_wanted &= places[0] < places[1]
-            yield operator, places[:, is_wanted]
+            yield operator, places.T[is_wanted]
 
     @np.errstate(all="ignore")
     def _add(self, recipes: list[_Recipe], cost: int) -> None:
         count, rows = self.values.shape
         weights, nodes = mixture(rows), [self.nodes]
         seen = set(_rounded(self.values @ weights).tolist())
-        values = np.empty((count + sum(places.shape[1] for _, places in recipes), rows))
+        values = np.empty((count + sum(len(places) for _, places in recipes), rows))
         values[:count] = self.values
         for operator, every in recipes:
-            for places in np.array_split(every, every.shape[1] * rows // CHUNK_VALUES + 1, axis=1):
-                made = operator.apply(np, *self.values[places])
+            for places in chunks(every, rows):
+                made = operator.apply(np, *self.values[places.T])
                 new = _unseen(_rounded(made @ weights), seen)
                 new = new[_is_usable(made[new])]
                 values[count : count + len(new)] = made[new]
-                nodes.append(np.array([np.full(len(new), operator.token), *places[[0, -1]][:, new]]).T)
+                nodes.append(
+                    np.array([np.full(len(new), operator.token), *places[new].T[[0, -1]]]).T
+                )
                 count += len(new)
         self.values, self.nodes = values[:count], np.vstack(nodes)
         self.costs = np.append(self.costs, np.full(count - len(self.costs), cost))
+
+
+def chunks(formulas: np.ndarray, rows: int) -> list[np.ndarray]:
+    return np.array_split(formulas, len(formulas) * rows // CHUNK_VALUES + 1)
 
 
 def mixture(rows: int) -> np.ndarray:

@@ -72,7 +72,7 @@ class MatchingPursuit(Source):
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
         """Exact formulas at once, and the likeliest of the others at the end."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
-        table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        table = search.sample(self.rows, rng)
         if not table.searched_columns:  # as in a control group, whose dose is always 0
             return
         evidence, found = polisher.evidence.on(table), list[Node]()
@@ -81,7 +81,7 @@ class MatchingPursuit(Source):
             found += (trees := [tree for tree in allowed if _may_be_a_law(tree, evidence)])
             yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
-        table = search.problem.of_largest_group().relaxed().sample(self.decomposed_rows, rng)
+        table = search.sample(self.decomposed_rows, rng)
         if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
             for trees in _quietly(decomposition.formulas(self.widths, self.expanded)):

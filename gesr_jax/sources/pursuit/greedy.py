@@ -74,8 +74,8 @@ class _Pursuit:
         self._jacobian = [] if target.jacobian is None else list(target.jacobian)
         self._values = functools.cache(lambda term: dictionary.values[[*term]].prod(axis=0))
         self._tried: set[frozenset[Term]] = set()
-        self._least_scale = max(ROUNDING * float(np.median(np.abs(self._target))), 1e-300)
-        self._errors = self._target - np.median(self._target)
+        self._least_scale = max(ROUNDING * median(np.abs(self._target)), 1e-300)
+        self._errors = self._target - median(self._target)
         self._reweigh()
 
     def pruned(self) -> SparseSum:
@@ -94,7 +94,7 @@ class _Pursuit:
                 break
             del self._terms[int(changes.argmin())]
         scale, units = self._scale(), [self._dictionary.units[[*t]].prod() for t in self._terms]
-        score = 2 * np.mean(np.log(scale + self._errors**2 / scale))
+        score = 2 * np.log(scale + self._errors**2 / scale).mean()
         score += self._effort.price * sizes.sum()
         slack = 100 * (self._least_scale + self._rounding + ROUNDING * np.abs(self._target))
         is_exact = bool((np.abs(self._errors) < slack).all())
@@ -185,6 +185,12 @@ class _Pursuit:
 
     def _size(self, term: Term) -> int:
         return sum(self._dictionary.sizes.item(place) + 1 for place in term) + 2
+
+
+def median(values: np.ndarray) -> float:
+    """NumPy's takes ten times as long on so few rows."""
+    ordered, middle = np.sort(values), len(values) // 2
+    return float(ordered[middle] + ordered[~middle]) / 2
 
 
 def _inner_products(held: np.ndarray, vectors: np.ndarray, others: Dictionary) -> np.ndarray:

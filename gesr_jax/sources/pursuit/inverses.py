@@ -10,7 +10,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
-from gesr_jax.sources.pursuit.greedy import Response
+from gesr_jax.sources.pursuit.greedy import Response, median
 
 OPPOSITES = {op.SUB: op.ADD, op.DIV: op.MUL, op.MUL: op.DIV, op.EXP: op.LOG, op.LOG: op.EXP}
 MOSTLY = 0.6  # the mean sign of a root, whose offset may be only roughly known
@@ -96,7 +96,7 @@ def filled(target: np.ndarray) -> np.ndarray:
         return target
     if is_finite.mean() < (1 + MOSTLY) / 2:
         raise ValueError("it is undefined on many rows")
-    return np.where(is_finite, target, np.median(target[is_finite]))
+    return np.where(is_finite, target, median(target[is_finite]))
 
 
 def _has_fitted_exponent(step: Node) -> bool:
