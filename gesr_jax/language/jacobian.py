@@ -37,10 +37,10 @@ class Program:
     def forward(self, point: Any, columns: np.ndarray) -> list[Any]:
         """The values of all its nodes, of which the root is the last."""
         values = self._leaves.copy()
-        for slot, column in self._variables:
-            values[slot] = columns[column]
         for slot, value in zip(self._free, np.asarray(point, float), strict=True):
             values[slot] = value
+        for slot, column in self._variables:
+            values[slot] = columns[column]
         for slot, operator, left, right in self._steps:
             if right is None:
                 values[slot] = operator.apply(np, values[left])

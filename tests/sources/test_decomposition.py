@@ -11,7 +11,7 @@ from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.pursuit import MatchingPursuit, inverses, may_be_computed
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
-from gesr_jax.sources.pursuit.greedy import Response, Tuning, sparse_sum
+from gesr_jax.sources.pursuit.greedy import Response, Tuning, median, sparse_sum
 
 RNG = np.random.default_rng(0)
 X, FAR = RNG.uniform(-10, 10, (2000, 4)), RNG.uniform(10, 12, (20, 4))
@@ -101,3 +101,16 @@ def test_only_a_large_table_with_all_its_digits_may_be_computed():
     assert not may_be_computed(check_problem(rows, y, sigma=0.1))
     assert not may_be_computed(check_problem(rows[:100], y[:100]))
     assert not may_be_computed(check_problem(rows[:, :1], y))
+
+
+def test_replicates_that_disagree_rule_out_an_exact_law():
+    rows = np.tile(X[:100], (2, 1))
+    y = rational(*rows.T)
+    assert may_be_computed(check_problem(rows, y))
+    assert may_be_computed(check_problem(rows, y * np.repeat([1, 1 + 1e-14], 100)))
+    assert not may_be_computed(check_problem(rows, y + 0.01 * X[:200, 0]))
+
+
+@pytest.mark.parametrize("count", [1, 6, 7])
+def test_the_median_is_that_of_numpy(count):
+    assert median(X[:count, 0]) == np.median(X[:count, 0])

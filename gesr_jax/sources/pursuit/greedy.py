@@ -150,7 +150,7 @@ class _Pursuit:
         """The two best products of each term and one of the `others`, each with its score."""
         errors, held = self._errors * self._weights, self._table(terms) * self._weights
         products = _inner_products(held, np.vstack([errors, self._basis.T]), others)
-        whole = held**2 @ others.squares.T
+        whole = np.array([others.squares @ row for row in held**2])
         rest = whole - np.einsum("hkt,hkt->ht", products[:, 1:], products[:, 1:])
         gains = np.where(rest > REDUNDANT * whole, products[:, 0] ** 2 / rest, 0)
         scores = np.log(np.maximum(1 - gains / (errors @ errors), 1e-13))
@@ -188,7 +188,7 @@ class _Pursuit:
 
 
 def median(values: np.ndarray) -> float:
-    """NumPy's takes ten times as long on so few rows."""
+    """NumPy's takes several times as long on so few rows."""
     ordered, middle = np.sort(values), len(values) // 2
     return float(ordered[middle] + ordered[~middle]) / 2
 
