@@ -50,7 +50,7 @@ class Multistart:
         self._table, self._tokens, self._values = table, tokens, values
         self._transforms = _transforms(table, linear_scaling)
         self._data, self._variances = _padded(table, self._transforms)
-        self._fit_batch = compiled(self._data.target.shape[1], linear_scaling)
+        self._fit_batch = _compiled(self._data.target.shape[1], linear_scaling)
         shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
         self._losses, self._seen = np.full(shape, np.inf), np.zeros(shape, int)
         self._constants = np.zeros((*shape, SLOTS + 2), np.float32)  # then the scale and offset
@@ -65,7 +65,7 @@ class Multistart:
         logarithms = np.log(self._losses.clip(1e-12, 1e12))
         return self._table.rows / 2 * (logarithms - logarithms.min(axis=0))
 
-    def fit(self, chosen: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
+    def fit(self, chosen: np.ndarray, rng: np.random.Generator, effort: Effort = QUICK) -> None:
         """One more start for each of `BATCH` programs, which may repeat."""
         seen = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
         programs = Population._make((self._tokens[chosen], self._starts(chosen, seen, rng)))
@@ -77,6 +77,11 @@ class Multistart:
         places = (chosen[won], kinds[won])
         self._seen[places] = seen[won]
         self._constants[places] = np.column_stack([fit.constants, fit.scale, fit.offset])[won]
+
+    def refine(self, priors: np.ndarray, count: int, rng: np.random.Generator) -> None:
+        """Gives the `count` likeliest programs a batch of thorough fits to themselves."""
+        leading = np.argsort(self.costs.min(axis=1) + priors, kind="stable")[:count]
+        self.fit(rng.choice(leading, BATCH), rng, THOROUGH)
 
     def likeliest(self, priors: np.ndarray, count: int, polisher: Polisher) -> Iterator[Node]:
         """So many of each kind of error, as judged on the host among thrice as many."""
@@ -99,22 +104,18 @@ class Multistart:
         The c of x - c often starts at a value of x, for a peak, or below them all, for a pole.
         """
         starts = self._values[chosen].astype(np.float32)
-        program, slot = np.nonzero(np.isnan(starts))
-        count, tokens = len(slot), self._tokens
+        places = np.flatnonzero(np.isnan(starts))
+        count, program, tokens = len(places), places // SLOTS, self._tokens[chosen].ravel()
         drawn = rng.lognormal(0, 1.2, count) * np.where(rng.random(count) < 0.8, 1, -1)
-        above, before = tokens[chosen[program], slot - 2], tokens[chosen[program], slot - 1]
-        is_centre = (
-            (above == op.SUB.token) & (before >= op.FIRST_VARIABLE) & (rng.random(count) < 0.7)
-        )
-        column, row = (
-            (before - op.FIRST_VARIABLE).clip(0),
-            rng.integers(self._table.rows, size=count),
-        )
+        is_centre = (tokens[places - 2] == op.SUB.token) & (rng.random(count) < 0.7)
+        is_centre &= (column := tokens[places - 1] - op.FIRST_VARIABLE) >= 0
+        row = rng.integers(self._table.rows, size=count)[is_centre]
+        transform, column = seen[program[is_centre]], column[is_centre]
         columns = np.asarray(self._data.columns)[..., : self._table.rows]
-        centres = columns[seen[program], column, row]
-        mirrored = 2 * columns.min(axis=-1)[seen[program], column] - centres
-        centres = np.where(rng.random(count) < 1 / 3, mirrored, centres)
-        starts[program, slot] = np.where(is_centre, centres, drawn)
+        centres = columns[transform, column, row]
+        mirrored = 2 * columns.min(axis=-1)[transform, column] - centres
+        drawn[is_centre] = np.where(rng.random(count)[is_centre] < 1 / 3, mirrored, centres)
+        starts.put(places, drawn)
         return starts
 
 
@@ -151,8 +152,12 @@ def _fit(backend: Backend, scaling: int, programs: Any, data: Data, seen: Any, e
     return backend.fit(programs, data, objective, effort, max_free=MOST_FREE)
 
 
+def compile_fits(linear_scaling: int) -> None:
+    _compiled(FEW_ROWS, linear_scaling), _compiled(ROWS, linear_scaling)
+
+
 @functools.cache
-def compiled(rows: int, linear_scaling: int) -> Any:
+def _compiled(rows: int, linear_scaling: int) -> Any:
     def shape(*sizes: int, dtype: Any = np.float32) -> Any:
         return jax.ShapeDtypeStruct(sizes, dtype)
 

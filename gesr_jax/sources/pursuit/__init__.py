@@ -72,7 +72,7 @@ class MatchingPursuit(Source):
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
         """Exact formulas at once, and the likeliest of the others at the end."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
-        table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        table = search.sample(self.rows, rng)
         if not table.searched_columns:  # as in a control group, whose dose is always 0
             return
         evidence, found = polisher.evidence.on(table), list[Node]()
@@ -81,7 +81,7 @@ class MatchingPursuit(Source):
             found += (trees := [tree for tree in allowed if _may_be_a_law(tree, evidence)])
             yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
-        table = search.problem.of_largest_group().relaxed().sample(self.decomposed_rows, rng)
+        table = search.sample(self.decomposed_rows, rng)
         if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
             for trees in _quietly(decomposition.formulas(self.widths, self.expanded)):
@@ -106,7 +106,13 @@ def may_be_computed(table: Problem) -> bool:
     is_rounded = has_few_digits | np.isclose(table.y.astype(np.float32), table.y, 1e-12, 0)
     is_precise = table.precision < FLOAT32_PRECISION and 2 * is_rounded.sum() < table.rows
     is_large = table.rows >= LEAST_COMPUTED_ROWS and len(table.searched_columns) > 1
-    return bool(is_large and is_precise and table.sigma is None)
+    return bool(is_large and is_precise and table.sigma is None and _replicates_agree(table))
+
+
+def _replicates_agree(table: Problem) -> bool:
+    """No law is exact where rows with the same inputs have different targets."""
+    _, firsts, points = np.unique(table.columns, return_index=True, return_inverse=True, axis=1)
+    return np.allclose(table.y[firsts[points.ravel()]], table.y, 0, 1e-6 * np.abs(table.y).max())
 
 
 def _quietly(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
