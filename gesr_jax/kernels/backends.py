@@ -9,6 +9,7 @@ import jax
 from gesr_jax.forks import check_not_forked
 from gesr_jax.kernels import cpu, cuda, portable
 from gesr_jax.kernels.contract import Backend
+from gesr_jax.kernels.maths import default_platform
 from gesr_jax.kernels.native import Kernel
 
 NAMES = ("auto", "jax", "cpu", "cuda")
@@ -37,12 +38,6 @@ def choose(name: str, platform: str | None = None) -> Backend:
 
 def usable() -> list[str]:
     return ["jax", *(module.NAME for module in (cpu, cuda) if not module.why_missing())]
-
-
-def default_platform() -> str:
-    """Where JAX puts new arrays, which `jax.default_device` may have changed."""
-    device = jax.config.values["jax_default_device"]
-    return getattr(device, "platform", device) or jax.default_backend()
 
 
 def platform_of(backend: Backend) -> str | None:

@@ -40,8 +40,9 @@ def load_or_compile(
     were made from.
     """
     path = _path_for(identity, arguments, devices)
-    if path and (entry := _read(path)):
-        serialised, outputs = entry
+    if path and (entry := read_entry(path)):
+        serialised, shapes = entry
+        outputs = serialised[-1].unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
 
         def load(path: Path = path) -> Any:
             try:
@@ -92,6 +93,27 @@ def folder() -> Path | None:
     return path if is_private else None
 
 
+def entry_path(key: str | None) -> Path | None:
+    return home / f"{key}{_SUFFIX}" if key and (home := folder()) else None
+
+
+def read_entry(path: Path, default: Any = None) -> Any:
+    try:
+        value = pickle.loads(gzip.decompress(path.read_bytes()))  # checksummed
+    except Exception:  # absent or damaged, in whatever way: it is made again, and replaced
+        return default
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return value
+
+
+def write_entry(path: Path, value: Any) -> None:
+    content = gzip.compress(pickle.dumps(value), 1)
+    with contextlib.suppress(OSError):  # a search goes on without the cache, as on a full disk
+        _make_room(path.parent, MOST_BYTES - len(content))
+        write_whole(path, content)
+
+
 def _in_background(task: Callable[[], Any]) -> Future[Any]:
     """Under the settings that the package makes, which a new thread would not have."""
     settings = dict(jax.config.values)
@@ -112,10 +134,9 @@ def _in_background(task: Callable[[], Any]) -> Future[Any]:
 
 def _path_for(identity: Any, arguments: Any, devices: Sequence[jax.Device]) -> Path | None:
     # Hosts may wait for one another while they compile, so none may skip it.
-    if jax.process_count() > 1 or not (home := folder()):
+    if jax.process_count() > 1 or not folder():
         return None
-    key = cache_keys.key_of(identity, arguments, devices)
-    return home / f"{key}{_SUFFIX}" if key else None
+    return entry_path(cache_keys.key_of(identity, arguments, devices))
 
 
 def _under_a_new_name(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,18 +147,6 @@ def _under_a_new_name(function: Callable[..., Any]) -> Callable[..., Any]:
 
     renamed.__name__ = f"{function.__name__}.{os.urandom(6).hex()}"
     return renamed
-
-
-def _read(path: Path) -> tuple[Any, Any] | None:
-    """The serialised function, and the shapes of its outputs."""
-    try:
-        serialised, shapes = pickle.loads(gzip.decompress(path.read_bytes()))  # checksummed
-        outputs = serialised[-1].unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    except Exception:  # absent or damaged, in whatever way: it is compiled again, and replaced
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)
-    return serialised, outputs
 
 
 def _load(serialised: Any, devices: Sequence[jax.Device]) -> Any:
@@ -157,13 +166,9 @@ def _link_lapack() -> None:
 def _write(path: Path, executable: Any) -> None:
     if cache_keys.sources_have_changed():
         return
-    # A search goes on without the cache, be the disk full or the device unable to serialise.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception):  # not every device can serialise
         shapes = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(executable.out_info)]
-        entry = serialize_executable.serialize(executable), shapes
-        content = gzip.compress(pickle.dumps(entry), 1)
-        _make_room(path.parent, MOST_BYTES - len(content))
-        write_whole(path, content)
+        write_entry(path, (serialize_executable.serialize(executable), shapes))
 
 
 def _make_room(home: Path, most_bytes: int) -> None:

@@ -31,8 +31,10 @@ def has_platform() -> bool:
 
 def why_missing() -> str | None:
     """Why the kernels cannot be used, or None if they can. The first call may compile them."""
+    if not has_platform():
+        return "JAX sees no NVIDIA GPU"
     with _FIRST_USE:
-        return KERNEL.why_missing() if has_platform() else "JAX sees no NVIDIA GPU"
+        return _why_not_compiled(KERNEL.library) or KERNEL.why_missing()
 
 
 def why_untrusted() -> str | None:
@@ -45,7 +47,15 @@ def why_untrusted() -> str | None:
 def _why_failed(library: Library) -> str | None:
     from gesr_jax.kernels import cuda_check
 
+    is_built = has_platform() and not _why_not_compiled(library) and library.path
+    return cuda_check.why_failed(library) if is_built else None
+
+
+@functools.cache
+def _why_not_compiled(library: Library) -> str | None:
+    """The library remembers only a success, and would run a failing compiler at each use."""
     try:
-        return cuda_check.why_failed(library) if has_platform() and library.path else None
-    except OSError as error:  # from the compiler
+        _ = library.path
+    except OSError as error:
         return str(error)
+    return None

@@ -20,9 +20,14 @@ def __getattr__(name: str) -> Any:
     return getattr(jnp, name)
 
 
+def default_platform() -> str:
+    """Where JAX puts new arrays, which `jax.default_device` may have changed."""
+    device = jax.config.values["jax_default_device"]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
 def on_cpu() -> bool:
-    device = jax.config.values["jax_default_device"] or jax.default_backend()
-    return getattr(device, "platform", device) == "cpu"
+    return default_platform() == "cpu"
 
 
 def select(index: jax.Array, cases: Iterable[Sequence[jax.Array]]) -> list[jax.Array]:

@@ -1,6 +1,7 @@
 """The CUDA kernels are compiled and checked once. The emulator stands in for them."""
 
 import importlib.metadata
+import os
 import shutil
 import subprocess
 import sys
@@ -139,14 +140,22 @@ def test_the_kernels_are_compiled_once_for_each_gpu_and_source(compiler, childre
     assert len(children) == 3
 
 
-def test_a_failed_compilation_is_reported_and_not_stored(compiler, monkeypatch):
+def test_a_failed_compilation_runs_once_and_is_not_stored(compiler, children, monkeypatch):
     compiler.write_text("#!/bin/sh\necho 'gcc: No such file' >&2; exit 1\n")
     stand_in(monkeypatch, lambda: nvcc.library_for(["9.0"]))
     with pytest.warns(RuntimeWarning, match=r"needs g\+\+, failed: gcc: No such file"):
         assert backends.choose("auto", "gpu").NAME == "jax"
     with pytest.raises(ValueError, match="gcc: No such file"):
         backends.choose("cuda")
+    assert len(children) == 1
     assert not list(cache.folder().iterdir())
+
+
+def test_the_extra_compiles_with_the_flags_of_cmake():
+    recipe = (Path(__file__).parents[2] / "kernels/CMakeLists.txt").read_text()
+    command = recipe.partition('COMMAND "${GESR_NVCC}"')[2].partition("-isystem")[0]
+    leave_the_code_alone = {"-lineinfo", "--threads", "0", "--resource-usage"}
+    assert set(command.split()) - leave_the_code_alone == set(nvcc._FLAGS)
 
 
 def test_without_the_extra_auto_names_it(monkeypatch):
@@ -170,15 +179,20 @@ def test_a_damaged_entry_is_replaced(damaged):
         assert store.remembered("key", answer.upper) == "SECOND"
 
 
-def test_writers_at_once_leave_one_whole_entry_within_the_caches_limit():
+def test_writers_at_once_leave_one_whole_entry():
     answers = [bytes([index]) * 500_000 for index in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert {*pool.map(lambda a: store.remembered("key", lambda: a), answers)} <= {*answers}
     forget()
     assert store.remembered("key", bytes) in answers
     assert len(list(cache.folder().iterdir())) == 1
-    cache._make_room(cache.folder(), 0)
-    assert not list(cache.folder().iterdir())
+
+
+def test_a_new_entry_makes_room_within_the_caches_limit(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 1500)
+    for key in ("old", "new"):
+        store.remembered(key, lambda: os.urandom(1000))  # which does not compress
+    assert [path.stem for path in cache.folder().iterdir()] == ["new"]
 
 
 def test_with_the_cache_off_a_process_still_remembers(monkeypatch):
