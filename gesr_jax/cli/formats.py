@@ -3,10 +3,10 @@
 import csv
 import io
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -50,14 +50,19 @@ def excel_frames(path: Path) -> dict[str, Any]:
 
 def hidden_rows(path: Path, sheet: str) -> list[int]:
     """The numbers of those that are hidden, by hand or by a filter."""
-    # pandas streams the cells, which loses this, so the whole workbook is loaded once more.
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of drawings that it could not save again
-            book = needed("openpyxl", "excel").load_workbook(path, data_only=True, keep_links=False)
-    except Exception:  # on a chart, a note or a pivot table, none of which the data need
-        warnings.warn(f"Cannot tell if {path} has hidden rows. Any are read too.", stacklevel=2)
-        return []
-    return [number for number, row in book[sheet].row_dimensions.items() if row.hidden]
+    # openpyxl tells this only after loading every cell of every sheet, so it just finds the XML.
+    reader = needed("openpyxl.reader.excel", "excel").ExcelReader(path, keep_links=False)
+    with reader.archive as archive:
+        reader.read_manifest()
+        reader.read_workbook()
+        parts = {entry.name: relation.target for entry, relation in reader.parser.find_sheets()}
+        hidden, number = [], 0
+        for _, element in ElementTree.iterparse(archive.open(parts[sheet])):
+            if element.tag.endswith("}row"):
+                number = int(float(element.get("r", number + 1)))  # some programs leave it out
+                hidden += [number] * (element.get("hidden") in ("1", "true"))
+                element.clear()
+    return hidden
 
 
 def parquet_columns(path: Path) -> tuple[list[str], list[np.ndarray]]:

@@ -213,11 +213,20 @@ def test_hidden_rows_of_the_table_are_read_and_counted(tmp_path, hidden, notices
     assert rows_and_notices(path) == (len(FRAME), notices)
 
 
-def test_a_damaged_note_keeps_only_the_count_of_hidden_rows_from_being_read(tmp_path):
-    with_hidden_rows(tmp_path / "whole.xlsx", Data=[5])
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        ("xl/comments", b"</", b"<"),  # a damaged note
+        ("xl/worksheets/sheet", b'hidden="1"', b'hidden="true"'),  # as LibreOffice writes it
+        ("xl/worksheets/sheet", b'<row r="6"', b"<row"),  # a row's number is optional
+    ],
+)
+def test_hidden_rows_are_counted_however_the_workbook_was_written(tmp_path, part, old, new):
+    with_hidden_rows(tmp_path / "plain.xlsx", Data=[6])
     path = tmp_path / "a.xlsx"
-    with zipfile.ZipFile(tmp_path / "whole.xlsx") as whole, zipfile.ZipFile(path, "w") as damaged:
-        for name in whole.namelist():
-            damaged.writestr(name, b"<" if name.startswith("xl/comments") else whole.read(name))
-    rows, (notice,) = rows_and_notices(path)
-    assert rows == len(FRAME) and notice.startswith("Cannot tell")
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(path, "w") as changed:
+        assert any(old in plain.read(name) for name in plain.namelist() if name.startswith(part))
+        for name in plain.namelist():
+            content = plain.read(name)
+            changed.writestr(name, content.replace(old, new) if name.startswith(part) else content)
+    assert rows_and_notices(path) == (len(FRAME), ["Reading 1 hidden row too (row 6)."])
