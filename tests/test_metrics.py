@@ -17,6 +17,7 @@ from gesr_jax.metrics.distance import skeleton, zhang_shasha
 from gesr_jax.metrics.reading import Tree, read
 from gesr_jax.metrics.recovery import POINTS, _evaluate
 from gesr_jax.metrics.simplifying import as_tree, simplified
+from gesr_jax.results.extras import Extras
 from gesr_jax.results.formula import Formula
 
 x, y = sympy.symbols("x y")
@@ -226,6 +227,13 @@ def test_every_kind_of_formula_agrees():
         assert tree_edit_distance(other, text) == 0
         assert symbolic_recovery(other, text, strict=True)
     assert tree_edit_distance(sympy.Symbol("x", positive=True), x) == 0
+
+
+def test_a_constant_that_prints_by_name_is_read_by_that_name():
+    tree, extras = parse("2*m*c**2", ("m", "c")), Extras(known={"c": 299_792_458.0})
+    formula = Formula(tree, ("m",), 0.0, 1.0, True, None, extras=extras)
+    assert size(formula) == formula.size
+    assert symbolic_recovery(formula, "2*m*c**2", strict=True)
 
 
 def test_bad_formulas_are_refused(tmp_path):

@@ -61,7 +61,7 @@ def read(formula: FormulaLike) -> Tree:
     from gesr_jax.results.formula import Formula
 
     if isinstance(formula, Formula):
-        return _from_node(formula.tree, formula.names)
+        return _from_node(formula.tree, formula.symbols)
     raise TypeError(
         f"A formula must be a Formula, a SymPy expression or text, got {type(formula).__name__}."
     )
