@@ -9,7 +9,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from gesr_jax.cli.reading import open_table
-from gesr_jax.cli.values import interval, items, number, pairs
+from gesr_jax.cli.values import constant_options, items, pairs
 from gesr_jax.problem.labels import place_of
 
 if TYPE_CHECKING:
@@ -71,11 +71,8 @@ def read_columns(
 
 def named_constants(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `fit` that name constants."""
-    start = {name: number(text) for name, text in pairs(options.start)} if options.start else None
-    bounds = {name: interval(text) for name, text in pairs(options.bounds or [])}
-    fixed = {name: number(text) for name, text in pairs(options.fixed or [])}
     shared = options.shared and [name for text in options.shared for name in items(text)]
-    return {"start": start, "bounds": bounds, "fixed": fixed, "shared": shared}
+    return constant_options(options) | {"shared": shared}
 
 
 def _with_event_last(target: Any, event: str) -> Any:

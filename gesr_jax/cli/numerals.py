@@ -35,7 +35,8 @@ def decimal_mark(columns: Iterable[np.ndarray]) -> str | None:
 def maybe_thousands(cells: np.ndarray, separator: str) -> int | None:
     """The first row in doubt. Where decimal commas are usual, so are points between thousands."""
     text = "\n".join(cells.tolist())
-    is_suspect = separator == ";" or (separator in "\t" and re.search(r"(?m)^-?\d{1,3}$", text))
+    has_small_integers = separator in ("\t", "") and re.search(r"(?m)^-?\d{1,3}$", text)
+    is_suspect = separator == ";" or has_small_integers
     match = re.search(f"(?m)^{'' if is_suspect else '(?=.*,)'}{_THOUSANDS}", text)
     return text.count("\n", 0, match.start()) if match else None
 

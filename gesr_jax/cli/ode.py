@@ -18,7 +18,7 @@ from gesr_jax.cli.ode_columns import (
     texts_by_state,
 )
 from gesr_jax.cli.reading import add_file_options
-from gesr_jax.cli.values import interval, items, number, pairs
+from gesr_jax.cli.values import constant_options, items
 from gesr_jax.files import write_local
 
 if TYPE_CHECKING:
@@ -140,10 +140,8 @@ def _fit(options: argparse.Namespace, time: str, columns: Any, sampled: dict[str
         {state: text for state, (text,) in equations.items()},
         time,
         columns,
-        {name: number(text) for name, text in pairs(options.start)},
-        bounds={name: interval(text) for name, text in pairs(options.bounds)},
-        fixed={name: number(text) for name, text in pairs(options.fixed)},
         varying=options.varying,
+        **constant_options(options),
         **sampled,
     )
 

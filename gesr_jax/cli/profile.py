@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
 
     from gesr_jax.evolution.hardware import Hardware
     from gesr_jax.kernels import backends
-    from gesr_jax.profiling.measures import Specimen, kernel_rates
+    from gesr_jax.profiling.measures import ProfiledSearch, kernel_rates
 
     settings = []
     shared = {"devices": options.devices, "population": options.population}
@@ -35,11 +35,11 @@ def run(options: argparse.Namespace) -> int:
         threads = options.threads if name in ("cpu", "auto") else None
         settings.append(Hardware(name, threads=threads, **shared))
     options.out.mkdir(parents=True, exist_ok=True)
-    reports, specimens = [], []
+    reports, searches = [], []
     for setting in settings:
-        specimen = Specimen(setting, options.length, options.rows, options.guidance)
-        placement = specimen.placement
-        population = options.population or specimen.evolution.sizes.children
+        search = ProfiledSearch(setting, options.length, options.rows, options.guidance)
+        placement = search.placement
+        population = options.population or search.evolution.sizes.children
         rates = kernel_rates(placement, population, options.length, options.rows)
         report = {
             "backend": placement.backend.NAME,
@@ -48,19 +48,19 @@ def run(options: argparse.Namespace) -> int:
             "length": options.length,
             "rows": options.rows,
             "kernels": rates._asdict(),
-            "search": {"compile_seconds": specimen.compile_seconds} | specimen.phases(),
+            "search": {"compile_seconds": search.compile_seconds} | search.phases(),
         }
         reports.append(report)
-        specimens.append(specimen)
+        searches.append(search)
         if not options.json:
             print(_described(report), flush=True)
 
     quiet = jax.profiler.ProfileOptions()
     quiet.python_tracer_level = 0  # tracing every Python call would slow the host severalfold
     with jax.profiler.trace(options.out, create_perfetto_trace=True, profiler_options=quiet):
-        for specimen in specimens:
-            with jax.profiler.TraceAnnotation(f"backend {specimen.placement.backend.NAME}"):
-                specimen.run(TRACED_GENERATIONS, TRACED_SECONDS)
+        for search in searches:
+            with jax.profiler.TraceAnnotation(f"backend {search.placement.backend.NAME}"):
+                search.run(TRACED_GENERATIONS, TRACED_SECONDS)
     text = json.dumps(reports, indent=2)
     (options.out / "profile.json").write_text(text)
     trace = max(options.out.glob("plugins/profile/*/perfetto_trace.json.gz"))

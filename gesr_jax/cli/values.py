@@ -1,6 +1,8 @@
 """Reads the values of options."""
 
+import argparse
 import re
+from typing import Any
 
 
 def items(text: str) -> list[str]:
@@ -19,6 +21,14 @@ def pairs(arguments: list[str]) -> list[tuple[str, str]]:
         if not sign:
             raise ValueError(f"Expected NAME=VALUE, got {name!r}.")
     return [(name.strip(), text) for name, _, text in pairs]
+
+
+def constant_options(options: argparse.Namespace) -> dict[str, Any]:
+    """What --start, --bounds and --fixed say, as arguments of `fit` or `fit_ode`."""
+    start = {name: number(text) for name, text in pairs(options.start)} if options.start else None
+    bounds = {name: interval(text) for name, text in pairs(options.bounds or [])}
+    fixed = {name: number(text) for name, text in pairs(options.fixed or [])}
+    return {"start": start, "bounds": bounds, "fixed": fixed}
 
 
 def number(text: str) -> float:

@@ -35,8 +35,8 @@ class Whitener:
         """[R] or [R, K], made independent and of unit variance."""
         return self._shrunk(self._solved(errors))
 
-    def pulls(self, whitened: np.ndarray) -> np.ndarray:
-        """The errors behind those, over their covariance."""
+    def adjoint(self, whitened: np.ndarray) -> np.ndarray:
+        """Of whitened errors, this gives the inverse covariance times the errors."""
         return self._solved(self._shrunk(whitened), "T")
 
     def _shrunk(self, errors: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def noise_effects(table: TrajectoryTable, state: int, pilot: Pilot) -> dict[int,
     """By state, [R, N]: on the errors, of one deviation of noise in each of its samples."""
     stencils = table.stencils_for(state)
     effects = {state: stencils.difference}
-    for column, source, operator in table.sources:
+    for column, source, operator in table.noisy_columns:
         if pilot.gradient[column].any():
             through = stencils.integral @ sparse.diags_array(pilot.gradient[column]) @ operator
             effects[source] = effects[source] - through if source in effects else -through

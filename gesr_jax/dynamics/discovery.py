@@ -148,7 +148,7 @@ def _check_names_of(options: dict[str, Any]) -> None:
 def _check_may_vary(samples: Samples) -> None:
     if not 1 < (count := len(samples.labels)) <= MOST_VARYING:
         raise ValueError(f"varying needs from 2 to {MOST_VARYING} trajectories, not {count}.")
-    if samples.table.roles.measured or len(samples.table.states) > MOST_SIMULATED:
+    if samples.table.roles.derivatives or len(samples.table.states) > MOST_SIMULATED:
         raise ValueError(
             f"varying needs a simulation, so at most {MOST_SIMULATED} states and no derivatives."
         )

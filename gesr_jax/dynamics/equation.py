@@ -49,7 +49,7 @@ class Equation(EquationPool):
         seen, self._rough = set(), short_sums(self.terms, self._evidence, 1)[0]
         for passes in range(1, MOST_PASSES + 1):
             is_last = skeleton(self._rough) in seen or passes == MOST_PASSES or self.out_of_time()
-            self._reweigh(self._rough, is_last and passes > 1)
+            self._reweight(self._rough, is_last and passes > 1)
             if is_last:
                 break
             seen.add(skeleton(self._rough))
@@ -74,7 +74,7 @@ class Equation(EquationPool):
         if (best := self.best) and best is not before:
             self.is_explained = self._is_explained(best.tree)
             if (before or not self.is_explained) and not self.out_of_time():
-                self._reweigh(best.tree)
+                self._reweight(best.tree)
                 self.is_explained = self._is_explained((self.best or best).tree)
 
     def formula(self) -> Formula:
@@ -94,7 +94,7 @@ class Equation(EquationPool):
         self._evidence = WeakFormEvidence(problem, table, self._state, self._known, pilot)
         self.weigh(self._evidence)
 
-    def _reweigh(self, tree: Node, is_final: bool = True) -> None:
+    def _reweight(self, tree: Node, is_final: bool = True) -> None:
         pattern, whole = self._pattern(tree), added(self._known, tree)
         columns, gradient = self.problem.columns, self._surrogates.gradient(pattern)
         level = values(whole, columns)

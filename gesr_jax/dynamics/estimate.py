@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gesr_jax.dynamics.fitted import Start
+from gesr_jax.dynamics.scatter import Scatter
 from gesr_jax.dynamics.shooting import UNDETERMINED, Shooting, Shot, r_factor_of_shot
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.selection.refit import JacobianSVD
@@ -48,7 +49,7 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     free_starts = np.count_nonzero(shot.links.variances[grid.is_start])
     spare = max(count - int(is_seen.sum() + free_starts), 1)
     correlation, is_given = scatter.correlation(errors), scatter.kind == "sigma"
-    variance = 1 if is_given else shot.loss / spare * _variance_correction(shooting, errors)
+    variance = 1 if is_given else shot.loss / spare * _variance_correction(scatter, errors)
     deviation = math.sqrt(variance * (1 + correlation) / (1 - correlation))
 
     factor, null_space = (np.zeros((len(is_free), n.sum())) for n in (is_seen, ~is_seen))
@@ -70,10 +71,9 @@ def estimate_of(shot: Shot, shooting: Shooting, is_fixed: np.ndarray | None = No
     )
 
 
-def _variance_correction(shooting: Shooting, errors: np.ndarray) -> float:
+def _variance_correction(scatter: Scatter, errors: np.ndarray) -> float:
     """By which states that scatter far less than their weights say lower the mean square."""
-    counts = shooting.scatter.counts
-    squares = np.sum((errors * shooting.scatter.weights) ** 2, axis=1)[: len(counts)]
+    counts, squares = scatter.counts, scatter.chi_squares(errors)
     if not (mean := squares.sum() / counts.sum()):
         return 1.0
     is_noisy = squares / counts > QUIET * mean
@@ -92,13 +92,6 @@ def _starts(
         # Only an unmeasured state's first value is a constant, which it then follows exactly.
         is_free = (shot.links.effects[node] @ np.abs(null_space)).any(axis=1)
         label, rows = grid.labels[grid.trajectories[node]], tuple(map(tuple, whole.tolist()))
-        starts.append(
-            Start(
-                label,
-                float(grid.t[node]),
-                tuple(shot.nodes[:, node].tolist()),
-                rows,
-                tuple(is_free.tolist()),
-            )
-        )
+        state, undetermined = tuple(shot.nodes[:, node].tolist()), tuple(is_free.tolist())
+        starts.append(Start(label, float(grid.t[node]), state, rows, undetermined))
     return tuple(starts)

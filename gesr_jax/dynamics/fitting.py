@@ -33,7 +33,7 @@ from gesr_jax.results.data_warning import DataWarning
 
 FIRST_STEPS, FIRST_SUBSTEPS = 24, 32  # of the fits from each first guess
 MOST_SUBSTEPS, TOLERANCE = 2048, 1e-8  # of the final fit
-REWEIGHINGS = 3
+REWEIGHTINGS = 3
 SPARE_SAMPLES = 3  # beyond all unknowns, from where a state's own errors tell its noise
 
 
@@ -207,13 +207,13 @@ def _fitted(
     shooting = dataclasses.replace(first, most_substeps=MOST_SUBSTEPS, tolerance=TOLERANCE)
     field = written.field(shot.constants, grid)
     enough, least = _unknowns(written, grid) + SPARE_SAMPLES, 100 * FINEST
-    for reweighing in range(1 + REWEIGHINGS):
-        if reweighing and (
+    for reweighting in range(1 + REWEIGHTINGS):
+        if reweighting and (
             found := shooting.likeliest_noise(field, shot, kinds, least, enough=enough)
         ):
             shooting, shot, _ = found
         shot = shooting.run([shooting.fit(field, shot.constants, shot.nodes, steps)])[0] or shot
-        if not shot.has_converged and reweighing:
+        if not shot.has_converged and reweighting:
             break
     return shooting, shot
 

@@ -47,14 +47,14 @@ class Smoother:
         self.log_determinant = float(np.log(np.abs(self._factors[middle])).sum() / 2)
 
     def solve(
-        self, pushes: np.ndarray, errors: np.ndarray | None = None
+        self, forcing: np.ndarray, errors: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes' moves [M, S, K] and the residuals [rows, K], for `pushes` [M, S, K] on links.
+        """The nodes' moves [M, S, K] and the residuals [rows, K], for `forcing` [M, S, K] on links.
 
         `errors` [M, S], the nodes less the samples, belong to the last right-hand side.
         """
-        sides = np.zeros((pushes.shape[2], len(pushes), 2, pushes.shape[1]))
-        sides[:, :, 0] = pushes.transpose(2, 0, 1)
+        sides = np.zeros((forcing.shape[2], len(forcing), 2, forcing.shape[1]))
+        sides[:, :, 0] = forcing.transpose(2, 0, 1)
         if errors is not None:
             sides[-1, :, 1] = -(self._weights**2) * errors
         multipliers, moves = self._solved(sides)

@@ -94,13 +94,14 @@ def _usable(roles: Roles, runs: list[Run], notes: list[str]) -> list[Run]:
     """A sample needs its time, its controls, any measured derivative, and one of the states."""
     count, runs = len(roles.states), [run.at(run.weights > 0) for run in runs]
     missing = np.hstack([~np.isfinite(np.vstack([run.t, run.values])) for run in runs])
-    names = ["t", *roles.states, *roles.controls, *(f"derivative of {s}" for s in roles.measured)]
+    derivatives = (f"derivative of {state}" for state in roles.derivatives)
+    names = ["t", *roles.states, *roles.controls, *derivatives]
     if where := [repr(name) for name, gaps in zip(names, missing, strict=True) if gaps.any()]:
         notes.append(
             f"Left out {missing.sum()} value(s) with NaN or infinity in {', '.join(where)}."
         )
     # Measured derivatives need no smooth trajectory, so nothing can be interpolated beside them.
-    needed = (run.precisions.min(0) if roles.measured else run.precisions.max(0) for run in runs)
+    needed = (run.precisions.min(0) if roles.derivatives else run.precisions.max(0) for run in runs)
     kept = [
         run.at(np.isfinite(np.vstack([run.t, run.values[count:]])).all(axis=0) & (precision > 0))
         for run, precision in zip(runs, needed, strict=True)

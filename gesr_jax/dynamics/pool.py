@@ -19,7 +19,7 @@ from gesr_jax.sources.base import SearchState, Source
 from gesr_jax.sources.sparse_regression import factors_of, short_sums, terms_of
 from gesr_jax.sources.term_library import plain_terms, with_multiples
 
-SUMS, SIMPLIFIED, TAKEN_APART = 6, 2, 5  # of the candidates in a round
+SUMS, SIMPLIFIED, SPLIT_INTO_TERMS = 6, 2, 5  # of the candidates in a round
 MOST_STEPS = 1000  # of a source that never ends
 MOST_FACTORS, LARGEST_FACTOR = 12, 12
 FEW_CONSTANTS = 6  # a formula with more is slow to polish, and most likely an approximation
@@ -92,7 +92,7 @@ class EquationPool:
             if self.members and self.out_of_time():
                 break
             ranked = sorted(self.members + fresh, key=lambda candidate: candidate.length)
-            sums, borrowed = self._sums([*ranked[:2], *fresh[:TAKEN_APART]], borrowed), []
+            sums, borrowed = self._sums([*ranked[:2], *fresh[:SPLIT_INTO_TERMS]], borrowed), []
             fresh = sorted(fresh + sums, key=lambda candidate: candidate.length)
             if not sums or is_polynomial(sums[0].tree) or not self.members:
                 break

@@ -83,7 +83,7 @@ class SimulationEvidence(Evidence):
     ) -> "SimulationEvidence":
         """For formulas near `tree`, which has the constants `span` in the equation of `state`.
 
-        A change in the right-hand side pushes on each link, by the trapezoidal rule. The starts
+        A change in the right-hand side forces each link, by the trapezoidal rule. The starts
         and the other equations' constants follow, so a formula costs no integration to judge.
         """
         grid, problem = self._shooting.grid, self.problem
@@ -99,11 +99,11 @@ class SimulationEvidence(Evidence):
         def response(rates: np.ndarray) -> np.ndarray:
             if not rates.size:
                 return np.zeros((0, len(basis)))
-            each, pushes = np.atleast_2d(rates).T, np.zeros((*shot.links.defects.shape, 1))
-            pushes = np.repeat(pushes, each.shape[1], axis=2)
-            pushes[1:] = of_before * each[:-1, None]
-            pushes[:, state] += halves * each
-            return remaining(shot.smoother.solve(pushes)[1]).T.reshape(*rates.shape[:-1], -1)
+            each = np.atleast_2d(rates).T
+            forcing = np.zeros((*shot.links.defects.shape, each.shape[1]))
+            forcing[1:] = of_before * each[:-1, None]
+            forcing[:, state] += halves * each
+            return remaining(shot.smoother.solve(forcing)[1]).T.reshape(*rates.shape[:-1], -1)
 
         known = np.outer(list(problem.knowledge.known.values()), np.ones(len(grid.t)))
         groups = indicators(grid.trajectories, len(problem.group_labels))

@@ -19,7 +19,7 @@ class Roles(NamedTuple):
 
     states: tuple[str, ...]
     controls: tuple[str, ...]
-    measured: tuple[str, ...]  # the states whose left-hand side was measured
+    derivatives: tuple[str, ...]  # the states whose left-hand side was measured
     labelled: bool
     unread: tuple[str, ...] = ()  # the table's other columns, beside written equations
 
@@ -154,7 +154,7 @@ def _read(
     roles = _checked(roles, first)
     columns = [(repr(name), states[name]) for name in roles.states]
     columns += [(repr(name), controls[name]) for name in roles.controls]
-    columns += [(f"The derivative of {name!r}", derivatives[name]) for name in roles.measured]
+    columns += [(f"The derivative of {name!r}", derivatives[name]) for name in roles.derivatives]
     values = [inputs.as_floats(inputs.as_vector(c, w, rows, "states"), w) for w, c in columns]
     is_present = np.isfinite(values[: len(roles.states)])
     precisions = shares * is_present
@@ -268,7 +268,7 @@ def _checked(roles: Roles, first: Roles | None) -> Roles:
     if (count := len(names)) > MOST_COLUMNS:
         raise ValueError(f"There are {count} states and controls; the limit is {MOST_COLUMNS}.")
     inputs.check_names(names, "states, with controls,")
-    for name in set(roles.measured) - set(roles.states):
+    for name in set(roles.derivatives) - set(roles.states):
         raise ValueError(
             f"derivatives: {name!r} is no state. Give them by the names {roles.states}."
         )

@@ -43,11 +43,8 @@ def ranked_systems(
     near = [
         s for s in systems[: 3 * LISTED] if s.length(share) < systems[0].length(share) + NEGLIGIBLE
     ]
-    columns = zip(
-        zip(*(system.expanded for system in near), strict=True),
-        posterior.form.problems,
-        strict=True,
-    )
+    by_equation = zip(*(system.expanded for system in near), strict=True)
+    columns = zip(by_equation, posterior.form.problems, strict=True)
     hypotheses = list(zip(*(twins(trees, problem) for trees, problem in columns), strict=True))
     found: dict[tuple[int, ...], Reported] = {}
     for system, hypothesis in zip(near, hypotheses, strict=True):
@@ -101,9 +98,8 @@ def _reported(
         if not (uncertainty := error_bars.of_found(trees[-1], evidence)):
             return None
         rough.append(with_known_terms(trees[-1], uncertainty, form.known[index], evidence))
-    field = dataclasses.replace(form, known=(NOTHING,) * len(trees)).field(
-        free := tuple(u.tree for _, u in rough), is_precise=True
-    )
+    free = tuple(uncertainty.tree for _, uncertainty in rough)
+    field = dataclasses.replace(form, known=(NOTHING,) * len(trees)).field(free, is_precise=True)
     (shot,) = shooting.run([shooting.fit(field, field.constants, system.shot.nodes, 0)])
     if not shot:
         return None

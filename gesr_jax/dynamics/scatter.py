@@ -75,9 +75,13 @@ class Scatter:
         """Of errors that are this share of each state's size."""
         return float(self.counts @ (share / self._relative) ** 2)
 
+    def chi_squares(self, errors: np.ndarray) -> np.ndarray:
+        """[measured]."""
+        return np.sum((errors * self.weights) ** 2, axis=1)[: len(self.counts)]
+
     def variances(self, errors: np.ndarray) -> np.ndarray:
         """[measured]: of the weighted errors."""
-        return self._pooled(np.sum((errors * self.weights) ** 2, axis=1)[: len(self.counts)])
+        return self._pooled(self.chi_squares(errors))
 
     def cost(self, errors: np.ndarray, least: float) -> float:
         """Minus the log likelihood. To fit closer than `least` of a state's size earns nothing."""
@@ -116,7 +120,7 @@ class Scatter:
 
     def patterned(self, errors: np.ndarray) -> np.ndarray:
         """[measured]: the states whose errors are more than independent noise."""
-        squares = np.sum((errors * self.weights) ** 2, axis=1)[: len(self.counts)] / self.counts
+        squares = self.chi_squares(errors) / self.counts
         scores = self._correlations(errors) * np.sqrt(self.counts)
         if self.kind == "sigma":
             scores = np.maximum(scores, (np.cbrt(squares) - 1) * np.sqrt(4.5 * self.counts))

@@ -48,7 +48,7 @@ class SystemSelection:
         self._proposer = Proposer(form, equations, config, self.out_of_time)
         # None for one that cannot be reported.
         self._systems: dict[object, ScoredSystem | None] = {}
-        self._weighed_by: object = None
+        self._weighted_by: object = None
         self._stepwise_law: object = None  # the key of a short system that the weak form accepts
         self._taken_in: list[list[Node]] | None = None
         self.is_short, self.is_long = form.grid.is_short, len(form.grid.samples) > MANY_SAMPLES
@@ -118,7 +118,7 @@ class SystemSelection:
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
         if self.is_long and near and is_last:
-            self.reweigh()
+            self.reweight()
             self.simulate(_swapped(first, leaders), near)
         elif not (near or self.is_long):
             self.simulate(_swapped(first, leaders))
@@ -172,16 +172,16 @@ class SystemSelection:
         breaks = (k.violations(tree, True) for k, tree in zip(knowledge, system.trees, strict=True))
         return system.shot.is_continuous and math.isfinite(system.length(1)) and not any(breaks)
 
-    def reweigh(self) -> None:
+    def reweight(self) -> None:
         """Estimates the noise from the leading systems' errors, and fits them again under it."""
         ranked, before = self.ranked(), self.posterior
         if (
             not ranked
-            or _key(ranked[0].trees) == self._weighed_by
+            or _key(ranked[0].trees) == self._weighted_by
             or not self.keeps_track(ranked[0])
         ):
             return
-        self._weighed_by, trials = _key(ranked[0].trees), []
+        self._weighted_by, trials = _key(ranked[0].trees), []
         # On few samples, which system is best depends on the kind of noise, and the reverse.
         for system in ranked[: KEPT if self.is_short else 1]:
             given = (before.form.field(system.trees), system.shot, self._kinds, LEAST_NOISE)
@@ -230,7 +230,7 @@ class SystemSelection:
         """One round of proposals. Says whether it found a new leader or pilot."""
         if self.out_of_time():
             return False
-        self.reweigh()
+        self.reweight()
         best = self._leader()
         near = best if best and self.keeps_track(best) else None
         # While the best leaves a pattern, the closest fit is nearer to the law, however long it is.

@@ -151,7 +151,7 @@ class Shooting:
         least: float,
         out_of_time: Callable[[], bool] = lambda: False,
         enough: float = np.inf,
-    ) -> "Reweighed | None":
+    ) -> "Reweighted | None":
         """With the noise estimated from that fit's errors, and the fit again under that noise.
 
         `least` and `enough` are those of `Scatter`.
@@ -173,7 +173,7 @@ class Shooting:
                 cost = trial.scatter.cost(trial.errors(new), least) + new.smoother.log_determinant
                 # Without this, few samples would favour extreme weights.
                 cost += _occam_factor(new) - _occam_factor(shot)
-                found.append(Reweighed(trial, new, cost + price))
+                found.append(Reweighted(trial, new, cost + price))
         return min(found, key=lambda entry: entry.cost, default=None)
 
     def errors(self, shot: Shot) -> np.ndarray:
@@ -220,8 +220,8 @@ class Shooting:
             variances[grid.firsts] *= field.start_places < 0
         links = Links(*field.links(constants, nodes, flow), variances)
         smoother = Smoother(links, self.scatter.weights.T * sizes)
-        pushes = np.dstack([links.effects, -links.defects])
-        moves, residuals = smoother.solve(pushes, (nodes - grid.guess).T / sizes)
+        forcing = np.dstack([links.effects, -links.defects])
+        moves, residuals = smoother.solve(forcing, (nodes - grid.guess).T / sizes)
         if not np.abs(residuals).max() < 1e100:
             return None
         # Rounding must not make a state that acts on none seem to.
@@ -243,7 +243,7 @@ class Shooting:
         return Shot(constants, nodes, steps, *parts)
 
 
-class Reweighed(NamedTuple):
+class Reweighted(NamedTuple):
     shooting: Shooting
     shot: Shot
     cost: float  # of the errors, the starts and the kind of noise, in nats

@@ -14,7 +14,7 @@ from gesr_jax.problem.dates import Calendar
 
 BLOWN_UP = 1e100
 # A simulation has stalled if so many steps pass neither a time of `t` nor this share of its span.
-PATIENCE, LEAST_HEADWAY = 3000, 1e-3
+PATIENCE, LEAST_PROGRESS = 3000, 1e-3
 
 Derivatives = Callable[[float, np.ndarray], Any]  # of the time and the states
 
@@ -128,7 +128,7 @@ def simulated(
             reached = int(np.searchsorted(distances, abs(solver.t - t[0]), side="right"))
             if reached > done:
                 states[done:reached] = solver.dense_output()(t[done:reached]).T
-            if reached > done or abs(solver.t - mark) > LEAST_HEADWAY * distances[-1]:
+            if reached > done or abs(solver.t - mark) > LEAST_PROGRESS * distances[-1]:
                 done, steps, mark = reached, 0, solver.t
     return states, ""
 

@@ -9,8 +9,8 @@ from gesr_jax.dynamics.pieces import Pieces
 
 DEGREE = 5
 DENSEST, WIDENING = 1.5, 1.45  # samples from knot to knot, and their growth from trial to trial
-CAUTION = 1.4  # on the degrees of freedom; plain cross-validation tends to follow the noise
-LINE_CAUTION = 8  # the same for preferring a curve to a straight line
+PENALTY = 1.4  # on the degrees of freedom; plain cross-validation tends to follow the noise
+LINE_PENALTY = 8  # the same for preferring a curve to a straight line
 
 
 class Smoothed(NamedTuple):
@@ -39,11 +39,11 @@ def smoothed(pieces: Pieces, count: int) -> Smoothed:
         squares[trial] = (values - curve(fitted, 0)) ** 2 @ weights
         freedom[trial] = sum(len(spline.c) for spline in fitted)
     squares = np.nan_to_num(squares, nan=np.inf) + 1e-24 * (values**2 @ weights)[None]
-    spare = np.maximum(samples - np.minimum(CAUTION * freedom, (samples + freedom) / 2), 1e-3)
+    spare = np.maximum(samples - np.minimum(PENALTY * freedom, (samples + freedom) / 2), 1e-3)
     best, states = np.argmin(squares / spare**2, axis=0), np.arange(count)
     variance = squares[best, states] / (samples - freedom[best, 0])
     gain = squares[-1] - squares[best, states]
-    is_straight = gain <= variance * (LINE_CAUTION + 3 * (freedom[best, 0] - freedom[-1, 0]))
+    is_straight = gain <= variance * (LINE_PENALTY + 3 * (freedom[best, 0] - freedom[-1, 0]))
 
     curves = np.empty((3, count, samples))
     for state, trial in enumerate(np.where(is_straight, -1, best)):

@@ -139,9 +139,8 @@ class Discovery:
             chosen = chosen if varying else shared
             systems = chosen.ranked() if chosen.best() else []
         given = (chosen.independent_share, chosen.posterior, self._equations[0].options)
-        if not (
-            reported := ranked_systems(systems, *given, lambda: self._clock.seconds_left() < 0)
-        ):
+        reported = ranked_systems(systems, *given, lambda: self._clock.seconds_left() < 0)
+        if not reported:
             return None
         return Findings(reported, (), reported[0].patterned, False, hides, shared.was_cut_short)
 
@@ -155,7 +154,7 @@ class Discovery:
     def _may_simulate(self) -> bool:
         # Measured derivatives are better evidence than a simulation, and need no smooth trajectory.
         table, is_wanted = self._samples.table, self._config.dynamics.simulated > 0
-        return is_wanted and not table.roles.measured and len(table.states) <= MOST_SIMULATED
+        return is_wanted and not table.roles.derivatives and len(table.states) <= MOST_SIMULATED
 
     @property
     def _rows(self) -> np.ndarray:

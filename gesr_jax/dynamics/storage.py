@@ -15,10 +15,8 @@ SHARED = (
     *("states", "controls", "time", "order", "sizes", "evaluations", "stop_reason", "seconds"),
     *("compile_seconds", "warnings", "versions", "time_unit", "time_origin"),
 )
-_START, _NOISE = (
-    ("trajectory", "t", "state", "factor", "undetermined"),
-    ("kind", "size", "floor", "correlation", "along"),
-)
+_START = ("trajectory", "t", "state", "factor", "undetermined")
+_NOISE = ("kind", "size", "floor", "correlation", "along")
 _NEW_IN_VERSION_2: dict[str, Any] = {"starts": [], "noise_models": [], "alternatives": []}
 _NEW_IN_VERSION_2 |= dict.fromkeys(
     ("probability", "description_length", "time_unit", "time_origin")

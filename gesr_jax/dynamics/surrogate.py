@@ -24,7 +24,7 @@ class Pattern(NamedTuple):
     log_odds: float  # nats by which it beats no pattern at all
     width: float
     weights: np.ndarray  # [M]: of the kernels
-    spread: np.ndarray  # [M, K]: their covariance is spread @ spread.T
+    factor: np.ndarray  # [M, K]: their covariance is factor @ factor.T
     errors: np.ndarray  # what it leaves, whitened
 
 
@@ -34,7 +34,7 @@ class Surrogates:
         self._centre = columns.mean(axis=1, keepdims=True)
         self._unit = np.where(np.ptp(columns, axis=1) > 0, columns.std(axis=1), np.inf)[:, None]
         self._unit *= len(columns) ** 0.5
-        self.spread_rows = _far_apart(self._scaled(columns), SPREAD_ROWS)
+        self.spread_rows = _farthest_points(self._scaled(columns), SPREAD_ROWS)
         count = min(CENTRES, max(columns.shape[1] // 4, 2))
         self._centres = self._scaled(columns[:, self.spread_rows[:count]])
         self._kernels = functools.cache(self._of_width)
@@ -46,14 +46,15 @@ class Surrogates:
         variances = (SIZES[:, None] * (evidence.problem.y.std() or 1)) ** 2
         for width in WIDTHS:
             features, powers, vectors = self._features(evidence, width)
-            pulls, ratios = vectors.T @ (features.T @ errors), variances * powers[None] / noise
+            projections = vectors.T @ (features.T @ errors)
+            ratios = variances * powers[None] / noise
             shares = variances / noise / (1 + ratios)
-            log_odds = (shares @ pulls**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
+            log_odds = (shares @ projections**2 / noise - np.log1p(ratios).sum(axis=1)) / 2
             best = int(np.argmax(log_odds))
-            weights = vectors @ (shares[best] * pulls)
-            spread = vectors * np.sqrt(noise * shares[[best]])
+            weights = vectors @ (shares[best] * projections)
+            factor = vectors * np.sqrt(noise * shares[[best]])
             remaining = errors - features @ weights
-            patterns.append(Pattern(log_odds[best], width, weights, spread, remaining))
+            patterns.append(Pattern(log_odds[best], width, weights, factor, remaining))
         return max(patterns, key=lambda pattern: pattern.log_odds)
 
     def values(self, pattern: Pattern) -> np.ndarray:
@@ -68,7 +69,7 @@ class Surrogates:
 
     def standard_errors(self, pattern: Pattern, rows: np.ndarray) -> np.ndarray:
         """The standard error of its value on those rows."""
-        return np.linalg.norm(pattern.spread.T @ self._kernels(pattern.width)[0][:, rows], axis=0)
+        return np.linalg.norm(pattern.factor.T @ self._kernels(pattern.width)[0][:, rows], axis=0)
 
     def _scaled(self, columns: np.ndarray) -> np.ndarray:
         return ((columns - self._centre) / self._unit).T
@@ -94,7 +95,7 @@ class Surrogates:
         return kernels(self._scaled(self._table.columns)), mixing
 
 
-def _far_apart(points: np.ndarray, count: int) -> np.ndarray:
+def _farthest_points(points: np.ndarray, count: int) -> np.ndarray:
     """Each is the farthest from those before, so a brief transient counts like a long rest."""
     chosen, distances = [0], np.full(len(points), np.inf)
     while len(chosen) < min(count, len(points)):

@@ -45,7 +45,7 @@ class TrajectoryTable:
         count = len(roles.states)
         self.smooth = smooth = smoothed(pieces, count)
         samples = pieces.whole.values[:count]
-        if order == 1 and len(roles.measured) == count:  # then nothing needs to be differentiated
+        if order == 1 and len(roles.derivatives) == count:  # nothing needs to be differentiated
             is_sparse = smooth.noise > UNRESOLVED / 4 * samples.std(axis=1)
             smooth.curves[0, is_sparse], smooth.noise[is_sparse] = samples[is_sparse], 0
         self._controls = pieces.whole.values[count : count + len(roles.controls)]
@@ -56,12 +56,12 @@ class TrajectoryTable:
     def offsets(self) -> np.ndarray:
         """[C, N]: from the smoothed columns to those of the samples themselves."""
         offsets = np.zeros_like(self.columns)
-        for column, state, operator in self.sources:
+        for column, state, operator in self.noisy_columns:
             offsets[column] = operator @ self.samples(state) - self.columns[column]
         return offsets
 
     @functools.cached_property
-    def sources(self) -> list[tuple[int, int, Any]]:
+    def noisy_columns(self) -> list[tuple[int, int, Any]]:
         """Each column that carries noise, the state that it has it from, and by which operator."""
         operators = [sparse.eye_array(len(self.pieces.whole.t), format="csr")]
         operators += [differentiator(self.pieces)] if self.order == 2 else []
@@ -80,19 +80,19 @@ class TrajectoryTable:
     def samples(self, state: int) -> np.ndarray:
         return self.pieces.whole.values[state]
 
-    def measured(self, state: int) -> np.ndarray | None:
+    def measured_derivative(self, state: int) -> np.ndarray | None:
         name, roles = self.roles.states[state], self.roles
-        if name not in roles.measured:
+        if name not in roles.derivatives:
             return None
-        return self.pieces.whole.values[roles.measured.index(name) - len(roles.measured)]
+        return self.pieces.whole.values[roles.derivatives.index(name) - len(roles.derivatives)]
 
     def derivative(self, state: int) -> np.ndarray:
         """The left-hand side of its equation: measured, or else numerical."""
-        measured = self.measured(state)
+        measured = self.measured_derivative(state)
         return self.smooth.curves[self.order, state] if measured is None else measured
 
     def stencils_for(self, state: int) -> Stencils:
-        return self._integrals if self.measured(state) is None else self._means
+        return self._integrals if self.measured_derivative(state) is None else self._means
 
     def diagnostics(self, noise: Sequence[float]) -> list[str]:
         """`noise` is each measured state's."""

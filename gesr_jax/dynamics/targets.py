@@ -14,7 +14,7 @@ from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.checking import informed
 from gesr_jax.problem.knowledge.constraints import Constraints, as_constraints
-from gesr_jax.problem.knowledge.units import Units
+from gesr_jax.problem.knowledge.units import Units, as_units
 from gesr_jax.problem.options import Options, suggestion
 from gesr_jax.problem.problem import Problem
 
@@ -85,7 +85,7 @@ def _known_terms(text: str | None, problem: Problem) -> Node:
 
 
 def _units(given: Any, table: TrajectoryTable, state: str, target: str) -> Units:
-    units = given if isinstance(given, Units) else Units(given)
+    units = as_units(given)
     for name in {"t", *table.roles.states} - units.columns.keys():
         raise ValueError(
             f"units lacks {name!r}. Give the units of 't', the states and the controls."

@@ -43,7 +43,7 @@ def with_varying_constants(shared: SystemSelection, trajectories: np.ndarray) ->
             new for old in tried for new in selection.simulate(_switched(old.trees, by_group), old)
         ]
         keys = {new.hypothesis for new in fresh if new.shot.has_converged}
-        selection.reweigh()
+        selection.reweight()
         tried = [system for system in selection.ranked()[:STEPWISE] if system.hypothesis in keys]
     return selection if selection.best() else shared
 

@@ -30,7 +30,7 @@ from gesr_jax.selection.snapping import folded
 NOTHING = frozen(0)
 # For each row. The noise is only an estimate, but to fit closer than this earns little.
 LEAST_CHI_SQUARE = 0.5
-LEAST_EVIDENCE, NUDGE = 50, 1e-3
+LEAST_EVIDENCE, TANGENT_STEP = 50, 1e-3
 DRIFTS = 10.0 ** -np.arange(0, 11, 0.75)  # of the most that the errors allow
 
 
@@ -43,7 +43,7 @@ class WeakFormEvidence(Evidence):
         super().__init__(problem)
         self._known, self.log_unit = known, 0.0
         self.stencils = stencils = table.stencils_for(state)
-        measured, effects = table.measured(state), noise_effects(table, state, pilot)
+        measured, effects = table.measured_derivative(state), noise_effects(table, state, pilot)
         left = stencils.difference @ table.samples(state)
         left = left if measured is None else stencils.integral @ measured
         predicted = pilot.level + np.sum(pilot.gradient * table.offsets, 0)
@@ -64,14 +64,14 @@ class WeakFormEvidence(Evidence):
         self._drift, self._whitener, self._scale = drifts[best], trials[best], 1.0
 
         self.offsets = table.offsets.copy()
-        pulls = self._whitener.pulls(self._whitener(errors))
-        for column, source, operator in table.sources:
+        multipliers = self._whitener.adjoint(self._whitener(errors))
+        for column, source, operator in table.noisy_columns:
             if source in effects:
-                noise = operator @ (table.deviations(source) * (effects[source].T @ pulls))
+                noise = operator @ (table.deviations(source) * (effects[source].T @ multipliers))
                 self.offsets[column] -= noise
                 left = left - stencils.integral @ (pilot.gradient[column] * noise)
         columns = np.tile(problem.columns, 2)
-        columns[: len(self.offsets), problem.rows :] += NUDGE * self.offsets
+        columns[: len(self.offsets), problem.rows :] += TANGENT_STEP * self.offsets
         target = self.whitened(left) - self._weak_form(values(known, columns))
         level = self.whitened(stencils.integral.sum(axis=1))
         self.mean = float(level @ target / (level @ level))
@@ -97,7 +97,7 @@ class WeakFormEvidence(Evidence):
 
     def drift(self, errors: np.ndarray) -> np.ndarray:
         """[N]: the likeliest addition to the derivative, for whitened `errors`."""
-        rates = self._drift * self._scale * self._whitener.pulls(errors)
+        rates = self._drift * self._scale * self._whitener.adjoint(errors)
         return np.interp(np.arange(self.problem.rows), self.stencils.places, rates)
 
     def negligible(self, fitted: Fitted) -> float:
@@ -115,8 +115,9 @@ class WeakFormEvidence(Evidence):
         return whole, dataclasses.replace(error_bars, factor=factor)
 
     def _weak_form(self, doubled: np.ndarray) -> np.ndarray:
-        smooth, nudged = np.split(doubled, 2, axis=-1)
-        return self.whitened(self.stencils.integral @ (smooth + (nudged - smooth) / NUDGE).T).T
+        smooth, stepped = np.split(doubled, 2, axis=-1)
+        along_tangent = smooth + (stepped - smooth) / TANGENT_STEP
+        return self.whitened(self.stencils.integral @ along_tangent.T).T
 
 
 def added(known: Node, tree: Node) -> Node:

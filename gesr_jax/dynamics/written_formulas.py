@@ -25,10 +25,8 @@ def equation_of(
     """Its loss is against the smoothed derivative, and 0 for a state that was not measured."""
     model, plain, indices = written.models[state], written.plain[state], written.places(state)
     tree, name = model.at(shot.constants[indices]), table.names[state]
-    fitted, rates = (
-        dict(zip(model.names, shot.constants[indices].tolist(), strict=True)),
-        values(tree, table.columns),
-    )
+    fitted = dict(zip(model.names, shot.constants[indices].tolist(), strict=True))
+    rates = values(tree, table.columns)
     table = dataclasses.replace(
         table, y=slopes.get(name, rates), target=f"d{name}/dt", group_labels=()
     )

@@ -121,8 +121,8 @@ def _choose(longest: int, mutated: int, crossed: int, parents: Parents) -> _Chos
     return _Chosen(places, at(places[:, :mutated]), (at(hosts), at((hosts + 1) % count)))
 
 
-def _apart(key: Key) -> Key:
-    """From the draws of the random edits."""
+def _independent(key: Key) -> Key:
+    """Of the draws of the random edits."""
     return ~key[0], key[1]
 
 
@@ -130,7 +130,7 @@ def _apart(key: Key) -> Key:
 def _mutate(
     spec: OffspringSpec, slots: int, context: EditorContext, features: ParentFeatures, key: Key
 ) -> jax.Array:
-    return writing.mutate(spec, slots, context, features, _apart(key))
+    return writing.mutate(spec, slots, context, features, _independent(key))
 
 
 @phase("edit")
@@ -139,7 +139,7 @@ def _cross(
 ) -> jax.Array:
     """The genes [S, G, B, L]; blank for a pair with a parent that is empty or too long."""
     tables, count, slots = hosts.tokens.shape
-    place, source, is_read = passes.places_to_cross(spec, context, hosts, donors, _apart(key))
+    place, source, is_read = passes.places_to_cross(spec, context, hosts, donors, _independent(key))
     hosts, donors = jax.tree.map(lambda array: array.reshape(-1, slots), (hosts, donors))
     genes = pack(*grafted(hosts, donors, place, source))
     return jnp.where(is_read[:, None, None], genes, op.PAD).reshape(tables, count, -1, slots)

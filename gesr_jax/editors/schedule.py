@@ -16,7 +16,7 @@ from gesr_jax.fitters import Fitter
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
 # accelerator gains more on the editors' matrix products than on fitting.
 CHEAP_CANDIDATES = Guidance(mutation=1 / 256, crossover=0, after=150_000)
-DEAR_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
+COSTLY_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
 ACCELERATED = Guidance(mutation=1 / 16, crossover=0, after=1_000_000)
 
 
@@ -56,7 +56,7 @@ def automatic(editors: Editors | None, placement: Placement, fitter: Fitter) -> 
     """Larger editors than the package's own get fewer parents, and so about the same time."""
     guidance = CHEAP_CANDIDATES if placement.devices.platform == "cpu" else ACCELERATED
     if placement.fits_slowly(fitter):
-        guidance = DEAR_CANDIDATES
+        guidance = COSTLY_CANDIDATES
     cost = _pass_cost(editors.architecture) / _pass_cost(Architecture()) if editors else 1
     share, after = guidance.mutation / max(cost, 1), guidance.after * len(placement.devices)
     return dataclasses.replace(guidance, mutation=share, after=after)

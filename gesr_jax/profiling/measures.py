@@ -54,7 +54,7 @@ def kernel_rates(placement: Placement, population: int, length: int, rows: int) 
     return Rates(compiling, np.count_nonzero(tokens) * rows / evaluating, population / fitting)
 
 
-class Specimen:
+class ProfiledSearch:
     """A search of a noisy table, past its first generations."""
 
     def __init__(self, hardware: Hardware, length: int, rows: int, guidance: str) -> None:

@@ -74,7 +74,7 @@ def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> BatchPart:
     return BatchPart(tables.table_features(table), tables.hint_data(table), examples)
 
 
-def specimens(recipe: Recipe) -> dict[str, BatchPart]:
+def dummy_parts(recipe: Recipe) -> dict[str, BatchPart]:
     """One group for each editor, to give the shapes of their arrays."""
     tasks = Tasks(random.Random(0), recipe.data, recipe.model)
     table, mutation = stacked([next(masking.tokens(tasks))])

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from gesr_jax.kernels import backends
-from gesr_jax.training.feed import Feed, Layout, Pending, share_of, specimens
+from gesr_jax.training.feed import Feed, Layout, Pending, dummy_parts, share_of
 from gesr_jax.training.losses import BatchPart
 from gesr_jax.training.meter import Meter, rates, summed
 from gesr_jax.training.recipe import GROUP, Recipe
@@ -45,8 +45,8 @@ class _Training:
         self.step, self.meter = storage.saved_step, Meter()
         self.profiled = [self.step + offset for offset in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
-        self.specimens = specimens(self.recipe)
-        self.state = self._placed(storage.restored(self.trainer.first_state(self.specimens)))
+        self.dummy_parts = dummy_parts(self.recipe)
+        self.state = self._placed(storage.restored(self.trainer.first_state(self.dummy_parts)))
         self.validate_step = jax.pmap(self.trainer.validate, DEVICES)
         self.train_step = functools.cache(self._compiled)
 
@@ -104,7 +104,7 @@ class _Training:
     def _compiled(self, editors: tuple[str, ...]) -> Any:
         """Ahead of the first batch, which is being made meanwhile."""
         slots = {editor: np.minimum(self._slots(editor), 0) for editor in editors}
-        batch = {editor: share_of(self.specimens[editor], slots[editor]) for editor in editors}
+        batch = {editor: share_of(self.dummy_parts[editor], slots[editor]) for editor in editors}
 
         def step(state: Any, batch: Any, number: Any, stop: Any) -> Any:
             state, report = self.trainer.train(state, batch, number)

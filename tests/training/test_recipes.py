@@ -99,10 +99,10 @@ def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(
 
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     recipe = read_recipe(RECIPES / "paper.toml")
-    trainer, specimens = Trainer(recipe, backends.choose("jax"), "gpu"), feed.specimens(recipe)
+    trainer, parts = Trainer(recipe, backends.choose("jax"), "gpu"), feed.dummy_parts(recipe)
     slots = np.zeros((1, recipe.batch.mutation // GROUP), np.int32)
-    batch = {editor: feed.share_of(part, slots) for editor, part in specimens.items()}
-    state = jax.tree.map(lambda array: array[None], trainer.first_state(specimens))
+    batch = {editor: feed.share_of(part, slots) for editor, part in parts.items()}
+    state = jax.tree.map(lambda array: array[None], trainer.first_state(parts))
     # The JAX machine holds nothing for one platform, so a single trace serves both.
     traced = jax.jit(jax.pmap(trainer.train, DEVICES)).trace(state, batch, np.zeros(1, np.int32))
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()

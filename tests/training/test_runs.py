@@ -21,7 +21,7 @@ from gesr_jax.editors import load_editors
 from gesr_jax.editors.symbols import of_operator
 from gesr_jax.kernels import backends
 from gesr_jax.language import operators as op
-from gesr_jax.training.feed import specimens
+from gesr_jax.training.feed import dummy_parts
 from gesr_jax.training.recipe import read_recipe
 from gesr_jax.training.step import Trainer
 from gesr_jax.training.storage import Storage
@@ -76,7 +76,7 @@ def losses(out):
 
 def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     recipe, out = read_recipe(RECIPE), shutil.copytree(STORED_RUN, tmp_path / "run")
-    first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(specimens(recipe))
+    first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(dummy_parts(recipe))
     with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
         weights, moments = storage.restored(first)
         storage.log({"step": 16})

@@ -17,7 +17,7 @@ from gesr_jax.problem.knowledge.losses import Loss, check_loss, loss_for
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.shape import check_shape
 from gesr_jax.problem.knowledge.template import check_template
-from gesr_jax.problem.knowledge.units import Units, check_units
+from gesr_jax.problem.knowledge.units import Units, as_units, check_units
 from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -43,7 +43,7 @@ def informed(
         weights = problem.weights * relative_weights(problem.y / np.abs(problem.y).min()) ** 2
         problem = dataclasses.replace(problem, weights=weights / weights.mean())
     if units is not None:
-        units = _with_unitless_labels(units, problem)
+        units = _with_unitless_labels(as_units(units), problem)
         parts["dimensions"], parts["known"] = check_units(units, problem.names, problem.target)
         problem = _with_constants(problem, parts["known"])
     names = problem.names
@@ -71,9 +71,8 @@ def informed(
     return dataclasses.replace(problem, knowledge=dataclasses.replace(knowledge, guesses=trees))
 
 
-def _with_unitless_labels(units: Any, problem: Problem) -> Units:
+def _with_unitless_labels(units: Units, problem: Problem) -> Units:
     """A categorical column needs no entry, since its indicators have no unit."""
-    units = units if isinstance(units, Units) else Units(units)
     for name in (column for column in problem.categories if units.columns.get(column)):
         raise ValueError(f"units gives a unit to {name!r}, which is categorical.")
     given = {name: unit for name, unit in units.columns.items() if name not in problem.categories}

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -67,22 +67,25 @@ class _Reading(NamedTuple):
     text: str  # what pint made of it, in words
 
 
+def as_units(given: Any) -> Units:
+    return given if isinstance(given, Units) else Units(given)
+
+
 def for_target(units: Any, target: str, others: Collection[str]) -> Any:
     """Without the entries of the `others`. That of "y" stays if the target has none of its own."""
     if units is None:
         return None
-    units = units if isinstance(units, Units) else Units(units)
+    units = as_units(units)
     unused = {*others} - {target} - (set() if target in units.columns else {"y", "target"})
     columns = {name: unit for name, unit in units.columns.items() if name not in unused}
     return dataclasses.replace(units, columns=columns)
 
 
 def check_units(
-    units: Any, names: Sequence[str], target: str
+    units: Units, names: Sequence[str], target: str
 ) -> tuple[Dimensions, dict[str, float]]:
     """Also the known constants' values in SI, which follow the columns."""
-    units = units if isinstance(units, Units) else Units(units)
-    given, constants = dict(units.columns), dict(units.constants)
+    given, constants = units.columns, cast(dict[str, str], units.constants)
     keys = [candidate for candidate in (target, "y", "target") if candidate not in names]
     key = next((candidate for candidate in keys if candidate in given), keys[0] if keys else target)
     for name in given.keys() - {*names, key}:

@@ -72,7 +72,7 @@ def _folded(tree: Node) -> Node:
         return tree
     if not tree.columns():
         return constant(values(tree, np.zeros((0, 1)))[0])
-    return tree._replace(children=tuple(map(_folded, tree.children)))
+    return tree.map_children(_folded)
 
 
 def _expression(tree: Node, language: str, function: str) -> str:

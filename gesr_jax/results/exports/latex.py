@@ -88,8 +88,8 @@ class _Typesetter:
 
     def at_least(self, node: Node, binding: int) -> str:
         text, piece_binding = self.piece(node)
-        is_buried = piece_binding < binding or (text.startswith("-") and binding > PRODUCT)
-        return rf"\left({text}\right)" if is_buried else text
+        needs_brackets = piece_binding < binding or (text.startswith("-") and binding > PRODUCT)
+        return rf"\left({text}\right)" if needs_brackets else text
 
     def piece(self, node: Node) -> Piece:
         if node.is_number:
