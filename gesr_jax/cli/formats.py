@@ -57,11 +57,12 @@ def hidden_rows(path: Path, sheet: str) -> list[int]:
         reader.read_workbook()
         parts = {entry.name: relation.target for entry, relation in reader.parser.find_sheets()}
         hidden, number = [], 0
-        for _, element in ElementTree.iterparse(archive.open(parts[sheet])):
-            if element.tag.endswith("}row"):
-                number = int(float(element.get("r", number + 1)))  # some programs leave it out
-                hidden += [number] * (element.get("hidden") in ("1", "true"))
-                element.clear()
+        with archive.open(parts[sheet]) as stream:
+            for _, element in ElementTree.iterparse(stream):
+                if element.tag.endswith("}row"):
+                    number = int(float(element.get("r", number + 1)))  # some programs leave it out
+                    hidden += [number] * (element.get("hidden") in ("1", "true"))
+                    element.clear()
     return hidden
 
 

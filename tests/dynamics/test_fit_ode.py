@@ -79,7 +79,7 @@ def test_the_plotted_band_of_one_of_several_trajectories_has_the_error_of_its_st
 
 
 def test_dates_as_a_control_and_values_that_do_not_reach_back_to_the_start():
-    dates, x = np.datetime64("2024-03-28") + np.arange(8), 2 + 0.15 * DAYS**2
+    dates, x = np.datetime64("2024-03-28") + np.arange(8).astype("m8[D]"), 2 + 0.15 * DAYS**2
     system = gesr_jax.fit_ode({"x": "a*u"}, dates, x, controls={"u": dates})
     assert system.constants == pytest.approx({"a": 0.3})
     assert system.simulate(None, dates[4:])[:, 0] == pytest.approx(x[4:])
@@ -138,7 +138,7 @@ def test_the_kind_of_noise_is_chosen_or_given():
     [
         pd.date_range("2024-03-28", periods=8, freq="7D", tz="UTC"),
         [datetime.date(2024, 3, 28) + datetime.timedelta(weeks=week) for week in range(8)],
-        [str(day) for day in np.datetime64("2024-03-28") + 7 * np.arange(8)],
+        [str(day) for day in np.datetime64("2024-03-28") + np.arange(8).astype("m8[W]")],
     ],
     ids=["zoned", "dates", "text"],
 )
