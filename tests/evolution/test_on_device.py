@@ -51,8 +51,11 @@ def test_a_search_finds_its_law_on_every_backend(backend):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_generation_lowers_for_accelerators(monkeypatch, platform):
     def inline(function, _, *arguments, static=(), **how):
-        run = jax.tree_util.Partial(lambda *inputs: function(*static, *inputs))
-        return type("Inline", (), {"__call__": run, "outputs": jax.eval_shape(run, *arguments)})()
+        def run(*inputs):
+            return function(*static, *inputs)
+
+        run.outputs = jax.eval_shape(run, *arguments)
+        return run
 
     search = evolution("jax")
     (shard,) = search._shards
