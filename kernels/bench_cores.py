@@ -47,20 +47,17 @@ def searched(python: str, cores: list[int], seconds: float) -> dict:
     return run
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", type=os.path.abspath, metavar="PYTHON", help="of a release")
-    parser.add_argument("--seconds", type=float, default=20, help="each search's time_limit")
-    parser.add_argument("--out", type=Path, help="for the figures, as a line of JSON")
-    args = parser.parse_args()
-    if len(cores := sorted(os.sched_getaffinity(0))[:2]) < 2:
-        parser.error("it needs two cores")
-    one, two = (searched(sys.executable, cores[:count], args.seconds) for count in (1, 2))
+def one_round(cores: list[int], seconds: float, baseline: str | None) -> dict:
+    """The search on two cores stands between those that it is compared with."""
+    one, two = (searched(sys.executable, cores[:count], seconds) for count in (1, 2))
     row = {"one": one["rate"], "two": two["rate"]}
+    if baseline:
+        row["baseline"] = searched(baseline, cores, seconds)["rate"]
+        print(f"Over the baseline, on two cores: {two['rate'] / row['baseline']:.2f}")
     print(f"Two cores over one: {two['rate'] / one['rate']:.2f}")
-    evaluations, seconds = np.transpose(two["epochs"])
-    selecting = two["seconds"] - seconds[-1]
-    for_as_many = np.interp(one["epochs"][-1][0], evaluations, seconds) + selecting
+    evaluations, elapsed = np.transpose(two["epochs"])
+    selecting = two["seconds"] - elapsed[-1]
+    for_as_many = np.interp(one["epochs"][-1][0], evaluations, elapsed) + selecting
     row["same_work"] = one["seconds"] / for_as_many
     print(f"The same, for equally many evaluations: {row['same_work']:.2f}")
     # Only on two cores is the calling thread left with nothing but the host's own work.
@@ -70,11 +67,21 @@ def main() -> None:
     row["serial"] = serial = host + rest / SHARDS
     row["predicted"] = 1 / (serial + (1 - serial) / MANY_CORES)
     print(f"Serial share {serial:.0%}: {row['predicted']:.1f} times as fast on {MANY_CORES} cores")
-    if args.baseline:
-        row["baseline"] = searched(args.baseline, cores, args.seconds)["rate"]
-        print(f"Over the baseline, on two cores: {two['rate'] / row['baseline']:.2f}")
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline", type=os.path.abspath, metavar="PYTHON", help="of a release")
+    parser.add_argument("--seconds", type=float, default=20, help="each search's time_limit")
+    parser.add_argument("--rounds", type=int, default=3, help="since a machine's speed drifts")
+    parser.add_argument("--out", type=Path, help="for the figures, as a line of JSON a round")
+    args = parser.parse_args()
+    if len(cores := sorted(os.sched_getaffinity(0))[:2]) < 2:
+        parser.error("it needs two cores")
+    rows = [one_round(cores, args.seconds, args.baseline) for _ in range(args.rounds)]
     if args.out:
-        args.out.write_text(f"{json.dumps(row)}\n")
+        args.out.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ MEASUREMENTS = {
         f"{suite}-unseen": Measurement([f"search/run.py {suite} {UNSEEN}"])
         for suite in ("feynman", "classic", "sciences", "composites")
     },
+    "composites-noisy": Measurement([f"search/run.py composites --noise 0.001 {UNSEEN}"]),
     "kernel": Measurement(["kernels/bench_operon.py --baseline BASELINE"]),
     "start": Measurement(["kernels/bench_start.py BASELINE"]),
     "cores": Measurement(["kernels/bench_cores.py --baseline BASELINE"]),

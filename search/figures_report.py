@@ -130,6 +130,7 @@ def laws(rows: Rows) -> str:
     suites = {"`feynman`": "feynman", "`feynman:4`, 1% noise": "feynman-noisy"}
     for suite in ("feynman", "classic", "sciences", "composites"):
         suites[f"`{suite}`, forms left out"] = f"{suite}-unseen"
+    suites["The same, 0.1% noise"] = "composites-noisy"
     lines = (
         [label, *_with_halves(rows[name]), *_size_and_time(rows[name])]
         for label, name in suites.items()
@@ -196,19 +197,19 @@ def kernel(rows: Rows) -> str:
 
 
 def cores(rows: Rows) -> str:
-    lines = (
-        line
-        for row in rows["cores"]
-        for line in (
-            ["Candidates a second on two cores", f"{row['two']:,.0f}"],
-            ["Over the rate on one core", f"{row['two'] / row['one']:.2f}"],
-            ["The same, for equally many evaluations", f"{row['same_work']:.2f}"],
-            ["Over the baseline's rate on two cores", f"{row['two'] / row['baseline']:.2f}"],
-            ["Serial share", f"{row['serial']:.0%}"],
-            ["Speed-up on 16 cores, by Amdahl's law", f"{row['predicted']:.1f}"],
-        )
+    def line(label: str, form: str, above: str, below: str | None = None) -> list[str]:
+        found = [row[above] / (row[below] if below else 1) for row in rows["cores"]]
+        return [label, f"{np.median(found):{form}}", f"{min(found):{form}} to {max(found):{form}}"]
+
+    figures = (
+        ("Candidates a second on two cores", ",.0f", "two"),
+        ("Over the rate on one core", ".2f", "two", "one"),
+        ("The same, for equally many evaluations", ".2f", "same_work"),
+        ("Over the baseline's rate on two cores", ".2f", "two", "baseline"),
+        ("Serial share", ".0%", "serial"),
+        ("Speed-up on 16 cores, by Amdahl's law", ".1f", "predicted"),
     )
-    return _table("|", lines)
+    return _table("|Median|Range", (line(*figure) for figure in figures if rows["cores"]))
 
 
 def start(rows: Rows) -> str:

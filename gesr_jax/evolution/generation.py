@@ -133,7 +133,7 @@ def edit(
     spans = _unfused(variation.draw_edits(draws, grammar, pool, per_parent, position))
     places = _unfused(variation.gene_places(spans, tokens.shape[-1], grammar.max_size))
     genes = _unfused(pick(pool.genes, places))
-    if template:
+    if template and hole is not None:
         genes = _unfused(holes.confine(template, genes, spans, hole))
     return genes, drop_repeats(genes, counters, settings)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,10 +29,17 @@ class SearchState:
     polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
     reduction: ChangeOfVariables | None = None  # the last that a source proposed
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
+    unfinished: Collection[str] = ()  # the sources that have yet to end
 
     def sample(self, rows: int, rng: np.random.Generator) -> Problem:
         """Of the largest group, without limits, a shape or a robust loss."""
         return self.problem.of_largest_group().relaxed().sample(rows, rng)
+
+    def fewest_variables(self) -> ChangeOfVariables | None:
+        """Those that symmetries or units show, unless they are no fewer than the columns."""
+        change = self.reduction or next(iter(self.problem.knowledge.substitutions), None)
+        is_fewer = change and 0 < len(change.groups) < len(self.problem.searched_columns)
+        return change if is_fewer else None
 
 
 Steps = Generator[Proposal, None, str | None]

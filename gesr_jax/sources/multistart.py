@@ -12,6 +12,7 @@ from gesr_jax.kernels.contract import Backend, Data, Effort, Fit, Objective
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node, from_preorder
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling
@@ -41,14 +42,20 @@ def why_unfit(problem: Problem, options: Options) -> str | None:
 class Multistart:
     """Keeps each program's best fit. Axes: P programs, E kinds of error, L slots.
 
-    A constant starts at its place in `values`, or at random where that is NaN.
+    A constant starts at its place in `values`, or at random where that is NaN. With a
+    `substitution`, the programs are of its groups.
     """
 
     def __init__(
-        self, table: Problem, tokens: np.ndarray, values: np.ndarray, linear_scaling: int
+        self,
+        table: Problem,
+        tokens: np.ndarray,
+        values: np.ndarray,
+        linear_scaling: int,
+        substitution: ChangeOfVariables | None = None,
     ) -> None:
         self._table, self._tokens, self._values = table, tokens, values
-        self._transforms = _transforms(table, linear_scaling)
+        self._transforms = _transforms(table, linear_scaling, substitution)
         self._data, self._variances = _padded(table, self._transforms)
         self._fit_batch = _compiled(self._data.target.shape[1], linear_scaling)
         shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
@@ -119,18 +126,27 @@ class Multistart:
         return starts
 
 
-def _transforms(table: Problem, linear_scaling: int) -> list[DataTransform]:
+def _transforms(
+    table: Problem, linear_scaling: int, substitution: ChangeOfVariables | None
+) -> list[DataTransform]:
     """Columns near unit size, which suits the starts; shifted to begin at 0; and as they are."""
-    sizes, spans = np.abs(table.columns).max(axis=1), np.ptp(table.columns, axis=1)
+    seen = table.substituted(substitution) if substitution else table
+    sizes, spans = np.abs(seen.columns).max(axis=1), np.ptp(seen.columns, axis=1)
     scaled = tuple(Scaling(0, size / 2 or 1) for size in sizes.tolist())
     shifted = tuple(
         Scaling(float(column.min()), float(span) / 2) if 0 < span < size / 2 else plain
-        for column, span, size, plain in zip(table.columns, spans, sizes, scaled, strict=True)
+        for column, span, size, plain in zip(seen.columns, spans, sizes, scaled, strict=True)
     )
     third = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
-    target = Scaling(0, float(np.abs(table.y).max()) or 1)
+    target = Scaling(0, float(np.abs(seen.y).max()) or 1)
     return [
-        DataTransform(columns, target, relative=relative, linear_scaling=linear_scaling)
+        DataTransform(
+            columns,
+            target,
+            relative=relative,
+            substitution=substitution,
+            linear_scaling=linear_scaling,
+        )
         for relative in (False, table.spans_decades)
         for columns in (scaled, shifted, third)
     ]
@@ -142,7 +158,7 @@ def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.nd
     target, weights = np.zeros((2, len(transforms), padded_rows), np.float32)
     seen, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
     for index, arrays in enumerate(seen):
-        columns[index, : len(table.columns), rows] = arrays.columns
+        columns[index, : len(arrays.columns), rows] = arrays.columns
         target[index, rows], weights[index, rows] = arrays.target, arrays.weights
     return Data._make((columns, target, weights)), np.array([arrays.variance for arrays in seen])
 

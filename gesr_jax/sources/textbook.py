@@ -1,7 +1,8 @@
 """Lays every form of the corpus on the columns, and fits it from many starts.
 
 Laws are also composed: a form may take a product or a ratio of two columns, be multiplied by
-powers of the columns, or stand on a baseline or under a logarithm.
+powers of the columns, or stand on a baseline or under a logarithm. It may also take the groups
+that symmetries or units show.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from gesr_jax.kernels.contract import SCALE
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import host_arrays
 from gesr_jax.language.tree import Node, call, skeleton, variable
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.corpus import textbook_formulas
@@ -35,6 +37,7 @@ from gesr_jax.sources.multistart import (
 
 ROUGH_CONSTANT_COST, COMPOSITION_COST = 2.0, 3.0  # nats, roughly, to decide what is fitted again
 NEARLY = 0.15
+FREE_EXPONENT = 0.25  # a start that is not nearly whole or half, and so is fitted
 MOST_COMPOSED = 5  # columns
 
 
@@ -51,6 +54,7 @@ class TextbookForms(Source):
     batches: int = 3  # for each of a table's first three columns; two more on few rows
     placements: int = 24  # the most ways in which one form is laid on the columns
     composes: bool = True
+    most_groups: int = 2  # of a change of variables, on which the forms are laid as well
     survivors: int = 1000  # the programs that get the last of those batches to themselves
     proposed: int = 24
     excluded: frozenset[Form] = frozenset()  # a benchmark takes its own laws' forms out
@@ -65,29 +69,39 @@ class TextbookForms(Source):
         compile_fits(SCALE)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        yield from resumed(self._proposals(search), memory)
+        yield from resumed(self._proposals(search, None), memory)
+        while "symmetry detection" in search.unfinished:
+            yield Proposal()
+        reduction = search.fewest_variables()
+        if reduction and len(reduction.groups) <= self.most_groups:
+            each = (self._proposals(search, oriented) for oriented in reduction.orientations())
+            yield from resumed(itertools.chain(*each), memory.setdefault("reduced", {}))
         return None
 
-    def _proposals(self, search: SearchState) -> Iterator[Proposal]:
+    def _proposals(
+        self, search: SearchState, reduction: ChangeOfVariables | None
+    ) -> Iterator[Proposal]:
+        """A reduction comes in several orientations, so each gets fewer fits."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.sample(ROWS, rng)
-        if not (placed := list(self._placed(table, polisher, rng))):
+        seen = table.substituted(reduction) if reduction else table
+        if not (placed := list(self._placed(seen, bool(reduction), polisher, rng))):
             return
         tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
-        fitter = Multistart(table, tokens, values, SCALE)
+        fitter = Multistart(table, tokens, values, SCALE, reduction)
         # Likely forms deserve more starts, and those with many constants need more.
         shares = np.exp(-priors / 10) * np.maximum(np.isnan(values).sum(axis=1), 0.5) ** 2
-        quick_batches = self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
-        for _ in table.searched_columns[:3]:
+        quick_batches = 1 if reduction else self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
+        for _ in seen.searched_columns[: 1 if reduction else 3]:
             for chosen in _systematic_sample(shares, quick_batches * BATCH, rng).reshape(-1, BATCH):
                 fitter.fit(chosen, rng)
             fitter.refine(priors, self.survivors, rng)
             yield Proposal()
-        count = self.proposed // (1 + 2 * bool(table.group_labels))
+        count = self.proposed // (6 if reduction else 1 + 2 * bool(table.group_labels))
         yield Proposal(list(fitter.likeliest(priors, count, polisher)))
 
     def _placed(
-        self, table: Problem, polisher: Polisher, rng: np.random.Generator
+        self, table: Problem, is_reduced: bool, polisher: Polisher, rng: np.random.Generator
     ) -> Iterator[_Forms]:
         columns = table.searched_columns
         has_powers = op.POW.token in polisher.options.operators
@@ -112,8 +126,11 @@ class TextbookForms(Source):
                 others = {c: power for c, power in exponents.items() if c not in placement}
                 if others:
                     yield (laid := _times_powers(laid, others))
-                for column in placement if composes and count < 3 else ():
-                    yield _times_powers(laid, {column: 1.0})
+                # A reduction leaves open what power of a group belongs to its prefactor.
+                for column in (
+                    placement if (composes or (is_reduced and has_powers)) and count < 3 else ()
+                ):
+                    yield _times_powers(laid, {column: FREE_EXPONENT if is_reduced else 1.0})
 
     def _placements(self, columns: list[int], count: int, rng: np.random.Generator) -> list[Any]:
         if math.perm(len(columns), count) <= self.placements:

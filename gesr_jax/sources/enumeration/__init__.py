@@ -1,7 +1,8 @@
-"""Enumerates small formulas, and finds the exact laws that join two of them."""
+"""Enumerates small formulas, and finds the laws that join two of them."""
 
 import dataclasses
 import itertools
+from functools import partial
 from typing import Any
 
 from gesr_jax.language import operators as op
@@ -10,6 +11,7 @@ from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expressi
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_rescaled
+from gesr_jax.sources.enumeration.least_squares import likeliest_pairs
 from gesr_jax.sources.enumeration.meet_in_the_middle import MATCHED_ROWS, pair_searches
 
 
@@ -20,6 +22,7 @@ class Enumeration(Source):
     name, waits_for = "enumeration", ("symmetry detection",)
     after: int = 60_000
     most_variables: int = 5
+    most_noisy_variables: int = 2
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.name == "logistic":
@@ -31,16 +34,21 @@ class Enumeration(Source):
         return why_not_rescaled(problem, options)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        table = search.problem.of_largest_group()
+        table, options = search.problem.of_largest_group(), search.options
         columns = tuple(Expression(variable(column)) for column in table.searched_columns)
         plain = ChangeOfVariables(columns, Expression(frozen(1)))
         variables = search.reduction or next(iter(table.knowledge.substitutions), plain)
         if len(variables.groups) > self.most_variables:
             return f"The table does not reduce to {self.most_variables} variables."
-        searches = itertools.chain.from_iterable(
-            pair_searches(table, oriented, search.options) for oriented in variables.orientations()
+        orientations = variables.orientations()
+        searches = [pair_searches(table, oriented, options) for oriented in orientations]
+        # Without free constants, a formula of columns in arbitrary units fits only by chance.
+        if search.fewest_variables() and len(variables.groups) <= self.most_noisy_variables:
+            searches.append(partial(likeliest_pairs, table, o, options) for o in orientations)
+        remaining = itertools.islice(
+            itertools.chain(*searches), memory.setdefault("steps", 0), None
         )
-        for matches in itertools.islice(searches, memory.setdefault("steps", 0), None):
+        for found in remaining:
             memory["steps"] += 1
-            yield Proposal(matches())
+            yield Proposal(found())
         return None

@@ -20,9 +20,12 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform, transformed
 from gesr_jax.sources.enumeration.small_formulas import (
     SmallFormulas,
+    centred,
     chunks,
-    first_of_each,
+    distinct_shapes,
+    lengths_of,
     mixture,
+    unit_vectors,
 )
 
 MATCHED_ROWS, CHECKED_ROWS = 12, 200
@@ -80,12 +83,9 @@ class _Matcher:
     @np.errstate(all="ignore")
     def __init__(self, formulas: SmallFormulas) -> None:
         self._formulas, self._mixture = formulas, mixture(formulas.values.shape[1])
-        shapes = _unit(_centred(formulas.values))
-        places = first_of_each(np.abs(shapes @ self._mixture))
-        self._places = places[np.isfinite(shapes[places]).all(axis=1)]
-        keys = np.abs(shapes[self._places] @ self._mixture)
-        self._places, self._keys = self._places[np.argsort(keys)], np.sort(keys)
-        self._shapes = shapes[self._places]  # one formula for all that are linear in each other
+        places, shapes = distinct_shapes(formulas.values)
+        order = np.argsort(keys := np.abs(shapes @ self._mixture))
+        self._places, self._shapes, self._keys = places[order], shapes[order], keys[order]
 
     def terms(self, target: np.ndarray) -> Iterator[tuple[Node, ...]]:
         """Of which the target may be a sum: A, B and 1; A*B and B; or A/B and 1/B."""
@@ -103,25 +103,25 @@ class _Matcher:
 
     def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each factor: the formula in which it makes the target most linear, and the miss."""
-        rests = _centred(target * factors)
-        keys = np.abs(rests @ self._mixture) / _lengths(rests)
+        rests = centred(target * factors)
+        keys = np.abs(rests @ self._mixture) / lengths_of(rests)
         after = np.clip(np.searchsorted(self._keys, keys), 1, len(self._keys) - 1)
         nearest = after - (keys - self._keys[after - 1] < self._keys[after] - keys)
         shapes = self._shapes.take(nearest, axis=0)
         # In the target's own unit, or any two spikes on one row would pass for a match.
         misses = (rests - np.einsum("ij,ij->i", rests, shapes)[:, None] * shapes) / factors
-        return self._places[nearest], _lengths(misses) / np.linalg.norm(target)
+        return self._places[nearest], lengths_of(misses) / np.linalg.norm(target)
 
     def _summands(self, target: np.ndarray) -> Iterator[tuple[int, int]]:
-        direction = _unit(_centred(target[None]))[0]
+        direction = unit_vectors(centred(target[None]))[0]
         along = self._shapes @ direction
         across = self._shapes - along[:, None] * direction
-        lengths = _lengths(across)
+        lengths = lengths_of(across)
         keys = across @ self._mixture / lengths
         order = np.argsort(np.abs(keys))
         scales = (np.sign(keys) / lengths)[order]
         steps = np.diff(across[order] * scales[:, None], axis=0)
-        misses = _lengths(steps) / np.abs(np.diff(along[order] * scales))
+        misses = lengths_of(steps) / np.abs(np.diff(along[order] * scales))
         for pair in _least(misses):
             yield int(self._places[order[pair]]), int(self._places[order[pair + 1]])
 
@@ -144,15 +144,3 @@ def _least(misses: np.ndarray) -> list[int]:
     places = np.flatnonzero(misses < LARGEST_MISS)
     order = np.argsort(np.maximum(misses[places], 1e-13), kind="stable")
     return places[order[:NEAREST]].tolist()
-
-
-def _centred(vectors: np.ndarray) -> np.ndarray:
-    return vectors - (vectors @ np.full(vectors.shape[1], 1 / vectors.shape[1]))[:, None]
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / _lengths(vectors)[:, None]
-
-
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))

@@ -93,6 +93,27 @@ def first_of_each(keys: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(_rounded(keys), return_index=True)[1])
 
 
+@np.errstate(all="ignore")
+def distinct_shapes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of all formulas that are linear in each other: places, and centred unit vectors."""
+    shapes = unit_vectors(centred(values))
+    places = first_of_each(np.abs(shapes @ mixture(values.shape[1])))
+    places = places[np.isfinite(shapes[places]).all(axis=1)]
+    return places, shapes[places]
+
+
+def centred(vectors: np.ndarray) -> np.ndarray:
+    return vectors - (vectors @ np.full(vectors.shape[1], 1 / vectors.shape[1]))[:, None]
+
+
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
+    return vectors / lengths_of(vectors)[:, None]
+
+
+def lengths_of(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
 def _rounded(keys: np.ndarray) -> np.ndarray:
     return keys.view(np.int64) >> 12
 
