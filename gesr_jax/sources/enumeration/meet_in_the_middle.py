@@ -18,12 +18,7 @@ from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform, transformed
-from gesr_jax.sources.enumeration.small_formulas import (
-    SmallFormulas,
-    chunks,
-    first_of_each,
-    mixture,
-)
+from gesr_jax.sources.enumeration.small_formulas import SmallFormulas, first_of_each, mixture
 
 MATCHED_ROWS, CHECKED_ROWS = 12, 200
 NEAREST = 4  # pairs of each kind that are checked on more rows
@@ -94,23 +89,21 @@ class _Matcher:
         tree, outputs, one = self._formulas.tree, self._formulas.values, constant(1)
         for a, b in self._summands(target):
             yield tree(a), tree(b), one
-        for operator in (op.MUL, op.DIV):
-            factors = (1 / c if operator is op.MUL else c for c in chunks(outputs, len(target)))
-            matches = (self._linear_in(target, chunk) for chunk in factors)
-            places, misses = map(np.concatenate, zip(*matches, strict=True))
-            for b in _least(misses):
-                yield call(operator, tree(int(places[b])), tree(b)), call(operator, one, tree(b))
+        for operator, factors in ((op.MUL, 1 / outputs), (op.DIV, outputs)):
+            for a, b in self._linear_in(target, factors):
+                yield call(operator, tree(a), tree(b)), call(operator, one, tree(b))
 
-    def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each factor: the formula in which it makes the target most linear, and the miss."""
+    def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> Iterator[tuple[int, int]]:
+        """The places of a formula, and of a factor that makes the target nearly linear in it."""
         rests = _centred(target * factors)
         keys = np.abs(rests @ self._mixture) / _lengths(rests)
         after = np.clip(np.searchsorted(self._keys, keys), 1, len(self._keys) - 1)
         nearest = after - (keys - self._keys[after - 1] < self._keys[after] - keys)
-        shapes = self._shapes.take(nearest, axis=0)
+        shapes = self._shapes[nearest]
         # In the target's own unit, or any two spikes on one row would pass for a match.
         misses = (rests - np.einsum("ij,ij->i", rests, shapes)[:, None] * shapes) / factors
-        return self._places[nearest], _lengths(misses) / np.linalg.norm(target)
+        for factor in _least(_lengths(misses) / np.linalg.norm(target)):
+            yield int(self._places[nearest[factor]]), factor
 
     def _summands(self, target: np.ndarray) -> Iterator[tuple[int, int]]:
         direction = _unit(_centred(target[None]))[0]

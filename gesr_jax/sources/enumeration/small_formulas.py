@@ -66,7 +66,7 @@ class SmallFormulas:
         values = np.empty((count + sum(len(places) for _, places in recipes), rows))
         values[:count] = self.values
         for operator, every in recipes:
-            for places in chunks(every, rows):
+            for places in np.array_split(every, len(every) * rows // CHUNK_VALUES + 1):
                 made = operator.apply(np, *self.values[places.T])
                 new = _unseen(_rounded(made @ weights), seen)
                 new = new[_is_usable(made[new])]
@@ -77,10 +77,6 @@ class SmallFormulas:
                 count += len(new)
         self.values, self.nodes = values[:count], np.vstack(nodes)
         self.costs = np.append(self.costs, np.full(count - len(self.costs), cost))
-
-
-def chunks(formulas: np.ndarray, rows: int) -> list[np.ndarray]:
-    return np.array_split(formulas, len(formulas) * rows // CHUNK_VALUES + 1)
 
 
 def mixture(rows: int) -> np.ndarray:
