@@ -21,7 +21,6 @@ from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform,
 from gesr_jax.sources.enumeration.small_formulas import (
     SmallFormulas,
     centred,
-    chunks,
     distinct_shapes,
     lengths_of,
     mixture,
@@ -94,23 +93,21 @@ class _Matcher:
         tree, outputs, one = self._formulas.tree, self._formulas.values, constant(1)
         for a, b in self._summands(target):
             yield tree(a), tree(b), one
-        for operator in (op.MUL, op.DIV):
-            factors = (1 / c if operator is op.MUL else c for c in chunks(outputs, len(target)))
-            matches = (self._linear_in(target, chunk) for chunk in factors)
-            places, misses = map(np.concatenate, zip(*matches, strict=True))
-            for b in _least(misses):
-                yield call(operator, tree(int(places[b])), tree(b)), call(operator, one, tree(b))
+        for operator, factors in ((op.MUL, 1 / outputs), (op.DIV, outputs)):
+            for a, b in self._linear_in(target, factors):
+                yield call(operator, tree(a), tree(b)), call(operator, one, tree(b))
 
-    def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each factor: the formula in which it makes the target most linear, and the miss."""
+    def _linear_in(self, target: np.ndarray, factors: np.ndarray) -> Iterator[tuple[int, int]]:
+        """The places of a formula, and of a factor that makes the target nearly linear in it."""
         rests = centred(target * factors)
         keys = np.abs(rests @ self._mixture) / lengths_of(rests)
         after = np.clip(np.searchsorted(self._keys, keys), 1, len(self._keys) - 1)
         nearest = after - (keys - self._keys[after - 1] < self._keys[after] - keys)
-        shapes = self._shapes.take(nearest, axis=0)
+        shapes = self._shapes[nearest]
         # In the target's own unit, or any two spikes on one row would pass for a match.
         misses = (rests - np.einsum("ij,ij->i", rests, shapes)[:, None] * shapes) / factors
-        return self._places[nearest], lengths_of(misses) / np.linalg.norm(target)
+        for factor in _least(lengths_of(misses) / np.linalg.norm(target)):
+            yield int(self._places[nearest[factor]]), factor
 
     def _summands(self, target: np.ndarray) -> Iterator[tuple[int, int]]:
         direction = unit_vectors(centred(target[None]))[0]
