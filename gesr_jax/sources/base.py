@@ -35,11 +35,12 @@ class SearchState:
         """Of the largest group, without limits, a shape or a robust loss."""
         return self.problem.of_largest_group().relaxed().sample(rows, rng)
 
-    def fewest_variables(self) -> ChangeOfVariables | None:
-        """Those that symmetries or units show, unless they are no fewer than the columns."""
+    def single_variables(self) -> list[ChangeOfVariables]:
+        """If symmetries or units reduce several columns to one group: that, both ways up."""
         change = self.reduction or next(iter(self.problem.knowledge.substitutions), None)
-        is_fewer = change and 0 < len(change.groups) < len(self.problem.searched_columns)
-        return change if is_fewer else None
+        if change and len(change.groups) == 1 < len(self.problem.searched_columns):
+            return change.orientations()
+        return []
 
 
 Steps = Generator[Proposal, None, str | None]

@@ -1,8 +1,8 @@
 """Lays every form of the corpus on the columns, and fits it from many starts.
 
 Laws are also composed: a form may take a product or a ratio of two columns, be multiplied by
-powers of the columns, or stand on a baseline or under a logarithm. It may also take the groups
-that symmetries or units show.
+powers of the columns, or stand on a baseline or under a logarithm. It may also take the one group
+to which symmetries or units reduce the table.
 """
 
 import dataclasses
@@ -54,7 +54,6 @@ class TextbookForms(Source):
     batches: int = 3  # for each of a table's first three columns; two more on few rows
     placements: int = 24  # the most ways in which one form is laid on the columns
     composes: bool = True
-    most_groups: int = 2  # of a change of variables, on which the forms are laid as well
     survivors: int = 1000  # the programs that get the last of those batches to themselves
     proposed: int = 24
     excluded: frozenset[Form] = frozenset()  # a benchmark takes its own laws' forms out
@@ -72,16 +71,14 @@ class TextbookForms(Source):
         yield from resumed(self._proposals(search, None), memory)
         while "symmetry detection" in search.unfinished:
             yield Proposal()
-        reduction = search.fewest_variables()
-        if reduction and len(reduction.groups) <= self.most_groups:
-            each = (self._proposals(search, oriented) for oriented in reduction.orientations())
-            yield from resumed(itertools.chain(*each), memory.setdefault("reduced", {}))
+        each = (self._proposals(search, reduction) for reduction in search.single_variables())
+        yield from resumed(itertools.chain(*each), memory.setdefault("reduced", {}))
         return None
 
     def _proposals(
         self, search: SearchState, reduction: ChangeOfVariables | None
     ) -> Iterator[Proposal]:
-        """A reduction comes in several orientations, so each gets fewer fits."""
+        """A reduction comes both ways up, so each gets fewer fits."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.sample(ROWS, rng)
         seen = table.substituted(reduction) if reduction else table
@@ -92,7 +89,7 @@ class TextbookForms(Source):
         # Likely forms deserve more starts, and those with many constants need more.
         shares = np.exp(-priors / 10) * np.maximum(np.isnan(values).sum(axis=1), 0.5) ** 2
         quick_batches = 1 if reduction else self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
-        for _ in seen.searched_columns[: 1 if reduction else 3]:
+        for _ in seen.searched_columns[:3]:
             for chosen in _systematic_sample(shares, quick_batches * BATCH, rng).reshape(-1, BATCH):
                 fitter.fit(chosen, rng)
             fitter.refine(priors, self.survivors, rng)

@@ -68,7 +68,7 @@ def test_a_noisy_pair_keeps_to_the_users_operators():
     assert {n.token for tree in found for n in tree.walk() if n.children} <= options.operators
 
 
-def test_noisy_pairs_are_tried_only_in_fewer_variables_than_the_columns():
+def test_noisy_pairs_are_tried_only_after_a_reduction():
     problem = noisy("x0*(1 - exp(-x1/x2))")
     assert proposed(SourceSchedule([Enumeration()], state_of(problem, RATIO)))
     assert not proposed(SourceSchedule([Enumeration()], state_of(problem)))

@@ -22,7 +22,6 @@ class Enumeration(Source):
     name, waits_for = "enumeration", ("symmetry detection",)
     after: int = 60_000
     most_variables: int = 5
-    most_noisy_variables: int = 2
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.name == "logistic":
@@ -40,15 +39,11 @@ class Enumeration(Source):
         variables = search.reduction or next(iter(table.knowledge.substitutions), plain)
         if len(variables.groups) > self.most_variables:
             return f"The table does not reduce to {self.most_variables} variables."
-        orientations = variables.orientations()
-        searches = [pair_searches(table, oriented, options) for oriented in orientations]
+        exact = (pair_searches(table, oriented, options) for oriented in variables.orientations())
         # Without free constants, a formula of columns in arbitrary units fits only by chance.
-        if search.fewest_variables() and len(variables.groups) <= self.most_noisy_variables:
-            searches.append(partial(likeliest_pairs, table, o, options) for o in orientations)
-        remaining = itertools.islice(
-            itertools.chain(*searches), memory.setdefault("steps", 0), None
-        )
-        for found in remaining:
+        noisy = (partial(likeliest_pairs, table, one, options) for one in search.single_variables())
+        searches = itertools.chain(*exact, noisy)
+        for found in itertools.islice(searches, memory.setdefault("steps", 0), None):
             memory["steps"] += 1
             yield Proposal(found())
         return None
