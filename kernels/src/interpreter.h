@@ -8,22 +8,43 @@
 
 namespace gesr::GESR_ISA {
 
-// Where an operand is. `mask` is -1 if all rows are there, and 0 if every tile uses the same memory.
-template <class T>
+// The address of a node's values. They are aligned, so the lowest bits are free to describe the node.
 struct Source {
-  const Stored<T>* data;
-  int32_t mask, block_stride;
+  enum Flag : uintptr_t {
+    kAdvances = 1,    // all rows are there; otherwise every tile uses the same memory
+    kHasRows = 2,     // a variable lies below; otherwise it is one number
+    kComputed = 4,    // it is an operator's result
+    kMoves = 8,       // a free constant lies below
+    kFlags = 15,
+  };
+  uintptr_t bits;
 
-  GESR_INLINE TileRows<T> rows(int64_t first) const { return {data + (first & mask), block_stride}; }
+  GESR_INLINE bool is(uintptr_t flags) const { return (bits & flags) == flags; }
+
+  template <class T>
+  GESR_INLINE Stored<T>* at(int64_t first) const {
+    return reinterpret_cast<Stored<T>*>(bits & ~kFlags) + (first & -int64_t(bits & kAdvances));
+  }
+
+  template <class T>
+  GESR_INLINE TileRows<T> rows(int64_t first) const { return {at<T>(first), is(kHasRows) ? kBlock<T> : 0}; }
 };
 
 // The bits of an operation's code below its token.
-enum Form { kSecondIsNumber = 1, kFirstIsNumber = 2, kSide = 4, kIsChainRule = 8, kForms = 16 };
+enum Form {
+  kSecondIsNumber = 1, kFirstIsNumber = 2, kOnlyNumbers = 3, kSide = 4,
+  kReloads = 8,  // the accumulator does not hold its operand yet
+  kIsChainRule = 16, kForms = 32,
+};
 
-// Either a node's value, with the accumulator as argument `kSide`, or the accumulator times the
-// node's derivative in that argument. All but `code` and `reloads` are indices of sources.
+// Either a node's value, with the accumulator as argument `kSide`, or the node's adjoint, in the
+// accumulator, times its derivative in that argument. A list of them ends with the code `kEnd`.
 struct Operation {
-  int32_t code, reloads, accumulated, out, node, argument[2];
+  static constexpr int32_t kEnd = kAdd * kForms - 1;
+  int32_t code;
+  int16_t slot, second_slot;  // for planning
+  Source out, argument[2];
+  Source value, adjoint;  // for the chain rule
 };
 
 template <class T>
@@ -33,35 +54,42 @@ class Interpreter {
   using Rows = TileRows<T>;
 
  public:
-  static GESR_INLINE void run(const Operation* begin, const Operation* end, const Source<T>* sources,
-                              const Subroutines<T>& custom, Tile tile) {
-    with_width<T>(tile, [&](auto width) GESR_LAMBDA { run_tile<width.value>(begin, end, sources, custom, tile.first); });
+  static GESR_INLINE void run(const Operation* list, const Subroutines<T>& custom, Tile tile) {
+    with_width<T>(tile, [&](auto width) GESR_LAMBDA { run_tile<width.value>(list, custom, tile.first); });
   }
 
  private:
 #define GESR_FORM(token, form) \
+  case token * kForms + ((form) | kReloads): \
+    load((form) & kIsChainRule ? operation->adjoint : operation->argument[(form) & kSide ? 1 : 0]); \
+    [[fallthrough]]; \
   case token * kForms + (form): \
-    if (in_registers<token, form>(accumulator, *operation, sources, first)) break; \
+    if (in_registers<token, form>(accumulator, *operation, first)) break; \
+    goto slow;
+#define GESR_NUMBER(token) \
+  case token * kForms + (kOnlyNumbers | kReloads): \
+    if (find_number<token>(*operation)) continue; \
     goto slow;
 #define GESR_VALUES(token) \
-  GESR_FORM(token, 0) GESR_FORM(token, kSecondIsNumber) GESR_FORM(token, kSide) GESR_FORM(token, kSide | kFirstIsNumber)
+  GESR_FORM(token, 0) GESR_FORM(token, kSecondIsNumber) GESR_FORM(token, kSide) GESR_FORM(token, kSide | kFirstIsNumber) \
+  GESR_NUMBER(token)
 #define GESR_DERIVATIVES(token, side) \
   GESR_FORM(token, kIsChainRule | side) GESR_FORM(token, kIsChainRule | side | kFirstIsNumber) \
-  GESR_FORM(token, kIsChainRule | side | kSecondIsNumber)
-#define GESR_UNARY(token) GESR_FORM(token, 0) GESR_FORM(token, kIsChainRule)
+  GESR_FORM(token, kIsChainRule | side | kSecondIsNumber) GESR_FORM(token, kIsChainRule | side | kOnlyNumbers)
+#define GESR_UNARY(token) \
+  GESR_FORM(token, 0) GESR_NUMBER(token) GESR_FORM(token, kIsChainRule) GESR_FORM(token, kIsChainRule | kOnlyNumbers)
 
   template <int kCount>
-  static GESR_OUTLINED void run_tile(const Operation* operation, const Operation* end, const Source<T>* sources,
-                                     const Subroutines<T>& custom, int64_t first) {
+  static GESR_OUTLINED void run_tile(const Operation* operation, const Subroutines<T>& custom, int64_t first) {
     V accumulator[kCount] = {};
-    for (; operation < end; ++operation) {
-      M* out = const_cast<M*>(sources[operation->out].rows(first).data);
-      if (operation->reloads) {
-        const M* from = sources[operation->accumulated].rows(first).data;
-        GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = from[u];
-      }
+    auto load = [&](Source source) GESR_LAMBDA {
+      const M* from = source.at<T>(first);
+      GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = from[u];
+    };
+    for (;; ++operation) {
       // Only the usual operators are here, since each is compiled for every form and width.
       switch (operation->code) {
+        case Operation::kEnd: return;
         GESR_VALUES(kAdd) GESR_VALUES(kSub) GESR_VALUES(kMul) GESR_VALUES(kDiv) GESR_VALUES(kPow)
         GESR_DERIVATIVES(kSub, kSide) GESR_DERIVATIVES(kMul, 0) GESR_DERIVATIVES(kMul, kSide)
         GESR_DERIVATIVES(kDiv, 0) GESR_DERIVATIVES(kDiv, kSide) GESR_DERIVATIVES(kPow, 0) GESR_DERIVATIVES(kPow, kSide)
@@ -69,37 +97,61 @@ class Interpreter {
         GESR_UNARY(kExp) GESR_UNARY(kLog) GESR_UNARY(kSin) GESR_UNARY(kCos)
         default:
         slow:
-          in_memory(*operation, sources, custom, {first, kCount}, out);
-          GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = out[u];
+          in_memory(*operation, custom, {first, operation->out.is(Source::kHasRows) ? kCount : kBlock<T>});
+          if (operation->out.is(Source::kHasRows)) load(operation->out);
+          else GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = V{};  // so that it need not outlast the call
           continue;
       }
+      M* out = operation->out.at<T>(first);
       GESR_UNROLL for (int u = 0; u < kCount; ++u) out[u] = accumulator[u];
     }
   }
 
 #undef GESR_FORM
+#undef GESR_NUMBER
 #undef GESR_VALUES
 #undef GESR_DERIVATIVES
 #undef GESR_UNARY
 
-  // False leaves it to `in_memory`: a rare case, or calls to the C library, which would not keep the registers.
-  template <int kToken, int kForm, int kCount>
-  static GESR_INLINE bool in_registers(V (&accumulator)[kCount], const Operation& operation, const Source<T>* sources, int64_t first) {
-    if constexpr (sizeof(T) == 8 && (kToken == kPow || kToken >= kSqrt)) {
+  // Such calls would not keep the registers.
+  template <int kToken> static constexpr bool kCallsLibrary = sizeof(T) == 8 && (kToken == kPow || kToken >= kSqrt);
+
+  // These two return false to leave a rare case to `in_memory`.
+  template <int kToken>
+  static GESR_INLINE bool find_number(const Operation& operation) {
+    if constexpr (kCallsLibrary<kToken>) {
       return false;
     } else {
-      const M* value = sources[operation.node].rows(first).data;
-      const M* left = sources[operation.argument[0]].rows(first).data;
-      const M* right = sources[operation.argument[1]].rows(first).data;
-      if constexpr (is_periodic(kToken)) {
-        V largest{};
-        GESR_UNROLL for (int u = 0; u < kCount; ++u) largest = greater(abs(kForm & kIsChainRule ? V(left[u]) : accumulator[u]), largest);
-        if (any_above(largest, T(kMaxAngle))) return false;
-      }
+      const V a = *operation.argument[0].at<T>(0), b = *operation.argument[1].at<T>(0);
+      if (is_periodic(kToken) && any_above(abs(a), T(kMaxAngle))) return false;
+      const V value = compute<T, kToken, kValue>(V{}, a, b);
+      for (int u = 0; u < kBlock<T>; ++u) operation.out.at<T>(0)[u] = value;
+      return true;
+    }
+  }
+
+  template <int kToken, int kForm, int kCount>
+  static GESR_INLINE bool in_registers(V (&accumulator)[kCount], const Operation& operation, int64_t first) {
+    if constexpr (kCallsLibrary<kToken>) {
+      return false;
+    } else {
+      const M* left = operation.argument[0].at<T>(kForm & kFirstIsNumber ? 0 : first);
+      const M* right = operation.argument[1].at<T>(kForm & kSecondIsNumber ? 0 : first);
       auto a = [&](int u) GESR_LAMBDA { return kForm & (kIsChainRule | kSide) ? V(left[kForm & kFirstIsNumber ? 0 : u]) : accumulator[u]; };
       auto b = [&](int u) GESR_LAMBDA { return (kForm & (kIsChainRule | kSide)) != kSide ? V(right[kForm & kSecondIsNumber ? 0 : u]) : accumulator[u]; };
+      constexpr int kDistinct = (kForm & kOnlyNumbers) == kOnlyNumbers ? 1 : kCount;
+      if constexpr (is_periodic(kToken)) {
+        V largest{};
+        GESR_UNROLL for (int u = 0; u < kDistinct; ++u) largest = greater(abs(a(u)), largest);
+        if (any_above(largest, T(kMaxAngle))) return false;
+      }
       if constexpr (kForm & kIsChainRule) {
-        GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] *= compute<T, kToken, kForm & kSide ? kBySecond : kByFirst>(value[u], a(u), b(u));
+        const M* value = operation.value.at<T>(first);
+        V slope{};
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) {
+          if (u < kDistinct) slope = compute<T, kToken, kForm & kSide ? kBySecond : kByFirst>(value[u], a(u), b(u));
+          accumulator[u] *= slope;
+        }
       } else if constexpr (kToken == kPow) {
         // With a positive base there are no special cases, and the rows' logarithms can overlap in time.
         V poison{};
@@ -113,18 +165,19 @@ class Interpreter {
     }
   }
 
-  static GESR_OUTLINED void in_memory(const Operation& operation, const Source<T>* sources, const Subroutines<T>& custom, Tile tile, M* out) {
-    auto rows = [&](int index) GESR_LAMBDA { return sources[index].rows(tile.first); };
-    const Rows left = rows(operation.argument[0]), right = rows(operation.argument[1]), value = rows(operation.node);
-    const M* adjoint = rows(operation.accumulated).data;
+  static GESR_OUTLINED void in_memory(const Operation& operation, const Subroutines<T>& custom, Tile tile) {
     const int token = operation.code / kForms, side = operation.code & kSide ? 1 : 0;
     const bool is_chain_rule = operation.code & kIsChainRule;
+    const Rows left = operation.argument[0].rows<T>(tile.first), right = operation.argument[1].rows<T>(tile.first);
+    const Rows value = is_chain_rule ? operation.value.rows<T>(tile.first) : left;
+    const M* adjoint = is_chain_rule ? operation.adjoint.at<T>(tile.first) : nullptr;
+    M* out = operation.out.at<T>(tile.first);
     if (!custom.defines(token)) {
-      if (is_chain_rule) return apply_chain_rule<T>(token, side, left, right, value.data, adjoint, out, tile.count);
+      if (is_chain_rule) return apply_chain_rule<T>(token, side, left, right, value, adjoint, out, tile.count);
       return apply<T>(token, left, right, out, tile.count);
     }
     const int subroutine = custom.of(token) + (is_chain_rule ? 1 + side : 0);
-    Rows result = custom.run(subroutine, {{left, right, is_chain_rule ? value : left}}, tile.count).rows[0];
+    Rows result = custom.run(subroutine, {{left, right, value}}, tile.count).rows[0];
     for (int at = 0; at < tile.count; at += kBlock<T>, result.data += result.block_stride)
       fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return is_chain_rule ? adjoint[at + u] * result.data[u] : V(result.data[u]); });
   }

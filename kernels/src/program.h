@@ -7,8 +7,8 @@
 namespace gesr::GESR_ISA {
 
 struct Instruction {
-  int32_t token, slot;
-  int32_t argument[2];  // slots; a function of one argument has it twice
+  int16_t token, slot;
+  int16_t second;  // the last argument's slot; the first follows the operator's
 };
 
 struct Use {
@@ -22,37 +22,34 @@ struct Program {
   int16_t* numbers;           // slots
   int16_t* parameters;        // the first slot of each free constant
   Use* uses;                  // every slot that holds a free constant
-  bool* moves;                // by slot: whether a free constant lies below
   int16_t* stack;
   int length = 0, instruction_count = 0, number_count = 0, parameter_count = 0, use_count = 0;
-  int still_count = 0;  // of instructions that do not move
 
   GESR_ANYWHERE Program(Arena& arena, int slots)
       : instructions(arena.take<Instruction>(slots)), numbers(arena.take<int16_t>(slots)),
-        parameters(arena.take<int16_t>(slots)), uses(arena.take<Use>(slots)), moves(arena.take<bool>(slots)),
-        stack(arena.take<int16_t>(slots + 1)) {}
+        parameters(arena.take<int16_t>(slots)), uses(arena.take<Use>(slots)), stack(arena.take<int16_t>(slots + 1)) {}
 
   // False unless the slots hold one complete tree of known tokens and then only padding.
   // `operators` has a bit for each id.
   GESR_CODE bool read(const int32_t* tokens, int slots, int columns, uint64_t operators) {
-    int filled = 0, depth = 0, operator_total = 0, number_total = 0;
-    for (int slot = 0; slot < slots; ++slot) filled += tokens[slot] != kPad;
+    const int filled = count_nonzero(tokens, slots);
+    const uint64_t known = operators | 1 << kConstant | 1 << kFrozen;
+    Instruction* instruction = instructions;
+    int16_t* number = numbers;
+    int64_t depth = 0;  // the stack's top is there
     stack[0] = 0;
     for (int slot = filled - 1; slot >= 0; --slot) {
       const uint32_t token = tokens[slot];
-      const bool is_variable = (token >= kFirstVariable) & (token - kFirstVariable < uint32_t(columns));
-      const bool is_number = token - kConstant <= kFrozen - kConstant, is_leaf = is_variable | is_number;
-      const int arguments = !is_leaf * arity(token % kFirstVariable);
-      const bool is_known = is_leaf | ((token < kFirstVariable) & (operators >> token % kFirstVariable));
-      if (!is_known | (depth < arguments)) return false;
-      // The stack's top is at `depth`. The next slot holds the first argument.
-      depth += 1 - arguments;
-      instructions[operator_total] = {int32_t(token), slot, {slot + 1, stack[depth - is_leaf]}};
-      numbers[number_total] = stack[depth] = slot;
-      operator_total += !is_leaf, number_total += is_number;
-      moves[slot] = false;
+      const uint32_t id = lesser<uint32_t>(token, kFirstVariable) % kFirstVariable;  // 0 for a variable
+      if (!((known >> id & 1) | (token - kFirstVariable < uint32_t(columns)))) return false;
+      const bool is_leaf = id <= kFrozen;
+      depth += is_leaf - int(kBinaryBits >> id & 1);
+      if (depth < 1) return false;
+      *instruction = {int16_t(id), int16_t(slot), stack[depth - is_leaf]};
+      *number = stack[depth] = slot;
+      instruction += !is_leaf, number += token <= kFrozen;
     }
-    length = filled, instruction_count = still_count = operator_total, number_count = number_total;
+    length = filled, instruction_count = instruction - instructions, number_count = number - numbers;
     parameter_count = use_count = 0;
     return depth == 1;
   }
@@ -67,20 +64,12 @@ struct Program {
       if (parameter >= max_free) continue;
       if (parameter == parameter_count) parameters[parameter_count++] = slot;
       uses[use_count++] = {slot, parameter};
-      moves[slot] = true;
     }
-    int moving = 0;
-    for (int i = 0, count = use_count ? instruction_count : 0; i < count; ++i) {
-      const Instruction step = instructions[i];
-      moving += moves[step.slot] = moves[step.argument[0]] | moves[step.argument[1]];
-    }
-    still_count = instruction_count - moving;
   }
 
   // One lane reads a program, and the others then need to know its size.
   GESR_CODE void share_counts() {
-    share(length), share(instruction_count), share(still_count);
-    share(number_count), share(parameter_count), share(use_count);
+    share(length), share(instruction_count), share(number_count), share(parameter_count), share(use_count);
   }
 };
 

@@ -40,12 +40,12 @@ GESR_OUTLINED void apply(int32_t token, TileRows<T> left, TileRows<T> right, Sto
 
 // `adjoint` times the derivative in argument `side`.
 template <class T>
-GESR_OUTLINED void apply_chain_rule(int32_t token, int side, TileRows<T> left, TileRows<T> right, const Stored<T>* value,
+GESR_OUTLINED void apply_chain_rule(int32_t token, int side, TileRows<T> left, TileRows<T> right, TileRows<T> value,
                                     const Stored<T>* adjoint, Stored<T>* out, int count) {
   with_operator<T, true>(token, side, is_periodic(token) && has_far_angle(left, count), [&](auto f) GESR_LAMBDA {
-    const Stored<T>*a = left.data, *b = right.data;
-    GESR_NO_UNROLL for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride)
-      fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return adjoint[at + u] * f(value[at + u], a[u], b[u]); });
+    const Stored<T>*a = left.data, *b = right.data, *v = value.data;
+    GESR_NO_UNROLL for (int at = 0; at < count; at += kBlock<T>, a += left.block_stride, b += right.block_stride, v += value.block_stride)
+      fill_block<T>(out + at, [&](int u) GESR_LAMBDA { return adjoint[at + u] * f(v[u], a[u], b[u]); });
   });
 }
 

@@ -11,17 +11,19 @@ template <class T>
 class Tape {
   using M = Stored<T>;
   static constexpr int kKeptRows = 2048;  // beyond this the values would leave L2, so are recomputed
+  static constexpr size_t kNumberBytes = kBlock<T> * sizeof(M);
 
  public:
   Program program;  // held, not referred to: an object that points into itself cannot live in registers
   const Subroutines<T> custom;
 
   GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep, const Subroutines<T>& subroutines)
-      : program(scratch.shared, slots), custom(subroutines), slots_(slots),
+      : program(scratch.shared, slots), custom(subroutines),
         values_(scratch.rows.take<M>(size_t(slots) * spacing(lesser<int64_t>(kKeptRows, rows_to_keep) / kLanes<T>))),
         adjoints_(scratch.rows.take<M>(size_t(slots) * kTile<T>)), numbers_(scratch.rows.take<M>(size_t(slots) * kBlock<T>)),
-        sources_(scratch.shared.take<Source<T>>(2 * slots + 1)), forward_(scratch.shared.take<Operation>(slots)),
-        backward_(scratch.shared.take<Operation>(slots)), adjoint_of_(scratch.shared.take<int16_t>(slots)) {}
+        sources_(scratch.shared.take<Source>(slots)), adjoint_of_(scratch.shared.take<Source>(slots)),
+        forward_(scratch.shared.take<Operation>(slots)), moving_(scratch.shared.take<Operation>(slots)),
+        backward_(scratch.shared.take<Operation>(slots)) {}
 
   // Points the program at a table. Its values go to `output`, or without one to `last_output`.
   GESR_CODE void bind(const int32_t* tokens, const Table<T>& table, M* output) {
@@ -30,22 +32,19 @@ class Tape {
     const bool keeps_rows = output && program.parameter_count && table.padded_rows <= kKeptRows;
     kept_ = keeps_rows || tile_at<T>(0, vectors).count == vectors;
     output_ = output;
-    const M* columns = reinterpret_cast<const M*>(table.columns);
-    // For a number, an operator and a variable.
-    const Source<T> kinds[] = {{numbers_, 0, 0}, {values_, -int(keeps_rows), kBlock<T>}, {columns, -1, kBlock<T>}};
-    const int64_t spacings[] = {kBlock<T>, keeps_rows ? spacing(vectors) : kTile<T>, vectors};
-    each(program.length, [&](int slot) {
-      const int32_t token = tokens[slot];
-      const int kind = (token > kFrozen) + (token >= kFirstVariable);
-      const int64_t index = pick(kind == 2, token - kFirstVariable, slot);
-      sources_[slot] = {kinds[kind].data + index * spacings[kind], kinds[kind].mask, kinds[kind].block_stride};
+    const uintptr_t columns = address(table.columns) | Source::kAdvances | Source::kHasRows, numbers = address(numbers_);
+    each(program.length, [&](int slot) {  // an operator's is replaced by the plan
+      const int64_t token = tokens[slot];
+      sources_[slot] = {pick(token >= kFirstVariable, columns + (token - kFirstVariable) * vectors * sizeof(M),
+                             numbers + slot * kNumberBytes + (token == kConstant) * Source::kMoves)};
     });
     once([&] {
-      if (output && program.instruction_count) sources_[0] = {output, -1, kBlock<T>};
       // Tied constants read the number of the first of them.
       for (int i = 0; program.use_count > program.parameter_count && i < program.use_count; ++i)
         sources_[program.uses[i].slot] = sources_[program.parameters[program.uses[i].parameter]];
-      program.use_count ? plan_forward<true>() : plan_forward<false>();
+      const uintptr_t values = address(values_) | keeps_rows * Source::kAdvances;
+      const size_t value_bytes = (keeps_rows ? spacing(vectors) : kTile<T>) * sizeof(M);
+      output ? plan_forward<true>(values, value_bytes) : plan_forward<false>(values, value_bytes);
     });
   }
 
@@ -59,20 +58,16 @@ class Tape {
 
   // With `only_moving`, kept values that no free constant affects are not computed again.
   GESR_INLINE void forward(Tile tile, bool only_moving = false) {
-    const Operation* begin = forward_ + (only_moving && kept_ ? program.still_count : 0);
-    Interpreter<T>::run(begin, forward_ + program.instruction_count, sources_, custom, tile);
-    if (program.instruction_count || !output_) return;
+    Interpreter<T>::run(only_moving && kept_ ? moving_ : forward_, custom, tile);
+    if (!output_ || sources_[0].is(Source::kComputed | Source::kHasRows)) return;
     const TileRows<T> leaf = last_output(tile);
     for (int i = 0; i < tile.count; ++i) output_[tile.first + i] = Vector<T>(leaf.data[leaf.block_stride ? i : 0]);
   }
 
-  GESR_INLINE TileRows<T> last_output(Tile tile) const { return sources_[0].rows(tile.first); }
+  GESR_INLINE TileRows<T> last_output(Tile tile) const { return sources_[0].rows<T>(tile.first); }
 
   // Must come between `bind` and `backward`.
-  GESR_INLINE void prepare_backward() {
-    once([&] { plan_backward(); });
-    share(backward_count_);
-  }
+  GESR_INLINE void prepare_backward() { once([&] { plan_backward(); }); }
 
   // Finds factor * weights * d(output)/d(node) along the paths that lead to a free constant, at the
   // constants that `forward` last saw. `adjoint` says where.
@@ -82,71 +77,99 @@ class Tape {
     with_width<T>(tile, [&](auto width) GESR_LAMBDA {
       GESR_UNROLL for (int u = 0; u < width.value; ++u) seed[u] = factor * weights[tile.first + u];
     });
-    Interpreter<T>::run(backward_, backward_ + backward_count_, sources_, custom, tile);
+    Interpreter<T>::run(backward_, custom, tile);
   }
 
-  GESR_INLINE const M* adjoint(int slot) const { return sources_[adjoint_of_[slot]].data; }
+  GESR_INLINE const M* adjoint(int slot) const { return adjoint_of_[slot].at<T>(0); }
 
  private:
   // An odd number of tiles, so that the nodes' values do not compete for the same lines of the cache.
   static GESR_ANYWHERE int64_t spacing(int64_t vectors) { return ((vectors + kTile<T> - 1) / kTile<T> | 1) * kTile<T>; }
 
+  static GESR_INLINE uintptr_t address(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
   // Without a branch, for the reason given at `Program`.
-  static GESR_INLINE int pick(int condition, int if_one, int if_zero) { return if_zero ^ (-condition & (if_one ^ if_zero)); }
-
-  GESR_INLINE int code_of(const Instruction& step) const {
-    const int numbers = !sources_[step.argument[0]].block_stride * kFirstIsNumber + !sources_[step.argument[1]].block_stride * kSecondIsNumber;
-    return step.token * kForms + numbers;
+  static GESR_INLINE uintptr_t pick(bool condition, uintptr_t if_true, uintptr_t if_false) {
+    return if_false ^ (-uintptr_t(condition) & (if_true ^ if_false));
   }
 
-  // The nodes without a free constant below them come first.
-  template <bool kHasFreeConstants>
-  GESR_INLINE void plan_forward() {
-    int still = 0, moving = program.still_count, latest_still = -1, latest_moving = -1;
-    for (int i = 0, count = program.instruction_count; i < count; ++i) {
-      const Instruction step = program.instructions[i];
-      const int moves = kHasFreeConstants && program.moves[step.slot];
-      const int code = code_of(step), latest = pick(moves, latest_moving, latest_still);
-      const int side = (step.argument[0] != step.argument[1]) & ((step.argument[1] == latest) | ((code & kFirstIsNumber) != 0));
-      const int accumulated = pick(side, step.argument[1], step.argument[0]);
-      const bool has_rows = (code & (kFirstIsNumber | kSecondIsNumber)) != (kFirstIsNumber | kSecondIsNumber);
-      forward_[pick(moves, moving, still)] = {code + side * kSide, has_rows & (accumulated != latest),
-                                              accumulated, step.slot, step.slot, {step.argument[0], step.argument[1]}};
-      moving += moves, still += 1 - moves;
-      latest_moving = pick(moves, step.slot, latest_moving), latest_still = pick(moves, latest_still, step.slot);
-    }
+  // The form of a node's operation, in a list of the nodes with the flags `listed`. The first argument
+  // is computed last, so the accumulator holds the second only if the first is not in the list.
+  static GESR_ANYWHERE constexpr uint64_t form_of(bool first_has_rows, bool first_is_listed, bool second_has_rows, bool second_is_listed) {
+    const bool holds_first = first_is_listed && first_has_rows, holds_second = !first_is_listed && second_is_listed && second_has_rows;
+    return !first_has_rows * kFirstIsNumber + !second_has_rows * kSecondIsNumber +
+           (holds_second || (!first_has_rows && second_has_rows)) * kSide + !(holds_first || holds_second) * kReloads;
   }
 
-  // The sources from `slots_` on are adjoints. A term of a sum shares that of the sum.
-  GESR_CODE void plan_backward() {
-    int count = 0;
-    sources_[adjoint_of_[0] = slots_] = {adjoints_, 0, kBlock<T>};
-    for (int i = program.instruction_count - 1; i >= 0; --i) {
-      const Instruction step = program.instructions[i];
-      const int code = code_of(step) + kIsChainRule;
-      const int above = adjoint_of_[step.slot];
-      GESR_UNROLL for (int side = 1; side >= 0; --side) {
-        const int child = step.argument[side];
-        const int out = slots_ + count + 1;
-        const bool is_needed = program.moves[child] & (step.token > (side ? kAdd : kSub)) & (side < arity(step.token));
-        // Written in any case, to spare a branch, and overwritten unless it is needed.
-        backward_[count] = {code + side * kSide, !count | (above != out - 1), above, out,
-                            step.slot, {step.argument[0], step.argument[1]}};
-        sources_[out] = {adjoints_ + (count + 1) * kTile<T>, 0, kBlock<T>};
-        adjoint_of_[child] = pick(is_needed, out, above);
-        count += is_needed;
+  static GESR_ANYWHERE constexpr uint64_t form_table() {
+    uint64_t table = 0;
+    for (int i = 0; i < 16; ++i) table |= form_of(i & 4, i & 8, i & 1, i & 2) << 4 * i;
+    return table;
+  }
+
+  // The same from flags, of which `kComputed` stands for being in the list.
+  static GESR_INLINE int form_of(uintptr_t first, uintptr_t second) {
+    constexpr uint64_t kTable = form_table(), kUsed = Source::kHasRows | Source::kComputed;
+    return kTable >> ((first & kUsed) * 8 + (second & kUsed) * 2) & 15;
+  }
+
+  template <bool kFits>
+  GESR_INLINE void plan_forward(uintptr_t values, size_t value_bytes) {
+    Operation *operation = forward_, *moving = moving_;
+    Source* const sources = sources_;
+    const uintptr_t numbers = address(numbers_), output = address(output_) | Source::kAdvances;
+    for (const Instruction *step = program.instructions, *end = step + program.instruction_count; step < end; ++step) {
+      const int16_t slot = step->slot, second_slot = step->second;
+      const int32_t code = step->token * kForms;
+      const Source first = sources[slot + 1], second = sources[second_slot];
+      const uintptr_t flags = ((first.bits | second.bits) & (Source::kHasRows | Source::kMoves)) | Source::kComputed;
+      const uintptr_t rows = kFits ? pick(slot, values + slot * value_bytes, output) : values + slot * value_bytes;
+      const Source out = sources[slot] = {pick(flags & Source::kHasRows, rows, numbers + slot * kNumberBytes) | flags};
+      auto fill = [&](Operation& to, int form) GESR_LAMBDA {
+        to.code = code + form, to.out = out, to.argument[0] = first, to.argument[1] = second;
+      };
+      fill(*operation++, form_of(first.bits, second.bits));
+      if constexpr (kFits) {
+        auto if_moving = [](Source source) GESR_LAMBDA { return source.bits & (source.bits >> 1 | Source::kHasRows); };
+        fill(*moving, form_of(if_moving(first), if_moving(second)));
+        moving->slot = slot, moving->second_slot = second_slot;
+        moving += out.is(Source::kMoves);
       }
     }
-    backward_count_ = count;
+    operation->code = moving->code = Operation::kEnd;
+    moving_count_ = moving - moving_;
   }
 
-  const int slots_;
+  // A term of a sum shares the adjoint of the sum.
+  GESR_CODE void plan_backward() {
+    Operation* operation = backward_;
+    Source* const adjoint_of = adjoint_of_;
+    uintptr_t latest = address(adjoints_) | Source::kHasRows;
+    const uintptr_t seed = latest;
+    adjoint_of[0] = {seed};
+    for (const Operation* node = moving_ + moving_count_; node-- != moving_;) {
+      const int token = node->code / kForms, code = (node->code & ~(kSide | kReloads)) + kIsChainRule;
+      const Source above = adjoint_of[node->slot], first = node->argument[0], second = node->argument[1], value = node->out;
+      const int slots[] = {node->slot + 1, node->second_slot};
+      GESR_UNROLL for (int side = 1; side >= 0; --side) {
+        const bool is_needed = (side ? second : first).is(Source::kMoves) & (token > (side ? kAdd : kSub)) & (!side | (slots[0] != slots[1]));
+        const uintptr_t out = latest + kTile<T> * sizeof(M);
+        // Written in any case, to spare a branch, and overwritten unless it is needed.
+        operation->code = code + side * kSide + ((above.bits != latest) | (latest == seed)) * kReloads;
+        operation->out = {out}, operation->argument[0] = first, operation->argument[1] = second;
+        operation->value = value, operation->adjoint = above;
+        adjoint_of[slots[side]] = {pick(is_needed, out, above.bits)};
+        operation += is_needed, latest += is_needed * kTile<T> * sizeof(M);
+      }
+    }
+    operation->code = Operation::kEnd;
+  }
+
   M *const values_, *const adjoints_, *const numbers_;
-  Source<T>* const sources_;
-  Operation *const forward_, *const backward_;
-  int16_t* const adjoint_of_;  // by slot: an index of `sources_`
+  Source *const sources_, *const adjoint_of_;  // by slot
+  Operation *const forward_, *const moving_, *const backward_;  // `moving_` has the nodes above a free constant
   M* output_ = nullptr;
-  int backward_count_ = 0;
+  int moving_count_ = 0;  // known only to the lane that plans
   bool kept_ = false;
 };
 

@@ -52,8 +52,7 @@ class Worker {
 
   GESR_CODE void fit(int64_t index) {
     T* constants = job_.out_constants + index * job_.slots;
-    const T* first = job_.constants + index * job_.slots;
-    each(job_.slots, [&](int slot) { constants[slot] = first[slot]; });
+    copy(constants, job_.constants + index * job_.slots, job_.slots);
     const Outcome outcome = load(index) ? fit_loaded(constants) : Outcome{kInfinity, 1, 0};
     once([&] {
       job_.out_loss[index] = outcome.loss;

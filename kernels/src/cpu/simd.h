@@ -61,6 +61,18 @@ GESR_INLINE void each(int64_t count, F f) {
   for (int64_t i = 0; i < count; ++i) f(i);
 }
 
+GESR_INLINE int count_nonzero(const int32_t* values, int count) {
+  typedef int32_t FourInts __attribute__((vector_size(16)));
+  FourInts four, zeros = {};
+  int at = 0, nonzero = count;
+  for (; at + 4 <= count; at += 4) __builtin_memcpy(&four, values + at, sizeof four), zeros -= four == 0;
+  for (; at < count; ++at) nonzero -= values[at] == 0;
+  return nonzero - (zeros[0] + zeros[1] + zeros[2] + zeros[3]);
+}
+
+template <class T>
+GESR_INLINE void copy(T* to, const T* from, int count) { __builtin_memcpy(to, from, count * sizeof(T)); }
+
 // The first `count` rows of a block.
 template <class T>
 GESR_INLINE void copy_rows(T* to, const Stored<T>* block, int64_t count) {

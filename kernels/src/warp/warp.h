@@ -93,6 +93,15 @@ GESR_INLINE void each(int64_t count, F f) {
   meet();
 }
 
+GESR_INLINE int count_nonzero(const int32_t* values, int count) {
+  int nonzero = 0;
+  for (int at = 0; at < count; ++at) nonzero += values[at] != 0;
+  return nonzero;
+}
+
+template <class T>
+GESR_INLINE void copy(T* to, const T* from, int count) { each(count, [&](int i) { to[i] = from[i]; }); }
+
 // The first `count` rows of a block.
 template <class T>
 GESR_INLINE void copy_rows(T* to, const Stored<T>* block, int64_t count) {
