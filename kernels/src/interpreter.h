@@ -2,6 +2,7 @@
 //
 // The latest result stays in registers, as the accumulator, and is usually the next one's operand.
 // One jump picks an operator's code for the kinds of its operands, and that code has no loop.
+// A node without a variable below it is computed for one block only, and is then a number like any other.
 #pragma once
 
 #include "subroutines.h"
@@ -11,10 +12,10 @@ namespace gesr::GESR_ISA {
 // The address of a node's values. They are aligned, so the lowest bits are free to describe the node.
 struct Source {
   enum Flag : uintptr_t {
-    kAdvances = 1,    // all rows are there; otherwise every tile uses the same memory
-    kHasRows = 2,     // a variable lies below; otherwise it is one number
-    kComputed = 4,    // it is an operator's result
-    kMoves = 8,       // a free constant lies below
+    kAdvances = 1,  // all rows are there; otherwise every tile uses the same memory
+    kHasRows = 2,   // a variable lies below; otherwise it is one number
+    kComputed = 4,  // it is an operator's result
+    kMoves = 8,     // a free constant lies below
     kFlags = 15,
   };
   uintptr_t bits;
@@ -40,7 +41,7 @@ enum Form {
 // Either a node's value, with the accumulator as argument `kSide`, or the node's adjoint, in the
 // accumulator, times its derivative in that argument. A list of them ends with the code `kEnd`.
 struct Operation {
-  static constexpr int32_t kEnd = kAdd * kForms - 1;
+  static constexpr int32_t kEnd = kAdd * kForms - 1;  // next to the operators' codes, in the same table of jumps
   int32_t code;
   int16_t slot, second_slot;  // for planning
   Source out, argument[2];
@@ -98,8 +99,11 @@ class Interpreter {
         default:
         slow:
           in_memory(*operation, custom, {first, operation->out.is(Source::kHasRows) ? kCount : kBlock<T>});
-          if (operation->out.is(Source::kHasRows)) load(operation->out);
-          else GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = V{};  // so that it need not outlast the call
+          if (operation->out.is(Source::kHasRows)) {
+            load(operation->out);
+          } else {  // so that the accumulator need not outlast the call
+            GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] = V{};
+          }
           continue;
       }
       M* out = operation->out.at<T>(first);
@@ -113,7 +117,7 @@ class Interpreter {
 #undef GESR_DERIVATIVES
 #undef GESR_UNARY
 
-  // Such calls would not keep the registers.
+  // A call to the C library would not keep the registers.
   template <int kToken> static constexpr bool kCallsLibrary = sizeof(T) == 8 && (kToken == kPow || kToken >= kSqrt);
 
   // These two return false to leave a rare case to `in_memory`.

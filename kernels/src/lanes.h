@@ -3,7 +3,7 @@
 //
 //   Vector<T>, Stored<T>  the lanes' values, in registers and in memory
 //   total, four_totals    the sum over the lanes
-//   once, ask_once, each  the only ways to write what all lanes share
+//   once, ask_once, each  with `copy`, the only ways to write what all lanes share
 //
 // On a GPU every lane runs the machine's code, so `x += 1` on shared memory would add 32.
 #pragma once

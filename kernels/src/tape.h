@@ -17,13 +17,14 @@ class Tape {
   Program program;  // held, not referred to: an object that points into itself cannot live in registers
   const Subroutines<T> custom;
 
+  // Without rows to keep it can only evaluate.
   GESR_ANYWHERE Tape(Scratch scratch, int slots, int64_t rows_to_keep, const Subroutines<T>& subroutines)
       : program(scratch.shared, slots), custom(subroutines),
         values_(scratch.rows.take<M>(size_t(slots) * spacing(lesser<int64_t>(kKeptRows, rows_to_keep) / kLanes<T>))),
         adjoints_(scratch.rows.take<M>(size_t(slots) * kTile<T>)), numbers_(scratch.rows.take<M>(size_t(slots) * kBlock<T>)),
         sources_(scratch.shared.take<Source>(slots)), adjoint_of_(scratch.shared.take<Source>(slots)),
-        forward_(scratch.shared.take<Operation>(slots)), moving_(scratch.shared.take<Operation>(slots)),
-        backward_(scratch.shared.take<Operation>(slots)) {}
+        forward_(scratch.shared.take<Operation>(slots)), moving_(scratch.shared.take<Operation>(rows_to_keep ? slots : 0)),
+        backward_(scratch.shared.take<Operation>(rows_to_keep ? slots : 0)) {}
 
   // Points the program at a table. Its values go to `output`, or without one to `last_output`.
   GESR_CODE void bind(const int32_t* tokens, const Table<T>& table, M* output) {
@@ -93,28 +94,38 @@ class Tape {
     return if_false ^ (-uintptr_t(condition) & (if_true ^ if_false));
   }
 
-  // The form of a node's operation, in a list of the nodes with the flags `listed`. The first argument
-  // is computed last, so the accumulator holds the second only if the first is not in the list.
-  static GESR_ANYWHERE constexpr uint64_t form_of(bool first_has_rows, bool first_is_listed, bool second_has_rows, bool second_is_listed) {
-    const bool holds_first = first_is_listed && first_has_rows, holds_second = !first_is_listed && second_is_listed && second_has_rows;
-    return !first_has_rows * kFirstIsNumber + !second_has_rows * kSecondIsNumber +
-           (holds_second || (!first_has_rows && second_has_rows)) * kSide + !(holds_first || holds_second) * kReloads;
+  // The form of a node's operation, from its arguments' flags. The first argument is computed last,
+  // so the accumulator holds the second only if the first is not computed at all.
+  static GESR_ANYWHERE constexpr uint64_t form_of(uintptr_t first, uintptr_t second) {
+    const bool first_is_number = !(first & Source::kHasRows), second_is_number = !(second & Source::kHasRows);
+    const bool holds_first = (first & Source::kComputed) && !first_is_number;
+    const bool holds_second = !(first & Source::kComputed) && (second & Source::kComputed) && !second_is_number;
+    return first_is_number * kFirstIsNumber + second_is_number * kSecondIsNumber +
+           (holds_second || (first_is_number && !second_is_number)) * kSide + !(holds_first || holds_second) * kReloads;
+  }
+
+  // Where the four bits of that form lie in a table of all sixteen cases.
+  static GESR_ANYWHERE constexpr int place_of(uintptr_t first, uintptr_t second) {
+    constexpr uintptr_t kUsed = Source::kHasRows | Source::kComputed;
+    static_assert(kUsed == 6);
+    return (first & kUsed) * 8 + (second & kUsed) * 2;
   }
 
   static GESR_ANYWHERE constexpr uint64_t form_table() {
     uint64_t table = 0;
-    for (int i = 0; i < 16; ++i) table |= form_of(i & 4, i & 8, i & 1, i & 2) << 4 * i;
+    for (int i = 0; i < 64; ++i) table |= form_of(i / 8, i % 8) << place_of(i / 8, i % 8);
     return table;
   }
 
-  // The same from flags, of which `kComputed` stands for being in the list.
-  static GESR_INLINE int form_of(uintptr_t first, uintptr_t second) {
-    constexpr uint64_t kTable = form_table(), kUsed = Source::kHasRows | Source::kComputed;
-    return kTable >> ((first & kUsed) * 8 + (second & kUsed) * 2) & 15;
+  // In the list of moving nodes, any other counts as not computed.
+  static GESR_INLINE uintptr_t flags_when_moving(Source source) {
+    static_assert(Source::kMoves >> 1 == Source::kComputed);
+    return source.bits & (source.bits >> 1 | Source::kHasRows);
   }
 
   template <bool kFits>
   GESR_INLINE void plan_forward(uintptr_t values, size_t value_bytes) {
+    constexpr uint64_t kFormTable = form_table();
     Operation *operation = forward_, *moving = moving_;
     Source* const sources = sources_;
     const uintptr_t numbers = address(numbers_), output = address(output_) | Source::kAdvances;
@@ -125,27 +136,26 @@ class Tape {
       const uintptr_t flags = ((first.bits | second.bits) & (Source::kHasRows | Source::kMoves)) | Source::kComputed;
       const uintptr_t rows = kFits ? pick(slot, values + slot * value_bytes, output) : values + slot * value_bytes;
       const Source out = sources[slot] = {pick(flags & Source::kHasRows, rows, numbers + slot * kNumberBytes) | flags};
-      auto fill = [&](Operation& to, int form) GESR_LAMBDA {
-        to.code = code + form, to.out = out, to.argument[0] = first, to.argument[1] = second;
+      auto fill = [&](Operation& to, int place) GESR_LAMBDA {
+        to.code = code + int(kFormTable >> place & 15), to.out = out, to.argument[0] = first, to.argument[1] = second;
       };
-      fill(*operation++, form_of(first.bits, second.bits));
+      fill(*operation++, place_of(first.bits, second.bits));
       if constexpr (kFits) {
-        auto if_moving = [](Source source) GESR_LAMBDA { return source.bits & (source.bits >> 1 | Source::kHasRows); };
-        fill(*moving, form_of(if_moving(first), if_moving(second)));
+        fill(*moving, place_of(flags_when_moving(first), flags_when_moving(second)));
         moving->slot = slot, moving->second_slot = second_slot;
         moving += out.is(Source::kMoves);
       }
     }
-    operation->code = moving->code = Operation::kEnd;
-    moving_count_ = moving - moving_;
+    operation->code = Operation::kEnd;
+    if constexpr (kFits) moving->code = Operation::kEnd, moving_count_ = moving - moving_;
   }
 
   // A term of a sum shares the adjoint of the sum.
   GESR_CODE void plan_backward() {
     Operation* operation = backward_;
     Source* const adjoint_of = adjoint_of_;
-    uintptr_t latest = address(adjoints_) | Source::kHasRows;
-    const uintptr_t seed = latest;
+    const uintptr_t seed = address(adjoints_) | Source::kHasRows;
+    uintptr_t latest = seed;
     adjoint_of[0] = {seed};
     for (const Operation* node = moving_ + moving_count_; node-- != moving_;) {
       const int token = node->code / kForms, code = (node->code & ~(kSide | kReloads)) + kIsChainRule;

@@ -140,6 +140,22 @@ def test_float32_gradients_match_the_oracle_for_each_kind_of_operand(backend, ro
     np.testing.assert_allclose(ours.gradient, oracle.gradient, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("rows", [10, 200, 2100])
+def test_subtrees_without_variables_match_the_oracle(backend, rows):
+    """They are computed once, not for each row: by inlined code, or by a call for a rare case."""
+    numbers = ["exp(0.3)", "atan(0.8)", "(0.5 / sqrt(1.2))", "(0.7 ^ 1.4)", "(2.5 + sin(3e4))"]
+    shapes = ["{}", "{} * cos(0.6 * x0)", "(x1 + x2) / {}", "{} - x0 * x1", "x0 ^ {}"]
+    population = encode([shape.format(number) for shape in shapes for number in numbers])
+    rng = np.random.default_rng(rows)
+    X, y = rng.uniform(0.5, 1.5, (rows, 3)).astype("f4"), rng.normal(size=rows).astype("f4")
+    start = free_constants(population.tokens, 3).take(population.constants)
+    assert np.count_nonzero(start, axis=1)[:5].tolist() == [1, 1, 2, 2, 2]
+    arguments = (population, jnp.stack([start, 1.25 * start], axis=1), table(y, X=X), Objective())
+    ours, oracle = (compiled(each.score)(*arguments) for each in (backend, kernels.portable))
+    np.testing.assert_allclose(ours.loss, oracle.loss, rtol=1e-5)
+    np.testing.assert_allclose(ours.gradient, oracle.gradient, rtol=1e-4, atol=1e-5)
+
+
 def test_rows_of_weight_zero_are_masked(backend, x64):
     wild_X, y, weights = X.copy(), np.log(2.5 * X[:, 0]), np.ones(len(X))
     wild_X[::7, 0], wild_X[3, 0], y[::7], weights[::7], weights[3] = -1, np.nan, np.inf, 0, 0
