@@ -15,6 +15,12 @@ struct Use {
   int16_t slot, parameter;
 };
 
+// What reading a token does. An unknown one takes more from the stack than it can hold.
+struct TokenKind {
+  int16_t depth_change;
+  bool is_operator, is_number;
+};
+
 // Programs differ too much for a processor to predict branches on their tokens. So the loops over
 // them write each list's next entry in any case, and count it only if it belongs there.
 struct Program {
@@ -23,35 +29,39 @@ struct Program {
   int16_t* parameters;        // the first slot of each free constant
   Use* uses;                  // every slot that holds a free constant
   int16_t* stack;
+  TokenKind* kinds;           // by id; the last stands for every variable
   int length = 0, instruction_count = 0, number_count = 0, parameter_count = 0, use_count = 0;
 
   GESR_ANYWHERE Program(Arena& arena, int slots)
       : instructions(arena.take<Instruction>(slots)), numbers(arena.take<int16_t>(slots)),
-        parameters(arena.take<int16_t>(slots)), uses(arena.take<Use>(slots)), stack(arena.take<int16_t>(slots + 1)) {}
+        parameters(arena.take<int16_t>(slots)), uses(arena.take<Use>(slots)), stack(arena.take<int16_t>(slots + 1)),
+        kinds(arena.take<TokenKind>(kFirstVariable + 1)) {}
+
+  // Must come before `read`. `operators` has a bit for each id.
+  GESR_CODE void allow(uint64_t operators) {
+    each(kFirstVariable, [&](int id) { kinds[id] = {int16_t(operators >> id & 1 ? 1 - arity(id) : -kMaxSlots), true, false}; });
+    once([&] { kinds[kConstant] = kinds[kFrozen] = {1, false, true}, kinds[kFirstVariable] = {1, false, false}; });
+  }
 
   // False unless the slots hold one complete tree of known tokens and then only padding.
-  // `operators` has a bit for each id.
-  GESR_CODE bool read(const int32_t* tokens, int slots, int columns, uint64_t operators) {
+  GESR_CODE bool read(const int32_t* tokens, int slots, int columns) {
     const int filled = count_nonzero(tokens, slots);
-    const uint64_t known = operators | 1 << kConstant | 1 << kFrozen;
-    Instruction* instruction = instructions;
-    int16_t* number = numbers;
-    int64_t depth = 0;  // the stack's top is there
+    int64_t depth = 0, operator_total = 0, number_total = 0;  // the stack's top is at `depth`
+    uint32_t highest = 0;
     stack[0] = 0;
-    for (int slot = filled - 1; slot >= 0; --slot) {
+    for (int64_t slot = filled - 1; slot >= 0; --slot) {
       const uint32_t token = tokens[slot];
-      const uint32_t id = lesser<uint32_t>(token, kFirstVariable) % kFirstVariable;  // 0 for a variable
-      if (!((known >> id & 1) | (token - kFirstVariable < uint32_t(columns)))) return false;
-      const bool is_leaf = id <= kFrozen;
-      depth += is_leaf - int(kBinaryBits >> id & 1);
+      const TokenKind& kind = kinds[lesser<uint32_t>(token, kFirstVariable)];
+      const int64_t is_operator = kind.is_operator, is_number = kind.is_number;
+      highest = greater(highest, token), depth += kind.depth_change;
       if (depth < 1) return false;
-      *instruction = {int16_t(id), int16_t(slot), stack[depth - is_leaf]};
-      *number = stack[depth] = slot;
-      instruction += !is_leaf, number += token <= kFrozen;
+      instructions[operator_total] = {int16_t(token), int16_t(slot), stack[depth - 1 + is_operator]};
+      numbers[number_total] = stack[depth] = slot;
+      operator_total += is_operator, number_total += is_number;
     }
-    length = filled, instruction_count = instruction - instructions, number_count = number - numbers;
+    length = filled, instruction_count = operator_total, number_count = number_total;
     parameter_count = use_count = 0;
-    return depth == 1;
+    return depth == 1 && highest < kFirstVariable + uint32_t(columns);
   }
 
   // Numbers the free constants from the left. Those past `max_free` are held as if frozen.

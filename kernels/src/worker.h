@@ -71,7 +71,8 @@ class Worker {
     const int32_t* tokens = job_.tokens + first_slot_;
     const int32_t dataset = job_.dataset[index];
     if (tokens[0] == kPad || dataset < 0 || dataset >= job_.table_count || job_.tables[dataset].rows == 0) return false;
-    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns, tape_.custom.operator_bits()); })) return false;
+    if (!knows_operators_) program().allow(tape_.custom.operator_bits()), knows_operators_ = true;
+    if (!ask_once([&] { return program().read(tokens, job_.slots, job_.columns); })) return false;
     if (job_.task != Task::kEvaluate) {
       once([&] { program().find_parameters(tokens, job_.ties ? job_.ties + first_slot_ : nullptr, job_.max_free); });
       scaling_ = job_.scaling[index] & (kScale | kOffset);
@@ -220,6 +221,7 @@ class Worker {
   const M** const columns_;  // of the Jacobian; the last is repeated, to be read four at a time
   int64_t first_slot_ = 0, vectors_ = 0;
   int32_t scaling_ = 0;
+  bool knows_operators_ = false;  // not from the start, since a worker is also built just to be measured
   bool has_columns_ = false;
   bool gathers_ = false;  // whether the tape's adjoints will not do as the Jacobian
 };
