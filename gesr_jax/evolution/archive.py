@@ -79,9 +79,11 @@ def choose_parents(
     return Parents(Population(tokens, constants), loss, row % slots + 1)
 
 
-def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Archive:
-    """Puts children (`tokens` [I, C, L], `fit` flat) in the cells whose holders they beat."""
-    cell, loss = _claims(tokens, fit, parents)
+def admit(
+    archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents, cells: jax.Array | None = None
+) -> Archive:
+    """Puts children (`tokens` [I, C, L], `fit` flat) in their `cells`, if they beat the holders."""
+    cell, loss = _claims(archive, cells_of(tokens) if cells is None else cells, fit, parents)
     held = archive.loss.reshape(-1)
     best = held.at[cell].min(loss)
     # Of children that tie for a cell, the first wins, so the outcome never depends on threads.
@@ -105,21 +107,28 @@ def admit(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> Ar
 
 def would_enter(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents) -> jax.Array:
     """[I, C]: whether `admit` would take each child, were it the only one."""
-    cell, loss = _claims(tokens, fit, parents)
+    cell, loss = _claims(archive, cells_of(tokens), fit, parents)
     return (loss < pick(archive.loss.reshape(-1), cell)).reshape(tokens.shape[:2])
 
 
-def _claims(tokens: jax.Array, fit: Fit, parents: Parents) -> tuple[jax.Array, jax.Array]:
+def cells_of(tokens: jax.Array) -> jax.Array:
+    """[I, C, L] -> [I, C]: each child's place in the flattened archive."""
+    (islands, _, slots), (size, shape) = tokens.shape, _size_and_shape(tokens)
+    row = jnp.arange(islands, dtype=np.int32)[:, None] * slots + jnp.maximum(size - 1, 0)
+    return row * SHAPES + shape
+
+
+def _claims(
+    archive: Archive, cells: jax.Array, fit: Fit, parents: Parents
+) -> tuple[jax.Array, jax.Array]:
     """Each child's cell, and the loss with which it competes there; both flat."""
-    islands, children, slots = tokens.shape
-    per_parent = children // parents.loss.shape[1]
-    size, shape = _size_and_shape(tokens)
-    loss = jnp.maximum(fit.loss.reshape(islands, children), LOSS_FLOOR)
+    per_parent = cells.shape[1] // parents.loss.shape[1]
+    size = cells // SHAPES % archive.loss.shape[1] + 1
+    loss = jnp.maximum(fit.loss.reshape(cells.shape), LOSS_FLOOR)
     parent_size = jnp.repeat(parents.size, per_parent, axis=1)
     parent_loss = jnp.repeat(parents.loss, per_parent, axis=1)
     padded_parent = (size > parent_size) & (jnp.abs(loss - parent_loss) < SAME_LOSS * loss)
-    row = jnp.arange(islands, dtype=np.int32)[:, None] * slots + jnp.maximum(size - 1, 0)
-    return (row * SHAPES + shape).reshape(-1), jnp.where(padded_parent, jnp.inf, loss).reshape(-1)
+    return cells.reshape(-1), jnp.where(padded_parent, jnp.inf, loss).reshape(-1)
 
 
 def _size_and_shape(tokens: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -17,6 +17,7 @@ class EvolutionConfig:
         growth_evaluations: After so many, scaled to the generation, noise makes the sample grow.
         wait_after_growth: The share of that wait after a growth, which starts with fitted parents.
         refining_share: Of the islands, which refine the best formulas of a noisy table.
+        stops_hopeless_fits: Whether a fit ends once it is unlikely to earn a place in the archive.
     """
 
     # The lengths of these cycles and of those in `island_configs` are coprime, so that the
@@ -29,3 +30,4 @@ class EvolutionConfig:
     growth_evaluations: int = 250_000
     wait_after_growth: float = 0.3
     refining_share: float = 0.5
+    stops_hopeless_fits: bool = True

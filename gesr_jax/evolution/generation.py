@@ -80,11 +80,20 @@ class Offspring(NamedTuple):
     guided: Any  # [I, C] bool
 
 
+class Screened(NamedTuple):
+    """Children that are ready to be fitted."""
+
+    children: Population  # [I, C, L], blank if fitted lately or past the allowance
+    hashes: jax.Array  # [I, C]
+    cells: jax.Array  # [I, C]: in the archive
+
+
 class FittedOffspring(NamedTuple):
     parents: Parents
     children: Population  # [I, C, L], blank where a child was dropped
     guided: jax.Array  # [I, C]
     hashes: jax.Array  # [I, C]
+    cells: jax.Array  # [I, C]
     fitted: Fit  # flat
 
 
@@ -122,7 +131,7 @@ def edit(
     pool: Pool,
     counters: Counters,
     settings: Settings,
-) -> tuple[jax.Array, tuple[Population, jax.Array]]:
+) -> tuple[jax.Array, Screened]:
     """The genes of random children, and what `drop_repeats` makes of them."""
     draws, grammar, tokens = (
         _draws(settings, counters, 2),
@@ -145,10 +154,7 @@ def migrate(parents: Parents, genes: jax.Array, settings: Settings) -> jax.Array
 
 
 @phase("edit")
-def drop_repeats(
-    genes: jax.Array, counters: Counters, settings: Settings
-) -> tuple[Population, jax.Array]:
-    """The children, blank if fitted lately or past the allowance, and their fingerprints."""
+def drop_repeats(genes: jax.Array, counters: Counters, settings: Settings) -> Screened:
     children = variation.unpack(genes)
     hashes = repeats.fingerprints(children.tokens, settings.salt)
     draws = _draws(settings, counters, 3)
@@ -157,7 +163,8 @@ def drop_repeats(
     spent = jnp.cumsum(wanted.reshape(-1), dtype=jnp.int32).reshape(new.shape)
     wanted &= spent <= counters.allowance
     constants = repeats.new_starts(draws, children, retried)
-    return Population(jnp.where(wanted[..., None], children.tokens, op.PAD), constants), hashes
+    tokens = jnp.where(wanted[..., None], children.tokens, op.PAD)
+    return Screened(Population(tokens, constants), hashes, archives.cells_of(children.tokens))
 
 
 @phase("fit")
@@ -168,7 +175,9 @@ def fit(
     data: Data,
     counters: Counters,
     settings: Settings,
+    rivals: tuple[jax.Array, jax.Array] | None = None,
 ) -> Fit:
+    """With `rivals`, the archive's losses and the children's cells, hopeless fits end early."""
     islands, count, slots = children.tokens.shape
     groups = 1 if settings.shares is None else settings.shares.shape[1]
     flat = jax.tree.map(lambda part: jnp.repeat(part.reshape(-1, slots), groups, axis=0), children)
@@ -180,10 +189,15 @@ def fit(
     is_dynamic = backend.NAME == "cpu" and isinstance(fitter, LevenbergMarquardt)
     max_free = (slots + 1) // 2 if is_dynamic else MAX_FREE
 
+    variance, to_beat = jnp.repeat(settings.variance, count), None
+    # One group's loss says little of the whole, and a robust loss falls in many small steps.
+    if rivals and groups == 1 and settings.relaxed is None:
+        to_beat = pick(rivals[0].reshape(-1), rivals[1].reshape(-1)) * variance
+
     def fitted_where(is_wanted: Any, loss: Any) -> Fit:
         programs = flat._replace(tokens=jnp.where(is_wanted, flat.tokens, op.PAD))
         objective = Objective(loss, settings.huber_delta, linear_scaling, dataset)
-        return fitter(key, Landscape(backend, programs, data, objective, max_free))
+        return fitter(key, Landscape(backend, programs, data, objective, max_free, to_beat))
 
     if settings.relaxed is None:
         fitted = fitted_where(True, settings.loss)
@@ -199,7 +213,7 @@ def fit(
         is_free = flat.tokens[::groups] == op.CONSTANT
         constants = jnp.where(is_free, mean.constants, flat.constants[::groups])
         fitted = mean._replace(loss=loss, constants=constants)
-    return fitted._replace(loss=fitted.loss / jnp.repeat(settings.variance, count))
+    return fitted._replace(loss=fitted.loss / variance)
 
 
 @phase("select")
@@ -214,7 +228,8 @@ def select(
         repeats.remember(counters.memory, offspring.hashes),
         counters.guided + jnp.sum(spent & offspring.guided, dtype=jnp.int32),
     )
-    return archives.admit(archive, tokens, offspring.fitted, offspring.parents), counters
+    admitted = archives.admit(archive, tokens, offspring.fitted, offspring.parents, offspring.cells)
+    return admitted, counters
 
 
 class Generation:
@@ -231,7 +246,9 @@ class Generation:
         settings: Settings,
         data: Data,
         knowledge: Knowledge | None = None,
+        stops_hopeless_fits: bool = False,
     ) -> None:
+        self._stops_hopeless_fits = stops_hopeless_fits
         knowledge = knowledge or Knowledge()
         devices = Devices.of(where)
 
@@ -246,18 +263,28 @@ class Generation:
         (parents, pool), template = self.propose.outputs, knowledge.template
         static = (sizes.per_parent, template)
         self.edit = start(edit, parents, pool, counters, settings, static=static)
-        genes, (children, hashes) = self.edit.outputs
+        genes, (children, hashes, cells) = self.edit.outputs
         self.offspring_shapes = (parents, genes)
         self._start_drop = lambda: start(drop_repeats, genes, counters, settings)
         if len(devices) > 1:
             self.migrate = start(migrate, parents, genes, settings)
-        self.fit = start(fit, children, data, counters, settings, static=(backend, fitter))
+        self.fit = start(
+            fit,
+            children,
+            data,
+            counters,
+            settings,
+            *self._rivals(archive, cells),
+            static=(backend, fitter),
+        )
         judged = (archive, children, self.fit.outputs, parents, settings.checks)
         self.check = settings.checks and start(
             check_constraints, *judged, static=(backend, knowledge.limits, template)
         )
         self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
-        offspring = FittedOffspring(parents, children, self.unguided, hashes, self.fit.outputs)
+        offspring = FittedOffspring(
+            parents, children, self.unguided, hashes, cells, self.fit.outputs
+        )
         self.select = start(select, archive, counters, offspring)
 
     @functools.cached_property
@@ -280,15 +307,19 @@ class Generation:
     ) -> FittedOffspring:
         """Queues all of a generation but `select`."""
         parents, pool = self.propose(archive, counters, settings)
-        genes, (children, hashes) = self.edit(parents, pool, counters, settings)
+        genes, (children, hashes, cells) = self.edit(parents, pool, counters, settings)
         offspring = Offspring(
             self.migrate(parents, genes, settings) if migrates else genes, self.unguided
         )
         if editing:
             offspring = editing(parents, offspring, counters, settings)
         if offspring.genes is not genes:
-            children, hashes = self.drop(offspring.genes, counters, settings)
-        fitted = self.fit(children, data, counters, settings)
+            children, hashes, cells = self.drop(offspring.genes, counters, settings)
+        fitted = self.fit(children, data, counters, settings, *self._rivals(archive, cells))
         if self.check:
             fitted = self.check(archive, children, fitted, parents, settings.checks)
-        return FittedOffspring(parents, children, offspring.guided, hashes, fitted)
+        return FittedOffspring(parents, children, offspring.guided, hashes, cells, fitted)
+
+    def _rivals(self, archive: Archive, cells: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
+        """The last argument of `fit`, if it has one."""
+        return [(archive.loss, cells)] if self._stops_hopeless_fits else []

@@ -71,7 +71,7 @@ class Evolution:
         shard_count, workers, placement = sharding_for(placement, self.sizes)
         share = self.sizes._replace(islands=self.sizes.islands // shard_count)
         self._shards = [
-            IslandShard(placement, fitter, share, problem.knowledge, seeds + offset)
+            IslandShard(placement, fitter, share, problem.knowledge, seeds + offset, config)
             for offset in np.array([(index, 0) for index in range(shard_count)], np.uint32)
         ]
         self._runner = EpochRunner(self._shards, workers)

@@ -8,6 +8,7 @@ import numpy as np
 from gesr_jax.evolution import migration
 from gesr_jax.evolution.archive import Archive
 from gesr_jax.evolution.compilation import unfinished
+from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.generation import Counters, Generation, Sizes, first_counters
 from gesr_jax.evolution.guides import Guide
 from gesr_jax.evolution.hardware import Placement
@@ -44,7 +45,9 @@ class IslandShard:
         sizes: Sizes,
         knowledge: Knowledge,
         seeds: np.ndarray,
+        config: EvolutionConfig,
     ) -> None:
+        self._stops_hopeless_fits = config.stops_hopeless_fits
         self.sizes, self._knowledge, self._seeds = sizes, knowledge, seeds
         self._backend, self._devices, self._fitter = placement.backend, placement.devices, fitter
         self._guide: Guide | None = None
@@ -117,5 +120,7 @@ class IslandShard:
         if self._generation is None:
             arrays = (self.state.archive, self.state.counters, self._settings, self._data)
             setup = (self._backend, self._fitter, self._devices, self.sizes)
-            self._generation = Generation(*setup, *arrays, self._knowledge)
+            self._generation = Generation(
+                *setup, *arrays, self._knowledge, self._stops_hopeless_fits
+            )
         return self._generation

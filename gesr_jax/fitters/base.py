@@ -20,7 +20,10 @@ class Point(NamedTuple):
 
 
 class Landscape:
-    """Each program's loss as a function of its first `max_free` free constants."""
+    """Each program's loss as a function of its first `max_free` free constants.
+
+    A fitter may give up on a program whose loss will not fall below `to_beat` [P].
+    """
 
     def __init__(
         self,
@@ -29,7 +32,9 @@ class Landscape:
         data: Data,
         objective: Objective,
         max_free: int,
+        to_beat: jax.Array | None = None,
     ) -> None:
+        self.to_beat = to_beat
         self.backend, self.data, self.objective, self.max_free = backend, data, objective, max_free
         constants = population.constants.astype(data.columns.dtype)
         self.population = population._replace(constants=constants)

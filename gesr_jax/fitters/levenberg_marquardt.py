@@ -16,4 +16,4 @@ class LevenbergMarquardt(LocalFitter):
     tolerance: float = 0.01
 
     def descend(self, landscape: Landscape, start: jax.Array | None) -> Fit:
-        return landscape.fit_from(start, Effort(self.steps, self.tolerance))
+        return landscape.fit_from(start, Effort(self.steps, self.tolerance, landscape.to_beat))

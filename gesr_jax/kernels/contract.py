@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from gesr_jax.language.population import Population
 
@@ -17,6 +17,7 @@ SQUARED, ABSOLUTE, HUBER, RELATIVE, LOGISTIC = range(5)
 LOSSES = ("squared", "absolute", "huber", "relative", "logistic")
 
 SCALE, OFFSET = 1, 2  # bits of `Objective.linear_scaling`; unset, the two are 1 and 0
+OPTIMISM = 3  # later steps seldom gain more than so many times what the next one promises
 
 
 class Data(NamedTuple):
@@ -55,6 +56,8 @@ class Effort(NamedTuple):
 
     steps: ArrayLike = 8  # trial points, accepted or not
     tolerance: ArrayLike = 1e-5  # stop once a step gains, or promises, less than this share of loss
+    # Scalar or [P]: stop once OPTIMISM times what a step promises would leave the loss above this.
+    to_beat: ArrayLike | None = None
 
 
 class Score(NamedTuple):
@@ -104,6 +107,11 @@ class Backend(Protocol):
 
 def per_program(setting: ArrayLike, population: Population) -> jax.Array:
     return jnp.broadcast_to(jnp.asarray(setting, jnp.int32), population.tokens.shape[:1])
+
+
+def losses_to_beat(effort: Effort, population: Population, dtype: DTypeLike) -> jax.Array:
+    given = jnp.inf if effort.to_beat is None else effort.to_beat
+    return jnp.broadcast_to(jnp.asarray(given, dtype), population.tokens.shape[:1])
 
 
 def free_capacity(population: Population, max_free: int | None) -> int:

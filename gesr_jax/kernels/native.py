@@ -20,7 +20,7 @@ from gesr_jax.kernels.subroutines import Subroutines
 from gesr_jax.language.population import Population
 
 # JAX's persistent cache keys on a call's name, not on the library: count up when arguments change.
-_CALL_VERSION = 2
+_CALL_VERSION = 3
 
 
 def installed(name: str) -> Path | None:
@@ -115,6 +115,7 @@ class Kernel:
             *(jnp.asarray(bound, dtype) for bound in bounds),
             jnp.asarray(effort.steps, jnp.int32),
             jnp.asarray(effort.tolerance, dtype),
+            contract.losses_to_beat(effort, population, dtype),
             max_free=np.int32(contract.free_capacity(population, max_free)),
         )
         return Fit(*outputs)

@@ -108,7 +108,9 @@ def fit(
 ) -> Fit:
     capacity = contract.free_capacity(population, max_free)
     run = functools.partial(_levenberg_marquardt, data, objective, effort, capacity)
-    return _in_chunks(run, data.columns, True, _batch(population, data.columns, objective, rules))
+    to_beat = contract.losses_to_beat(effort, population, data.columns.dtype)
+    batch = _batch(population, data.columns, objective, rules)
+    return _in_chunks(run, data.columns, True, batch, to_beat)
 
 
 def _batch(
@@ -202,7 +204,13 @@ class _Descent(NamedTuple):
 
 
 def _levenberg_marquardt(
-    data: Data, objective: Objective, effort: Effort, capacity: int, memory: Memory, batch: _Batch
+    data: Data,
+    objective: Objective,
+    effort: Effort,
+    capacity: int,
+    memory: Memory,
+    batch: _Batch,
+    to_beat: jax.Array,
 ) -> tuple[Memory, Fit]:
     places = batch.places(capacity)
     dtype = data.columns.dtype
@@ -227,7 +235,7 @@ def _levenberg_marquardt(
         damping = jnp.where(stalled & moved, least_damping, damping)
         step, promised = _damped_step(model, held, damping)
         active = state.active & ~(promised <= effort.tolerance * model.loss)
-        active &= jnp.isfinite(model.loss)
+        active &= jnp.isfinite(model.loss) & ~(model.loss - contract.OPTIMISM * promised > to_beat)
         trial = jnp.clip(point + step, lower, upper)
         return _Descent(memory, state.trials + 1, active, damping, trial, point, model)
 

@@ -127,8 +127,8 @@ struct Calls {
 
   static ffi::Error fit(First first, Second second, Buffer tokens, Buffer constants, Buffer dataset, Buffer columns,
                         Buffer target, Buffer weights, Buffer scaling, Buffer loss, Buffer delta, Buffer ties, Buffer lower,
-                        Buffer upper, Buffer steps, Buffer tolerance, Rest rest, int32_t max_free, Output fitted, Output losses,
-                        Output scale, Output offset) {
+                        Buffer upper, Buffer steps, Buffer tolerance, Buffer to_beat, Rest rest, int32_t max_free, Output fitted,
+                        Output losses, Output scale, Output offset) {
     return in_precision_of(columns, [&](auto zero) {
       using T = decltype(zero);
       Call<T> call(Task::kFit, tokens, constants, dataset, columns, rest);
@@ -139,6 +139,7 @@ struct Calls {
       job.max_free = max_free;
       call.inputs.steps = checked<int32_t>(steps, {}, "steps");
       call.inputs.tolerance = checked<T>(tolerance, {}, "tolerance");
+      job.to_beat = checked<T>(to_beat, by_program, "to_beat");
       if (job.ties) job.lower = checked<T>(lower, by_slot, "lower"), job.upper = checked<T>(upper, by_slot, "upper");
       job.out_constants = checked<T>(*fitted, by_slot, "fitted constants");
       job.out_loss = checked<T>(*losses, by_program, "losses");
@@ -168,6 +169,6 @@ struct Calls {
   XLA_FFI_DEFINE_HANDLER_SYMBOL(gesr_evaluate, Bound::evaluate, Bound::taking<4>().Ret<Buffer>());         \
   XLA_FFI_DEFINE_HANDLER_SYMBOL(gesr_score, Bound::score, Bound::taking<11>().Ret<Buffer>().Ret<Buffer>()); \
   XLA_FFI_DEFINE_HANDLER_SYMBOL(gesr_fit, Bound::fit,                                                      \
-                                Bound::taking<14>().Attr<int32_t>("max_free")                              \
+                                Bound::taking<15>().Attr<int32_t>("max_free")                              \
                                     .Ret<Buffer>().Ret<Buffer>().Ret<Buffer>().Ret<Buffer>());             \
   _Pragma("GCC visibility pop")

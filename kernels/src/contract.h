@@ -61,7 +61,7 @@ struct Job {
   int64_t table_count, max_padded_rows;
   const Table<T>* tables;
   const int32_t *tokens, *dataset, *scaling;
-  const T *constants, *points;
+  const T *constants, *points, *to_beat;
   const int32_t* ties;     // null without rules
   const T *lower, *upper;  // null without rules
   const int32_t* subroutine_steps;  // [kSubroutines, subroutine_length, 4]

@@ -5,7 +5,7 @@
 
 namespace gesr::GESR_ISA {
 
-constexpr double kFirstDamping = 1e-3, kDampingFactor = 10;
+constexpr double kFirstDamping = 1e-3, kDampingFactor = 10, kOptimism = 3;
 template <class T> constexpr double kLeastDamping = sizeof(T) == 4 ? 1e-7 : 1e-15;
 
 // A parameter's row of products holds those of its column of the Jacobian with the columns of the

@@ -53,6 +53,7 @@ class Worker {
   GESR_CODE void fit(int64_t index) {
     T* constants = job_.out_constants + index * job_.slots;
     copy(constants, job_.constants + index * job_.slots, job_.slots);
+    to_beat_ = job_.to_beat[index];
     const Outcome outcome = load(index) ? fit_loaded(constants) : Outcome{kInfinity, 1, 0};
     once([&] {
       job_.out_loss[index] = outcome.loss;
@@ -110,12 +111,16 @@ class Worker {
             if (point_[i] == (equations_.row(count, i)[kGradient] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
         });
       }
-      auto is_promising = [&] { return ask_once([&] { return equations_.solve(count, damping) > job_.tolerance * best.loss; }); };
+      double promised = 0;  // known only to the lane that solves
+      auto is_promising = [&] {
+        return ask_once([&] { return (promised = equations_.solve(count, damping)) > job_.tolerance * best.loss; });
+      };
       if (!is_promising()) {
         // Damping may hide a long, shallow valley, so look once without it before giving up.
         damping = kLeastDamping<T>;
         if (!moved || !is_promising()) break;
       }
+      if (ask_once([&] { return best.loss - kOptimism * promised > to_beat_; })) break;
       each(count, [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
       const Outcome outcome = measure_trial(count, true, best.loss);
       moved = outcome.loss < best.loss;
@@ -220,6 +225,7 @@ class Worker {
   T *const trial_, *const point_;  // [max_free]; the point is the best so far
   const M** const columns_;  // of the Jacobian; the last is repeated, to be read four at a time
   int64_t first_slot_ = 0, vectors_ = 0;
+  T to_beat_ = 0;
   int32_t scaling_ = 0;
   bool knows_operators_ = false;  // not from the start, since a worker is also built just to be measured
   bool has_columns_ = false;

@@ -124,6 +124,19 @@ def test_backends_agree_step_for_step(backend, x64):
     assert np.isclose(ours.loss, oracle.loss, rtol=1e-4).mean() > 0.95
 
 
+def test_a_fit_ends_once_it_cannot_hope_to_beat_a_loss(backend, x64):
+    # The model of a line is exact, so its first step promises all that there is to gain.
+    y = target_for("squared")
+    line = np.polyval(np.polyfit(X[:, 0], y, 1), X[:, 0])
+    start, least = (np.mean((guess - y) ** 2) for guess in (4.1 - 1.1 * X[:, 0], line))
+    to_beat = start - np.array([2.9, 3.1, -np.inf]) * (start - least)
+    population, effort = encode(["4.1 - 1.1*x0"] * 3), Effort(8, 1e-14, to_beat)
+    result = compiled(backend.fit)(population, table(y), Objective(), effort)
+    assert start > 1.01 * least
+    np.testing.assert_allclose(result.loss[1:], [start, least], rtol=1e-6)
+    np.testing.assert_allclose(result.loss[0], least, rtol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [10, 30, 50, 200])
 def test_float32_gradients_match_the_oracle_for_each_kind_of_operand(backend, rows):
     operands = ["1.3", "x0", "(0.7 * x1)", "(x1 + x2)"]
