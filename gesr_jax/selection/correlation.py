@@ -11,6 +11,7 @@ import numpy as np
 
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.distances import distance_keys
 from gesr_jax.selection.evidence import Evidence
 
 # Smooth residuals may also mean that the law is yet to be found, so a closer fit always counts.
@@ -108,9 +109,6 @@ def cost_of_smooth_misfit(tree: Node, evidence: Evidence) -> float:
 def _nearest_pairs(problem: Problem) -> np.ndarray:
     """[2, P] row numbers: some rows, and the nearest to each among them."""
     rows = np.random.default_rng(0).permutation(problem.rows)[:PAIRED_ROWS]
-    points = problem.columns[:, rows]
-    low, ranges = points.min(axis=1, keepdims=True), np.ptp(points, axis=1, keepdims=True)
-    scaled = np.nan_to_num((points - low) / ranges)
-    distances = np.sum(scaled**2, axis=0, keepdims=True) - 2 * scaled.T @ scaled
+    distances = distance_keys(problem.columns[:, rows])
     np.fill_diagonal(distances, np.inf)
     return np.stack([rows, rows[distances.argmin(axis=1)]])

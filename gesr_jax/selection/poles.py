@@ -10,6 +10,7 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, values
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.distances import distance_keys, in_unit_box
 
 ROWS, PROBES, NEIGHBOURS = 500, 2000, 8
 BEYOND = 0.1  # of a column's range, or of the distance to 0 if that is less
@@ -57,10 +58,8 @@ class PoleFinder:
         if rows.shape[1] >= MOST_ROWS:  # a sample has some rows of every group
             rows = rows[:, :: rows.shape[1] // ROWS]
         with np.errstate(all="ignore"):
-            ranges = np.ptp(rows, axis=1, keepdims=True)
-            scaled = np.nan_to_num((rows - rows.min(axis=1, keepdims=True)) / ranges)
-            squares = np.sum(scaled**2, axis=0, keepdims=True)
-            nearest = np.argsort(squares - 2 * scaled.T @ scaled, axis=1)[:, : NEIGHBOURS + 1]
+            ranges, scaled = np.ptp(rows, axis=1, keepdims=True), in_unit_box(rows)
+            nearest = np.argsort(distance_keys(rows), axis=1)[:, : NEIGHBOURS + 1]
             anchors = np.resize(np.arange(rows.shape[1]), PROBES)
             other = nearest[anchors, rng.integers(nearest.shape[1], size=PROBES)]
             shares = rng.uniform(-0.5, 1.5, (len(rows), PROBES)).clip(0, 1)  # corners, often

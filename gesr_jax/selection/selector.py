@@ -144,7 +144,9 @@ class ModelSelector:
     def _shortlist(self, trees: Sequence[Node], more: list[Node], polisher: Polisher) -> list[Node]:
         """What is worth polishing, with early places for formulas without a pole or violation."""
         evidence = polisher.evidence
-        promising = functools.partial(_promising, evidence=evidence, price=self._price_of_form)
+        # Without the part that depends on the errors, so that like fits have one price.
+        price = functools.partial(self._price, evidence=self.strict)
+        promising = functools.partial(_promising, evidence=evidence, price=price)
         shortlist = promising([*trees, *more])
         if not self.strict.is_exact(self.strict.loss(shortlist[0])):
             likely = (entry.tree for entry in _scored(trees, evidence)[:SCREENED])
@@ -159,16 +161,14 @@ class ModelSelector:
         """With the price of any pole or unlikely frequency. An exact formula is exempt."""
         if candidate.fitted.loss <= evidence.floor or not self.options.polish:
             return candidate
-        return candidate._replace(length=candidate.length + self._price(candidate.tree, evidence))
+        misfit = functools.partial(cost_of_smooth_misfit, candidate.tree, evidence)
+        price = self._price(candidate.tree, evidence, misfit)
+        return candidate._replace(length=candidate.length + price)
 
-    def _price_of_form(self, tree: Node) -> float:
-        """Without the part that depends on the errors, so that like fits have one price."""
-        price = self._poles.price(tree, self.strict.effective_rows)
-        return price + price_of_frequencies(tree, self.sample.columns)
-
-    def _price(self, tree: Node, evidence: Evidence) -> float:
+    def _price(
+        self, tree: Node, evidence: Evidence, misfit: Callable[[], float] = lambda: 0.0
+    ) -> float:
         price = self._poles.price(tree, evidence.effective_rows)
-        misfit = functools.partial(cost_of_smooth_misfit, tree, evidence)
         return price + price_of_frequencies(tree, evidence.problem.columns, misfit)
 
     def _neighbours(self, best: Candidate, polisher: Polisher) -> list[Candidate]:
