@@ -22,11 +22,14 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
-from gesr_jax.selection.refit import VariableProjection, linear_fit
+from gesr_jax.selection.refit import Rows, VariableProjection, linear_fit
 from gesr_jax.selection.thresholds import with_scanned_thresholds
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 
 MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
+RATIO_COLUMNS = 4  # each further one makes four times as many ratios
+FITTED_RATIOS = 8  # of those that were solved in their linear form
+WORST_LOSS = 1e9  # stands for an undefined one, which could not be sorted
 SPLIT = 0.8  # times the constants of a component, to start its twin
 
 
@@ -83,14 +86,17 @@ class Components(Source):
 
     def _curves(self, polisher: Polisher) -> Iterator[Proposal]:
         table = polisher.evidence.problem
-        if len(table.searched_columns) == 1 and op.DIV.token in polisher.options.operators:
+        has_few_columns = len(table.searched_columns) <= RATIO_COLUMNS
+        if has_few_columns and op.DIV.token in polisher.options.operators:
             yield Proposal(self._rationals(polisher))
-        families = list(_families(polisher))
+        families = dict(enumerate(_families(polisher)))
         # A baseline fits too badly on its own to stay in the beam, so it starts there.
         curves = [_Curve(np.inf, constant(0), (), ()), _fitted((families[0].term,), (0,), polisher)]
         shortest = []  # with each number of terms
+        tried: list[_Curve] = []
         for count in range(min(self.most_terms, table.rows // 2)):
             longer = [new for curve in curves for new in self._extended(curve, families, polisher)]
+            tried += longer
             distinct = {new.families: new for new in sorted(longer, reverse=True)}
             # Sinusoids or a baseline help any curve early on, and would crowd out the others.
             beams: dict[tuple[bool, bool], list[_Curve]] = defaultdict(list)
@@ -101,10 +107,30 @@ class Components(Source):
             yield Proposal([curve.tree for beam in kept for curve in beam[:2]])
             shortest.append(min((curve.length for curve in curves), default=np.inf))
             if count - np.argmin(shortest) >= self.patience:
+                yield from self._with_repeats(sorted(tried), families, polisher)
                 return
 
+    def _with_repeats(
+        self, curves: list[_Curve], families: dict[int, _Family], polisher: Polisher
+    ) -> Iterator[Proposal]:
+        """The likeliest curves with a cycle, a peak or a rise, and then more of that component.
+
+        Of several, the first few do not pay for themselves while the rest pass for noise.
+        """
+        firsts: dict[int, _Curve] = {}
+        for curve in curves:
+            for index in (i for i in curve.families if families[i].grid.shape[1] > 1):
+                firsts.setdefault(index, curve)
+        for index, curve in list(firsts.items())[: self.beam]:
+            repeats = []
+            while len(curve.terms) <= self.most_terms and (
+                longer := list(self._extended(curve, {index: families[index]}, polisher))
+            ):
+                repeats.append(curve := min(longer))
+            yield Proposal([min(repeats).tree] if repeats else [])
+
     def _extended(
-        self, curve: _Curve, families: list[_Family], polisher: Polisher
+        self, curve: _Curve, families: dict[int, _Family], polisher: Polisher
     ) -> Iterator[_Curve]:
         """Each family is tried on what no change of the curve's own constants can explain."""
         rows, starts = polisher.evidence.rows, []
@@ -115,7 +141,7 @@ class Components(Source):
             basis = np.linalg.qr(jacobian.T)[0][:, : len(jacobian) * bool(curve.terms)]
             errors = rows.errors(predicted)
             errors = errors - basis @ (basis.T @ errors)
-            for index, family in enumerate(families):
+            for index, family in families.items():
                 left = 1 - np.sum((family.values @ basis) ** 2, axis=1)
                 gains = np.where(left > 1e-13, (family.values @ errors) ** 2 / left, 0)
                 term = family.term.with_free_values(family.grid[gains.argmax()])
@@ -134,30 +160,48 @@ class Components(Source):
 
     @np.errstate(all="ignore")
     def _rationals(self, polisher: Polisher) -> list[Node]:
-        """y * Q(x) = P(x) is linear. Weighting it by the last 1 / Q(x) nears the true fit."""
-        (columns, y, sqrt_weights, *_), fits = polisher.evidence.rows, []
-        (column,) = polisher.evidence.problem.searched_columns
-        terms = [
-            constant(1),
-            *(monomial(None, {column: n}) for n in range(1, self.highest_degree + 1)),
-        ]
-        powers = np.array([values(term, columns) for term in terms])
-        for below in range(1, len(terms)):
-            for above in range(below - 1, min(below + 2, len(terms))):
-                matrix, weights = (
-                    np.vstack([powers[: above + 1], -y * powers[1 : below + 1]]),
-                    sqrt_weights,
-                )
-                for _ in range(4):
-                    solved = linear_fit(matrix * weights, y * weights)
-                    weights = sqrt_weights / np.abs(1 + solved[above + 1 :] @ powers[1 : below + 1])
-                denominator = call(
-                    op.ADD, frozen(1), _sum(terms[1 : below + 1], solved[above + 1 :])
-                )
-                fits.append(
-                    polisher.fit(call(op.DIV, _sum(terms[: above + 1], solved), denominator))
-                )
+        """Ratios of polynomials in one column, or of any two linear sums of several columns."""
+        evidence, columns = polisher.evidence, polisher.evidence.problem.searched_columns
+        degrees = range(1, self.highest_degree + 1) if len(columns) == 1 else [1]
+        terms = [constant(1), *(monomial(None, {c: n}) for c in columns for n in degrees)]
+        table = np.array([values(term, evidence.rows.columns) for term in terms])
+        starts = []
+        for above, below in _ratios(len(terms), is_polynomial=len(columns) == 1):
+            loss, solved = _linearised_ratio(table[above], table[below], evidence.rows)
+            errors, digits = evidence.cost_of_errors(loss)
+            starts.append((errors + digits * len(solved), above, below, solved))
+        fits = []
+        for _, above, (first, *rest), solved in sorted(starts)[:FITTED_RATIOS]:
+            others = _sum([terms[place] for place in rest], solved[len(above) :])
+            denominator = call(op.ADD, terms[first] if first else frozen(1), others)
+            numerator = _sum([terms[place] for place in above], solved)
+            fits.append(polisher.fit(call(op.DIV, numerator, denominator)))
         return [fit.tree for fit in sorted(fits, key=lambda fit: fit.length)[:4]]
+
+
+def _ratios(count: int, is_polynomial: bool) -> list[tuple[list[int], list[int]]]:
+    """Which of so many terms stand above and below the line. Polynomials are of like degree."""
+    sizes = range(1, count + 1)
+    if is_polynomial:
+        pairs = ((m, n) for m in sizes for n in sizes[1:] if abs(m - n) <= 1)
+        return [(list(range(m)), list(range(n))) for m, n in pairs]
+    sums = [list(chosen) for size in sizes for chosen in itertools.combinations(range(count), size)]
+    return [(above, below) for above in sums for below in sums if len(below) > 1]
+
+
+@np.errstate(all="ignore")
+def _linearised_ratio(above: np.ndarray, below: np.ndarray, rows: Rows) -> tuple[float, np.ndarray]:
+    """The loss of P/Q with these terms [K, N], and its coefficients but Q's first, which is 1.
+
+    y * Q = P is linear. Weighting it by the last 1 / Q nears the true fit.
+    """
+    matrix, weights = np.vstack([above, -rows.y * below[1:]]), rows.sqrt_weights
+    for _ in range(4):
+        solved = linear_fit(matrix * weights, rows.y * below[0] * weights)
+        denominator = below[0] + solved[len(above) :] @ below[1:]
+        weights = rows.sqrt_weights / np.abs(denominator)
+    errors = rows.errors(solved[: len(above)] @ above / denominator)
+    return float(np.fmin(errors @ errors, WORST_LOSS)), solved
 
 
 def _split(term: Node) -> list[Node]:

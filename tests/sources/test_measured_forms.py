@@ -1,5 +1,7 @@
 """The sources for what measured curves hold. Evolution has too small a budget here to help."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from oracles import python_value
@@ -27,6 +29,8 @@ NOISE = np.random.default_rng(0).standard_normal(80)
 
 def proposals(source, y, table=X, **options):
     problem, options = check_problem(table, y), check_options(**options)
+    knowledge = dataclasses.replace(problem.knowledge, prior=options.prior)
+    problem = dataclasses.replace(problem, knowledge=knowledge)
     polisher = Polisher(Evidence(problem), options, lambda: False)
     steps = source.steps(SearchState(problem, options, lambda: polisher), {})
     return [polisher.fit(tree) for proposal in steps for tree in proposal[0]]
@@ -52,6 +56,21 @@ def is_as_good_as_the_law(found, law, y):
 def test_components_reach_the_form_from_the_data(law):
     y = values(parse(law), X.T) + 0.02 * NOISE
     assert is_as_good_as_the_law(proposals(Components(most_terms=2), y), law, y)
+
+
+def test_equal_cycles_are_found_though_the_first_do_not_pay():
+    phases = ("0.23*x0 + 1.1", "0.41*x0 + 2.3", "0.57*x0 + 0.4", "0.74*x0 + 4.1", "0.93*x0 + 5.2")
+    law = " + ".join(["9.7", *(f"1.6*sin({phase})" for phase in phases)])
+    y = values(parse(law), X.T) + 0.2 * NOISE
+    assert is_as_good_as_the_law(proposals(Components(), y), law, y)
+
+
+def test_a_ratio_of_linear_sums_is_found_in_several_columns():
+    table = np.random.default_rng(2).uniform(0.2, 4, (25, 3)) * [1, 300, 0.01]
+    law = parse("(3.1*x0 - 170.3*x2)/(1 + 0.9*x0 + 0.004*x1)")
+    y = values(law, table.T) + 0.01 * NOISE[:25]
+    best = min(proposals(Components(most_terms=0), y, table), key=lambda c: c.length)
+    assert best.tree.free_values() == pytest.approx([3.1, -170.3, 0.9, 0.004], rel=0.1)
 
 
 def test_components_keep_to_the_operators_that_were_named():
