@@ -17,6 +17,7 @@ from gesr_jax.problem.knowledge.substitutions import cleared
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.selection.evidence import CLOSE, Evidence
+from gesr_jax.selection.prior import prior_cost
 from gesr_jax.selection.refit import Fitted, JacobianSVD
 from gesr_jax.selection.separable import projected_fit
 from gesr_jax.selection.snapping import folded, snap
@@ -27,6 +28,7 @@ _ARITHMETIC = {o.token for o in (op.ADD, op.SUB, op.MUL, op.DIV, op.SQUARE, op.C
 _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
 # Sources may propose these. Evolution does not draw them, since it could not place a threshold.
 _THRESHOLDS = {op.STEP.token, op.RELU.token}
+UNUSUAL = 10.0  # nats of prior, from which an exact law is better written at greater length
 VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
@@ -152,7 +154,7 @@ class Polisher:
         """As published, or with a coefficient on each term: a*u + b*v, not a*(u + c*v)."""
         tree, loss, _ = candidate.fitted
         if self.evidence.is_exact(loss):
-            return candidate.fitted
+            return self._in_usual_form(candidate).fitted
         exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
         exact |= {1 / value for value in exact if value and (1 / value).is_integer()}  # x/0.5
         forms = [f for f in self._as_published(tree) if self.size(f) <= self.options.max_size]
@@ -197,6 +199,20 @@ class Polisher:
 
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
+
+    def _in_usual_form(self, law: Candidate) -> Candidate:
+        """An exact law multiplied out, if its factors save no constant and are far less usual."""
+        count, columns = len(law.tree.free_values()), len(self.evidence.problem.names)
+        if count < 2 or self.knowledge.prior == "uniform" or self.out_of_time():
+            return law
+        for form in self._equivalent_forms(law.tree):
+            is_longer = law.size < self.size(form) <= self.options.max_size
+            if is_longer and prior_cost(form, columns) + UNUSUAL < prior_cost(law.tree, columns):
+                usual = self.settle(form)
+                is_exact = self.evidence.is_exact(usual.fitted.loss)
+                if is_exact and usual.is_feasible and len(usual.tree.free_values()) <= count:
+                    return usual
+        return law
 
     def _under(self, ceiling: float, trees: list[Node], count: int) -> list[Candidate]:
         """The shortest few after a brief fit, of those whose length is then below `ceiling`."""

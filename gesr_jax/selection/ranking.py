@@ -72,7 +72,8 @@ class Ranking:
         near = (place for place in distinct[1:] if nats[place] < RIVAL_MARGIN)
         rivals = tuple(formulas[p] for p in near if parts_from(trees[0], trees[p], sample))
         best = formulas[0] = dataclasses.replace(formulas[0], rivals=rivals[:MOST_RIVALS])
-        return Ranked(best, front_through(best, formulas), tuple(formulas[p] for p in distinct))
+        front = front_through(best, _eligible_for_front(formulas, nats))
+        return Ranked(best, front, tuple(formulas[p] for p in distinct))
 
     def _queue(self, candidates: list[Candidate]) -> list[Candidate]:
         """The likeliest few, then the front from its cheap end, then the rest of the list."""
@@ -194,6 +195,21 @@ def undominated(candidates: list[Candidate]) -> list[Candidate]:
         if candidate.size > kept[-1].size and (fits_better or is_shorter):
             kept.append(candidate)
     return kept
+
+
+def _eligible_for_front(formulas: list[Formula], nats: list[float]) -> list[Formula]:
+    """Without those that would displace a likely formula, and are far less likely themselves."""
+    scored = list(zip(formulas, nats, strict=True))
+    likely = [(formula, behind) for formula, behind in scored if behind < NEGLIGIBLE]
+    return [
+        formula
+        for formula, behind in scored
+        if not any(
+            formula.size <= other.size and formula.loss <= other.loss
+            for other, other_behind in likely
+            if behind > other_behind + NEGLIGIBLE
+        )
+    ]
 
 
 def _densely_feasible(candidates: list[Candidate], polisher: Polisher) -> list[Candidate]:

@@ -236,10 +236,11 @@ def _forms_of(
     # Small ones cost little, and only snapping rids them of their free offset.
     if place and tree.size > PLAIN and (is_hopeless or polisher.out_of_time()):
         return [tidied]
-    # If snapping makes it smaller, the free form has its own place on the front.
+    # If snapping makes it smaller, the free form has its own place on the front or in the list.
     simplified = polisher.simplify(tree)
     has_exact |= polisher.evidence.is_exact(simplified.fitted.loss)
-    is_other = not has_exact and simplified.size < tidied.size <= 2 * PLAIN
+    is_wanted = tidied.size <= 2 * PLAIN or tidied.length < leader.length + RIVAL_MARGIN
+    is_other = not has_exact and is_wanted and simplified.size < tidied.size
     return [simplified, *[tidied] * is_other]
 
 

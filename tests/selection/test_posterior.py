@@ -379,3 +379,25 @@ def test_a_cycle_is_kept_while_a_second_is_yet_to_be_found():
     errors = 0.1 * np.random.default_rng(0).standard_normal(1000)
     y = 0.5 * t + 1.1 * np.sin(2.3 * t + 0.4) + np.sin(3.7 * t) + errors
     assert choose(["0.51*x0", "0.51*x0 + 1.1*sin(2.3*x0 + 0.4)"], t, y).best.r2 > 0.93
+
+
+def test_an_exact_sum_of_decays_is_not_left_as_a_completed_square():
+    factored = "1.37*((exp(-2*x0) + 0.31)**2 - 0.023)*exp(-x0)"
+    best = choose([factored], X / 4, values(parse(factored), X[None] / 4)).best
+    assert "**" not in str(best) and str(best).count("exp") == 3
+    sizes = [1.37 * (0.31**2 - 0.023), 1.37 * 0.62, 1.37]
+    assert sorted(best.tree.free_values()) == pytest.approx(sizes)
+
+
+def test_an_exact_parabola_keeps_its_vertex():
+    law = "1.37*(x0 - 2.31)**2 + 0.43"
+    assert "2.31" in str(choose([law], X, values(parse(law), X[None])).best)
+
+
+def test_an_unlikely_chirp_does_not_displace_two_cycles_from_the_front():
+    t, chirp = np.arange(1.0, 121), "5.3*cos(0.52*x0) + cos(x0**0.72) + 10.3"
+    y = values(parse(chirp), t[None]) + 1.2 * np.random.default_rng(0).standard_normal(120)
+    ranked = choose(["5.3*cos(0.52*x0) + 0.7*cos(0.23*x0 + 4.9) + 10.3", chirp], t, y)
+    assert ranked.front[-1].size > ranked.best.size
+    assert not any("**" in str(formula) for formula in ranked.front)
+    assert any("**" in str(formula) for formula in ranked.candidates)
