@@ -58,6 +58,7 @@ ARMS: dict[str, Arm] = {
     "no-enumeration": given(config=Config().without("enumeration")),
     "no-pursuit": given(config=Config().without("matching pursuit")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),
+    "whole-fits": islands(stops_hopeless_fits=False),
     "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),
     "depth": given(constraints={"max_depth": 30}),
     "shape": true_shape,

@@ -79,7 +79,7 @@ class Components(Source):
 
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
         rng = np.random.default_rng(search.options.seed)
-        table = search.problem.of_largest_group().relaxed().sample(self.rows, rng)
+        table = search.sample(self.rows, rng)
         # Selection may judge such a target by its relative errors, which the tails decide.
         for floor in (None, table.target_floor)[: 1 + table.spans_decades]:
             yield from self._curves(Polisher(Evidence(table, floor), search.options, lambda: False))
