@@ -16,6 +16,7 @@ from study_report import report
 
 import gesr_jax
 from gesr_jax import fitters, metrics
+from gesr_jax.evolution.config import EvolutionConfig
 
 LOCAL = {
     "BFGS": fitters.BFGS,
@@ -59,6 +60,8 @@ def attempt(problem: problems.Problem, variant: str, operators: str, seed: int, 
         operators=ARITHMETIC + (STANDARD if operators == "standard" else SPECIFIC[problem.name]),
         fitter=VARIANTS[variant],
         max_evaluations=budget,
+        # Only one of the optimisers would end hopeless fits early.
+        config=gesr_jax.Config(evolution=EvolutionConfig(stops_hopeless_fits=False)),
         max_size=MAX_SIZE,
         seed=seed,
         scaling=False,

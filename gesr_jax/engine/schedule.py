@@ -46,8 +46,8 @@ class SourceSchedule:
         """One of each source that has started, and that waits for no other."""
         proposals = []
         for source in self._sources:
-            self.state.unfinished = unfinished = self._memories.keys() - self._ended.keys()
-            if source.name in self._running and unfinished.isdisjoint(source.waits_for):
+            self.state.pending = pending = self._memories.keys() - self._ended.keys()
+            if source.name in self._running and pending.isdisjoint(source.waits_for):
                 try:
                     proposals.append(proposal := next(self._running[source.name]))
                 except StopIteration as end:

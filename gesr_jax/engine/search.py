@@ -14,7 +14,7 @@ from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.convergence import Convergence
 from gesr_jax.engine.progress import Progress
 from gesr_jax.engine.schedule import SourceSchedule
-from gesr_jax.engine.setup import Setup
+from gesr_jax.engine.setup import LEAST_GROUPS, Setup
 from gesr_jax.evolution.hall_of_fame import Elite, likeliest_first
 from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS
 from gesr_jax.language.tree import Node, constant
@@ -114,8 +114,9 @@ class Search:
 
     def select(self, reserve: float = 0) -> Ranked:
         """The best formula so far, and the Pareto front. The search can go on afterwards."""
-        selector = self._selector
-        price = node_price(min(self._setup.problem.rows, FIRST_ROWS))
+        selector, problem = self._selector, self._setup.problem
+        groups = min(len(problem.group_labels) or 1, LEAST_GROUPS)
+        price = node_price(min(problem.rows, FIRST_ROWS), groups)
 
         def seconds_left() -> float:
             return self._clock.seconds_left() - reserve

@@ -162,8 +162,9 @@ class Evolution:
         """Generations between two looks of the host, each of which costs a quarter of one."""
         if self._is_small or self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS:
             return 1
-        is_early = self._devices.platform == "cpu" and self.generations < EARLY_GENERATIONS
-        return SHORT_EPOCH if is_early else LONG_EPOCH
+        is_costly = self._problem.group_labels or not self._problem.knowledge.loss.is_least_squares
+        is_short = is_costly or self.generations < EARLY_GENERATIONS
+        return SHORT_EPOCH if is_short and self._devices.platform == "cpu" else LONG_EPOCH
 
     def _by_shard(self, whole: Any) -> list[Any]:
         count = len(whole) // len(self._shards)

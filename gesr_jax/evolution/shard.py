@@ -13,7 +13,7 @@ from gesr_jax.evolution.generation import Counters, Generation, Sizes, first_cou
 from gesr_jax.evolution.guides import Guide
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData, padded_data, settings_for
-from gesr_jax.fitters import Fitter
+from gesr_jax.fitters import Fitter, LevenbergMarquardt
 from gesr_jax.problem.knowledge.rules import Knowledge
 
 
@@ -47,7 +47,9 @@ class IslandShard:
         seeds: np.ndarray,
         config: EvolutionConfig,
     ) -> None:
-        self._stops_hopeless_fits = config.stops_hopeless_fits
+        # The rule suits the default fitter, and a user's own loss may fall in many small steps.
+        is_usual = fitter == LevenbergMarquardt() and knowledge.loss.function is None
+        self._stops_hopeless_fits = config.stops_hopeless_fits and is_usual
         self.sizes, self._knowledge, self._seeds = sizes, knowledge, seeds
         self._backend, self._devices, self._fitter = placement.backend, placement.devices, fitter
         self._guide: Guide | None = None

@@ -8,9 +8,12 @@ NODE_COST = 2.0  # nats: about the logarithm of the number of likely tokens
 WITH_DIGITS = 1.5  # times that is an average node's cost, counting the digits of constants
 
 
-def node_price(rows: float) -> float:
-    """The fall in log loss that pays for one more node, on the evidence of so many rows."""
-    return WITH_DIGITS * NODE_COST / (rows / 2)
+def node_price(rows: float, groups: int = 1) -> float:
+    """The fall in log loss that pays for one more node, on the evidence of so many rows.
+
+    Each group has constants of its own, and pays for their digits.
+    """
+    return (1 + (WITH_DIGITS - 1) * groups) * NODE_COST / (rows / 2)
 
 
 # Evolution looks for laws, which a few rows show. It asks this much of a node on any table.

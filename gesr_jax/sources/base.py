@@ -29,7 +29,7 @@ class SearchState:
     polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
     reduction: ChangeOfVariables | None = None  # the last that a source proposed
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
-    unfinished: Collection[str] = ()  # the sources that have yet to end
+    pending: Collection[str] = ()  # the sources that have yet to end
 
     def sample(self, rows: int, rng: np.random.Generator) -> Problem:
         """Of the largest group, without limits, a shape or a robust loss."""

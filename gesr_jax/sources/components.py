@@ -118,12 +118,13 @@ class Components(Source):
         Of several, the first few do not pay for themselves while the rest pass for noise.
         """
         firsts: dict[int, _Curve] = {}
+        most = min(self.most_terms, polisher.evidence.problem.rows // 2)
         for curve in curves:
             for index in (i for i in curve.families if families[i].grid.shape[1] > 1):
                 firsts.setdefault(index, curve)
         for index, curve in list(firsts.items())[: self.beam]:
             repeats = []
-            while len(curve.terms) <= self.most_terms and (
+            while len(curve.terms) - (0 in curve.families) < most and (
                 longer := list(self._extended(curve, {index: families[index]}, polisher))
             ):
                 repeats.append(curve := min(longer))

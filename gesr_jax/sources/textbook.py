@@ -69,7 +69,7 @@ class TextbookForms(Source):
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search, None), memory)
-        while "symmetry detection" in search.unfinished:
+        while len(search.problem.searched_columns) > 1 and "symmetry detection" in search.pending:
             yield Proposal()
         each = (self._proposals(search, reduction) for reduction in search.single_variables())
         yield from resumed(itertools.chain(*each), memory.setdefault("reduced", {}))

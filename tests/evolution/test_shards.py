@@ -61,6 +61,28 @@ def test_epochs_run_ahead_change_nothing_when_islands_restart_or_a_guide_joins(o
     assert_alike(*searches)
 
 
+def test_epochs_run_ahead_change_nothing_when_they_grow_longer(on_cores, monkeypatch):
+    monkeypatch.setattr("gesr_jax.evolution.islands.EARLY_GENERATIONS", 12)
+    searches = [advance(on_cores(cores), 6) for cores in (1, 2)]
+    assert searches[0].generations == 4 * 3 + 2 * 8
+    assert_alike(*searches)
+
+
+@pytest.mark.parametrize(
+    ("fitter", "is_whole"),
+    [
+        (LevenbergMarquardt(), False),
+        (LevenbergMarquardt(steps=7), True),
+    ],
+)
+def test_only_the_default_fitter_ends_hopeless_fits(fitter, is_whole):
+    parts = (check_problem(X, Y), check_options(), hardware.place("cpu"), fitter)
+    configs = (EvolutionConfig(), EvolutionConfig(stops_hopeless_fits=False))
+    ours, whole = (advance(Evolution(*parts, config), 2) for config in configs)
+    ours.pause(), whole.pause()
+    assert np.array_equal(ours._host_archive().loss, whole._host_archive().loss) == is_whole
+
+
 def test_a_snapshot_holds_no_epoch_that_ran_ahead(on_cores):
     whole, resumed = advance(on_cores(2), 3), on_cores(1)
     resumed.restore(whole.snapshot())

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import signal
 
 import jax.numpy as jnp
 import numpy as np
@@ -214,3 +215,18 @@ def test_knowledge_from_the_command_line(tmp_path, capsys, monkeypatch):
     assert (best["formula"], best["constants"]["c0[e]"]) == ("c0*t*c", 4)
     np.testing.assert_allclose(np.array(run("predict", "law.json", "runs.csv").split(), float), y)
     assert run("export", "law.json", "--group", "b") == "2*t*c\n"
+
+
+def test_ctrl_c_keeps_a_short_law_that_longer_formulas_overfit_in_each_group():
+    rng = np.random.default_rng(0)
+    columns, groups = rng.uniform(1, 3, (120, 2)), np.arange(120) % 12
+    y = (1 + groups / 9) * np.sin(columns.prod(axis=1)) + rng.normal(0, 0.05, 120)
+
+    def interrupt(progress):
+        if progress.evaluations > 80_000:
+            signal.raise_signal(signal.SIGINT)
+
+    config = gesr_jax.Config(sources=())
+    result = gesr_jax.search(columns, y, groups=groups, callback=interrupt, config=config)
+    assert result.stop_reason == "interrupted"
+    assert "sin(x0*x1)" in str(result.best)

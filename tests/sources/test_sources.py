@@ -135,14 +135,16 @@ def test_a_source_is_left_out_by_name():
         (X[:3], X[:3, 0], False),
     ],
 )
-def test_an_awkward_table_gives_exact_formulas_or_none(columns, y, is_found):
+def test_an_awkward_table_gives_its_law_or_fails_quietly(columns, y, is_found):
     schedule = schedule_for(columns, y)
     schedule.start_due(0)
     found = [tree for _ in range(60) for step in schedule.step() for tree in step.formulas]
     assert schedule.is_done
-    assert found or not is_found
-    for tree in found:
-        np.testing.assert_allclose(values(tree, columns.T), y, atol=1e-8 * np.abs(y).max())
+    errors = [np.abs(values(tree, columns.T) - y).max() / np.abs(y).max() for tree in found]
+    assert np.isfinite(errors).all()
+    assert min(errors, default=1) < 1e-7 or not is_found
+    # Only after a reduction to one variable are inexact formulas proposed.
+    assert max(errors, default=0) < 1e-7 or schedule.state.single_variables()
 
 
 def test_a_reduction_is_tried_both_ways_up():

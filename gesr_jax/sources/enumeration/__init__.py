@@ -2,11 +2,12 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import frozen, variable
+from gesr_jax.language.tree import Node, frozen, variable
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -42,7 +43,7 @@ class Enumeration(Source):
         exact = (pair_searches(table, oriented, options) for oriented in variables.orientations())
         # Without free constants, a formula of columns in arbitrary units fits only by chance.
         noisy = (partial(likeliest_pairs, table, one, options) for one in search.single_variables())
-        searches = itertools.chain(*exact, noisy)
+        searches: Iterator[Callable[[], list[Node]]] = itertools.chain(*exact, noisy)
         for found in itertools.islice(searches, memory.setdefault("steps", 0), None):
             memory["steps"] += 1
             yield Proposal(found())

@@ -1,7 +1,7 @@
 """Fits pairs of small formulas to noisy rows, and ranks them by their description length.
 
 Noise defeats matching by sorting. But with one formula of the pair fixed, the fits of all others
-are a few matrix products. A cheap formula is paired with many others, and a dear one with few.
+are a few matrix products. A cheap formula is paired with many others, and a costly one with few.
 """
 
 import functools
@@ -25,7 +25,7 @@ from gesr_jax.sources.enumeration.small_formulas import (
     unit_vectors,
 )
 
-SCREENED_ROWS, CHECKED_ROWS = 48, 200
+LEAST_ROWS, SCREENED_ROWS, CHECKED_ROWS = 8, 48, 200
 PAIRS_A_COST = 600_000  # for the second formulas of one cost, in each way of joining them
 KEPT_A_COST, CHECKED, PROPOSED = 30, 120, 4
 NODE_NATS = 1.6  # each further node allows about five times as many formulas
@@ -47,16 +47,16 @@ def likeliest_pairs(
     sample: Problem, substitution: ChangeOfVariables, options: Options
 ) -> list[Node]:
     """In the table's columns. If the target spans decades, by relative errors too."""
-    sample = sample.sample(CHECKED_ROWS, np.random.default_rng(0))
+    sample = sample.relaxed().sample(CHECKED_ROWS, np.random.default_rng(0))
     seen = sample.substituted(substitution)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(seen.weights))[:SCREENED_ROWS]
-    if len(rows) < 2 * PROPOSED:
+    if len(rows) < LEAST_ROWS:
         return []
     formulas, found = SmallFormulas(seen.columns[:, rows], options.operators), []
     places, shapes = distinct_shapes(formulas.values)
     for is_relative in {False, sample.spans_decades}:
-        sizes = np.abs(sample.y) + sample.target_floor if is_relative else 1
-        roots = np.sqrt(seen.weights) / sizes
+        errors = sample.error_weights(sample.target_floor if is_relative else None)
+        roots = np.sqrt(seen.weights) * errors / sample.error_weights(None)
         pairs = _screened(formulas, places, shapes, seen.y[rows], roots[rows])
         lengths: dict[Node, float] = {}
         for pair in heapq.nsmallest(CHECKED, pairs, key=lambda pair: pair.length):
@@ -82,7 +82,7 @@ def _screened(
             return
         outputs, firsts = formulas.values[seconds], shapes[:count]
         # A loss times this ranks as its description length does.
-        handicaps = np.exp(2 * NODE_NATS * formulas.costs[places[:count]] / len(y))
+        size_penalties = np.exp(2 * NODE_NATS * formulas.costs[places[:count]] / len(y))
         for operator in (op.ADD, op.MUL, op.DIV):
             # A is multiplied by `factors`, and the other terms span the orthonormal `basis`.
             factors = roots * (1 if operator is op.ADD else operator.apply(np, 1, outputs))
@@ -98,7 +98,7 @@ def _screened(
             losses = np.maximum(
                 np.sum(rest**2, axis=1)[:, None] - explained, 1e-14 * target @ target
             )
-            losses = np.where(norms > 1e-10 * whole, losses * handicaps, np.inf).ravel()
+            losses = np.where(norms > 1e-10 * whole, losses * size_penalties, np.inf).ravel()
             kept = min(KEPT_A_COST, len(losses))
             for index in np.argpartition(losses, kept - 1)[:kept].tolist():
                 length = len(y) / 2 * np.log(losses[index]) + NODE_NATS * cost

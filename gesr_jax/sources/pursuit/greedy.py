@@ -76,12 +76,12 @@ class _Pursuit:
         self._tried: set[frozenset[Term]] = set()
         self._least_scale = max(ROUNDING * median(np.abs(self._target)), 1e-300)
         self._errors = self._target - median(self._target)
-        self._reweigh()
+        self._reweight()
 
     def pruned(self) -> SparseSum:
         """Refits, and drops the terms that no longer pay, but for a new one that may yet."""
         self._solve()
-        self._reweigh()
+        self._reweight()
         while True:
             solved, rises = self._solve()
             rises = rises[: len(self._terms)]
@@ -173,7 +173,7 @@ class _Pursuit:
         self._errors = self._target - solved / norms @ table
         return solved / norms, solved**2 / (inverse**2).sum(axis=1)
 
-    def _reweigh(self) -> None:
+    def _reweight(self) -> None:
         self._weights = 1 / np.hypot(self._errors, self._scale() + self._rounding)
 
     def _scale(self) -> float:
