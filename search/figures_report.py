@@ -221,11 +221,11 @@ def start(rows: Rows) -> str:
         "editors add": "Added when the editors join, in a later run",
     }
     lines = (
-        [label, f"{row['wall']:.1f}", f"{row['cpu']:.1f}"]
+        [label, *(f"{row[time]:.2f}" for time in ("printed", "wall", "cpu"))]
         for name, label in labels.items()
         for row in _where(rows["start"], name=name)
     )
-    return _table("|Seconds|CPU seconds", lines)
+    return _table("|Seconds to the answer|To Python's exit|CPU seconds", lines)
 
 
 def custom(rows: Rows) -> str:
