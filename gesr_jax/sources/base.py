@@ -35,9 +35,13 @@ class SearchState:
         """Of the largest group, without limits, a shape or a robust loss."""
         return self.problem.of_largest_group().relaxed().sample(rows, rng)
 
+    def change_of_variables(self) -> ChangeOfVariables | None:
+        """That of the symmetries, or else that of the units."""
+        return self.reduction or next(iter(self.problem.knowledge.substitutions), None)
+
     def single_variables(self) -> list[ChangeOfVariables]:
-        """If symmetries or units reduce several columns to one group: that, both ways up."""
-        change = self.reduction or next(iter(self.problem.knowledge.substitutions), None)
+        """The orientations of that change, if it reduces several columns to one group."""
+        change = self.change_of_variables()
         if change and len(change.groups) == 1 < len(self.problem.searched_columns):
             return change.orientations()
         return []

@@ -5,7 +5,6 @@ right. Here each component starts at the best point of a grid that is laid over 
 """
 
 import dataclasses
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,12 +24,14 @@ from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import Rows, VariableProjection, linear_fit
 from gesr_jax.selection.thresholds import with_scanned_thresholds
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.sums import linear_combination
 
 MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
 RATIO_COLUMNS = 4  # each further one makes four times as many ratios
 FITTED_RATIOS = 8  # of those that were solved in their linear form
 WORST_LOSS = 1e9  # stands for an undefined one, which could not be sorted
-SPLIT = 0.8  # times the constants of a component, to start its twin
+SPLIT = 0.8  # times the constants of a component, to start a second one like it
+BASELINE = 0  # the place of the constant among the families
 
 
 class _Family(NamedTuple):
@@ -91,7 +92,8 @@ class Components(Source):
             yield Proposal(self._rationals(polisher))
         families = dict(enumerate(_families(polisher)))
         # A baseline fits too badly on its own to stay in the beam, so it starts there.
-        curves = [_Curve(np.inf, constant(0), (), ()), _fitted((families[0].term,), (0,), polisher)]
+        baseline = _fitted((families[BASELINE].term,), (BASELINE,), polisher)
+        curves = [_Curve(np.inf, constant(0), (), ()), baseline]
         shortest = []  # with each number of terms
         tried: list[_Curve] = []
         for count in range(min(self.most_terms, table.rows // 2)):
@@ -101,7 +103,7 @@ class Components(Source):
             # Sinusoids or a baseline help any curve early on, and would crowd out the others.
             beams: dict[tuple[bool, bool], list[_Curve]] = defaultdict(list)
             for curve in sorted(distinct.values()):
-                beams[_is_periodic(curve.tree), 0 in curve.families].append(curve)
+                beams[_is_periodic(curve.tree), BASELINE in curve.families].append(curve)
             kept = [beam[: 1 if periodic else self.beam] for (periodic, _), beam in beams.items()]
             curves = [curve for beam in kept for curve in beam]
             yield Proposal([curve.tree for beam in kept for curve in beam[:2]])
@@ -124,7 +126,7 @@ class Components(Source):
                 firsts.setdefault(index, curve)
         for index, curve in list(firsts.items())[: self.beam]:
             repeats = []
-            while len(curve.terms) - (0 in curve.families) < most and (
+            while len(curve.terms) - (BASELINE in curve.families) < most and (
                 longer := list(self._extended(curve, {index: families[index]}, polisher))
             ):
                 repeats.append(curve := min(longer))
@@ -143,21 +145,24 @@ class Components(Source):
             errors = rows.errors(predicted)
             errors = errors - basis @ (basis.T @ errors)
             for index, family in families.items():
-                left = 1 - np.sum((family.values @ basis) ** 2, axis=1)
-                gains = np.where(left > 1e-13, (family.values @ errors) ** 2 / left, 0)
+                squares = 1 - np.sum((family.values @ basis) ** 2, axis=1)
+                gains = np.where(squares > 1e-13, (family.values @ errors) ** 2 / squares, 0)
                 term = family.term.with_free_values(family.grid[gains.argmax()])
                 loss = max(float(errors @ errors - gains.max()), polisher.evidence.floor)
-                cost = polisher.evidence.length(_sum((*curve.terms, term), np.full(9, 0.7)), loss)
-                starts += [(cost, index, term)] * bool(gains.max() > 0)
+                # The coefficients are not solved yet, so 0.7 stands in for each.
+                unfitted = linear_combination(np.full(9, 0.7), (*curve.terms, term))
+                cost = polisher.evidence.length(unfitted, loss)
+                if gains.max() > 0:
+                    starts.append((cost, index, term))
         for place, (_, index, term) in enumerate(sorted(starts)):
-            kinds = tuple(sorted((*curve.families, index)))
+            indices = tuple(sorted((*curve.families, index)))
             if place < self.tries or index in curve.families or not term.columns():
-                yield _fitted((*curve.terms, term), kinds, polisher)
+                yield _fitted((*curve.terms, term), indices, polisher)
             # Two like components, such as two decays, may so far have been fitted as one.
             for at, old in enumerate(curve.terms):
                 if old.free_values() and skeleton(old) == skeleton(term):
                     others = curve.terms[:at] + curve.terms[at + 1 :]
-                    yield _fitted((*others, *_split(old)), kinds, polisher)
+                    yield _fitted((*others, *_split(old)), indices, polisher)
 
     @np.errstate(all="ignore")
     def _rationals(self, polisher: Polisher) -> list[Node]:
@@ -173,9 +178,9 @@ class Components(Source):
             starts.append((errors + digits * len(solved), above, below, solved))
         fits = []
         for _, above, (first, *rest), solved in sorted(starts)[:FITTED_RATIOS]:
-            others = _sum([terms[place] for place in rest], solved[len(above) :])
+            others = linear_combination(solved[len(above) :], [terms[place] for place in rest])
             denominator = call(op.ADD, terms[first] if first else frozen(1), others)
-            numerator = _sum([terms[place] for place in above], solved)
+            numerator = linear_combination(solved, [terms[place] for place in above])
             fits.append(polisher.fit(call(op.DIV, numerator, denominator)))
         return [fit.tree for fit in sorted(fits, key=lambda fit: fit.length)[:4]]
 
@@ -264,7 +269,7 @@ def _families(polisher: Polisher) -> Iterator[_Family]:
 def _fitted(terms: tuple[Node, ...], families: tuple[int, ...], polisher: Polisher) -> _Curve:
     # Each coefficient stands just before the constants of its term.
     *linear, _ = itertools.accumulate((1 + len(term.free_values()) for term in terms), initial=0)
-    tree = _sum(terms, np.ones(len(terms)))
+    tree = linear_combination(np.ones(len(terms)), terms)
     solver = VariableProjection(tree, polisher.evidence.rows, linear)
     point = solver.minimise(solver.projected(np.array(tree.free_values())), 30, tolerance=1e-5)[0]
     scanned = with_scanned_thresholds(tree.with_free_values(point), polisher.evidence.rows)
@@ -274,11 +279,3 @@ def _fitted(terms: tuple[Node, ...], families: tuple[int, ...], polisher: Polish
     parts = zip(terms, np.split(point, linear[1:]), strict=True)
     terms = tuple(term.with_free_values(part[1:]) for term, part in parts)
     return _Curve(fit.length, fit.tree, terms, families)
-
-
-def _sum(terms: Any, coefficients: np.ndarray) -> Node:
-    parts = (
-        constant(c) if term.is_number else call(op.MUL, constant(c), term)
-        for term, c in zip(terms, coefficients, strict=False)
-    )
-    return functools.reduce(functools.partial(call, op.ADD), parts)

@@ -13,13 +13,20 @@ from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed
-from gesr_jax.sources.multistart import BATCH, ROWS, SLOTS, Multistart, compile_fits, why_unfit
+from gesr_jax.sources.multistart import (
+    BATCH,
+    ROWS,
+    SLOTS,
+    Multistart,
+    compile_fits,
+    why_no_multistart,
+)
 
 Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
 # Where the last argument is a leaf, whose sign is free, the first adds nothing to the second.
 _REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
-LARGEST = 9  # nodes, so that the coefficients of five columns still fit in the slots
+MOST_NODES = 9  # so that the coefficients of five columns still fit in the slots
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +45,7 @@ class ExhaustiveSearch(Source):
             return f"It needs at most {self.most_columns} columns that vary."
         if options.custom:
             return "Your own operators do not run in the C++ kernel."
-        return why_unfit(problem, options)
+        return why_no_multistart(problem, options)
 
     def load(self) -> None:
         compile_fits(SCALE | OFFSET)
@@ -74,7 +81,7 @@ def every_formula(
     by_size: list[list[Program]] = [
         [(op.MUL.token, *NUMBER, op.FIRST_VARIABLE + c) for c in columns]
     ]
-    while len(by_size) < LARGEST:
+    while len(by_size) < MOST_NODES:
         level: list[Program] = []
         room = most - sum(map(len, by_size))
         for program in _one_node_larger(by_size, operators):

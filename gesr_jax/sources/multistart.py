@@ -28,7 +28,7 @@ MOST_FREE = 16
 QUICK, THOROUGH = Effort(np.int32(20), np.float32(1e-2)), Effort(np.int32(30), np.float32(1e-3))
 
 
-def why_unfit(problem: Problem, options: Options) -> str | None:
+def why_no_multistart(problem: Problem, options: Options) -> str | None:
     """For a source that uses `Multistart`."""
     if problem.knowledge.loss.needs_raw_target:
         return "It solves least-squares problems, which this loss is not."
@@ -59,7 +59,8 @@ class Multistart:
         self._data, self._variances = _padded(table, self._transforms)
         self._fit_batch = _compiled(self._data.target.shape[1], linear_scaling)
         shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
-        self._losses, self._seen = np.full(shape, np.inf), np.zeros(shape, int)
+        self._losses = np.full(shape, np.inf)
+        self._transform_ids = np.zeros(shape, int)  # which of the transforms gave that loss
         self._constants = np.zeros((*shape, SLOTS + 2), np.float32)  # then the scale and offset
 
     @property
@@ -74,16 +75,17 @@ class Multistart:
 
     def fit(self, chosen: np.ndarray, rng: np.random.Generator, effort: Effort = QUICK) -> None:
         """One more start for each of `BATCH` programs, which may repeat."""
-        seen = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
-        programs = Population._make((self._tokens[chosen], self._starts(chosen, seen, rng)))
-        fit = jax.device_get(self._fit_batch(programs, self._data, seen, effort))
-        losses = np.nan_to_num(fit.loss / self._variances[seen], nan=np.inf)
-        kinds = np.array([transform.relative for transform in self._transforms], int)[seen]
+        transform_ids = rng.integers(len(self._transforms), size=BATCH).astype(np.int32)
+        starts = self._starts(chosen, transform_ids, rng)
+        programs = Population._make((self._tokens[chosen], starts))
+        fit = jax.device_get(self._fit_batch(programs, self._data, transform_ids, effort))
+        losses = np.nan_to_num(fit.loss / self._variances[transform_ids], nan=np.inf)
+        kinds = np.array([transform.relative for transform in self._transforms], int)[transform_ids]
         np.minimum.at(self._losses, (chosen, kinds), losses)
-        won = losses == self._losses[chosen, kinds]
-        places = (chosen[won], kinds[won])
-        self._seen[places] = seen[won]
-        self._constants[places] = np.column_stack([fit.constants, fit.scale, fit.offset])[won]
+        is_best = losses == self._losses[chosen, kinds]
+        places = (chosen[is_best], kinds[is_best])
+        self._transform_ids[places] = transform_ids[is_best]
+        self._constants[places] = np.column_stack([fit.constants, fit.scale, fit.offset])[is_best]
 
     def refine(self, priors: np.ndarray, count: int, rng: np.random.Generator) -> None:
         """Gives the `count` likeliest programs a batch of thorough fits to themselves."""
@@ -98,14 +100,16 @@ class Multistart:
             for place in (p for p in order[: 3 * count] if self._losses[p, kind] < np.inf):
                 *constants, scale, offset = self._constants[place, kind].tolist()
                 program = from_preorder(self._tokens[place], constants)
-                tree = self._transforms[self._seen[place, kind]].to_user(program, scale, offset)
-                tree = polisher.smallest_form(tree)
+                transform = self._transforms[self._transform_ids[place, kind]]
+                tree = polisher.smallest_form(transform.to_user(program, scale, offset))
                 scores[tree] = costs[place, kind] + polisher.evidence.cost_of_form(tree)
                 scores[tree] += price_of_frequencies(tree, self._table.columns)
             distinct = {hypothesis_of(t): t for t in sorted(scores, key=scores.__getitem__)[::-1]}
             yield from sorted(distinct.values(), key=scores.__getitem__)[:count]
 
-    def _starts(self, chosen: np.ndarray, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _starts(
+        self, chosen: np.ndarray, transform_ids: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Mostly positive, over a few decades.
 
         The c of x - c often starts at a value of x, for a peak, or below them all, for a pole.
@@ -117,7 +121,7 @@ class Multistart:
         is_centre = (tokens[places - 2] == op.SUB.token) & (rng.random(count) < 0.7)
         is_centre &= (column := tokens[places - 1] - op.FIRST_VARIABLE) >= 0
         row = rng.integers(self._table.rows, size=count)[is_centre]
-        transform, column = seen[program[is_centre]], column[is_centre]
+        transform, column = transform_ids[program[is_centre]], column[is_centre]
         columns = np.asarray(self._data.columns)[..., : self._table.rows]
         centres = columns[transform, column, row]
         mirrored = 2 * columns.min(axis=-1)[transform, column] - centres
@@ -130,15 +134,15 @@ def _transforms(
     table: Problem, linear_scaling: int, substitution: ChangeOfVariables | None
 ) -> list[DataTransform]:
     """Columns near unit size, which suits the starts; shifted to begin at 0; and as they are."""
-    seen = table.substituted(substitution) if substitution else table
-    sizes, spans = np.abs(seen.columns).max(axis=1), np.ptp(seen.columns, axis=1)
+    substituted = table.substituted(substitution) if substitution else table
+    sizes, spans = np.abs(substituted.columns).max(axis=1), np.ptp(substituted.columns, axis=1)
     scaled = tuple(Scaling(0, size / 2 or 1) for size in sizes.tolist())
     shifted = tuple(
         Scaling(float(column.min()), float(span) / 2) if 0 < span < size / 2 else plain
-        for column, span, size, plain in zip(seen.columns, spans, sizes, scaled, strict=True)
+        for column, span, size, plain in zip(substituted.columns, spans, sizes, scaled, strict=True)
     )
-    third = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
-    target = Scaling(0, float(np.abs(seen.y).max()) or 1)
+    unscaled = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
+    target = Scaling(0, float(np.abs(substituted.y).max()) or 1)
     return [
         DataTransform(
             columns,
@@ -148,7 +152,7 @@ def _transforms(
             linear_scaling=linear_scaling,
         )
         for relative in (False, table.spans_decades)
-        for columns in (scaled, shifted, third)
+        for columns in (scaled, shifted, unscaled)
     ]
 
 
@@ -156,20 +160,24 @@ def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.nd
     padded_rows = FEW_ROWS if table.rows <= FEW_ROWS else ROWS
     columns = np.ones((len(transforms), COLUMNS, padded_rows), np.float32)
     target, weights = np.zeros((2, len(transforms), padded_rows), np.float32)
-    seen, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
-    for index, arrays in enumerate(seen):
+    datasets, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
+    for index, arrays in enumerate(datasets):
         columns[index, : len(arrays.columns), rows] = arrays.columns
         target[index, rows], weights[index, rows] = arrays.target, arrays.weights
-    return Data._make((columns, target, weights)), np.array([arrays.variance for arrays in seen])
+    variances = np.array([arrays.variance for arrays in datasets])
+    return Data._make((columns, target, weights)), variances
 
 
-def _fit(backend: Backend, scaling: int, programs: Any, data: Data, seen: Any, effort: Any) -> Fit:
-    objective = Objective(linear_scaling=scaling, dataset=seen)
+def _fit(
+    backend: Backend, scaling: int, programs: Any, data: Data, transform_ids: Any, effort: Any
+) -> Fit:
+    objective = Objective(linear_scaling=scaling, dataset=transform_ids)
     return backend.fit(programs, data, objective, effort, max_free=MOST_FREE)
 
 
 def compile_fits(linear_scaling: int) -> None:
-    _compiled(FEW_ROWS, linear_scaling), _compiled(ROWS, linear_scaling)
+    for rows in (FEW_ROWS, ROWS):
+        _compiled(rows, linear_scaling)
 
 
 @functools.cache
@@ -179,7 +187,8 @@ def _compiled(rows: int, linear_scaling: int) -> Any:
 
     programs = Population(shape(BATCH, SLOTS, dtype=np.int32), shape(BATCH, SLOTS))
     data = Data(shape(6, COLUMNS, rows), shape(6, rows), shape(6, rows))
-    seen, effort = shape(BATCH, dtype=np.int32), Effort(shape(dtype=np.int32), shape())
+    transform_ids = shape(BATCH, dtype=np.int32)
+    effort = Effort(shape(dtype=np.int32), shape())
     static = (backends.choose(cpu.NAME), linear_scaling)
     with jax.enable_x64(False):
-        return cache.compiled_for_host(_fit, static, programs, data, seen, effort)
+        return cache.compiled_for_host(_fit, static, programs, data, transform_ids, effort)

@@ -5,7 +5,6 @@ thousands of sums are tried for the price of a few refits.
 """
 
 import dataclasses
-import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from gesr_jax.algebra.simplification import normal_forms, to_tree
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, values, variable
+from gesr_jax.language.tree import Node, constant, values, variable
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -22,6 +21,7 @@ from gesr_jax.selection.evidence import Evidence, cost_of_nodes
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import linear_fit
 from gesr_jax.sources.base import Source, why_not_rescaled
+from gesr_jax.sources.sums import linear_combination, scaled_term
 
 BEAM = 8  # sums of each length that are extended and cut, in each sweep
 MOST_TERMS, LOOK_AHEAD = 14, 3  # some terms pay only together, so a sweep passes the best length
@@ -98,9 +98,8 @@ def best_additions(
         squares = np.sum(rest**2, axis=1)
         gains = np.where(squares > REDUNDANT, (rest @ errors) ** 2 / squares, 0)
         added = terms[int(gains.argmax())]
-        weights = linear_fit(np.vstack([known, _table([added], evidence)]), target)
-        parts = map(_times, weights, [*base, added])
-        total = functools.reduce(functools.partial(call, op.ADD), parts)
+        coefficients = linear_fit(np.vstack([known, _table([added], evidence)]), target)
+        total = linear_combination(coefficients, [*base, added])
         found.append((float(errors @ errors - gains.max()), total))
     return found
 
@@ -121,18 +120,18 @@ class _Regression:
         self._terms, self._norms = [terms[index] for index in usable], norms[usable]
         table = np.vstack([table[usable] / self._norms[:, None], target])
         self._table = np.asarray(np.linalg.qr(table.T, "r"))
-        term_nodes = [list(_times(1.0, term).walk()) for term in self._terms]
+        term_nodes = [list(scaled_term(1.0, term).walk()) for term in self._terms]
         self._sizes = [len(nodes) + 1 for nodes in term_nodes]
         self._node_costs = [cost_of_nodes(nodes, 0) + NODE_COST for nodes in term_nodes]
         self._constants = [sum(node.token == op.CONSTANT for node in nodes) for nodes in term_nodes]
         self._lengths: dict[int, dict[Choice, float]] = defaultdict(dict)
         self._best: tuple[float, Choice] = (np.inf, ())
-        self._most = min(MOST_TERMS, len(target) // 3)
+        self._most_terms = min(MOST_TERMS, len(target) // 3)
 
     def best(self, count: int) -> list[Choice]:
         visited: set[Choice] = set()
         self._visit(())
-        rising = range(1, self._most + 1)
+        rising = range(1, self._most_terms + 1)
         for size in (*rising, *reversed(rising), *rising):
             if size <= len(self._best[1]) + LOOK_AHEAD:
                 known = self._lengths[size]
@@ -143,10 +142,9 @@ class _Regression:
         return [choice for choice, _ in heapq.nsmallest(count, scored, key=lambda pair: pair[1])]
 
     def formula(self, choice: Choice) -> Node:
-        weights = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
-        pairs = zip(weights, choice, strict=True)
-        parts = (_times(weight / self._norms[term], self._terms[term]) for weight, term in pairs)
-        return functools.reduce(functools.partial(call, op.ADD), parts)
+        coefficients = np.linalg.lstsq(self._table[:, choice], self._table[:, -1])[0]
+        terms = [self._terms[term] for term in choice]
+        return linear_combination(coefficients / self._norms[list(choice)], terms)
 
     def _visit(self, choice: Choice) -> None:
         """Scores the sums with one term more, and with one less."""
@@ -160,9 +158,9 @@ class _Regression:
                 self._score(tuple(sorted((*choice, term))), loss - gains[term])
         if len(choice) > 1:
             inverse = np.linalg.inv(r_factor)
-            rises = (inverse @ along[:, -1]) ** 2 / np.sum(inverse**2, axis=1)
-            for place, rise in enumerate(rises):
-                self._score(choice[:place] + choice[place + 1 :], loss + rise)
+            loss_increases = (inverse @ along[:, -1]) ** 2 / np.sum(inverse**2, axis=1)
+            for place, increase in enumerate(loss_increases):
+                self._score(choice[:place] + choice[place + 1 :], loss + increase)
 
     def _score(self, choice: Choice, loss: float) -> None:
         known = self._lengths[len(choice)]
@@ -171,8 +169,3 @@ class _Regression:
             costs = (self._node_costs[term] + digits * self._constants[term] for term in choice)
             known[choice] = errors + sum(costs)
             self._best = min(self._best, (known[choice], choice))
-
-
-def _times(coefficient: float, term: Node) -> Node:
-    factor = constant(coefficient)
-    return factor if term.is_number else call(op.MUL, factor, term)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, raised, variable
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.polish import Polisher
@@ -23,7 +23,7 @@ WIDE_SCALES = (0.07, 0.12, 0.2, 0.35, 0.6, 1, 1.7, 3)
 MOST_PAIRED = 4  # columns, among which terms in two at once are tried
 REFITTING_STEPS, HILL_EXPONENT = 12, 4
 LARGEST_SIZE = 1e70  # of a column, so that a factor's powers of it stay finite
-MOST_PROFILED, SPARE_ROWS = 8, 5  # columns; rows beyond the low terms, to tell factors apart
+MOST_PROFILED, SPARE_ROWS = 8, 5  # columns; rows beyond the base's terms, to tell factors apart
 MOST_CYCLES, SCANNED_ROWS = 150, 600
 
 
@@ -46,7 +46,7 @@ class TermLibrary(Source):
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         problem, operators = search.problem, search.options.operators
         varying = [c for c in range(len(problem.columns)) if c not in problem.constant_columns]
-        low = list(products(varying, 2, MOST_MULTIPLES))
+        quadratic = list(products(varying, 2, MOST_MULTIPLES))
         yield Proposal()  # plain sums come first, and may leave nothing to explain
         if self.profiled and len(varying) <= MOST_PROFILED:
             yield Proposal(self._with_one_fitted_factor(varying, search.polisher()))
@@ -54,7 +54,7 @@ class TermLibrary(Source):
             polisher, sums = search.polisher(), []
             for factors in self._families(column, self.scales, polisher):
                 multiples = (term for factor in factors for term in with_multiples(factor, varying))
-                terms = filter(polisher.allows_term, [*low, *multiples])
+                terms = filter(polisher.allows_term, [*quadratic, *multiples])
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
             yield Proposal(sums)
         if self.is_wide and len(varying) <= MOST_PAIRED:
@@ -63,7 +63,7 @@ class TermLibrary(Source):
             )
             for paired in (_sinusoid_products(varying, operators), *ratios):
                 polisher = search.polisher()
-                terms = filter(polisher.allows_term, [*low, *paired])
+                terms = filter(polisher.allows_term, [*quadratic, *paired])
                 yield Proposal(short_sums(terms, polisher.evidence, 2, self.max_size + 12))
         return None
 
@@ -78,14 +78,15 @@ class TermLibrary(Source):
         return zip(*scaled, strict=True)
 
     def _with_one_fitted_factor(self, varying: list[int], polisher: Polisher) -> list[Node]:
-        """Its constants are fitted beside all low terms, and only then are the terms chosen.
+        """Its constants are fitted beside all terms of a base, and only then are terms chosen.
 
         A factor whose scale is a guess loses to spare terms that make up for the guess.
         """
-        evidence, low = polisher.evidence, list(products(varying, 2, MOST_MULTIPLES))
+        evidence, quadratic = polisher.evidence, list(products(varying, 2, MOST_MULTIPLES))
         linear, starts, sums = list(map(variable, varying)), [], []
-        allowed = dict.fromkeys(tuple(filter(polisher.allows_term, base)) for base in (linear, low))
-        bases = [base for base in allowed if len(base) + SPARE_ROWS <= len(evidence.rows.y)]
+        allowed = (tuple(filter(polisher.allows_term, base)) for base in (linear, quadratic))
+        most_terms = len(evidence.rows.y) - SPARE_ROWS
+        bases = [base for base in dict.fromkeys(allowed) if len(base) <= most_terms]
         for column in (column for column in varying if bases and not polisher.out_of_time()):
             for factors in self._families(column, WIDE_SCALES, polisher):
                 multiples = [call(op.MUL, x, factor) for x in linear for factor in factors]
@@ -99,7 +100,7 @@ class TermLibrary(Source):
             fitted = projected_fit(start, evidence.rows, REFITTING_STEPS).children[-1]
             refitted = itertools.islice(factors_of(fitted, evidence.problem.columns), 1)
             multiples = [term for factor in refitted for term in with_multiples(factor, varying)]
-            terms = list(filter(polisher.allows_term, [*low, *multiples]))
+            terms = list(filter(polisher.allows_term, [*quadratic, *multiples]))
             sums += short_sums(terms, evidence, 1, self.max_size + 8)
         return sums
 
@@ -107,12 +108,12 @@ class TermLibrary(Source):
 def _sinusoid_products(columns: list[int], operators: frozenset[int]) -> list[Node]:
     """With each other and with the columns, and sinusoids of the difference of two columns."""
     functions = [function for function in (op.SIN, op.COS) if function.token in operators]
-    waves = [call(function, variable(column)) for function in functions for column in columns]
-    terms = [call(op.MUL, *pair) for pair in itertools.combinations(waves, 2)]
-    terms += [_power(wave, 2) for wave in waves]
+    sinusoids = [call(function, variable(column)) for function in functions for column in columns]
+    terms = [call(op.MUL, *pair) for pair in itertools.combinations(sinusoids, 2)]
+    terms += [call(op.SQUARE, sinusoid) for sinusoid in sinusoids]
     for pair in itertools.combinations(map(variable, columns), 2):
         terms += [call(function, call(op.SUB, *pair)) for function in functions]
-    return terms + [term for wave in waves for term in with_multiples(wave, columns)]
+    return terms + [term for sinusoid in sinusoids for term in with_multiples(sinusoid, columns)]
 
 
 def _saturating_ratios(table: np.ndarray, columns: list[int]) -> Iterator[list[Node]]:
@@ -140,7 +141,7 @@ def plain_factors(
         if function.token in operators:
             yield call(function, call(op.MUL, constant(1 / size), x))
     for power in (1, 2) if op.DIV.token in operators else ():
-        yield call(op.DIV, frozen(1), call(op.ADD, _power(x, power), constant(size**power)))
+        yield call(op.DIV, frozen(1), call(op.ADD, raised(x, frozen(power)), constant(size**power)))
     if is_positive and {op.DIV.token, op.POW.token} <= operators:  # Hill's, of any steepness
         steep = call(op.POW, x, constant(HILL_EXPONENT))
         yield call(op.DIV, frozen(1), call(op.ADD, steep, constant(size**HILL_EXPONENT)))
@@ -163,7 +164,7 @@ def products(columns: list[int], degree: int, most: int) -> Iterator[Node]:
     higher = [d for d in range(2, degree + 1) if math.comb(len(columns) + d, d) <= most]
     for count in (1, *higher):
         for factors in itertools.combinations_with_replacement(columns, count):
-            powers = (_power(variable(c), factors.count(c)) for c in sorted(set(factors)))
+            powers = (raised(variable(c), frozen(factors.count(c))) for c in sorted(set(factors)))
             yield functools.reduce(functools.partial(call, op.MUL), powers)
 
 
@@ -191,7 +192,3 @@ def _periodogram_peak(x: np.ndarray, errors: np.ndarray, rates: np.ndarray) -> t
     amplitudes = np.exp(-1j * np.outer(rates, x)) @ errors
     best = np.argmax(np.abs(amplitudes))
     return rates[best], float(np.angle(1j * amplitudes[best]))
-
-
-def _power(base: Node, exponent: int) -> Node:
-    return base if exponent == 1 else call(op.SQUARE if exponent == 2 else op.CUBE, base)

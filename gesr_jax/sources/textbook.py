@@ -1,4 +1,4 @@
-"""Lays every form of the corpus on the columns, and fits it from many starts.
+"""Fits every form of the corpus to choices of the columns, from many starts.
 
 Laws are also composed: a form may take a product or a ratio of two columns, be multiplied by
 powers of the columns, or stand on a baseline or under a logarithm. It may also take the one group
@@ -32,11 +32,11 @@ from gesr_jax.sources.multistart import (
     SLOTS,
     Multistart,
     compile_fits,
-    why_unfit,
+    why_no_multistart,
 )
 
 ROUGH_CONSTANT_COST, COMPOSITION_COST = 2.0, 3.0  # nats, roughly, to decide what is fitted again
-NEARLY = 0.15
+ROUNDED_WITHIN = 0.15  # how far twice an exponent may be from a whole number, to be rounded
 FREE_EXPONENT = 0.25  # a start that is not nearly whole or half, and so is fitted
 MOST_COMPOSED = 5  # columns
 
@@ -52,7 +52,7 @@ class TextbookForms(Source):
     name = "textbook forms"
     after: int = 100_000
     batches: int = 3  # for each of a table's first three columns; two more on few rows
-    placements: int = 24  # the most ways in which one form is laid on the columns
+    placements: int = 24  # the most choices of columns for one form
     composes: bool = True
     survivors: int = 1000  # the programs that get the last of those batches to themselves
     proposed: int = 24
@@ -61,35 +61,37 @@ class TextbookForms(Source):
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if options.prior == "uniform":
             return "prior='uniform' leaves the corpus out."
-        return why_unfit(problem, options)
+        return why_no_multistart(problem, options)
 
     def load(self) -> None:
-        _forms(self.composes, self.excluded), _forms(False, self.excluded)
+        for composes in (self.composes, False):
+            _forms(composes, self.excluded)
         compile_fits(SCALE)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search, None), memory)
+        # `waits_for` would also hold back the fits above, which need no symmetry.
         while len(search.problem.searched_columns) > 1 and "symmetry detection" in search.pending:
             yield Proposal()
-        each = (self._proposals(search, reduction) for reduction in search.single_variables())
-        yield from resumed(itertools.chain(*each), memory.setdefault("reduced", {}))
+        reduced = (self._proposals(search, reduction) for reduction in search.single_variables())
+        yield from resumed(itertools.chain(*reduced), memory.setdefault("reduced", {}))
         return None
 
     def _proposals(
         self, search: SearchState, reduction: ChangeOfVariables | None
     ) -> Iterator[Proposal]:
-        """A reduction comes both ways up, so each gets fewer fits."""
+        """A reduction comes in two orientations, so each gets fewer fits."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.sample(ROWS, rng)
-        seen = table.substituted(reduction) if reduction else table
-        if not (placed := list(self._placed(seen, bool(reduction), polisher, rng))):
+        substituted = table.substituted(reduction) if reduction else table
+        if not (placed := list(self._placed(substituted, bool(reduction), polisher, rng))):
             return
         tokens, values, priors = map(np.concatenate, zip(*placed, strict=True))
         fitter = Multistart(table, tokens, values, SCALE, reduction)
         # Likely forms deserve more starts, and those with many constants need more.
         shares = np.exp(-priors / 10) * np.maximum(np.isnan(values).sum(axis=1), 0.5) ** 2
         quick_batches = 1 if reduction else self.batches - 1 + 2 * (table.rows <= FEW_ROWS)
-        for _ in seen.searched_columns[:3]:
+        for _ in substituted.searched_columns[:3]:
             for chosen in _systematic_sample(shares, quick_batches * BATCH, rng).reshape(-1, BATCH):
                 fitter.fit(chosen, rng)
             fitter.refine(priors, self.survivors, rng)
@@ -106,28 +108,28 @@ class TextbookForms(Source):
         composes = self.composes and has_powers and 1 < len(columns) <= MOST_COMPOSED
         positive = [c for c in columns if composes and (table.columns[c] > 0).all()]
         exponents = _exponents(table, positive)
-        for count, (trees, every) in _forms(composes, self.excluded).items():
-            is_usable = (every.tokens != op.PAD).sum(axis=1) <= polisher.options.max_size
+        for count, (trees, all_forms) in _forms(composes, self.excluded).items():
+            is_usable = (all_forms.tokens != op.PAD).sum(axis=1) <= polisher.options.max_size
             is_usable &= list(map(polisher.uses_allowed_operators, trees))
-            forms = _Forms._make(part[is_usable] for part in every)
+            forms = _Forms._make(part[is_usable] for part in all_forms)
             for placement in self._placements(columns, count, rng) if is_usable.any() else ():
                 renamed = np.r_[: op.FIRST_VARIABLE, op.FIRST_VARIABLE + np.array(placement)]
-                yield (laid := forms._replace(tokens=renamed[forms.tokens].astype(np.int32)))
+                placed = forms._replace(tokens=renamed[forms.tokens].astype(np.int32))
+                yield placed
                 if self.composes and len(columns) == 1:
-                    yield _prefixed(
-                        laid, [op.ADD.token, op.CONSTANT], [0, np.nan], COMPOSITION_COST
-                    )
+                    baseline = [op.ADD.token, op.CONSTANT]
+                    yield _prefixed(placed, baseline, [0, np.nan], COMPOSITION_COST)
                 if composes and has_logarithm and count == len(columns):
                     logarithm = [op.ADD.token, op.CONSTANT, op.LOG.token]
-                    yield _prefixed(laid, logarithm, [0, np.nan, 0], COMPOSITION_COST)
-                others = {c: power for c, power in exponents.items() if c not in placement}
-                if others:
-                    yield (laid := _times_powers(laid, others))
+                    yield _prefixed(placed, logarithm, [0, np.nan, 0], COMPOSITION_COST)
+                other_powers = {c: power for c, power in exponents.items() if c not in placement}
+                if other_powers:
+                    placed = _times_powers(placed, other_powers)
+                    yield placed
                 # A reduction leaves open what power of a group belongs to its prefactor.
-                for column in (
-                    placement if (composes or (is_reduced and has_powers)) and count < 3 else ()
-                ):
-                    yield _times_powers(laid, {column: FREE_EXPONENT if is_reduced else 1.0})
+                if (composes or (is_reduced and has_powers)) and count < 3:
+                    for column in placement:
+                        yield _times_powers(placed, {column: FREE_EXPONENT if is_reduced else 1.0})
 
     def _placements(self, columns: list[int], count: int, rng: np.random.Generator) -> list[Any]:
         if math.perm(len(columns), count) <= self.placements:
@@ -171,11 +173,10 @@ def _exponents(table: Problem, columns: list[int]) -> dict[int, float]:
 
 def _times_powers(programs: _Forms, exponents: dict[int, float]) -> _Forms:
     """An exponent that is nearly whole or half is made so, and the others are fitted."""
-    plain = {
-        c: round(2 * e) / 2 for c, e in exponents.items() if abs(2 * e - round(2 * e)) < NEARLY
-    }
-    exponents = exponents | plain
-    kinds = {column: op.FROZEN if column in plain else op.CONSTANT for column in exponents}
+    halves = {column: round(2 * exponent) for column, exponent in exponents.items()}
+    rounded = {c: n / 2 for c, n in halves.items() if abs(2 * exponents[c] - n) < ROUNDED_WITHIN}
+    exponents = exponents | rounded
+    kinds = {column: op.FROZEN if column in rounded else op.CONSTANT for column in exponents}
     factors = [(op.MUL.token, op.POW.token, op.FIRST_VARIABLE + c, k) for c, k in kinds.items()]
     starts = [(0, 0, 0, exponent) for exponent in exponents.values()]
     return _prefixed(programs, factors, starts, COMPOSITION_COST * len(exponents))

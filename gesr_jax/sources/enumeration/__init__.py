@@ -36,15 +36,16 @@ class Enumeration(Source):
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         table, options = search.problem.of_largest_group(), search.options
         columns = tuple(Expression(variable(column)) for column in table.searched_columns)
-        plain = ChangeOfVariables(columns, Expression(frozen(1)))
-        variables = search.reduction or next(iter(table.knowledge.substitutions), plain)
+        unchanged = ChangeOfVariables(columns, Expression(frozen(1)))
+        variables = search.change_of_variables() or unchanged
         if len(variables.groups) > self.most_variables:
             return f"The table does not reduce to {self.most_variables} variables."
         exact = (pair_searches(table, oriented, options) for oriented in variables.orientations())
         # Without free constants, a formula of columns in arbitrary units fits only by chance.
         noisy = (partial(likeliest_pairs, table, one, options) for one in search.single_variables())
         searches: Iterator[Callable[[], list[Node]]] = itertools.chain(*exact, noisy)
-        for found in itertools.islice(searches, memory.setdefault("steps", 0), None):
+        # Unlike `resumed`, this skips the searches before a checkpoint without running them.
+        for run_search in itertools.islice(searches, memory.setdefault("steps", 0), None):
             memory["steps"] += 1
-            yield Proposal(found())
+            yield Proposal(run_search())
         return None

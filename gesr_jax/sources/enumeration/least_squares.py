@@ -18,14 +18,20 @@ from gesr_jax.language.tree import Node, call, constant, values
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.sources.enumeration.small_formulas import (
-    SmallFormulas,
+from gesr_jax.sources.enumeration.linear_algebra import (
     centred,
-    distinct_shapes,
+    orthogonal_parts,
+    scaled_least_squares,
     unit_vectors,
 )
+from gesr_jax.sources.enumeration.small_formulas import (
+    CHECKED_ROWS,
+    SmallFormulas,
+    distinct_directions,
+)
+from gesr_jax.sources.sums import sum_of
 
-LEAST_ROWS, SCREENED_ROWS, CHECKED_ROWS = 8, 48, 200
+LEAST_ROWS, SCREENED_ROWS = 8, 48
 PAIRS_A_COST = 600_000  # for the second formulas of one cost, in each way of joining them
 KEPT_A_COST, CHECKED, PROPOSED = 30, 120, 4
 NODE_NATS = 1.6  # each further node allows about five times as many formulas
@@ -48,20 +54,22 @@ def likeliest_pairs(
 ) -> list[Node]:
     """In the table's columns. If the target spans decades, by relative errors too."""
     sample = sample.relaxed().sample(CHECKED_ROWS, np.random.default_rng(0))
-    seen = sample.substituted(substitution)
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(seen.weights))[:SCREENED_ROWS]
+    substituted = sample.substituted(substitution)
+    usable = np.flatnonzero(substituted.weights)
+    rows = np.random.default_rng(0).permutation(usable)[:SCREENED_ROWS]
     if len(rows) < LEAST_ROWS:
         return []
-    formulas, found = SmallFormulas(seen.columns[:, rows], options.operators), []
-    places, shapes = distinct_shapes(formulas.values)
+    formulas, found = SmallFormulas(substituted.columns[:, rows], options.operators), []
+    places, directions = distinct_directions(formulas.values)
     for is_relative in {False, sample.spans_decades}:
-        errors = sample.error_weights(sample.target_floor if is_relative else None)
-        roots = np.sqrt(seen.weights) * errors / sample.error_weights(None)
-        pairs = _screened(formulas, places, shapes, seen.y[rows], roots[rows])
+        weights = sample.error_weights(sample.target_floor if is_relative else None)
+        sqrt_weights = np.sqrt(substituted.weights) * weights / sample.error_weights(None)
+        pairs = _screened(formulas, places, directions, substituted.y[rows], sqrt_weights[rows])
         lengths: dict[Node, float] = {}
         for pair in heapq.nsmallest(CHECKED, pairs, key=lambda pair: pair.length):
             nodes = formulas.costs[pair.first] + formulas.costs[pair.second]
-            for length, tree in _fits(_terms(formulas, pair), seen, roots):
+            if fit := _fitted(pair, formulas, substituted, sqrt_weights):
+                length, tree = fit
                 lengths[tree] = length + NODE_NATS * nodes
         found += heapq.nsmallest(PROPOSED, lengths, key=lengths.__getitem__)
     return [substitution.to_user(tree) for tree in dict.fromkeys(found)]
@@ -70,35 +78,37 @@ def likeliest_pairs(
 def _screened(
     formulas: SmallFormulas,
     places: np.ndarray,
-    shapes: np.ndarray,
+    directions: np.ndarray,
     y: np.ndarray,
-    roots: np.ndarray,
+    sqrt_weights: np.ndarray,
 ) -> Iterator[_Pair]:
-    """`shapes` are the centred values of the formulas at `places`."""
-    squares, target = shapes**2, y * roots
+    """The best pairs of each kind. `directions` are those of the formulas at `places`."""
+    squared_directions, target = directions**2, y * sqrt_weights
     for cost in np.unique(formulas.costs).tolist():
         seconds = np.flatnonzero(formulas.costs == cost)
         if (count := min(PAIRS_A_COST // len(seconds), len(places))) < len(seconds) / 8:
             return
-        outputs, firsts = formulas.values[seconds], shapes[:count]
+        outputs, firsts = formulas.values[seconds], directions[:count]
         # A loss times this ranks as its description length does.
         size_penalties = np.exp(2 * NODE_NATS * formulas.costs[places[:count]] / len(y))
         for operator in (op.ADD, op.MUL, op.DIV):
             # A is multiplied by `factors`, and the other terms span the orthonormal `basis`.
-            factors = roots * (1 if operator is op.ADD else operator.apply(np, 1, outputs))
+            factors = sqrt_weights * (1 if operator is op.ADD else operator.apply(np, 1, outputs))
             factors = np.broadcast_to(factors, outputs.shape)
             basis = [unit_vectors(factors)]
             if operator is op.ADD:
-                basis.append(unit_vectors(_without(roots * centred(outputs), basis[0])))
-            rest = functools.reduce(_without, basis, target)
-            norms = whole = factors**2 @ squares[:count].T
+                weighted = sqrt_weights * centred(outputs)
+                basis.append(unit_vectors(orthogonal_parts(weighted, basis[0])))
+            residuals = functools.reduce(orthogonal_parts, basis, target)
+            # The squared norm of that product, and of what the basis leaves of it.
+            left_squares = full_squares = factors**2 @ squared_directions[:count].T
             for vectors in basis:
-                norms = norms - ((factors * vectors) @ firsts.T) ** 2
-            explained = ((factors * rest) @ firsts.T) ** 2 / norms
-            losses = np.maximum(
-                np.sum(rest**2, axis=1)[:, None] - explained, 1e-14 * target @ target
-            )
-            losses = np.where(norms > 1e-10 * whole, losses * size_penalties, np.inf).ravel()
+                left_squares = left_squares - ((factors * vectors) @ firsts.T) ** 2
+            explained = ((factors * residuals) @ firsts.T) ** 2 / left_squares
+            losses = np.sum(residuals**2, axis=1)[:, None] - explained
+            losses = np.maximum(losses, 1e-14 * target @ target)
+            is_independent = left_squares > 1e-10 * full_squares
+            losses = np.where(is_independent, losses * size_penalties, np.inf).ravel()
             kept = min(KEPT_A_COST, len(losses))
             for index in np.argpartition(losses, kept - 1)[:kept].tolist():
                 length = len(y) / 2 * np.log(losses[index]) + NODE_NATS * cost
@@ -107,40 +117,36 @@ def _screened(
                     yield _Pair(length, int(places[first]), int(seconds[second]), operator)
 
 
-def _terms(formulas: SmallFormulas, pair: _Pair) -> tuple[list[Node], Node, Primitive]:
-    """Those of the sum, then what multiplies or divides it."""
+def _fitted(
+    pair: _Pair, formulas: SmallFormulas, table: Problem, sqrt_weights: np.ndarray
+) -> tuple[float, Node] | None:
+    """Its description length, not counting the nodes, and its formula.
+
+    The coefficients are free, or have round ratios if that is shorter.
+    """
     first, second, one = formulas.tree(pair.first), formulas.tree(pair.second), constant(1)
     if pair.operator is op.ADD:
-        return [first, second, one], one, op.MUL
-    return [first, one], second, pair.operator
-
-
-def _fits(
-    parts: tuple[list[Node], Node, Primitive], seen: Problem, roots: np.ndarray
-) -> Iterator[tuple[float, Node]]:
-    """The better of the fit as it is, and with round ratios between its coefficients."""
-    terms, factor, operator = parts
-    table = np.array([values(call(operator, term, factor), seen.columns) for term in terms]) * roots
-    target, norms = seen.y * roots, np.linalg.norm(table, axis=1)
-    if not np.isfinite(table / norms[:, None]).all():
-        return
-    free = np.linalg.lstsq(table.T / norms, target)[0] / norms
+        terms, operator, factor = [first, second, one], op.MUL, one
+    else:
+        terms, operator, factor = [first, one], pair.operator, second
+    outputs = np.array([values(call(operator, term, factor), table.columns) for term in terms])
+    design, target = outputs * sqrt_weights, table.y * sqrt_weights
+    if not (fit := scaled_least_squares(design, target)):
+        return None
+    free, _ = fit
     ratios = RATIOS[np.abs(RATIOS - (free / free[0])[:, None]).argmin(axis=1)]
-    rounded = ratios * (ratios @ table @ target) / np.sum((ratios @ table) ** 2)
+    rounded = ratios * (ratios @ design @ target) / np.sum((ratios @ design) ** 2)
 
-    def length(weights: np.ndarray, free_count: int) -> float:
-        loss = max(np.sum((weights @ table - target) ** 2) / (target @ target), 1e-30)
+    def length(coefficients: np.ndarray, free_count: int) -> float:
+        loss = max(np.sum((coefficients @ design - target) ** 2) / (target @ target), 1e-30)
         constants = free_count / 2 * np.log(len(target) / loss)  # each to its standard error
         return len(target) / 2 * np.log(loss) + constants + RATIO_NATS * (len(terms) - free_count)
 
     fits = [(length(free, len(terms)), free), (length(rounded, 1), rounded)]
-    shortest, weights = min(fits, key=lambda fit: fit[0])
-    if np.isfinite(shortest):
-        pairs = zip((weights / weights[0]).tolist(), terms, strict=True)
-        scaled = [call(op.MUL, constant(ratio), term) for ratio, term in pairs if ratio]
-        total = functools.reduce(functools.partial(call, op.ADD), scaled[1:], terms[0])
-        yield shortest, call(op.MUL, constant(weights[0]), call(operator, total, factor))
-
-
-def _without(vectors: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return vectors - np.sum(vectors * directions, axis=1, keepdims=True) * directions
+    shortest, coefficients = min(fits, key=lambda fit: fit[0])
+    if not np.isfinite(shortest):
+        return None
+    others = zip(coefficients[1:] / coefficients[0], terms[1:], strict=True)
+    scaled = [call(op.MUL, constant(ratio), term) for ratio, term in others if ratio]
+    tree = call(operator, sum_of([first, *scaled]), factor)
+    return shortest, call(op.MUL, constant(coefficients[0]), tree)

@@ -15,28 +15,15 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
-from gesr_jax.problem.knowledge.substitutions import monomial
+from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
 from gesr_jax.selection.evidence import CLOSE, Evidence
-from gesr_jax.sources.base import (
-    Proposal,
-    SearchState,
-    Source,
-    Steps,
-    resumed,
-    why_not_rescaled,
-)
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 from gesr_jax.sources.pursuit.decomposition import Decomposition
-from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
-from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Tuning, sparse_sum
+from gesr_jax.sources.pursuit.separations import Separations
 
 MEASURED_DIGITS, LEAST_COMPUTED_ROWS = 10, 150
-POWERS = (2, -1, -2, 4)  # of the target, which may be sums
-LARGEST_LOGARITHM = 30
-NEARLY_WHOLE = 0.1  # how far the rest of a law may have biased a plain term's coefficient
-NEARLY_HALF = 0.02  # an exponent this near to a multiple of 1/2 is taken for it
 SPARE_CONSTANTS = 2  # beside one for each column, in a close fit to a float32 table
 
 
@@ -76,25 +63,24 @@ class MatchingPursuit(Source):
         if not table.searched_columns:  # as in a control group, whose dose is always 0
             return
         evidence, found = polisher.evidence.on(table), list[Node]()
-        for trees in _quietly(self._rounds(table, search.options)):
+        for trees in _without_warnings(self._rounds(table, search.options)):
             allowed = filter(polisher.uses_allowed_operators, trees)
-            found += (trees := [tree for tree in allowed if _may_be_a_law(tree, evidence)])
-            yield Proposal([tree for tree in trees if evidence.loss(tree) < CLOSE])
+            plausible = [tree for tree in allowed if _may_be_a_law(tree, evidence)]
+            found += plausible
+            yield Proposal([tree for tree in plausible if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
         table = search.sample(self.decomposed_rows, rng)
         if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
-            for trees in _quietly(decomposition.formulas(self.widths, self.expanded)):
+            for trees in _without_warnings(decomposition.formulas(self.widths, self.expanded)):
                 yield Proposal(list(filter(polisher.uses_allowed_operators, trees)))
 
     def _rounds(self, table: Problem, options: Options) -> Iterator[list[Node]]:
-        separations = _Separations(table, options, self.terms)
+        separations = Separations(table, options, self.terms)
         for base in separations.bases(self.bases):
             rest = table.y - values(base, table.columns)
-            yield _tried(
-                base,
-                [functools.partial(form, rest) for form in (separations.product, separations.sum)],
-            )
+            forms = (separations.product, separations.sum)
+            yield _tried(base, [functools.partial(form, rest) for form in forms])
             for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
                 yield _tried(base, separations.functions_of_sums(rest, factor))
 
@@ -115,7 +101,7 @@ def _replicates_agree(table: Problem) -> bool:
     return np.allclose(table.y[firsts[points.ravel()]], table.y, 0, 1e-6 * np.abs(table.y).max())
 
 
-def _quietly(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
+def _without_warnings(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
     """With NumPy's warnings off during each round, and on between them."""
     while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
         yield trees
@@ -134,93 +120,3 @@ def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:
         with contextlib.suppress(np.linalg.LinAlgError):  # the target's function is not finite
             trees.append(attempt())
     return trees if base.is_number else [call(op.ADD, base, tree) for tree in trees]
-
-
-class _Separations:
-    """Each method takes a target [N] on the table's rows."""
-
-    def __init__(self, table: Problem, options: Options, terms: int) -> None:
-        self._table = table
-        self._all = Dictionaries(table.columns, table.searched_columns, options.operators, terms)
-
-    def bases(self, count: int) -> Iterator[Node]:
-        """Nothing; then sums of the largest plain terms whose coefficients seem to be whole."""
-        yield frozen(0)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            plain = self._all.plain
-            found = self._parts(sparse_sum(Response(self._table.y), plain, Tuning()), plain)
-            terms = [
-                call(op.MUL, constant(np.round(coefficient)), term)
-                for coefficient, term in found[1:]
-                if abs(coefficient - np.round(coefficient)) < NEARLY_WHOLE < abs(coefficient)
-            ]
-            terms.sort(key=lambda term: -np.median(np.abs(values(term, self._table.columns))))
-            ends = dict.fromkeys([len(terms), *range(1, len(terms))] if terms else [])
-            yield from [_total(terms[:end]) for end in ends][:count]
-
-    def nearest_monomial(self, target: np.ndarray) -> Node:
-        searched = self._table.searched_columns
-        sizes = np.abs(np.vstack([self._table.columns[searched], np.full(len(target), 2), target]))
-        logarithms = np.log(sizes[:, (sizes > 0).all(axis=0)])
-        powers = np.linalg.lstsq(logarithms[:-1].T, logarithms[-1])[0].round().tolist()
-        return monomial(None, dict(zip(searched, powers, strict=False)))
-
-    def sum(self, target: np.ndarray) -> Node:
-        unit, summands = np.median(np.abs(target)) or 1.0, self._all.summands
-        parts = self._parts(sparse_sum(Response(target / unit), summands, Tuning()), summands)
-        return _total([call(op.MUL, constant(unit * weight), term) for weight, term in parts])
-
-    def product(self, target: np.ndarray) -> Node:
-        """Of powers of small formulas, and exponentials of plain terms."""
-        dictionary, columns = self._all.logarithms, self._table.columns
-        own_logarithms = [(place,) for place in np.flatnonzero(dictionary.sizes == 1).tolist()]
-        found = sparse_sum(
-            Response(np.log(np.abs(target))), dictionary, Tuning(factors=0), own_logarithms
-        )
-        tree = frozen(1)
-        for (place,), (weight, term) in zip(
-            found.terms[1:], self._parts(found, dictionary)[1:], strict=True
-        ):
-            if self._all.is_logarithm(dictionary.labels[place]):
-                factor = _power(term.children[0], weight, columns)
-            else:
-                factor = call(op.EXP, call(op.MUL, constant(weight), term))
-            tree = call(op.MUL, tree, factor)
-        return call(op.MUL, constant(np.median(target / values(tree, columns))), tree)
-
-    def functions_of_sums(self, target: np.ndarray, factor: Node) -> list[Callable[[], Node]]:
-        """Attempts at `factor` times a sum, or times its root, its inverse or its logarithm."""
-        rest = target / values(factor, self._table.columns)
-        unit = np.sign(rest[0]) * np.median(np.abs(rest))
-
-        def root(power: int) -> Node:
-            inner = raised(self.sum((rest / unit) ** power), frozen(1 / power))
-            return call(op.MUL, call(op.MUL, constant(unit), factor), inner)
-
-        def logarithm(sign: int) -> Node:
-            inner = call(op.LOG, self.sum(np.exp(sign * rest)))
-            return call(op.MUL, call(op.MUL, constant(sign), factor), inner)
-
-        has_one_sign = (rest / unit >= 0).all()
-        powers = [1] * (not factor.is_number) + [p for p in POWERS if p % 2 or has_one_sign]
-        signs = (1, -1) if np.ptp(rest) > 0.1 and np.abs(rest).max() < LARGEST_LOGARITHM else ()
-        roots = [functools.partial(root, power) for power in powers]
-        return [*roots, *(functools.partial(logarithm, sign) for sign in signs)]
-
-    def _parts(self, found: SparseSum, dictionary: Dictionary) -> list[tuple[float, Node]]:
-        """Each term after its coefficient, with the constant first."""
-        terms = (self._all.product(term, dictionary) for term in found.terms)
-        return list(zip(found.coefficients.tolist(), terms, strict=True))
-
-
-def _power(base: Node, exponent: float, columns: np.ndarray) -> Node:
-    """With the same size as abs(base)**exponent."""
-    half = round(2 * exponent) / 2
-    number = frozen(half) if abs(exponent - half) < NEARLY_HALF else constant(exponent)
-    if number.value % 1 and (is_negative := values(base, columns) < 0).any():
-        base = call(op.MUL, frozen(-1), base) if is_negative.all() else call(op.ABS, base)
-    return raised(base, number)
-
-
-def _total(terms: list[Node]) -> Node:
-    return functools.reduce(functools.partial(call, op.ADD), terms)

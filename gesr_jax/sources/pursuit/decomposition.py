@@ -13,6 +13,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.pursuit import inverses
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
 from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Term, Tuning, sparse_sum
+from gesr_jax.sources.sums import sum_of
 
 PRICE = 0.03  # of a node, in log loss; in comparing inverses it counts twice
 QUICK = Tuning(steps=6, patience=1, terms=1000, factors=200, price=PRICE)
@@ -40,7 +41,7 @@ class Decomposition:
     def __init__(self, table: Problem, operators: frozenset[int], terms: int) -> None:
         # With tanh, a wrong sum imitates signs and plateaus well enough to lead the search.
         operators -= {op.TANH.token}
-        self._all = Dictionaries(table.columns, table.searched_columns, operators, terms)
+        self._dictionaries = Dictionaries(table.columns, table.searched_columns, operators, terms)
         self._columns = np.vstack([table.columns, table.y])
         self._y, self._searched = variable(len(table.columns)), table.searched_columns
         self._seen = set[Hashable]()
@@ -68,9 +69,8 @@ class Decomposition:
             if depth == len(widths) or not (pursued and pursued[0][0].score < best_score - 0.1):
                 return
             best_score = pursued[0][0].score
-            for fits in [
-                each for each in pursued[:expanded] if each[0].score < best_score + MARGIN
-            ]:
+            close = [fits for fits in pursued[:expanded] if fits[0].score < best_score + MARGIN]
+            for fits in close:
                 for rest in self._remainders(fits):
                     screened += self._screened(self._rescaled(rest, fits[0]))
                     yield []
@@ -89,13 +89,13 @@ class Decomposition:
         return fits
 
     def _pursued(self, quick: _InverseFit) -> Generator[list[Node], None, list[_InverseFit]]:
-        """By pursuits that go astray in different ways; the best first."""
+        """By pursuits that fail in different ways; the best first."""
         fits = self._fits(quick.inverse, SPARSE)
         if not any(fit.found.is_exact for fit in fits):
             yield []
             fits += self._fits(quick.inverse, THOROUGH, quick.found.terms[1:])
         best, *others = sorted(fits or [quick], key=lambda fit: fit.score)
-        # An exact sum may spell some terms at length, so each is looked for again.
+        # An exact sum may hold some terms in a long form, so each is looked for again.
         for term in best.found.terms[1:] * best.found.is_exact:
             kept = [other for other in best.found.terms[1:] if other != term]
             for fit in self._fits(best.inverse, THOROUGH._replace(steps=3, entry_price=0.4), kept):
@@ -104,7 +104,7 @@ class Decomposition:
 
     def _fits(self, inverse: Node, tuning: Tuning, terms: Sequence[Term] = ()) -> list[_InverseFit]:
         """One, or none where it is undefined. Pursuit alternates with steps in the constants."""
-        best, dictionary = list[_InverseFit](), self._all.plain_first
+        best, dictionary = list[_InverseFit](), self._dictionaries.plain_first
         with contextlib.suppress(ValueError):  # of which LinAlgError is a kind
             target, magnification = inverses.linearised(inverse, self._columns)
             found = sparse_sum(target._replace(jacobian=None), dictionary, tuning, terms)
@@ -132,16 +132,14 @@ class Decomposition:
 
     def _sum(self, found: SparseSum) -> Node:
         weights = map(constant, found.coefficients)
-        return self._total(dict(zip(found.terms, weights, strict=True)))
+        return self._weighted_sum(dict(zip(found.terms, weights, strict=True)))
 
-    def _total(self, weights: dict[Term, Node]) -> Node:
-        first, *others = (
-            call(op.MUL, weight, self._all.product(term, self._all.plain_first))
+    def _weighted_sum(self, weights: dict[Term, Node]) -> Node:
+        dictionary = self._dictionaries.plain_first
+        return sum_of(
+            call(op.MUL, weight, self._dictionaries.product(term, dictionary))
             for term, weight in weights.items()
         )
-        for other in others:
-            first = call(op.ADD, first, other)
-        return first
 
     def _remainders(self, fits: list[_InverseFit]) -> Iterator[Node]:
         """The inverse, and what it leaves beside those terms of its sums that seem to be true."""
@@ -149,21 +147,21 @@ class Decomposition:
         sums = [dict(zip(fit.found.terms, fit.found.coefficients, strict=True)) for fit in fits]
         seen = {frozenset[Term]()}
         for (_, inverse, found), weights, others in zip(fits, sums, sums[::-1], strict=True):
-            order = 1 + np.argsort(-found.rises[1:])
-            drops = np.diff(np.log(found.rises[order]), append=np.log(found.rises[order[-1:]]))
+            increases = found.loss_increases
+            order = 1 + np.argsort(-increases[1:])
+            drops = np.diff(np.log(increases[order]), append=np.log(increases[order[-1:]]))
             leading = [found.terms[p] for p in order[: drops.argmin() + 1 if len(drops) else 0]]
-            numbers = dict(zip(weights, map(_rounded, weights.values(), found.rises), strict=True))
+            numbers = dict(zip(weights, map(_rounded, weights.values(), increases), strict=True))
             whole = [term for term, number in numbers.items() if number.token == op.FROZEN]
             stable = [t for t in weights if t and np.isclose(others.get(t, 0), weights[t], 0.02, 0)]
-            offset = [()] * bool(found.rises[0] > len(self._columns[0]) / 4)
+            offset = [()] * bool(increases[0] > len(self._columns[0]) / 4)
             for chosen in (whole, stable, stable + offset, leading):
                 if frozenset(chosen) not in seen:
                     seen.add(frozenset(chosen))
-                    yield call(op.SUB, inverse, self._total({t: numbers[t] for t in chosen}))
-            if leading + offset and inverses.last_function(
-                inverse
-            ):  # all this may be one term of the law
-                total = self._total({term: numbers[term] for term in leading + offset})
+                    yield call(op.SUB, inverse, self._weighted_sum({t: numbers[t] for t in chosen}))
+            # All this may be one term of the law.
+            if leading + offset and inverses.last_function(inverse):
+                total = self._weighted_sum({term: numbers[term] for term in leading + offset})
                 yield call(op.SUB, self._y, inverses.solved(inverse, total))
 
     def _rescaled(self, rest: Node, fit: _InverseFit) -> Iterator[Node]:
@@ -173,32 +171,33 @@ class Decomposition:
         if rest is fit.inverse:  # its sum may lack a common factor
             products += self._exponents(target / values(self._sum(fit.found), self._columns))
             for column in map(variable, self._searched):
-                yield from (self._over(rest, {column: 1}, 0, p) for p in (0.5, -0.5, 1, -1))
+                yield from (self._divided(rest, {column: 1}, 0, p) for p in (0.5, -0.5, 1, -1))
         for product in products:
-            if (ratio := self._over(rest, *product, 1)) is not rest:
+            if (ratio := self._divided(rest, *product, 1)) is not rest:
                 yield ratio
             yield from inverses.functions(ratio, self._columns)
             # Under a root, a column's power may be a quarter, or a half whatever its sign.
             for function in inverses.functions(rest, self._columns):
                 if function.token == op.POW.token and abs(power := function.children[1].value) == 2:
-                    yield self._over(function, *product, power)
+                    yield self._divided(function, *product, power)
 
     def _exponents(self, target: np.ndarray) -> Iterator[tuple[dict[Node, float], float]]:
         """Of the columns, then of any small formulas; each with how far they may be rounded."""
-        dictionary = self._all.logarithms
-        columns = [(p,) for p in np.flatnonzero(dictionary.sizes == 1).tolist()]
+        dictionary, columns = self._dictionaries.logarithms, self._dictionaries.column_logarithms
         with contextlib.suppress(ValueError):
             logarithm = Response(inverses.filled(np.log(np.abs(target))))
             for tuning, tolerance in ((Tuning(steps=0, price=0), 0.5), (PRODUCT, 0.1)):
                 found = sparse_sum(logarithm, dictionary, tuning, columns)
-                terms = [self._all.product(term, dictionary) for term in found.terms]
+                terms = [self._dictionaries.product(term, dictionary) for term in found.terms]
                 parts = zip(terms, found.coefficients.tolist(), strict=True)
                 powers = {t.children[0]: c for t, c in parts if t.token == op.LOG.token}
                 yield powers, tolerance
                 # A factor in several columns may only resemble the sum.
                 yield {base: c for base, c in powers.items() if len(base.columns()) == 1}, tolerance
 
-    def _over(self, tree: Node, powers: dict[Node, float], tolerance: float, times: float) -> Node:
+    def _divided(
+        self, tree: Node, powers: dict[Node, float], tolerance: float, times: float
+    ) -> Node:
         """Divided by those powers that are nearly round, once multiplied by `times`."""
         rounded = {}
         for base, power in powers.items():
@@ -209,7 +208,9 @@ class Decomposition:
         return call(op.DIV, tree, product_of(rounded)) if rounded else tree
 
 
-def _rounded(coefficient: float, rise: float) -> Node:
-    """Fixed if it seems to be whole. The term's `rise` in loss gives its standard error."""
-    whole, doubt = np.round(coefficient), np.clip(2 * abs(coefficient) / np.sqrt(rise), 0.005, 0.05)
-    return frozen(whole) if whole and abs(coefficient - whole) < doubt else constant(coefficient)
+def _rounded(coefficient: float, loss_increase: float) -> Node:
+    """Fixed if it seems to be whole. The term's `loss_increase` gives its standard error."""
+    whole = np.round(coefficient)
+    tolerance = np.clip(2 * abs(coefficient) / np.sqrt(loss_increase), 0.005, 0.05)
+    is_whole = whole and abs(coefficient - whole) < tolerance
+    return frozen(whole) if is_whole else constant(coefficient)

@@ -14,7 +14,7 @@ from gesr_jax.sources.enumeration.small_formulas import (
     NUMBERS,
     SmallFormulas,
     first_of_each,
-    mixture,
+    random_projection,
 )
 
 MOST_DEGREE = 6
@@ -60,7 +60,7 @@ class Dictionaries:
         )
         is_plain = (self.summands.labels >= first_monomial) | (self.summands.sizes <= PLAIN_COST)
         self.plain = self.summands.subset(is_plain)
-        # Squares of sums give one polynomial many spellings, most of them long.
+        # Squares of sums give one polynomial many forms, most of them long.
         with_squares = np.setdiff1d(singles, _single_terms(formulas, squared_sums=False))
         others = np.flatnonzero(~is_plain & ~np.isin(self.summands.labels, with_squares))
         self._plain_first = np.append(np.flatnonzero(is_plain), others)
@@ -78,6 +78,11 @@ class Dictionaries:
     @functools.cached_property
     def plain_first(self) -> Dictionary:
         return self.summands.subset(self._plain_first)
+
+    @property
+    def column_logarithms(self) -> list[tuple[int]]:
+        """As terms of a sum over `logarithms`."""
+        return [(place,) for place in np.flatnonzero(self.logarithms.sizes == 1).tolist()]
 
     def tree(self, label: int) -> Node:
         """A logarithm is written without the `abs` that its argument may need."""
@@ -98,7 +103,7 @@ class Dictionaries:
 
 def _dictionary(values: np.ndarray, sizes: np.ndarray, labels: np.ndarray) -> Dictionary:
     units = np.maximum(values.max(axis=1), -values.min(axis=1))
-    keys = np.abs(values @ mixture(values.shape[1]) / units)
+    keys = np.abs(values @ random_projection(values.shape[1]) / units)
     usable = np.flatnonzero(np.isfinite(keys))
     usable = usable[np.argsort(sizes[usable], kind="stable")]
     kept = usable[first_of_each(keys[usable])]

@@ -16,7 +16,7 @@ NODE_PRICE = 0.05  # in log loss; the smallest term must gain a little more than
 TYPICAL = 0.7  # the quantile of the errors that is the scale of the loss
 COLUMN_SIZE = 4  # that of a term that is one column, or its inverse
 PARALLEL = 1e-7  # radians
-SHARED = 0.6  # of such a term's size counts again
+REPEATED_SHARE = 0.6  # of the size of a term in the sum, which counts again in a multiple of it
 ROUNDING = 1e-11  # of the target's typical size
 REDUNDANT = 1e-11  # of a term's square, left beside the terms already chosen
 
@@ -46,31 +46,31 @@ class SparseSum(NamedTuple):
     terms: list[Term]
     coefficients: np.ndarray  # of the terms in the table's units
     is_exact: bool
-    rises: np.ndarray  # in the loss, if each term were removed
+    loss_increases: np.ndarray  # if each term were removed
     step: np.ndarray  # [F], of Gauss-Newton in the target's constants
 
 
 @np.errstate(all="ignore")
 def sparse_sum(
-    target: Response, dictionary: Dictionary, effort: Tuning, first: Iterable[Term] = ()
+    target: Response, dictionary: Dictionary, tuning: Tuning, first: Iterable[Term] = ()
 ) -> SparseSum:
     """A constant and a few terms that describe `target`. It starts from the terms `first`."""
-    pursuit, sums = _Pursuit(target, dictionary, effort, [(), *first]), list[SparseSum]()
+    pursuit, sums = _Pursuit(target, dictionary, tuning, [(), *first]), list[SparseSum]()
     while True:
         sums.append(latest := pursuit.pruned())
         best = min(range(len(sums)), key=lambda place: sums[place].score)
         if latest.is_exact:
             return latest
-        if len(sums) > min(effort.steps, best + effort.patience) or not pursuit.extend():
+        if len(sums) > min(tuning.steps, best + tuning.patience) or not pursuit.extend():
             return sums[best]
 
 
 class _Pursuit:
     def __init__(
-        self, target: Response, dictionary: Dictionary, effort: Tuning, terms: list[Term]
+        self, target: Response, dictionary: Dictionary, tuning: Tuning, terms: list[Term]
     ) -> None:
         self._target, self._dictionary, self._terms = target.values, dictionary, terms
-        self._effort, self._rounding = effort, target.rounding
+        self._tuning, self._rounding = tuning, target.rounding
         self._jacobian = [] if target.jacobian is None else list(target.jacobian)
         self._values = functools.cache(lambda term: dictionary.values[[*term]].prod(axis=0))
         self._tried: set[frozenset[Term]] = set()
@@ -83,33 +83,36 @@ class _Pursuit:
         self._solve()
         self._reweight()
         while True:
-            solved, rises = self._solve()
-            rises = rises[: len(self._terms)]
+            solved, loss_increases = self._solve()
+            loss_increases = loss_increases[: len(self._terms)]
             loss = ((self._errors * self._weights) ** 2).sum()
             floor = (((self._least_scale + self._rounding) * self._weights) ** 2).sum()
             sizes = np.array(list(map(self._size, self._terms)))
-            changes = np.log1p(rises / max(loss, floor)) - self._effort.price * sizes
+            changes = np.log1p(loss_increases / max(loss, floor)) - self._tuning.price * sizes
             changes[[0] if loss < floor else [0, -1]] = 0
             if not changes.min() < 0:
                 break
             del self._terms[int(changes.argmin())]
         scale, units = self._scale(), [self._dictionary.units[[*t]].prod() for t in self._terms]
         score = 2 * np.log(scale + self._errors**2 / scale).mean()
-        score += self._effort.price * sizes.sum()
+        score += self._tuning.price * sizes.sum()
         slack = 100 * (self._least_scale + self._rounding + ROUNDING * np.abs(self._target))
         is_exact = bool((np.abs(self._errors) < slack).all())
         coefficients, step = solved[: len(units)] / units, -solved[len(units) :]
-        return SparseSum(float(score), self._terms.copy(), coefficients, is_exact, rises, step)
+        terms = self._terms.copy()
+        return SparseSum(float(score), terms, coefficients, is_exact, loss_increases, step)
 
     def extend(self) -> bool:
         """Adds the term that promises most, unless all those sums have been tried."""
-        held = dict.fromkeys(self._terms if self._effort.factors else [()])
-        if self._effort.splits:
-            held |= {t[:gone] + t[gone + 1 :]: None for t in held for gone in range(len(t))}
-        if self._effort.splits and not self._jacobian and (half := self._half_of_pair(list(held))):
+        multiplicands = dict.fromkeys(self._terms if self._tuning.factors else [()])
+        if self._tuning.splits:
+            shorter = [t[:i] + t[i + 1 :] for t in multiplicands for i in range(len(t))]
+            multiplicands |= dict.fromkeys(shorter)
+        may_pair = self._tuning.splits and not self._jacobian
+        if may_pair and (half := self._half_of_pair(list(multiplicands))):
             self._terms.append(half)
             self._solve()
-        multiples = itertools.starmap(self._multiples, self._by_factors(held))
+        multiples = itertools.starmap(self._multiples, self._by_factors(multiplicands))
         for _, term in sorted(itertools.chain(*multiples)):
             if (terms := frozenset([*self._terms, term])) not in self._tried:
                 self._tried.add(terms)
@@ -117,7 +120,7 @@ class _Pursuit:
                 return True
         return False
 
-    def _half_of_pair(self, held: list[Term]) -> Term | None:
+    def _half_of_pair(self, multiplicands: list[Term]) -> Term | None:
         """One of two terms that would make the sum exact, though neither may promise much alone.
 
         They are parallel once the sum and its errors are projected out, so they sort together.
@@ -125,37 +128,40 @@ class _Pursuit:
         errors = self._errors * self._weights
         probes = np.random.default_rng(0).standard_normal((len(errors), 3))
         axes = np.linalg.qr(np.column_stack([self._basis, errors, probes]))[0][:, -4:]
-        axes, groups = axes.T * self._weights, self._by_factors(held)
+        axes, groups = axes.T * self._weights, self._by_factors(multiplicands)
         blocks = (_inner_products(self._table(terms), axes, others) for others, terms in groups)
         along, unit, *across = np.hstack(list(itertools.chain(*blocks)))
         order = np.argsort(keys := across[0] / unit)
-        steps = np.abs(np.diff(np.array([along, *across])[:, order] / unit[order]))
-        misses = np.nan_to_num((steps[1] + steps[2] + 1e-12) / steps[0], nan=np.inf)
-        if not misses.min(initial=np.inf) < PARALLEL:
+        differences = np.abs(np.diff(np.array([along, *across])[:, order] / unit[order]))
+        misfits = np.nan_to_num(
+            (differences[1] + differences[2] + 1e-12) / differences[0], nan=np.inf
+        )
+        if not misfits.min(initial=np.inf) < PARALLEL:
             return None
         products = ((*t, p) for others, ts in groups for t in ts for p in range(len(others.sizes)))
-        alike = np.isclose(keys, keys[order[misses.argmin()]], PARALLEL, 0)
+        alike = np.isclose(keys, keys[order[misfits.argmin()]], PARALLEL, 0)
         smallest: Term = min(itertools.compress(products, alike), key=self._size)
         return tuple(sorted(smallest))
 
     def _by_factors(self, terms: Iterable[Term]) -> list[tuple[Dictionary, list[Term]]]:
         """The terms that each part of the dictionary may multiply, so that it is read once."""
-        effort, by_count = self._effort, dict[int | None, list[Term]]()
+        tuning, by_count = self._tuning, dict[int | None, list[Term]]()
         for term in terms:
-            takes_any = not term or (effort.splits and self._size(term) <= COLUMN_SIZE)
-            by_count.setdefault(effort.terms if takes_any else effort.factors, []).append(term)
+            takes_any = not term or (tuning.splits and self._size(term) <= COLUMN_SIZE)
+            by_count.setdefault(tuning.terms if takes_any else tuning.factors, []).append(term)
         return [(self._dictionary.subset(slice(n)), alike) for n, alike in by_count.items()]
 
     def _multiples(self, others: Dictionary, terms: list[Term]) -> Iterator[tuple[float, Term]]:
         """The two best products of each term and one of the `others`, each with its score."""
-        errors, held = self._errors * self._weights, self._table(terms) * self._weights
-        products = _inner_products(held, np.vstack([errors, self._basis.T]), others)
-        whole = np.array([others.squares @ row for row in held**2])
-        rest = whole - np.einsum("hkt,hkt->ht", products[:, 1:], products[:, 1:])
-        gains = np.where(rest > REDUNDANT * whole, products[:, 0] ** 2 / rest, 0)
+        errors, weighted = self._errors * self._weights, self._table(terms) * self._weights
+        products = _inner_products(weighted, np.vstack([errors, self._basis.T]), others)
+        full_squares = np.array([others.squares @ row for row in weighted**2])
+        left_squares = full_squares - np.einsum("hkt,hkt->ht", products[:, 1:], products[:, 1:])
+        is_independent = left_squares > REDUNDANT * full_squares
+        gains = np.where(is_independent, products[:, 0] ** 2 / left_squares, 0)
         scores = np.log(np.maximum(1 - gains / (errors @ errors), 1e-13))
         for term, gain, score in zip(terms, gains, scores, strict=True):
-            score += self._effort.entry_price * (others.sizes + SHARED * self._size(term))
+            score += self._tuning.entry_price * (others.sizes + REPEATED_SHARE * self._size(term))
             for place in np.argpartition(score, min(2, len(score) - 1))[:2].tolist():
                 if gain[place] > 0:
                     yield float(score[place]), tuple(sorted((*term, place)))
@@ -193,7 +199,7 @@ def median(values: np.ndarray) -> float:
     return float(ordered[middle] + ordered[~middle]) / 2
 
 
-def _inner_products(held: np.ndarray, vectors: np.ndarray, others: Dictionary) -> np.ndarray:
-    """[H, K, T]: of `vectors` [K, N] with each of `held` [H, N] times each of the `others`."""
-    products = np.concatenate(held[:, None] * vectors) @ others.values.T
-    return products.reshape(len(held), len(vectors), -1)
+def _inner_products(factors: np.ndarray, vectors: np.ndarray, others: Dictionary) -> np.ndarray:
+    """[H, K, T]: of `vectors` [K, N] with each of `factors` [H, N] times each of the `others`."""
+    products = np.concatenate(factors[:, None] * vectors) @ others.values.T
+    return products.reshape(len(factors), len(vectors), -1)

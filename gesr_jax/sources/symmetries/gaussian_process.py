@@ -49,7 +49,7 @@ def _gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Grad
     trend = np.vstack([logs - logs.mean(axis=1, keepdims=True), np.ones(len(y))])
     powers = np.linalg.lstsq(trend.T, np.asarray_chkfinite(np.log(np.abs(y))))[0]
     for _ in range(0 if logarithmic else ENVELOPE_STEPS):
-        # A gamma regression, since rows near a zero crossing rule a fit of the logarithms.
+        # A gamma regression, since rows near a zero crossing dominate a fit of the logarithms.
         excess = np.minimum(np.abs(y) / np.exp(powers @ trend) - 1, 10)
         powers += 0.5 * np.linalg.lstsq(trend.T, excess)[0]
     ratio = y / np.exp(powers @ trend)
@@ -60,7 +60,8 @@ def _gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Grad
     inputs = np.vstack([columns / units, logs])
     deviations, spread = inputs.std(axis=1, keepdims=True), max(float(target.std()), 1e-12)
     inputs = (inputs - inputs.mean(axis=1, keepdims=True)) / deviations
-    process = _Process(*map(np.asarray_chkfinite, (inputs, (target - target.mean()) / spread)))
+    standardised = (target - target.mean()) / spread
+    process = _GaussianProcess(np.asarray_chkfinite(inputs), np.asarray_chkfinite(standardised))
     log_loss = process.tune() + np.log(spread) - np.mean(np.log(np.abs(value)))
 
     by_input = process.gradients() * spread / deviations
@@ -69,7 +70,7 @@ def _gradients_of(columns: np.ndarray, y: np.ndarray, logarithmic: bool) -> Grad
     return Gradients(by_column, value, process.error() * spread, spread, float(log_loss))
 
 
-class _Process:
+class _GaussianProcess:
     """A Gaussian kernel with a length for each input, beside a line and noise."""
 
     def __init__(self, inputs: np.ndarray, target: np.ndarray) -> None:
@@ -89,27 +90,28 @@ class _Process:
         return self._negative_log_likelihood(found.x)[0]
 
     def gradients(self) -> np.ndarray:
-        x, pulls = self._inputs, self._kernel * self._weights
-        curved = self._rates[:, None] ** 2 * (x @ pulls.T - x * pulls.sum(axis=1))
+        x, weighted = self._inputs, self._kernel * self._weights
+        curved = self._inverse_lengths[:, None] ** 2 * (x @ weighted.T - x * weighted.sum(axis=1))
         return curved + (TREND**2 / len(x) * x @ self._weights)[:, None]
 
     def error(self) -> float:
         return float(np.mean(np.abs(self._weights / np.diag(self._inverse))))
 
-    def _negative_log_likelihood(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
+    def _negative_log_likelihood(self, log_parameters: np.ndarray) -> tuple[float, np.ndarray]:
         x, rows = self._inputs, len(self._target)
-        self._rates, nugget = np.exp(logs[:-1]), np.exp(logs[-1])
-        scaled = x * self._rates[:, None]
-        halves = 0.5 * np.sum(scaled**2, axis=0)
-        self._kernel = np.exp(np.maximum(scaled.T @ scaled - halves - halves[:, None], -50))
+        self._inverse_lengths, nugget = np.exp(log_parameters[:-1]), np.exp(log_parameters[-1])
+        scaled = x * self._inverse_lengths[:, None]
+        half_squares = 0.5 * np.sum(scaled**2, axis=0)
+        exponents = scaled.T @ scaled - half_squares - half_squares[:, None]
+        self._kernel = np.exp(np.maximum(exponents, -50))
         covariance = self._kernel + TREND**2 / len(x) * (x.T @ x) + 1 + nugget * np.eye(rows)
         factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
-        half = scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
-        self._inverse = half.T @ half
-        self._weights = half.T @ (whitened := half @ self._target)
+        inverse_factor = scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
+        self._inverse = inverse_factor.T @ inverse_factor
+        self._weights = inverse_factor.T @ (whitened := inverse_factor @ self._target)
         variance = max(whitened @ whitened / rows, 1e-30)
         log_loss = 0.5 * np.log(variance) + np.mean(np.log(np.diag(factor)))
         by_covariance = (self._inverse - np.outer(self._weights, self._weights / variance)) / rows
-        pulls = by_covariance * self._kernel
-        by_rates = np.sum(scaled * (scaled @ pulls - scaled * pulls.sum(axis=1)), axis=1)
-        return float(log_loss), np.append(by_rates, 0.5 * nugget * np.trace(by_covariance))
+        weighted = by_covariance * self._kernel
+        by_scales = np.sum(scaled * (scaled @ weighted - scaled * weighted.sum(axis=1)), axis=1)
+        return float(log_loss), np.append(by_scales, 0.5 * nugget * np.trace(by_covariance))

@@ -43,7 +43,7 @@ class _Reduction(NamedTuple):
     def substitution(self) -> ChangeOfVariables:
         prefactor, steps = self.prefactor, sorted(np.arange(-3, 3.5, 0.5).tolist(), key=abs)
         for group in self.groups:
-            prefactor = min((_times(prefactor, group, step) for step in steps), key=_weight)
+            prefactor = min((_times(prefactor, group, step) for step in steps), key=_complexity)
         groups = tuple(Expression(product_of(group)) for group in self.groups)
         return ChangeOfVariables(groups, Expression(product_of(prefactor)))
 
@@ -53,7 +53,7 @@ def reductions(
 ) -> Iterator[ChangeOfVariables | None]:
     """The furthest reduction so far, after each surrogate, so that the work comes in slices.
 
-    The surrogates are added to `fitted`. Those that it has from an earlier walk cost nothing.
+    The surrogates are added to `fitted`. Those that it has from an earlier call cost nothing.
     """
     calls = itertools.count()
 
@@ -65,7 +65,7 @@ def reductions(
             fitted.append(gradients and gradients.stored())
         return fitted[index] and Gradients.restored(fitted[index])
 
-    # A row that stands twice would predict itself when left out, and flatter the surrogate.
+    # A row that stands twice would predict itself when left out, and understate the error.
     distinct = np.sort(np.unique(sample.columns, axis=1, return_index=True)[1])
     rows, varying = distinct[sample.y[distinct] != 0], sample.searched_columns
     # At random, since every tenth row of a grid may have one value in a column.
@@ -73,56 +73,60 @@ def reductions(
     columns, y = sample.columns[:, rows], sample.y[rows]
     if len(y) < least_rows:
         return
-    held, substitution = _Reduction([{variable(column): 1} for column in varying], {}), None
+    current, substitution = _Reduction([{variable(column): 1} for column in varying], {}), None
     spread = min(float(np.log(np.abs(y)).std()), 1)
     forms = (False, True) if (y > 0).all() or (y < 0).all() else (False,)
-    fits = {form: fit for form in forms if (fit := surrogate(held, form))}
+    fits = {form: fit for form in forms if (fit := surrogate(current, form))}
     if not fits:
         return
     logarithmic, gradients = min(fits.items(), key=lambda pair: pair[1].log_loss)
-    waiting = _proposals(held, columns, y, gradients) if gradients.error < UNUSABLE * spread else []
+    is_usable = gradients.error < UNUSABLE * spread
+    untried = _next_reductions(current, columns, y, gradients) if is_usable else []
     while True:
-        if gradients.error < TRUSTED * spread and held.substitution().uses_only(options.operators):
-            substitution = held.substitution()
+        is_trusted = gradients.error < TRUSTED * spread
+        if is_trusted and current.substitution().uses_only(options.operators):
+            substitution = current.substitution()
         yield substitution
-        if not waiting:
+        if not untried:
             return
-        reduced = waiting.pop(0)
-        closer = surrogate(reduced, logarithmic)
-        is_as_likely = closer and closer.log_loss < gradients.log_loss + SLACK
-        if closer and (is_as_likely or closer.error < CLOSE * gradients.spread):
-            held, gradients, waiting = reduced, closer, _proposals(reduced, columns, y, closer)
+        reduced = untried.pop(0)
+        refitted = surrogate(reduced, logarithmic)
+        is_as_likely = refitted and refitted.log_loss < gradients.log_loss + SLACK
+        if refitted and (is_as_likely or refitted.error < CLOSE * gradients.spread):
+            current, gradients = reduced, refitted
+            untried = _next_reductions(current, columns, y, gradients)
 
 
 @np.errstate(all="ignore")
-def _proposals(
-    held: _Reduction, columns: np.ndarray, y: np.ndarray, gradients: Gradients
+def _next_reductions(
+    current: _Reduction, columns: np.ndarray, y: np.ndarray, gradients: Gradients
 ) -> list[_Reduction]:
-    if len(held.groups) == 1:
+    if len(current.groups) == 1:
         return []
     limit = TOLERANCE * max(gradients.error, CLOSE * gradients.spread)
-    symmetries = symmetries_of(held.table(columns, y)[0], gradients)
+    symmetries = symmetries_of(current.table(columns, y)[0], gradients)
     found = [symmetry for symmetry in symmetries if symmetry.misfit < limit]
     # A rough surrogate overlooks weak columns, so doing without one comes last.
     likeliest: dict[Hashable, Symmetry] = {}
-    for symmetry in sorted(found, key=lambda proposal: proposal.misfit / proposal.effect):
+    for symmetry in sorted(found, key=lambda symmetry: symmetry.misfit / symmetry.effect):
         involved = frozenset({symmetry.column, *dict(symmetry.partners)})
         likeliest.setdefault((symmetry.kind, involved), symmetry)
     tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
-    return [_without(held, symmetry, columns) for symmetry in tried]
+    return [_without(current, symmetry, columns) for symmetry in tried]
 
 
-def _without(held: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Reduction:
-    gone, groups = held.groups[symmetry.column], list(held.groups)
+def _without(current: _Reduction, symmetry: Symmetry, columns: np.ndarray) -> _Reduction:
+    removed, groups = current.groups[symmetry.column], list(current.groups)
     for partner, weight in symmetry.partners:
         if symmetry.kind == "product":
-            groups[partner] = _whole(_times(groups[partner], gone, weight), columns)
+            product = _times(groups[partner], removed, weight)
+            groups[partner] = _with_whole_exponents(product, columns)
         else:
-            terms = [product_of(groups[partner]), product_of(gone)]
+            terms = [product_of(groups[partner]), product_of(removed)]
             terms = terms if symmetry.kind == "sum" else [call(op.SQUARE, term) for term in terms]
             groups[partner] = {call(op.ADD if weight > 0 else op.SUB, *terms): 1}
     del groups[symmetry.column]
-    return _Reduction(groups, _times(held.prefactor, gone, symmetry.power))
+    return _Reduction(groups, _times(current.prefactor, removed, symmetry.power))
 
 
 def _times(first: Powers, second: Powers, power: float) -> Powers:
@@ -130,7 +134,7 @@ def _times(first: Powers, second: Powers, power: float) -> Powers:
     return {base: exponent for base, exponent in powers.items() if exponent}
 
 
-def _whole(group: Powers, columns: np.ndarray) -> Powers:
+def _with_whole_exponents(group: Powers, columns: np.ndarray) -> Powers:
     """Its power with the least whole exponents, unless that would lose a sign."""
     doubled = [2 * exponent for exponent in group.values()]
     if any(e % 1 for e in doubled) or any((values(base, columns) < 0).any() for base in group):
@@ -139,5 +143,5 @@ def _whole(group: Powers, columns: np.ndarray) -> Powers:
     return {base: 2 * exponent / divisor for base, exponent in group.items()}
 
 
-def _weight(powers: Powers) -> float:
+def _complexity(powers: Powers) -> float:
     return sum(base.size + abs(power) / 2 + 8 * (power % 1) for base, power in powers.items())

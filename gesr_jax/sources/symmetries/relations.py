@@ -38,17 +38,17 @@ def symmetries_of(columns: np.ndarray, gradients: Gradients) -> list[Symmetry]:
         "squares": (columns**2, gradients.by_column * columns / (2 * sizes**2)),
     }
     found = []
-    for kind, (places, by_place) in coordinates.items():
-        for column, reach in enumerate(places.std(axis=1)):
-            table = np.vstack([by_place, gradients.value]) * reach
+    for kind, (coordinate, derivatives) in coordinates.items():
+        for column, spread in enumerate(coordinate.std(axis=1)):
+            table = np.vstack([derivatives, gradients.value]) * spread
             found += sorted(_relations(kind, column, table))[:1]
     return [symmetry for symmetry in found if np.isfinite(symmetry.misfit)]
 
 
 def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]:
-    """For each count of partners, the round mix of the other derivatives nearest to this one."""
+    """For each count of partners, the nearest sum of other derivatives with round weights."""
     typical = np.median(np.abs(table[column])) + 1e-300
-    table = table * (typical / np.hypot(table[column], typical))  # or a few steep rows would rule
+    table = table * (typical / np.hypot(table[column], typical))  # or steep rows would dominate
     gram, is_product = table @ table.T, kind == "product"
     if not np.isfinite(gram).all():
         return
@@ -58,15 +58,16 @@ def _relations(kind: Kind, column: int, table: np.ndarray) -> Iterator[Symmetry]
         subsets = itertools.combinations(others, count)
         sets = np.array([subset + (-1,) * is_product for subset in subsets])
         squares, crosses = gram[sets[:, :, None], sets[:, None, :]], gram[sets, column]
-        mixes = np.einsum("sij,sj->si", np.linalg.pinv(squares, hermitian=True), crosses)
-        mixes = np.round(2 * mixes) / 2 if is_product else np.sign(mixes)
-        left = np.einsum("si,sij,sj->s", mixes, squares, mixes) - 2 * (mixes * crosses).sum(axis=1)
-        is_usable = mixes[:, :count].all(axis=1) & (np.abs(mixes) <= HIGHEST_POWER).all(axis=1)
+        weights = np.einsum("sij,sj->si", np.linalg.pinv(squares, hermitian=True), crosses)
+        weights = np.round(2 * weights) / 2 if is_product else np.sign(weights)
+        losses = np.einsum("si,sij,sj->s", weights, squares, weights)
+        losses -= 2 * (weights * crosses).sum(axis=1)
+        is_usable = weights[:, :count].all(axis=1) & (np.abs(weights) <= HIGHEST_POWER).all(axis=1)
         if is_usable.any():
-            best = np.argmin(np.where(is_usable, left, np.inf))
-            chosen, mix = sets[best].tolist(), mixes[best].tolist()
-            misfit = np.mean(np.abs(table[column] - mixes[best] @ table[chosen]))
-            misfit *= PARTNER_PRICE ** (count + sum(weight % 1 for weight in mix))
-            partners = tuple(zip(chosen[:count], mix[:count], strict=True))
-            power = mix[-1] if is_product else 0.0
+            best = np.argmin(np.where(is_usable, losses, np.inf))
+            chosen, best_weights = sets[best].tolist(), weights[best].tolist()
+            misfit = np.mean(np.abs(table[column] - weights[best] @ table[chosen]))
+            misfit *= PARTNER_PRICE ** (count + sum(weight % 1 for weight in best_weights))
+            partners = tuple(zip(chosen[:count], best_weights[:count], strict=True))
+            power = best_weights[-1] if is_product else 0.0
             yield Symmetry(float(misfit), effect, kind, column, partners, power)
