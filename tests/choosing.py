@@ -1,0 +1,20 @@
+"""Selection among given formulas, on a table of one column."""
+
+import dataclasses
+import math
+
+from gesr_jax.language.parsing import parse
+from gesr_jax.problem.checking import check_problem
+from gesr_jax.problem.options import check_options
+from gesr_jax.selection.selector import ModelSelector
+
+
+def problem_of(x, y):
+    problem = check_problem(x[:, None], y)
+    knowledge = dataclasses.replace(problem.knowledge, prior="science")
+    return dataclasses.replace(problem, knowledge=knowledge)
+
+
+def choose(texts, x, y):
+    selector = ModelSelector(problem_of(x, y), check_options(max_evaluations=1))
+    return selector.choose(list(map(parse, texts)), lambda: math.inf)
