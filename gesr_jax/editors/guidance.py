@@ -5,7 +5,11 @@ import math
 from typing import Any
 
 from gesr_jax.editors.weights import Editors
+from gesr_jax.evolution.guides import Periods
 from gesr_jax.problem.options import check_between, check_switch, check_whole, suggestion
+
+SLOWEST = 16  # an adaptive guide keeps one pass in so many, to show when it pays again
+ONLY_ONCE = 2**30  # a period that no search outlasts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,7 +18,11 @@ class Guidance:
 
     Attributes:
         mutation: The share of parents whose children the mutation editor writes.
-        crossover: The share that the crossover editor crosses. The rest are edited at random.
+        crossover: The share that the crossover editor crosses.
+        insertion: The share that get a term chosen by a score test, which needs no editor. The
+            rest are edited at random.
+        adaptive: Whether those shares are only the most. The editors, and term insertion, then
+            run less often while they gain less for their cost than random edits do.
         greedy: Whether the editors take their likeliest choices instead of sampling. By
             default they sample, except under `strategy="paper"`.
         temperature: Of the sampling. Above 1 it is bolder than the editors' own odds.
@@ -24,18 +32,22 @@ class Guidance:
 
     mutation: float = 0.625
     crossover: float = 0.125
+    insertion: float = 0.0
+    adaptive: bool = False
     greedy: bool | None = None
     temperature: float = 1.0
     first_population_only: bool = False
     after: int = 0
 
     def __post_init__(self) -> None:
-        for name, most in (("mutation", 1), ("crossover", 1), ("temperature", 100)):
-            check_between(name, getattr(self, name), 0, most)
-        if self.mutation + self.crossover > 1 + 1e-9:
+        for name in ("mutation", "crossover", "insertion"):
+            check_between(name, getattr(self, name), 0, 1)
+        check_between("temperature", self.temperature, 0, 100)
+        if self.mutation + self.crossover + self.insertion > 1 + 1e-9:
             raise ValueError(
-                "mutation and crossover are shares, and must not add up to more than 1."
+                "mutation, crossover and insertion are shares, and must not add up to more than 1."
             )
+        check_switch("adaptive", self.adaptive)
         check_switch("greedy", self.greedy or False)
         check_switch("first_population_only", self.first_population_only)
         check_whole("after", self.after, 0)
@@ -48,6 +60,12 @@ class Guidance:
     def period(self, count: int) -> int:
         """A share of less than one parent is met by guiding only one generation in so many."""
         return max(round(1 / ((self.mutation + self.crossover) * count)), 1)
+
+    def periods(self, shortest: int) -> Periods:
+        """Of a guide whose share is met by a pass in so many generations."""
+        if self.first_population_only:  # a new island brings a pass
+            return Periods(ONLY_ONCE, ONLY_ONCE)
+        return Periods(max(shortest, 1), max(shortest, 1) * (SLOWEST if self.adaptive else 1))
 
 
 NAMED = {

@@ -1,6 +1,5 @@
 """The editors inside a search: they write the offspring of some of each island's parents."""
 
-import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -19,7 +18,15 @@ from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.compilation import CompiledFunction, phase, unfinished
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Key, pick
-from gesr_jax.evolution.generation import Counters, Generation, Offspring, Settings, Sizes
+from gesr_jax.evolution.generation import (
+    EDITORS,
+    RANDOM,
+    Counters,
+    Generation,
+    Offspring,
+    Settings,
+    Sizes,
+)
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.evolution.repeats import fingerprints
@@ -27,6 +34,8 @@ from gesr_jax.evolution.variation import pack, unpack
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.measures import NODE_PRICE
+
+PARENT_COST = 800  # in evaluations of random children
 
 _ContextOf = Callable[[str], EditorContext]  # by editor
 
@@ -40,22 +49,21 @@ class _Chosen(NamedTuple):
 class EditorGuide:
     """The most promising parents of each island are mutated, and the next ones crossed."""
 
+    author = EDITORS
+
     def __init__(
         self, editors: Editors, guidance: Guidance, placement: Placement, sizes: Sizes
     ) -> None:
         self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
-        self.turn = 0
-        only_first = guidance.first_population_only
-        self._period = math.inf if only_first else guidance.period(sizes.parents)
+        self.periods = guidance.periods(guidance.period(sizes.parents))
+        self.cost: float = PARENT_COST * sum(guidance.parents(sizes.parents))
         self._island_data: list[IslandData] = []
         self._stages: dict[Any, CompiledFunction] = {}
 
     def look(self, island_data: list[IslandData]) -> None:
         # They are described only when next used, by when some may have gone again.
         self._island_data = island_data
-        if self._guidance.first_population_only:  # only now can an island be empty
-            self.turn = 0
 
     def prepare(
         self, generation: Generation, counters: Counters, settings: Settings
@@ -63,7 +71,8 @@ class EditorGuide:
         """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
 
         def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            effort = int(function in (passes.describe, _mutate) and self._period < math.inf)
+            is_busy = function in (passes.describe, _mutate)
+            effort = int(is_busy and not self._guidance.first_population_only)
             stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
             self._stages[function] = stage
             return stage.outputs
@@ -80,15 +89,17 @@ class EditorGuide:
         def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
             return self._stages[function](*arguments)
 
-        turn, self.turn = self.turn, int((self.turn + 1) % self._period)
-        if turn:
-            return offspring
         self._encodings.look(self._island_data)
         key = (settings.seed, counters.generation)
-        return self._edited(run, self._encodings.context, parents, offspring.genes, key)
+        return self._edited(run, self._encodings.context, parents, offspring, key)
 
     def _edited(
-        self, call: Callable[..., Any], context: _ContextOf, parents: Parents, genes: Any, key: Key
+        self,
+        call: Callable[..., Any],
+        context: _ContextOf,
+        parents: Parents,
+        offspring: Offspring,
+        key: Key,
     ) -> Offspring:
         """The chain of stages, walked once to compile them and then to run them."""
         sizes, guidance = self._encodings.sizes, self._guidance
@@ -102,7 +113,9 @@ class EditorGuide:
         if crossed:
             edits.append(call(_cross, (spec,), context("crossover"), *chosen.crossed, key))
         only_first = guidance.first_population_only
-        return call(_merge, (only_first,), genes, parents.loss, chosen.places, tuple(edits))
+        return call(
+            _merge, (only_first,), offspring.genes, parents.loss, chosen.places, tuple(edits)
+        )
 
 
 @phase("edit")
@@ -161,5 +174,5 @@ def _merge(
         is_taken &= jnp.isinf(parent_loss[index])[..., None]
     offspring = genes.reshape(islands, -1, per_parent, slots)
     merged = offspring.at[index].set(jnp.where(is_taken[..., None], new, offspring[index]))
-    guided = jnp.zeros(offspring.shape[:3], bool).at[index].set(is_taken)
-    return Offspring(merged.reshape(genes.shape), guided.reshape(islands, -1))
+    guided = jnp.zeros(offspring.shape[:3], bool).at[index].set(is_taken).reshape(islands, -1)
+    return Offspring(merged.reshape(genes.shape), jnp.where(guided, EDITORS, jnp.int32(RANDOM)))

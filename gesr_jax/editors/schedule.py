@@ -10,34 +10,63 @@ from gesr_jax.evolution.guides import GuidanceSchedule, Guide
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.paper_steps import GeneEditor
 from gesr_jax.fitters import Fitter
+from gesr_jax.language import operators as op
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
 
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
 # kernel fits by LM, a guided child costs about twenty random ones, so only the fittest get any.
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
 # accelerator gains more on the editors' matrix products than on fitting.
-CHEAP_CANDIDATES = Guidance(mutation=1 / 256, crossover=0, after=150_000)
+CHEAP_CANDIDATES = Guidance(
+    mutation=1 / 256, crossover=0, insertion=1 / 32, adaptive=True, after=150_000
+)
 COSTLY_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
-ACCELERATED = Guidance(mutation=1 / 16, crossover=0, after=1_000_000)
+ACCELERATED = Guidance(mutation=1 / 16, crossover=0, insertion=1 / 32, after=1_000_000)
+
+
+LEAST_INSERTION_ROWS = 50  # on fewer, some of so many terms fit by chance
+
+
+def why_no_insertion(problem: Problem, options: Options) -> str | None:
+    if problem.knowledge.template:
+        return "The template fixes the form of the formula."
+    if problem.knowledge.loss.needs_raw_target:
+        return "It solves least-squares problems, which this loss is not."
+    if not {op.ADD.token, op.MUL.token} <= options.operators:
+        return "It needs the operators + and *."
+    if problem.of_largest_group().rows < LEAST_INSERTION_ROWS:
+        return f"It needs {LEAST_INSERTION_ROWS} rows of one group."
+    return None
 
 
 def guidance_schedule(
-    guidance: Guidance | None, editors: Editors | None, placement: Placement, fitter: Fitter
+    guidance: Guidance, editors: Editors | None, placement: Placement
 ) -> GuidanceSchedule | None:
     """For the archive strategy."""
-    chosen = guidance or automatic(editors, placement, fitter)
+    uses_editors = guidance.mutation or guidance.crossover
 
-    def build(sizes: Sizes) -> Guide:
-        from gesr_jax.editors.guide import EditorGuide  # an easy table never needs it
+    def build(sizes: Sizes) -> list[Guide]:
+        # An easy table never needs these.
+        from gesr_jax.editors.guide import EditorGuide
+        from gesr_jax.editors.insertion.guide import InsertionGuide
 
-        return EditorGuide(load_editors(editors), chosen, placement, sizes)
+        guides: list[Guide] = []
+        if uses_editors:
+            guides.append(EditorGuide(load_editors(editors), guidance, placement, sizes))
+        if guidance.insertion:  # last, since it passes over the parents that the editors took
+            guides.append(InsertionGuide(guidance, placement, sizes))
+        return guides
 
-    return GuidanceSchedule(chosen.after, build) if chosen.mutation or chosen.crossover else None
+    return GuidanceSchedule(guidance.after, build) if uses_editors or guidance.insertion else None
 
 
 def gene_editor(
     guidance: Guidance | None, editors: Editors | None, placement: Placement
 ) -> GeneEditor | None:
     """For the paper's strategy, in which an editor guides every edit of its kind, or none."""
+    if guidance and (guidance.insertion or guidance.adaptive):
+        raise ValueError("strategy='paper' has no use for `insertion` or `adaptive`.")
     if guidance and not (guidance.mutation or guidance.crossover):
         return None
     if guidance and (guidance.after or guidance.first_population_only):

@@ -11,7 +11,7 @@ import numpy as np
 
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
-FORMAT, VERSION = "gesr-jax checkpoint", 3
+FORMAT, VERSION = "gesr-jax checkpoint", 4
 _HEADER, _ARRAY = "header.json", "$array"
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -74,12 +74,21 @@ class Checkpoint:
 
 
 def _migrated(state: dict[str, Any], version: int) -> dict[str, Any]:
+    state = _with_sources(state) if version < 3 else state
+    return _with_paces(state) if version < 4 else state
+
+
+def _with_paces(state: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 3 the editors were the only guide. They start afresh, at their fastest."""
+    has_joined = state["evolution"].get("guide_turn") is not None
+    return state | {"evolution": state["evolution"] | {"paces": [] if has_joined else None}}
+
+
+def _with_sources(state: dict[str, Any]) -> dict[str, Any]:
     """Version 1 is version 2 without symmetry detection and enumeration.
 
     Version 2 kept those two together in the islands' state. Its records for restarts are not read.
     """
-    if version > 2:
-        return state
     both = state["evolution"].get("scout", {"steps": 0, "is_back": False, "surrogates": []})
     reduction = state["evolution"].get("planner", {}).get("frame")
     ended = ["symmetry detection"] * bool(reduction)

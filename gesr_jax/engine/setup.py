@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from gesr_jax.editors.guidance import Guidance
-from gesr_jax.editors.schedule import gene_editor, guidance_schedule
+from gesr_jax.editors.schedule import automatic, gene_editor, guidance_schedule, why_no_insertion
 from gesr_jax.editors.weights import Editors
 from gesr_jax.engine.config import Config
 from gesr_jax.evolution import schema
@@ -57,6 +57,8 @@ class Setup:
         given = (self.problem, self.options)
         reasons = {"target transforms": why_untransformed(*given)}
         reasons |= {source.name: source.why_skipped(*given) for source in self.config.sources}
+        if self._guidance().insertion and not self.paper:
+            reasons["term insertion"] = why_no_insertion(*given)
         if self.paper:
             reasons |= dict.fromkeys(NOT_IN_THE_PAPER, "The paper's Algorithm 1 has no such step.")
         return {stage: reason for stage, reason in reasons.items() if reason}
@@ -76,10 +78,17 @@ class Setup:
 
     def strategy(self) -> Strategy:
         parts = (self._evolved(), self.options, self.placement, self.fitter)
-        guiding = (self.guidance, self.editors, self.placement)
         if self.paper:
-            return PaperEvolution(*parts, self.paper, gene_editor(*guiding))
-        return Evolution(*parts, self.config.evolution, guidance_schedule(*guiding, self.fitter))
+            editor = gene_editor(self.guidance, self.editors, self.placement)
+            return PaperEvolution(*parts, self.paper, editor)
+        guidance = self._guidance()
+        if why_no_insertion(self.problem, self.options):
+            guidance = dataclasses.replace(guidance, insertion=0)
+        schedule = guidance_schedule(guidance, self.editors, self.placement)
+        return Evolution(*parts, self.config.evolution, schedule)
+
+    def _guidance(self) -> Guidance:
+        return self.guidance or automatic(self.editors, self.placement, self.fitter)
 
     def _evolved(self) -> Problem:
         """Each child is fitted once a group, and a few groups with many rows show the form."""

@@ -17,10 +17,11 @@ from gesr_jax.language.population import Population, is_among
 SHAPES = 16
 LOSS_FLOOR = 1e-13  # of the target's variance; float32 cannot rank what lies below
 SAME_LOSS = 0.005  # a child this close to its parent is only a longer form of it
-SMALL_SIZE, LARGE_SIZE = 6, 15  # parents come mostly from between these
+SMALL_SIZE, LARGE_SIZE = 6, 15  # parents come mostly from between these, unless told otherwise
 FRONT_MARGIN, OFF_FRONT = 0.9, 0.3  # a size that does not beat smaller ones by this breeds so often
 # Where an island refines, a size that trails by this log loss and these nodes breeds e times less.
 SLACK, SLACK_NODES = 0.02, 2
+LEAST_GAIN, MOST_GAIN = 0.01, 1  # in log loss; less may be only a refit, and more is rare luck
 ENTRY_CHANCE = 0.4  # of each shape, in the tournament for a parent
 
 
@@ -46,7 +47,11 @@ def empty_archive(islands: int, slots: int) -> Any:
 
 
 def choose_parents(
-    draws: Draws, archive: Archive, count: int, node_price: jax.Array | None = None
+    draws: Draws,
+    archive: Archive,
+    count: int,
+    node_price: jax.Array | None = None,
+    large_size: jax.Array | float = LARGE_SIZE,
 ) -> Parents:
     """Draws a size, favouring small ones and the front, then holds a tournament of its shapes.
 
@@ -56,7 +61,7 @@ def choose_parents(
     best, size = archive.loss.min(axis=-1), np.arange(1, slots + 1, dtype=np.float32)
     is_smaller = (size[None] < size[:, None])[None]
     on_front = best < FRONT_MARGIN * jnp.where(is_smaller, best[:, None, :], jnp.inf).min(axis=-1)
-    prior = np.minimum(size / SMALL_SIZE, 1) / (1 + (size / LARGE_SIZE) ** 4)
+    prior = np.minimum(size / SMALL_SIZE, 1) / (1 + (size / large_size) ** 4)
     weight = jnp.where(best < jnp.inf, jnp.where(on_front, 1, OFF_FRONT) * prior[None], 0)
     if node_price is not None:
         price = node_price[:, None]
@@ -80,10 +85,10 @@ def choose_parents(
 
 
 def admit(
-    archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents, cells: jax.Array | None = None
+    archive: Archive, tokens: jax.Array, cells: jax.Array, fit: Fit, parents: Parents
 ) -> Archive:
     """Puts children (`tokens` [I, C, L], `fit` flat) in their `cells`, if they beat the holders."""
-    cell, loss = _claims(archive, cells_of(tokens) if cells is None else cells, fit, parents)
+    cell, loss = _claims(archive, cells, fit, parents)
     held = archive.loss.reshape(-1)
     best = held.at[cell].min(loss)
     # Of children that tie for a cell, the first wins, so the outcome never depends on threads.
@@ -109,6 +114,16 @@ def would_enter(archive: Archive, tokens: jax.Array, fit: Fit, parents: Parents)
     """[I, C]: whether `admit` would take each child, were it the only one."""
     cell, loss = _claims(archive, cells_of(tokens), fit, parents)
     return (loss < pick(archive.loss.reshape(-1), cell)).reshape(tokens.shape[:2])
+
+
+def front_gains(archive: Archive, cells: jax.Array, fit: Fit) -> jax.Array:
+    """[I, C]: by how much each child's log loss is below that of all programs up to its size."""
+    slots = archive.loss.shape[1]
+    is_no_larger = np.tri(slots, dtype=bool)[None]
+    front = jnp.where(is_no_larger, archive.loss.min(axis=-1)[:, None], 1).min(axis=-1)
+    loss = jnp.maximum(fit.loss.reshape(cells.shape), LOSS_FLOOR)
+    gains = jnp.log(pick(front.reshape(-1), cells // SHAPES) / loss)
+    return jnp.where(gains > LEAST_GAIN, jnp.minimum(gains, MOST_GAIN), 0)
 
 
 def cells_of(tokens: jax.Array) -> jax.Array:

@@ -17,6 +17,9 @@ class EvolutionConfig:
         growth_evaluations: After so many, scaled to the generation, noise makes the sample grow.
         wait_after_growth: The share of that wait after a growth, which starts with fitted parents.
         refining_share: Of the islands, which refine the best formulas of a noisy table.
+        large_sizes: The range of the size beyond which programs seldom breed.
+        rows_a_node: Within that range, the size follows the sample's rows, since few rows cannot
+            support a long formula.
         stops_hopeless_fits: Whether a fit ends once it is unlikely to earn a place in the archive.
     """
 
@@ -30,4 +33,9 @@ class EvolutionConfig:
     growth_evaluations: int = 250_000
     wait_after_growth: float = 0.3
     refining_share: float = 0.5
+    large_sizes: tuple[float, float] = (15, 28)
+    rows_a_node: float = 4
     stops_hopeless_fits: bool = True
+
+    def large_size(self, rows: int) -> float:
+        return min(max(rows / self.rows_a_node, self.large_sizes[0]), self.large_sizes[1])

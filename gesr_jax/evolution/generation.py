@@ -5,7 +5,7 @@ little. They are few, since on a CPU each call costs as much as fitting fifty ch
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.knowledge.template import Template
 
 MAX_FREE = 10  # constants fitted in one program, where unused places cost time too
+RANDOM, EDITORS, INSERTION = AUTHORS = (0, 1, 2)  # what may have made a child
 
 
 class Sizes(NamedTuple):
@@ -64,20 +65,22 @@ class Settings(NamedTuple):
     checks: ConstraintData | None = None
     node_price: Any = None  # [I] float32: 0, but on an island that refines
     relaxed: Any = None  # [I] bool, under a robust loss: whether the island squares its errors
+    large_size: Any = np.float32(archives.LARGE_SIZE)  # beyond which programs seldom breed
 
 
 class Counters(NamedTuple):
     generation: Any  # [] uint32
     allowance: Any  # [] int32: evaluations that may still be spent
     memory: Any  # see `repeats`
-    guided: Any  # [] int32: evaluations spent on a guide's children, since the host last looked
+    guided: Any  # [] int32: evaluations spent on guides' children, since the host last looked
+    gains: Any  # [AUTHORS] float32: likewise, the sum of each generation's and island's best gain
 
 
 class Offspring(NamedTuple):
     """Children before they are fitted. Those of one parent stand together."""
 
     genes: Any  # [I, C, L]
-    guided: Any  # [I, C] bool
+    authors: Any  # [I, C] int32
 
 
 class Screened(NamedTuple):
@@ -91,7 +94,7 @@ class Screened(NamedTuple):
 class FittedOffspring(NamedTuple):
     parents: Parents
     children: Population  # [I, C, L], blank where a child was dropped
-    guided: jax.Array  # [I, C]
+    authors: jax.Array  # [I, C]
     hashes: jax.Array  # [I, C]
     cells: jax.Array  # [I, C]
     fitted: Fit  # flat
@@ -106,7 +109,8 @@ _unfused = jax.lax.optimization_barrier
 
 
 def first_counters(allowance: int = 0, children: int = 0) -> Counters:
-    return Counters(np.uint32(0), np.int32(allowance), repeats.empty_memory(children), np.int32(0))
+    memory, gains = repeats.empty_memory(children), np.zeros(len(AUTHORS), np.float32)
+    return Counters(np.uint32(0), np.int32(allowance), memory, np.int32(0), gains)
 
 
 def _draws(settings: Settings, counters: Counters, stream: int) -> Draws:
@@ -118,7 +122,8 @@ def propose(
     count: int, archive: Archive, counters: Counters, settings: Settings
 ) -> tuple[Parents, Pool]:
     draws = _draws(settings, counters, 0)
-    parents = _unfused(archives.choose_parents(draws, archive, count, settings.node_price))
+    preferences = (settings.node_price, settings.large_size)
+    parents = _unfused(archives.choose_parents(draws, archive, count, *preferences))
     draws = _draws(settings, counters, 1)
     return parents, variation.fill_pool(draws, settings.grammar, parents.programs)
 
@@ -139,9 +144,8 @@ def edit(
         parents.programs.tokens,
     )
     position, hole = holes.places(draws, template, per_parent, tokens) if template else (None, None)
-    spans = _unfused(variation.draw_edits(draws, grammar, pool, per_parent, position))
-    places = _unfused(variation.gene_places(spans, tokens.shape[-1], grammar.max_size))
-    genes = _unfused(pick(pool.genes, places))
+    spans = variation.draw_edits(draws, grammar, pool, per_parent, position)
+    genes = variation.copied(pool.genes, spans, tokens.shape[-1], grammar.max_size)
     if template and hole is not None:
         genes = _unfused(holes.confine(template, genes, spans, hole))
     return genes, drop_repeats(genes, counters, settings)
@@ -190,8 +194,7 @@ def fit(
     max_free = (slots + 1) // 2 if is_dynamic else MAX_FREE
 
     variance, to_beat = jnp.repeat(settings.variance, count), None
-    # One group's loss says little of the whole, and a robust loss falls in many small steps.
-    if rivals and groups == 1 and settings.relaxed is None:
+    if rivals:
         to_beat = pick(rivals[0].reshape(-1), rivals[1].reshape(-1)) * variance
 
     def fitted_where(is_wanted: Any, loss: Any) -> Fit:
@@ -222,13 +225,16 @@ def select(
 ) -> tuple[Archive, Counters]:
     tokens = offspring.children.tokens
     spent = tokens[..., 0] != op.PAD
+    gains = spent * archives.front_gains(archive, offspring.cells, offspring.fitted)
+    by_author = [(gains * (offspring.authors == author)).max(axis=1).sum() for author in AUTHORS]
     counters = Counters(
         counters.generation + 1,
         counters.allowance - jnp.sum(spent, dtype=jnp.int32),
         repeats.remember(counters.memory, offspring.hashes),
-        counters.guided + jnp.sum(spent & offspring.guided, dtype=jnp.int32),
+        counters.guided + jnp.sum(spent & (offspring.authors != RANDOM), dtype=jnp.int32),
+        counters.gains + jnp.stack(by_author),
     )
-    admitted = archives.admit(archive, tokens, offspring.fitted, offspring.parents, offspring.cells)
+    admitted = archives.admit(archive, tokens, offspring.cells, offspring.fitted, offspring.parents)
     return admitted, counters
 
 
@@ -264,7 +270,8 @@ class Generation:
         static = (sizes.per_parent, template)
         self.edit = start(edit, parents, pool, counters, settings, static=static)
         genes, (children, hashes, cells) = self.edit.outputs
-        self.offspring_shapes = (parents, genes)
+        self.all_random = devices.put_copies(np.full(hashes.shape[-2:], RANDOM, np.int32))
+        self.offspring_shapes = (parents, Offspring(genes, self.all_random))
         self._start_drop = lambda: start(drop_repeats, genes, counters, settings)
         if len(devices) > 1:
             self.migrate = start(migrate, parents, genes, settings)
@@ -281,9 +288,8 @@ class Generation:
         self.check = settings.checks and start(
             check_constraints, *judged, static=(backend, knowledge.limits, template)
         )
-        self.unguided = devices.put_copies(np.zeros(hashes.shape[-2:], bool))
         offspring = FittedOffspring(
-            parents, children, self.unguided, hashes, cells, self.fit.outputs
+            parents, children, self.all_random, hashes, cells, self.fit.outputs
         )
         self.select = start(select, archive, counters, offspring)
 
@@ -302,23 +308,23 @@ class Generation:
         counters: Counters,
         settings: Settings,
         data: Data,
-        editing: Editing | None = None,
+        guides: Sequence[Editing] = (),
         migrates: bool = False,
     ) -> FittedOffspring:
         """Queues all of a generation but `select`."""
         parents, pool = self.propose(archive, counters, settings)
         genes, (children, hashes, cells) = self.edit(parents, pool, counters, settings)
         offspring = Offspring(
-            self.migrate(parents, genes, settings) if migrates else genes, self.unguided
+            self.migrate(parents, genes, settings) if migrates else genes, self.all_random
         )
-        if editing:
-            offspring = editing(parents, offspring, counters, settings)
+        for guide in guides:
+            offspring = guide(parents, offspring, counters, settings)
         if offspring.genes is not genes:
             children, hashes, cells = self.drop(offspring.genes, counters, settings)
         fitted = self.fit(children, data, counters, settings, *self._rivals(archive, cells))
         if self.check:
             fitted = self.check(archive, children, fitted, parents, settings.checks)
-        return FittedOffspring(parents, children, offspring.guided, hashes, cells, fitted)
+        return FittedOffspring(parents, children, offspring.authors, hashes, cells, fitted)
 
     def _rivals(self, archive: Archive, cells: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         """The last argument of `fit`, if it has one."""

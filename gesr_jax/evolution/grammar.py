@@ -5,7 +5,7 @@ The tables are traced values, so a new operator set or rate compiles nothing.
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,6 @@ EDITS = {
     "B S U * c N": 3,
     "B S U + 1 * 0 N": 2,
 }
-PATTERN_LENGTH = max(len(edit.split()) for edit in EDITS)
 
 CUSTOM_WEIGHT = 4  # whoever writes an operator expects it in the law
 
@@ -64,7 +63,7 @@ SHAPE_LENGTH = 7
 class Grammar(NamedTuple):
     """One island's tables. Stacked, every field has islands as its first axis."""
 
-    edits: Any  # [TABLE_SIZE] rows of `patterns()`
+    edits: Any  # [TABLE_SIZE] places in EDITS
     shapes: Any  # [TABLE_SIZE] rows of `tree_shapes()`
     variables: Any  # [TABLE_SIZE] tokens
     unary: Any  # [TABLE_SIZE] tokens
@@ -78,25 +77,32 @@ def make_grammar(operators: frozenset[int], columns: list[int], max_size: int) -
         return {int(t): getattr(op.BY_TOKEN.get(t), "weight", CUSTOM_WEIGHT) for t in tokens}
 
     unary, binary = of_arity(1), of_arity(2)
-    missing = {o.name for o in op.OPERATORS if o.token not in operators}
-    missing |= {mark for mark, tokens in (("U", unary), ("B", binary)) if not tokens}
-    edits = [weight * missing.isdisjoint(edit.split()) for edit, weight in EDITS.items()]
+    edits = np.array(list(EDITS.values())) * are_usable(EDITS, operators)
     if not {op.SQUARE.token, op.CUBE.token} <= operators:
         edits[list(EDITS).index("^ S k")] *= 10
     node_weights = np.array([1, 0.8, 0.3 * bool(unary), 0.6 * bool(binary)])  # favours small trees
     nodes, sizes = tree_shapes()
     shapes = node_weights[nodes].prod(axis=1) * (sizes[:, 0] > 1)
     return Grammar(
-        _table(dict(enumerate(edits))),
-        _table(dict(enumerate(shapes))),
-        _table({op.FIRST_VARIABLE + column: 1 for column in columns}),
-        _table(unary),
-        _table(binary),
+        weighted_table(dict(enumerate(edits))),
+        weighted_table(dict(enumerate(shapes))),
+        weighted_table({op.FIRST_VARIABLE + column: 1 for column in columns}),
+        weighted_table(unary),
+        weighted_table(binary),
         np.int32(max_size),
     )
 
 
-def _table(weights: Mapping[int, float]) -> np.ndarray:
+def are_usable(patterns: Collection[str], operators: frozenset[int]) -> np.ndarray:
+    """Whether each pattern can be written with these operators."""
+    arities = {op.ARITY[token] for token in operators}
+    missing = {o.name for o in op.OPERATORS if o.token not in operators}
+    missing |= {mark for mark, arity in (("U", 1), ("B", 2)) if arity not in arities}
+    return np.array([missing.isdisjoint(pattern.split()) for pattern in patterns])
+
+
+def weighted_table(weights: Mapping[int, float]) -> np.ndarray:
+    """[TABLE_SIZE]: the keys, each as often as its weight asks."""
     if not weights:
         return np.zeros(TABLE_SIZE, np.int32)
     edges = np.cumsum(list(weights.values()))
@@ -104,13 +110,12 @@ def _table(weights: Mapping[int, float]) -> np.ndarray:
     return np.array(list(weights), np.int32)[np.searchsorted(edges, points)]
 
 
-@functools.cache
-def patterns() -> np.ndarray:
-    """[edits, PATTERN_LENGTH]: an index into MARKS, or len(MARKS) plus an operator's token."""
-    table = np.zeros((len(EDITS), PATTERN_LENGTH), np.int32)
-    for row, edit in zip(table, EDITS, strict=True):
-        for slot, word in enumerate(edit.split()):
-            row[slot] = MARKS.index(word) if word in MARKS else len(MARKS) + op.BY_NAME[word].token
+def encoded(patterns: Collection[str], marks: tuple[str, ...]) -> np.ndarray:
+    """[patterns, words]: an index into `marks`, or their count plus an operator's token."""
+    table = np.zeros((len(patterns), max(len(text.split()) for text in patterns)), np.int32)
+    for row, pattern in zip(table, patterns, strict=True):
+        for slot, word in enumerate(pattern.split()):
+            row[slot] = marks.index(word) if word in marks else len(marks) + op.BY_NAME[word].token
     return table
 
 

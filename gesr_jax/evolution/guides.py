@@ -1,4 +1,4 @@
-"""What evolution asks of whatever guides it."""
+"""What evolution asks of whatever guides it, and how often a guide gets a generation."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,11 +9,22 @@ from gesr_jax.evolution.generation import Counters, Generation, Offspring, Setti
 from gesr_jax.evolution.island_data import IslandData
 
 
+class Periods(NamedTuple):
+    """The range of the generations from one pass of a guide to its next."""
+
+    shortest: int
+    longest: int
+
+
 class Guide(Protocol):
-    turn: int  # its only state: the generations since it last guided one
+    """It holds nothing that a generation changes, so an epoch can be run again."""
+
+    author: int  # its mark in `Offspring.authors`
+    periods: Periods
+    cost: float  # of a pass over one island, in evaluations of random children
 
     def look(self, island_data: list[IslandData]) -> None:
-        """Called before the first generation that it guides, and whenever an island changes."""
+        """Called whenever an island changes. `prepare` follows, before the next generation."""
 
     def prepare(
         self, generation: Generation, counters: Counters, settings: Settings
@@ -23,11 +34,37 @@ class Guide(Protocol):
     def __call__(
         self, parents: Parents, offspring: Offspring, counters: Counters, settings: Settings
     ) -> Offspring:
-        """Replaces some of the random children by its own."""
+        """A pass, which replaces some of the children by its own."""
 
 
 class GuidanceSchedule(NamedTuple):
-    """A guide that is not built, or even imported, until it is due."""
+    """Guides that are not built, or even imported, until they are due."""
 
-    evaluations: int  # after which it joins
-    build: Callable[[Sizes], Guide]
+    evaluations: int  # after which they join
+    build: Callable[[Sizes], list[Guide]]
+
+
+class Pace(NamedTuple):
+    """How often one guide runs at present. It follows counts, not a clock, so a seed repeats."""
+
+    period: int
+    waited: int  # generations since its last pass
+    passes: int = 0  # in this epoch
+
+    @classmethod
+    def first(cls, periods: Periods) -> "Pace":
+        return cls(periods.shortest, periods.shortest)
+
+    @property
+    def is_due(self) -> bool:
+        return self.waited >= self.period
+
+    def advanced(self) -> "Pace":
+        """After a generation."""
+        return Pace(self.period, 1 if self.is_due else self.waited + 1, self.passes + self.is_due)
+
+    def adapted(self, guide: Guide, gain: float, random_yield: float) -> "Pace":
+        """After an epoch: twice as often if its passes gained more an evaluation, else half."""
+        pays = gain > random_yield * self.passes * guide.cost
+        period = self.period if not self.passes else self.period // 2 if pays else 2 * self.period
+        return Pace(min(max(period, guide.periods.shortest), guide.periods.longest), self.waited)

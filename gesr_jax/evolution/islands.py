@@ -12,7 +12,7 @@ from gesr_jax.evolution import island_configs, repeats, schema
 from gesr_jax.evolution.archive import SHAPES, Archive, empty_archive
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.epochs import EpochRunner, sharding_for
-from gesr_jax.evolution.guides import GuidanceSchedule
+from gesr_jax.evolution.guides import GuidanceSchedule, Pace
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.hardware import FIRST_ROWS, LARGE, MOST_ROWS, Placement
 from gesr_jax.evolution.island_configs import IslandConfig
@@ -54,7 +54,8 @@ class Evolution:
         self.evaluations = self.guided_evaluations = self.generations = 0
         self.hall_of_fame, self.sizes = HallOfFame(), placement.sizes(fitter, options)
         self._config, self._guidance_schedule = config, guidance_schedule
-        self._guide_turn: int | None = None  # of a guide that had joined a restored search
+        # By shard, once the guides have joined this search or the one that it resumes.
+        self._paces: list[dict[int, Pace]] | None = None
         self._problem, self._options = problem, options
         self._backend, self._devices = placement.backend, placement.devices
         self._is_small = self.sizes.children < LARGE
@@ -71,7 +72,7 @@ class Evolution:
         shard_count, workers, placement = sharding_for(placement, self.sizes)
         share = self.sizes._replace(islands=self.sizes.islands // shard_count)
         self._shards = [
-            IslandShard(placement, fitter, share, problem.knowledge, seeds + offset, config)
+            IslandShard(placement, fitter, share, problem, seeds + offset, config)
             for offset in np.array([(index, 0) for index in range(shard_count)], np.uint32)
         ]
         self._runner = EpochRunner(self._shards, workers)
@@ -84,8 +85,8 @@ class Evolution:
     def prepare(self) -> list[Future[Any]]:
         if self._guidance_schedule and self.evaluations >= self._guidance_schedule.evaluations:
             self._runner.discard()
-            for shard in self._shards:
-                shard.take_guide(self._guidance_schedule.build(shard.sizes), self._guide_turn or 0)
+            for shard, paces in itertools.zip_longest(self._shards, self._paces or []):
+                shard.take_guides(self._guidance_schedule.build(shard.sizes), paces or {})
             self._guidance_schedule, self._is_guided = None, True
         return [pending for shard in self._shards for pending in shard.prepare()]
 
@@ -126,6 +127,7 @@ class Evolution:
         states = [shard.state for shard in self._shards]
         memories = self._devices.get([state.counters.memory for state in states])
         islands = [{"plan": schema.of_island_config(c), "salt": d.salt} for c, d in self._islands]
+        paces = [state.paces for state in states] if self._is_guided else self._paces
         return {
             "counts": [self.evaluations, self.guided_evaluations, self.generations],
             "population": self.sizes.children,
@@ -136,7 +138,7 @@ class Evolution:
             "sample": schema.of_sample(self._sample),
             "next_growth": self._next_growth,
             "is_shortening": self._is_shortening,
-            "guide_turn": states[0].guide_turn if self._is_guided else self._guide_turn,
+            "paces": paces and list(map(schema.of_paces, paces)),
             "rng": self._rng.bit_generator.state,
         }
 
@@ -145,8 +147,9 @@ class Evolution:
         self.hall_of_fame = schema.to_hall_of_fame(state["leaders"])
         self._next_growth = state["next_growth"]
         self._sample = schema.to_sample(state["sample"], self._problem)
-        self._is_shortening, self._guide_turn = state["is_shortening"], state["guide_turn"]
-        if self._is_shortening and self._guide_turn is None:
+        self._is_shortening = state["is_shortening"]
+        self._paces = state["paces"] and list(map(schema.to_paces, state["paces"]))
+        if self._is_shortening and self._paces is None:
             self._guidance_schedule = None
         for index, stored in enumerate(state["islands"]):
             # Islands of 0.3.0 had only some of the operators, and took turns with them.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.evolution import generation, paper_steps, schema
-from gesr_jax.evolution.archive import Archive, Parents, admit, empty_archive
+from gesr_jax.evolution.archive import Archive, Parents, admit, cells_of, empty_archive
 from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead, phase, unfinished
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.evolution.generation import Counters, Settings
@@ -151,7 +151,7 @@ class PaperEvolution:
         return vary, fit, select
 
     def _counters(self, allowance: int) -> Counters:
-        return self._put(Counters(np.uint32(self.generations), np.int32(allowance), None, None))
+        return self._put(Counters(np.uint32(self.generations), np.int32(allowance), *[None] * 3))
 
     def _put(self, arrays: Any) -> Any:
         return jax.device_put(arrays, self._device)
@@ -187,4 +187,5 @@ def _select(
     no_loss, no_size = jnp.full((1, 1), jnp.inf, jnp.float32), jnp.zeros((1, 1), jnp.int32)
     fitted = Population(children.tokens[0], fit.constants)
     kept = paper_steps.selected(fitted, fit.loss, parents, parent_loss, elite)
-    return *kept, admit(record, children.tokens, fit, Parents(children, no_loss, no_size))
+    no_parents, cells = Parents(children, no_loss, no_size), cells_of(children.tokens)
+    return *kept, admit(record, children.tokens, cells, fit, no_parents)

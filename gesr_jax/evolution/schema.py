@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from gesr_jax.evolution.archive import Archive
+from gesr_jax.evolution.generation import EDITORS, INSERTION
+from gesr_jax.evolution.guides import Pace
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.island_configs import IslandConfig
 from gesr_jax.language.tree import from_lists, to_lists
@@ -22,6 +24,7 @@ _TRANSFORMS = {name: TargetTransform[name] for name in ("NONE", "LOG", "SQUARE",
 _ARCHIVE = {"tokens": "tokens", "constants": "constants", "line": "linear_scaling", "loss": "loss"}
 _ELITE = {"loss": "loss", "size": "size"} | _ARCHIVE  # in the order of `Elite`'s fields
 _SAMPLE = {key: key for key in ("columns", "y", "weights", "sigma", "groups")}
+_GUIDE_NAMES = {EDITORS: "editors", INSERTION: "insertion"}
 
 
 def of_substitution(substitution: ChangeOfVariables) -> Stored:
@@ -125,3 +128,18 @@ def to_sample(stored: Stored, problem: Problem) -> Problem:
     return dataclasses.replace(
         problem, x_sigma=None, **{name: stored[key] for key, name in _SAMPLE.items()}
     )
+
+
+def of_paces(paces: dict[int, Pace]) -> dict[str, Any]:
+    return {
+        _GUIDE_NAMES[author]: {"period": pace.period, "waited": pace.waited}
+        for author, pace in paces.items()
+    }
+
+
+def to_paces(stored: dict[str, Any]) -> dict[int, Pace]:
+    return {
+        author: Pace(stored[name]["period"], stored[name]["waited"])
+        for author, name in _GUIDE_NAMES.items()
+        if name in stored
+    }

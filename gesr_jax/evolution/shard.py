@@ -9,12 +9,19 @@ from gesr_jax.evolution import migration
 from gesr_jax.evolution.archive import Archive
 from gesr_jax.evolution.compilation import unfinished
 from gesr_jax.evolution.config import EvolutionConfig
-from gesr_jax.evolution.generation import Counters, Generation, Sizes, first_counters
-from gesr_jax.evolution.guides import Guide
+from gesr_jax.evolution.generation import (
+    AUTHORS,
+    RANDOM,
+    Counters,
+    Generation,
+    Sizes,
+    first_counters,
+)
+from gesr_jax.evolution.guides import Guide, Pace
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData, padded_data, settings_for
 from gesr_jax.fitters import Fitter, LevenbergMarquardt
-from gesr_jax.problem.knowledge.rules import Knowledge
+from gesr_jax.problem.problem import Problem
 
 
 class ShardState(NamedTuple):
@@ -23,7 +30,7 @@ class ShardState(NamedTuple):
     archive: Archive  # on the devices, like the counters
     counters: Counters
     generations: int
-    guide_turn: int
+    paces: dict[int, Pace]  # of the guides that have joined, by author
 
 
 class Epoch(NamedTuple):
@@ -43,16 +50,19 @@ class IslandShard:
         placement: Placement,
         fitter: Fitter,
         sizes: Sizes,
-        knowledge: Knowledge,
+        problem: Problem,
         seeds: np.ndarray,
         config: EvolutionConfig,
     ) -> None:
-        # The rule suits the default fitter, and a user's own loss may fall in many small steps.
-        is_usual = fitter == LevenbergMarquardt() and knowledge.loss.function is None
-        self._stops_hopeless_fits = config.stops_hopeless_fits and is_usual
-        self.sizes, self._knowledge, self._seeds = sizes, knowledge, seeds
+        # The rule suits the default fitter. One group's loss says little of the whole, and a
+        # robust loss, or the user's own, falls in many small steps.
+        knowledge = problem.knowledge
+        is_unusual = problem.group_labels or knowledge.loss.is_robust or knowledge.loss.function
+        is_suited = fitter == LevenbergMarquardt() and not is_unusual
+        self._stops_hopeless_fits = config.stops_hopeless_fits and is_suited
+        self.sizes, self._knowledge, self._seeds, self._config = sizes, knowledge, seeds, config
         self._backend, self._devices, self._fitter = placement.backend, placement.devices, fitter
-        self._guide: Guide | None = None
+        self._guides: list[Guide] = []
         self._generation: Generation | None = None
         self._island_data: list[IslandData] = []
 
@@ -61,30 +71,35 @@ class IslandShard:
         first = first_counters()._replace(generation=np.uint32(generations))
         parts = [first._replace(memory=part) for part in self._devices.split(memory)]
         no_archive: Any = None
-        self.state = ShardState(no_archive, self._devices.put(parts), generations, 0)
+        self.state = ShardState(no_archive, self._devices.put(parts), generations, {})
 
     def upload(self, island_data: list[IslandData], archive: Any) -> None:
         if self._island_data and island_data[0].sample is not self._island_data[0].sample:
             self._generation = None  # the fit is compiled for a number of rows
         self._island_data = island_data
         parts = zip(self._devices.split(island_data), self._seeds, strict=True)
-        arrays = [(padded_data(islands), settings_for(islands, seed)) for islands, seed in parts]
+        large_size = np.float32(self._config.large_size(island_data[0].sample.rows))
+        arrays = [
+            (padded_data(islands), settings_for(islands, seed)._replace(large_size=large_size))
+            for islands, seed in parts
+        ]
         self._data, self._settings = self._devices.put(arrays)
         shares = zip(*map(self._devices.split, archive), strict=True)
         self.state = self.state._replace(archive=self._devices.put([Archive(*s) for s in shares]))
-        if guide := self._guide:
-            guide.turn = self.state.guide_turn
-            guide.look(island_data)
-            self.state = self.state._replace(guide_turn=guide.turn)
+        self.take_guides(self._guides, {})  # their yield so far says nothing of new islands
 
-    def take_guide(self, guide: Guide, turn: int) -> None:
-        guide.look(self._island_data)
-        self._guide, self.state = guide, self.state._replace(guide_turn=turn)
+    def take_guides(self, guides: list[Guide], paces: dict[int, Pace]) -> None:
+        """A guide with no pace among `paces` starts at its fastest."""
+        for guide in guides:
+            guide.look(self._island_data)
+        paces = {g.author: paces.get(g.author, Pace.first(g.periods)) for g in guides}
+        self._guides, self.state = guides, self.state._replace(paces=paces)
 
     def prepare(self) -> list[Future[Any]]:
-        generation, guide = self._compiled(), self._guide
-        pending = guide.prepare(generation, self.state.counters, self._settings) if guide else []
-        if guide or len(self._devices) > 1:
+        generation, pending = self._compiled(), []
+        for guide in self._guides:
+            pending += guide.prepare(generation, self.state.counters, self._settings)
+        if self._guides or len(self._devices) > 1:
             pending += unfinished([generation.drop])
         return generation.compiling() + pending
 
@@ -92,7 +107,8 @@ class IslandShard:
         """Of `length` generations, which the devices run while the host goes on."""
         count = len(self._devices)
         shares = [np.int32((allowance + device) // count) for device in range(count)]
-        counts = self._devices.put([{"allowance": s, "guided": np.int32(0)} for s in shares])
+        zeros = {"guided": np.int32(0), "gains": np.zeros(len(AUTHORS), np.float32)}
+        counts = self._devices.put([zeros | {"allowance": share} for share in shares])
         state = state._replace(counters=state.counters._replace(**counts))
         for _ in range(length):
             state = self.queue_generation(state)
@@ -100,20 +116,29 @@ class IslandShard:
 
     def queue_generation(self, state: ShardState) -> ShardState:
         """Nothing comes back to the host."""
-        archive, counters, generations, turn = state
+        archive, counters, generations, paces = state
         migrates = len(self._devices) > 1 and (generations + 1) % migration.PERIOD == 0
-        stages, guide = self._compiled(), self._guide
-        if guide:
-            guide.turn = turn
-        offspring = stages.breed(archive, counters, self._settings, self._data, guide, migrates)
+        stages, due = self._compiled(), [g for g in self._guides if paces[g.author].is_due]
+        offspring = stages.breed(archive, counters, self._settings, self._data, due, migrates)
         archive, counters = stages.select(archive, counters, offspring)
-        return ShardState(archive, counters, generations + 1, guide.turn if guide else turn)
+        paces = {author: pace.advanced() for author, pace in paces.items()}
+        return ShardState(archive, counters, generations + 1, paces)
 
     def await_epoch(self, state: ShardState, allowance: int) -> Epoch:
         """For what `queue_epoch` returned, given that allowance."""
-        results = (state.archive, state.counters.allowance, state.counters.guided)
-        archive, left, guided = self._devices.get(results)
-        return Epoch(state, archive, allowance - int(left.sum()), int(guided.sum()))
+        counters = state.counters
+        results = (state.archive, counters.allowance, counters.guided, counters.gains)
+        archive, left, guided, gains = self._devices.get(results)
+        spent, gains = allowance - int(left.sum()), gains.reshape(-1, len(AUTHORS)).sum(axis=0)
+        islands = len(archive.loss)
+        random_yield = gains[RANDOM] * islands / max(spent - int(guided.sum()), 1)
+        paces = {
+            guide.author: state.paces[guide.author].adapted(
+                guide, gains[guide.author], random_yield
+            )
+            for guide in self._guides
+        }
+        return Epoch(state._replace(paces=paces), archive, spent, int(guided.sum()))
 
     def run_epoch(self, state: ShardState, allowance: int, length: int) -> Epoch:
         return self.await_epoch(self.queue_epoch(state, allowance, length), allowance)

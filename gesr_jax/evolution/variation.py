@@ -5,7 +5,8 @@ span for each word of the edit's pattern, and the rest of the parent. So every k
 the same single gather. Axes: I islands, M parents an island, C children an island, L slots.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,7 +110,7 @@ def draw_edits(
     operand = donor.start + draws.below(donor.length, shape)
     operand = jnp.where(source < RANDOM_TREE, pick(pool.random_trees.reshape(-1), other), operand)
     operand = jnp.where(source < VARIABLE, draws.entries(grammar.variables, shape), operand)
-    marks = {
+    meanings = {
         "S": edited,
         "A": first,
         "Z": jax.tree.map(lambda a, b: jnp.where(arity == 2, a, b), last, first),
@@ -122,18 +123,31 @@ def draw_edits(
         "k": (FIRST_EXPONENT + draws.below(len(EXPONENTS), shape), 1),
     }
     edits = draws.entries(grammar.edits, shape)
-    words = jnp.moveaxis(pick(jnp.asarray(rules.patterns()), edits), -1, 0)
-    starts, lengths = words - len(rules.MARKS), (words > 0).astype(jnp.int32)
-    for mark, (start, length) in marks.items():
-        here = words == rules.MARKS.index(mark)
-        starts = jnp.where(here, jnp.broadcast_to(start, words.shape), starts)
-        lengths = jnp.where(here, jnp.broadcast_to(length, words.shape), lengths)
+    words = jnp.moveaxis(pick(jnp.asarray(rules.encoded(rules.EDITS, rules.MARKS)), edits), -1, 0)
+    starts, lengths = spans_of(words, rules.MARKS, meanings)
     end = edited.start + edited.length
     rest = whole.start + whole.length - end
     return Span(
         jnp.concatenate([whole.start[None], starts, end[None]]),
         jnp.concatenate([position[None], lengths, rest[None]]),
     )
+
+
+def spans_of(words: jax.Array, marks: tuple[str, ...], meanings: Mapping[str, Any]) -> Span:
+    """For the words of `grammar.encoded` patterns. A mark's meaning is a start and a length."""
+    starts, lengths = words - len(marks), (words > 0).astype(jnp.int32)
+    for mark, (start, length) in meanings.items():
+        here = words == marks.index(mark)
+        starts = jnp.where(here, jnp.broadcast_to(start, words.shape), starts)
+        lengths = jnp.where(here, jnp.broadcast_to(length, words.shape), lengths)
+    return Span(starts, lengths)
+
+
+def copied(genes: jax.Array, spans: Span, slots: int, max_size: jax.Array) -> jax.Array:
+    """The programs [I, C, L] that `spans` [W, I, C] make of a pool's genes."""
+    # XLA would fuse the work around each gather into its scalar loop, which is many times slower.
+    places = lax.optimization_barrier(gene_places(lax.optimization_barrier(spans), slots, max_size))
+    return lax.optimization_barrier(pick(genes, places))
 
 
 def gene_places(spans: Span, slots: int, max_size: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gesr_jax.editors.guidance import check_guidance
-from gesr_jax.editors.schedule import guidance_schedule
+from gesr_jax.editors.schedule import automatic, guidance_schedule
 from gesr_jax.evolution.compilation import PHASES, timing_phases
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.hardware import Hardware, Placement, place
@@ -63,7 +63,8 @@ class ProfiledSearch:
         X, y = table(rows)
         problem = check_problem(X, y + np.random.default_rng(0).normal(0, 0.1, rows))
         self.placement, fitter = place(hardware), LevenbergMarquardt()
-        schedule = guidance_schedule(check_guidance(guidance, None), None, self.placement, fitter)
+        chosen = check_guidance(guidance, None) or automatic(None, self.placement, fitter)
+        schedule = guidance_schedule(chosen, None, self.placement)
         schedule = schedule and schedule._replace(evaluations=0)
         start = time.perf_counter()
         config = EvolutionConfig()

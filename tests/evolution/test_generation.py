@@ -62,7 +62,11 @@ def test_a_cell_keeps_its_best_child_and_gives_it_back():
     parents = archives.Parents(None, np.float32([[0.7]]), np.int32([[3]]))
     empty = jax.device_put(archives.empty_archive(1, 8))
     archive = jax.jit(archives.admit)(
-        empty, tokens[None], Fit(constants, loss, loss, loss), parents
+        empty,
+        tokens[None],
+        archives.cells_of(tokens[None]),
+        Fit(constants, loss, loss, loss),
+        parents,
     )
     # The first of a tie wins, a constant makes another shape, and a parent's longer twin goes.
     held = np.asarray(archive.tokens)[np.isfinite(archive.loss)]

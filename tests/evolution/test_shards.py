@@ -1,12 +1,13 @@
 """Shards run side by side and ahead of the host, and none of that shows in a result."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 from gesr_jax import Hardware
-from gesr_jax.editors.guidance import Guidance
-from gesr_jax.editors.schedule import guidance_schedule
+from gesr_jax.editors.schedule import CHEAP_CANDIDATES, guidance_schedule
 from gesr_jax.evolution import hardware
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.epochs import sharding_for
@@ -29,8 +30,8 @@ PLENTY = 10**7
 def on_cores(monkeypatch):
     def evolution(cores):
         placement, fitter = hardware.place("cpu"), LevenbergMarquardt()
-        guidance = Guidance(mutation=1 / 256, crossover=0, after=30_000)
-        schedule = guidance_schedule(guidance, None, placement, fitter)
+        guidance = dataclasses.replace(CHEAP_CANDIDATES, after=30_000)
+        schedule = guidance_schedule(guidance, None, placement)
         parts = (check_problem(X, Y), check_options(), placement, fitter, EvolutionConfig())
         with monkeypatch.context() as patch:
             patch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
@@ -87,6 +88,13 @@ def test_a_snapshot_holds_no_epoch_that_ran_ahead(on_cores):
     whole, resumed = advance(on_cores(2), 3), on_cores(1)
     resumed.restore(whole.snapshot())
     assert_alike(advance(whole, 3), advance(resumed, 3))
+
+
+def test_guides_slow_down_once_nothing_is_left_to_gain(on_cores):
+    search = advance(on_cores(2), 12)
+    search.pause()
+    for paces in search.snapshot()["paces"]:
+        assert paces["insertion"]["period"] > 2 and paces["editors"]["period"] > 8
 
 
 def test_a_budget_of_what_a_search_spent_repeats_it(on_cores):

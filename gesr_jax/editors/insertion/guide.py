@@ -1,0 +1,98 @@
+"""Term insertion inside a search."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.editors.guidance import Guidance
+from gesr_jax.editors.insertion import stages
+from gesr_jax.evolution.archive import Parents
+from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead, unfinished
+from gesr_jax.evolution.generation import (
+    INSERTION,
+    Counters,
+    Generation,
+    Offspring,
+    Settings,
+    Sizes,
+)
+from gesr_jax.evolution.hardware import FIRST_ROWS, Placement
+from gesr_jax.evolution.island_data import IslandData
+from gesr_jax.kernels.contract import Data
+from gesr_jax.language.population import stacked
+
+FEW_ROWS, MANY_ROWS = 64, 256  # in a pass: many once the sample has grown against noise
+PARENT_COST = 520  # in evaluations of random children
+
+
+class InsertionGuide:
+    author = INSERTION
+
+    def __init__(self, guidance: Guidance, placement: Placement, sizes: Sizes) -> None:
+        self._backend, self._devices = placement.backend, placement.devices
+        parents = guidance.insertion * sizes.parents
+        self._parents, self.periods = math.ceil(parents), guidance.periods(round(1 / parents))
+        self.cost: float = self._parents * PARENT_COST
+        self._stages: dict[Any, CompiledFunction] = {}
+
+    def look(self, island_data: list[IslandData]) -> None:
+        parts = [
+            (
+                stacked([_subsamples(i) for i in islands]),
+                stacked([stages.vocabulary(i.operators) for i in islands]),
+            )
+            for islands in self._devices.split(island_data)
+        ]
+        self._data, self._vocabulary = self._devices.put(parts)
+        self._stages = {}  # the rows may be more now
+
+    def prepare(
+        self, generation: Generation, counters: Counters, settings: Settings
+    ) -> list[Future[Any]]:
+        def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
+            stage = compile_ahead(
+                function, self._devices, *arguments, static=static, is_serial=True
+            )
+            self._stages[function] = stage
+            return stage.outputs
+
+        if not self._stages:
+            self._inserted(start, *generation.offspring_shapes, counters, settings)
+        return unfinished(self._stages.values())
+
+    def __call__(
+        self, parents: Parents, offspring: Offspring, counters: Counters, settings: Settings
+    ) -> Offspring:
+        def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
+            return self._stages[function](*arguments)
+
+        return self._inserted(run, parents, offspring, counters, settings)
+
+    def _inserted(
+        self,
+        call: Callable[..., Any],
+        parents: Parents,
+        offspring: Offspring,
+        counters: Counters,
+        settings: Settings,
+    ) -> Offspring:
+        """The chain of stages, walked once to compile them and then to run them."""
+        shared = (settings.grammar, self._vocabulary, (settings.seed, counters.generation))
+        trials = call(stages.draw, (self._parents,), parents, offspring.authors, *shared)
+        found = call(stages.test, (self._backend,), trials, self._data)
+        return call(stages.write, (), trials, found, parents, offspring, *shared)
+
+
+def _subsamples(island: IslandData) -> Data:
+    """[SUBSAMPLES, ...], of the largest group. They have one of two sizes, to compile seldom."""
+    columns, target, weights = max(island.tables, key=lambda table: len(table[1]))
+    rows = MANY_ROWS if len(target) > FIRST_ROWS else FEW_ROWS
+    orders = np.tile(np.arange(len(target)), (stages.SUBSAMPLES, 1))
+    slots = np.arange(rows)
+    chosen = np.random.default_rng(island.salt).permuted(orders, axis=1)[:, slots % len(target)]
+    wide = np.ones((stages.SUBSAMPLES, island.width, rows), np.float32)
+    wide[:, : len(columns)] = columns[:, chosen].swapaxes(0, 1)
+    return Data._make((wide, target[chosen], weights[chosen] * (slots < len(target))))
