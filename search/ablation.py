@@ -1,7 +1,8 @@
 """What the editors add: laws recovered with each kind of guidance, on paired seeds.
 
-`evaluations` gives every arm the same number of candidates, and `time` the same seconds. Run it
-again and it carries on where it stopped.
+`evaluations` gives every arm the same number of candidates, and `time` the same seconds.
+`evolution` counts candidates too, with no other source of formulas. Run it again and it carries on
+where it stopped.
 """
 
 import argparse
@@ -27,6 +28,8 @@ from gesr_jax.fitters import LevenbergMarquardt
 BUDGET = 40_000
 GUIDANCE = {
     "first population": Guidance(mutation=0.75, crossover=0, first_population_only=True),
+    "insertion": Guidance(mutation=0, crossover=0, insertion=0.25),
+    "mutation and insertion": Guidance(mutation=0.5, crossover=0, insertion=0.25),
     "untrained": "both",
 }
 # Unguided search also gets larger budgets, to show how many evaluations the editors are worth.
@@ -34,6 +37,11 @@ ARMS = {
     "evaluations": [
         *(("none", budget) for budget in (BUDGET, 60_000, 100_000, 200_000)),
         *((name, BUDGET) for name in ("first population", "mutation", "both")),
+        *((name, BUDGET) for name in ("insertion", "mutation and insertion")),
+    ],
+    "evolution": [
+        *(("none", budget) for budget in (100_000, 400_000)),
+        *((name, 100_000) for name in ("mutation", "mutation and insertion")),
     ],
     "time": [(name, seconds) for seconds in (3, 10) for name in ("none", "auto")],
 }
@@ -42,10 +50,12 @@ ARMS = {
 def attempt(
     problem: problems.Problem, mode: str, name: str, limit: int, seed: int, editors: Editors
 ) -> Row:
-    budget = {"max_evaluations" if mode == "evaluations" else "time_limit": limit}
+    options = {"time_limit" if mode == "time" else "max_evaluations": limit}
+    if mode == "evolution":  # sources take a step an epoch, so a larger budget gives them more too
+        options["config"] = gesr_jax.Config(sources=())
     result = gesr_jax.search(
         *problem.train,
-        **budget,
+        **options,
         seed=seed,
         guidance=GUIDANCE.get(name, name),
         editors=untrained(editors) if name == "untrained" else editors,
@@ -63,7 +73,7 @@ def repeats(mode: str, name: str, limit: int, earlier: Row, auto: Guidance) -> b
     is_alike = earlier["guidance"] == name or (
         mode == "time" and earlier["evaluations"] < auto.after
     )
-    used = earlier["evaluations"] if mode == "evaluations" else earlier["seconds"] / 0.7
+    used = earlier["seconds"] / 0.7 if mode == "time" else earlier["evaluations"]
     return is_alike and earlier["stop_reason"] == "exact" and used < min(limit, earlier["limit"])
 
 
@@ -76,7 +86,7 @@ def report(mode: str, outcomes: dict[tuple[str, int], list[list[Row]]]) -> None:
         for arm, rows in outcomes.items()
     }
     for (name, limit), recovered in found.items():
-        gain = 100 * (recovered - found["none", limit if mode == "time" else BUDGET])
+        gain = 100 * (recovered - found["none", limit if mode == "time" else ARMS[mode][0][1]])
         interval = stats.bootstrap([gain], np.mean, method="percentile", rng=0).confidence_interval
         rows = [row for seeds in outcomes[name, limit] for row in seeds]
         figures = {
@@ -108,18 +118,20 @@ def main() -> None:
     editors = load_editors(args.editors)
     auto = automatic(editors, hardware.place("auto"), LevenbergMarquardt())
     weights = zlib.crc32(b"".join(array.tobytes() for array in editors.weights.values()))
-    if args.mode == "evaluations":  # they go further in small generations, so all arms get those
+    if args.mode != "time":  # they go further in small generations, so all arms get those
         hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
-    arms = ARMS[args.mode] + [("untrained", BUDGET)] * (args.untrained and args.mode != "time")
+    least = ARMS[args.mode][0][1]
+    arms = ARMS[args.mode] + [("untrained", least)] * (args.untrained and args.mode != "time")
     if args.only:
-        arms = [(name, arms[0][1]) for name in dict.fromkeys(["none", *args.only])]
+        arms = [(name, least) for name in dict.fromkeys(["none", *args.only])]
     journal, outcomes = Journal(args.out), {arm: {} for arm in arms}
     for seed in args.seeds:
         for problem in (selected for spec in args.suites for selected in select(spec, seed, None)):
             title, done = f"{problem.suite}/{problem.name}", []
             for name, limit in arms:
                 key = {
+                    "mode": args.mode,
                     "problem": title,
                     "seed": seed,
                     "editors": None if name == "none" else f"{weights} {auto}",

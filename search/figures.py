@@ -38,6 +38,13 @@ class Measurement(NamedTuple):
 BLACKBOX = [f"search/run.py blackbox --data DIR --seed {seed}" for seed in range(3)]
 CERTIFIED = "Gauss1 Gauss3 Lanczos3 MGH17 ENSO Rat43"
 UNSEEN = """--options '{"unseen": true}'"""
+HARD = {  # by the end of the measurement's name
+    "": (UNSEEN, "us"),
+    "-unguided": ("""--options '{"unseen": true, "guidance": "none"}'""", "us"),
+    "-baseline": ("", "baseline"),
+    "-insertion": ("""--options '{"unseen": true, "guidance": "insertion"}'""", "us"),
+}
+GUIDED = "mutation both insertion 'mutation and insertion'"
 MEASUREMENTS = {
     "experts": Measurement(["search/measured.py DIR/experts.csv --other-units"]),
     "certified": Measurement([f"search/measured.py DIR/experts.csv --all-rows --only {CERTIFIED}"]),
@@ -59,15 +66,20 @@ MEASUREMENTS = {
     "cores": Measurement(["kernels/bench_cores.py --baseline BASELINE"]),
     "custom": Measurement(["kernels/bench_custom.py"]),
     "nist": Measurement(["search/nist.py DIR/nist"]),
-    "hard-held-out": Measurement([f"search/run.py hard:held-out {UNSEEN}"]),
-    "hard-held-out-baseline": Measurement(["search/run.py hard:held-out"], "baseline"),
-    "hard-tuning": Measurement([f"search/run.py hard:tuning {UNSEEN}"]),
     **{
         suite: Measurement([f"search/odes.py {suite} --methods gesr --noises 0.02"])
         for suite in ("odes", "odes-beyond")
     },
-    "editors": Measurement(["search/ablation.py evaluations --seeds 0 --only mutation both"]),
-    "hard-tuning-baseline": Measurement(["search/run.py hard:tuning"], "baseline"),
+    "editors": Measurement([f"search/ablation.py evaluations --seeds 0 --only {GUIDED}"]),
+    "evaluations": Measurement(
+        [f"search/ablation.py evolution hard:{half} --seeds 0" for half in ("tuning", "held-out")]
+    ),
+    **{
+        f"hard-{seed}{arm}": Measurement([f"search/run.py hard --seed {seed} {options}"], by)
+        for seed in range(3)
+        for arm, (options, by) in HARD.items()
+        if seed == 0 or arm != "-insertion"
+    },
 }
 
 
@@ -166,8 +178,9 @@ def report(folder: Path) -> None:
     if ours := [record for record in complete.values() if record["by"] == "us"]:
         refuse_to_mix(folder, ours[0])
     rows = {name: Journal(folder / f"{name}.jsonl").rows for name in complete}
-    figures_report.write(PAGES, figures_report.tables(rows, complete))
-    print(f"Wrote the tables of {len(complete)} of {len(MEASUREMENTS)} measurements.")
+    texts = figures_report.tables(rows, complete)
+    figures_report.write(PAGES, texts, figures_report.headline(rows))
+    print(f"Tables written: {', '.join(texts) or 'none'}. The others stay as they are.")
 
 
 def main(arguments: list[str] | None = None) -> None:

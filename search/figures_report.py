@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,32 @@ from journal import Row
 from odes import by_state
 from scipy import stats
 
-Rows = dict[str, list[Row]]  # by measurement; empty for one that is not complete
 MISSING = "not measured"
 HALVES = ("tuning", "held-out")
-BLOCK = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+HARD_ARMS = {
+    "": "The default",
+    "-insertion": "Without the learned editors",
+    "-unguided": '`guidance="none"`',
+    "-baseline": "The baseline",
+}
+BLOCK = re.compile(r"<!-- figures: ([\w-]+) -->\n(.*?)<!-- end -->", re.DOTALL)
+
+
+class Incomplete(Exception):
+    """A table or a figure needs a measurement that is not complete."""
+
+
+class Rows:
+    """The rows of the complete measurements, by name. `used` lists those that have been read."""
+
+    def __init__(self, complete: dict[str, list[Row]]) -> None:
+        self.complete, self.used = complete, []
+
+    def __getitem__(self, name: str) -> list[Row]:
+        if name not in self.complete:
+            raise Incomplete(name)
+        self.used.append(name)
+        return self.complete[name]
 
 
 def _table(headings: str, lines: Iterable[list[str]]) -> str:
@@ -96,8 +119,7 @@ def small(rows: Rows) -> str:
 
 def probabilities(rows: Rows) -> str:
     laws, noise = rows["small"], rows["noise"]
-    groups = {"30 noisy rows of a law": laws, "Pure noise": noise}
-    groups["Both"] = laws + noise if laws and noise else []
+    groups = {"30 noisy rows of a law": laws, "Pure noise": noise, "Both": laws + noise}
     lines = (
         [label, _mean(part, "probability", ".0%"), _count(part, "chosen"), _share(part, "chosen")]
         for label, part in groups.items()
@@ -105,8 +127,8 @@ def probabilities(rows: Rows) -> str:
     return _table("Tables|Mean probability of `best`|It is the law|Share", lines)
 
 
-def _share(rows: list[Row], score: str = "recovered") -> str:
-    return f"{np.mean([bool(row.get(score)) for row in rows]):.0%}" if rows else MISSING
+def _share(rows: list[Row], score: str = "recovered", style: str = ".0%") -> str:
+    return format(np.mean([bool(row.get(score)) for row in rows]), style) if rows else MISSING
 
 
 def intervals(rows: Rows) -> str:
@@ -138,13 +160,38 @@ def laws(rows: Rows) -> str:
     return _table("Suite|Recovered|Tuning half|Held-out half|Mean size|Mean seconds", lines)
 
 
+def _gain(arm: list[Row], control: list[Row], style: str) -> tuple[str, int]:
+    """In points, on the seeds that both have, and how many those are. A law's stay together."""
+    found = {(row["problem"], row["seed"]): bool(row["recovered"]) for row in control}
+    gains, seeds = defaultdict(list), set()
+    for row in arm:
+        if (pair := (row["problem"], row["seed"])) in found:
+            gains[row["problem"]].append(100 * (bool(row["recovered"]) - found[pair]))
+            seeds.add(row["seed"])
+    if not gains:
+        return MISSING, 0
+    gain, low, high = _paired([np.mean(by_seed) for by_seed in gains.values()])
+    return f"{gain:{style}} ({low:{style}} to {high:{style}})", len(seeds)
+
+
 def hard(rows: Rows) -> str:
-    lines = []
-    for half in reversed(HALVES):
-        both = rows[f"hard-{half}"], rows[f"hard-{half}-baseline"]
-        seconds = (_mean(part, "seconds", ".1f") for part in both)
-        lines.append([f"`hard:{half}`", *map(_count, both), *seconds])
-    return _table("Laws|Recovered|By the baseline|Mean seconds|The baseline's", lines)
+    def all_seeds(arm: str) -> list[Row]:
+        names = (f"hard-{seed}{arm}" for seed in range(3))
+        needed = (name for name in names if name in rows.complete or name == "hard-0")
+        return [row for name in needed for row in rows[name]]
+
+    arms, lines = {arm: all_seeds(arm) for arm in HARD_ARMS}, []
+    for half in (*reversed(HALVES), None):
+        parts = {arm: _half(runs, half) if half else runs for arm, runs in arms.items()}
+        title = f"`hard:{half}`" if half else "Both halves"
+        for arm, part in parts.items():
+            gain, paired = _gain(parts[""], part, "+.1f") if arm and part else ("", 0)
+            seeds = len({row["seed"] for row in part})
+            figures = [str(seeds), _share(part, style=".1%"), _mean(part, "seconds", ".1f")]
+            figures = figures if part else ["", MISSING, ""]
+            lines.append([title, HARD_ARMS[arm], *figures, gain, str(paired or "")])
+    headings = "Laws|Search|Seeds|Recovered|Mean seconds"
+    return _table(f"{headings}|The default's gain, with the 95% interval|Paired seeds", lines)
 
 
 def paper(rows: Rows) -> str:
@@ -160,8 +207,6 @@ def paper(rows: Rows) -> str:
 def _gap_to_operon(rows: Rows) -> str:
     """In test R², paired by table, each with its mean over the seeds."""
     ours, theirs = rows["blackbox"], rows["blackbox-operon"]
-    if not (ours and theirs):
-        return MISSING
 
     def r2(part: list[Row], table: str) -> float:
         return np.mean([row["r2"] for row in _where(part, problem=table)])
@@ -209,7 +254,7 @@ def cores(rows: Rows) -> str:
         ("Serial share", ".0%", "serial"),
         ("Speed-up on 16 cores, by Amdahl's law", ".1f", "predicted"),
     )
-    return _table("|Median|Range", (line(*figure) for figure in figures if rows["cores"]))
+    return _table("|Median|Range", (line(*figure) for figure in figures))
 
 
 def start(rows: Rows) -> str:
@@ -263,14 +308,21 @@ def odes(rows: Rows) -> str:
 
 
 def editors(rows: Rows) -> str:
-    unguided = {r["problem"]: r["recovered"] for r in _where(rows["editors"], guidance="none")}
-    lines = []
+    unguided, lines = _where(rows["editors"], guidance="none"), []
     for name in dict.fromkeys(row["guidance"] for row in rows["editors"]):
         arm = _where(rows["editors"], guidance=name)
-        gains = [100 * (row["recovered"] - unguided[row["problem"]]) for row in arm]
-        gain = "" if name == "none" else "{:+.0f} ({:+.0f} to {:+.0f})".format(*_paired(gains))
+        gain = "" if name == "none" else _gain(arm, unguided, "+.0f")[0]
         lines.append([f"`{name}`", _count(arm), gain, _mean(arm, "seconds", ".1f")])
     return _table("Guidance|Recovered|Points gained, with the 95% interval|Mean seconds", lines)
+
+
+def evaluations(rows: Rows) -> str:
+    runs = rows["evaluations"]
+    lines = (
+        [f"`{name}`", f"{limit:,}", *_with_halves(_where(runs, guidance=name, limit=limit))]
+        for name, limit in dict.fromkeys((row["guidance"], row["limit"]) for row in runs)
+    )
+    return _table("Guidance|Evaluations|Recovered|Tuning half|Held-out half", lines)
 
 
 def _nist_fits(rows: Rows) -> dict[str, list[Row]]:
@@ -291,95 +343,114 @@ def nist(rows: Rows) -> str:
     return _table("Start|Constants to 6 digits|Standard errors to 3|Median CPU seconds", lines)
 
 
-def headline(rows: Rows) -> str:
+def headline(complete: dict[str, list[Row]]) -> dict[str, str | None]:
+    """The README's figures by their labels, with None for those that lack a measurement."""
+    rows = Rows(complete)
+
     def with_prior(name: str, score: str) -> str:
-        uniform = rows[f"{name}-uniform"]
-        without = f"; {_count(uniform, score)} without the corpus" if uniform else ""
-        return _count(rows[name], score) + without if rows[name] else MISSING
+        uniform = _count(rows[f"{name}-uniform"], score)
+        return f"{_count(rows[name], score)}; {uniform} without the corpus"
 
-    def joined(*cells: str) -> str:
-        return " and ".join(cells) if set(cells) != {MISSING} else MISSING
+    def held_out(name: str, score: str = "recovered") -> str:
+        return _count(_half(rows[name], "held-out"), score)
 
-    peers = (rows["blackbox"], rows["blackbox-operon"])
-    ratios = (f"{row['fits'][0] / row['fits'][1]:.0f} times" for row in rows["kernel"])
-    guided = (_where(rows["editors"], guidance=name) for name in ("mutation", "none"))
-    digits = ([row["constants"] for row in fits] for fits in _nist_fits(rows).values())
+    def if_complete(figure: Callable[[], str]) -> str | None:
+        with suppress(Incomplete):
+            return figure()
+
+    joined = " and ".join
     figures = {
         "Small measured tables: about as accurate and short as the published formula, "
-        "and extrapolating about as well": with_prior("experts", "passes"),
-        "The same, on the half of those tables that was tuned on less": _count(
-            _half(rows["experts"], "held-out"), "passes"
+        "and extrapolating about as well": lambda: with_prior("experts", "passes"),
+        "The same, on the half of those tables that was tuned on less": lambda: held_out(
+            "experts", "passes"
         ),
-        "Larger measured tables: mean test R² less Operon's (95% interval)": _gap_to_operon(rows),
-        "Mean size of those formulas, ours and Operon's": joined(
-            *(_mean(part, "size", ".0f") for part in peers)
+        "Larger measured tables: mean test R² less Operon's (95% interval)": lambda: _gap_to_operon(
+            rows
         ),
-        "Held-out hard laws recovered (Livermore2, PHYBench)": _count(rows["hard-held-out"]),
+        "Mean size of those formulas, ours and Operon's": lambda: joined(
+            _mean(rows[name], "size", ".0f") for name in ("blackbox", "blackbox-operon")
+        ),
+        "Held-out hard laws recovered (Livermore2, PHYBench)": lambda: held_out("hard-0"),
         "Held-out laws of chemistry, biology and engineering recovered, without trying their "
-        "forms from the corpus": _count(_half(rows["sciences-unseen"], "held-out")),
-        "The law is chosen from 30 rows with 3% noise": with_prior("small", "chosen"),
-        "Feynman laws recovered, without noise and with 1%": joined(
-            _count(rows["feynman"]), _count(rows["feynman-noisy"])
+        "forms from the corpus": lambda: held_out("sciences-unseen"),
+        "The law is chosen from 30 rows with 3% noise": lambda: with_prior("small", "chosen"),
+        "Feynman laws recovered, without noise and with 1%": lambda: joined(
+            _count(rows[name]) for name in ("feynman", "feynman-noisy")
         ),
-        "Nguyen, Keijzer, Korns and the other classic suites": _count(rows["classic-unseen"]),
-        "Equations of chaotic systems with the right terms, at 2% noise": _right_terms(
+        "Nguyen, Keijzer, Korns and the other classic suites": lambda: _count(
+            rows["classic-unseen"]
+        ),
+        "Equations of chaotic systems with the right terms, at 2% noise": lambda: _right_terms(
             rows["odes"]
         ),
-        "Laws recovered in 40,000 evaluations, with guided mutation and without": joined(
-            *map(_count, guided)
+        "Laws recovered in 40,000 evaluations, with guided mutation and without": lambda: joined(
+            _count(_where(rows["editors"], guidance=name)) for name in ("mutation", "none")
         ),
-        "Constant fits a second against pyoperon, on 128 and 1,024 rows": " and ".join(ratios),
-        "NIST's certified nonlinear fits to 6 digits, from its starts and from none": joined(
-            *(_at_least(values, 6) for values in digits)
+        "Constant fits a second against pyoperon, on 128 and 1,024 rows": lambda: joined(
+            f"{row['fits'][0] / row['fits'][1]:.0f} times" for row in rows["kernel"]
+        ),
+        "NIST's certified nonlinear fits to 6 digits, from its starts and from none": lambda: (
+            joined(
+                _at_least((row["constants"] for row in fits), 6)
+                for fits in _nist_fits(rows).values()
+            )
         ),
     }
-    return _table("|", ([label, figure] for label, figure in figures.items()))
+    return {label: if_complete(figure) for label, figure in figures.items()}
 
 
-def conditions(rows: Rows, records: dict[str, Row]) -> str:
-    ours = [record for record in records.values() if record["by"] == "us"]
-
-    def values(field: str, among: Iterable[Row] = records.values()) -> str:
-        return ", ".join(dict.fromkeys(str(record[field]) for record in among if record.get(field)))
-
-    def errors(by: str) -> str:
-        names = [name for name, record in records.items() if record["by"] == by]
-        return str(sum("error" in row for name in names for row in rows[name])) if names else ""
-
-    lines = [
-        ["Commits, all with the same package", values("commit", ours)],
-        [
-            "Git trees of `gesr_jax/` and `kernels/src/`",
-            ", ".join(ours[0]["package"] if ours else []),
-        ],
-        ["Processor", values("processor")],
-        ["Cores", values("cores")],
-        ["The kernel's instruction set", values("isa", rows["kernel"])],
-        ["Python", values("python", ours)],
-        ["JAX", values("jax", ours)],
-        ["pyoperon", values("pyoperon")],
-        ["The baseline's version of gesr-jax", values("baseline")],
-        ["Our searches that raised an error, each counted as a miss", errors("us")],
-        ["Operon's that did, each with an R² of 0", errors("operon")],
-        ["The baseline's that did", errors("baseline")],
-    ]
-    return _table("|", lines)
+def _conditions(rows: Rows, records: dict[str, Row]) -> str:
+    """Of the measurements that were read. `figures.py` has checked that they may stand together."""
+    used = {name: records[name] for name in rows.used}
+    ours = [record for record in used.values() if record["by"] == "us"]
+    commits, first = " and ".join(dict.fromkeys(record["commit"] for record in ours)), ours[0]
+    facts = [f"Python {first['python']}", f"JAX {first['jax']}"]
+    for name, record in used.items():
+        if name == "kernel":
+            facts += [row["isa"] for row in rows[name]]
+        if name == "kernel" or record["by"] == "operon":
+            facts.append(f"pyoperon {record['pyoperon']}")
+        if "baseline" in record:
+            facts.append(f"baseline {record['baseline']}")
+    text = f"Commit {commits}, on {first['cores']} cores of {first['processor']}; "
+    text += f"{', '.join(dict.fromkeys(facts))}."
+    for by, whose in (("us", "Our"), ("operon", "Operon's"), ("baseline", "The baseline's")):
+        runs = (row for name in used if used[name]["by"] == by for row in rows[name])
+        if errors := sum("error" in row for row in runs):
+            text += f" {whose} searches that raised an error: {errors}."
+    return f"*{text}*"
 
 
 TABLES = (
     *(experts, formulas, certified, small, probabilities, intervals, laws, hard, paper, operon),
-    *(kernel, cores, start, custom, odes, editors, nist, headline),
+    *(kernel, cores, start, custom, odes, editors, evaluations, nist),
 )
 
 
-def tables(complete: Rows, records: dict[str, Row]) -> dict[str, str]:
-    rows = defaultdict(list, complete)
-    texts = {table.__name__: table(rows) for table in TABLES}
-    return texts | {"conditions": conditions(rows, records)}
+def tables(complete: dict[str, list[Row]], records: dict[str, Row]) -> dict[str, str]:
+    """Those that have all the measurements that they need, each with the line of its conditions."""
+    texts = {}
+    for table in TABLES:
+        rows = Rows(complete)
+        with suppress(Incomplete):
+            texts[table.__name__] = f"{table(rows)}\n\n{_conditions(rows, records)}"
+    return texts
 
 
-def write(pages: Iterable[Path], texts: dict[str, str]) -> None:
-    """Replaces what stands between `<!-- figures: NAME -->` and `<!-- end -->`."""
+def write(pages: Iterable[Path], texts: dict[str, str], figures: dict[str, str | None]) -> None:
+    """Rewrites what stands between `<!-- figures: NAME -->` and `<!-- end -->`.
+
+    A table that is not among `texts` keeps its text, and so does a headline figure that is None.
+    """
+
+    def rewritten(block: re.Match[str]) -> str:
+        name, text = block[1], block[2].strip()
+        if name == "headline":
+            old = dict(re.findall(r"^\| (.+) \| (.+) \|$", text, re.MULTILINE))
+            lines = ([label, new or old.get(label, MISSING)] for label, new in figures.items())
+            text = _table("|", lines)
+        return f"<!-- figures: {name} -->\n\n{texts.get(name, text)}\n\n<!-- end -->"
+
     for page in pages:
-        text = BLOCK.sub(lambda m: f"{m[1]}\n{texts[m[2]]}\n\n{m[3]}", page.read_text("utf-8"))
-        page.write_text(text, "utf-8")
+        page.write_text(BLOCK.sub(rewritten, page.read_text("utf-8")), "utf-8")

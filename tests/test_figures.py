@@ -1,8 +1,10 @@
 """search/figures.py: resuming, refusing rows of other conditions, and the tables that it writes."""
 
+import contextlib
 import importlib
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,21 +12,23 @@ import pytest
 
 SEARCH = Path(__file__).parents[1] / "search"
 NOW = {"commit": "abc1234", "package": ["aaa", "bbb"], "python": "3.11", "jax": "0.10"}
-NOW |= {"processor": "Z80", "cores": 2, "gesr-jax": "0.3.0"}
-PAGE = "Before.\n<!-- figures: hard -->\nOld.\n<!-- end -->\nBetween.\n"
-PAGE += "<!-- figures: nist -->\n<!-- end -->\nAfter.\n"
-# Stands in for run.py. It recovers two laws of three, and stops after one while `fault` exists.
+NOW |= {"processor": "Z80", "cores": 2, "gesr-jax": "0.3.0", "pyoperon": "0.6"}
+PAGE = "Before.\n<!-- figures: hard -->\n\nOld.\n\n<!-- end -->\nBetween.\n"
+KEPT = "<!-- figures: nist -->\n\n| Old |\n\n*Commit 0ld0ld0.*\n\n<!-- end -->\n"
+PAGE += f"{KEPT}After.\n"
+# Stands in for run.py. It recovers three laws of four, and stops after one while `fault` exists.
 SCRIPT = """
 import sys
 from pathlib import Path
 sys.path.insert(0, {search!r})
 from journal import Journal
 here, journal = Path(__file__).parent, Journal(Path(sys.argv[-1]))
-for law in range(3):
-    if not journal.find(key := {{"problem": f"hard/{{law}}"}}):
+for law in range(4):
+    if not journal.find(key := {{"problem": f"hard/{{law}}", "seed": 0}}):
         with (here / "searches").open("a") as log:
             print(sys.argv[1], law, file=log)
-        journal.add(key, {{"recovered": law > 0, "seconds": law}})
+        half = ["tuning", "held-out"][law % 2]
+        journal.add(key, {{"recovered": law > 0, "seconds": law, "half": half}})
     if sys.argv[1] == "ours" and (here / "fault").exists():
         sys.exit(1)
 """
@@ -40,14 +44,40 @@ def figures(monkeypatch):
 
 
 @pytest.fixture
+def report(figures):
+    return importlib.import_module("figures_report")
+
+
+@pytest.fixture
+def tables(figures, report):
+    """The tables of these rows, as if all were measured under `NOW`."""
+
+    def texts(rows):
+        records = {name: NOW | {"by": figures.MEASUREMENTS[name].by} for name in rows}
+        return report.tables(rows, records)
+
+    return texts
+
+
+def searches(seed, recovered, **fields):
+    """A row for each digit of `recovered`. The first half of the laws is the tuning half."""
+    return [
+        {"problem": f"hard/{law}", "seed": seed, "recovered": digit == "1", "seconds": 2.0}
+        | {"half": "tuning" if 2 * law < len(recovered) else "held-out"}
+        | fields
+        for law, digit in enumerate(recovered)
+    ]
+
+
+@pytest.fixture
 def run(figures, monkeypatch, tmp_path):
     """Runs the command under the given conditions, and gives the searches that it made."""
     script, log = tmp_path / "script.py", tmp_path / "searches"
     script.write_text(SCRIPT.format(search=str(SEARCH)))
     (tmp_path / "page.md").write_text(PAGE)
     measurements = {
-        "hard-held-out": figures.Measurement(["DIR/script.py ours"]),
-        "hard-held-out-baseline": figures.Measurement(["DIR/script.py theirs"], "baseline"),
+        "hard-0": figures.Measurement(["DIR/script.py ours"]),
+        "hard-0-baseline": figures.Measurement(["DIR/script.py theirs"], "baseline"),
     }
     monkeypatch.setattr(figures, "MEASUREMENTS", measurements)
     monkeypatch.setattr(figures, "PAGES", [tmp_path / "page.md"])
@@ -64,15 +94,16 @@ def run(figures, monkeypatch, tmp_path):
 
 def test_a_failure_stops_no_later_measurement_and_is_resumed(run, tmp_path):
     (tmp_path / "fault").touch()
-    with pytest.raises(SystemExit, match=r"Not complete: hard-held-out\."):
+    with pytest.raises(SystemExit, match=r"Not complete: hard-0\."):
         run()
-    assert "| `hard:held-out` | not measured | 2 of 3 |" in (tmp_path / "page.md").read_text()
+    assert (tmp_path / "page.md").read_text() == PAGE
     (tmp_path / "fault").unlink()
-    assert run() == ["ours 1", "ours 2"]
+    assert run() == ["ours 1", "ours 2", "ours 3"]
     assert run(commit="a change of the docs") == []
     page = (tmp_path / "page.md").read_text()
-    assert "| `hard:held-out` | 2 of 3 | 2 of 3 | 1.0 | 1.0 |" in page
-    assert "hard:tuning" not in page and "Not measured." in page
+    assert "| Both halves | The baseline | 1 | 75.0% | 1.5 | +0.0 (+0.0 to +0.0) | 1 |" in page
+    assert "*Commit abc1234, on 2 cores of Z80; Python 3.11, JAX 0.10, baseline 0.3.0.*" in page
+    assert KEPT in page and "Old." not in page
     assert re.sub(r"(?s)<!-- figures.*?end -->\n", "", page) == "Before.\nBetween.\nAfter.\n"
 
 
@@ -82,7 +113,7 @@ def test_a_failure_stops_no_later_measurement_and_is_resumed(run, tmp_path):
 )
 def test_rows_of_other_code_or_another_machine_are_refused(run, change, repeated):
     run()
-    with pytest.raises(SystemExit, match=f"hard-held-out: {next(iter(change))}"):
+    with pytest.raises(SystemExit, match=f"hard-0: {next(iter(change))}"):
         run(**change)
     assert run("--report", **change) == []
     assert {search.split()[0] for search in run("--discard", **change)} == repeated
@@ -90,50 +121,106 @@ def test_rows_of_other_code_or_another_machine_are_refused(run, change, repeated
 
 def test_a_report_refuses_rows_that_were_mixed_by_hand(run, tmp_path):
     run()
-    path = tmp_path / "rows" / "hard-held-out-baseline.json"
+    path = tmp_path / "rows" / "hard-0-baseline.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"cores": 64}))
-    with pytest.raises(SystemExit, match="hard-held-out-baseline: cores"):
+    with pytest.raises(SystemExit, match="hard-0-baseline: cores"):
         run("--report")
 
 
-def test_the_pages_have_a_place_for_every_table(figures):
-    report = importlib.import_module("figures_report")
+def test_a_table_outlasts_its_discarded_rows(run, tmp_path):
+    run()
+    page = (tmp_path / "page.md").read_text()
+    assert run("--discard", "--only", "hard-0-baseline", package=["ccc", "bbb"]) == []
+    assert (tmp_path / "page.md").read_text() == page
+    run(package=["ccc", "bbb"], commit="def5678")
+    assert (tmp_path / "page.md").read_text() == page.replace("abc1234", "def5678")
+
+
+def test_the_pages_have_a_place_for_every_table(figures, report):
     texts = (page.read_text("utf-8") for page in figures.PAGES)
-    marked = [match[2] for text in texts for match in report.BLOCK.finditer(text)]
-    assert sorted(marked) == sorted(report.tables({}, {}))
+    marked = [match[1] for text in texts for match in report.BLOCK.finditer(text)]
+    assert sorted(marked) == sorted(["headline", *(table.__name__ for table in report.TABLES)])
 
 
-def test_a_crash_counts_as_a_miss(figures):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_tables_ask_for_the_listed_measurements_and_no_others(figures, report):
+    """A misspelt name would keep a table's old text for good."""
+    rows = report.Rows({name: [] for name in figures.MEASUREMENTS})
+    for table in report.TABLES:
+        with contextlib.suppress(ValueError):  # the bootstrap of no rows
+            table(rows)
+    assert set(rows.used) == set(figures.MEASUREMENTS)
+
+
+def test_only_the_figure_that_was_measured_changes_on_the_pages(figures, report, tmp_path):
+    before = [page.read_text("utf-8") for page in figures.PAGES]
+    copies = [Path(shutil.copy(page, tmp_path)) for page in figures.PAGES]
+    report.write(copies, {}, report.headline({"hard-0": searches(0, "0011"), "feynman": []}))
+    expected = [re.sub(r"(?<=PHYBench\) \| )\d+ of \d+", "2 of 2", text) for text in before]
+    assert [copy.read_text("utf-8") for copy in copies] == expected != before
+
+
+def test_gains_on_hard_are_paired_on_the_seeds_that_both_arms_have(tables):
+    rows = {"hard-0": searches(0, "1111"), "hard-1": searches(1, "0000")}
+    rows |= {"hard-0-unguided": searches(0, "1100"), "hard-2-unguided": searches(2, "0000")}
+    rows |= {"hard-2-baseline": searches(2, "1000")}
+    table = tables(rows)["hard"]
+    assert "| Both halves | The default | 2 | 50.0% | 2.0 |  |  |" in table
+    unguided = '| `hard:held-out` | `guidance="none"` | 2 | 0.0% | 2.0 |'
+    assert f"{unguided} +100.0 (+100.0 to +100.0) | 1 |" in table
+    assert "| `hard:tuning` | The baseline | 1 | 50.0% | 2.0 | not measured |  |" in table
+    assert "| Both halves | Without the learned editors |  | not measured |" in table
+    del rows["hard-0"]
+    assert tables(rows) == {}
+
+
+def test_the_bootstrap_keeps_the_seeds_of_a_law_together(tables):
+    """Each law gains on one seed what it loses on the other, so no draw of laws has a gain."""
+    rows = {"hard-0": searches(0, "1010"), "hard-0-baseline": searches(0, "0101")}
+    rows |= {"hard-1": searches(1, "0101"), "hard-1-baseline": searches(1, "1010")}
+    assert tables(rows)["hard"].count("| +0.0 (+0.0 to +0.0) | 2 |") == 3
+
+
+def test_arms_are_told_apart_by_guidance_and_budget(tables):
+    arms = (("none", 100_000, "0000"), ("none", 400_000, "1000"), ("insertion", 100_000, "1111"))
+    runs = [searches(0, found, guidance=name, limit=limit) for name, limit, found in arms]
+    texts = tables({"evaluations": runs[0] + runs[1] + runs[2], "editors": runs[0] + runs[2]})
+    assert "| `none` | 400,000 | 1 of 4 | 1 of 2 | 0 of 2 |" in texts["evaluations"]
+    assert "| `insertion` | 4 of 4 | +100 (+100 to +100) |" in texts["editors"]
+
+
+def test_a_crash_counts_as_a_miss(tables):
     rows = [
         {"name": "A", "half": "tuning", "passes": True, "best": "2*x0"},
         {"name": "B", "half": "held-out", "passes": False, "failed": "size", "best": "x0**9"},
         {"name": "C", "half": "tuning", "error": "ValueError()"},
     ]
-    tables = importlib.import_module("figures_report").tables({"experts": rows}, {})
-    assert "| `best` passes | 1 of 3 | 1 of 2 | 0 of 1 |" in tables["experts"]
-    assert "| B | no: size | `x0**9` |\n| C | no: error |" in tables["formulas"]
+    assert list(tables({"experts": rows})) == ["formulas"]
+    texts = tables({"experts": rows, "experts-uniform": rows[:1]})
+    assert "| `best` passes | 1 of 3 | 1 of 2 | 0 of 1 |" in texts["experts"]
+    assert "| B | no: size | `x0**9` |\n| C | no: error |" in texts["formulas"]
+    assert "Our searches that raised an error: 1." in texts["experts"]
 
 
-def test_the_rate_on_two_cores_is_given_over_both_others(figures):
+def test_the_rate_on_two_cores_is_given_over_both_others(tables):
     row = {"one": 2e5, "two": 3e5, "baseline": 1e5, "same_work": 1.4, "serial": 0.2, "predicted": 4}
-    table = importlib.import_module("figures_report").tables({"cores": [row]}, {})["cores"]
+    table = tables({"cores": [row]})["cores"]
     assert "on one core | 1.50 |" in table and "baseline's rate on two cores | 3.00 |" in table
 
 
-def test_a_crash_of_the_baseline_is_shown_beside_its_misses(figures):
-    rows = {"hard-tuning-baseline": [{"recovered": False, "error": "ImportError()"}] * 2}
-    records = {"hard-tuning-baseline": NOW | {"by": "baseline"}}
-    table = importlib.import_module("figures_report").tables(rows, records)["conditions"]
-    assert "| The baseline's that did | 2 |" in table and "Our searches" not in table
+def test_a_crash_of_the_baseline_is_shown_beside_its_misses(tables):
+    crashes = searches(0, "0000", error="ImportError()")
+    table = tables({"hard-0": searches(0, "1111"), "hard-0-baseline": crashes})["hard"]
+    assert "The baseline's searches that raised an error: 4." in table and "Our" not in table
 
 
 @pytest.mark.parametrize(
     ("theirs", "verdict"),
     [([0.4, 0.6, 0.4, 0.6], "+0.000 (-0.100 to +0.100): a tie"), ([0.6] * 4, "Operon is ahead")],
 )
-def test_a_gap_whose_interval_includes_zero_is_a_tie(figures, theirs, verdict):
+def test_a_gap_whose_interval_includes_zero_is_a_tie(tables, theirs, verdict):
     rows = {
         name: [{"problem": str(table), "seed": 0, "r2": r2} for table, r2 in enumerate(scores)]
         for name, scores in (("blackbox", [0.5] * 4), ("blackbox-operon", theirs))
     }
-    assert verdict in importlib.import_module("figures_report").tables(rows, {})["operon"]
+    assert verdict in tables(rows)["operon"]
