@@ -98,9 +98,9 @@ def search(
         scaling: Whether candidates get a free scale and offset, and the table may be rescaled.
         polish: Whether finalists are refitted in float64 and simplified.
         snap: Whether polishing may replace constants by exact ones such as 2, 1/2 or pi.
-        guidance: Which edits the learned editors make: "none", "mutation", "both" (crossover too),
-            or a `gesr_jax.editors.Guidance`. Under "auto" they join a search that is not soon
-            over, and take a small share of its time.
+        guidance: Which edits are guided by the data. "none"; "mutation" or "both" (crossover too)
+            by the learned editors; or a `gesr_jax.editors.Guidance`. Under "auto" the editors and
+            term insertion join a search that is not soon over, with a share that follows their gain.
         editors: The folder that `gesr train` wrote; by default the package's own editors.
         strategy: "archive", or "paper" for the GESR paper's Algorithm 1, or a `PaperStrategy`.
         callback: Called with a `Progress` every few generations. A true value stops the search.

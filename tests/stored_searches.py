@@ -51,6 +51,9 @@ SEARCHES = {
     "shortening": (TABLE, (A * B * B + C * A + B / 4)[:60], {}, 7000),
     "refining": ({"a": A, "b": B}, A * B + NOISE, LARGE, 440_000),
 }
+if hasattr(Guidance, "insertion"):  # not in 0.3.0
+    PACED = Guidance(mutation=1 / 48, crossover=0, insertion=0.25, adaptive=True)
+    SEARCHES["paced"] = (TABLE, NOISY, {"guidance": PACED}, 8000)
 SAVED_RESULTS = ("groups", "units", "template", "custom", "huber")
 
 

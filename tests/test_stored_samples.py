@@ -80,7 +80,7 @@ def test_the_sources_of_a_stored_checkpoint_keep_their_work(name, is_reduced, tm
     assert ("symmetry detection" in new["ended"]) == bool(new["reduction"]) == is_reduced
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize("name", sorted(path.stem for path in RELEASE.glob("*.npz")))
 def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     path, caught_at = shutil.copy(RELEASE / f"{name}.npz", tmp_path), SEARCHES[name][-1]
     before = stored_searches.search(name, path, caught_at)
@@ -90,7 +90,9 @@ def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     old["islands"] = [{key: island[key] for key in ("plan", "salt")} for island in old["islands"]]
     for island in old["islands"]:
         del island["plan"]["operators"]  # each now has them all
-    holds(evolution_in(path), old)
+    turn, new = old.pop("guide_turn"), evolution_in(path)
+    assert (new["paces"] and new["paces"][0]["editors"]["waited"]) == turn
+    holds(new, old)
 
     seen = []
     after = stored_searches.search(name, path, caught_at + 2500, callback=seen.append)
@@ -99,12 +101,16 @@ def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     assert (after.stop_reason == "exact") == (name in ("residual", "shortening"))
 
 
-@pytest.mark.parametrize("name", ["units", "enumeration"])
-def test_a_checkpoint_of_format_3_opens_whole_and_carries_on(name, tmp_path):
+@pytest.mark.parametrize(("name", "version"), [("units", 3), ("enumeration", 3), ("paced", 4)])
+def test_a_checkpoint_of_a_later_format_opens_whole_and_carries_on(name, version, tmp_path):
     path, caught_at = shutil.copy(LATER / f"{name}.npz", tmp_path), SEARCHES[name][-1]
     stored_searches.search(name, path, caught_at)
     old = state_in(LATER / f"{name}.npz")
     del old["sources"]["ended"]["guesses"]  # a resumed search may be given new ones
+    if version == 3:
+        old["evolution"]["paces"] = old["evolution"].pop("guide_turn")  # no guide had joined
+    else:
+        assert old["evolution"]["paces"][0].keys() == {"editors", "insertion"}
     new = state_in(path)
     # Another NumPy may round the same guess differently, which then joins the pool again.
     del new["examined"][len(old["examined"]) :]

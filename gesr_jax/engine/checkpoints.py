@@ -79,9 +79,13 @@ def _migrated(state: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def _with_paces(state: dict[str, Any]) -> dict[str, Any]:
-    """Up to version 3 the editors were the only guide. They start afresh, at their fastest."""
-    has_joined = state["evolution"].get("guide_turn") is not None
-    return state | {"evolution": state["evolution"] | {"paces": [] if has_joined else None}}
+    """Up to version 3 the editors were the only guide, and had one fixed period on all shards.
+
+    Their turn was the generations since their last pass, or 0 if the next was due.
+    """
+    turn = state["evolution"].get("guide_turn")
+    paces = None if turn is None else [{"editors": {"period": 1, "waited": turn or 2**30}}]
+    return state | {"evolution": state["evolution"] | {"paces": paces}}
 
 
 def _with_sources(state: dict[str, Any]) -> dict[str, Any]:

@@ -47,13 +47,12 @@ class GuidanceSchedule(NamedTuple):
 class Pace(NamedTuple):
     """How often one guide runs at present. It follows counts, not a clock, so a seed repeats."""
 
-    period: int
-    waited: int  # generations since its last pass
+    period: int = 1
+    waited: int = 2**30  # generations since its last pass
     passes: int = 0  # in this epoch
 
-    @classmethod
-    def first(cls, periods: Periods) -> "Pace":
-        return cls(periods.shortest, periods.shortest)
+    def within(self, periods: Periods) -> "Pace":
+        return self._replace(period=min(max(self.period, periods.shortest), periods.longest))
 
     @property
     def is_due(self) -> bool:
@@ -67,4 +66,4 @@ class Pace(NamedTuple):
         """After an epoch: twice as often if its passes gained more an evaluation, else half."""
         pays = gain > random_yield * self.passes * guide.cost
         period = self.period if not self.passes else self.period // 2 if pays else 2 * self.period
-        return Pace(min(max(period, guide.periods.shortest), guide.periods.longest), self.waited)
+        return Pace(period, self.waited).within(guide.periods)

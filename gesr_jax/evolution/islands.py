@@ -85,8 +85,8 @@ class Evolution:
     def prepare(self) -> list[Future[Any]]:
         if self._guidance_schedule and self.evaluations >= self._guidance_schedule.evaluations:
             self._runner.discard()
-            for shard, paces in itertools.zip_longest(self._shards, self._paces or []):
-                shard.take_guides(self._guidance_schedule.build(shard.sizes), paces or {})
+            for shard, paces in zip(self._shards, itertools.cycle(self._paces or [{}])):
+                shard.take_guides(self._guidance_schedule.build(shard.sizes), paces)
             self._guidance_schedule, self._is_guided = None, True
         return [pending for shard in self._shards for pending in shard.prepare()]
 

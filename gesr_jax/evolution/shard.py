@@ -92,7 +92,7 @@ class IslandShard:
         """A guide with no pace among `paces` starts at its fastest."""
         for guide in guides:
             guide.look(self._island_data)
-        paces = {g.author: paces.get(g.author, Pace.first(g.periods)) for g in guides}
+        paces = {g.author: paces.get(g.author, Pace()).within(g.periods) for g in guides}
         self._guides, self.state = guides, self.state._replace(paces=paces)
 
     def prepare(self) -> list[Future[Any]]:

@@ -30,7 +30,7 @@ class Result(SearchOutcome[Formula]):
         backend: "cpu" for the C++ kernel, "cuda" for the CUDA kernels, "jax" for the JAX machine.
         seconds: The whole call, less `compile_seconds`.
         compile_seconds: The wait for one-off compilation, which `time_limit` does not count.
-        guided_evaluations: How many of the candidates the editors made.
+        guided_evaluations: How many of the candidates the editors or term insertion made.
         devices: What it ran on, such as "4 x cpu".
         data_hash: SHA-256 of the table's names, numbers and weights.
         warnings: What the data cannot decide. Each was also given as a `DataWarning`.
