@@ -62,7 +62,6 @@ class Components(Source):
     beam: int = 3
     tries: int = 4  # families that are fitted to each curve, beside another of its last
     highest_degree: int = 3
-    large_table: int = 400  # cells, from which each curve's extensions are a step of their own
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.needs_raw_target:
@@ -98,12 +97,7 @@ class Components(Source):
         shortest = []  # with each number of terms
         tried: list[_Curve] = []
         for count in range(min(self.most_terms, table.rows // 2)):
-            longer: list[_Curve] = []
-            for curve in curves:
-                longer += self._extended(curve, families, polisher)
-                # Evolution and the other sources wait for each step.
-                if table.rows * len(table.searched_columns) >= self.large_table:
-                    yield Proposal()
+            longer = [new for curve in curves for new in self._extended(curve, families, polisher)]
             tried += longer
             distinct = {new.families: new for new in sorted(longer, reverse=True)}
             # Sinusoids or a baseline help any curve early on, and would crowd out the others.
