@@ -100,7 +100,7 @@ def search(
         snap: Whether polishing may replace constants by exact ones such as 2, 1/2 or pi.
         guidance: Which edits are guided by the data. "none"; "mutation" or "both" (crossover too)
             by the learned editors; or a `gesr_jax.editors.Guidance`. Under "auto" the editors and
-            term insertion join a search that is not soon over, as often as they pay.
+            term insertion join a search that is not soon over.
         editors: The folder that `gesr train` wrote; by default the package's own editors.
         strategy: "archive", or "paper" for the GESR paper's Algorithm 1, or a `PaperStrategy`.
         callback: Called with a `Progress` every few generations. A true value stops the search.

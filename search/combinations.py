@@ -11,8 +11,8 @@ from gesr_jax.language import operators as op
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import DEFAULT_OPERATORS, check_options
 
-X = np.random.default_rng(0).uniform(1, 2, (60, 2))
-Y = np.arange(60) % 2  # so that it suits the logistic loss too
+X = np.random.default_rng(0).uniform(1, 2, (120, 2))
+Y = np.arange(120) % 2  # so that it suits the logistic loss too
 ROW_OPTIONS = {"weights", "sigma", "x_sigma", "groups"}
 PLAIN_OPTIONS = {"operators", "scaling", "polish", "noise"}
 
@@ -30,7 +30,7 @@ OPTIONS = {
     "`sigma`": {"sigma": 0.1},
     "`x_sigma`": {"x_sigma": {"x0": 0.1}},
     '`noise="proportional"`': {"noise": "proportional"},
-    "`groups`": {"groups": np.arange(60) // 30},
+    "`groups`": {"groups": np.arange(120) // 60},
     "`units`": {"units": {"x0": "m", "x1": "m", "y": ""}},
     "`units` with `fitted_constants_have_units`": {
         "units": Units({"x0": "m", "x1": "m", "y": ""}, fitted_constants_have_units=True)

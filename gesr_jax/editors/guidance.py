@@ -5,11 +5,10 @@ import math
 from typing import Any
 
 from gesr_jax.editors.weights import Editors
-from gesr_jax.evolution.guides import Periods
+from gesr_jax.evolution.guides import FOR_EVER, Periods
 from gesr_jax.problem.options import check_between, check_switch, check_whole, suggestion
 
 SLOWEST = 16  # an adaptive guide keeps one pass in so many, to show when it pays again
-ONLY_ONCE = 2**30  # a period that no search outlasts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,8 +44,11 @@ class Guidance:
         check_between("temperature", self.temperature, 0, 100)
         if self.mutation + self.crossover + self.insertion > 1 + 1e-9:
             raise ValueError(
-                "mutation, crossover and insertion are shares, and must not add up to more than 1."
+                f"mutation={self.mutation}, crossover={self.crossover} and "
+                f"insertion={self.insertion} are shares, and must not add up to more than 1."
             )
+        if self.insertion and self.first_population_only:
+            raise ValueError("insertion needs parents, which a first population does not have.")
         check_switch("adaptive", self.adaptive)
         check_switch("greedy", self.greedy or False)
         check_switch("first_population_only", self.first_population_only)
@@ -61,10 +63,10 @@ class Guidance:
         """A share of less than one parent is met by guiding only one generation in so many."""
         return max(round(1 / ((self.mutation + self.crossover) * count)), 1)
 
-    def periods(self, shortest: int) -> Periods:
+    def period_range(self, shortest: int) -> Periods:
         """Of a guide whose share is met by a pass in so many generations."""
         if self.first_population_only:  # a new island brings a pass
-            return Periods(ONLY_ONCE, ONLY_ONCE)
+            return Periods(FOR_EVER, FOR_EVER)
         return Periods(max(shortest, 1), max(shortest, 1) * (SLOWEST if self.adaptive else 1))
 
 

@@ -56,7 +56,7 @@ class EditorGuide:
     ) -> None:
         self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
-        self.periods = guidance.periods(guidance.period(sizes.parents))
+        self.periods = guidance.period_range(guidance.period(sizes.parents))
         self.cost: float = PARENT_COST * sum(guidance.parents(sizes.parents))
         self._island_data: list[IslandData] = []
         self._stages: dict[Any, CompiledFunction] = {}

@@ -54,7 +54,7 @@ def guidance_schedule(
         guides: list[Guide] = []
         if uses_editors:
             guides.append(EditorGuide(load_editors(editors), guidance, placement, sizes))
-        if guidance.insertion:  # last, since it passes over the parents that the editors took
+        if guidance.insertion:  # last, since it leaves the children that the editors wrote
             guides.append(InsertionGuide(guidance, placement, sizes))
         return guides
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gesr_jax.evolution.guides import FOR_EVER
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
 FORMAT, VERSION = "gesr-jax checkpoint", 4
@@ -84,7 +85,7 @@ def _with_paces(state: dict[str, Any]) -> dict[str, Any]:
     Their turn was the generations since their last pass, or 0 if the next was due.
     """
     turn = state["evolution"].get("guide_turn")
-    paces = None if turn is None else [{"editors": {"period": 1, "waited": turn or 2**30}}]
+    paces = None if turn is None else [{"editors": {"period": 1, "waited": turn or FOR_EVER}}]
     return state | {"evolution": state["evolution"] | {"paces": paces}}
 
 

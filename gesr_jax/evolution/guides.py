@@ -8,6 +8,8 @@ from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.generation import Counters, Generation, Offspring, Settings, Sizes
 from gesr_jax.evolution.island_data import IslandData
 
+FOR_EVER = 2**30  # generations, which no search outlasts
+
 
 class Periods(NamedTuple):
     """The range of the generations from one pass of a guide to its next."""
@@ -48,7 +50,7 @@ class Pace(NamedTuple):
     """How often one guide runs at present. It follows counts, not a clock, so a seed repeats."""
 
     period: int = 1
-    waited: int = 2**30  # generations since its last pass
+    waited: int = FOR_EVER  # generations since its last pass
     passes: int = 0  # in this epoch
 
     def within(self, periods: Periods) -> "Pace":

@@ -67,7 +67,7 @@ class ProfiledSearch:
         schedule = guidance_schedule(chosen, None, self.placement)
         schedule = schedule and schedule._replace(evaluations=0)
         start = time.perf_counter()
-        config = EvolutionConfig()
+        config = EvolutionConfig(growth_evaluations=2**50)  # so that the rows stay as asked
         self.evolution = Evolution(problem, options, self.placement, fitter, config, schedule, rows)
         wait(self.evolution.prepare())
         self.compile_seconds = time.perf_counter() - start

@@ -122,6 +122,7 @@ def test_the_papers_strategy_fits_within_the_operators_and_limits(guidance):
         (lambda: PaperStrategy(mask_rate=2), "mask_rate"),
         (lambda: Guidance(insertion=0.5), "must not add up to more than 1"),
         (lambda: Guidance(adaptive="yes"), "adaptive"),
+        (lambda: Guidance(insertion=0.1, first_population_only=True), "needs parents"),
         (lambda: Editor(X, LAW).mutate([["+", "x0"]]), "not one whole tree"),
         (lambda: Editor(X, LAW).mutate([["x0", "x1"]]), "not one whole tree"),
         (lambda: Editor(X, LAW).mutate([["sin", "x5"]]), "'x5' is no operator"),

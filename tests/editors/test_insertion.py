@@ -133,6 +133,8 @@ def test_a_parent_that_the_editors_took_is_left_to_them():
     inputs = arguments(["x0*x1", "x2"], A * B + C, authors=(EDITORS, RANDOM))
     authors = np.asarray(compiled_pass(*inputs, np.uint32(0)).authors)[0]
     assert set(authors[:32]) == {EDITORS} and INSERTION in authors[32:]
+    inputs = arguments(["x0*x1", "x2"], A * B + C, authors=(EDITORS, EDITORS))
+    assert not np.any(compiled_pass(*inputs, np.uint32(0)).genes)
 
 
 @pytest.mark.parametrize("parent", ["1.5", "log(x0 - 2)", "exp(200*x0)", "x0 - x0"])

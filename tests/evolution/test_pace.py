@@ -15,7 +15,7 @@ from gesr_jax.kernels.contract import Fit
 
 def passes_by_epoch(guidance, gains_a_pass, shortest=1):
     """In epochs of 8 generations. A pass costs 100 evaluations, each of which would gain 0.01."""
-    guide = SimpleNamespace(periods=guidance.periods(shortest), cost=100)
+    guide = SimpleNamespace(periods=guidance.period_range(shortest), cost=100)
     pace, counts = Pace().within(guide.periods), []
     for gain in gains_a_pass:
         for _ in range(8):

@@ -34,7 +34,7 @@ class InsertionGuide:
     def __init__(self, guidance: Guidance, placement: Placement, sizes: Sizes) -> None:
         self._backend, self._devices = placement.backend, placement.devices
         parents = guidance.insertion * sizes.parents
-        self._parents, self.periods = math.ceil(parents), guidance.periods(round(1 / parents))
+        self._parents, self.periods = math.ceil(parents), guidance.period_range(round(1 / parents))
         self.cost: float = self._parents * PARENT_COST
         self._stages: dict[Any, CompiledFunction] = {}
 

@@ -177,14 +177,15 @@ def write(
     has_parent = jnp.isfinite(parents.loss[island[..., 0], trials.places])[..., None]
     is_taken = (children[..., 0] != op.PAD) & (term_size > 0) & has_parent
     index = (island[..., 0], trials.places, np.s_[: best.shape[-1]])
-    genes = genes.at[index].set(jnp.where(is_taken[..., None], children, genes[index]))
     authors = offspring.authors.reshape(genes.shape[:-1])
+    is_taken &= authors[index] == RANDOM
+    genes = genes.at[index].set(jnp.where(is_taken[..., None], children, genes[index]))
     authors = authors.at[index].set(jnp.where(is_taken, INSERTION, authors[index]))
     return Offspring(genes.reshape(offspring.genes.shape), authors.reshape(islands, -1))
 
 
 def _chosen_parents(draws: Draws, count: int, parents: Parents, authors: jax.Array) -> jax.Array:
-    """[I, G]: the best of each of G shares of the parents, but for any that another guide took."""
+    """[I, G]: the best of each of G shares of the parents, if possible one that no guide took."""
     islands, total = parents.loss.shape
     share, (lowest, highest) = total // count, PARENT_PRICES
     is_guided = (authors.reshape(islands, total, -1) != RANDOM).any(axis=-1)
