@@ -24,6 +24,7 @@ from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import Rows, VariableProjection, linear_fit
 from gesr_jax.selection.thresholds import with_scanned_thresholds
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.computed import may_be_computed
 from gesr_jax.sources.sums import linear_combination
 
 MOST_FREQUENCIES, MOST_THRESHOLDS, CENTRES = 600, 100, 25
@@ -96,8 +97,14 @@ class Components(Source):
         curves = [_Curve(np.inf, constant(0), (), ()), baseline]
         shortest = []  # with each number of terms
         tried: list[_Curve] = []
+        # Evolution and the decomposition wait for each step, and are likelier to find such a law.
+        takes_short_steps = may_be_computed(table)
         for count in range(min(self.most_terms, table.rows // 2)):
-            longer = [new for curve in curves for new in self._extended(curve, families, polisher)]
+            longer: list[_Curve] = []
+            for curve in curves:
+                longer += self._extended(curve, families, polisher)
+                if takes_short_steps:
+                    yield Proposal()
             tried += longer
             distinct = {new.families: new for new in sorted(longer, reverse=True)}
             # Sinusoids or a baseline help any curve early on, and would crowd out the others.

@@ -8,7 +8,8 @@ from gesr_jax.problem.options import check_options
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import SearchState
-from gesr_jax.sources.pursuit import MatchingPursuit, inverses, may_be_computed
+from gesr_jax.sources.computed import may_be_computed
+from gesr_jax.sources.pursuit import MatchingPursuit, inverses
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
 from gesr_jax.sources.pursuit.greedy import Response, Tuning, median, sparse_sum
