@@ -10,7 +10,7 @@ import pytest
 import gesr_jax
 from gesr_jax.editors import Guidance
 from gesr_jax.editors.insertion import stages
-from gesr_jax.editors.insertion.score_test import Linearisation, best_insertions
+from gesr_jax.editors.insertion.score_test import ParentValues, best_insertions
 from gesr_jax.evolution import variation
 from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.generation import EDITORS, INSERTION, RANDOM, Offspring
@@ -44,7 +44,7 @@ def test_each_best_term_is_that_of_a_regression_on_every_term_in_turn(seed):
     given = terms.copy()
     given[:, 0], given[7, 5] = np.nan, np.inf  # the first row is masked, and the sixth is not
     parts = (f[None], subtrees, scalings, np.array([by_constant, 0 * f, 3 * f]))
-    parents = Linearisation(*(np.float32(part)[None, None] for part in parts))
+    parents = ParentValues(*(np.float32(part)[None, None] for part in parts))
     penalties = (np.float32(penalty)[None, None],) * 2
     arrays = (np.float32(array)[None] for array in (given, y, weights))
     found = jax.jit(best_insertions)(parents, next(arrays), penalties, *arrays)

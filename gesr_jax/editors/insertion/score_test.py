@@ -21,7 +21,7 @@ RESOLVED = 1e-4  # the least share of a sum of squares that float32 leaves after
 DEPENDENT = 1e-5  # a vector with less of its square outside a basis adds nothing to it
 
 
-class Linearisation(NamedTuple):
+class ParentValues(NamedTuple):
     """Of parents whose values f are compared with the target as `a*f + b`."""
 
     values: jax.Array  # [I, G, 1, R]
@@ -39,7 +39,7 @@ class Insertions(NamedTuple):
 
 
 def best_insertions(
-    parents: Linearisation,
+    parents: ParentValues,
     terms: jax.Array,
     penalties: tuple[jax.Array, jax.Array],
     target: jax.Array,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gesr_jax.editors.insertion import terms
-from gesr_jax.editors.insertion.score_test import KINDS, Insertions, Linearisation, best_insertions
+from gesr_jax.editors.insertion.score_test import KINDS, Insertions, ParentValues, best_insertions
 from gesr_jax.evolution import grammar as rules, variation
 from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.compilation import phase
@@ -121,7 +121,7 @@ def test(backend: Backend, trials: Trials, subsamples: Data) -> Insertions:
 
     subtrees, *nudged = jnp.split(values(trials.probes), [PLACES, 2 * PLACES], axis=2)
     whole = subtrees[:, :, :1]
-    parents = Linearisation(whole, subtrees, *((moved - whole) / NUDGE for moved in nudged))
+    parents = ParentValues(whole, subtrees, *((moved - whole) / NUDGE for moved in nudged))
     sizes = lengths(trials.terms)[:, None]
     penalty = jnp.exp(TERM_PRICE * sizes)
     penalties = jnp.where(sizes < trials.room[..., None], penalty, 1e9), penalty
