@@ -37,7 +37,7 @@ class SamplingLimits(NamedTuple):
 
 def allowed_symbols(operators: frozenset[int], columns: int) -> np.ndarray:
     allowed = symbols.TOKENS == op.CONSTANT
-    allowed[[symbols.of_operator(token) for token in operators if token <= op.RELU.token]] = True
+    allowed[[symbols.of_operator(token) for token in operators if token in symbols.BUILT_IN]] = True
     return np.concatenate([allowed, np.arange(symbols.COLUMNS) < columns])
 
 

@@ -15,9 +15,10 @@ import numpy as np
 from etils import epath
 
 from gesr_jax.editors.architecture import Architecture
+from gesr_jax.editors.extension import with_all_operators
 
 FILE_NAME = "editors.npz"
-FORMAT, VERSION = "gesr-jax editors", 1
+FORMAT, VERSION = "gesr-jax editors", 2
 _HEADER = "header.json"
 
 
@@ -66,9 +67,11 @@ def load_editors(folder: str | os.PathLike[str] | Editors | None = None) -> Edit
     try:
         weights = dict(np.load(io.BytesIO(path.read_bytes())))
         header = json.loads(weights.pop(_HEADER).item())
-        if (header["format"], header["version"]) == (FORMAT, VERSION):
+        if header["format"] == FORMAT and header["version"] in (1, VERSION):
             if not all(np.isfinite(array).all() for array in weights.values()):
                 raise ValueError("Some weights are not finite.")
+            if header["version"] == 1:
+                weights = with_all_operators(weights)
             sizes = Architecture(**header["architecture"])
             return Editors(sizes, header["steps"], header["has_crossover"], weights)
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:

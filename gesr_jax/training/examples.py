@@ -12,6 +12,8 @@ from gesr_jax.editors import symbols
 from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.tables import EditorTable, make_table
 from gesr_jax.language import operators as op
+from gesr_jax.language.population import host_arrays
+from gesr_jax.language.tree import Node, constant
 from gesr_jax.training.recipe import GROUP
 from gesr_jax.training.tasks import Task
 
@@ -69,6 +71,14 @@ def spanned(tokens: Any, constants: Any, at: int, span: list[int], model: Archit
     padded = np.array(span + [symbols.PAD] * (model.span - len(span)), np.int32)
     example = masked(tokens, constants, np.zeros_like(tokens), model)
     return example._replace(place=np.int32(at), span=padded)
+
+
+def hole(law: Node, place: int, model: Architecture) -> Mutation:
+    """The law with its subtree at `place` masked."""
+    subtree = [*law.walk()][place]
+    tokens, constants = host_arrays([law.replace(place, constant(1)), subtree], model.length)
+    span = as_symbols(tokens[1], constants[1])[: subtree.size].tolist()
+    return spanned(tokens[0], constants[0], place, span, model)._replace(is_hole=True, grows=True)
 
 
 def edit(

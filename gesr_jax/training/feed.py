@@ -129,7 +129,7 @@ class Feed:
 
     def _make(self, shard: Shard, stage: int) -> Pending:
         folders = Folders(str(teacher_folder(self._run, stage)), self._cache)
-        make = functools.partial(prepared, self.recipe, shard, folders)
+        make = functools.partial(prepared, self.recipe.for_examples(stage), shard, folders)
         try:
             wait: Pending = self._makers.submit(make).result
         except BrokenExecutor:

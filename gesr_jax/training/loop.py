@@ -1,7 +1,6 @@
 """Trains the editors by a recipe, on all devices, carrying on from the last checkpoint."""
 
 import contextlib
-import functools
 import itertools
 import signal
 import sys
@@ -45,10 +44,10 @@ class _Training:
         self.step, self.meter = storage.saved_step, Meter()
         self.profiled = [self.step + offset for offset in PROFILED_STEPS if profile]
         self.trainer = Trainer(self.recipe, backends.choose("auto"), jax.default_backend())
-        self.dummy_parts = dummy_parts(self.recipe)
-        self.state = self._placed(storage.restored(self.trainer.first_state(self.dummy_parts)))
+        first = self.trainer.first_state(dummy_parts(self.recipe))
+        self.state = self._placed(storage.restored(first))
         self.validate_step = jax.pmap(self.trainer.validate, DEVICES)
-        self.train_step = functools.cache(self._compiled)
+        self.train_steps: dict[Any, Any] = {}  # by the editors and the length of a stage
 
     def finish(self) -> int:
         weights = jax.tree.leaves(self.state.weights)
@@ -71,7 +70,8 @@ class _Training:
         periods = (settings.log_every, settings.validate_every, settings.checkpoint_every)
         batches = self.feed.batches(index, self.step - recipe.first_step(index))
         held_out, stop, pending = self.feed.held_out(index), 0, []
-        train_step = self.train_step(recipe.stages[index].editors)
+        shape = (recipe.stages[index].editors, recipe.for_examples(index).model.length)
+        train_step = self.train_steps[shape] = self.train_steps.get(shape) or self._compiled(index)
         batches = itertools.chain([next(batches)], batches)  # its sources compile, so is not timed
         with contextlib.ExitStack() as tracing:
             while self.step < end and not stop:
@@ -101,10 +101,12 @@ class _Training:
                     self.storage.save(self.step, _one_copy(self.state))
         return stop if self.step < recipe.steps else 0
 
-    def _compiled(self, editors: tuple[str, ...]) -> Any:
+    def _compiled(self, stage: int) -> Any:
         """Ahead of the first batch, which is being made meanwhile."""
+        editors = self.recipe.stages[stage].editors
+        parts = dummy_parts(self.recipe.for_examples(stage))
         slots = {editor: np.minimum(self._slots(editor), 0) for editor in editors}
-        batch = {editor: share_of(self.dummy_parts[editor], slots[editor]) for editor in editors}
+        batch = {editor: share_of(parts[editor], slots[editor]) for editor in editors}
 
         def step(state: Any, batch: Any, number: Any, stop: Any) -> Any:
             state, report = self.trainer.train(state, batch, number)

@@ -1,6 +1,7 @@
 """A training recipe: a TOML file, checked key by key."""
 
 import dataclasses
+import re
 import tomllib
 import typing
 from collections.abc import Iterator, Mapping
@@ -13,8 +14,11 @@ from gesr_jax.problem.options import DEFAULT_OPERATORS, suggestion
 
 GROUP = 8  # examples that share one table, and so one pass of the data encoder
 EDITORS = ("mutation", "crossover")
-MUTATION_SOURCES = ("tokens", "subtrees", "damage", "searches", "relaxed")
+MUTATION_SOURCES = ("tokens", "subtrees", "damage", "searches", "relaxed", "misses")
 CROSSOVER_SOURCES = ("searches", "guided")
+# Release 0.3.0 lacked these keys. While unset they are left out of a run's settings and of the
+# seeds of its examples, so that its runs resume.
+_LATER_KEYS = re.compile(r"start|data\.nested|data\.corpus|stages\[\d+\]\.length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,8 @@ class DataSettings:
     idle: float = setting(0.15, 0, 1)  # the share with columns that the formula lacks
     mask_rate: float = setting(0.15, 0.01, 1)
     shard_steps: int = setting(128)  # a shard feeds one place in the batch for this many steps
+    nested: float = setting(0.0, 0, 1)  # the share of the laws that are nested sums
+    corpus: float = setting(0.0, 0, 1)  # the share that are forms of the prior's corpus
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Stage:
     epochs: int = setting(1)
     mutation: Mapping[str, float] = dataclasses.field(default_factory=dict)
     crossover: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    length: int = setting(0, 8, 64)  # nodes in its longest formula; if unset, the model's
 
     @property
     def editors(self) -> tuple[str, ...]:
@@ -79,6 +86,7 @@ class Recipe:
     optimiser: OptimiserSettings = OptimiserSettings()
     run: RunSettings = RunSettings()
     stages: tuple[Stage, ...] = ()
+    start: str = ""  # "shipped" or a folder of editors; if unset, the first weights are random
 
     @property
     def steps(self) -> int:
@@ -86,6 +94,11 @@ class Recipe:
 
     def first_step(self, stage: int) -> int:
         return sum(earlier.steps for earlier in self.stages[:stage])
+
+    def for_examples(self, stage: int) -> "Recipe":
+        """With the model cut to the stage's length, since a step's cost grows with its padding."""
+        length = self.stages[stage].length or self.model.length
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, length=length))
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -107,7 +120,7 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
         elif key == "stages":
             for index, stage in enumerate(value):
                 yield from flat(stage, f"stages[{index}]")
-        elif not key.startswith("run."):
+        elif not key.startswith("run.") and (value or not _LATER_KEYS.fullmatch(key)):
             yield key, list(value) if isinstance(value, tuple) else value
 
     return dict(flat(dataclasses.asdict(recipe), ""))
@@ -133,6 +146,10 @@ def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
         return _section(field.type, value, f"{key}.")
     if field.type in (int, float):
         return _number(field.type, value, key, **field.metadata)
+    if field.type is str:
+        if not isinstance(value, str):
+            raise ValueError(f"{key} must be text in quotes, got {value!r}.")
+        return value
     if typing.get_origin(field.type) is Mapping:
         sources = MUTATION_SOURCES if field.name == "mutation" else CROSSOVER_SOURCES
         _check_keys(value, list(sources), f"{key}.")
@@ -143,8 +160,9 @@ def _value(field: dataclasses.Field[Any], value: Any, key: str) -> Any:
     if field.name == "stages":
         return tuple(_section(Stage, entry, f"{key}[{i}].") for i, entry in enumerate(value))
     for name in value:
-        if not isinstance(name, str) or name not in op.CORE:
-            raise ValueError(f"{key} holds the unknown {name!r}.{suggestion(str(name), op.CORE)}")
+        if not isinstance(name, str) or name not in op.BY_NAME:
+            hint = suggestion(str(name), op.BY_NAME)
+            raise ValueError(f"{key} holds the unknown {name!r}.{hint}")
     return tuple(value)
 
 
@@ -162,6 +180,10 @@ def _check_together(recipe: Recipe) -> None:
     for index, stage in enumerate(recipe.stages):
         if not stage.mutation:
             raise ValueError(f"stages[{index}].mutation must give some source a share.")
+        if stage.length > recipe.model.length:
+            raise ValueError(f"stages[{index}].length must not be above model.length.")
+    if recipe.data.nested + recipe.data.corpus > 1 + 1e-9:
+        raise ValueError("data.nested and data.corpus must not add up to more than 1.")
     if "guided" in recipe.stages[0].crossover:
         raise ValueError(
             "stages[0].crossover.guided needs a trained mutation model, so a stage before it."

@@ -22,10 +22,10 @@ from gesr_jax.language.population import stacked
 from gesr_jax.training import skeletons
 from gesr_jax.training.examples import Crossover, Group, Mutation
 from gesr_jax.training.recipe import Recipe
-from gesr_jax.training.sources import damage, guided, masking, relaxed, searches
+from gesr_jax.training.sources import damage, guided, masking, misses, relaxed, searches
 from gesr_jax.training.tasks import Tasks
 
-VERSION = 1  # part of each cached file's name: count up when a source changes
+VERSION = 2  # part of each cached file's name: count up when a source or the symbols change
 HELD_OUT = -1
 
 SOURCES: dict[tuple[str, str], Callable[..., Iterator[Group]]] = {
@@ -34,6 +34,7 @@ SOURCES: dict[tuple[str, str], Callable[..., Iterator[Group]]] = {
     ("mutation", "damage"): damage.damage,
     ("mutation", "searches"): searches.mutations,
     ("mutation", "relaxed"): relaxed.relaxed,
+    ("mutation", "misses"): misses.misses,
     ("crossover", "searches"): searches.crossovers,
     ("crossover", "guided"): guided.guided,
 }
@@ -57,7 +58,8 @@ def teacher_folder(run: epath.Path, stage: int) -> epath.Path:
 
 def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
     name, source = _name(recipe, shard), SOURCES[shard.model, shard.source]
-    file_name = f"{shard.model}-{shard.source}-{name}-{_digest(skeletons.listing().encode())}"
+    left_out = _digest(skeletons.listing().encode())
+    file_name = f"{shard.model}-{shard.source}-{name}-{left_out}-v{VERSION}"
     if shard.source == "guided":
         teacher = load_editors(folders.teacher)
         source = functools.partial(source, teacher)
@@ -83,7 +85,9 @@ def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
 def _name(recipe: Recipe, shard: Shard) -> str:
     """A hash of all that the examples depend on, which is also their seed."""
     model, data = recipe.model, dataclasses.astuple(recipe.data)
-    facts = (VERSION, recipe.seed, model.rows, model.length, model.span, data, shard)
+    if not (recipe.data.nested or recipe.data.corpus):
+        data = data[:-2]  # as in release 0.3.0, whose runs resume with the same seeds
+    facts = (1, recipe.seed, model.rows, model.length, model.span, data, shard)
     return _digest(repr(facts).encode())
 
 

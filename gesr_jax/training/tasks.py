@@ -13,6 +13,7 @@ from gesr_jax.editors.symbols import COLUMNS
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, thawed, variable
 from gesr_jax.training.formulas import Laws, random_tree
+from gesr_jax.training.long_laws import CorpusLaws, NestedLaws
 from gesr_jax.training.recipe import DataSettings
 from gesr_jax.training.skeletons import is_benchmark
 
@@ -36,13 +37,18 @@ class Tasks(Iterator[Task]):
         self.rng, self.numbers = rng, np.random.default_rng(rng.getrandbits(64))
         self.settings, self.model = settings, model
         self.operators = [op.BY_NAME[name] for name in settings.operators]
+        shares = {NestedLaws: settings.nested, CorpusLaws: settings.corpus}
         self._laws = Laws(rng, self.operators)
+        self._long_laws = {kind(rng, self.operators): s for kind, s in shares.items() if s}
 
     def __next__(self) -> Task:
         is_law = self.rng.random() < self.settings.natural
+        laws = self._laws
+        if self._long_laws:
+            laws = laws.pick(self._long_laws | {laws: 1 - sum(self._long_laws.values())})
         for _ in range(MOST_ATTEMPTS):
-            tree = self._laws.draw() if is_law else self.random_tree(self.rng.randint(1, COLUMNS))
-            if (law := self._law(tree)) and (task := self._task(law)):
+            tree = laws.draw() if is_law else self.random_tree(self.rng.randint(1, COLUMNS))
+            if (law := self._law(tree)) and (task := self._task(law, isinstance(laws, NestedLaws))):
                 return task
         raise ValueError("data.operators and model.length allow too few formulas to train on.")
 
@@ -61,11 +67,11 @@ class Tasks(Iterator[Task]):
         except (ArithmeticError, ValueError):
             return None  # a constant part of it is undefined
 
-    def _task(self, law: Node) -> Task | None:
+    def _task(self, law: Node, is_nested: bool) -> Task | None:
         law, count = self._among_idle_columns(law)
         most = self.model.rows
         rows = most if self.rng.random() < 0.7 else self.rng.randint(FEWEST_ROWS, most)
-        drawn = (self._rows_in_domain(law, count, rows) for _ in range(3))
+        drawn = (self._rows_in_domain(law, count, rows, is_nested) for _ in range(3))
         if (table := next(filter(None, drawn), None)) is None:
             return None
         columns, target = table
@@ -87,14 +93,18 @@ class Tasks(Iterator[Task]):
         return tree.map_leaves(lambda leaf: renamed.get(leaf, leaf)), count
 
     def _rows_in_domain(
-        self, tree: Node, count: int, rows: int
+        self, tree: Node, count: int, rows: int, is_nested: bool
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """None unless the formula is defined on most rows, and so few rows can show it."""
-        style = self.rng.choices(["positive", "signed", "decades", "mixed"], [48, 16, 12, 24])[0]
+        """None unless the formula is defined on enough rows, and so few rows can show it."""
+        # A sum under a root or a logarithm is often negative, so more rows are drawn for it.
+        odds, drawn = (
+            ([36, 40, 6, 18], 8 * rows) if is_nested else ([48, 16, 12, 24], 3 * rows // 2)
+        )
+        style = self.rng.choices(["positive", "signed", "decades", "mixed"], odds)[0]
         is_shared = self.rng.random() < 0.4
         ranges = [self._range(style)] * count if is_shared else map(self._range, [style] * count)
         low, high, is_log = np.array(list(ranges)).T[..., None]
-        columns = low + (high - low) * self.numbers.random((count, 3 * rows // 2))
+        columns = low + (high - low) * self.numbers.random((count, drawn))
         columns = np.where(is_log > 0, 10 ** (columns * is_log), columns)
         with np.errstate(all="ignore"):
             target = _checked_values(tree, columns)

@@ -13,10 +13,13 @@ from scipy.special import softmax
 
 from gesr_jax import encode
 from gesr_jax.editors import hints, load_editors, passes, symbols, tables
-from gesr_jax.editors.choices import SamplingLimits, chosen
+from gesr_jax.editors.architecture import Architecture
+from gesr_jax.editors.choices import SamplingLimits, allowed_symbols, chosen
+from gesr_jax.editors.extension import with_length
 from gesr_jax.editors.models import NEVER, Network
 from gesr_jax.evolution.draws import Draws
 from gesr_jax.kernels import backends
+from gesr_jax.language import operators as op
 from gesr_jax.language.population import stacked
 
 STORED = Path(__file__).parents[1] / "samples" / "run-v1"
@@ -92,7 +95,8 @@ def test_hints_ask_accelerators_for_full_precision():
 
 def test_hints_are_partial_correlations_with_the_residual():
     formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 14)]
-    _, (_, text, told) = parent_features(load_editors(), formulas)
+    short = dataclasses.replace(load_editors(), architecture=Architecture(length=24))
+    _, (_, text, told) = parent_features(short, formulas)
     fit = COLUMNS[0] * np.sin(COLUMNS[1])
 
     def beyond_the_line(given):
@@ -133,7 +137,32 @@ def test_symbols_keep_the_arities_of_their_tokens():
     np.testing.assert_array_equal(symbols.arity(np.arange(symbols.COUNT)), symbols.ARITY)
 
 
+def test_every_built_in_operator_is_read_and_written_as_itself():
+    tokens = np.array([operator.token for operator in op.OPERATORS])
+    read = symbols.read(np, tokens, np.zeros(len(tokens)), np.arange(symbols.COLUMNS))
+    np.testing.assert_array_equal(symbols.TOKENS[read], tokens)
+    custom = [op.CUSTOM_IDS[1].start + 1, op.CUSTOM_IDS[2].start + 1]
+    assert symbols.ARITY[symbols.of_operator(np.array(custom))].tolist() == [1, 2]
+    allowed = allowed_symbols(frozenset([*tokens.tolist(), *custom]), 0)
+    assert set(np.flatnonzero(allowed[symbols.FIRST_OPERATOR :]) + symbols.FIRST_OPERATOR) == {
+        *read
+    }
+
+
+def test_editors_of_format_1_read_the_operators_that_they_lacked_as_they_did():
+    stored = dict(np.load(STORED / "editors.npz"))
+    tables_by_symbol = [name for name in stored if "by_symbol" in name]
+    assert len(tables_by_symbol) == 7
+    weights, erf, minimum = load_editors(STORED).weights, 39, 23  # as format 1 numbered them
+    tokens = np.array([op.SINH.token, op.NEG.token, 32, op.HYPOT.token, 48, op.RELU.token])
+    for name in tables_by_symbol:
+        expected = stored[name][[erf, erf, erf, minimum, minimum, 41]]
+        np.testing.assert_array_equal(weights[name][symbols.of_operator(tokens)], expected)
+
+
 def stored_answers(editors):
+    some = symbols.of_operator(op.STEP.token) + np.arange(2), symbols.FIRST_COLUMN + np.arange(3)
+    some = np.concatenate(some)
     hint_data, (_, text, told) = parent_features(editors, ["x0 * sin(x1) + 0.4"])
 
     @jax.jit
@@ -146,8 +175,8 @@ def stored_answers(editors):
         donor = bound.crossover(data, text, text)[1]
         return (
             reading.places[0, 0, :6, 1],
-            bound.mutation.fill(reading)[0, 0, 0, -12:-7],
-            span[0, -12:-7],
+            bound.mutation.fill(reading)[0, 0, 0, some],
+            span[0, some],
             donor[0, 0, 1, :6],
         )
 
@@ -157,6 +186,28 @@ def stored_answers(editors):
 def test_stored_editors_of_format_1_give_the_answers_that_they_gave():
     expected = json.loads(STORED.with_name("editors-v1-answers.json").read_text())
     np.testing.assert_allclose(stored_answers(load_editors(STORED)), expected, atol=5e-3)
+
+
+def test_editors_that_are_made_longer_give_the_same_answers():
+    editors, expected = load_editors(STORED), STORED.with_name("editors-v1-answers.json")
+    sizes = dataclasses.replace(editors.architecture, length=20, span=20)
+    longer = dataclasses.replace(
+        editors, architecture=sizes, weights=with_length(editors.weights, 20)
+    )
+    np.testing.assert_allclose(stored_answers(longer), json.loads(expected.read_text()), atol=5e-3)
+
+
+def test_stored_editors_of_format_2_hold_what_format_1_becomes():
+    first, second = (load_editors(STORED.with_name(f"run-v{version}")) for version in (1, 2))
+    assert (
+        json.loads(np.load(STORED.with_name("run-v2") / "editors.npz")["header.json"].item())[
+            "version"
+        ]
+        == 2
+    )
+    assert (first.architecture, first.steps) == (second.architecture, second.steps)
+    for name, array in first.weights.items():
+        np.testing.assert_allclose(second.weights[name], array, atol=1e-6)
 
 
 def test_editors_survive_being_stored(tmp_path):

@@ -15,12 +15,14 @@ from gesr_jax.editors.architecture import Architecture
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.population import host_arrays
-from gesr_jax.language.tree import from_preorder, values
+from gesr_jax.language.tree import from_preorder, skeleton, values
 from gesr_jax.training import examples, tasks
 from gesr_jax.training.formulas import Laws
+from gesr_jax.training.long_laws import CorpusLaws, NestedLaws
 from gesr_jax.training.recipe import GROUP, DataSettings
 from gesr_jax.training.skeletons import is_benchmark, skeleton_hashes
-from gesr_jax.training.sources import damage, masking, relaxed, searches
+from gesr_jax.training.sources import damage, masking, misses, relaxed, searches
+from gesr_jax.training.sources.grafts import Grafts
 
 MODEL = Architecture()
 SEARCH = Path(__file__).parents[2] / "search"
@@ -63,10 +65,13 @@ def test_a_skeleton_ignores_constants_names_and_order(first, second, alike):
     assert bool(skeleton_hashes(parse(first)) & skeleton_hashes(parse(second))) == alike
 
 
-def test_the_stream_drops_benchmark_skeletons(monkeypatch):
+@pytest.mark.parametrize(
+    ("laws", "share"), [(Laws, {}), (NestedLaws, {"nested": 1}), (CorpusLaws, {"corpus": 1})]
+)
+def test_the_stream_drops_benchmark_skeletons(monkeypatch, laws, share):
     drawn = itertools.cycle(["7*x3*x1/x0**2", "x2*sin(x0)**3/sqrt(x1 + x2)"])
-    monkeypatch.setattr(Laws, "draw", lambda _: parse(next(drawn)))
-    for task in take(10, stream(natural=1)):
+    monkeypatch.setattr(laws, "draw", lambda _: parse(next(drawn)))
+    for task in take(10, stream(natural=1, **share)):
         assert op.SIN.token in {node.token for node in task.law.walk()}
 
 
@@ -78,6 +83,19 @@ def test_tasks_are_seeded_and_their_laws_explain_their_tables():
         outputs = values(law, columns)
         np.testing.assert_allclose(outputs / np.abs(outputs).max(), target, rtol=1e-9)
         assert law.size <= MODEL.length and (weights > 0).all() and not is_benchmark(law)
+
+
+@pytest.mark.parametrize(("kind", "longest"), [("nested", 30), ("corpus", 20)])
+def test_long_laws_keep_to_their_operators_and_explain_their_tables(kind, longest):
+    names = ("+", "-", "*", "/", "^", "square", "cube", "sqrt", "log", "cosh", "atan2")
+    settings = DataSettings(operators=names, natural=1, noisy=0, **{kind: 1})
+    found = take(50, tasks.Tasks(random.Random(0), settings, Architecture(length=48)))
+    assert longest <= max(task.law.size for task in found) <= 48
+    assert any((task.columns < 0).any() for task in found)
+    for law, columns, target, _ in found:
+        outputs = values(law, columns)
+        np.testing.assert_allclose(outputs / np.abs(outputs).max(), target, equal_nan=False)
+        assert {op.BY_TOKEN[node.token].name for node in law.walk() if node.children} <= {*names}
 
 
 def applied(example):
@@ -131,7 +149,7 @@ def test_a_masked_subtree_and_its_span_make_up_the_law():
         assert len(laws) == 1
 
 
-@pytest.mark.parametrize("source", [damage.damage, searches.mutations])
+@pytest.mark.parametrize("source", [damage.damage, searches.mutations, misses.misses])
 def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source):
     sizes = []
     for group in take(20, source(stream())):
@@ -142,6 +160,30 @@ def test_logged_and_undone_edits_give_whole_programs_both_larger_and_not(source)
             assert set(tree.columns()) <= set(group.table.visible_columns)
             sizes.append(hole.grows)
     assert 0.25 < np.mean(sizes) < 0.75
+
+
+def test_grafts_are_whole_programs_and_among_them_are_the_steps_to_the_law():
+    law, parents = parse("x0*log(x1 + x2) + 2.5*sin(x3)"), ["x0*log(x1 + x2)", "x0*(x1 + x2)/x3"]
+    grafts = Grafts(law, 14, np.random.default_rng(0))
+    tokens, constants, _ = grafts.children(*host_arrays([*map(parse, parents)], 14), 3000)
+    first, second = (
+        [(from_preorder(*child), child[0]) for child in zip(*family, strict=True) if child[0][0]]
+        for family in zip(tokens, constants, strict=True)
+    )
+    assert all(tree.size == np.count_nonzero(row) for tree, row in first + second)
+    assert len(second) < 3000  # those that would be too long are blank
+    assert skeleton(law) in {skeleton(tree) for tree, _ in first}
+    steps = {parse(text) for text in ("x0*log(x1 + x2)/x3", "x0*(x1 + x2)", "x0*(x1 + x2)/sin(x3)")}
+    assert steps <= {tree for tree, _ in second}
+
+
+def test_only_the_laws_that_a_search_fails_on_count_as_missed(monkeypatch):
+    easy, hard = "x0**3*cos(x0)", "x0*sin(x1*x2 + 1.7*x3)/(x4 + log(x1 + 2.3*x0*x3)) + x2*cos(x4)"
+    drawn = itertools.cycle([easy, hard])
+    monkeypatch.setattr(Laws, "draw", lambda _: parse(next(drawn)))
+    monkeypatch.setattr(tasks, "is_benchmark", lambda _: False)
+    sizes = [task.law.size for task, *_ in misses.missed(stream(natural=1, noisy=0, idle=0))]
+    assert sum(size > 20 for size in sizes) >= 4 and sum(size < 10 for size in sizes) <= 1
 
 
 def test_the_relaxed_gradient_matches_finite_differences_and_leads_to_the_right_symbols():

@@ -38,6 +38,9 @@ TINY = Path(__file__).with_name("tiny.toml")
         ('"sin"', '"sine"', "data.operators holds the unknown 'sine'"),
         ("decay_steps = 4", "decay_steps = 40", "optimiser.decay_steps"),
         ("rows = 16", "rows = ", "line 12"),
+        ("[model]", "start = 3\n[model]", "start must be text"),
+        ("epochs = 2", "length = 13", "stages[0].length must not be above model.length"),
+        ("[data]", "[data]\nnested = 0.7\ncorpus = 0.4", "data.nested and data.corpus"),
     ],
 )
 def test_a_bad_recipe_is_refused_by_its_key(tmp_path, old, new, named):
@@ -65,6 +68,14 @@ def test_sources_get_their_shares_and_only_epochs_repeat_a_shard():
     assert Counter(shard.source for shard in set(first)) == recipe.stages[0].mutation
     assert set(Counter(first).values()) == {recipe.stages[0].epochs}
     assert second and not set(first) & set(second)
+
+
+def test_a_stage_with_a_length_has_batches_of_that_length(tmp_path):
+    stages = (Stage(mutation={"subtrees": 1}, length=9), Stage(mutation={"subtrees": 1}))
+    recipe = dataclasses.replace(read_recipe(TINY), stages=stages)
+    with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as source:
+        batches = [next(source.batches(stage, 0))["mutation"] for stage in (0, 1)]
+    assert [batch.part.examples.tokens.shape[-1] for batch in batches] == [9, 12]
 
 
 @pytest.mark.parametrize(("devices", "processes"), [(1, 1), (3, 1), (2, 2), (4, 3)])

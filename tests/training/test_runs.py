@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -74,17 +75,20 @@ def losses(out):
     return [row["loss"] for row in rows(out) if "loss" in row]
 
 
-def test_a_stored_run_of_format_1_opens_whole(tmp_path):
-    recipe, out = read_recipe(RECIPE), shutil.copytree(STORED_RUN, tmp_path / "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_opens_whole(tmp_path, version):
+    sample = STORED_RUN.with_name(f"run-v{version}")
+    recipe, out = read_recipe(RECIPE), shutil.copytree(sample, tmp_path / "run")
     first = Trainer(recipe, backends.choose("auto"), "cpu").first_state(dummy_parts(recipe))
     with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
         weights, moments = storage.restored(first)
         storage.log({"step": 16})
-    assert rows(out) == [*rows(STORED_RUN)[:15], {"step": 16}]
+    assert rows(out) == [*rows(sample)[:15], {"step": 16}]
     stored = load_editors(out).weights["mutation/bert/blocks/Dense_0/kernel"]
     np.testing.assert_array_equal(
         weights["params"]["mutation"]["bert"]["blocks"]["Dense_0"]["kernel"], stored
     )
+    assert jax.tree.map(np.shape, (weights, moments)) == jax.tree.map(np.shape, tuple(first))
     adam = moments[1][0]
     assert adam.count == storage.saved_step == 15
     assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
@@ -100,7 +104,7 @@ def rewrite(path, old, new):
     ("change", "message"),
     [
         (lambda out: rewrite(out / "run.json", 'rate": 0.01', 'rate": 0.5'), "learning_rate = 0.5"),
-        (lambda out: rewrite(out / "run.json", '"version": 1', '"version": 2'), "Upgrade gesr-jax"),
+        (lambda out: rewrite(out / "run.json", '"version": 1', '"version": 9'), "Upgrade gesr-jax"),
         (lambda out: rewrite(out / "run.json", '"settings"', ""), "damaged"),
         (lambda out: shutil.rmtree(out / "checkpoints"), "holds editors.npz, but no run"),
         (

@@ -29,22 +29,38 @@ def data_of(tasks: list[Task], rows: int) -> tuple[Data, np.ndarray]:
 
 
 def fitted(
-    fitter: Fitter, tokens: Any, constants: Any, tasks: list[Task], rows: int, linear_scaling: int
+    fitter: Fitter,
+    tokens: Any,
+    constants: Any,
+    tasks: list[Task],
+    rows: int,
+    linear_scaling: int,
+    to_beat: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For programs [tasks, P, L]: their constants, and 1 - R²."""
+    """For programs [tasks, P, L]: their constants, and 1 - R².
+
+    A fit ends early if that will not fall below `to_beat` [tasks, P].
+    """
     backend, (data, variance) = host_backend(), data_of(tasks, rows)
     programs, device = Population(tokens, constants.astype(np.float32)), backends.device_of(backend)
-    fit = _fit(backend, fitter, linear_scaling, *jax.device_put((programs, data), device))
+    if to_beat is not None:
+        to_beat = (to_beat * variance[:, None]).astype(np.float32).ravel()
+    fit = _fit(backend, fitter, linear_scaling, *jax.device_put((programs, data, to_beat), device))
     loss = np.asarray(fit.loss).reshape(tokens.shape[:2]).astype(float) / variance[:, None]
     return np.asarray(fit.constants).reshape(tokens.shape), loss
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _fit(
-    backend: Backend, fitter: Fitter, linear_scaling: int, programs: Population, data: Data
+    backend: Backend,
+    fitter: Fitter,
+    linear_scaling: int,
+    programs: Population,
+    data: Data,
+    to_beat: Any,
 ) -> Fit:
     tasks, count, slots = programs.tokens.shape
     flat = jax.tree.map(lambda part: part.reshape(-1, slots), programs)
     dataset = np.repeat(np.arange(tasks, dtype=np.int32), count)
     objective = Objective(linear_scaling=linear_scaling, dataset=dataset)
-    return fitter(jax.random.key(0), Landscape(backend, flat, data, objective, MAX_FREE))
+    return fitter(jax.random.key(0), Landscape(backend, flat, data, objective, MAX_FREE, to_beat))

@@ -6,7 +6,6 @@ import numpy as np
 
 from gesr_jax.editors import symbols
 from gesr_jax.language.population import host_arrays
-from gesr_jax.language.tree import constant
 from gesr_jax.training import examples
 from gesr_jax.training.examples import Group
 from gesr_jax.training.recipe import GROUP
@@ -35,13 +34,8 @@ def subtrees(tasks: Tasks) -> Iterator[Group]:
     """The whole formula, which teaches the first population, and its larger subtrees."""
     model = tasks.model
     for task in tasks:
-        truth = examples.as_symbols(*host_arrays([task.law], model.length))[0].tolist()
         sizes = dict(enumerate(node.size for node in task.law.walk()))
         places = [place for place, size in sizes.items() if size <= model.span]
         places.sort(key=lambda place: (place > 0) * tasks.rng.random() / sizes[place])
-        found = []
-        for at in places[:GROUP]:
-            (holed,), (constants,) = host_arrays([task.law.replace(at, constant(1))], model.length)
-            example = examples.spanned(holed, constants, at, truth[at : at + sizes[at]], model)
-            found.append(example._replace(is_hole=True, grows=True))
+        found = [examples.hole(task.law, place, model) for place in places[:GROUP]]
         yield examples.group(task, found, model)

@@ -33,12 +33,14 @@ ENTRY_WORTH = 0.03  # of a child that is no larger than its parent, and only ent
 Candidate = tuple[float, Callable[[], Any]]  # a random priority, and what makes the example
 
 
-class _LoggedSearch:
-    def __init__(self, tasks: Tasks) -> None:
+class ShortSearch:
+    """Searches the next TASKS tasks side by side."""
+
+    def __init__(self, tasks: Tasks, grammar: Callable[[Tasks, Task], Grammar]) -> None:
         self.model, self.rng, backend = tasks.model, tasks.numbers, host_backend()
         self.tasks, length = list(itertools.islice(tasks, TASKS)), tasks.model.length
         data, variance = data_of(self.tasks, self.model.rows)
-        grammars = stacked([_grammar(tasks, task) for task in self.tasks])
+        grammars = stacked([grammar(tasks, task) for task in self.tasks])
         salts = self.rng.integers(2**32, size=TASKS, dtype=np.uint32)
         seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
         settings = generation.Settings(grammars, salts, variance, np.int32(SCALE | OFFSET), seed)
@@ -48,7 +50,6 @@ class _LoggedSearch:
         self.archive, self.counters, self.settings, self.data = state
         sizes = generation.Sizes(TASKS, PARENTS, OFFSPRING, length)
         self.generation = Generation(backend, LevenbergMarquardt(), self.device, sizes, *state)
-        self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
 
     def offspring(self) -> Iterator[FittedOffspring]:
         """Each generation's children, before they are selected."""
@@ -57,6 +58,12 @@ class _LoggedSearch:
             yield offspring
             selected = self.generation.select(self.archive, self.counters, offspring)
             self.archive, self.counters = selected
+
+
+class _LoggedSearch(ShortSearch):
+    def __init__(self, tasks: Tasks) -> None:
+        super().__init__(tasks, _grammar)
+        self.logs: list[list[Candidate]] = [[] for _ in self.tasks]
 
     def log(self, offspring: FittedOffspring, make: Callable[[int, int], Any]) -> None:
         """Notes the worthy children. `make(island, child)` is called only for those kept."""
