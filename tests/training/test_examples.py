@@ -178,12 +178,12 @@ def test_grafts_are_whole_programs_and_among_them_are_the_steps_to_the_law():
 
 
 def test_only_the_laws_that_a_search_fails_on_count_as_missed(monkeypatch):
-    easy, hard = "x0**3*cos(x0)", "x0*sin(x1*x2 + 1.7*x3)/(x4 + log(x1 + 2.3*x0*x3)) + x2*cos(x4)"
+    easy, hard = "x0**3*cos(x0)", "x0*sin(x1*x2 + 1.7*x3)/(x4 + log(x1 + 2.3*x0*x3))"
     drawn = itertools.cycle([easy, hard])
     monkeypatch.setattr(Laws, "draw", lambda _: parse(next(drawn)))
     monkeypatch.setattr(tasks, "is_benchmark", lambda _: False)
     sizes = [task.law.size for task, *_ in misses.missed(stream(natural=1, noisy=0, idle=0))]
-    assert sum(size > 20 for size in sizes) >= 4 and sum(size < 10 for size in sizes) <= 1
+    assert sum(size > 15 for size in sizes) >= 4 and sum(size < 10 for size in sizes) <= 1
 
 
 def test_the_relaxed_gradient_matches_finite_differences_and_leads_to_the_right_symbols():

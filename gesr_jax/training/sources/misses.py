@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.writing import LONGEST_EDIT
 from gesr_jax.evolution.archive import LOSS_FLOOR
 from gesr_jax.evolution.grammar import Grammar, make_grammar
 from gesr_jax.fitters import LevenbergMarquardt
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
-from gesr_jax.language.population import host_arrays
+from gesr_jax.language.population import host_arrays, stacked
 from gesr_jax.problem.measures import NODE_PRICE
 from gesr_jax.problem.options import DEFAULT_OPERATORS
 from gesr_jax.training import examples
@@ -28,6 +29,7 @@ from gesr_jax.training.sources.grafts import Grafts
 from gesr_jax.training.sources.searches import ShortSearch
 from gesr_jax.training.tasks import Task, Tasks
 
+FITTER = LevenbergMarquardt()
 LAST_GENERATIONS = 8  # whose parents are the leaders
 ROUNDS, LEADERS, GRAFTS = 4, 8, 160  # for a law; in a round; of a leader
 SAME_FIT = 1.05  # a loss within this factor of another is as good
@@ -46,7 +48,7 @@ class Leader(NamedTuple):
 def misses(tasks: Tasks) -> Iterator[Group]:
     while True:
         for task, leaders, goal in missed(tasks):
-            found = [*_steps(tasks, task, leaders, goal)]
+            found = list(_steps(tasks, task, leaders, goal))
             tasks.rng.shuffle(found)
             if task.law.size <= tasks.model.span:
                 found.insert(0, examples.hole(task.law, 0, tasks.model))
@@ -59,8 +61,10 @@ def missed(tasks: Tasks) -> Iterator[tuple[Task, list[Leader], float]]:
     search, model = ShortSearch(tasks, _grammar), tasks.model
     late = collections.deque((each.parents for each in search.offspring()), LAST_GENERATIONS)
     parents = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *jax.device_get([*late]))
-    laws = (array[:, None] for array in host_arrays([t.law for t in search.tasks], model.length))
-    _, law_loss = fitted(LevenbergMarquardt(), *laws, search.tasks, model.rows, SCALE | OFFSET)
+    tokens, constants = host_arrays([task.law for task in search.tasks], model.length)
+    _, law_loss = fitted(
+        FITTER, tokens[:, None], constants[:, None], search.tasks, model.rows, SCALE | OFFSET
+    )
     best = np.asarray(search.archive.loss).min(axis=-1)
     for island, task in enumerate(search.tasks):
         goal = SAME_FIT * law_loss[island, 0] + 1e3 * LOSS_FLOOR
@@ -79,42 +83,51 @@ def _by_priority(tasks: Tasks, leaders: list[Leader]) -> list[Leader]:
 
 def _steps(tasks: Tasks, task: Task, waiting: list[Leader], goal: float) -> Iterator[Mutation]:
     """For each leader, its best edit that grows and its best that does not."""
-    model, grafts = tasks.model, Grafts(task.law, tasks.model.length, tasks.numbers)
+    grafts = Grafts(task.law, tasks.model.length, tasks.numbers)
     for _ in range(ROUNDS):
         if len(waiting) < LEADERS:
             return
-        leaders, waiting = (
-            Leader(*map(np.array, zip(*waiting[:LEADERS], strict=True))),
-            waiting[LEADERS:],
-        )
-        tokens, starts, written = grafts.children(leaders.tokens, leaders.constants, GRAFTS)
-        flat = (array.reshape(1, -1, model.length) for array in (tokens, starts))
-        to_beat = SAME_FIT * np.repeat(leaders.loss, GRAFTS)[None]
-        fit = fitted(LevenbergMarquardt(), *flat, [task], model.rows, SCALE | OFFSET, to_beat)
-        constants, loss = fit[0].reshape(tokens.shape), fit[1].reshape(written.shape)
-        growth = (
-            np.count_nonzero(tokens, axis=-1) - np.count_nonzero(leaders.tokens, axis=-1)[:, None]
-        )
-        gain = np.minimum(np.log(leaders.loss[:, None]) - np.log(np.maximum(loss, goal)), MOST_GAIN)
-        worth = gain - NODE_PRICE * growth - GUESS_PRICE * written
-        is_worthy = (worth > LEAST_WORTH) & (gain > -np.log(SAME_FIT))
-        score = worth + TEMPERATURE * tasks.numbers.gumbel(size=worth.shape)
-        score = np.where(is_worthy, score, -np.inf)
-        for index, (parent, parent_constants, _) in enumerate(zip(*leaders, strict=True)):
-            for is_of_kind in (growth[index] > 0, growth[index] <= 0):
-                child = np.argmax(np.where(is_of_kind, score[index], -np.inf))
-                if is_of_kind[child] and is_worthy[index, child]:
-                    at = (index, child)
-                    shown = examples.as_symbols(tokens[at], constants[at])
-                    edit = examples.edit(parent, parent_constants, tokens[at], shown, model)
-                    if edit and np.count_nonzero(edit.span) <= LONGEST_EDIT:
-                        yield edit
-        best = [(index, child) for index, child in enumerate(score.argmax(axis=1))]
-        onward = [at for at in best if is_worthy[at] and loss[at] > goal]
-        followed = {
-            tokens[at].tobytes(): Leader(tokens[at], constants[at], loss[at]) for at in onward
-        }
+        leaders, waiting = waiting[:LEADERS], waiting[LEADERS:]
+        children, scores = _scored_children(tasks, task, grafts, stacked(leaders), goal)
+        followed = {}
+        for leader, score, *siblings in zip(leaders, scores, *children, strict=True):
+            grows = np.count_nonzero(siblings[0], axis=-1) > np.count_nonzero(leader.tokens)
+            for is_of_kind in (grows, ~grows):
+                child = _best(Leader(*siblings), np.where(is_of_kind, score, -np.inf))
+                if child and (example := _example(leader, child, tasks.model)):
+                    yield example
+            if (child := _best(Leader(*siblings), score)) and child.loss > goal:
+                followed[child.tokens.tobytes()] = child
         waiting = [*followed.values()][: LEADERS // 2] + waiting
+
+
+def _scored_children(
+    tasks: Tasks, task: Task, grafts: Grafts, leaders: Leader, goal: float
+) -> tuple[Leader, np.ndarray]:
+    """[LEADERS, GRAFTS]: fitted children, and their worth with noise; -inf where they have none."""
+    tokens, starts, written = grafts.children(leaders.tokens, leaders.constants, GRAFTS)
+    flat, starts = (array.reshape(1, -1, tasks.model.length) for array in (tokens, starts))
+    to_beat = SAME_FIT * np.repeat(leaders.loss, GRAFTS)[None]
+    fit = fitted(FITTER, flat, starts, [task], tasks.model.rows, SCALE | OFFSET, to_beat)
+    children = Leader(tokens, fit[0].reshape(tokens.shape), fit[1].reshape(written.shape))
+    growth = np.count_nonzero(tokens, axis=-1) - np.count_nonzero(leaders.tokens, axis=-1)[:, None]
+    gain = np.log(leaders.loss[:, None]) - np.log(np.maximum(children.loss, goal))
+    worth = np.minimum(gain, MOST_GAIN) - NODE_PRICE * growth - GUESS_PRICE * written
+    is_worthy = (worth > LEAST_WORTH) & (gain > -np.log(SAME_FIT))
+    noise = TEMPERATURE * tasks.numbers.gumbel(size=worth.shape)
+    return children, np.where(is_worthy, worth + noise, -np.inf)
+
+
+def _best(siblings: Leader, scores: np.ndarray) -> Leader | None:
+    best = np.argmax(scores)
+    return Leader(*(field[best] for field in siblings)) if scores[best] > -np.inf else None
+
+
+def _example(parent: Leader, child: Leader, model: Architecture) -> Mutation | None:
+    """None if a search would not let the editor write so long an edit."""
+    written = examples.as_symbols(child.tokens, child.constants)
+    edit = examples.edit(parent.tokens, parent.constants, child.tokens, written, model)
+    return edit if edit and np.count_nonzero(edit.span) <= LONGEST_EDIT else None
 
 
 def _grammar(tasks: Tasks, task: Task) -> Grammar:
