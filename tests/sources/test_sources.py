@@ -65,7 +65,8 @@ def test_a_search_finds_a_law_that_holds_a_group_twice():
 )
 def test_true_knowledge_does_not_switch_the_sources_off(options):
     config = gesr_jax.Config(sources=AT_ONCE, shortening=0)
-    result = gesr_jax.search(X, law(*X.T), max_evaluations=8000, config=config, **options)
+    options = options | {"config": config, "guidance": "none"}
+    result = gesr_jax.search(X, law(*X.T), max_evaluations=8000, **options)
     assert (result.stop_reason, result.skipped) == ("exact", {})
     group = 0 if "groups" in options else None
     np.testing.assert_allclose(result.best.predict(FAR, group), law(*FAR.T), rtol=1e-9)
