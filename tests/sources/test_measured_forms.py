@@ -160,3 +160,15 @@ def test_the_term_library_fits_a_factor_before_it_chooses_the_terms(law):
 def test_the_term_library_takes_a_column_of_any_magnitude():
     with np.errstate(all="ignore"):
         assert proposals(TermLibrary(), 1 / (1 + PAIRS[:, 0]), PAIRS * [1e80, 1])
+
+
+def test_components_take_more_steps_for_the_same_proposals_on_a_table_that_looks_computed():
+    def sizes_of_steps(y):
+        state = SearchState(check_problem(table, y), check_options(operators=list("+*")), None)
+        return [len(step.formulas) for step in Components(most_terms=2).steps(state, {})]
+
+    table = np.random.default_rng(0).uniform(1, 3, (150, 2))
+    y = np.exp(table[:, 0] * table[:, 1] / 4)
+    computed, measured = sizes_of_steps(y), sizes_of_steps(y.round(7))
+    assert len(computed) > 2 * len(measured)
+    assert list(filter(None, computed)) == measured
