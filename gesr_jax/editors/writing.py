@@ -20,7 +20,7 @@ from gesr_jax.evolution import variation
 from gesr_jax.evolution.draws import Draws, Key, pick
 from gesr_jax.language import operators as op
 
-LONGEST_EDIT = 12  # symbols in a span that is not a whole program
+LONGEST_EDIT = 10  # symbols in a span that is not a whole program
 
 
 class _Site(NamedTuple):
