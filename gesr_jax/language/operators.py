@@ -151,7 +151,7 @@ STEP = _row(25, "step", lambda xp, v, a: 0, _step, lambda sp, a: sp.Heaviside(a,
 RELU = _row(26, "relu", lambda xp, v, a: _step(xp, a), lambda xp, a: xp.maximum(a, 0),
             lambda sp, a: sp.Max(a, 0, evaluate=False), degree=1,
             python="{m}clip({0}, 0, None)", c="{f}_max({0}, 0.0)")
-# The editors' vocabulary. Only these names are reserved: a user's meaning of any other wins.
+# Those of release 0.3.0. Only these names are reserved: a user's meaning of any other wins.
 CORE = {operator.name: operator for operator in _rows} | {"**": POW, "exp(-x)": EXPNEG}
 
 SINH = _row(27, "sinh", lambda xp, v, a: xp.cosh(a), parity=-1, latex=r"\sinh")

@@ -9,6 +9,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, skeleton, variable
 from gesr_jax.selection.corpus import textbook_formulas
 from gesr_jax.training.formulas import Laws, number
+from gesr_jax.training.skeletons import is_benchmark
 
 _POWERS = (op.POW, op.SQUARE, op.CUBE, op.SQRT)
 
@@ -105,6 +106,7 @@ class CorpusLaws(Laws):
 
 @functools.cache
 def _forms(operators: frozenset[int]) -> list[Node]:
-    """Each once, since the corpus repeats the simplest most."""
+    """Each once, since the corpus repeats the simplest most. Those of benchmarks are left out."""
     distinct = {skeleton(form): form for form in textbook_formulas()}.values()
-    return [f for f in distinct if all(n.token in operators for n in f.walk() if n.children)]
+    usable = (f for f in distinct if all(n.token in operators for n in f.walk() if n.children))
+    return [form for form in usable if not is_benchmark(form)]

@@ -182,6 +182,8 @@ def _check_together(recipe: Recipe) -> None:
             raise ValueError(f"stages[{index}].mutation must give some source a share.")
         if stage.length > recipe.model.length:
             raise ValueError(f"stages[{index}].length must not be above model.length.")
+        if "guided" in stage.crossover and stage.length not in (0, recipe.model.length):
+            raise ValueError(f"stages[{index}].crossover.guided needs the model's own length.")
     if recipe.data.nested + recipe.data.corpus > 1 + 1e-9:
         raise ValueError("data.nested and data.corpus must not add up to more than 1.")
     if "guided" in recipe.stages[0].crossover:

@@ -26,6 +26,7 @@ from gesr_jax.training.sources import damage, guided, masking, misses, relaxed, 
 from gesr_jax.training.tasks import Tasks
 
 VERSION = 2  # part of each cached file's name: count up when a source or the symbols change
+SEEDING = 1  # part of each seed: with another, a stored run would resume on other examples
 HELD_OUT = -1
 
 SOURCES: dict[tuple[str, str], Callable[..., Iterator[Group]]] = {
@@ -84,10 +85,10 @@ def load_shard(recipe: Recipe, shard: Shard, folders: Folders) -> Group:
 
 def _name(recipe: Recipe, shard: Shard) -> str:
     """A hash of all that the examples depend on, which is also their seed."""
-    model, data = recipe.model, dataclasses.astuple(recipe.data)
-    if not (recipe.data.nested or recipe.data.corpus):
-        data = data[:-2]  # as in release 0.3.0, whose runs resume with the same seeds
-    facts = (1, recipe.seed, model.rows, model.length, model.span, data, shard)
+    model, data = recipe.model, dataclasses.asdict(recipe.data)
+    if not (data["nested"] or data["corpus"]):
+        del data["nested"], data["corpus"]  # as in release 0.3.0, whose runs must resume
+    facts = (SEEDING, recipe.seed, model.rows, model.length, model.span, (*data.values(),), shard)
     return _digest(repr(facts).encode())
 
 

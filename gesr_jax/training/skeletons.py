@@ -14,9 +14,19 @@ import numpy as np
 
 from gesr_jax.algebra.normal_form import Algebra, Base, Sum
 from gesr_jax.language import operators as op
+from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import Node, constant
 
 HASH_FILE = "benchmark_skeletons.txt"
+# Operators that the algebra keeps whole, but that a benchmark may spell with others.
+SPELLINGS = {
+    op.SINH.token: "(exp(x0) - exp(-x0))/2",
+    op.COSH.token: "(exp(x0) + exp(-x0))/2",
+    op.LOG10.token: "log(x0)/2.302585",
+    op.SIGMOID.token: "1/(1 + exp(-x0))",
+    op.CBRT.token: "x0**(1/3)",
+    op.HYPOT.token: "sqrt(x0**2 + x1**2)",
+}
 
 
 def is_benchmark(tree: Node) -> bool:
@@ -25,7 +35,7 @@ def is_benchmark(tree: Node) -> bool:
 
 def skeleton_hashes(tree: Node) -> set[str]:
     """One hash with brackets kept, and one with them multiplied out."""
-    tree, hashes = _with_moderate_numbers(tree), set()
+    tree, hashes = _with_moderate_numbers(_spelt_out(tree)), set()
     plain = {op.FIRST_VARIABLE + column: "x" for column in tree.columns()}
     with np.errstate(all="ignore"):
         forms = {Algebra(lambda base: True, expand).read(tree) for expand in (False, True)}
@@ -45,6 +55,13 @@ def listing() -> str:
 @functools.cache
 def _benchmark_hashes() -> frozenset[str]:
     return frozenset(listing().split())
+
+
+def _spelt_out(tree: Node) -> Node:
+    arguments = tuple(map(_spelt_out, tree.children))
+    if tree.token in SPELLINGS:
+        return parse(SPELLINGS[tree.token]).map_columns(arguments.__getitem__)
+    return Node(tree.token, arguments) if arguments else tree
 
 
 def _with_moderate_numbers(tree: Node) -> Node:

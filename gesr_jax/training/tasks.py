@@ -46,9 +46,10 @@ class Tasks(Iterator[Task]):
         laws = self._laws
         if self._long_laws:
             laws = laws.pick(self._long_laws | {laws: 1 - sum(self._long_laws.values())})
+        is_nested = is_law and isinstance(laws, NestedLaws)
         for _ in range(MOST_ATTEMPTS):
             tree = laws.draw() if is_law else self.random_tree(self.rng.randint(1, COLUMNS))
-            if (law := self._law(tree)) and (task := self._task(law, isinstance(laws, NestedLaws))):
+            if (law := self._law(tree)) and (task := self._task(law, is_nested)):
                 return task
         raise ValueError("data.operators and model.length allow too few formulas to train on.")
 

@@ -13,7 +13,6 @@ from scipy.special import softmax
 
 from gesr_jax import encode
 from gesr_jax.editors import hints, load_editors, passes, symbols, tables
-from gesr_jax.editors.architecture import Architecture
 from gesr_jax.editors.choices import SamplingLimits, allowed_symbols, chosen
 from gesr_jax.editors.extension import with_length
 from gesr_jax.editors.models import NEVER, Network
@@ -95,8 +94,7 @@ def test_hints_ask_accelerators_for_full_precision():
 
 def test_hints_are_partial_correlations_with_the_residual():
     formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 14)]
-    short = dataclasses.replace(load_editors(), architecture=Architecture(length=24))
-    _, (_, text, told) = parent_features(short, formulas)
+    _, (_, text, told) = parent_features(load_editors(), formulas)
     fit = COLUMNS[0] * np.sin(COLUMNS[1])
 
     def beyond_the_line(given):

@@ -56,6 +56,8 @@ def test_every_formula_of_the_benchmark_tables_is_known_as_one():
         ("x0*(x1 + 2*x2)", "x1*x0 - 5*x2*x1", True),
         ("x0*sin(2*x1)", "sin(x0)*x3", True),
         ("x0**0.37", "x1**1.91", True),
+        ("sinh(1.3*x0)", "exp(x1) - exp(-x1)", True),
+        ("x0*hypot(x1, x2)", "sqrt(x0**2 + x1**2)*x2", True),
         ("x0*sin(x1)", "x0*sin(x0)", False),
         ("x0*x1**2", "x0*x1**3", False),
         ("x0*x1 + x0*sin(x2)", "x0*x1 + x2*sin(x0)", False),
@@ -73,6 +75,11 @@ def test_the_stream_drops_benchmark_skeletons(monkeypatch, laws, share):
     monkeypatch.setattr(laws, "draw", lambda _: parse(next(drawn)))
     for task in take(10, stream(natural=1, **share)):
         assert op.SIN.token in {node.token for node in task.law.walk()}
+
+
+def test_no_form_of_a_benchmark_is_drawn_from_the_corpus():
+    forms = CorpusLaws(random.Random(0), op.OPERATORS).forms
+    assert len(forms) > 100 and not any(map(is_benchmark, forms))
 
 
 def test_tasks_are_seeded_and_their_laws_explain_their_tables():

@@ -40,6 +40,7 @@ TINY = Path(__file__).with_name("tiny.toml")
         ("rows = 16", "rows = ", "line 12"),
         ("[model]", "start = 3\n[model]", "start must be text"),
         ("epochs = 2", "length = 13", "stages[0].length must not be above model.length"),
+        ("steps = 2\nmut", "length = 8\nsteps = 2\nmut", "needs the model's own length"),
         ("[data]", "[data]\nnested = 0.7\ncorpus = 0.4", "data.nested and data.corpus"),
     ],
 )

@@ -18,6 +18,7 @@ from gesr_jax.training.examples import ends
 _NOTHING, _SUBTREE, _ARGUMENT = range(3)  # what is kept
 # The pool begins with every operator at its own token, and then these coefficients.
 _COEFFICIENTS = ((op.MUL.token, op.CONSTANT, op.MUL.token, op.CONSTANT), (0, 0, 0, 1))
+# Each coefficient as it is written, with the start and length of its run among those.
 _RUNS = {"": (0, 0), "* 0": (0, 2), "0": (1, 1), "* 1": (2, 2), "1": (3, 1)}
 
 
