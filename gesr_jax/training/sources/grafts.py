@@ -22,7 +22,7 @@ _COEFFICIENTS = ((op.MUL.token, op.CONSTANT, op.MUL.token, op.CONSTANT), (0, 0, 
 _RUNS = {"": (0, 0), "* 0": (0, 2), "0": (1, 1), "* 1": (2, 2), "1": (3, 1)}
 
 
-class Pattern(NamedTuple):
+class GraftPattern(NamedTuple):
     """In preorder, it replaces a subtree by: operator, kept, coefficient, part of the law."""
 
     weight: float
@@ -33,16 +33,16 @@ class Pattern(NamedTuple):
 
 
 PATTERNS = (
-    Pattern(5, kept=_NOTHING),
-    Pattern(2, kept=_NOTHING, coefficient="* 1"),
-    Pattern(6, op.ADD.token, coefficient="* 0"),
-    Pattern(1.5, op.ADD.token),
-    Pattern(1.5, op.SUB.token),
-    Pattern(4, op.MUL.token),
-    Pattern(3, op.DIV.token),
-    Pattern(0.4, op.ADD.token, coefficient="0", has_part=False),
-    Pattern(0.4, op.MUL.token, coefficient="1", has_part=False),
-    Pattern(1, kept=_ARGUMENT, has_part=False),
+    GraftPattern(5, kept=_NOTHING),
+    GraftPattern(2, kept=_NOTHING, coefficient="* 1"),
+    GraftPattern(6, op.ADD.token, coefficient="* 0"),
+    GraftPattern(1.5, op.ADD.token),
+    GraftPattern(1.5, op.SUB.token),
+    GraftPattern(4, op.MUL.token),
+    GraftPattern(3, op.DIV.token),
+    GraftPattern(0.4, op.ADD.token, coefficient="0", has_part=False),
+    GraftPattern(0.4, op.MUL.token, coefficient="1", has_part=False),
+    GraftPattern(1, kept=_ARGUMENT, has_part=False),
 )
 WRAPPING_WEIGHT = 0.5  # of each function that the law has
 ROOT_WEIGHT = 5  # as a place, beside 1 for a leaf and 2 for any other node
@@ -63,7 +63,7 @@ class Grafts:
             node.token for node in nodes if len(node.children) == 1 or node.token == op.POW.token
         }
         self._patterns = PATTERNS + tuple(
-            Pattern(WRAPPING_WEIGHT, token, _SUBTREE, "1" * (token == op.POW.token), False)
+            GraftPattern(WRAPPING_WEIGHT, token, _SUBTREE, "1" * (token == op.POW.token), False)
             for token in sorted(used)
         )
 
