@@ -96,9 +96,11 @@ class Feed:
         if recipe.run.workers:
             context = multiprocessing.get_context("spawn")
             self._makers = ProcessPoolExecutor(recipe.run.workers, context, _start_worker)
+        self._kept_or_made = functools.lru_cache(recipe.run.kept_shards)(self._make)
 
     def close(self) -> None:
         self._makers.shutdown(cancel_futures=True)
+        self._kept_or_made.cache_clear()
 
     def batches(self, stage: int, first: int) -> Iterator[Batch]:
         """From the stage's own step `first`. Work on them starts at once."""
@@ -122,7 +124,7 @@ class Feed:
 
     def _order(self, block: Block, stage: int) -> dict[Shard, Pending]:
         wanted = dict.fromkeys(shard for shards in block.values() for shard in self._mine(shards))
-        return {shard: self._make(shard, stage) for shard in wanted}
+        return {shard: self._kept_or_made(shard, stage) for shard in wanted}
 
     def _mine(self, shards: list[Shard]) -> list[Shard]:
         return [shards[max(slot, 0)] for slot in self.layout.slots(len(shards)).flat]

@@ -75,6 +75,7 @@ class RunSettings:
     checkpoint_every: int = setting(1000)
     keep_checkpoints: int = setting(3)
     workers: int = setting(1, 0)  # processes that make shards; with 0, one thread does
+    kept_shards: int = setting(0, 0)  # in memory, so that a later epoch need not prepare them again
 
 
 @dataclasses.dataclass(frozen=True)
