@@ -15,7 +15,7 @@ from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.passes import EditorContext, ParentFeatures
 from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.archive import Parents
-from gesr_jax.evolution.compilation import CompiledFunction, phase, unfinished
+from gesr_jax.evolution.compilation import StageChain, phase, unfinished
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Key, pick
 from gesr_jax.evolution.generation import (
@@ -59,7 +59,9 @@ class EditorGuide:
         self.periods = guidance.period_range(guidance.period(sizes.parents))
         self.cost: float = PARENT_COST * sum(guidance.parents(sizes.parents))
         self._island_data: list[IslandData] = []
-        self._stages: dict[Any, CompiledFunction] = {}
+        # Optimised code is thrice as fast and as slow to compile, so only busy passes get it.
+        busy = () if guidance.first_population_only else (passes.describe, _mutate)
+        self._chain = StageChain(placement.devices, lambda function: int(function in busy))
 
     def look(self, island_data: list[IslandData]) -> None:
         # They are described only when next used, by when some may have gone again.
@@ -68,30 +70,20 @@ class EditorGuide:
     def prepare(
         self, generation: Generation, counters: Counters, settings: Settings
     ) -> list[Future[Any]]:
-        """Optimised code is thrice as fast and as slow to compile, so only busy passes get it."""
-
-        def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            is_busy = function in (passes.describe, _mutate)
-            effort = int(is_busy and not self._guidance.first_population_only)
-            stage = self._encodings.compile_ahead(function, static, *arguments, effort=effort)
-            self._stages[function] = stage
-            return stage.outputs
-
-        if not self._stages:
+        if not self._chain.stages:
             self._encodings.look(self._island_data)
             key = (settings.seed, counters.generation)
-            self._edited(start, self._encodings.shapes, *generation.offspring_shapes, key)
-        return unfinished([self._encodings.encoder, *self._stages.values()])
+            self._edited(
+                self._chain.start, self._encodings.shapes, *generation.offspring_shapes, key
+            )
+        return unfinished([self._encodings.encoder, *self._chain.stages.values()])
 
     def __call__(
         self, parents: Parents, offspring: Offspring, counters: Counters, settings: Settings
     ) -> Offspring:
-        def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
-            return self._stages[function](*arguments)
-
         self._encodings.look(self._island_data)
         key = (settings.seed, counters.generation)
-        return self._edited(run, self._encodings.context, parents, offspring, key)
+        return self._edited(self._chain.run, self._encodings.context, parents, offspring, key)
 
     def _edited(
         self,
@@ -101,7 +93,7 @@ class EditorGuide:
         offspring: Offspring,
         key: Key,
     ) -> Offspring:
-        """The chain of stages, walked once to compile them and then to run them."""
+        """`call` is the chain's `start` or `run`."""
         sizes, guidance = self._encodings.sizes, self._guidance
         spec = OffspringSpec(sizes, self._sizes.per_parent, bool(guidance.greedy))
         mutated, crossed = guidance.parents(self._sizes.parents)

@@ -89,6 +89,32 @@ def unfinished(stages: Iterable[CompiledFunction]) -> list[Future[Any]]:
     return [stage.compiled for stage in stages if not stage.compiled.done()]
 
 
+class StageChain:
+    """Stages that feed each other, each given as `function, static, *arguments`.
+
+    Their owner walks them once with `start`, to compile them, and from then on with `run`.
+    """
+
+    def __init__(
+        self,
+        devices: Devices,
+        effort_of: Callable[[Any], int | None] = lambda function: None,
+        is_serial: bool = False,
+    ) -> None:
+        self._devices, self._effort_of, self._is_serial = devices, effort_of, is_serial
+        self.stages: dict[Any, CompiledFunction] = {}
+
+    def start(self, function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
+        effort, is_serial = self._effort_of(function), self._is_serial
+        self.stages[function] = compile_ahead(
+            function, self._devices, *arguments, static=static, effort=effort, is_serial=is_serial
+        )
+        return self.stages[function].outputs
+
+    def run(self, function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
+        return self.stages[function](*arguments)
+
+
 @functools.lru_cache(maxsize=128)
 def _start(
     function: Callable[..., Any],

@@ -10,7 +10,7 @@ import numpy as np
 from gesr_jax.editors.guidance import Guidance
 from gesr_jax.editors.insertion import stages
 from gesr_jax.evolution.archive import Parents
-from gesr_jax.evolution.compilation import CompiledFunction, compile_ahead, unfinished
+from gesr_jax.evolution.compilation import StageChain, unfinished
 from gesr_jax.evolution.generation import (
     INSERTION,
     Counters,
@@ -36,7 +36,7 @@ class InsertionGuide:
         parents = guidance.insertion * sizes.parents
         self._parents, self.periods = math.ceil(parents), guidance.period_range(round(1 / parents))
         self.cost: float = self._parents * PARENT_COST
-        self._stages: dict[Any, CompiledFunction] = {}
+        self._chain = StageChain(self._devices, is_serial=True)
 
     def look(self, island_data: list[IslandData]) -> None:
         parts = [
@@ -47,29 +47,19 @@ class InsertionGuide:
             for islands in self._devices.split(island_data)
         ]
         self._data, self._vocabulary = self._devices.put(parts)
-        self._stages = {}  # the rows may be more now
+        self._chain.stages.clear()  # the rows may be more now
 
     def prepare(
         self, generation: Generation, counters: Counters, settings: Settings
     ) -> list[Future[Any]]:
-        def start(function: Any, static: tuple[Any, ...], *arguments: Any) -> Any:
-            stage = compile_ahead(
-                function, self._devices, *arguments, static=static, is_serial=True
-            )
-            self._stages[function] = stage
-            return stage.outputs
-
-        if not self._stages:
-            self._inserted(start, *generation.offspring_shapes, counters, settings)
-        return unfinished(self._stages.values())
+        if not self._chain.stages:
+            self._inserted(self._chain.start, *generation.offspring_shapes, counters, settings)
+        return unfinished(self._chain.stages.values())
 
     def __call__(
         self, parents: Parents, offspring: Offspring, counters: Counters, settings: Settings
     ) -> Offspring:
-        def run(function: Any, _: tuple[Any, ...], *arguments: Any) -> Any:
-            return self._stages[function](*arguments)
-
-        return self._inserted(run, parents, offspring, counters, settings)
+        return self._inserted(self._chain.run, parents, offspring, counters, settings)
 
     def _inserted(
         self,
@@ -79,7 +69,7 @@ class InsertionGuide:
         counters: Counters,
         settings: Settings,
     ) -> Offspring:
-        """The chain of stages, walked once to compile them and then to run them."""
+        """`call` is the chain's `start` or `run`."""
         shared = (settings.grammar, self._vocabulary, (settings.seed, counters.generation))
         trials = call(stages.draw, (self._parents,), parents, offspring.authors, *shared)
         found = call(stages.test, (self._backend,), trials, self._data)
