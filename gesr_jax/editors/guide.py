@@ -105,9 +105,7 @@ class EditorGuide:
         if crossed:
             edits.append(call(_cross, (spec,), context("crossover"), *chosen.crossed, key))
         only_first = guidance.first_population_only
-        return call(
-            _merge, (only_first,), offspring.genes, parents.loss, chosen.places, tuple(edits)
-        )
+        return call(_merge, (only_first,), offspring, parents.loss, chosen.places, tuple(edits))
 
 
 @phase("edit")
@@ -151,9 +149,9 @@ def _cross(
 
 @phase("edit")
 def _merge(
-    only_first: bool, genes: jax.Array, parent_loss: jax.Array, places: jax.Array, edits: Any
+    only_first: bool, offspring: Offspring, parent_loss: jax.Array, places: jax.Array, edits: Any
 ) -> Offspring:
-    """A random child keeps its place where the editors' is blank, or is a sibling over again."""
+    """Replaces random children, except where the editors' is blank, or is a sibling over again."""
     new = jnp.concatenate(edits, axis=1)
     islands, _, per_parent, slots = new.shape
     flat = unpack(new.reshape(islands, -1, slots))
@@ -164,7 +162,9 @@ def _merge(
     index = (np.arange(islands, dtype=np.int32)[:, None], places)
     if only_first:
         is_taken &= jnp.isinf(parent_loss[index])[..., None]
-    offspring = genes.reshape(islands, -1, per_parent, slots)
-    merged = offspring.at[index].set(jnp.where(is_taken[..., None], new, offspring[index]))
-    guided = jnp.zeros(offspring.shape[:3], bool).at[index].set(is_taken).reshape(islands, -1)
-    return Offspring(merged.reshape(genes.shape), jnp.where(guided, EDITORS, jnp.int32(RANDOM)))
+    genes = offspring.genes.reshape(islands, -1, per_parent, slots)
+    authors = offspring.authors.reshape(genes.shape[:-1])
+    is_taken &= authors[index] == RANDOM
+    genes = genes.at[index].set(jnp.where(is_taken[..., None], new, genes[index]))
+    authors = authors.at[index].set(jnp.where(is_taken, EDITORS, authors[index]))
+    return Offspring(genes.reshape(offspring.genes.shape), authors.reshape(islands, -1))

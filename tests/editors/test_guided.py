@@ -5,13 +5,15 @@ import pickle
 import runpy
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import gesr_jax
 from gesr_jax import PaperStrategy
-from gesr_jax.editors import Editor, Guidance, load_editors, schedule
+from gesr_jax.editors import Editor, Guidance, guide, load_editors, schedule
 from gesr_jax.editors.architecture import Architecture
+from gesr_jax.evolution.generation import EDITORS, INSERTION, RANDOM, Offspring
 from gesr_jax.evolution.hardware import place
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
 from gesr_jax.kernels import cpu
@@ -48,6 +50,17 @@ def test_a_seed_repeats_a_guided_search_within_its_budget():
     assert (str(first), first.guided_evaluations) == (str(second), second.guided_evaluations)
     assert first.evaluations == 1500
     assert pickle.loads(pickle.dumps(first)).guided_evaluations == first.guided_evaluations
+
+
+def test_the_editors_leave_the_children_of_an_earlier_guide_alone():
+    x0, x1, x2 = op.FIRST_VARIABLE + np.arange(3)
+    genes, edits = np.zeros((1, 4, 8), np.int32), np.zeros((1, 1, 2, 8), np.int32)
+    genes[..., 0], edits[..., 0] = x0, (x1, x2)
+    offspring = Offspring(genes, np.int32([[INSERTION, RANDOM, INSERTION, RANDOM]]))
+    merge = jax.jit(guide._merge, static_argnums=0)
+    merged = merge(False, offspring, np.ones((1, 2)), np.int32([[1]]), (edits,))
+    assert merged.authors.tolist() == [[INSERTION, RANDOM, INSERTION, EDITORS]]
+    assert merged.genes[0, :, 0].tolist() == [x0, x0, x0, x2]
 
 
 def test_under_auto_the_editors_join_only_a_search_that_lasts():
