@@ -86,19 +86,19 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     values, nudged = tried[:, :, 0], tried[:, :, 1]
     whole = values[:, :, :1]
     scale = jnp.max(jnp.abs(whole), axis=-1, keepdims=True) + 1e-30
-    centred = _finite(root * (whole / scale - _dot(root * root, whole / scale)))
-    spread = jnp.sqrt(_dot(centred, centred))
+    centred = finite(root * (whole / scale - dot(root * root, whole / scale)))
+    spread = jnp.sqrt(dot(centred, centred))
     fit = jnp.where(spread > 1e-6, centred / spread, 0)
-    slope = _dot(fit, target)
+    slope = dot(fit, target)
     residual = (target - slope * fit) * jnp.where(slope < 0, -1, 1)
-    error = jnp.sqrt(_dot(residual, residual) + 1e-12)
+    error = jnp.sqrt(dot(residual, residual) + 1e-12)
 
     # How the program moves as a node is scaled, shifted, or raised to a power.
-    scaling = _finite((nudged - whole) / (NUDGE * scale))
-    values = _finite(values)
+    scaling = finite((nudged - whole) / (NUDGE * scale))
+    values = finite(values)
     logs = jnp.log(jnp.abs(values) + 1e-20)
     moves = jnp.stack([scaling, scaling / values, scaling * logs], axis=2)
-    moves = root[:, :, None] * _finite(moves)
+    moves = root[:, :, None] * finite(moves)
     peak = jnp.max(jnp.abs(moves), axis=-1, keepdims=True) + 1e-30
     moves /= peak
     against = jnp.stack([residual / error, jnp.broadcast_to(root, fit.shape), fit])[:, :, :, None]
@@ -116,7 +116,7 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     by_column = jnp.concatenate([promise, step[:, :, None]], axis=2)[..., 1:]
     pairs = by_column.reshape(*by_column.shape[:-1], symbols.COLUMNS, -1)
     pairs = pairs.transpose(0, 1, 3, 4, 2, 5)
-    elasticity = jnp.clip(_finite(scaling * scale / whole), -4, 4)
+    elasticity = jnp.clip(finite(scaling * scale / whole), -4, 4)
     facts = [jnp.sign(values), logs / 3, jnp.abs(logs) / 3, elasticity, jnp.abs(elasticity)]
     means = jnp.clip(jnp.stack(facts, axis=-2).mean(axis=-1), -3, 3)
     levels = jnp.broadcast_arrays(jnp.log(strength + 1e-4) / 3, 1 + jnp.log(error) / 3)
@@ -124,11 +124,11 @@ def hints(tried: jax.Array, hint_data: HintData) -> Hints:
     return Hints(nodes, pairs.reshape(*pairs.shape[:4], -1))
 
 
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.sum(a * b, axis=-1, keepdims=True)
 
 
-def _finite(values: jax.Array) -> jax.Array:
+def finite(values: jax.Array) -> jax.Array:
     return jnp.where(jnp.abs(values) < 1e30, values, 0)
 
 

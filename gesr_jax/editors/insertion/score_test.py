@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from gesr_jax.editors.hints import dot, finite
+
 # The edits of a subtree S, in the order of `Insertions`' third axis.
 KINDS = ("S + k*T", "S*(1 + k*T)", "k*T", "S*k*T")
 INDEX_BITS = 12  # the lowest of a loss give way to the term's index, so that a minimum finds both
@@ -55,13 +57,13 @@ def best_insertions(
     terms, term_peaks = lax.optimization_barrier(_over_peak(jnp.where(is_defined, terms, 0)))
 
     root = jnp.sqrt(weights / weights.sum(axis=-1, keepdims=True))[:, None, None]
-    parents = jax.tree.map(lambda array: _finite(array * is_used[:, None]), parents)
+    parents = jax.tree.map(lambda array: finite(array * is_used[:, None]), parents)
     (values, peak), y = _over_peak(parents.values), _over_peak(target[:, None, None])[0]
-    centred = root * (values - _dot(root**2, values))
-    slope = _dot(centred, root * y) / (_dot(centred, centred) + 1e-30)
-    residual = root * (y - _dot(root**2, y)) - slope * centred
-    shares = _finite(root * slope * parents.scalings / peak)  # of each subtree in the prediction
-    sensitivities = jnp.concatenate([_finite(shares / parents.subtrees), shares], axis=2)
+    centred = root * (values - dot(root**2, values))
+    slope = dot(centred, root * y) / (dot(centred, centred) + 1e-30)
+    residual = root * (y - dot(root**2, y)) - slope * centred
+    shares = finite(root * slope * parents.scalings / peak)  # of each subtree in the prediction
+    sensitivities = jnp.concatenate([finite(shares / parents.subtrees), shares], axis=2)
 
     # A child's constants are fitted again, so what they can explain by themselves does not count.
     by_constants = jnp.split(root * parents.jacobian, parents.jacobian.shape[2], axis=2)
@@ -70,14 +72,14 @@ def best_insertions(
 
     # Which constants outlast a subtree's removal is not known, so only a and b are refitted.
     rest = root * slope * values - shares
-    rest = jnp.where(_dot(rest, rest) > DEPENDENT * _dot(shares, shares), rest, 0)
+    rest = jnp.where(dot(rest, rest) > DEPENDENT * dot(shares, shares), rest, 0)
     without, rest = (jnp.tile(array, (1, 1, 2, 1)) for array in (residual + shares, rest))
     replaced = _regressed(without, sensitivities, [root, rest], terms, penalties[1])
 
     shape = (*shares.shape[:2], len(KINDS), -1)
     both = jax.tree.map(lambda *parts: jnp.stack(parts, axis=2).reshape(shape), kept, replaced)
     peaks = _of_terms(term_peaks, both.term)[..., 0]
-    return both._replace(coefficient=_finite(both.coefficient / peaks))
+    return both._replace(coefficient=finite(both.coefficient / peaks))
 
 
 def _regressed(
@@ -93,7 +95,7 @@ def _regressed(
     """
     basis, (sensitivities, peaks) = _orthonormal(refitted), _over_peak(sensitivities)
     target = _outside(residual, basis)
-    loss = _dot(target, target) + 1e-30
+    loss = dot(target, target) + 1e-30
     vectors = [sensitivities * vector for vector in (target * lax.rsqrt(loss), *basis)]
     gains, *inside = _with_terms(lax.optimization_barrier(jnp.stack(vectors, axis=1)), terms)
     (total,) = _with_terms(sensitivities[:, None] ** 2, terms**2)
@@ -108,10 +110,10 @@ def _regressed(
     term = best % (1 << INDEX_BITS)
     moves = sensitivities * _of_terms(terms, term)
     chosen = _outside(moves, basis)
-    coefficient = _dot(chosen, target) / (_dot(chosen, chosen) + 1e-30)
+    coefficient = dot(chosen, target) / (dot(chosen, chosen) + 1e-30)
     # The term stands inside a*f, so where a changes beside it, its own coefficient must make up.
-    change = _dot(residual - coefficient * moves, basis[1]) / _dot(refitted[1], basis[1])
-    coefficient /= peaks * (1 + _finite(change))
+    change = dot(residual - coefficient * moves, basis[1]) / dot(refitted[1], basis[1])
+    coefficient /= peaks * (1 + finite(change))
     least = lax.bitcast_convert_type(best, jnp.float32) * loss[..., 0]
     return Insertions(least, term, coefficient[..., 0])
 
@@ -137,15 +139,15 @@ def _orthonormal(vectors: Sequence[jax.Array]) -> list[jax.Array]:
     for vector in vectors:
         scaled = _over_peak(vector)[0]
         new = _outside(scaled, basis)
-        square = _dot(new, new)
-        is_new = square > DEPENDENT * _dot(scaled, scaled)
+        square = dot(new, new)
+        is_new = square > DEPENDENT * dot(scaled, scaled)
         basis.append(lax.optimization_barrier(jnp.where(is_new, new * lax.rsqrt(square), 0)))
     return basis
 
 
 def _outside(vector: jax.Array, basis: Sequence[jax.Array]) -> jax.Array:
     for axis in basis:
-        vector = vector - _dot(axis, vector) * axis
+        vector = vector - dot(axis, vector) * axis
     return vector
 
 
@@ -153,11 +155,3 @@ def _over_peak(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Scaled so that their squares neither overflow nor vanish, and the scales."""
     peaks = jnp.max(jnp.abs(vectors), axis=-1, keepdims=True) + 1e-30
     return vectors / peaks, peaks
-
-
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.sum(a * b, axis=-1, keepdims=True)
-
-
-def _finite(values: jax.Array) -> jax.Array:
-    return jnp.where(jnp.abs(values) < 1e30, values, 0)
