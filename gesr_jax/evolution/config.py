@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from gesr_jax.evolution.archive import LARGE_SIZE
 from gesr_jax.problem.transforms import TargetTransform
 
 _NONE = TargetTransform.NONE
@@ -33,7 +34,7 @@ class EvolutionConfig:
     growth_evaluations: int = 250_000
     wait_after_growth: float = 0.3
     refining_share: float = 0.5
-    large_sizes: tuple[float, float] = (15, 28)
+    large_sizes: tuple[float, float] = (LARGE_SIZE, 28)
     rows_a_node: float = 4
     stops_hopeless_fits: bool = True
 
