@@ -1,13 +1,11 @@
 """Starting values for the constants of written equations, by gradient matching."""
 
-import functools
-
 import numpy as np
 
 from gesr_jax.dynamics.grid import Grid
 from gesr_jax.dynamics.written import WrittenSystem
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import call, variable
+from gesr_jax.language.tree import call, sum_of, variable
 from gesr_jax.problem.groups import indicators
 from gesr_jax.selection.refit import LeastSquares, Rows
 
@@ -66,7 +64,7 @@ def _matched(
         call(op.MUL, variable(len(columns) + state), tree)
         for state, tree in enumerate(written.trees())
     )
-    tree = functools.reduce(functools.partial(call, op.ADD), picked)
+    tree = sum_of(picked)
     columns = np.vstack([np.tile(columns, count), np.repeat(np.eye(count), len(rows), axis=1)])
     weights = np.repeat(1 / (np.abs(slopes).mean(axis=1) + 1e-9 * grid.sizes), len(rows))
     table, ties = Rows(columns, slopes[:, rows].ravel(), weights), map(int, tree.free_values())

@@ -10,7 +10,7 @@ from gesr_jax.dynamics.pool import EquationPool, is_too_plain_to_beat
 from gesr_jax.dynamics.posterior import Posterior, ScoredSystem, SystemForm, Trees
 from gesr_jax.engine.config import DynamicsConfig
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values
+from gesr_jax.language.tree import Node, call, constant, frozen, sum_of, values
 from gesr_jax.selection.refit import linear_fit
 from gesr_jax.sources.term_library import TermLibrary, products
 
@@ -112,5 +112,5 @@ def _quadratic(form: SystemForm) -> list[Trees]:
     table = np.array([values(term, middles) for term in terms])
     for slope in slopes:
         parts = map(functools.partial(call, op.MUL), map(constant, linear_fit(table, slope)), terms)
-        trees.append(functools.reduce(functools.partial(call, op.ADD), parts))
+        trees.append(sum_of(parts))
     return [tuple(trees)]

@@ -102,6 +102,10 @@ def raised(base: Node, exponent: Node) -> Node:
     return base if exponent.value == 1 else call(op.POW, base, exponent)
 
 
+def sum_of(terms: Iterable[Node]) -> Node:
+    return functools.reduce(functools.partial(call, op.ADD), terms)
+
+
 def quotient(above: Iterable[Node], below: list[Node]) -> Node:
     """The product of `above`, over that of `below` if there is any."""
     tree = functools.reduce(functools.partial(call, op.MUL), above)

@@ -1,13 +1,12 @@
 """The evidence under each model of the errors, and the choice among those models."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, sum_of, values, variable
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.noise import check_noise
 from gesr_jax.problem.problem import Problem
@@ -78,7 +77,7 @@ def with_linear_log_odds(finalists: Sequence[Node], polisher: Polisher) -> Itera
     singles = ([tree] for tree in (*columns, *finalists) if tree.columns())
     for terms in (columns, *singles):
         products = (call(op.MUL, constant(0), term) for term in terms)
-        line = functools.reduce(functools.partial(call, op.ADD), products, constant(0))
+        line = sum_of([constant(0), *products])
         yield polisher.evidence.fit(line).tree
 
 

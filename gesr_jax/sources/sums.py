@@ -1,14 +1,9 @@
-"""Builds the tree of a sum from its terms."""
+"""Builds the tree of a linear combination from its coefficients and terms."""
 
-import functools
 from collections.abc import Iterable
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant
-
-
-def sum_of(terms: Iterable[Node]) -> Node:
-    return functools.reduce(functools.partial(call, op.ADD), terms)
+from gesr_jax.language.tree import Node, call, constant, sum_of
 
 
 def scaled_term(coefficient: float, term: Node) -> Node:

@@ -1,6 +1,5 @@
 """A formula with holes, such as f(x0) * g(x1, x2) + b * x3."""
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import HOLE, parse_template
-from gesr_jax.language.tree import Node, call, constant
+from gesr_jax.language.tree import Node, call, constant, sum_of
 
 
 class Template(NamedTuple):
@@ -73,7 +72,7 @@ class Template(NamedTuple):
 
         def linear(hole: Node) -> Node:
             terms = (call(op.MUL, constant(0.3), column) for column in hole.children)
-            return functools.reduce(functools.partial(call, op.ADD), terms, constant(1))
+            return sum_of([constant(1), *terms])
 
         return [self.filled(lambda _: constant(1)), self.filled(linear)]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.operators import Primitive
-from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.language.tree import Node, call, constant, sum_of, values
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -29,7 +29,6 @@ from gesr_jax.sources.enumeration.small_formulas import (
     SmallFormulas,
     distinct_directions,
 )
-from gesr_jax.sources.sums import sum_of
 
 LEAST_ROWS, SCREENED_ROWS = 8, 48
 PAIRS_A_COST = 600_000  # for the second formulas of one cost, in each way of joining them

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.language.tree import Node, call, constant, sum_of, values
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.options import Options
@@ -30,7 +30,6 @@ from gesr_jax.sources.enumeration.small_formulas import (
     distinct_directions,
     random_projection,
 )
-from gesr_jax.sources.sums import sum_of
 
 MATCHED_ROWS = 12
 NEAREST = 4  # pairs of each kind that are checked on more rows

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, values, variable
+from gesr_jax.language.tree import Node, call, constant, frozen, sum_of, values, variable
 from gesr_jax.problem.knowledge.substitutions import product_of
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.pursuit import inverses
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries
 from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Term, Tuning, sparse_sum
-from gesr_jax.sources.sums import sum_of
 
 PRICE = 0.03  # of a node, in log loss; in comparing inverses it counts twice
 QUICK = Tuning(steps=6, patience=1, terms=1000, factors=200, price=PRICE)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, raised, values
+from gesr_jax.language.tree import Node, call, constant, frozen, raised, sum_of, values
 from gesr_jax.problem.knowledge.substitutions import monomial
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
 from gesr_jax.sources.pursuit.greedy import Response, SparseSum, Tuning, sparse_sum
-from gesr_jax.sources.sums import sum_of
 
 POWERS = (2, -1, -2, 4)  # of the target, which may be sums
 LARGEST_LOGARITHM = 30
