@@ -171,15 +171,15 @@ def measure(name: str, folder: Path, places: dict[str, str | None]) -> bool:
 
 def report(folder: Path) -> None:
     """Needs the stored rows alone, so it also works on another commit or machine."""
-    import figures_report
+    import figures_pages
 
     stored = records(folder)
     complete = {name: record for name, record in stored.items() if record["complete"]}
     if ours := [record for record in complete.values() if record["by"] == "us"]:
         refuse_to_mix(folder, ours[0])
     rows = {name: Journal(folder / f"{name}.jsonl").rows for name in complete}
-    texts = figures_report.tables(rows, complete)
-    figures_report.write(PAGES, texts, figures_report.headline(rows))
+    texts = figures_pages.tables(rows, complete)
+    figures_pages.write(PAGES, texts, figures_pages.headline_figures(rows))
     print(f"Tables written: {', '.join(texts) or 'none'}. The others stay as they are.")
 
 

@@ -1,10 +1,7 @@
 """The tables of docs/benchmarks.md and the README, from the rows that `figures.py` stored."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 from experiments import PUBLISHED
@@ -13,6 +10,7 @@ from journal import Row
 from odes import by_state
 from scipy import stats
 
+Rows = Mapping[str, list[Row]]  # by measurement
 MISSING = "not measured"
 HALVES = ("tuning", "held-out")
 HARD_ARMS = {
@@ -21,27 +19,9 @@ HARD_ARMS = {
     "-unguided": '`guidance="none"`',
     "-baseline": "The baseline",
 }
-BLOCK = re.compile(r"<!-- figures: ([\w-]+) -->\n(.*?)<!-- end -->", re.DOTALL)
 
 
-class Incomplete(Exception):
-    """A table or a figure needs a measurement that is not complete."""
-
-
-class Rows:
-    """The rows of the complete measurements, by name. `used` lists those that have been read."""
-
-    def __init__(self, complete: dict[str, list[Row]]) -> None:
-        self.complete, self.used = complete, []
-
-    def __getitem__(self, name: str) -> list[Row]:
-        if name not in self.complete:
-            raise Incomplete(name)
-        self.used.append(name)
-        return self.complete[name]
-
-
-def _table(headings: str, lines: Iterable[list[str]]) -> str:
+def tabulate(headings: str, lines: Iterable[list[str]]) -> str:
     """A line with a label and no figure is left out."""
     names = headings.split("|")
     lines = [cells for cells in lines if set(cells[1:]) - {MISSING, ""}]
@@ -95,7 +75,7 @@ def experts(rows: Rows) -> str:
     lines = _by_prior(rows, "experts", "passes", "`best` passes")
     lines += _by_prior(rows, "experts", "wave", "It has a wave where none was published")
     lines += [["It has the same form in other units", *_with_halves(rows["experts"], "same_form")]]
-    return _table("|Tables|Tuning half|Other half", lines)
+    return tabulate("|Tables|Tuning half|Other half", lines)
 
 
 def formulas(rows: Rows) -> str:
@@ -103,18 +83,18 @@ def formulas(rows: Rows) -> str:
         return "yes" if row.get("passes") else f"no: {row.get('failed', 'error')}"
 
     lines = ([row["name"], verdict(row), _formula(row)] for row in rows["experts"])
-    return _table("Table|Passes|`best`", lines)
+    return tabulate("Table|Passes|`best`", lines)
 
 
 def certified(rows: Rows) -> str:
     lines = ([r["name"], str(r.get("place") or "absent"), _formula(r)] for r in rows["certified"])
-    return _table("Table|Place of the certified curve|`best`", lines)
+    return tabulate("Table|Place of the certified curve|`best`", lines)
 
 
 def small(rows: Rows) -> str:
     lines = _by_prior(rows, "small", "chosen", "The law is `best`")
     lines += _by_prior(rows, "small", "listed", "It is among the first five candidates")
-    return _table("|Laws|Tuning half|Held-out half", lines)
+    return tabulate("|Laws|Tuning half|Held-out half", lines)
 
 
 def probabilities(rows: Rows) -> str:
@@ -124,7 +104,7 @@ def probabilities(rows: Rows) -> str:
         [label, _mean(part, "probability", ".0%"), _count(part, "chosen"), _share(part, "chosen")]
         for label, part in groups.items()
     )
-    return _table("Tables|Mean probability of `best`|It is the law|Share", lines)
+    return tabulate("Tables|Mean probability of `best`|It is the law|Share", lines)
 
 
 def _share(rows: list[Row], score: str = "recovered", style: str = ".0%") -> str:
@@ -141,7 +121,7 @@ def intervals(rows: Rows) -> str:
         line("30 noisy rows: beyond it", rows["small"], "outside"),
         line("The withheld rows of the measured tables", rows["experts"], "covered"),
     ]
-    return _table("New rows|Within, mean over tables|On the worst table|Median width", lines)
+    return tabulate("New rows|Within, mean over tables|On the worst table|Median width", lines)
 
 
 def _size_and_time(rows: list[Row]) -> list[str]:
@@ -157,7 +137,7 @@ def laws(rows: Rows) -> str:
         [label, *_with_halves(rows[name]), *_size_and_time(rows[name])]
         for label, name in suites.items()
     )
-    return _table("Suite|Recovered|Tuning half|Held-out half|Mean size|Mean seconds", lines)
+    return tabulate("Suite|Recovered|Tuning half|Held-out half|Mean size|Mean seconds", lines)
 
 
 def _gain(arm: list[Row], control: list[Row], style: str) -> tuple[str, int]:
@@ -177,7 +157,7 @@ def _gain(arm: list[Row], control: list[Row], style: str) -> tuple[str, int]:
 def hard(rows: Rows) -> str:
     def all_seeds(arm: str) -> list[Row]:
         names = (f"hard-{seed}{arm}" for seed in range(3))
-        needed = (name for name in names if name in rows.complete or name == "hard-0")
+        needed = (name for name in names if name in rows or name == "hard-0")
         return [row for name in needed for row in rows[name]]
 
     arms, lines = {arm: all_seeds(arm) for arm in HARD_ARMS}, []
@@ -191,7 +171,7 @@ def hard(rows: Rows) -> str:
             figures = figures if part else ["", MISSING, ""]
             lines.append([title, HARD_ARMS[arm], *figures, gain, str(paired or "")])
     headings = "Laws|Search|Seeds|Recovered|Mean seconds"
-    return _table(f"{headings}|The default's gain, with the 95% interval|Paired seeds", lines)
+    return tabulate(f"{headings}|The default's gain, with the 95% interval|Paired seeds", lines)
 
 
 def paper(rows: Rows) -> str:
@@ -201,7 +181,7 @@ def paper(rows: Rows) -> str:
         for suite, published in PUBLISHED.items()
         if (part := [row for row in ours if row["problem"].startswith(f"{suite}/")])
     )
-    return _table("Suite|Mean R²|Size|Seconds|The paper's R²|Size|Seconds", lines)
+    return tabulate("Suite|Mean R²|Size|Seconds|The paper's R²|Size|Seconds", lines)
 
 
 def _gap_to_operon(rows: Rows) -> str:
@@ -224,7 +204,7 @@ def operon(rows: Rows) -> str:
         return [label, medians, _mean(part, "r2", ".3f"), *_size_and_time(part)]
 
     lines = [line("gesr-jax", rows["blackbox"]), line("Operon", rows["blackbox-operon"])]
-    table = _table("|Median test R², by seed|Mean test R²|Mean size|Mean seconds", lines)
+    table = tabulate("|Median test R², by seed|Mean test R²|Mean size|Mean seconds", lines)
     return f"{table}\n\nOur mean R² less Operon's, with its 95% interval: {_gap_to_operon(rows)}."
 
 
@@ -238,7 +218,7 @@ def kernel(rows: Rows) -> str:
         for ours, theirs in [row[score]]
         for ratios in [[f"{np.divide(*release[score]):.2f}" for release in (row, row["baseline"])]]
     )
-    return _table("|Rows|gesr-jax|pyoperon|Ratio|The baseline's ratio", lines)
+    return tabulate("|Rows|gesr-jax|pyoperon|Ratio|The baseline's ratio", lines)
 
 
 def cores(rows: Rows) -> str:
@@ -254,7 +234,7 @@ def cores(rows: Rows) -> str:
         ("Serial share", ".0%", "serial"),
         ("Speed-up on 16 cores, by Amdahl's law", ".1f", "predicted"),
     )
-    return _table("|Median|Range", (line(*figure) for figure in figures))
+    return tabulate("|Median|Range", (line(*figure) for figure in figures))
 
 
 def start(rows: Rows) -> str:
@@ -270,7 +250,7 @@ def start(rows: Rows) -> str:
         for name, label in labels.items()
         for row in _where(rows["start"], name=name)
     )
-    return _table("|Seconds to the answer|To Python's exit|CPU seconds", lines)
+    return tabulate("|Seconds to the answer|To Python's exit|CPU seconds", lines)
 
 
 def custom(rows: Rows) -> str:
@@ -278,7 +258,7 @@ def custom(rows: Rows) -> str:
         [row["name"], f"{row['custom']:,.0f}", f"{row['custom'] / row['built_in']:.0%}"]
         for row in rows["custom"]
     )
-    return _table("|Candidates a second|Share of the built-in rate", lines)
+    return tabulate("|Candidates a second|Share of the built-in rate", lines)
 
 
 def _at_least(values: Iterable[float], bar: float) -> str:
@@ -304,7 +284,7 @@ def odes(rows: Rows) -> str:
     )
     headings = "Suite|Equations with the right terms|Systems with R² ≥ 0.999"
     headings += "|With rollout R² ≥ 0.99|Equations with R² ≥ 0.99 off the attractor|Mean seconds"
-    return _table(headings, lines)
+    return tabulate(headings, lines)
 
 
 def editors(rows: Rows) -> str:
@@ -313,7 +293,7 @@ def editors(rows: Rows) -> str:
         arm = _where(rows["editors"], guidance=name)
         gain = "" if name == "none" else _gain(arm, unguided, "+.0f")[0]
         lines.append([f"`{name}`", _count(arm), gain, _mean(arm, "seconds", ".1f")])
-    return _table("Guidance|Recovered|Points gained, with the 95% interval|Mean seconds", lines)
+    return tabulate("Guidance|Recovered|Points gained, with the 95% interval|Mean seconds", lines)
 
 
 def evaluations(rows: Rows) -> str:
@@ -322,7 +302,7 @@ def evaluations(rows: Rows) -> str:
         [f"`{name}`", f"{limit:,}", *_with_halves(_where(runs, guidance=name, limit=limit))]
         for name, limit in dict.fromkeys((row["guidance"], row["limit"]) for row in runs)
     )
-    return _table("Guidance|Evaluations|Recovered|Tuning half|Held-out half", lines)
+    return tabulate("Guidance|Evaluations|Recovered|Tuning half|Held-out half", lines)
 
 
 def _nist_fits(rows: Rows) -> dict[str, list[Row]]:
@@ -340,12 +320,11 @@ def nist(rows: Rows) -> str:
         ]
         for label, fits in _nist_fits(rows).items()
     )
-    return _table("Start|Constants to 6 digits|Standard errors to 3|Median CPU seconds", lines)
+    return tabulate("Start|Constants to 6 digits|Standard errors to 3|Median CPU seconds", lines)
 
 
-def headline(complete: dict[str, list[Row]]) -> dict[str, str | None]:
-    """The README's figures by their labels, with None for those that lack a measurement."""
-    rows = Rows(complete)
+def headline(rows: Rows) -> dict[str, Callable[[], str]]:
+    """What works out each of the README's figures, by its label."""
 
     def with_prior(name: str, score: str) -> str:
         uniform = _count(rows[f"{name}-uniform"], score)
@@ -354,12 +333,8 @@ def headline(complete: dict[str, list[Row]]) -> dict[str, str | None]:
     def held_out(name: str, score: str = "recovered") -> str:
         return _count(_half(rows[name], "held-out"), score)
 
-    def if_complete(figure: Callable[[], str]) -> str | None:
-        with suppress(Incomplete):
-            return figure()
-
     joined = " and ".join
-    figures = {
+    return {
         "Small measured tables: about as accurate and short as the published formula, "
         "and extrapolating about as well": lambda: with_prior("experts", "passes"),
         "The same, on the half of those tables that was tuned on less": lambda: held_out(
@@ -397,12 +372,10 @@ def headline(complete: dict[str, list[Row]]) -> dict[str, str | None]:
             )
         ),
     }
-    return {label: if_complete(figure) for label, figure in figures.items()}
 
 
-def _conditions(rows: Rows, records: dict[str, Row]) -> str:
-    """Of the measurements that were read. `figures.py` has checked that they may stand together."""
-    used = {name: records[name] for name in rows.used}
+def conditions(rows: Rows, used: dict[str, Row]) -> str:
+    """From the records of a table's measurements, which `figures.py` has checked to agree."""
     ours = [record for record in used.values() if record["by"] == "us"]
     commits, first = " and ".join(dict.fromkeys(record["commit"] for record in ours)), ours[0]
     facts = [f"Python {first['python']}", f"JAX {first['jax']}"]
@@ -426,31 +399,3 @@ TABLES = (
     *(experts, formulas, certified, small, probabilities, intervals, laws, hard, paper, operon),
     *(kernel, cores, start, custom, odes, editors, evaluations, nist),
 )
-
-
-def tables(complete: dict[str, list[Row]], records: dict[str, Row]) -> dict[str, str]:
-    """Those that have all the measurements that they need, each with the line of its conditions."""
-    texts = {}
-    for table in TABLES:
-        rows = Rows(complete)
-        with suppress(Incomplete):
-            texts[table.__name__] = f"{table(rows)}\n\n{_conditions(rows, records)}"
-    return texts
-
-
-def write(pages: Iterable[Path], texts: dict[str, str], figures: dict[str, str | None]) -> None:
-    """Rewrites what stands between `<!-- figures: NAME -->` and `<!-- end -->`.
-
-    A table that is not among `texts` keeps its text, and so does a headline figure that is None.
-    """
-
-    def rewritten(block: re.Match[str]) -> str:
-        name, text = block[1], block[2].strip()
-        if name == "headline":
-            old = dict(re.findall(r"^\| (.+) \| (.+) \|$", text, re.MULTILINE))
-            lines = ([label, new or old.get(label, MISSING)] for label, new in figures.items())
-            text = _table("|", lines)
-        return f"<!-- figures: {name} -->\n\n{texts.get(name, text)}\n\n<!-- end -->"
-
-    for page in pages:
-        page.write_text(BLOCK.sub(rewritten, page.read_text("utf-8")), "utf-8")

@@ -44,17 +44,17 @@ def figures(monkeypatch):
 
 
 @pytest.fixture
-def report(figures):
-    return importlib.import_module("figures_report")
+def pages(figures):
+    return importlib.import_module("figures_pages")
 
 
 @pytest.fixture
-def tables(figures, report):
+def tables(figures, pages):
     """The tables of these rows, as if all were measured under `NOW`."""
 
     def texts(rows):
         records = {name: NOW | {"by": figures.MEASUREMENTS[name].by} for name in rows}
-        return report.tables(rows, records)
+        return pages.tables(rows, records)
 
     return texts
 
@@ -136,26 +136,26 @@ def test_a_table_outlasts_its_discarded_rows(run, tmp_path):
     assert (tmp_path / "page.md").read_text() == page.replace("abc1234", "def5678")
 
 
-def test_the_pages_have_a_place_for_every_table(figures, report):
+def test_the_pages_have_a_place_for_every_table(figures, pages):
     texts = (page.read_text("utf-8") for page in figures.PAGES)
-    marked = [match[1] for text in texts for match in report.BLOCK.finditer(text)]
-    assert sorted(marked) == sorted(["headline", *(table.__name__ for table in report.TABLES)])
+    marked = [match[1] for text in texts for match in pages.BLOCK.finditer(text)]
+    assert sorted(marked) == sorted(["headline", *(table.__name__ for table in pages.TABLES)])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_tables_ask_for_the_listed_measurements_and_no_others(figures, report):
+def test_tables_ask_for_the_listed_measurements_and_no_others(figures, pages):
     """A misspelt name would keep a table's old text for good."""
-    rows = report.Rows({name: [] for name in figures.MEASUREMENTS})
-    for table in report.TABLES:
+    rows = pages.CompleteRows({name: [] for name in figures.MEASUREMENTS})
+    for table in pages.TABLES:
         with contextlib.suppress(ValueError):  # the bootstrap of no rows
             table(rows)
     assert set(rows.used) == set(figures.MEASUREMENTS)
 
 
-def test_only_the_figure_that_was_measured_changes_on_the_pages(figures, report, tmp_path):
+def test_only_the_figure_that_was_measured_changes_on_the_pages(figures, pages, tmp_path):
     before = [page.read_text("utf-8") for page in figures.PAGES]
     copies = [Path(shutil.copy(page, tmp_path)) for page in figures.PAGES]
-    report.write(copies, {}, report.headline({"hard-0": searches(0, "0011"), "feynman": []}))
+    pages.write(copies, {}, pages.headline_figures({"hard-0": searches(0, "0011"), "feynman": []}))
     expected = [re.sub(r"(?<=PHYBench\) \| )\d+ of \d+", "2 of 2", text) for text in before]
     assert [copy.read_text("utf-8") for copy in copies] == expected != before
 
