@@ -47,7 +47,7 @@ class InsertionGuide:
             for islands in self._devices.split(island_data)
         ]
         self._data, self._vocabulary = self._devices.put(parts)
-        self._chain.stages.clear()  # the rows may be more now
+        self._chain.stages.clear()  # the rows may be more now; `compile_ahead` caches by shape
 
     def prepare(
         self, generation: Generation, counters: Counters, settings: Settings
