@@ -205,6 +205,8 @@ class Evidence:
             level = fitted.r_factor[:-1, offset]
             effects -= np.nan_to_num(np.outer(level, level @ effects) / (level @ level))
             effects[:, offset] = level * self.mean
+        if not np.isfinite(effects).all():  # the Jacobian has overflowed
+            return math.inf
         ratios = np.linalg.svd(effects, compute_uv=False) ** 2 / self.noise(fitted)
         least = np.where(np.arange(len(ratios)) < common, self.effective_rows, LEAST_SPREAD)
         varying = widths.shape[1] - len(widths)

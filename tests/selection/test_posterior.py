@@ -267,3 +267,11 @@ def test_an_exact_sum_of_decays_is_not_left_as_a_completed_square():
 def test_an_exact_parabola_keeps_its_vertex():
     law = "1.37*(x0 - 2.31)**2 + 0.43"
     assert "2.31" in str(choose([law], X, values(parse(law), X[None])).best)
+
+
+def test_a_fit_whose_jacobian_overflows_is_ruled_out():
+    evidence = Evidence(check_problem(X, SATURATING))
+    fitted = evidence.fit(parse("3*x0/(0.8 + x0) + 0.1"))
+    assert evidence.length(*fitted) < math.inf
+    fitted.r_factor[0, 0] = math.inf
+    assert evidence.length(*fitted) == math.inf
