@@ -226,7 +226,7 @@ def test_ctrl_c_keeps_a_short_law_that_longer_formulas_overfit_in_each_group():
         if progress.evaluations > 80_000:
             signal.raise_signal(signal.SIGINT)
 
-    config = gesr_jax.Config(sources=())
-    result = gesr_jax.search(columns, y, groups=groups, callback=interrupt, config=config)
+    options = {"config": gesr_jax.Config(sources=()), "time_limit": 600}
+    result = gesr_jax.search(columns, y, groups=groups, callback=interrupt, **options)
     assert result.stop_reason == "interrupted"
     assert "sin(x0*x1)" in str(result.best)

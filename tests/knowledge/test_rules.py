@@ -201,7 +201,7 @@ def test_knowledge_is_saved_replayed_and_resumed(tmp_path):
         ({"units": MECHANICS | {"x3": "", "y": "m"}}, "they lack a length or a time"),
         ({"units": MECHANICS | {"x0": "kgs of it"}}, "Cannot read the unit 'kgs of it' of 'x0'"),
         ({"units": MECHANICS | {"x0": "m**9**9**9"}}, "too long or too large"),
-        ({"units": MECHANICS | {"y": "Nm*A"}}, r"x0: kilogram \(kg\).* y: ampere\*number_meter"),
+        ({"units": MECHANICS | {"y": "nm*A"}}, r"x0: kilogram \(kg\).* y: ampere\*nanometer"),
         ({"units": MECHANICS | {"x0": "AU"}}, r"x0: absorbance_unit \(the number 1\)"),
         *(({"units": MECHANICS | {"x0": t}}, "as in '1500.5 m'") for t in ("1,5 g", "1 500 g")),
         ({"units": MECHANICS | {"x3": "degC"}}, "no true zero"),
