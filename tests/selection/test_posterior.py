@@ -270,7 +270,7 @@ def test_an_exact_parabola_keeps_its_vertex():
 
 
 def test_a_fit_whose_jacobian_overflows_is_ruled_out():
-    evidence = Evidence(check_problem(X, SATURATING))
+    evidence = Evidence(check_problem(X[:, None], SATURATING))
     fitted = evidence.fit(parse("3*x0/(0.8 + x0) + 0.1"))
     assert evidence.length(*fitted) < math.inf
     fitted.r_factor[0, 0] = math.inf
