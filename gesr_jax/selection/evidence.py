@@ -205,7 +205,7 @@ class Evidence:
             level = fitted.r_factor[:-1, offset]
             effects -= np.nan_to_num(np.outer(level, level @ effects) / (level @ level))
             effects[:, offset] = level * self.mean
-        if not np.isfinite(effects).all():  # the Jacobian has overflowed
+        if not np.isfinite(effects).all():  # as for a constant that has run off to 1e308
             return math.inf
         ratios = np.linalg.svd(effects, compute_uv=False) ** 2 / self.noise(fitted)
         least = np.where(np.arange(len(ratios)) < common, self.effective_rows, LEAST_SPREAD)

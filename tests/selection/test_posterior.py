@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from choosing import choose, problem_of
-from scipy import optimize, signal, special
+from scipy import linalg, optimize, signal, special
 
 import gesr_jax
 from gesr_jax.algebra.simplification import as_published
@@ -269,9 +269,10 @@ def test_an_exact_parabola_keeps_its_vertex():
     assert "2.31" in str(choose([law], X, values(parse(law), X[None])).best)
 
 
-def test_a_fit_whose_jacobian_overflows_is_ruled_out():
-    evidence = Evidence(check_problem(X[:, None], SATURATING))
-    fitted = evidence.fit(parse("3*x0/(0.8 + x0) + 0.1"))
-    assert evidence.length(*fitted) < math.inf
-    fitted.r_factor[0, 0] = math.inf
-    assert evidence.length(*fitted) == math.inf
+def test_a_fit_whose_constants_overflow_its_evidence_is_ruled_out(monkeypatch):
+    # NumPy's raises for only some matrices that are not finite, and SciPy's for all.
+    monkeypatch.setattr(np.linalg, "svd", linalg.svd)
+    evidence = Evidence(problem_of(X, SATURATING))
+    r_factor = np.pad([[1, -2, 0.1], [0, 2, 1], [0, 0, 1]], (0, 1))
+    assert evidence.length(parse("3*x0/(0.8 + x0) + 0.1"), 0.01, r_factor) < math.inf
+    assert evidence.length(parse("1e308*x0/(1e308 + x0) + 0.1"), 0.01, r_factor) == math.inf
