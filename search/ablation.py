@@ -51,6 +51,8 @@ def attempt(
     problem: problems.Problem, mode: str, name: str, limit: int, seed: int, editors: Editors
 ) -> Row:
     options = {"time_limit" if mode == "time" else "max_evaluations": limit}
+    if mode != "time":  # they go further in small generations, so all arms get those
+        options["backend"] = gesr_jax.Hardware(population=hardware.SMALL)
     if mode == "evolution":  # sources take a step an epoch, so a larger budget gives them more too
         options["config"] = gesr_jax.Config(sources=())
     result = gesr_jax.search(
@@ -118,8 +120,6 @@ def main() -> None:
     editors = load_editors(args.editors)
     auto = automatic(editors, hardware.place("auto"), LevenbergMarquardt())
     weights = zlib.crc32(b"".join(array.tobytes() for array in editors.weights.values()))
-    if args.mode != "time":  # they go further in small generations, so all arms get those
-        hardware.SMALL_BUDGET = max(limit for _, limit in ARMS[args.mode])
 
     least = ARMS[args.mode][0][1]
     arms = ARMS[args.mode] + [("untrained", least)] * (args.untrained and args.mode != "time")
