@@ -1,6 +1,7 @@
 """Every export is run, and held to NumPy's own reading of the formula."""
 
 import ctypes
+import importlib
 import math
 import pickle
 import re
@@ -12,7 +13,6 @@ import jax
 import numpy as np
 import pytest
 import sympy
-import torch
 from matplotlib import mathtext
 from matplotlib.figure import Figure
 from oracles import FUNCTIONS, python_value, random_formula
@@ -50,8 +50,14 @@ def python_function(source):
     return scope["formula"]
 
 
+@pytest.fixture
+def torch():
+    """At the top of the file, every worker would spend seconds on importing it."""
+    return importlib.import_module("torch")
+
+
 @pytest.mark.parametrize("text", TEXTS)
-def test_python_exports_compute_the_formula(text, x64):
+def test_python_exports_compute_the_formula(text, x64, torch):
     formula, expected, tensor = formula_of(text), python_value(text, X), torch.tensor(X)
     function, constants = formula.jax()
     with np.errstate(all="ignore"):
@@ -84,7 +90,7 @@ def test_c_compiles_without_a_warning_and_computes_the_formula(tmp_path):
         np.testing.assert_allclose(values, python_value(text, X), rtol=1e-11, err_msg=text)
 
 
-def test_constants_are_trainable_and_one_name_is_one_constant(x64):
+def test_constants_are_trainable_and_one_name_is_one_constant(x64, torch):
     formula = formula_of("k * x0 + sin(k * x1) + x2**4", k=2.0)
     slope = np.sum(X[:, 0] + X[:, 1] * np.cos(2 * X[:, 1]))
     function, constants = formula.jax()
