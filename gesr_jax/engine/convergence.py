@@ -16,7 +16,6 @@ class Patience:
     Attributes:
         evaluations: The least that must pass without a better formula.
         factor: And so many times those that it took to find this one.
-        epochs: The least that must pass, so that the sources have had their steps on any device.
         most_nodes: Of a formula that may end the search.
         most_loss: The share of the variance that it may leave.
         least_gain: The fall in log loss, less the price of the nodes, that counts as better.
@@ -24,7 +23,6 @@ class Patience:
 
     evaluations: float = 1_000_000
     factor: float = 3
-    epochs: int = 40
     most_nodes: int = 10
     most_loss: float = 0.5
     least_gain: float = 0.03
@@ -34,13 +32,13 @@ class Convergence:
     """Counts in evaluations, so a seed repeats. A resumed search starts its count afresh."""
 
     def __init__(self, patience: Patience | None) -> None:
-        self._patience, self._epochs = patience, 0
+        self._patience = patience
         self._improved_at: int | None = None
         self._scores: dict[object, float] = {}
         self.is_reached = False
 
     def update(self, hall_of_fame: HallOfFame, evaluations: int) -> None:
-        patience, self._epochs = self._patience, self._epochs + 1
+        patience = self._patience
         improved_at = evaluations if self._improved_at is None else self._improved_at
         leaders = {
             key: min(by_size.values(), key=lambda elite: elite.score(NODE_PRICE))
@@ -59,5 +57,5 @@ class Convergence:
         best = min(leaders.values(), key=lambda elite: elite.score(NODE_PRICE))
         is_plain = best.size <= patience.most_nodes and best.loss <= patience.most_loss
         wanted = max(patience.evaluations, patience.factor * improved_at)
-        has_waited = evaluations - improved_at >= wanted and self._epochs >= patience.epochs
+        has_waited = evaluations - improved_at >= wanted
         self.is_reached, self._improved_at = is_plain and has_waited, improved_at

@@ -23,6 +23,11 @@ class SourceSchedule:
         return all(source.name in self._ended for source in self._sources)
 
     @property
+    def is_busy(self) -> bool:
+        """Whether a source that has started has yet to come to its end."""
+        return any(s.name in self._running and not s.is_endless for s in self._sources)
+
+    @property
     def reasons(self) -> dict[str, str]:
         """Why sources gave up after they had started."""
         return {name: reason for name, reason in self._ended.items() if reason}

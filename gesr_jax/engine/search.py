@@ -54,7 +54,7 @@ class Search:
         self._skipped = setup.skipped() | self._selector.skipped()
         sources = [source for source in self._config.sources if source.name not in self._skipped]
         self._sources = SourceSchedule(sources, SearchState(sample, options, self._polisher))
-        self._last_generation, self._epoch_seconds = math.inf, 0.0
+        self._last_generation, self._epoch_seconds, self._has_converged = math.inf, 0.0, False
         self._next_save = 0.0 if kept and kept.path else math.inf  # memory does not outlive a kill
         if stored:
             self._restore(stored)
@@ -73,8 +73,7 @@ class Search:
 
     @property
     def is_finished(self) -> bool:
-        has_converged = self._convergence.is_reached and not self._pool.exact
-        return has_converged or self.evolution.generations >= self._last_generation
+        return self._has_converged or self.evolution.generations >= self._last_generation
 
     @property
     def has_answer(self) -> bool:
@@ -101,6 +100,8 @@ class Search:
                 self.evolution.shorten(elite)
                 break
         self._convergence.update(self.evolution.hall_of_fame, self.evaluations)
+        if self._convergence.is_reached and not self._pool.exact:
+            self._has_converged = not self._on_first_host(lambda: self._sources.is_busy)
         # An epoch that ran ahead takes no time here, which says nothing of the next.
         self._epoch_seconds = max(self._clock.elapsed() - start, self._epoch_seconds / 2)
         if self._checkpoint and any(self._on_all_hosts(self._clock.elapsed() >= self._next_save)):

@@ -62,6 +62,7 @@ class Source:
 
     name: ClassVar[str]  # in `result.skipped`, `Config.without` and checkpoints
     waits_for: ClassVar[tuple[str, ...]] = ()  # sources that must have ended first
+    is_endless: ClassVar[bool] = False  # else a search does not converge before it has ended
     after: int = 0
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:

@@ -11,7 +11,7 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ResidualSearch(Source):
-    name = "residual search"
+    name, is_endless = "residual search", True
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if problem.knowledge.loss.needs_raw_target:
