@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = ("gesr_jax", "kernels/src")
 PAGES = (ROOT / "docs" / "benchmarks.md", ROOT / "README.md")
 MACHINE, CODE = ("processor", "cores"), ("package", "python", "jax")
-TIMEOUT = 30 * 60  # seconds for one command, so that a hang does not hold up the others
+TIMEOUT = 40 * 60  # seconds for one command, so that a hang does not hold up the others
 VERSIONS = """
 import importlib.metadata as m, importlib.util as u, json, platform
 found = {d.name.replace("_", "-"): d.version for d in m.distributions()}
@@ -31,7 +31,7 @@ print(json.dumps(versions | {"python": platform.python_version(), "place": place
 
 
 class Measurement(NamedTuple):
-    commands: list[str]  # DIR and BASELINE stand for the options; each also gets --out
+    commands: list[str]  # DIR, BASELINE and OUT stand for the options; each also gets --out
     by: str = "us"  # or "operon" or "baseline", whose rows outlast a change of this package
 
 
@@ -80,6 +80,9 @@ MEASUREMENTS = {
         for arm, (options, by) in HARD.items()
         if seed == 0 or arm != "-insertion"
     },
+    "hard-long": Measurement(
+        [f"search/run.py hard --seconds 100 --missed-in OUT/hard-0.jsonl {UNSEEN}"]
+    ),
 }
 
 
@@ -139,7 +142,7 @@ def refuse_to_mix(folder: Path, now: Row) -> None:
 
 
 def measure(name: str, folder: Path, places: dict[str, str | None]) -> bool:
-    """Whether it is complete. `places` has the paths for DIR and BASELINE."""
+    """Whether it is complete. `places` has the paths for DIR, BASELINE and OUT."""
     commands, by = MEASUREMENTS[name]
     if records(folder).get(name, {}).get("complete"):
         return True
@@ -201,7 +204,7 @@ def main(arguments: list[str] | None = None) -> None:
             (folder / f"{name}.jsonl").unlink(missing_ok=True)
             (folder / f"{name}.json").unlink()
         refuse_to_mix(folder, now)
-        places = {"DIR": args.data, "BASELINE": args.baseline}
+        places = {"DIR": args.data, "BASELINE": args.baseline, "OUT": str(folder)}
         unfinished = [n for n in args.only or MEASUREMENTS if not measure(n, folder, places)]
     if not any(record["complete"] for record in records(folder).values()):
         raise SystemExit(f"{folder} has no complete measurement, so the tables stay as they are.")

@@ -174,6 +174,12 @@ def hard(rows: Rows) -> str:
     return tabulate(f"{headings}|The default's gain, with the 95% interval|Paired seeds", lines)
 
 
+def longer(rows: Rows) -> str:
+    misses, runs = _where(rows["hard-0"], recovered=False), rows["hard-long"]
+    line = [str(len(misses)), *_with_halves(runs), _mean(runs, "seconds", ".0f")]
+    return tabulate("Missed in 10 s|Found in 100 s|Tuning half|Held-out half|Mean seconds", [line])
+
+
 def paper(rows: Rows) -> str:
     ours = rows["classic-unseen"] + rows["feynman-unseen"]
     lines = (
@@ -396,6 +402,6 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
 
 
 TABLES = (
-    *(experts, formulas, certified, small, probabilities, intervals, laws, hard, paper, operon),
-    *(kernel, cores, start, custom, odes, editors, evaluations, nist),
+    *(experts, formulas, certified, small, probabilities, intervals, laws, hard, longer, paper),
+    *(operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
 )

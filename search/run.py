@@ -72,6 +72,14 @@ def select(spec: str, seed: int, data: Path | None) -> list[problems.Problem]:
     return chosen
 
 
+def missed(chosen: list[problems.Problem], earlier: Path, most: int) -> list[problems.Problem]:
+    """So many, evenly spaced, of those that some search in the journal `earlier` missed."""
+    labels = {row["problem"] for row in Journal(earlier).rows if row["recovered"] is False}
+    misses = [problem for problem in chosen if problem.label in labels]
+    count = min(most, len(misses))
+    return [misses[index * len(misses) // count] for index in range(count)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+", help=select.__doc__)
@@ -90,6 +98,7 @@ def main() -> None:
     parser.add_argument(
         "--options", type=json.loads, default={}, help="JSON keywords of the method"
     )
+    parser.add_argument("--missed-in", type=Path, help="only 20 of the laws that this run missed")
     parser.add_argument("--data", type=Path, help="the folder of strogatz/ and blackbox/")
     parser.add_argument(
         "--out", type=Path, default=Path("runs/suites.jsonl"), help="a line a problem"
@@ -101,7 +110,8 @@ def main() -> None:
     journal, warm = Journal(args.out), False
     for noise, spec in itertools.product(args.noise, args.suites):
         settings, rows = shared | {"noise": noise, "limit": args.seconds}, []
-        for problem in select(spec, args.seed, args.data):
+        chosen = select(spec, args.seed, args.data)
+        for problem in missed(chosen, args.missed_in, 20) if args.missed_in else chosen:
             key = {"problem": problem.label} | settings
             if not (warm or journal.find(key)):
                 warm_up(args.method, args.options)
