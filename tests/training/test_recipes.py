@@ -109,6 +109,19 @@ def test_batches_are_the_same_from_a_thread_a_worker_or_a_worker_that_is_killed(
     np.testing.assert_equal(first_batch(0, cache=str(tmp_path)), expected)
 
 
+@pytest.mark.parametrize(("kept", "times"), [(0, 2), (6, 1)])
+def test_kept_shards_are_prepared_once_for_all_epochs(tmp_path, monkeypatch, kept, times):
+    made, prepared = [], feed.prepared
+    monkeypatch.setattr(feed, "prepared", lambda *given: made.append(given[1]) or prepared(*given))
+    stages = (Stage(steps=20, epochs=2, mutation={"tokens": 1}),)
+    run = RunSettings(workers=0, kept_shards=kept)
+    recipe = dataclasses.replace(read_recipe(TINY), stages=stages, run=run)
+    with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as source:
+        batches = list(source.batches(0, 0))
+    assert list(Counter(made).values()) == [times] * 6
+    np.testing.assert_equal(batches[10:], batches[:10])
+
+
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     recipe = read_recipe(RECIPES / "paper.toml")
     trainer, parts = Trainer(recipe, backends.choose("jax"), "gpu"), feed.dummy_parts(recipe)
