@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -147,7 +148,10 @@ def measure(name: str, folder: Path, places: dict[str, str | None]) -> bool:
     if records(folder).get(name, {}).get("complete"):
         return True
     needs = " ".join(commands) + " BASELINE" * (by == "baseline")
-    if missing := [word for word, place in places.items() if word in needs and not place]:
+    missing = [word for word, place in places.items() if word in needs and not place]
+    earlier = re.findall(r"OUT/([\w-]+)\.jsonl", needs)
+    missing += [other for other in earlier if not records(folder).get(other, {}).get("complete")]
+    if missing:
         print(f"{name}: skipped, for want of {' and '.join(missing)}", flush=True)
         return False
     refuse_to_mix(folder, now := conditions(sys.executable))  # the code may change during a run

@@ -98,12 +98,14 @@ def main() -> None:
     parser.add_argument(
         "--options", type=json.loads, default={}, help="JSON keywords of the method"
     )
-    parser.add_argument("--missed-in", type=Path, help="only 20 of the laws that this run missed")
+    parser.add_argument("--missed-in", type=Path, help="only 20 of the laws that this file missed")
     parser.add_argument("--data", type=Path, help="the folder of strogatz/ and blackbox/")
     parser.add_argument(
         "--out", type=Path, default=Path("runs/suites.jsonl"), help="a line a problem"
     )
     args = parser.parse_args()
+    if args.missed_in and not args.missed_in.is_file():
+        parser.error(f"--missed-in: there is no file {args.missed_in}")
     warnings.simplefilter("ignore")
 
     shared = {key: getattr(args, key) for key in ("method", "noise_kind", "seed", "options")}

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,6 +106,22 @@ def test_a_failure_stops_no_later_measurement_and_is_resumed(run, tmp_path):
     assert "*Commit abc1234, on 2 cores of Z80; Python 3.11, JAX 0.10, baseline 0.3.0.*" in page
     assert KEPT in page and "Old." not in page
     assert re.sub(r"(?s)<!-- figures.*?end -->\n", "", page) == "Before.\nBetween.\nAfter.\n"
+
+
+def test_a_measurement_waits_for_the_rows_that_it_reads(figures, run, capsys):
+    figures.MEASUREMENTS["hard-long"] = figures.Measurement(["DIR/script.py OUT/hard-0.jsonl"])
+    with pytest.raises(SystemExit):
+        run("--only", "hard-long")
+    assert "hard-long: skipped, for want of hard-0" in capsys.readouterr().out
+
+
+def test_misses_are_sampled_evenly(figures, tmp_path):
+    laws = [SimpleNamespace(label=str(number)) for number in range(12)]
+    rows = (json.dumps({"problem": law.label, "recovered": int(law.label) < 4}) for law in laws)
+    (path := tmp_path / "rows.jsonl").write_text("".join(f"{row}\n" for row in rows))
+    missed = importlib.import_module("run").missed
+    assert missed(laws, path, 4) == laws[4::2]
+    assert missed(laws, path, 20) == laws[4:]
 
 
 @pytest.mark.parametrize(

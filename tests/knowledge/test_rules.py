@@ -184,7 +184,6 @@ def test_a_guess_is_completed_and_a_right_one_needs_no_search():
 def test_knowledge_is_saved_replayed_and_resumed(tmp_path):
     y = X[:, 0] * (X[:, 1] - X[:, 2]) ** 2 + 0.01 * NOISE
     known = {"units": MECHANICS, "constraints": LIMITS, "guesses": ["x0 * x1 * x2"]}
-    known["polish"] = False  # within these limits, it takes seconds a search
     whole = search(y, **known)
     whole.save(tmp_path / "law.json")
     assert gesr_jax.replay(gesr_jax.load(tmp_path / "law.json"), X, y).front == whole.front
