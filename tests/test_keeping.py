@@ -128,11 +128,11 @@ def test_the_stored_checkpoint_with_a_reduction_carries_on(tmp_path):
 
 
 def test_a_search_resumes_wherever_its_sources_are():
-    state, how = gesr_jax.Checkpoint(), {"max_evaluations": 20_000, "guidance": "none"}
+    state = gesr_jax.Checkpoint()
+    how = {"max_evaluations": 20_000, "guidance": "none", "config": EARLY}
     for last in (3, 7, 30):  # while they reduce, match, and have ended
-        how["callback"] = lambda now, last=last: now.generations >= last
-        assert search(checkpoint=state, config=EARLY, **how).stop_reason == "callback"
-    how |= {"callback": None, "config": EARLY}
+        cut = search(checkpoint=state, callback=lambda now, n=last: now.generations >= n, **how)
+        assert cut.stop_reason == "callback"
     assert search(checkpoint=state, **how).front == search(**how).front
 
 
@@ -190,7 +190,6 @@ def test_a_search_of_a_noisy_table_is_resumed():
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (500, 2))
     y, how = X[:, 0] + rng.standard_normal(500), {"max_evaluations": 400_000, "guidance": "none"}
-    how |= {"polish": False, "config": gesr_jax.Config().without("matching pursuit")}
     state = gesr_jax.Checkpoint()
     for stop in (lambda now: now.evaluations > 280_000, lambda now: now.evaluations > 360_000):
         assert gesr_jax.search(X, y, checkpoint=state, callback=stop, **how).evaluations < 400_000

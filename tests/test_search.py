@@ -120,7 +120,7 @@ def test_a_large_noisy_table_is_searched_on_more_rows_and_scored_on_all():
     rng = np.random.default_rng(1)
     table = rng.uniform(-3, 3, (5000, 2))
     y = 2 * table[:, 0] + 0.2 * table[:, 1] ** 2 + rng.standard_normal(5000)
-    best = search(table, y, max_evaluations=500_000, config=gesr_jax.Config(sources=())).best
+    best = search(table, y, max_evaluations=500_000).best
     assert best.loss == pytest.approx(np.mean((best.predict(table) - y) ** 2))
     assert np.mean((best.predict(table) - python_value("2*x0 + 0.2*x1**2", table)) ** 2) < 0.005
 
