@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +78,8 @@ def show(found: Any, as_json: bool) -> None:
 
 
 def print_json(report: dict[str, Any]) -> None:
-    print(json.dumps(_finite(report), indent=2), flush=True)
+    finite = json.loads(json.dumps(report), parse_constant=lambda _: None)  # JSON has no infinity
+    print(json.dumps(finite, indent=2), flush=True)
 
 
 def described(formula: Any) -> dict[str, Any]:
@@ -89,12 +89,3 @@ def described(formula: Any) -> dict[str, Any]:
     noise = dataclasses.asdict(formula.noise_model) | {"text": str(formula.noise_model)}
     fields |= {"rounded": summary.text(formula), "noise_model": noise}
     return {"formula": str(formula), **fields, "rivals": list(map(str, formula.rivals))}
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity."""
-    if isinstance(value, dict):
-        return {name: _finite(entry) for name, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

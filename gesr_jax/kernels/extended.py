@@ -1,6 +1,7 @@
 """Backends with custom operators or a custom loss."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -34,15 +35,6 @@ class Extended:
     loss: Callable[..., Any] | None
     NAME: str = portable.NAME
 
-    def evaluate(self, *arguments: Any, **options: Any) -> Any:
-        return self._extended(portable.evaluate, *arguments, **options)
-
-    def score(self, *arguments: Any, **options: Any) -> Any:
-        return self._extended(portable.score, *arguments, **options)
-
-    def fit(self, *arguments: Any, **options: Any) -> Any:
-        return self._extended(portable.fit, *arguments, **options)
-
     def _extended(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         before = losses.CUSTOM.set(self.loss)
         try:
@@ -50,3 +42,7 @@ class Extended:
                 return function(*arguments, **options)
         finally:
             losses.CUSTOM.reset(before)
+
+    evaluate = functools.partialmethod(_extended, portable.evaluate)
+    score = functools.partialmethod(_extended, portable.score)
+    fit = functools.partialmethod(_extended, portable.fit)

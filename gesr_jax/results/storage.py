@@ -5,7 +5,6 @@ Every stored key is spelt out here, so that renaming a field cannot change a fil
 
 import hashlib
 import json
-import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -244,13 +243,8 @@ def _number(value: Any) -> float | None:
 
 def _plain(value: Any) -> Any:
     """JSON has no infinity or NaN, so they are written as text."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps(value, default=lambda array: array.tolist())
+    return json.loads(text, parse_constant=lambda word: str(float(word)))
 
 
 def checksum(document: dict[str, Any]) -> str:

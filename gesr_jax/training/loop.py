@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import signal
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -30,11 +29,13 @@ def train(recipe: Recipe, out: str, cache: str | None = None, profile: bool = Fa
         # CPU hosts give up on connecting after 30 s, and their compiling may differ by more.
         connect = jax.pmap(lambda array: jax.lax.psum(array, DEVICES), DEVICES)
         jax.block_until_ready(connect(np.zeros(layout.local_devices, np.int32)))
-    with (
-        _catching_signals() as signals,
-        contextlib.closing(Storage(folder, recipe)) as storage,
-        contextlib.closing(Feed(recipe, folder, cache, layout)) as feed,
-    ):
+    signals: list[int] = []
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            handler = signal.signal(number, lambda caught, _: signals.append(caught))
+            stack.callback(signal.signal, number, handler)
+        storage = stack.enter_context(contextlib.closing(Storage(folder, recipe)))
+        feed = stack.enter_context(contextlib.closing(Feed(recipe, folder, cache, layout)))
         return _Training(storage, feed, signals, profile).finish()
 
 
@@ -192,15 +193,3 @@ def _one_copy(arrays: Any) -> Any:
 def _say(line: str) -> None:
     if jax.process_index() == 0:
         print(line, file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    caught: list[int] = []
-    numbers = (signal.SIGTERM, signal.SIGINT)
-    before = [signal.signal(number, lambda number, _: caught.append(number)) for number in numbers]
-    try:
-        yield caught
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)

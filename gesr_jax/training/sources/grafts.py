@@ -78,12 +78,11 @@ class Grafts:
             row[: len(after)] = after - np.arange(len(after))
         odds = np.minimum(sizes, 2)
         odds[:, 0] = ROOT_WEIGHT
-        place = np.concatenate([_drawn(rng, row, count) for row in odds])
+        place = np.concatenate([rng.choice(len(row), count, p=row / row.sum()) for row in odds])
         parent = np.repeat(np.arange(parents), count)
-        table = np.array(
-            [(p.operator, p.kept, *_RUNS[p.coefficient], p.has_part) for p in self._patterns]
-        )
-        chosen = table[_drawn(rng, [pattern.weight for pattern in self._patterns], len(place))]
+        table = [(p.operator, p.kept, *_RUNS[p.coefficient], p.has_part) for p in self._patterns]
+        weights = np.array([pattern.weight for pattern in self._patterns])
+        chosen = rng.choice(table, len(place), p=weights / weights.sum())
         operator, kept, coefficient, coefficient_size, has_part = chosen.T
         part, part_size = self._parts[rng.integers(len(self._parts), size=len(place))].T
 
@@ -105,11 +104,6 @@ class Grafts:
         token_pool = np.concatenate([self._tokens, tokens.ravel()], dtype=np.int32)
         value_pool = np.concatenate([self._values, constants.ravel()], dtype=np.float32)
         return token_pool[index], value_pool[index], written
-
-
-def _drawn(rng: np.random.Generator, odds: np.ndarray | list[float], count: int) -> np.ndarray:
-    edges = np.cumsum(odds)
-    return np.searchsorted(edges, rng.random(count) * edges[-1], side="right")
 
 
 def _joined(starts: np.ndarray, extents: np.ndarray, length: int) -> np.ndarray:
