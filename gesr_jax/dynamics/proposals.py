@@ -1,6 +1,5 @@
 """Searches each equation under the linearised simulation of a pilot system."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,9 +8,9 @@ from gesr_jax.dynamics.equation import Equation
 from gesr_jax.dynamics.pool import EquationPool, is_too_plain_to_beat
 from gesr_jax.dynamics.posterior import Posterior, ScoredSystem, SystemForm, Trees
 from gesr_jax.engine.config import DynamicsConfig
-from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, sum_of, values
+from gesr_jax.language.tree import Node, frozen, values
 from gesr_jax.selection.refit import linear_fit
+from gesr_jax.sources.sums import linear_combination
 from gesr_jax.sources.term_library import TermLibrary, products
 
 MARGIN = 12.0  # nats behind the best, within which a formula is worth simulating
@@ -101,7 +100,7 @@ def _quadratic(form: SystemForm) -> list[Trees]:
 
     It follows a motion that is too fast for the weak form's smoothing. Few samples get none.
     """
-    grid, trees = form.grid, []
+    grid = form.grid
     columns = np.vstack([grid.guess, grid.controls[0]])
     terms = [frozen(1), *products(list(range(len(columns))), 2, MOST_PRODUCTS)]
     if len(grid.samples) < 3 * len(terms):
@@ -110,7 +109,4 @@ def _quadratic(form: SystemForm) -> list[Trees]:
     middles = (columns[:, ends] + columns[:, ends - 1]) / 2
     slopes = np.diff(grid.guess)[form.first :, ends - 1] / grid.spans[ends][None]
     table = np.array([values(term, middles) for term in terms])
-    for slope in slopes:
-        parts = map(functools.partial(call, op.MUL), map(constant, linear_fit(table, slope)), terms)
-        trees.append(sum_of(parts))
-    return [tuple(trees)]
+    return [tuple(linear_combination(linear_fit(table, slope), terms) for slope in slopes)]

@@ -7,7 +7,7 @@ import numpy as np
 from gesr_jax.dynamics.estimate import Estimate
 from gesr_jax.dynamics.shooting import Shot
 from gesr_jax.dynamics.written import WrittenSystem
-from gesr_jax.language.tree import Node, constant, values, variable
+from gesr_jax.language.tree import Node, values, variable
 from gesr_jax.problem.noise import NoiseModel
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula, make_formula
@@ -42,15 +42,9 @@ def equation_of(
     formula = make_formula(tree, table, uncertainty)
     if not plain.varying:
         return formula
-    leaves = [
-        variable(len(table.names) + plain.varying.index(n))
-        if n in plain.varying
-        else constant(fitted[n])
-        for n in plain.names
-    ]
     groups = tuple(first.trajectory for first in estimate.starts)
     extras = dataclasses.replace(formula.extras, varying=plain.varying, groups=groups)
-    return dataclasses.replace(formula, tree=plain.substituted(leaves.__getitem__), extras=extras)
+    return dataclasses.replace(formula, tree=plain.printed(fitted, len(table.names)), extras=extras)
 
 
 def reordered(formula: Formula, places: list[int]) -> Formula:

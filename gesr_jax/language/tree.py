@@ -58,6 +58,10 @@ class Node(NamedTuple):
         """Replaces each variable by the formula that `change` gives for its column."""
         return self.map_leaves(lambda leaf: leaf if leaf.is_number else change(leaf.column))
 
+    def map_free(self, change: Callable[[float], Node]) -> Node:
+        """Replaces each free constant by the formula that `change` gives for its value."""
+        return self.map_leaves(lambda n: change(n.value) if n.token == op.CONSTANT else n)
+
     def replace(self, position: int, new: Node) -> Node:
         """Replaces the subtree at a preorder position."""
         if position == 0:
@@ -76,7 +80,7 @@ class Node(NamedTuple):
 
     def with_free_values(self, values: Iterable[float]) -> Node:
         remaining = iter(values)
-        return self.map_leaves(lambda n: constant(next(remaining)) if n.token == op.CONSTANT else n)
+        return self.map_free(lambda _: constant(next(remaining)))
 
 
 def constant(value: float) -> Node:

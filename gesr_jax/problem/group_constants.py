@@ -59,9 +59,7 @@ class GroupConstants(NamedTuple):
 
     def everywhere(self, tree: Node) -> Node:
         """With every free constant differing by group."""
-        return tree.map_leaves(
-            lambda leaf: self.make([leaf.value] * self.count) if leaf.token == op.CONSTANT else leaf
-        )
+        return tree.map_free(lambda value: self.make([value] * self.count))
 
     def varied(self, tree: Node, places: Sequence[int]) -> Node:
         """With the free constants at those places of one group's formula differing by group."""

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse_named
-from gesr_jax.language.tree import Node, constant, frozen
+from gesr_jax.language.tree import Node, constant, frozen, variable
 from gesr_jax.problem.group_constants import GroupConstants
 from gesr_jax.problem.options import suggestion
 from gesr_jax.problem.problem import Problem
@@ -23,6 +22,13 @@ class Model(NamedTuple):
     start: np.ndarray | None
     bounds: np.ndarray  # [2, C]: lower and upper
     varying: tuple[str, ...] = ()  # those that differ by group
+
+    @classmethod
+    def of(cls, tree: Node) -> "Model":
+        """In which each free leaf is a constant of its own, without bounds."""
+        places = range(len(tree.free_values()))
+        bounds = np.outer([-np.inf, np.inf], np.ones(len(places)))
+        return cls(tree.with_free_values(places), list(map(str, places)), None, bounds)
 
     @property
     def ties(self) -> list[int]:
@@ -39,9 +45,13 @@ class Model(NamedTuple):
 
     def substituted(self, change: Callable[[int], Node]) -> Node:
         """The tree, with what `change` gives for each constant's place."""
-        return self.tree.map_leaves(
-            lambda leaf: change(int(leaf.value)) if leaf.token == op.CONSTANT else leaf
-        )
+        return self.tree.map_free(lambda place: change(int(place)))
+
+    def printed(self, values: Mapping[str, float], width: int) -> Node:
+        """A constant that differs by group prints by name, as a variable after `width` columns."""
+        named = {name: variable(column) for column, name in enumerate(self.varying, width)}
+        leaves = [named.get(name) or constant(values[name]) for name in self.names]
+        return self.substituted(leaves.__getitem__)
 
     def holding(self, fixed: Mapping[str, float]) -> "Model":
         """With these constants turned into numbers."""

@@ -38,10 +38,7 @@ def of_found(tree: Node, evidence: Evidence) -> Uncertainty | None:
         if _rank(fitted.r_factor, [*chosen, index]) > _rank(fitted.r_factor, chosen):
             chosen = sorted([*chosen, index])
     kinds = (constant if index in chosen else frozen for index in range(len(is_snapped)))
-    free_tree = free_tree.map_leaves(
-        lambda n: next(kinds)(n.value) if n.token == op.CONSTANT else n
-    )
-    free_tree = _without_unit_factors(free_tree)
+    free_tree = _without_unit_factors(free_tree.map_free(lambda value: next(kinds)(value)))
     names = [f"c{index}" for index in range(len(chosen))]
     snapped = [name for name, index in zip(names, chosen, strict=True) if is_snapped[index]]
     settled = is_stationary(_part(fitted.r_factor, free), evidence)

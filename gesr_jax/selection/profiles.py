@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from gesr_jax.language.tree import Node
 from gesr_jax.problem.model import Model
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection.evidence import Evidence
@@ -51,7 +50,8 @@ def profile_intervals(
     if not _is_likelihood(evidence) or evidence.is_exact(evidence.loss(tree)):
         return {}
     bounds = np.outer([-1, 1], np.full(len(names), np.inf)) if bounds is None else bounds
-    profile = _Profile(_model(tree, uncertainty, bounds), uncertainty, evidence)
+    model = Model(tree.with_free_values(uncertainty.owners.argmax(axis=1)), names, None, bounds)
+    profile = _Profile(model, uncertainty, evidence)
     errors, values = uncertainty.standard_errors(), uncertainty.values
     return {
         name: (profile.end(place, -1), profile.end(place, 1))
@@ -69,11 +69,6 @@ def _is_likelihood(evidence: Evidence) -> bool:
     """Rows that were clipped or moved to suit one fit cannot judge another that is far from it."""
     is_custom = evidence.rows.loss is not None and evidence.rows.loss.function is not None
     return evidence.problem is evidence.table and not is_custom
-
-
-def _model(tree: Node, uncertainty: Uncertainty, bounds: np.ndarray) -> Model:
-    places = uncertainty.owners.argmax(axis=1)
-    return Model(tree.with_free_values(places), list(uncertainty.values), None, bounds)
 
 
 class _Profile:

@@ -46,11 +46,11 @@ def with_correlated_columns(tree: Node, sample: Problem) -> Iterator[Node]:
         correlation = np.abs(units @ units[column])
         for other in np.argsort(-correlation, kind="stable")[: 1 + MOST_RIVALS].tolist():
             if other != column and correlation[other] > LEAST_CORRELATION:
-                yield _replaced(tree, variable(column), variable(other))
+                yield _renamed(tree, column, other)
 
 
-def _replaced(tree: Node, old: Node, new: Node) -> Node:
-    return tree.map_leaves(lambda leaf: new if leaf == old else leaf)
+def _renamed(tree: Node, old: int, new: int) -> Node:
+    return tree.map_columns(lambda column: variable(new if column == old else column))
 
 
 def _probes(problem: Problem) -> np.ndarray:

@@ -66,9 +66,7 @@ class Separable:
 @np.errstate(all="ignore")
 def projected_fit(tree: Node, rows: Rows, steps: int) -> Node:
     """Any tree with its free constants fitted by variable projection; never worse."""
-    point = np.array(tree.free_values())
-    places, bounds = range(len(point)), np.outer([-np.inf, np.inf], np.ones(len(point)))
-    model = Model(tree.with_free_values(places), list(map(str, places)), point, bounds)
+    model, point = Model.of(tree), np.array(tree.free_values())
     return model.at(Separable(model, rows).minimise(point, steps, TOLERANCE))
 
 

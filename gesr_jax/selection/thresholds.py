@@ -131,10 +131,7 @@ def _can_scan(tree: Node, rows: Rows) -> bool:
 
 
 def _separable(tree: Node, rows: Rows) -> Separable:
-    rows = least_squares_about(rows, values(tree, rows.columns))
-    count = len(tree.free_values())
-    bounds = np.outer([-1, 1], np.full(count, np.inf))
-    return Separable(Model(tree.with_free_values(range(count)), [""] * count, None, bounds), rows)
+    return Separable(Model.of(tree), least_squares_about(rows, values(tree, rows.columns)))
 
 
 def _arguments(model: Model) -> list[Node]:

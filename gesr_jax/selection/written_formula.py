@@ -5,7 +5,6 @@ import itertools
 
 import numpy as np
 
-from gesr_jax.language.tree import constant, variable
 from gesr_jax.results.formula import Formula, make_formula
 from gesr_jax.results.uncertainty import Uncertainty
 from gesr_jax.selection import error_bars
@@ -41,25 +40,15 @@ def formula_of(fit: WrittenFit) -> tuple[Formula, list[str]]:
 
 
 def _named(fit: WrittenFit, uncertainty: Uncertainty) -> Formula:
-    """A constant that differs by group prints by its name, as a variable after the columns."""
     written, table = fit.written, fit.evidence.table
     ungrouped = dataclasses.replace(table, group_labels=())
     formula = make_formula(fit.tree, ungrouped, uncertainty, loss=fit.evidence.reported_loss)
     if not table.group_labels:
         return formula
-    leaves = [
-        variable(len(table.names) + written.varying.index(name))
-        if name in written.varying
-        else constant(uncertainty.values[name])
-        for name in written.names
-    ]
-    extras = dataclasses.replace(
-        formula.extras,
-        varying=written.varying,
-        groups=table.group_labels,
-        group_column=table.group_column,
-    )
-    return dataclasses.replace(formula, tree=written.substituted(leaves.__getitem__), extras=extras)
+    extras = dataclasses.replace(formula.extras, varying=written.varying, groups=table.group_labels)
+    extras = dataclasses.replace(extras, group_column=table.group_column)
+    tree = written.printed(uncertainty.values, len(table.names))
+    return dataclasses.replace(formula, tree=tree, extras=extras)
 
 
 def _warnings(formula: Formula, fit: WrittenFit, runaways: list[str]) -> list[str]:

@@ -108,13 +108,17 @@ class Laws:
         if count > 1 and mentions % count == 0 and self.rng.random() < 0.35:
             terms = [self.term(mentions // count, depth)] * count  # alike, in other variables
         else:
-            cuts = [0, *sorted(self.rng.sample(range(1, mentions), count - 1)), mentions]
-            terms = [self.term(high - low, depth) for low, high in itertools.pairwise(cuts)]
+            terms = [self.term(share, depth) for share in self.shares(mentions, count)]
         terms = [self.scaled(term, coefficients) for term in terms]
         if count == 1 or (depth and self.rng.random() < 0.2):
             terms.append(number(self.rng) if coefficients else constant(1))
         self.rng.shuffle(terms)
         return self.join(terms, op.ADD, op.SUB)
+
+    def shares(self, mentions: int, parts: int) -> list[int]:
+        """At least one each, so there may be fewer parts than were asked for."""
+        cuts = sorted(self.rng.sample(range(1, mentions), min(parts, mentions) - 1))
+        return [high - low for low, high in itertools.pairwise([0, *cuts, mentions])]
 
     def term(self, mentions: int, depth: int) -> Node:
         kind = self.rng.random()

@@ -67,11 +67,6 @@ class NestedLaws(Laws):
             return call(op.SQRT, inner)
         return inner if kind == "sum" else getattr(self, kind)(inner)
 
-    def shares(self, mentions: int, parts: int) -> list[int]:
-        """At least one each, so there may be fewer parts than were asked for."""
-        cuts = sorted(self.rng.sample(range(1, mentions), min(parts, mentions) - 1))
-        return [high - low for low, high in zip([0, *cuts], [*cuts, mentions], strict=True)]
-
 
 class CorpusLaws(Laws):
     """A form of the prior's corpus with new constants, and products in place of some variables."""

@@ -90,8 +90,7 @@ class Tasks(Iterator[Task]):
         idle = int(1 + self.rng.expovariate(0.6)) if self.rng.random() < self.settings.idle else 0
         count = min(len(used) + idle, COLUMNS)
         places = self.rng.sample(range(count), len(used))
-        renamed = {variable(old): variable(new) for old, new in zip(used, places, strict=True)}
-        return tree.map_leaves(lambda leaf: renamed.get(leaf, leaf)), count
+        return tree.map_columns(lambda column: variable(places[used.index(column)])), count
 
     def _rows_in_domain(
         self, tree: Node, count: int, rows: int, is_nested: bool
@@ -148,7 +147,7 @@ def _checked_values(tree: Node, columns: np.ndarray) -> np.ndarray:
         if node.is_number:
             return np.full(columns.shape[1], node.value)
         if not node.children:
-            return columns[node.token - op.FIRST_VARIABLE]
+            return columns[node.column]
         operator, arguments = op.BY_TOKEN[node.token], list(map(visit, node.children))
         widest = WIDEST_ARGUMENT.get(operator.name)
         if widest and np.mean(np.abs(arguments[0]) > widest) > 0.05:

@@ -87,7 +87,7 @@ def _expression(tree: Node, language: str, function: str) -> str:
                 return f"X.new_tensor({text})"
             return f"({text})" if text.startswith("-") else text
         if not node.children:
-            return f"x{node.token - op.FIRST_VARIABLE}"
+            return f"x{node.column}"
         operator = op.BY_TOKEN[node.token]
         forms = {"c": operator.c, "torch": operator.torch or operator.python}
         form = forms.get(language, operator.python)

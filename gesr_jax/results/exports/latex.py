@@ -95,7 +95,7 @@ class _Typesetter:
         if node.is_number:
             return self._number(node)
         if not node.children:
-            return symbol(self.names[node.token - op.FIRST_VARIABLE]), ATOM
+            return symbol(self.names[node.column]), ATOM
         operator, first, last = op.BY_TOKEN[node.token], node.children[0], node.children[-1]
         match operator:
             case op.ADD | op.SUB:

@@ -16,7 +16,7 @@ def evaluate(xp: Any, tree: Node, free: Iterable[Any], X: Any, number: Callable[
             return op.BY_TOKEN[node.token].apply(xp, *map(visit, node.children))
         if node.is_number:
             return number(next(remaining) if node.token == op.CONSTANT else node.value)
-        return X[..., node.token - op.FIRST_VARIABLE]
+        return X[..., node.column]
 
     return xp.broadcast_to(visit(tree), X.shape[:-1])
 

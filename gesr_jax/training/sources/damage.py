@@ -94,4 +94,4 @@ def _stand_in(tasks: Tasks, node: Node, size: int) -> Node:
     """A random tree in the variables of the subtree that it stands for."""
     leaves = [variable(column) for column in node.columns()] or [constant(1)]
     tree = random_tree(tasks.rng, tasks.operators, size, len(leaves))
-    return tree.map_leaves(lambda n: n if n.is_number else leaves[n.token - op.FIRST_VARIABLE])
+    return tree.map_columns(leaves.__getitem__)
