@@ -39,9 +39,7 @@ class ErrorsInVariables(Evidence):
         super().__init__(dataclasses.replace(table, **moved, sigma=sigma))
         self.table, self._linearised_at = table, guide
 
-    def on(self, problem: Problem) -> Evidence:
-        if problem is self.table or problem is self.problem:
-            return self
+    def _anew(self, problem: Problem) -> Evidence:
         return ErrorsInVariables(problem, self._linearised_at)
 
     def about(self, tree: Node) -> Evidence:

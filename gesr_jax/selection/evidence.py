@@ -98,7 +98,10 @@ class Evidence:
 
     def on(self, problem: Problem) -> "Evidence":
         """The same model of the errors, for other rows."""
-        return self if problem is self.problem else Evidence(problem, self.relative, self.guide)
+        return self if problem is self.problem or problem is self.table else self._anew(problem)
+
+    def _anew(self, problem: Problem) -> "Evidence":
+        return Evidence(problem, self.relative, self.guide)
 
     def about(self, tree: Node) -> "Evidence":
         """For this formula's error bars, where those depend on a linearisation."""

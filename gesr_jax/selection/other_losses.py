@@ -36,8 +36,8 @@ class LossEvidence(Evidence):
         self.rows = rows._replace(sqrt_weights=rows.sqrt_weights / math.sqrt(self.total))
         self.floor, self.log_unit = 1e-300, 0.0
 
-    def on(self, problem: Problem) -> "Evidence":
-        return self if problem is self.problem else LossEvidence(problem, self.kind)
+    def _anew(self, problem: Problem) -> Evidence:
+        return LossEvidence(problem, self.kind)
 
     def residuals(self, tree: Node) -> np.ndarray:
         columns, y, sqrt_weights, *_ = self.rows
@@ -92,16 +92,11 @@ class Deviance(LossEvidence):
         if not self._is_yes_or_no:
             # The 1/6 is Nelder and Pregibon's, and keeps a count of 0 from having no variance.
             variances = y + 1 / 6 if is_count else np.maximum(y * (1 - y), LEAST_SHARE_VARIANCE)
-            self.log_unit = 0.5 * float(
-                np.mean(np.log(2 * self.total * variances / problem.weights))
-            )
+            log_variances = np.log(2 * self.total * variances / problem.weights)
+            self.log_unit = 0.5 * float(log_variances.mean())
 
-    def on(self, problem: Problem) -> "Evidence":
-        return (
-            self
-            if problem is self.problem
-            else Deviance(problem, self.kind, self._is_dispersed, self._may_repeat)
-        )
+    def _anew(self, problem: Problem) -> Evidence:
+        return Deviance(problem, self.kind, self._is_dispersed, self._may_repeat)
 
     def dispersion(self, loss: float) -> float:
         """The variance, over that which chance alone gives."""
@@ -142,9 +137,7 @@ class Winsorized(Evidence):
     def noise_kind(self) -> str:
         return "heavy-tailed"
 
-    def on(self, problem: Problem) -> "Evidence":
-        if problem is self.table or problem is self.problem:
-            return self
+    def _anew(self, problem: Problem) -> Evidence:
         return Winsorized(problem, *self._limits, self._robust_loss)
 
     def final_fit(self, fitted: Fitted) -> tuple[Fitted, Evidence]:
