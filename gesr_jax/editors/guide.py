@@ -18,15 +18,7 @@ from gesr_jax.evolution.archive import Parents
 from gesr_jax.evolution.compilation import StageChain, phase, unfinished
 from gesr_jax.evolution.crossover import grafted
 from gesr_jax.evolution.draws import Key, pick
-from gesr_jax.evolution.generation import (
-    EDITORS,
-    RANDOM,
-    Counters,
-    Generation,
-    Offspring,
-    Settings,
-    Sizes,
-)
+from gesr_jax.evolution.generation import EDITORS, Counters, Generation, Offspring, Settings, Sizes
 from gesr_jax.evolution.hardware import Placement
 from gesr_jax.evolution.island_data import IslandData
 from gesr_jax.evolution.repeats import fingerprints
@@ -72,10 +64,8 @@ class EditorGuide:
     ) -> list[Future[Any]]:
         if not self._chain.stages:
             self._encodings.look(self._island_data)
-            key = (settings.seed, counters.generation)
-            self._edited(
-                self._chain.start, self._encodings.shapes, *generation.offspring_shapes, key
-            )
+            key, shapes = (settings.seed, counters.generation), generation.offspring_shapes
+            self._edited(self._chain.start, self._encodings.shapes, *shapes, key)
         return unfinished([self._encodings.encoder, *self._chain.stages.values()])
 
     def __call__(
@@ -162,9 +152,4 @@ def _merge(
     index = (np.arange(islands, dtype=np.int32)[:, None], places)
     if only_first:
         is_taken &= jnp.isinf(parent_loss[index])[..., None]
-    genes = offspring.genes.reshape(islands, -1, per_parent, slots)
-    authors = offspring.authors.reshape(genes.shape[:-1])
-    is_taken &= authors[index] == RANDOM
-    genes = genes.at[index].set(jnp.where(is_taken[..., None], new, genes[index]))
-    authors = authors.at[index].set(jnp.where(is_taken, EDITORS, authors[index]))
-    return Offspring(genes.reshape(offspring.genes.shape), authors.reshape(islands, -1))
+    return offspring.replaced(parent_loss.shape[1], index, new, is_taken, EDITORS)

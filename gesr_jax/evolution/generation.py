@@ -82,6 +82,18 @@ class Offspring(NamedTuple):
     genes: Any  # [I, C, L]
     authors: Any  # [I, C] int32
 
+    def replaced(
+        self, parents: int, at: Any, genes: jax.Array, is_taken: jax.Array, author: int
+    ) -> "Offspring":
+        """With a guide's `genes` for the children `at` [I, parents, ...] that are still random."""
+        islands, _, slots = self.genes.shape
+        old = self.genes.reshape(islands, parents, -1, slots)
+        authors = self.authors.reshape(old.shape[:-1])
+        is_taken &= authors[at] == RANDOM
+        genes = old.at[at].set(jnp.where(is_taken[..., None], genes, old[at]))
+        authors = authors.at[at].set(jnp.where(is_taken, author, authors[at]))
+        return Offspring(genes.reshape(self.genes.shape), authors.reshape(islands, -1))
+
 
 class Screened(NamedTuple):
     """Children that are ready to be fitted."""
@@ -108,8 +120,8 @@ Editing = Callable[[Parents, Offspring, Counters, Settings], Offspring]
 _unfused = jax.lax.optimization_barrier
 
 
-def first_counters(allowance: int = 0, children: int = 0) -> Counters:
-    memory, gains = repeats.empty_memory(children), np.zeros(len(AUTHORS), np.float32)
+def first_counters(allowance: int = 0) -> Counters:
+    memory, gains = repeats.empty_memory(), np.zeros(len(AUTHORS), np.float32)
     return Counters(np.uint32(0), np.int32(allowance), memory, np.int32(0), gains)
 
 
@@ -138,11 +150,8 @@ def edit(
     settings: Settings,
 ) -> tuple[jax.Array, Screened]:
     """The genes of random children, and what `drop_repeats` makes of them."""
-    draws, grammar, tokens = (
-        _draws(settings, counters, 2),
-        settings.grammar,
-        parents.programs.tokens,
-    )
+    draws, grammar = _draws(settings, counters, 2), settings.grammar
+    tokens = parents.programs.tokens
     position, hole = holes.places(draws, template, per_parent, tokens) if template else (None, None)
     spans = variation.draw_edits(draws, grammar, pool, per_parent, position)
     genes = variation.copied(pool.genes, spans, tokens.shape[-1], grammar.max_size)
@@ -267,7 +276,7 @@ class Generation:
         compilation.keep_buffers_mapped()
         self.propose = start(propose, archive, counters, settings, static=(sizes.parents,))
         (parents, pool), template = self.propose.outputs, knowledge.template
-        static = (sizes.per_parent, template)
+        static: tuple[Any, ...] = (sizes.per_parent, template)
         self.edit = start(edit, parents, pool, counters, settings, static=static)
         genes, (children, hashes, cells) = self.edit.outputs
         self.all_random = devices.put_copies(np.full(hashes.shape[-2:], RANDOM, np.int32))
@@ -275,22 +284,12 @@ class Generation:
         self._start_drop = lambda: start(drop_repeats, genes, counters, settings)
         if len(devices) > 1:
             self.migrate = start(migrate, parents, genes, settings)
-        self.fit = start(
-            fit,
-            children,
-            data,
-            counters,
-            settings,
-            *self._rivals(archive, cells),
-            static=(backend, fitter),
-        )
-        judged = (archive, children, self.fit.outputs, parents, settings.checks)
-        self.check = settings.checks and start(
-            check_constraints, *judged, static=(backend, knowledge.limits, template)
-        )
-        offspring = FittedOffspring(
-            parents, children, self.all_random, hashes, cells, self.fit.outputs
-        )
+        rivals = self._rivals(archive, cells)
+        self.fit = start(fit, children, data, counters, settings, *rivals, static=(backend, fitter))
+        fitted, static = self.fit.outputs, (backend, knowledge.limits, template)
+        judged = (archive, children, fitted, parents, settings.checks)
+        self.check = settings.checks and start(check_constraints, *judged, static=static)
+        offspring = FittedOffspring(parents, children, self.all_random, hashes, cells, fitted)
         self.select = start(select, archive, counters, offspring)
 
     @functools.cached_property
@@ -314,9 +313,8 @@ class Generation:
         """Queues all of a generation but `select`."""
         parents, pool = self.propose(archive, counters, settings)
         genes, (children, hashes, cells) = self.edit(parents, pool, counters, settings)
-        offspring = Offspring(
-            self.migrate(parents, genes, settings) if migrates else genes, self.all_random
-        )
+        arrived = self.migrate(parents, genes, settings) if migrates else genes
+        offspring = Offspring(arrived, self.all_random)
         for guide in guides:
             offspring = guide(parents, offspring, counters, settings)
         if offspring.genes is not genes:

@@ -15,7 +15,7 @@ from gesr_jax.language.population import stacked
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
 from gesr_jax.problem.knowledge.shape import ON_DEVICE
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import Arrays
+from gesr_jax.problem.transforms import Arrays, padded
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,10 +55,10 @@ class IslandData:
             return ConstraintData(*form)
         probes, unit = shape.probes(ON_DEVICE), float(np.std(self.sample.y)) or 1.0
         columns, gain, bias = transform.at(probes.columns)
-        padded = np.ones((self.width, len(gain)))
-        padded[: len(columns)] = columns
+        wide = np.ones((self.width, len(gain)))
+        wide[: len(columns)] = columns
         bounds = np.array([shape.lower, shape.upper])
-        parts = (padded, gain / unit, bias / unit, bounds / unit, probes.directions)
+        parts = (wide, gain / unit, bias / unit, bounds / unit, probes.directions)
         with np.errstate(over="ignore"):
             return ConstraintData(*form, *(array.astype(np.float32) for array in parts))
 
@@ -103,10 +103,5 @@ def settings_for(islands: list[IslandData], seed: np.ndarray) -> Settings:
 def padded_data(islands: list[IslandData]) -> Data:
     """Shapes are rounded up to a few sizes, so that most tables share their compiled code."""
     tables = [table for island in islands for table in island.tables]
-    padded_rows = max(32, 1 << (max(len(table[1]) for table in tables) - 1).bit_length())
-    columns: Any = np.ones((len(tables), islands[0].width, padded_rows), np.float32)
-    target, weights = np.zeros((2, len(tables), padded_rows), np.float32)
-    for index, table in enumerate(tables):
-        width, rows = table[0].shape
-        columns[index, :width, :rows], target[index, :rows], weights[index, :rows] = table
-    return Data._make((columns, target, weights))
+    rows = max(32, 1 << (max(len(table[1]) for table in tables) - 1).bit_length())
+    return padded(tables, islands[0].width, rows)

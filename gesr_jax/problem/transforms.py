@@ -7,11 +7,12 @@ target is searched. Each can carry a formula that it found back to the user's un
 import dataclasses
 import enum
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gesr_jax.kernels.contract import OFFSET, SCALE
+from gesr_jax.kernels.contract import OFFSET, SCALE, Data
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, values, variable
 from gesr_jax.problem.knowledge.losses import Loss
@@ -176,6 +177,16 @@ def make_transform(
     return DataTransform(
         columns, target, target_transform, relative, base, substitution, linear_scaling
     )
+
+
+def padded(tables: Sequence[Sequence[Any]], width: int, rows: int) -> Data:
+    """Of tables that start like `Arrays`. Further rows have weight 0, and further columns are 1."""
+    columns = np.ones((len(tables), width, rows), np.float32)
+    target, weights = np.zeros((2, len(tables), rows), np.float32)
+    for index, table in enumerate(tables):
+        used, count = table[0].shape
+        columns[index, :used, :count], target[index, :count], weights[index, :count] = table[:3]
+    return Data._make((columns, target, weights))
 
 
 def identity_transform(sample: Problem) -> DataTransform:

@@ -15,7 +15,7 @@ from gesr_jax.language.tree import Node, from_preorder
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import DataTransform, Scaling
+from gesr_jax.problem.transforms import DataTransform, Scaling, padded
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import hypothesis_of
@@ -56,7 +56,9 @@ class Multistart:
     ) -> None:
         self._table, self._tokens, self._values = table, tokens, values
         self._transforms = _transforms(table, linear_scaling, substitution)
-        self._data, self._variances = _padded(table, self._transforms)
+        datasets = [transform.arrays(table) for transform in self._transforms]
+        self._data = padded(datasets, COLUMNS, FEW_ROWS if table.rows <= FEW_ROWS else ROWS)
+        self._variances = np.array([arrays.variance for arrays in datasets])
         self._fit_batch = _compiled(self._data.target.shape[1], linear_scaling)
         shape = (len(tokens), 1 + table.spans_decades)  # absolute errors, then relative ones
         self._losses = np.full(shape, np.inf)
@@ -143,29 +145,12 @@ def _transforms(
     )
     unscaled = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
     target = Scaling(0, float(np.abs(substituted.y).max()) or 1)
+    shared: dict[str, Any] = {"substitution": substitution, "linear_scaling": linear_scaling}
     return [
-        DataTransform(
-            columns,
-            target,
-            relative=relative,
-            substitution=substitution,
-            linear_scaling=linear_scaling,
-        )
+        DataTransform(columns, target, relative=relative, **shared)
         for relative in (False, table.spans_decades)
         for columns in (scaled, shifted, unscaled)
     ]
-
-
-def _padded(table: Problem, transforms: list[DataTransform]) -> tuple[Any, np.ndarray]:
-    padded_rows = FEW_ROWS if table.rows <= FEW_ROWS else ROWS
-    columns = np.ones((len(transforms), COLUMNS, padded_rows), np.float32)
-    target, weights = np.zeros((2, len(transforms), padded_rows), np.float32)
-    datasets, rows = [transform.arrays(table) for transform in transforms], slice(table.rows)
-    for index, arrays in enumerate(datasets):
-        columns[index, : len(arrays.columns), rows] = arrays.columns
-        target[index, rows], weights[index, rows] = arrays.target, arrays.weights
-    variances = np.array([arrays.variance for arrays in datasets])
-    return Data._make((columns, target, weights)), variances
 
 
 def _fit(

@@ -141,8 +141,7 @@ def write(
     """The most promising insertions take the places of the parents' random children."""
     draws = Draws(key[0] + 2, key[1])
     islands, count, slots = parents.programs.tokens.shape
-    genes = offspring.genes.reshape(islands, count, -1, slots)
-    best = _most_promising(trials, found, genes.shape[2])
+    best = _most_promising(trials, found, offspring.genes.shape[1] // count)
     kind, place = best // PLACES, best % PLACES
     _, term, coefficient = (_taken(a.reshape(*a.shape[:2], -1), best) for a in found)
     subtree = Span(*(_taken(array, place) for array in trials.subtrees))
@@ -177,11 +176,7 @@ def write(
     has_parent = jnp.isfinite(parents.loss[island[..., 0], trials.places])[..., None]
     is_taken = (children[..., 0] != op.PAD) & (term_size > 0) & has_parent
     index = (island[..., 0], trials.places, np.s_[: best.shape[-1]])
-    authors = offspring.authors.reshape(genes.shape[:-1])
-    is_taken &= authors[index] == RANDOM
-    genes = genes.at[index].set(jnp.where(is_taken[..., None], children, genes[index]))
-    authors = authors.at[index].set(jnp.where(is_taken, INSERTION, authors[index]))
-    return Offspring(genes.reshape(offspring.genes.shape), authors.reshape(islands, -1))
+    return offspring.replaced(count, index, children, is_taken, INSERTION)
 
 
 def _chosen_parents(draws: Draws, count: int, parents: Parents, authors: jax.Array) -> jax.Array:
