@@ -5,6 +5,7 @@ integrator serves all the fits that are under way. Axes: S states, M nodes, C co
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
@@ -101,14 +102,13 @@ class Shooting:
         process_noise: float = 0,
     ) -> Fitting[Shot | None]:
         """Levenberg-Marquardt. None if the system cannot be integrated from these nodes."""
+        linearised = functools.partial(self._linearised, field, process_noise)
         substeps = np.ones(len(field.chunks), int)
-        shot = yield from self._linearised(field, constants, nodes, substeps, process_noise)
-        if not shot:
-            substeps *= self.most_substeps
-            shot = yield from self._linearised(field, constants, nodes, substeps, process_noise)
+        if not (shot := (yield from linearised(constants, nodes, substeps))):
+            shot = yield from linearised(constants, nodes, substeps * self.most_substeps)
         damping, share = 0.0, 1.0
         for _ in range(steps):
-            if not (shot := (yield from self._accurate(field, shot, process_noise))):
+            if not (shot := (yield from self._accurate(linearised, shot))):
                 return None
             svd = self._svd(field, shot)
             unit = max(shot.loss, self.scatter.chi_square_at(FINEST)) / len(shot.residuals)
@@ -122,8 +122,7 @@ class Shooting:
             if field.bounds is not None:
                 step = np.clip(step, *(TO_BOUND * (field.bounds - shot.constants)))
             nodes = shot.nodes + share * (shot.moves @ np.append(step, 1) * self.grid.sizes).T
-            constants = shot.constants + share * step
-            trial = yield from self._linearised(field, constants, nodes, shot.steps, process_noise)
+            trial = yield from linearised(shot.constants + share * step, nodes, shot.steps)
             if trial and _is_better(trial, shot):
                 shot, damping, share = trial, damping / 10, min(2 * share, 1)
             elif share < 1e-3:
@@ -135,13 +134,11 @@ class Shooting:
         for _ in range(CLOSING_STEPS * bool(steps and not process_noise)):
             if shot and not shot.is_continuous:
                 nodes = shot.nodes + (shot.moves[..., -1] * self.grid.sizes).T
-                closer = yield from self._linearised(
-                    field, shot.constants, nodes, shot.steps, process_noise
-                )
+                closer = yield from linearised(shot.constants, nodes, shot.steps)
                 if not (closer and closer.gap < shot.gap):
                     break
                 shot = closer
-        return (yield from self._accurate(field, shot, process_noise))
+        return (yield from self._accurate(linearised, shot))
 
     def likeliest_noise(
         self,
@@ -191,24 +188,22 @@ class Shooting:
         return _truncated(JacobianSVD.of(r_factor), UNDETERMINED)
 
     def _accurate(
-        self, field: VectorField, shot: Shot | None, process_noise: float
+        self, linearised: Callable[..., Fitting[Shot | None]], shot: Shot | None
     ) -> Fitting[Shot | None]:
         """With shorter steps where the integration's errors would show in the fit."""
         while shot and ((shot.inaccuracy > 1) & (shot.steps < self.most_substeps)).any():
             factors = np.where(shot.inaccuracy > 1, 1.2 * shot.inaccuracy**0.25, 1).clip(max=4)
             steps = np.ceil(shot.steps * factors).clip(max=self.most_substeps).astype(int)
-            shot = yield from self._linearised(
-                field, shot.constants, shot.nodes, steps, process_noise
-            )
+            shot = yield from linearised(shot.constants, shot.nodes, steps)
         return shot
 
     def _linearised(
         self,
         field: VectorField,
+        process_noise: float,
         constants: np.ndarray,
         nodes: np.ndarray,
         steps: np.ndarray,
-        process_noise: float,
     ) -> Fitting[Shot | None]:
         flow = yield field.blocks(constants, nodes, steps)
         if not np.abs(flow.changes).max() < 1e100:
@@ -227,16 +222,13 @@ class Shooting:
         # Rounding must not make a state that acts on none seem to.
         if field.start_places is not None:
             effects = np.linalg.norm(residuals, axis=0)[field.start_places] * sizes[None]
-            is_idle = (field.start_places >= 0) & (
-                effects < 1e-10 * math.sqrt(self.scatter.chi_square_at(1))
-            )
+            least = 1e-10 * math.sqrt(self.scatter.chi_square_at(1))
+            is_idle = (field.start_places >= 0) & (effects < least)
             residuals[:, field.start_places[is_idle]] = 0
         loss = float(residuals[:, -1] @ residuals[:, -1])
         deviations = self.scatter.deviations / sizes[:, None]
         gap = float(np.mean((moves[..., -1] / deviations.T) ** 2) * len(residuals))
-        allowed = np.clip(
-            ACCURACY * math.sqrt(loss / len(residuals)) * deviations, FINEST, COARSEST
-        )
+        allowed = (ACCURACY * math.sqrt(loss / len(residuals)) * deviations).clip(FINEST, COARSEST)
         errors = flow.errors[: len(steps)].transpose(1, 0, 2) / sizes[:, None, None]
         inaccuracy = np.max(errors / allowed[:, field.chunks], axis=(0, 2))
         parts = (links, smoother, moves, residuals, loss, gap, inaccuracy)
