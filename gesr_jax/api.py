@@ -26,12 +26,7 @@ from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.knowledge.constraints import Constraints
 from gesr_jax.problem.knowledge.losses import Huber
 from gesr_jax.problem.knowledge.units import Units
-from gesr_jax.problem.options import (
-    DEFAULT_MAX_SIZE,
-    DEFAULT_OPERATORS,
-    check_options,
-    suggestion,
-)
+from gesr_jax.problem.options import DEFAULT_MAX_SIZE, DEFAULT_OPERATORS, check_options, suggestion
 from gesr_jax.results.data_warning import DataWarning
 from gesr_jax.results.result import Result
 

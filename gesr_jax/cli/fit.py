@@ -1,7 +1,5 @@
 """`gesr fit`: searches a table for a formula, or fits and compares given ones."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import warnings
@@ -34,12 +32,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--sigma", metavar="COLUMN", help="each row's measurement error")
     errors = "the column that holds an input's measurement errors"
     add("--x-sigma", nargs="+", action="extend", metavar="COLUMN=ERRORS", help=errors)
-    add(
-        "--noise",
-        type=str.lower,
-        metavar="NAME",
-        help="the noise model (default: auto; with --formula, constant)",
-    )
+    model = "the noise model (default: auto; with --formula, constant)"
+    add("--noise", type=str.lower, metavar="NAME", help=model)
     add = add_file_options(parser)
     add("--drop-incomplete", action="store_true", help="leave out rows with gaps, and list them")
     add("--time-unit", default="days", metavar="UNIT", help="what dates count (default: days)")

@@ -115,15 +115,13 @@ def _check_flags(options: argparse.Namespace) -> None:
 def _discover(
     options: argparse.Namespace, table: FileTable, time: str, columns: Any, sampled: dict[str, Any]
 ) -> Any:
-    texts = {
-        name: texts_by_state(getattr(options, name), table.find) for name in ("known", "template")
-    }
+    known, templates = (texts_by_state(t, table.find) for t in (options.known, options.template))
     return gesr_jax.discover_ode(
         time,
         columns,
         order=options.order,
-        known={state: " + ".join(terms) for state, terms in texts["known"].items()},
-        template={state: templates[-1] for state, templates in texts["template"].items()},
+        known={state: " + ".join(terms) for state, terms in known.items()},
+        template={state: texts[-1] for state, texts in templates.items()},
         guesses=texts_by_state(options.guess, table.find),
         derivatives=derivative_columns(options, table.find),
         varying=bool(options.varying),
@@ -155,11 +153,8 @@ def _draw(
     first = {name: column[rows] for name, column in columns.items()}
     count, path = len(system.states) // system.order, options.plot
     if system.starts:
-        matching = (
-            start
-            for start in system.starts
-            if labels and str(start.trajectory) == str(first[labels][0])
-        )
+        label = str(first[labels][0]) if labels else None
+        matching = (start for start in system.starts if str(start.trajectory) == label)
         system = system.for_trajectory(next(matching, system.starts[0]).trajectory)
     figure = Figure(figsize=(12, max(1.4 * count + 1, 4.5)), layout="constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=(3, 2))

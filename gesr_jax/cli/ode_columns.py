@@ -38,9 +38,8 @@ def read_columns(
     find = table.find
     weights, trajectory = (name and find(name) for name in (options.weights, options.trajectory))
     controls, sigma = list(map(find, options.controls)), _sigma(options.sigma, find)
-    errors = [
-        e for e in (sigma.values() if isinstance(sigma, dict) else [sigma]) if isinstance(e, str)
-    ]
+    given = sigma.values() if isinstance(sigma, dict) else [sigma]
+    errors = [error for error in given if isinstance(error, str)]
     others = [*controls, *derivative_columns(options, find).values(), *filter(None, [weights])]
     written = [_column_or_name(state, table) for state in texts_by_state(options.equation, str)]
     states = options.states or [state for state in written if state in table.names]

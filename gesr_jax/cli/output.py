@@ -43,9 +43,8 @@ def load_formulas(path: Path, state: str | None) -> Any:
     if state not in found.states:
         raise ValueError(f"{path} holds a system. Pass --state, one of {', '.join(found.states)}.")
     if found.time and found.time_unit and found.time_origin:
-        return dataclasses.replace(
-            found[state], dates={found.time: (found.time_unit, found.time_origin)}
-        )
+        dates = {found.time: (found.time_unit, found.time_origin)}
+        return dataclasses.replace(found[state], dates=dates)
     return found[state]
 
 

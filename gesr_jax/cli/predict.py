@@ -50,18 +50,19 @@ def run(options: argparse.Namespace) -> int:
         labels = table.labels(groups)
         if missing := sum(label is None or label != label for label in labels):
             raise ValueError(f"Column {groups!r} has no label in {missing} of {table.rows} rows.")
-    zeros = dict.fromkeys(source_names(formula.names, formula.categories), np.zeros(table.rows))
+    every = source_names(formula.names, formula.categories)
+    columns = dict.fromkeys(every, np.zeros(table.rows)) | columns
     predict = formula.predict_probability if options.probability else formula.predict
-    predictions = predict(zeros | columns, labels)
+    predictions = predict(columns, labels)
     printed = {"predictions": predictions}
     if options.interval:
         bounds = _bounds(
-            found if options.size is None else formula, table, zeros | columns, labels, options
+            found if options.size is None else formula, table, columns, labels, options
         )
         bounds[:, gaps] = np.nan
         printed["lower"], printed["upper"] = bounds
     else:
-        formula.warn_if_extrapolating(formula.columns_of(zeros | columns, labels))
+        formula.warn_if_extrapolating(formula.columns_of(columns, labels))
     if formula.outcome:
         what = "probability" if options.probability else "log-odds (see --probability)"
         warnings.warn(f"Giving the {what} of {formula.outcome[1]!r}.", stacklevel=1)

@@ -3,6 +3,7 @@
 Axes: S states, D draws, R directions of the constants' errors.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,13 +62,6 @@ def drawn_paths(
 
 def central_interval(paths: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """Over the draws. One that failed could have gone either way."""
-    low, high = (
-        np.quantile(
-            np.where(np.isnan(paths), side * np.inf, paths),
-            (1 + side * level) / 2,
-            1,
-            method="nearest",
-        )
-        for side in (-1, 1)
-    )
-    return low, high
+    lowest, highest = (np.where(np.isnan(paths), end, paths) for end in (-np.inf, np.inf))
+    quantile = functools.partial(np.quantile, axis=1, method="nearest")
+    return quantile(lowest, (1 - level) / 2), quantile(highest, (1 + level) / 2)

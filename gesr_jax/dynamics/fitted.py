@@ -81,9 +81,7 @@ class FittedSystem:
 
         quantile, last = normal_quantile(level), self.equations[-1].uncertainty
         if last.reduced_chi_square is None:
-            correlation = max(
-                (model.correlation for model in self.noise_models.values()), default=0
-            )
+            correlation = max((m.correlation for m in self.noise_models.values()), default=0)
             degrees = NoiseModel(correlation=correlation).degrees(last.spare_rows)
             quantile = float(special.stdtrit(degrees, (1 + level) / 2))
         halves = {name: quantile * error for name, error in self.standard_errors.items()}

@@ -208,9 +208,8 @@ def _fitted(
     field = written.field(shot.constants, grid)
     enough, least = _unknowns(written, grid) + SPARE_SAMPLES, 100 * FINEST
     for reweighting in range(1 + REWEIGHTINGS):
-        if reweighting and (
-            found := shooting.likeliest_noise(field, shot, kinds, least, enough=enough)
-        ):
+        found = reweighting and shooting.likeliest_noise(field, shot, kinds, least, enough=enough)
+        if found:
             shooting, shot, _ = found
         shot = shooting.run([shooting.fit(field, shot.constants, shot.nodes, steps)])[0] or shot
         if not shot.has_converged and reweighting:

@@ -115,9 +115,8 @@ class SimulationEvidence(Evidence):
             matrix = np.asarray(np.linalg.qr(matrix, mode="r"))
             dense = np.ascontiguousarray(matrix[:, :-1].T)
             near.rows = near.rows._replace(y=matrix[:, -1], linear_map=lambda rates: rates @ dense)
-        near._effective_rows = min(
-            max(share * self._effective_rows, LEAST_ROWS), self._effective_rows
-        )
+        rows = self._effective_rows
+        near._effective_rows = min(max(share * rows, LEAST_ROWS), rows)
         return near
 
 
@@ -146,9 +145,8 @@ class SystemForm:
 
     def field(self, trees: Trees, is_precise: bool = False) -> VectorField:
         whole = [variable(self.first + state) for state in range(self.first)]
-        for tree, known, span, problem in zip(
-            trees, self.known, places(trees), self.problems, strict=True
-        ):
+        equations = zip(trees, self.known, places(trees), self.problems, strict=True)
+        for tree, known, span, problem in equations:
             tree = tree.with_free_values(range(span.start, span.stop))
             tree = tree if known == NOTHING else call(op.ADD, known, tree)
             whole.append(with_known_values(tree, problem))
@@ -177,26 +175,18 @@ class Posterior:
             if not evidence.is_exact(loss):
                 if self.form.grid.is_short:  # some sinusoid fits any few samples
                     form += price_of_frequencies(fitted[-1], evidence.problem.columns)
-                form -= _saving_per_capita(
-                    fitted[-1], self.form.first + len(fitted) - 1, evidence.problem
-                )
-        return ScoredSystem(
-            tuple(fitted),
-            shot,
-            cost,
-            form,
-            patterned,
-            tuple(map(expanded, fitted, self.form.problems)),
-        )
+                state = self.form.first + len(fitted) - 1
+                form -= _saving_per_capita(fitted[-1], state, evidence.problem)
+        multiplied_out = tuple(map(expanded, fitted, self.form.problems))
+        return ScoredSystem(tuple(fitted), shot, cost, form, patterned, multiplied_out)
 
     def linearised(
         self, system: ScoredSystem, index: int, share: float = 1, is_for_many: bool = False
     ) -> SimulationEvidence:
         """For other right-hand sides in place of one of its own."""
         state, span = self.form.first + index, places(system.trees)[index]
-        return self._evidences[index].linearised(
-            system.shot, state, system.trees[index], span, share, is_for_many
-        )
+        evidence, tree = self._evidences[index], system.trees[index]
+        return evidence.linearised(system.shot, state, tree, span, share, is_for_many)
 
 
 def _saving_per_capita(tree: Node, state: int, problem: Problem) -> float:

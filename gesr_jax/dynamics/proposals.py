@@ -64,10 +64,9 @@ class Proposer:
             if is_thorough:
                 self._search_further(index, pilot)
             leaders = pool.leaders(self._breadth * self._config.simulated)
-            options.append(
-                [c.tree for c in leaders if c.length < leaders[0].length + MARGIN * self._breadth]
-                or [tree]
-            )
+            margin = MARGIN * self._breadth
+            near = [c.tree for c in leaders if c.length < leaders[0].length + margin]
+            options.append(near or [tree])
         return options
 
     def loose_pilot(self, posterior: Posterior, best: ScoredSystem | None) -> ScoredSystem | None:

@@ -195,13 +195,10 @@ def _sigma_columns(sigma: Any, taken: Callable[[Any], np.ndarray]) -> Any:
 
 def _precisions(sigma: Any, states: tuple[str, ...], is_present: np.ndarray) -> np.ndarray:
     """[S, N], from errors by state, a table like the states, or errors that serve all states."""
-    if not isinstance(sigma, dict):
-        is_table = np.ndim(sigma) == 2
-        sigma = (
-            named_columns(sigma, "sigma", "x", states)[0]
-            if is_table
-            else dict.fromkeys(states, sigma)
-        )
+    if np.ndim(sigma) == 2:
+        sigma = named_columns(sigma, "sigma", "x", states)[0]
+    elif not isinstance(sigma, dict):
+        sigma = dict.fromkeys(states, sigma)
     if sigma.keys() != set(states):
         raise ValueError(f"sigma must name the measured states {states}, got {tuple(sigma)}.")
     precisions = np.zeros(is_present.shape)

@@ -40,9 +40,8 @@ def ranked_systems(
     """The distinct ones among `systems`, which come likeliest first, with their probabilities."""
     if not systems:
         return []
-    near = [
-        s for s in systems[: 3 * LISTED] if s.length(share) < systems[0].length(share) + NEGLIGIBLE
-    ]
+    ceiling = systems[0].length(share) + NEGLIGIBLE
+    near = [system for system in systems[: 3 * LISTED] if system.length(share) < ceiling]
     by_equation = zip(*(system.expanded for system in near), strict=True)
     columns = zip(by_equation, posterior.form.problems, strict=True)
     hypotheses = list(zip(*(twins(trees, problem) for trees, problem in columns), strict=True))
@@ -104,15 +103,10 @@ def _reported(
     if not shot:
         return None
     estimate = estimate_of(shot._replace(has_converged=system.shot.has_converged), shooting)
-    length = system.length(share)
-    formulas = (
-        make_formula(
-            whole, problem, dataclasses.replace(uncertainty, **estimate.fields_for(span)), length
-        )
-        for (whole, uncertainty), problem, span in zip(
-            rough, form.problems, places(free), strict=True
-        )
-    )
+    length, formulas = system.length(share), []
+    for (whole, uncertainty), problem, span in zip(rough, form.problems, places(free), strict=True):
+        joint = dataclasses.replace(uncertainty, **estimate.fields_for(span))
+        formulas.append(make_formula(whole, problem, joint, length))
     return Reported(tuple(formulas), estimate, length, system.patterned.tolist())
 
 

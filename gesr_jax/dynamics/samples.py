@@ -1,5 +1,6 @@
 """The trajectories that `discover_ode` works on, checked and cut to what its time allows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +44,9 @@ def _fewer_rows(pieces: Pieces, sizes: np.ndarray) -> list[np.ndarray]:
     moves = np.abs(np.diff(pieces.whole.values)) / (sizes[:, None] + 1e-300)
     shortest = min(span.stop - span.start for span in pieces.slices)
     usual = np.quantile(moves.max(axis=0), 0.9) + 1e-9
-    limits = (
-        -(-len(pieces.whole.t) // ENOUGH_IF_CLEAN),
-        LONGEST_MOVE / 2 / usual,
-        shortest / LONG_RUN,
-    )
-    return [np.arange(span.start, span.stop, max(int(min(limits)), 1)) for span in pieces.slices]
+    spare = math.ceil(len(pieces.whole.t) / ENOUGH_IF_CLEAN)
+    stride = max(int(min(spare, LONGEST_MOVE / 2 / usual, shortest / LONG_RUN)), 1)
+    return [np.arange(span.start, span.stop, stride) for span in pieces.slices]
 
 
 def samples_of(
@@ -58,9 +56,8 @@ def samples_of(
     runs = cutting.without_spikes(cutting.in_order(roles, runs, cutting.SHORTEST_RUN, notes), notes)
     runs, labels = cutting.numbered(runs)
     kinds = check_kinds(noise, runs, has_sigma)
-    most = int(
-        np.clip(SAMPLES_A_SECOND * seconds / len(roles.states), FEWEST_SAMPLES, MOST_SAMPLES)
-    )
+    affordable = SAMPLES_A_SECOND * seconds / len(roles.states)
+    most = int(np.clip(affordable, FEWEST_SAMPLES, MOST_SAMPLES))
     pieces = complete = cutting.in_pieces(runs, most, notes)
     if not all(run.precisions.all() for run in runs):
         complete = cutting.in_pieces(list(map(cutting.mostly_complete, runs)), most, [])

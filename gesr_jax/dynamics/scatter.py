@@ -55,9 +55,8 @@ class Scatter:
         if kind == "sigma":
             self._relative = np.sqrt(self.counts / precisions.sum(axis=1)) / sizes
         else:
-            self._relative = np.maximum(
-                self._scatter(errors / shapes * (levels / sizes)[:, None]), least
-            )
+            scatter = self._scatter(errors / shapes * (levels / sizes)[:, None])
+            self._relative = np.maximum(scatter, least)
         self.typical = self._relative * sizes  # [measured]: the deviation of a sample of weight 1
         name, scales = "constant" if kind == "sigma" else kind, self.typical / levels
         self.models = [NoiseModel(name, *pair) for pair in zip(scales.tolist(), found, strict=True)]

@@ -91,7 +91,7 @@ class SystemSelection:
     def proposed(self) -> list[Trees]:
         """The leading systems, whether by their simulations or by the weak form."""
         leaders = self._weak_leaders()
-        weak = _swapped(tuple(trees[0] for trees in leaders), leaders) if all(leaders) else []
+        weak = swapped(tuple(trees[0] for trees in leaders), leaders) if all(leaders) else []
         return [*(system.trees for system in self.ranked()[: 2 * KEPT]), *weak]
 
     def keeps_track(self, system: ScoredSystem) -> bool:
@@ -119,9 +119,9 @@ class SystemSelection:
         near = best if best and self.keeps_track(best) else None
         if self.is_long and near and is_last:
             self.reweight()
-            self.simulate(_swapped(first, leaders), near)
+            self.simulate(swapped(first, leaders), near)
         elif not (near or self.is_long):
-            self.simulate(_swapped(first, leaders))
+            self.simulate(swapped(first, leaders))
         for _ in range(self._config.shooting_rounds * (self._is_clean or not is_early)):
             if self.is_long and (best := self.best()) and not best.patterned.any():
                 break
@@ -154,9 +154,8 @@ class SystemSelection:
             else shooting.fit_by_continuation(field, nodes, STEPS)
             for field in map(form.field, fresh.values())
         ]
-        for (key, trees), shot in zip(
-            fresh.items(), shooting.run(fits, self.out_of_time), strict=True
-        ):
+        shots = shooting.run(fits, self.out_of_time)
+        for (key, trees), shot in zip(fresh.items(), shots, strict=True):
             new, old = shot and self.posterior.scored(trees, shot), self._systems.get(key)
             if not (new and self._may_report(new)):
                 if not self.out_of_time():
@@ -175,13 +174,10 @@ class SystemSelection:
     def reweight(self) -> None:
         """Estimates the noise from the leading systems' errors, and fits them again under it."""
         ranked, before = self.ranked(), self.posterior
-        if (
-            not ranked
-            or _key(ranked[0].trees) == self._weighted_by
-            or not self.keeps_track(ranked[0])
-        ):
+        key = _key(ranked[0].trees) if ranked else None
+        if not ranked or key == self._weighted_by or not self.keeps_track(ranked[0]):
             return
-        self._weighted_by, trials = _key(ranked[0].trees), []
+        self._weighted_by, trials = key, []
         # On few samples, which system is best depends on the kind of noise, and the reverse.
         for system in ranked[: KEPT if self.is_short else 1]:
             given = (before.form.field(system.trees), system.shot, self._kinds, LEAST_NOISE)
@@ -239,7 +235,7 @@ class SystemSelection:
             return False
         options = self._proposer.options(self.posterior, pilot, self.independent_share, is_thorough)
         together = tuple(trees[0] for trees in options)
-        systems = [together, *_swapped(near.trees if near else together, options)]
+        systems = [together, *swapped(near.trees if near else together, options)]
         self.simulate(systems, near and pilot, pilot)
         now, closest = self._leader(), self._closest()
         if now and near and closest and closest.shot.loss < pilot.shot.loss / CLOSER:
@@ -248,8 +244,8 @@ class SystemSelection:
         return bool(now and not (best and best.length(share) < now.length(share) + LEAST_GAIN))
 
 
-def _swapped(trees: Trees, options: Sequence[Sequence[Node]]) -> list[Trees]:
-    """With one equation replaced by each of its options."""
+def swapped(trees: Trees, options: Iterable[Iterable[Node]]) -> list[Trees]:
+    """With one tree at a time replaced by each of its options."""
     return [
         (*trees[:index], other, *trees[index + 1 :])
         for index, others in enumerate(options)

@@ -61,13 +61,8 @@ def read(
 def _fields(stored: dict[str, Any], functions: Mapping[str, Any]) -> dict[str, Any]:
     def start(entry: dict[str, Any]) -> Start:
         factor = tuple(tuple(map(float, row)) for row in entry["factor"])
-        return Start(
-            entry["trajectory"],
-            entry["t"],
-            tuple(entry["state"]),
-            factor,
-            tuple(entry["undetermined"]),
-        )
+        state, undetermined = tuple(entry["state"]), tuple(entry["undetermined"])
+        return Start(entry["trajectory"], entry["t"], state, factor, undetermined)
 
     return {
         "equations": tuple(storage.read(body, functions, Formula) for body in stored["equations"]),

@@ -67,13 +67,10 @@ class System(FittedSystem):
     def _facts(self) -> list[str]:
         lines = [f"noise in {name}: {model}" for name, model in self.noise_models.items()]
         for start in self.starts:
-            parts = zip(
-                self.states, map(with_error, start.state, start.standard_errors), strict=True
-            )
+            numbers = map(with_error, start.state, start.standard_errors)
+            state = ", ".join(f"{n} = {v}" for n, v in zip(self.states, numbers, strict=True))
             which = f" of {start.trajectory}" * (len(self.starts) > 1)
-            lines.append(
-                f"start{which} at t = {start.t:g}: " + ", ".join(f"{n} = {v}" for n, v in parts)
-            )
+            lines.append(f"start{which} at t = {start.t:g}: {state}")
         origin = f" since {self.time_origin}" * bool(self.time_origin)
         return lines + [f"t is in {self.time_unit}{origin}"] * bool(self.time_unit)
 

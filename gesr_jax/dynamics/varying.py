@@ -6,7 +6,7 @@ import numpy as np
 
 from gesr_jax.dynamics.posterior import ScoredSystem, Trees
 from gesr_jax.dynamics.reporting import FEWEST, LISTED
-from gesr_jax.dynamics.selection import SystemSelection
+from gesr_jax.dynamics.selection import SystemSelection, swapped
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.group_constants import GroupConstants
@@ -81,10 +81,8 @@ def _mean(values: Sequence[float]) -> Node:
     return constant(sum(values) / len(values))
 
 
-def _switched(trees: Trees, by_group: GroupConstants) -> Iterator[Trees]:
-    for index, tree in enumerate(trees):
-        for other in _with_one_switched(tree, by_group):
-            yield (*trees[:index], other, *trees[index + 1 :])
+def _switched(trees: Trees, by_group: GroupConstants) -> list[Trees]:
+    return swapped(trees, (_with_one_switched(tree, by_group) for tree in trees))
 
 
 def _with_one_switched(tree: Node, by_group: GroupConstants) -> Iterator[Node]:
@@ -94,7 +92,4 @@ def _with_one_switched(tree: Node, by_group: GroupConstants) -> Iterator[Node]:
     elif tree.token == op.CONSTANT:
         yield by_group.everywhere(tree)
     else:
-        for place, child in enumerate(tree.children):
-            for other in _with_one_switched(child, by_group):
-                children = (*tree.children[:place], other, *tree.children[place + 1 :])
-                yield tree._replace(children=children)
+        yield from (tree._replace(children=each) for each in _switched(tree.children, by_group))

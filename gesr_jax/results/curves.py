@@ -60,9 +60,8 @@ class Points:
             on = set(itertools.compress(switches, kind))
             groups = [formula.groups[column - width] for column in on if column >= width]
             name = ", ".join([*(f"{prefix}{group}" for group in groups), *_levels(formula, on)])
-            found.append(
-                Series(name, members.ravel() == number, [*groups, *formula.groups, None][0])
-            )
+            group = [*groups, *formula.groups, None][0]
+            found.append(Series(name, members.ravel() == number, group))
         return found[::-1]
 
     def slice(self, series: Series, column: int, along: np.ndarray) -> np.ndarray:

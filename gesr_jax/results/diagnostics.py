@@ -51,7 +51,7 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
 @np.errstate(all="ignore")
 def _passes_for_a_polynomial(tree: Node, problem: Problem) -> bool:
     """Whether it is none, and yet one meets the rows but for rounding."""
-    used = sorted(tree.columns())
+    used = tree.columns()
     if is_polynomial(tree) or len(used) > MOST_SMOOTH_COLUMNS or problem.groups is not None:
         return False
     sample = problem.sample(PROBES, np.random.default_rng(0))

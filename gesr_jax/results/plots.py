@@ -102,9 +102,8 @@ def _curves(ax: Any, points: Points, column: int, beyond: float | None) -> None:
     every, x = points.series(), points.columns[column]
     others = points.result.leading()[1 : 1 + len(OTHERS)] if points.result else []
     # One that uses other columns has no curve of its own here.
-    others = [
-        f for f in others if len(every) == 1 and set(f.variables) <= set(points.formula.variables)
-    ]
+    used = set(points.formula.variables)
+    others = [other for other in others if len(every) == 1 and set(other.variables) <= used]
     beyond = BEYOND * bool(others) if beyond is None else beyond
     check_between("beyond", beyond, 0, 100)
     _rows(ax, points, x, *points.moved(column), points.x_sigma.get(points.formula.names[column]))

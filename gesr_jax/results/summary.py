@@ -161,9 +161,8 @@ def _simpler(result: SearchOutcome) -> list[FittedFormula]:
 
     best = result.best
     smaller = (formula for formula in result.front if formula.size <= SMALLER * best.size)
-    close = [
-        f for f in smaller if f.r2 > max(CLOSE * best.r2, 0) and functions(f) <= functions(best)
-    ]
+    least_r2, known = max(CLOSE * best.r2, 0), functions(best)
+    close = [f for f in smaller if f.r2 > least_r2 and functions(f) <= known]
     return [] if result.stop_reason == "exact" else close[-MOST_SIMPLER:]
 
 

@@ -47,13 +47,10 @@ def diagnosed(formula: Formula, evidence: Evidence) -> Formula:
     if formula.r2 >= 1 or evidence.is_exact(evidence.loss(formula.numeric_tree)):
         return formula
     table, residuals = evidence.table, _residuals(formula, evidence)
-    found = [_chi_square(formula), _pole(formula, table)]
+    found: list[str | None] = []
     if residuals.spare_rows >= LEAST_SPARE_ROWS and 0 < np.abs(residuals.errors).max() < np.inf:
-        found = [
-            _pattern(formula, table, residuals),
-            _deciding_row(formula, table, residuals),
-            *found,
-        ]
+        found = [_pattern(formula, table, residuals), _deciding_row(formula, table, residuals)]
+    found += [_chi_square(formula), _pole(formula, table)]
     return dataclasses.replace(formula, diagnostics=tuple(filter(None, found)))
 
 
@@ -103,9 +100,8 @@ def _tests(formula: Formula, table: Problem, residuals: _Residuals) -> Iterator[
         chance = _lack_of_fit(residuals, np.polynomial.legendre.legvander(ranks, degree))
         correlation, serial = _durbin_watson(residuals, np.lexsort((column, groups)))
         found = f"The residuals show a pattern along {name}: the formula misses something there."
-        if (
-            serial < ALPHA and len(np.unique(column)) >= LEAST_POINTS
-        ) or formula.noise_model.along == name:
+        is_serial = serial < ALPHA and len(np.unique(column)) >= LEAST_POINTS
+        if is_serial or formula.noise_model.along == name:
             found = (
                 f"The residuals are correlated along {name} ({correlation:.2f} from row to row): "
                 f"the formula misses a pattern there, or the errors drift."

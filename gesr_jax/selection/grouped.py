@@ -66,9 +66,8 @@ class GroupPolisher(Polisher):
         while shared and best.fitted.loss < math.inf:
             solver = LeastSquaresByGroup(best.tree, self.evidence.rows_by_group, by_group)
             gains = solver.gains(np.array(best.tree.free_values()), varying, shared)
-            if not gains.max() > LEAST_CHI_SQUARE * by_group.count * self.evidence.noise(
-                best.fitted
-            ):
+            least = LEAST_CHI_SQUARE * by_group.count * self.evidence.noise(best.fitted)
+            if not gains.max() > least:
                 break
             varying.append(shared.pop(int(gains.argmax())))
             rival = self._judged(self.evidence.fit(by_group.varied(best.tree, varying), steps=8))

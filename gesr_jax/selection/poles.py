@@ -41,9 +41,8 @@ class PoleFinder:
     def _diverges(self, tree: Node, points: np.ndarray) -> bool:
         outputs, problem = values(tree, points), self._problem
         # Log-odds, and what a user's loss compares with the target, need not be on its scale.
-        usual = (
-            values(tree, problem.columns) if problem.knowledge.loss.needs_raw_target else problem.y
-        )
+        has_own_scale = problem.knowledge.loss.needs_raw_target
+        usual = values(tree, problem.columns) if has_own_scale else problem.y
         reach = MARGIN * np.ptp(usual)
         return not np.all((usual.min() - reach <= outputs) & (outputs <= usual.max() + reach))
 

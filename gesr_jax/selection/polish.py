@@ -139,9 +139,8 @@ class Polisher:
 
     def limiting_forms(self, tree: Node) -> list[Node]:
         """The plainer formulas that it may be imitating, as x**0.01 does log(x)."""
-        forms = (
-            () if self.knowledge.template else limiting_forms(tree, self.evidence.problem.columns)
-        )
+        columns = self.evidence.problem.columns
+        forms = () if self.knowledge.template else limiting_forms(tree, columns)
         return list(filter(self.uses_allowed_operators, forms))
 
     def shrink(self, best: Candidate) -> Candidate:

@@ -163,14 +163,11 @@ def prior_cost(tree: Node, columns: int) -> float:
     if not tree.columns():
         return -math.log(NO_LAW)
     used, uses = len(tree.columns()), _uses(form := _form(total))
-    choices = math.comb(max(columns, used), used) * max(used, 1) ** max(uses - used, 0)
+    choices = math.comb(max(columns, used), used) * used ** max(uses - used, 0)
     # A spelling such as exp(-x)*exp(0.2*x) would hide a constant's size from the Occam factor.
     repeats = max(sum(node.token >= VARIABLE for node in tree.walk()) - uses, 0)
-    return (
-        math.log(choices)
-        + science_grammar().cost(form)
-        + COINCIDENCE * (_coincidences(total, ROOT) + repeats)
-    )
+    coincidences = _coincidences(total, ROOT) + repeats
+    return math.log(choices) + science_grammar().cost(form) + COINCIDENCE * coincidences
 
 
 @functools.lru_cache(1 << 12)
@@ -180,9 +177,8 @@ def cost_of_details(tree: Node, rows: int) -> float:
     for node in (node for node in tree.walk() if node.children):
         is_power = node.token in (op.SQUARE.token, op.CUBE.token, op.SQRT.token)
         cost += BASE_COST * (is_power and _takes_in_a_power(node.children[0]))
-        cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * (
-            node.token == op.STEP.token
-        )
+        is_step = node.token == op.STEP.token
+        cost += BASE_COST * is_rate_as_base(node) + 0.5 * math.log(rows) * is_step
         if node.token == op.POW.token and (power := abs(node.children[1].value)):
             low, high = USUAL_EXPONENTS
             cost += EXPONENT_COST * math.log(max(low / power, power / high, 1))
@@ -252,9 +248,8 @@ def _nodes(form: Form) -> float:
         count += len(term) - 1
         for kind, exponent, arguments in term:
             count += (kind == VARIABLE) + sum(map(_nodes, arguments))
-            count += (
-                2 * (GROUP < kind < VARIABLE) + (abs(exponent) != 1) + (exponent >= OTHER_FRACTION)
-            )
+            count += 2 * (GROUP < kind < VARIABLE)
+            count += (abs(exponent) != 1) + (exponent >= OTHER_FRACTION)
     return count
 
 
@@ -292,9 +287,8 @@ def _coincidences(total: Sum, context: int) -> float:
     count += any(is_bare) and all(product for product, _ in total)
     bases = (base for product, _ in total for base, _ in product)
     weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
-    return weight * count + sum(
-        _coincidences(inner, b.token) for b in bases for inner in b.arguments
-    )
+    below = (_coincidences(inner, base.token) for base in bases for inner in base.arguments)
+    return weight * count + sum(below)
 
 
 def _columns(total: Sum) -> set[int]:

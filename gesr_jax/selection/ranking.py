@@ -59,9 +59,8 @@ class Ranking:
         formulas = sorted(finished, key=lambda f: (round(f.description_length or 0, 3), f.size))
         trees, sample = [finished[f].tree for f in formulas], self.polisher.evidence.problem
         firsts = list(twins(trees, sample))
-        nats = [
-            (f.description_length or 0) - (formulas[0].description_length or 0) for f in formulas
-        ]
+        lengths = [formula.description_length or 0 for formula in formulas]
+        nats = [length - lengths[0] for length in lengths]
         distinct = list(dict.fromkeys(firsts))
         chances = probabilities([nats[place] for place in distinct], formulas[0].r2)
         shares = dict(zip(distinct, chances.tolist(), strict=True))
@@ -79,16 +78,13 @@ class Ranking:
         """The likeliest few, then the front from its cheap end, then the rest of the list."""
         sampled, best = self.polisher.evidence, shortest(candidates)
         near = self.neighbours(best, self._polisher(sampled, -OVERTIME / 2))
-        near = [
-            self.penalised(c, sampled) for c in near if c.size <= self.polisher.options.max_size
-        ]
+        max_size = self.polisher.options.max_size
+        near = [self.penalised(c, sampled) for c in near if c.size <= max_size]
         likely = sorted([*candidates, *near], key=lambda candidate: candidate.length)[:TRIED]
         firsts = dict.fromkeys(twins([candidate.tree for candidate in likely], sampled.problem))
         listed = [likely[place] for place in firsts][:LISTED]
         if self.whole is not sampled:
-            listed = [
-                candidate for candidate in listed if candidate.length < best.length + NEGLIGIBLE
-            ]
+            listed = [other for other in listed if other.length < best.length + NEGLIGIBLE]
         queue = (best, *listed[:LEADING], *undominated(candidates), *listed)
         return list({id(candidate): candidate for candidate in queue}.values())
 

@@ -132,9 +132,8 @@ class LeastSquares:
             loss += float((sqrt_weights**2 * row_losses if other else error * error).sum())
             if not (loss < np.inf and (not other or np.isfinite(error).all())):
                 return np.inf, r_factor
-            r_factor = r_factor_of(
-                np.concatenate([r_factor, np.concatenate([jacobian, [error]]).T])
-            )
+            beside = np.concatenate([jacobian, [error]]).T
+            r_factor = r_factor_of(np.concatenate([r_factor, beside]))
         return loss, r_factor
 
     def minimise(

@@ -26,10 +26,8 @@ def rests_on_rounding(tree: Node, loss: float, evidence: Evidence) -> bool:
         if not (node.children or node.is_number):
             return columns[node.column]
         if node.is_number:  # the data's own numbers are what they are, but pi is not
-            value, is_rounded = (
-                np.float64(node.value),
-                node.token == op.FROZEN and node.value % 0.25,
-            )
+            value = np.float64(node.value)
+            is_rounded = node.token == op.FROZEN and node.value % 0.25
         else:
             value = op.BY_TOKEN[node.token].apply(np, *map(perturbed, node.children))
             is_rounded = node.token not in _EXACT and (value % 1 != 0)

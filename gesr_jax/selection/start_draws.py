@@ -157,10 +157,9 @@ def operands(
     if node.token not in (join.token, inverse.token):
         yield node, sign
         return
-    yield from operands(node.children[0], join, inverse, sign)
-    yield from operands(
-        node.children[1], join, inverse, sign if node.token == join.token else -sign
-    )
+    first, last = node.children
+    yield from operands(first, join, inverse, sign)
+    yield from operands(last, join, inverse, sign if node.token == join.token else -sign)
 
 
 def _power(node: Node) -> float | None:

@@ -86,9 +86,8 @@ def with_scanned_thresholds(tree: Node, rows: Rows) -> Node:
     for place in without_derivative(model):
         best = found.best if (found := scan(fit, point, place)) else point
         point = best if fit.plain.loss(best) <= fit.plain.loss(point) * (1 + 1e-9) else point
-    return min(
-        model.at(point), tree, key=lambda each: loss_of(each, rows) * (1 + 1e-9 * (each is tree))
-    )
+    scanned = model.at(point)
+    return tree if loss_of(tree, rows) * (1 + 1e-9) < loss_of(scanned, rows) else scanned
 
 
 @np.errstate(all="ignore")

@@ -57,9 +57,9 @@ def _warnings(formula: Formula, fit: WrittenFit, runaways: list[str]) -> list[st
             f"The fit has not converged: it improves without end as {', '.join(runaways)} "
             f"grow{'s' * (len(runaways) == 1)}. Bound or fix one, or simplify the formula."
         ]
-    said = (
-        [] if formula.converged else [f"The fit has not converged. {fit.descent.advice(fit.point)}"]
-    )
+    said = []
+    if not formula.converged:
+        said.append(f"The fit has not converged. {fit.descent.advice(fit.point)}")
     if names := ", ".join(formula.undetermined):
         said.append(f"The data cannot determine or separate these constants: {names}.")
     return said

@@ -234,10 +234,8 @@ def _is_periodic(tree: Node) -> bool:
 def _grids(x: np.ndarray) -> dict[str, tuple[Any, ...]]:
     """Each component, with the values to try for each of its constants, from the left."""
     points, span = np.unique(x), float(np.ptp(x))
-    centres, widths = (
-        np.quantile(points, np.linspace(0, 1, CENTRES)),
-        span * np.geomspace(0.01, 0.5, 7),
-    )
+    centres = np.quantile(points, np.linspace(0, 1, CENTRES))
+    widths = span * np.geomspace(0.01, 0.5, 7)
     gaps = (points[1:] + points[:-1])[:: len(points) // MOST_THRESHOLDS + 1] / 2
     rates, nyquist = np.geomspace(0.2, 200, 40) / span, np.pi / np.median(np.diff(points))
     frequencies = np.pi / 2 / span * np.arange(3, MOST_FREQUENCIES)
@@ -264,9 +262,8 @@ def _families(polisher: Polisher) -> Iterator[_Family]:
             if not (len(grid) and polisher.uses_allowed_operators(term)):
                 continue
             with np.errstate(all="ignore"):
-                table = np.atleast_2d(
-                    Program(term).values(grid.T[..., None], columns) * sqrt_weights
-                )
+                table = Program(term).values(grid.T[..., None], columns)
+                table = np.atleast_2d(table * sqrt_weights)
                 table = table / np.linalg.norm(table, axis=1, keepdims=True)
             if (usable := np.isfinite(table).all(axis=1) & table.any(axis=1)).any():
                 yield _Family(term, grid[usable], table[usable])

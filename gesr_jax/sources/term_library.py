@@ -58,9 +58,8 @@ class TermLibrary(Source):
                 sums += short_sums(terms, polisher.evidence, 1, self.max_size)
             yield Proposal(sums)
         if self.is_wide and len(varying) <= MOST_PAIRED:
-            ratios = (
-                _saturating_ratios(problem.columns, varying) if op.DIV.token in operators else ()
-            )
+            may_divide = op.DIV.token in operators
+            ratios = _saturating_ratios(problem.columns, varying) if may_divide else ()
             for paired in (_sinusoid_products(varying, operators), *ratios):
                 polisher = search.polisher()
                 terms = filter(polisher.allows_term, [*quadratic, *paired])

@@ -55,9 +55,8 @@ class NestedLaws(Laws):
         kinds = {"sum": 2.5, "root": 1.5, "reciprocal": 1.2, "power": 1.2, "function": 4}
         kind = self.pick(kinds | {"pair": 0.25 * bool(self.pairings and mentions > 1)})
         if kind == "pair":
-            return call(
-                self.rng.choice(self.pairings), *map(self.factors, self.shares(mentions, 2))
-            )
+            operator = self.rng.choice(self.pairings)
+            return call(operator, *map(self.factors, self.shares(mentions, 2)))
         if kind == "function" and self.rng.random() < 0.45:
             return self.function(self.scaled(self.factors(mentions), self.unround))
         inner = self.terms(mentions)

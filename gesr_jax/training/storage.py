@@ -163,13 +163,8 @@ def _editors(recipe: Recipe, earlier: EarlierTraining, step: int, weights: Any) 
     """An operator that training never drew becomes the mean of the others of its arity."""
     flat = traverse_util.flatten_dict(jax.tree.map(np.array, weights["params"]), sep="/")
     # Simplifying a formula brings in powers, whatever it was drawn from.
-    drawn = {
-        op.POW,
-        op.SQUARE,
-        op.CUBE,
-        op.SQRT,
-        *map(op.BY_NAME.__getitem__, recipe.data.operators),
-    }
+    powers = (op.POW, op.SQUARE, op.CUBE, op.SQRT)
+    drawn = {*powers, *(op.BY_NAME[name] for name in recipe.data.operators)}
     seen = {symbols.of_operator(operator.token) for operator in drawn}
     for symbol in set(range(symbols.FIRST_OPERATOR, symbols.FIRST_COLUMN)) - seen:
         alike = sorted(other for other in seen if symbols.ARITY[other] == symbols.ARITY[symbol])

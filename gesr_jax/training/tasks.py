@@ -97,9 +97,8 @@ class Tasks(Iterator[Task]):
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """None unless the formula is defined on enough rows, and so few rows can show it."""
         # A sum under a root or a logarithm is often negative, so more rows are drawn for it.
-        odds, drawn = (
-            ([36, 40, 6, 18], 8 * rows) if is_nested else ([48, 16, 12, 24], 3 * rows // 2)
-        )
+        odds = [36, 40, 6, 18] if is_nested else [48, 16, 12, 24]
+        drawn = 8 * rows if is_nested else 3 * rows // 2
         style = self.rng.choices(["positive", "signed", "decades", "mixed"], odds)[0]
         is_shared = self.rng.random() < 0.4
         ranges = [self._range(style)] * count if is_shared else map(self._range, [style] * count)

@@ -39,13 +39,8 @@ class InsertionGuide:
         self._chain = StageChain(self._devices, is_serial=True)
 
     def look(self, island_data: list[IslandData]) -> None:
-        parts = [
-            (
-                stacked([_subsamples(i) for i in islands]),
-                stacked([stages.vocabulary(i.operators) for i in islands]),
-            )
-            for islands in self._devices.split(island_data)
-        ]
+        each = [(_subsamples(data), stages.vocabulary(data.operators)) for data in island_data]
+        parts = list(map(stacked, self._devices.split(each)))
         self._data, self._vocabulary = self._devices.put(parts)
         self._chain.stages.clear()  # the rows may be more now; `compile_ahead` caches by shape
 

@@ -104,9 +104,8 @@ def _regressed(
 
     # Positive floats sort as their bits do, and a plain minimum is much faster than argmin.
     index = lax.broadcasted_iota(jnp.int32, left.shape, left.ndim - 1)
-    best = jnp.min(
-        lax.bitcast_convert_type(left, jnp.int32) >> INDEX_BITS << INDEX_BITS | index, -1
-    )
+    bits = lax.bitcast_convert_type(left, jnp.int32)
+    best = jnp.min(bits >> INDEX_BITS << INDEX_BITS | index, -1)
     term = best % (1 << INDEX_BITS)
     moves = sensitivities * _of_terms(terms, term)
     chosen = _outside(moves, basis)

@@ -197,9 +197,8 @@ def _most_promising(trials: Trials, found: Insertions, count: int) -> jax.Array:
     keeps = np.array(["S" in kind for kind in KINDS])
     removed = jnp.where(keeps[None, None, :, None], 1, trials.subtrees.length[:, :, None])
     score = jnp.log(found.loss) + TERM_PRICE * (added[None, None, :, None] - removed)
-    score, term = (
-        a.reshape(*a.shape[:2], -1) for a in (jnp.nan_to_num(score, nan=1e9), found.term)
-    )
+    score = jnp.nan_to_num(score, nan=1e9)
+    score, term = (array.reshape(*array.shape[:2], -1) for array in (score, found.term))
     # In a sum, one term gains the same at every place.
     is_alike = jnp.abs(score[..., :, None] - score[..., None, :]) < 1e-3
     is_alike &= term[..., :, None] == term[..., None, :]
@@ -219,7 +218,5 @@ def _joined(pool: jax.Array, spans: list[Any], max_size: jax.Array, slots: int) 
     """[I, G, N, slots]: programs from `spans`, each a start and a length that broadcast."""
     parts = jnp.broadcast_arrays(*(jnp.int32(part) for span in spans for part in span))
     shape = parts[0].shape
-    stacked = Span(
-        *(jnp.stack(parts[side::2]).reshape(len(spans), shape[0], -1) for side in (0, 1))
-    )
-    return variation.copied(pool, stacked, slots, max_size).reshape(*shape, slots)
+    sides = (jnp.stack(parts[side::2]).reshape(len(spans), shape[0], -1) for side in (0, 1))
+    return variation.copied(pool, Span(*sides), slots, max_size).reshape(*shape, slots)

@@ -63,9 +63,8 @@ def formula_latex(formula: FittedFormula, digits: int | str | None = None) -> st
 
 def left_side_latex(formula: FittedFormula) -> str:
     name = " = ".join(map(latex.symbol, [formula.target, *formula.outcome[1:]]))
-    return (
-        rf"\operatorname{{logit}} P\left({name}\right)" if summary.gives_log_odds(formula) else name
-    )
+    is_logit = summary.gives_log_odds(formula)
+    return rf"\operatorname{{logit}} P\left({name}\right)" if is_logit else name
 
 
 def latex_table(result: SearchOutcome, digits: int | str | None) -> str:

@@ -59,9 +59,7 @@ class Grafts:
         first = len(self._tokens) - length
         parts = {skeleton(n): (first + at, n.size) for at, n in enumerate(nodes) if not n.is_number}
         self._parts = np.array([part for part in parts.values() if part[1] <= LONGEST_EDIT])
-        used = {
-            node.token for node in nodes if len(node.children) == 1 or node.token == op.POW.token
-        }
+        used = {n.token for n in nodes if len(n.children) == 1 or n.token == op.POW.token}
         self._patterns = PATTERNS + tuple(
             GraftPattern(WRAPPING_WEIGHT, token, _SUBTREE, "1" * (token == op.POW.token), False)
             for token in sorted(used)
