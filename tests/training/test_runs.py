@@ -16,6 +16,7 @@ import jax
 import numpy as np
 import pytest
 from etils import epath
+from flax import traverse_util
 
 from gesr_jax.cli import main
 from gesr_jax.editors import load_editors
@@ -24,7 +25,7 @@ from gesr_jax.kernels import backends
 from gesr_jax.language import operators as op
 from gesr_jax.training.feed import dummy_parts
 from gesr_jax.training.recipe import read_recipe
-from gesr_jax.training.step import Trainer
+from gesr_jax.training.step import State, Trainer
 from gesr_jax.training.storage import Storage
 
 RECIPE = Path(__file__).with_name("tiny.toml")
@@ -92,6 +93,20 @@ def test_a_stored_run_opens_whole(tmp_path, version):
     adam = moments[1][0]
     assert adam.count == storage.saved_step == 15
     assert adam.nu["params"]["crossover"]["Dense_0"]["kernel"].any()
+
+
+def test_a_stored_run_that_started_from_editors_keeps_their_steps(tmp_path):
+    out = shutil.copytree(STORED_RUN.with_name("run-v2"), tmp_path / "run")
+    # As format 2 spells them. The folder of `start` is gone, which a saved run must not mind.
+    run = json.loads((out / "run.json").read_text())
+    run["settings"]["start"], run["earlier"] = "gone", {"steps": 700, "has_crossover": True}
+    (out / "run.json").write_text(json.dumps(run))
+    recipe = dataclasses.replace(read_recipe(RECIPE), start="gone")
+    weights = traverse_util.unflatten_dict(dict(load_editors(out).weights), sep="/")
+    with contextlib.closing(Storage(epath.Path(out), recipe)) as storage:
+        storage.write_editors(epath.Path(out), 0, State({"params": weights}, None))
+    editors = load_editors(out)
+    assert (editors.steps, editors.has_crossover) == (700, True)
 
 
 def rewrite(path, old, new):
