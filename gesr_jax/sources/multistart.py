@@ -1,5 +1,6 @@
 """Fits thousands of given programs from random starts, in the C++ kernel."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -145,9 +146,9 @@ def _transforms(
     )
     unscaled = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
     target = Scaling(0, float(np.abs(substituted.y).max()) or 1)
-    shared: dict[str, Any] = {"substitution": substitution, "linear_scaling": linear_scaling}
+    first = DataTransform(scaled, target, substitution=substitution, linear_scaling=linear_scaling)
     return [
-        DataTransform(columns, target, relative=relative, **shared)
+        dataclasses.replace(first, columns=columns, relative=relative)
         for relative in (False, table.spans_decades)
         for columns in (scaled, shifted, unscaled)
     ]
