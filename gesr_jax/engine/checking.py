@@ -22,16 +22,6 @@ from gesr_jax.problem.options import SIZE_LIMIT, Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.noise_models import check_noise_options
 
-LEAST_GROUPS = 8  # that evolution sees
-FIXED_BY_A_CHECKPOINT = (
-    *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
-    *("loss", "units", "constraints", "template"),
-)
-NOT_IN_THE_PAPER = (
-    *("target transforms", "residual search", "symmetry detection", "enumeration"),
-    *("textbook forms", "components", "small formulas", "matching pursuit"),
-)
-
 
 def check_setup(
     table: Problem,

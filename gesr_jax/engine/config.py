@@ -11,6 +11,7 @@ from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.exhaustive import ExhaustiveSearch
 from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.pursuit import MatchingPursuit
+from gesr_jax.sources.rational import RationalLaws
 from gesr_jax.sources.residual import ResidualSearch
 from gesr_jax.sources.sparse_regression import SparseRegression
 from gesr_jax.sources.symmetries import SymmetryDetection
@@ -63,6 +64,7 @@ class Config:
         Guesses(),
         ResidualSearch(),
         MatchingPursuit(),
+        RationalLaws(),
         SymmetryDetection(),
         Enumeration(),
         TextbookForms(),

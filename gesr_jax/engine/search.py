@@ -81,7 +81,10 @@ class Search:
 
     @property
     def seconds_needed(self) -> float:
-        return self._epoch_seconds + self._selector.seconds_needed
+        """A source's last steps are often the ones that pay, and polishing's seldom are."""
+        selector = self._selector
+        choosing = selector.least_seconds if self._sources.is_busy else selector.seconds_needed
+        return self._epoch_seconds + choosing
 
     def prepare(self) -> list[Future[Any]]:
         compiling = self.evolution.prepare()
@@ -192,6 +195,7 @@ class Search:
         if self._pool.exact:
             return []
         self._sources.state.nearly_exact, self._pool.nearly_exact = self._pool.nearly_exact, None
+        self._sources.state.seems_noisy = self.evolution.hall_of_fame.is_noisy()
         proposals = self._on_first_host(self._sources.step)
         for proposal in proposals:
             for tree in proposal.formulas:

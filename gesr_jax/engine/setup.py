@@ -23,9 +23,10 @@ FIXED_BY_A_CHECKPOINT = (
     *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
     *("loss", "units", "constraints", "template"),
 )
+BESIDE_THE_PAPER = ("guesses", "sparse regression")  # sources that take no part in its loop
 NOT_IN_THE_PAPER = (
-    *("target transforms", "residual search", "symmetry detection", "enumeration"),
-    *("textbook forms", "components", "small formulas", "matching pursuit"),
+    "target transforms",
+    *(source.name for source in Config().sources if source.name not in BESIDE_THE_PAPER),
 )
 
 

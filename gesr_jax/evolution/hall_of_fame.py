@@ -68,8 +68,9 @@ class HallOfFame:
                     finalists.append(elite)
         return finalists
 
-    def is_noisy(self, rows: int) -> bool:
+    def is_noisy(self) -> bool:
         """Whether large formulas gain little on small ones, on the first two transforms."""
+        rows = max((count for _, count in self.by_transform), default=0)
         seen = [sizes for (_, count), sizes in self.by_transform.items() if count == rows and sizes]
         return all(
             min(elite.loss for elite in by_size.values())

@@ -190,7 +190,7 @@ class Evolution:
         """More rows cost speed, and are worth it only against noise. Then small gains count."""
         rows, wait = self._sample.rows, self._growth
         has_more = rows < min(self._problem.rows, MOST_ROWS)
-        if not self._is_small and has_more and self.hall_of_fame.is_noisy(rows):
+        if not self._is_small and has_more and self.hall_of_fame.is_noisy():
             self._grow_sample()
             wait = int(self._config.wait_after_growth * wait)
         elif not self._is_small and rows > FIRST_ROWS:

@@ -37,7 +37,7 @@ HOPELESS = 25.0  # nats behind the leader, which snapping and rewriting seldom m
 PLAIN = 10  # nodes
 GROUPED = 40  # finalists that are fitted to each group
 PROFILE_WORK = 1.2e5  # about a tenth of a second
-POLISHING_SECONDS, RANKING_SECONDS = 4.0, 0.4
+POLISHING_SECONDS, HURRIED_POLISHING_SECONDS, RANKING_SECONDS = 4.0, 1.25, 0.4
 SECONDS_A_ROW = 2.5e-6  # set aside for fitting the front on all of a large table
 LEAST_FITTED_ROWS = 50_000
 GROUPS_THAT_DOUBLE = 32  # the time that a row takes
@@ -69,6 +69,7 @@ class ModelSelector:
         seconds_a_row = SECONDS_A_ROW * (1 + len(problem.group_labels) / GROUPS_THAT_DOUBLE)
         self._final_seconds = ranking + min(0.25 * limit, seconds_a_row * problem.rows)
         self.seconds_needed = min(0.25 * limit, POLISHING_SECONDS) + self._final_seconds
+        self.least_seconds = min(0.25 * limit, HURRIED_POLISHING_SECONDS) + self._final_seconds
 
     def load(self) -> None:
         """What a process loads once, and would else be loaded when time is shortest."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
@@ -29,6 +30,7 @@ class SearchState:
     polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
     reduction: ChangeOfVariables | None = None  # the last that a source proposed
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
+    seems_noisy: bool = False  # whether evolution's large formulas gain little on its small ones
     pending: Collection[str] = ()  # the sources that have yet to end
 
     def sample(self, rows: int, rng: np.random.Generator) -> Problem:
@@ -98,3 +100,19 @@ def why_not_rescaled(problem: Problem, options: Options) -> str | None:
     if problem.knowledge.template:
         return "The template fixes the form of the formula."
     return None if options.scaling else "scaling=False allows no free coefficients."
+
+
+def why_no_least_squares(problem: Problem, options: Options) -> str | None:
+    """For one that also fits those coefficients to the target itself."""
+    if problem.knowledge.loss.needs_raw_target:
+        return "It solves least-squares problems, which this loss is not."
+    return why_not_rescaled(problem, options)
+
+
+def why_no_sums(problem: Problem, options: Options, most_columns: int) -> str | None:
+    """For one that builds sums of products in that way."""
+    if not {op.ADD.token, op.MUL.token} <= options.operators:
+        return "It needs the operators + and *."
+    if not 0 < len(problem.searched_columns) <= most_columns:
+        return f"It needs from 1 to {most_columns} columns that vary."
+    return why_no_least_squares(problem, options)

@@ -23,7 +23,7 @@ from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import Rows, VariableProjection, linear_fit
 from gesr_jax.selection.thresholds import with_scanned_thresholds
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_no_sums
 from gesr_jax.sources.computed import may_be_computed
 from gesr_jax.sources.sums import linear_combination
 
@@ -65,15 +65,9 @@ class Components(Source):
     highest_degree: int = 3
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        if problem.knowledge.loss.needs_raw_target:
-            return "It solves least-squares problems, which this loss is not."
-        if not 0 < len(problem.searched_columns) <= self.most_columns:
-            return f"It needs from 1 to {self.most_columns} columns that vary."
         if options.prior == "uniform":
             return "prior='uniform' favours no form, and these are the textbook's."
-        if not {op.ADD.token, op.MUL.token} <= options.operators:
-            return "It needs the operators + and *."
-        return why_not_rescaled(problem, options)
+        return why_no_sums(problem, options, self.most_columns)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)

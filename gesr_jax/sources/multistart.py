@@ -20,7 +20,7 @@ from gesr_jax.problem.transforms import DataTransform, Scaling, padded
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import hypothesis_of
-from gesr_jax.sources.base import why_not_rescaled
+from gesr_jax.sources.base import why_no_least_squares
 
 BATCH, SLOTS, COLUMNS = 8192, 48, 16  # fixed, so that few compilations serve all tables
 FEW_ROWS, ROWS = 32, 128
@@ -31,13 +31,11 @@ QUICK, THOROUGH = Effort(np.int32(20), np.float32(1e-2)), Effort(np.int32(30), n
 
 def why_no_multistart(problem: Problem, options: Options) -> str | None:
     """For a source that uses `Multistart`."""
-    if problem.knowledge.loss.needs_raw_target:
-        return "It solves least-squares problems, which this loss is not."
     if not problem.searched_columns or len(problem.names) > COLUMNS:
         return f"It needs a column that varies, and at most {COLUMNS} in all."
     if cpu.why_missing():
         return "It needs the C++ kernel, and JAX's CPU platform."
-    return why_not_rescaled(problem, options)
+    return why_no_least_squares(problem, options)
 
 
 class Multistart:

@@ -20,7 +20,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import Evidence, cost_of_nodes
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.refit import linear_fit
-from gesr_jax.sources.base import Source, why_not_rescaled
+from gesr_jax.sources.base import Source, why_no_least_squares
 from gesr_jax.sources.sums import linear_combination, scaled_term
 
 BEAM = 8  # sums of each length that are extended and cut, in each sweep
@@ -53,11 +53,9 @@ class SparseRegression(Source):
     rows: int = 1000
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        if problem.knowledge.loss.needs_raw_target:
-            return "It solves least-squares problems, which this loss is not."
         if not (options.polish and op.ADD.token in options.operators):
             return "It needs polish=True and the operator +."
-        return why_not_rescaled(problem, options)
+        return why_no_least_squares(problem, options)
 
     def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
         problem, trees, sums = polisher.evidence.problem, finalists[: self.finalists], list[Node]()

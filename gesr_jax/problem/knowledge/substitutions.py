@@ -85,6 +85,13 @@ def product_of(powers: dict[Node, float]) -> Node:
     return monomial(None, dict(enumerate(powers.values()))).map_columns(lambda index: bases[index])
 
 
+def nearest_exponents(target: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """[D]: of the product of powers of `columns` [D, N] that is nearest to `target` in size."""
+    sizes = np.abs(np.vstack([columns, np.full(len(target), 2), target]))
+    logarithms = np.log(sizes[:, (sizes > 0).all(axis=0)])
+    return np.linalg.lstsq(logarithms[:-1].T, logarithms[-1])[0][:-1]
+
+
 def cleared(tree: Node, is_positive: Any) -> Node:
     """With no column left in the denominator of a term: (a/b - 1)**2 becomes (a - b)**2/b**2."""
 

@@ -17,14 +17,12 @@ import numpy as np
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem.options import Options
-from gesr_jax.problem.problem import FLOAT32_PRECISION, Problem
-from gesr_jax.selection.evidence import CLOSE, Evidence
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
-from gesr_jax.sources.computed import may_be_computed
+from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.evidence import CLOSE
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_no_sums
+from gesr_jax.sources.computed import may_be_a_law, may_be_computed
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.separations import Separations
-
-SPARE_CONSTANTS = 2  # beside one for each column, in a close fit to a float32 table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,20 +38,25 @@ class MatchingPursuit(Source):
     widths: tuple[int, ...] = (2, 5, 5, 4)  # of the decomposition's beam, by depth; () for none
     expanded: int = 2  # of the beam, at each depth
     decomposed_rows: int = 200
+    retries: int = 3  # of the decomposition on other rows, since its path depends on the sample
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        if problem.knowledge.loss.needs_raw_target:
-            return "It solves least-squares problems, which this loss is not."
-        if not {op.ADD.token, op.MUL.token} <= options.operators:
-            return "It needs the operators + and *."
-        if not 0 < len(problem.searched_columns) <= self.most_columns:
-            return f"It needs from 1 to {self.most_columns} columns that vary."
+        if reason := why_no_sums(problem, options, self.most_columns):
+            return reason
         if problem.of_largest_group().rows < self.least_rows:
             return f"It needs {self.least_rows} rows of one group."
-        return why_not_rescaled(problem, options)
+        return None
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)
+        has_other_rows = search.problem.of_largest_group().rows >= 2 * self.decomposed_rows
+        for retry in range(1, 1 + self.retries * has_other_rows):
+            if (key := f"retry {retry}") not in memory and search.seems_noisy:
+                break
+            rng = np.random.default_rng([search.options.seed, retry])
+            if not memory.setdefault(key, {}).get("has_ended"):
+                yield from resumed(self._decomposed(search, rng), memory[key])
+                memory[key]["has_ended"] = True
         return None
 
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
@@ -65,11 +68,14 @@ class MatchingPursuit(Source):
         evidence, found = polisher.evidence.on(table), list[Node]()
         for trees in _without_warnings(self._rounds(table, search.options)):
             allowed = filter(polisher.uses_allowed_operators, trees)
-            plausible = [tree for tree in allowed if _may_be_a_law(tree, evidence)]
+            plausible = [tree for tree in allowed if may_be_a_law(tree, evidence)]
             found += plausible
             yield Proposal([tree for tree in plausible if evidence.loss(tree) < CLOSE])
         yield Proposal(sorted(dict.fromkeys(found), key=evidence.rough)[: self.proposed])
-        table = search.sample(self.decomposed_rows, rng)
+        yield from self._decomposed(search, rng)
+
+    def _decomposed(self, search: SearchState, rng: np.random.Generator) -> Iterator[Proposal]:
+        table, polisher = search.sample(self.decomposed_rows, rng), search.polisher()
         if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
             for trees in _without_warnings(decomposition.formulas(self.widths, self.expanded)):
@@ -89,13 +95,6 @@ def _without_warnings(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
     """With NumPy's warnings off during each round, and on between them."""
     while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
         yield trees
-
-
-def _may_be_a_law(tree: Node, evidence: Evidence) -> bool:
-    """A few terms meet any smooth curve to float32's last digit, which would end the search."""
-    if (loss := evidence.loss(tree)) < CLOSE and evidence.problem.precision >= FLOAT32_PRECISION:
-        return len(tree.free_values()) <= len(tree.columns()) + SPARE_CONSTANTS
-    return loss < np.inf
 
 
 def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, raised, sum_of, values
-from gesr_jax.problem.knowledge.substitutions import monomial
+from gesr_jax.problem.knowledge.substitutions import monomial, nearest_exponents
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.pursuit.dictionaries import Dictionaries, Dictionary
@@ -46,10 +46,8 @@ class Separations:
 
     def nearest_monomial(self, target: np.ndarray) -> Node:
         searched = self._table.searched_columns
-        sizes = np.abs(np.vstack([self._table.columns[searched], np.full(len(target), 2), target]))
-        logarithms = np.log(sizes[:, (sizes > 0).all(axis=0)])
-        powers = np.linalg.lstsq(logarithms[:-1].T, logarithms[-1])[0].round().tolist()
-        return monomial(None, dict(zip(searched, powers, strict=False)))
+        powers = nearest_exponents(target, self._table.columns[searched]).round().tolist()
+        return monomial(None, dict(zip(searched, powers, strict=True)))
 
     def sum(self, target: np.ndarray) -> Node:
         unit, summands = np.median(np.abs(target)) or 1.0, self._dictionaries.summands
