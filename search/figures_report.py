@@ -140,6 +140,13 @@ def laws(rows: Rows) -> str:
     return tabulate("Suite|Recovered|Tuning half|Held-out half|Mean size|Mean seconds", lines)
 
 
+def ratios(rows: Rows) -> str:
+    arms = {"": "The default", "-without": "Without that source", "-baseline": "The baseline"}
+    runs = ((label, rows[f"ratios{arm}"]) for arm, label in arms.items())
+    lines = ([label, _count(part), *_size_and_time(part)] for label, part in runs)
+    return tabulate("Search|Recovered|Mean size|Mean seconds", lines)
+
+
 def _gain(arm: list[Row], control: list[Row], style: str) -> tuple[str, int]:
     """In points, on the seeds that both have, and how many those are. A law's stay together."""
     found = {(row["problem"], row["seed"]): bool(row["recovered"]) for row in control}
@@ -402,6 +409,18 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
 
 
 TABLES = (
-    *(experts, formulas, certified, small, probabilities, intervals, laws, hard, longer, paper),
+    *(
+        experts,
+        formulas,
+        certified,
+        small,
+        probabilities,
+        intervals,
+        laws,
+        ratios,
+        hard,
+        longer,
+        paper,
+    ),
     *(operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
 )

@@ -57,6 +57,7 @@ ARMS: dict[str, Arm] = {
     "no-symmetries": given(config=Config().without("symmetry detection")),
     "no-enumeration": given(config=Config().without("enumeration")),
     "no-pursuit": given(config=Config().without("matching pursuit")),
+    "no-rational": given(config=Config().without("rational laws")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),
     "whole-fits": islands(stops_hopeless_fits=False),
     "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),
