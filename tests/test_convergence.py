@@ -6,9 +6,14 @@ import numpy as np
 import pytest
 
 import gesr_jax
+from gesr_jax.engine.checking import check_setup
+from gesr_jax.engine.clock import Clock
 from gesr_jax.engine.convergence import Convergence, Patience
+from gesr_jax.engine.search import Search
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.kernels import cpu
+from gesr_jax.problem.checking import check_problem
+from gesr_jax.problem.options import check_options
 from gesr_jax.problem.transforms import DataTransform, Scaling
 from gesr_jax.sources.base import Proposal, Source
 from gesr_jax.sources.residual import ResidualSearch
@@ -65,3 +70,19 @@ def test_a_noisy_line_ends_the_search_once_the_sources_have_ended():
     result = gesr_jax.search(x[:, None], y, config=config, callback=seen.append, **how)
     assert (result.stop_reason, seen[-1].generations) == ("converged", 150)
     assert result.predict(x) == pytest.approx(np.polyval(np.polyfit(x, y, 1), x), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("digits", "groups", "source", "seconds"),
+    [(17, None, Slow(), 1.25), (4, None, Slow(), 2.5), (17, 2, Slow(), 2.5), (17, None, None, 2.5)],
+)
+def test_polishing_waits_only_for_a_source_that_may_find_an_exact_law(
+    digits, groups, source, seconds
+):
+    X = np.random.default_rng(0).uniform(1, 2, (400, 2))
+    problem = check_problem(
+        X, X.prod(axis=1).round(digits), groups=groups and np.arange(400) % groups
+    )
+    config = gesr_jax.Config(sources=(source,) if source else ())
+    search = Search(check_setup(problem, check_options(time_limit=10), config=config), Clock(10))
+    assert search.seconds_needed == pytest.approx(seconds + 0.4, abs=0.01)

@@ -120,6 +120,14 @@ def test_the_plain_answer_with_a_warning_where_the_data_cannot_decide(table, y, 
         assert [str(rival) for rival in result.best.rivals] == ["x1**2*x2"]
 
 
+def test_a_formula_that_only_interpolates_a_few_levels_is_doubted():
+    table = np.c_[X[:, 0], np.tile([0.5, 1.7, 3], 30)[:80]]
+    a, b = table.T
+    with pytest.warns(DataWarning, match="'x1' takes only 3 values"):
+        search(table, a + 0.37 * b**2 - 1.91 * b + 2.63, guesses=["x0 + 0.4*x1**2 - 1.9*x1 + 2.6"])
+    assert not search(table, a + 0.37 * b + 2.63).warnings
+
+
 def test_an_exact_fit_on_a_narrow_range_of_few_digits_is_doubted():
     x = np.linspace(1, 1.3, 60, dtype=np.float32)[:, None]
     with pytest.warns(DataWarning, match="a polynomial also fits"):

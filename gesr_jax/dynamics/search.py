@@ -65,7 +65,7 @@ class EquationSearch:
 
     @property
     def seconds_needed(self) -> float:
-        return JUDGING * self._search.seconds_needed + self._seconds_kept
+        return JUDGING * self._search.unhurried_seconds + self._seconds_kept
 
     def step(self, allowance: int) -> None:
         self._search.step(allowance)

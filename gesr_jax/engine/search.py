@@ -28,6 +28,7 @@ from gesr_jax.selection.pool import CandidatePool
 from gesr_jax.selection.ranking import Ranked
 from gesr_jax.selection.selector import ModelSelector
 from gesr_jax.sources.base import SearchState
+from gesr_jax.sources.computed import may_be_computed
 
 
 class Search:
@@ -51,6 +52,7 @@ class Search:
         self._convergence = Convergence(self._config.patience if may_converge else None)
         self._pool = CandidatePool(self._selector, clock.seconds_left)
         sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
+        self._may_be_exact = not problem.group_labels and may_be_computed(sample)
         self._skipped = setup.skipped() | self._selector.skipped()
         sources = [source for source in self._config.sources if source.name not in self._skipped]
         self._sources = SourceSchedule(sources, SearchState(sample, options, self._polisher))
@@ -81,10 +83,14 @@ class Search:
 
     @property
     def seconds_needed(self) -> float:
-        """A source's last steps are often the ones that pay, and polishing's seldom are."""
-        selector = self._selector
-        choosing = selector.least_seconds if self._sources.is_busy else selector.seconds_needed
-        return self._epoch_seconds + choosing
+        """Less while a source may yet find an exact law, which beats any polished approximation."""
+        if self._may_be_exact and self._sources.is_busy and not self._sources.state.seems_noisy:
+            return self._epoch_seconds + self._selector.least_seconds
+        return self.unhurried_seconds
+
+    @property
+    def unhurried_seconds(self) -> float:
+        return self._epoch_seconds + self._selector.seconds_needed
 
     def prepare(self) -> list[Future[Any]]:
         compiling = self.evolution.prepare()

@@ -23,10 +23,10 @@ FIXED_BY_A_CHECKPOINT = (
     *("seed", "operators", "max_size", "scaling", "polish", "snap", "strategy"),
     *("loss", "units", "constraints", "template"),
 )
-BESIDE_THE_PAPER = ("guesses", "sparse regression")  # sources that take no part in its loop
+KEPT_BY_THE_PAPER = ("guesses", "sparse regression")  # they act before or after its loop
 NOT_IN_THE_PAPER = (
     "target transforms",
-    *(source.name for source in Config().sources if source.name not in BESIDE_THE_PAPER),
+    *(source.name for source in Config().sources if source.name not in KEPT_BY_THE_PAPER),
 )
 
 

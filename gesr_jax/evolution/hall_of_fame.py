@@ -72,7 +72,7 @@ class HallOfFame:
         """Whether large formulas gain little on small ones, on the first two transforms."""
         rows = max((count for _, count in self.by_transform), default=0)
         seen = [sizes for (_, count), sizes in self.by_transform.items() if count == rows and sizes]
-        return all(
+        return bool(seen) and all(
             min(elite.loss for elite in by_size.values())
             > 0.3 * min((elite.loss for elite in by_size.values() if elite.size <= 16), default=0)
             for by_size in seen[:2]

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node
+from gesr_jax.language.jacobian import Program
+from gesr_jax.language.tree import Node, values
 from gesr_jax.problem.measures import relative_weights
 from gesr_jax.problem.problem import Problem
 from gesr_jax.results.formula import Formula
@@ -40,12 +41,41 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
                 f"{_listed(problem, [column])} {relation} {_listed(problem, alike)} in every row, "
                 f"so the data cannot decide which belongs in the formula."
             )
+    if problem.groups is None:
+        sample = problem.sample(PROBES, np.random.default_rng(0))
+        found += [
+            f"{_listed(problem, [column])} takes only {count} values, and the formula has the "
+            f"constants to meet any {count}. So the data do not show its shape in that column."
+            for column, count in interpolated(best.numeric_tree, sample.columns).items()
+        ]
     if exact and _passes_for_a_polynomial(exact, problem):
         found.append(
             "Over this range a polynomial also fits to the table's last digit, and so would many "
             "smooth formulas. A wider range or more digits could tell them apart."
         )
     return tuple(found)
+
+
+@np.errstate(all="ignore")
+def interpolated(tree: Node, columns: np.ndarray) -> dict[int, int]:
+    """The columns whose few levels could move anywhere, and the constants would make up for it.
+
+    Each comes with the count of its levels. With two, as in a switch, no shape is claimed.
+    """
+    found, point, ones = {}, tree.free_values(), np.ones(columns.shape[1])
+    for column in tree.columns():
+        levels, places = np.unique(columns[column], return_inverse=True)
+        if not 2 < len(levels) <= min(len(point), columns.shape[1] // 2):
+            continue
+        step = 1e-5 * np.diff(levels).min() * np.eye(len(columns))[:, [column]]
+        slopes = values(tree, columns + step) - values(tree, columns - step)
+        moves = slopes * (places == np.arange(len(levels))[:, None])
+        vectors = np.vstack([moves, Program(tree).jacobian(point, columns, ones)[1]]).T
+        moves, jacobian = np.hsplit(vectors / np.abs(vectors).max(axis=0), [len(levels)])
+        if np.isfinite(moves).all() and np.isfinite(jacobian).all():
+            misfit = jacobian @ np.linalg.lstsq(jacobian, moves)[0] - moves
+            found |= {column: len(levels)} if np.abs(misfit).max() < 1e-4 else {}
+    return found
 
 
 @np.errstate(all="ignore")

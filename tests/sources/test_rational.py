@@ -122,7 +122,7 @@ def test_monomials_have_the_values_of_their_products():
     bases = np.array([X[:, 3] ** 2, *(values(tree, problem.columns) for tree in monomials.trees)])
     bases[0] /= (bases[1:] ** monomials.common[:, None]).prod(axis=0)
     exponents = RNG.integers(-2, 4, (30, len(bases))) * (RNG.random((30, len(bases))) < 0.15)
-    expected = ((bases / monomials.units[:, None]) ** exponents[:, :, None]).prod(axis=1)
+    expected = ((bases / monomials.scales[:, None]) ** exponents[:, :, None]).prod(axis=1)
     np.testing.assert_allclose(monomials.values(exponents.astype(np.int8)), expected, rtol=1e-12)
 
 
@@ -131,3 +131,19 @@ def test_divisors_and_keys():
     assert found == {(0, 0, -2), (0, 2, -2), (0, 3, 0), (0, 3, -1)}
     every = np.array(list(itertools.product(range(-3, 4), repeat=4)), np.int8)
     assert len(set(keys(every).tolist())) == len(every)
+
+
+@pytest.mark.parametrize("scales", [[1e80] * 3, [1e80, 1e-80, 1], [1e-60, 1e60, 1]])
+def test_coefficients_beyond_float64_give_the_law_or_nothing(scales):
+    a, b, c = X[:60, :3].T
+    columns, y = X[:60, :3] * scales, (a * b + 1.7 * c) / (b + 2.3 * a * c + 0.6)
+    found = [values(tree, columns.T) for tree in proposed(columns, y)]
+    np.testing.assert_allclose(found, np.tile(y, (len(found), 1)) if found else [], rtol=1e-6)
+
+
+@pytest.mark.parametrize("levels", [3, 5])
+def test_a_ratio_that_interpolates_a_few_levels_is_not_proposed(levels):
+    columns = np.c_[X[:80, 0], np.linspace(0.5, 3, levels)[np.arange(80) % levels]]
+    a, b = columns.T
+    assert proposed(columns, a * np.exp(-1.3 * b)) == []
+    assert proposed(columns, a / (a + 1.3 * b)) != []

@@ -49,8 +49,10 @@ class MatchingPursuit(Source):
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)
-        has_other_rows = search.problem.of_largest_group().rows >= 2 * self.decomposed_rows
-        for retry in range(1, 1 + self.retries * has_other_rows):
+        if search.problem.of_largest_group().rows < 2 * self.decomposed_rows:
+            return None
+        for retry in range(1, self.retries + 1):
+            # Each has a memory of its own, so that a resumed search repeats only the last.
             if (key := f"retry {retry}") not in memory and search.seems_noisy:
                 break
             rng = np.random.default_rng([search.options.seed, retry])

@@ -16,6 +16,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.results.diagnostics import interpolated
 from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_no_sums
 from gesr_jax.sources.computed import may_be_a_law, may_be_noiseless, rounding_of
 from gesr_jax.sources.rational.monomials import Monomials
@@ -42,6 +43,7 @@ class RationalLaws(Source):
         return None
 
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:
+        """None for a measured table, which loses nothing by that and so is not told."""
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.sample(self.rows, rng)
         is_large = table.rows >= self.least_rows and len(table.searched_columns) > 1
@@ -51,18 +53,21 @@ class RationalLaws(Source):
         for power in (1, 2) if may_be_a_root else (1,):
             trees = _formulas(table, search.options, power, self.settings)
             allowed = filter(polisher.uses_allowed_operators, trees)
-            yield Proposal([tree for tree in allowed if may_be_a_law(tree, evidence)])
+            determined = (tree for tree in allowed if not interpolated(tree, table.columns))
+            yield Proposal([tree for tree in determined if may_be_a_law(tree, evidence)])
 
 
 @np.errstate(all="ignore")
 def _formulas(
     table: Problem, options: Options, power: int, settings: LearningSettings
 ) -> list[Node]:
-    """The exact one whose `power` is a ratio, if there is one."""
-    with contextlib.suppress(np.linalg.LinAlgError):  # a monomial has overflowed
+    """The formula for the target, if that `power` of the target proves to be a ratio."""
+    # A monomial or a coefficient may overflow.
+    with contextlib.suppress(np.linalg.LinAlgError, ArithmeticError):
         monomials = Monomials(table, options.operators, power, rounding_of(table))
         if relation := sparse_relation(monomials, settings, np.random.default_rng(options.seed)):
-            from gesr_jax.sources.rational.solving import solved  # it needs SymPy
+            # SymPy takes half a second to import, which only a table with such a law should pay.
+            from gesr_jax.sources.rational.solving import solved
 
             return solved(relation, monomials, table)
     return []

@@ -26,25 +26,28 @@ class Monomials:
     def __init__(
         self, table: Problem, operators: frozenset[int], power: int, rounding: float
     ) -> None:
-        self.rows, self.rounding = table.rows, rounding  # the relative error of their values
+        self.rounding = rounding  # the relative error of their values
+        self.rows = table.rows
         columns = list(map(variable, table.searched_columns))
         sizes = dict.fromkeys(columns, 1.0)
         for function, size in _functions(columns):
             magnitudes = np.abs(values(function, table.columns))
             if function.token in operators and magnitudes.max() < WIDEST * np.median(magnitudes):
                 sizes[function] = size
-        self.power, self.trees, self.columns = power, list(sizes), len(columns)
+        self.power, self.trees, self._column_count = power, list(sizes), len(columns)
         self._sizes = np.array([0, *sizes.values()])  # [A]
         bases = np.array([table.y**power, *(values(tree, table.columns) for tree in self.trees)])
         self.common = np.zeros(len(self.trees), int)  # [A - 1]
-        self.common[: self.columns] = _whole_exponents(bases[0], bases[1 : self.columns + 1])
+        self.common[: self._column_count] = _whole_exponents(
+            bases[0], bases[1 : self._column_count + 1]
+        )
         bases[0] /= (bases[1:] ** self.common[:, None]).prod(axis=0)
-        self.units = np.sqrt(np.mean(bases**2, axis=1))  # [A], so that no product overflows
-        self._logarithms = np.log(np.abs(bases) / self.units[:, None] + 1e-300)
+        self.scales = np.sqrt(np.mean(bases**2, axis=1))  # [A], so that no product overflows
+        self._logarithms = np.log(np.abs(bases) / self.scales[:, None] + 1e-300)
         self._is_negative = (bases < 0).astype(np.float32)
 
     def values(self, exponents: np.ndarray) -> np.ndarray:
-        """[T, N], of the bases over their `units`."""
+        """[T, N], of the bases over their `scales`."""
         used = exponents.any(axis=0)
         products = np.exp(exponents[:, used] @ self._logarithms[used])
         if self._is_negative[used].any():
@@ -56,7 +59,7 @@ class Monomials:
 
     def lowest(self, count: int) -> np.ndarray:
         """Those of lowest degree in the columns alone."""
-        columns = range(1, self.columns + 1)
+        columns = range(1, self._column_count + 1)
         by_degree = (
             np.bincount(np.array(factors, int), minlength=len(self._sizes))
             for degree in range(MOST_DEGREE + 1)
@@ -67,7 +70,7 @@ class Monomials:
     def factors(self) -> np.ndarray:
         """1, each base but the target, and the inverse of each column."""
         singles = np.eye(len(self._sizes), dtype=np.int8)
-        return np.vstack([0 * singles[0], singles[1:], -singles[1 : self.columns + 1]])
+        return np.vstack([0 * singles[0], singles[1:], -singles[1 : self._column_count + 1]])
 
 
 def divisors(exponents: np.ndarray) -> np.ndarray:

@@ -4,6 +4,10 @@ On positive columns, monomials are nearly parallel, so a greedy choice takes the
 every monomial has a prior variance, and is judged after the covariance of all the others has been
 whitened away. That magnifies the last digits of the data, in which only the true ones agree
 (Wipf and Nagarajan, "Iterative reweighted l1 and l2 methods for finding sparse solutions", 2010).
+
+The relation is y Q - P = 0. One more row holds the total of Q, which must be 1. That rules out the
+relations that hold whatever y is, such as sin(x)**2 + cos(x)**2 = 1. So the right-hand side, here
+called the goal, is 1 in that row and 0 in all others.
 """
 
 from typing import NamedTuple
@@ -89,7 +93,7 @@ def _smallest_relation(exponents: np.ndarray, monomials: Monomials) -> Relation 
 
 
 class _Learner:
-    """Axes: T monomials, the likeliest first; N rows, and the one that `_extended` adds."""
+    """Axes: T monomials, the likeliest first; N rows, and that of the total of Q."""
 
     def __init__(self, monomials: Monomials, settings: LearningSettings) -> None:
         self._monomials, self._settings = monomials, settings
@@ -173,10 +177,7 @@ class _Learner:
 
 
 def _extended(exponents: np.ndarray, monomials: Monomials) -> np.ndarray:
-    """[T, N + 1]. The last row holds the total of Q in y Q - P, and the goal is to make only it 1.
-
-    That rules out the relations that hold whatever the target is, as sin(x)**2 + cos(x)**2 = 1.
-    """
+    """[T, N + 1]: their values, and what each adds to the total of Q."""
     return np.c_[monomials.values(exponents), _denominators(exponents, monomials).sum(axis=1)]
 
 

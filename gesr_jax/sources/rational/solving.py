@@ -16,6 +16,7 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.rational.monomials import Monomials
 from gesr_jax.sources.rational.relation import Relation
 
+WIDEST = 100  # decades on either side of 1, within which ratios of coefficients stay finite
 AGREEMENT = 0.65  # the share of the table's digits in which two equal coefficients agree
 
 Exponents = tuple[int, ...]  # of the bases but the target
@@ -25,23 +26,25 @@ Powers = dict[Node, float]
 
 def solved(relation: Relation, monomials: Monomials, table: Problem) -> list[Node]:
     """Its smallest form, unless that is a root whose sign differs from row to row."""
-    coefficients = relation.coefficients / (monomials.units**relation.exponents).prod(axis=1)
-    above, below = Polynomial(), Polynomial()
+    coefficients = relation.coefficients / (monomials.scales**relation.exponents).prod(axis=1)
+    numerator, denominator = Polynomial(), Polynomial()
     for (power, *exponents), coefficient in zip(
         relation.exponents.tolist(), coefficients.tolist(), strict=True
     ):
         if power:
-            below[tuple(exponents)] = coefficient
+            denominator[tuple(exponents)] = coefficient
         else:
-            above[tuple((monomials.common + exponents).tolist())] = -coefficient
-    if not (above and below and np.isfinite(coefficients).all()):
+            numerator[tuple((monomials.common + exponents).tolist())] = -coefficient
+    if not (numerator and denominator and (np.abs(np.log10(np.abs(coefficients))) < WIDEST).all()):
         return []
     trees, tolerance = monomials.trees, monomials.rounding**AGREEMENT
-    ratio = _ratio(above, below, trees, tolerance)
+    ratio = _ratio(numerator, denominator, trees, tolerance)
     forms = [_root(*ratio) if monomials.power == 2 else _scaled(*ratio)]
-    quotient, rest = _divided(above, below, tolerance)
+    quotient, rest = _divided(numerator, denominator, tolerance)
     if quotient and rest:
-        total = call(op.ADD, _sum(quotient, trees), _scaled(*_ratio(rest, below, trees, tolerance)))
+        total = call(
+            op.ADD, _sum(quotient, trees), _scaled(*_ratio(rest, denominator, trees, tolerance))
+        )
         forms.append(call(op.SQRT, total) if monomials.power == 2 else total)
     signed = (*forms, *(call(op.MUL, frozen(-1), form) for form in forms))
     fitting = (form for form in signed if _meets(form, table))
@@ -54,11 +57,11 @@ def _meets(tree: Node, table: Problem) -> bool:
 
 
 def _ratio(
-    above: Polynomial, below: Polynomial, trees: list[Node], tolerance: float
+    numerator: Polynomial, denominator: Polynomial, trees: list[Node], tolerance: float
 ) -> tuple[float, Powers]:
     """As a number times powers of factors."""
     scale, powers = 1.0, defaultdict[Node, float](float)
-    for polynomial, sign in ((above, 1), (below, -1)):
+    for polynomial, sign in ((numerator, 1), (denominator, -1)):
         common = np.min(list(polynomial), axis=0)
         for tree, power in zip(trees, common.tolist(), strict=True):
             powers[tree] += sign * power
@@ -82,7 +85,8 @@ def _factors(
     ratios = {key: value / unit for key, value in polynomial.items()}
     largest = math.ceil(0.1 / math.sqrt(tolerance))  # with more, some fraction matches any number
     fractions = {k: Fraction(r).limit_denominator(largest) for k, r in ratios.items()}
-    if not all(math.isclose(fractions[k], r, rel_tol=tolerance) for k, r in ratios.items()):
+    is_simple = all(math.isclose(fractions[k], r, rel_tol=tolerance) for k, r in ratios.items())
+    if not is_simple or max(map(abs, ratios.values())) > largest**2:  # a large float is whole
         return unit, [(ratios, 1)]
     # SymPy's work grows with the variables of the ring, and most bases are not used.
     is_used = np.any(list(ratios), axis=0)
@@ -97,14 +101,16 @@ def _factors(
 
 
 def _divided(
-    above: Polynomial, below: Polynomial, tolerance: float
+    numerator: Polynomial, denominator: Polynomial, tolerance: float
 ) -> tuple[Polynomial, Polynomial]:
-    """The quotient and the remainder, by those multiples of `below` that `above` holds whole."""
-    quotient, rest = Polynomial(), dict(above)
-    for key, (lead, lead_value) in itertools.product(above, below.items()):
-        if key in rest and len(below) > 1:
+    """The quotient and the remainder, by the multiples of the denominator that it holds whole."""
+    quotient, rest = Polynomial(), dict(numerator)
+    for key, (lead, lead_value) in itertools.product(numerator, denominator.items()):
+        if key in rest and len(denominator) > 1:
             shift, ratio = np.subtract(key, lead), rest[key] / lead_value
-            multiple = {tuple((shift + k).tolist()): ratio * value for k, value in below.items()}
+            multiple = {
+                tuple((shift + k).tolist()): ratio * value for k, value in denominator.items()
+            }
             if all(math.isclose(rest.get(k, 0), v, rel_tol=tolerance) for k, v in multiple.items()):
                 quotient[tuple(shift.tolist())] = ratio
                 rest = {k: value for k, value in rest.items() if k not in multiple}
