@@ -62,7 +62,7 @@ def interpolated(tree: Node, columns: np.ndarray) -> dict[int, int]:
 
     Each comes with the count of its levels. With two, as in a switch, no shape is claimed.
     """
-    found, point, ones = {}, tree.free_values(), np.ones(columns.shape[1])
+    found, point, ones = dict[int, int](), tree.free_values(), np.ones(columns.shape[1])
     for column in tree.columns():
         levels, places = np.unique(columns[column], return_inverse=True)
         if not 2 < len(levels) <= min(len(point), columns.shape[1] // 2):
