@@ -23,8 +23,7 @@ CHEAP_CANDIDATES = Guidance(
 )
 COSTLY_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
 ACCELERATED = Guidance(mutation=1 / 16, crossover=0, insertion=1 / 32, after=1_000_000)
-
-
+SHIPPED_SIZES = Architecture(length=48, span=24)  # which a search knows before it loads them
 LEAST_INSERTION_ROWS = 50  # on fewer, some of so many terms fit by chance
 
 
@@ -86,7 +85,7 @@ def automatic(editors: Editors | None, placement: Placement, fitter: Fitter) -> 
     guidance = CHEAP_CANDIDATES if placement.devices.platform == "cpu" else ACCELERATED
     if placement.fits_slowly(fitter):
         guidance = COSTLY_CANDIDATES
-    cost = _pass_cost(editors.architecture) / _pass_cost(Architecture()) if editors else 1
+    cost = _pass_cost(editors.architecture) / _pass_cost(SHIPPED_SIZES) if editors else 1
     share, after = guidance.mutation / max(cost, 1), guidance.after * len(placement.devices)
     return dataclasses.replace(guidance, mutation=share, after=after)
 

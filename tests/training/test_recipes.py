@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from gesr_jax.editors import load_editors
+from gesr_jax.editors.schedule import SHIPPED_SIZES
 from gesr_jax.kernels import backends
 from gesr_jax.training import feed, loop
 from gesr_jax.training.recipe import GROUP, RunSettings, Stage, read_recipe
@@ -50,9 +51,11 @@ def test_a_bad_recipe_is_refused_by_its_key(tmp_path, old, new, named):
         read_recipe(tmp_path / "bad.toml")
 
 
-def test_the_shipped_editors_are_those_of_their_recipe():
-    recipe, editors = read_recipe(RECIPES / "shipped.toml"), load_editors()
-    assert (editors.architecture, editors.steps) == (recipe.model, recipe.steps)
+def test_the_shipped_editors_are_those_of_their_recipes():
+    recipe, further = (read_recipe(RECIPES / f"{name}.toml") for name in ("shipped", "misses"))
+    editors = load_editors()
+    assert editors.architecture == further.model == SHIPPED_SIZES
+    assert editors.steps == recipe.steps + further.steps
     assert len(editors.to_bytes()) < 8e6
     assert recipe.steps * recipe.batch.mutation > 1e6
 
