@@ -78,7 +78,8 @@ def test_auto_spends_more_where_candidates_are_expensive_and_less_on_large_edito
     assert (
         cheap.mutation < auto("cpu", BFGS()).mutation == auto("jax", LevenbergMarquardt()).mutation
     )
-    large = gesr_jax.editors.Editors(Architecture(width=512, feedforward=2048), 1, True, {})
+    sizes = Architecture(width=512, feedforward=2048, length=48)
+    large = gesr_jax.editors.Editors(sizes, 1, True, {})
     assert auto("cpu", LevenbergMarquardt(), large).period(32) > 50 * cheap.period(32)
 
 
@@ -222,7 +223,7 @@ def test_mutations_improve_parents_far_less_often_with_zero_weights_or_shuffled_
 
 def test_the_mutation_editor_supplies_what_a_parent_lacks():
     parent = ["/", "*", "square", "x0", "sin", "x1", "sqrt", "x3"]
-    offspring = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 30 + ["x0"]], 4)
+    offspring = Editor(X, LAW).mutate([parent] * 16 + [["sin"] * 48 + ["x0"]], 4)
     children = [child for per_parent in offspring for child in per_parent]
     assert (
         sum("x2" in child for child in children) > 5 * sum("x4" in child for child in children) + 10

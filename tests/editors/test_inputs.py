@@ -76,7 +76,7 @@ def test_of_many_columns_the_useful_ones_are_visible():
 
 def parent_features(editors, formulas):
     described = table(COLUMNS, TARGET, editors.architecture.rows)
-    programs = jax.tree.map(lambda part: part[None], encode(formulas, length=32))
+    programs = jax.tree.map(lambda part: part[None], encode(formulas, length=56))
     describe = jax.jit(passes.describe, static_argnums=(0, 1))
     return described, describe(
         editors.architecture, backends.choose("auto"), programs, tables.hint_data(described)
@@ -93,7 +93,7 @@ def test_hints_ask_accelerators_for_full_precision():
 
 
 def test_hints_are_partial_correlations_with_the_residual():
-    formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 14)]
+    formulas = ["x0 * sin(x1)", "log(x0 - 9)", "+".join(["x0"] * 25)]
     _, (_, text, told) = parent_features(load_editors(), formulas)
     fit = COLUMNS[0] * np.sin(COLUMNS[1])
 
