@@ -12,6 +12,8 @@ import gesr_jax
 from gesr_jax import DataWarning
 from gesr_jax.engine import displays
 from gesr_jax.kernels import cpu
+from gesr_jax.language.parsing import parse
+from gesr_jax.results.diagnostics import interpolated
 
 pytestmark = [
     pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel"),
@@ -126,6 +128,18 @@ def test_a_formula_that_only_interpolates_a_few_levels_is_doubted():
     with pytest.warns(DataWarning, match="'x1' takes only 3 values"):
         search(table, a + 0.37 * b**2 - 1.91 * b + 2.63, guesses=["x0 + 0.4*x1**2 - 1.9*x1 + 2.6"])
     assert not search(table, a + 0.37 * b + 2.63).warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("x0 + 1.2*x1**0.7 + 0.4", {1: 3}),
+        ("1.2*x0*exp(-0.7*x1) + 0.4", {}),
+        ("x0 + 1.2*step(x1 - 0.7) + 0.4", {}),
+    ],
+)
+def test_three_doses_from_zero_are_interpolated_only_by_three_constants_of_their_own(text, found):
+    assert interpolated(parse(text), np.array([X[:, 0], np.arange(80) % 3])) == found
 
 
 def test_an_exact_fit_on_a_narrow_range_of_few_digits_is_doubted():

@@ -15,7 +15,7 @@ from gesr_jax.evolution.islands import Evolution
 from gesr_jax.evolution.paper import PaperEvolution, PaperStrategy
 from gesr_jax.evolution.strategies import Strategy
 from gesr_jax.fitters import Fitter
-from gesr_jax.problem.options import Options
+from gesr_jax.problem.options import SIZE_LIMIT, Options
 from gesr_jax.problem.problem import Problem
 
 LEAST_GROUPS = 8  # that evolution sees
@@ -42,6 +42,7 @@ class Setup:
     paper: PaperStrategy | None
     record: dict[str, Any]  # the options as plain data
     hashing: Future[str]  # beside the search, since ten million rows take a second
+    paper_slots: int = SIZE_LIMIT  # a checkpoint's, whose editors may have read fewer nodes
 
     @property
     def data_hash(self) -> str:
@@ -67,7 +68,8 @@ class Setup:
     def sized(self, stored: dict[str, Any]) -> "Setup":
         """With the sizes of a generation settled: a checkpoint's, or those that suit."""
         if self.paper:
-            return self
+            slots = stored["programs"]["tokens"].shape[-1] if stored else SIZE_LIMIT
+            return dataclasses.replace(self, paper_slots=slots)
         options = self.options
         if stored:  # in 0.3.0, a template's fixed part had no slots of its own
             slots = schema.to_archive(stored["archive"]).tokens.shape[-1]
@@ -78,15 +80,17 @@ class Setup:
         return dataclasses.replace(self, placement=placement, options=options)
 
     def strategy(self) -> Strategy:
-        parts = (self._evolved(), self.options, self.placement, self.fitter)
+        problem, parts = self._evolved(), (self.placement, self.fitter)
         if self.paper:
             editor = gene_editor(self.guidance, self.editors, self.placement)
-            return PaperEvolution(*parts, self.paper, editor)
+            longest = min(self.options.max_size, self.paper_slots)
+            options = dataclasses.replace(self.options, max_size=longest)
+            return PaperEvolution(problem, options, *parts, self.paper, editor)
         guidance = self._guidance()
         if why_no_insertion(self.problem, self.options):
             guidance = dataclasses.replace(guidance, insertion=0)
         schedule = guidance_schedule(guidance, self.editors, self.placement)
-        return Evolution(*parts, self.config.evolution, schedule)
+        return Evolution(problem, self.options, *parts, self.config.evolution, schedule)
 
     def _guidance(self) -> Guidance:
         return self.guidance or automatic(self.editors, self.placement, self.fitter)

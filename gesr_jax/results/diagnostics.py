@@ -47,6 +47,7 @@ def warnings_about(best: Formula, problem: Problem, exact: Node | None = None) -
             f"{_listed(problem, [column])} takes only {count} values, and the formula has the "
             f"constants to meet any {count}. So the data do not show its shape in that column."
             for column, count in interpolated(best.numeric_tree, sample.columns).items()
+            if len(np.unique(problem.columns[column])) == count  # the sample may lack rare ones
         ]
     if exact and _passes_for_a_polynomial(exact, problem):
         found.append(
@@ -67,12 +68,12 @@ def interpolated(tree: Node, columns: np.ndarray) -> dict[int, int]:
         levels, places = np.unique(columns[column], return_inverse=True)
         if not 2 < len(levels) <= min(len(point), columns.shape[1] // 2):
             continue
-        step = 1e-5 * np.diff(levels).min() * np.eye(len(columns))[:, [column]]
-        slopes = values(tree, columns + step) - values(tree, columns - step)
+        step = 1e-7 * np.diff(levels).min() * np.eye(len(columns))[:, [column]]
+        slopes = values(tree, columns + step) - values(tree, columns)  # a dose cannot be below 0
         moves = slopes * (places == np.arange(len(levels))[:, None])
         vectors = np.vstack([moves, Program(tree).jacobian(point, columns, ones)[1]]).T
-        moves, jacobian = np.hsplit(vectors / np.abs(vectors).max(axis=0), [len(levels)])
-        if np.isfinite(moves).all() and np.isfinite(jacobian).all():
+        moves, jacobian = np.hsplit(vectors / (np.abs(vectors).max(axis=0) + 1e-300), [len(levels)])
+        if slopes.any() and np.isfinite(vectors).all():
             misfit = jacobian @ np.linalg.lstsq(jacobian, moves)[0] - moves
             found |= {column: len(levels)} if np.abs(misfit).max() < 1e-4 else {}
     return found

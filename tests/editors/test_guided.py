@@ -13,11 +13,16 @@ import gesr_jax
 from gesr_jax import PaperStrategy
 from gesr_jax.editors import Editor, Guidance, guide, load_editors, schedule
 from gesr_jax.editors.architecture import Architecture
+from gesr_jax.engine.checking import check_setup
+from gesr_jax.engine.clock import Clock
+from gesr_jax.engine.search import Search
 from gesr_jax.evolution.generation import EDITORS, INSERTION, RANDOM, Offspring
 from gesr_jax.evolution.hardware import place
 from gesr_jax.fitters import BFGS, LevenbergMarquardt
 from gesr_jax.kernels import cpu
 from gesr_jax.language import operators as op
+from gesr_jax.problem.checking import check_problem
+from gesr_jax.problem.options import check_options
 
 pytestmark = pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
 
@@ -276,3 +281,16 @@ def test_the_example_guides_deap_to_a_law_more_often_than_it_finds_it_alone():
         for guided in (False, True)
     )
     assert guided >= alone + 2
+
+
+def test_the_papers_strategy_resumes_a_checkpoint_of_editors_that_read_fewer_nodes(tmp_path):
+    def started(editors):
+        problem, options = check_problem(X, LAW), check_options(max_size=50)
+        setup = check_setup(problem, options, strategy="paper", editors=editors)
+        return Search(setup, Clock(10), tmp_path / "search.npz")
+
+    earlier = started(Path(__file__).parents[1] / "samples" / "run-v1")
+    earlier.evolution.evaluations = 123
+    earlier.save()
+    resumed = started(None).evolution
+    assert (resumed.evaluations, resumed.snapshot()["programs"]["tokens"].shape[1]) == (123, 40)
