@@ -1,5 +1,6 @@
 """The search for one target: evolution and the sources feed a pool, from which selection picks."""
 
+import functools
 import math
 import warnings
 from concurrent.futures import Future
@@ -52,7 +53,6 @@ class Search:
         self._convergence = Convergence(self._config.patience if may_converge else None)
         self._pool = CandidatePool(self._selector, clock.seconds_left)
         sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
-        self._may_be_exact = not problem.group_labels and may_be_computed(sample)
         self._skipped = setup.skipped() | self._selector.skipped()
         sources = [source for source in self._config.sources if source.name not in self._skipped]
         self._sources = SourceSchedule(sources, SearchState(sample, options, self._polisher))
@@ -84,7 +84,7 @@ class Search:
     @property
     def seconds_needed(self) -> float:
         """Less while a source may yet find an exact law, which beats any polished approximation."""
-        if self._may_be_exact and self._sources.is_busy and not self._sources.state.seems_noisy:
+        if self._sources.is_busy and not self._sources.state.seems_noisy and self._may_be_exact:
             return self._epoch_seconds + self._selector.least_seconds
         return self.unhurried_seconds
 
@@ -187,6 +187,11 @@ class Search:
         self.evolution.restore(state["evolution"])
         self._sources.restore(state["sources"])
         self._last_generation = state["last_generation"]
+
+    @functools.cached_property
+    def _may_be_exact(self) -> bool:
+        sample = self._sources.state.problem
+        return not self._setup.problem.group_labels and may_be_computed(sample)
 
     def _polisher(self) -> Polisher:
         strict, options = self._selector.strict, self._setup.options

@@ -47,11 +47,12 @@ class RationalLaws(Source):
         rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         table = search.sample(self.rows, rng)
         is_large = table.rows >= self.least_rows and len(table.searched_columns) > 1
-        if not (is_large and rounding_of(table) <= self.most_rounding and may_be_noiseless(table)):
+        rounding = rounding_of(table)
+        if not (is_large and rounding <= self.most_rounding and may_be_noiseless(table)):
             return
         may_be_a_root, evidence = table.y.min() >= 0 or table.y.max() <= 0, polisher.evidence
         for power in (1, 2) if may_be_a_root else (1,):
-            trees = _formulas(table, search.options, power, self.settings)
+            trees = _formulas(table, search.options, power, rounding, self.settings)
             allowed = filter(polisher.uses_allowed_operators, trees)
             determined = (tree for tree in allowed if not interpolated(tree, table.columns))
             yield Proposal([tree for tree in determined if may_be_a_law(tree, evidence)])
@@ -59,12 +60,12 @@ class RationalLaws(Source):
 
 @np.errstate(all="ignore")
 def _formulas(
-    table: Problem, options: Options, power: int, settings: LearningSettings
+    table: Problem, options: Options, power: int, rounding: float, settings: LearningSettings
 ) -> list[Node]:
     """The formula for the target, if that `power` of the target proves to be a ratio."""
     # A monomial or a coefficient may overflow.
     with contextlib.suppress(np.linalg.LinAlgError, ArithmeticError):
-        monomials = Monomials(table, options.operators, power, rounding_of(table))
+        monomials = Monomials(table, options.operators, power, rounding)
         if relation := sparse_relation(monomials, settings, np.random.default_rng(options.seed)):
             # SymPy takes half a second to import, which only a table with such a law should pay.
             from gesr_jax.sources.rational.solving import solved

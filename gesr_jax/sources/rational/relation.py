@@ -75,9 +75,9 @@ def _smallest_relation(exponents: np.ndarray, monomials: Monomials) -> Relation 
     table = _extended(exponents, monomials)
     table *= _row_scales(table)
     kept, goal = list(range(len(table))), np.eye(table.shape[1])[-1]
-    if _distance(goal, table) > monomials.rounding:
+    if (closest := _distance(goal, table)) > monomials.rounding:
         return None
-    tolerance, gap = max(_distance(goal, table), 1e-17) / monomials.rounding**SLACK, np.inf
+    tolerance, gap = max(closest, 1e-17) / monomials.rounding**SLACK, np.inf
     for place in reversed(range(len(table))):
         others = [other for other in kept if other != place]
         if (distance := _distance(goal, table[others])) < tolerance:

@@ -10,11 +10,12 @@ import numpy as np
 import sympy
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, frozen, sum_of, values
+from gesr_jax.language.tree import Node, call, frozen, sum_of, values
 from gesr_jax.problem.knowledge.substitutions import product_of
 from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.rational.monomials import Monomials
 from gesr_jax.sources.rational.relation import Relation
+from gesr_jax.sources.sums import scaled_term
 
 WIDEST = 100  # decades on either side of 1, within which ratios of coefficients stay finite
 AGREEMENT = 0.65  # the share of the table's digits in which two equal coefficients agree
@@ -131,6 +132,5 @@ def _sum(polynomial: Polynomial, trees: list[Node]) -> Node:
 
 def _scaled(coefficient: float, powers: Powers) -> Node:
     product = product_of(powers)
-    if product.is_number:
-        return constant(coefficient)
-    return product if math.isclose(coefficient, 1) else call(op.MUL, constant(coefficient), product)
+    is_bare = math.isclose(coefficient, 1) and not product.is_number
+    return product if is_bare else scaled_term(coefficient, product)
