@@ -13,6 +13,7 @@ from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.rational import RationalLaws
 from gesr_jax.sources.residual import ResidualSearch
+from gesr_jax.sources.sinusoids import Sinusoids
 from gesr_jax.sources.sparse_regression import SparseRegression
 from gesr_jax.sources.symmetries import SymmetryDetection
 from gesr_jax.sources.term_library import TermLibrary
@@ -65,6 +66,7 @@ class Config:
         ResidualSearch(),
         MatchingPursuit(),
         RationalLaws(),
+        Sinusoids(),
         SymmetryDetection(),
         Enumeration(),
         TextbookForms(),

@@ -95,6 +95,12 @@ def resumed(proposals: Iterator[Proposal], memory: dict[str, Any]) -> Iterator[P
         yield proposal
 
 
+def without_warnings(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
+    """With NumPy's warnings off during each round, and on between them."""
+    while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
+        yield trees
+
+
 def why_not_rescaled(problem: Problem, options: Options) -> str | None:
     """For a source whose formulas have any form, with free coefficients."""
     if problem.knowledge.template:

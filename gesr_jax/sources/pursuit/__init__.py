@@ -19,7 +19,15 @@ from gesr_jax.language.tree import Node, call, frozen, values
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.selection.evidence import CLOSE
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_no_sums
+from gesr_jax.sources.base import (
+    Proposal,
+    SearchState,
+    Source,
+    Steps,
+    resumed,
+    why_no_sums,
+    without_warnings,
+)
 from gesr_jax.sources.computed import may_be_a_law, may_be_computed
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 from gesr_jax.sources.pursuit.separations import Separations
@@ -68,7 +76,7 @@ class MatchingPursuit(Source):
         if not table.searched_columns:  # as in a control group, whose dose is always 0
             return
         evidence, found = polisher.evidence.on(table), list[Node]()
-        for trees in _without_warnings(self._rounds(table, search.options)):
+        for trees in without_warnings(self._rounds(table, search.options)):
             allowed = filter(polisher.uses_allowed_operators, trees)
             plausible = [tree for tree in allowed if may_be_a_law(tree, evidence)]
             found += plausible
@@ -80,7 +88,7 @@ class MatchingPursuit(Source):
         table, polisher = search.sample(self.decomposed_rows, rng), search.polisher()
         if self.widths and may_be_computed(table):
             decomposition = Decomposition(table, search.options.operators, self.terms)
-            for trees in _without_warnings(decomposition.formulas(self.widths, self.expanded)):
+            for trees in without_warnings(decomposition.formulas(self.widths, self.expanded)):
                 yield Proposal(list(filter(polisher.uses_allowed_operators, trees)))
 
     def _rounds(self, table: Problem, options: Options) -> Iterator[list[Node]]:
@@ -91,12 +99,6 @@ class MatchingPursuit(Source):
             yield _tried(base, [functools.partial(form, rest) for form in forms])
             for factor in dict.fromkeys([frozen(1), separations.nearest_monomial(rest)]):
                 yield _tried(base, separations.functions_of_sums(rest, factor))
-
-
-def _without_warnings(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:
-    """With NumPy's warnings off during each round, and on between them."""
-    while (trees := np.errstate(all="ignore")(next)(rounds, None)) is not None:
-        yield trees
 
 
 def _tried(base: Node, attempts: list[Callable[[], Node]]) -> list[Node]:

@@ -45,7 +45,8 @@ class Dictionaries:
         self._searched = searched
         self._formulas = formulas = SmallFormulas(columns[searched], operators, 8 * most)
         signs = (1, -1) if op.DIV.token in operators else (1,)
-        powers = np.array(list(itertools.islice(_exponents(len(searched), signs), most // 4)))
+        every = monomial_exponents(len(searched), signs)
+        powers = np.array(list(itertools.islice(every, most // 4)))
         self._powers, first_monomial = powers, len(formulas.costs)
         self._first_logarithm = first_monomial + len(powers)
 
@@ -126,7 +127,7 @@ def _single_terms(formulas: SmallFormulas, squared_sums: bool = True) -> np.ndar
     return np.flatnonzero(is_single)
 
 
-def _exponents(count: int, signs: tuple[int, ...]) -> Iterator[list[int]]:
+def monomial_exponents(count: int, signs: tuple[int, ...]) -> Iterator[list[int]]:
     """Of the monomials in so many columns, by rising degree."""
     for degree in range(1, MOST_DEGREE + 1):
         for factors in itertools.combinations_with_replacement(range(count), degree):

@@ -39,6 +39,7 @@ class Response(NamedTuple):
     values: np.ndarray  # [N]
     jacobian: np.ndarray | None = None  # [F, N]; a step in those constants is fitted with the sum
     rounding: np.ndarray | float = 0.0  # [N], where it may exceed that of the values themselves
+    deviations: np.ndarray | float = 1.0  # [N], to which the errors are proportional
 
 
 class SparseSum(NamedTuple):
@@ -70,7 +71,7 @@ class _Pursuit:
         self, target: Response, dictionary: Dictionary, tuning: Tuning, terms: list[Term]
     ) -> None:
         self._target, self._dictionary, self._terms = target.values, dictionary, terms
-        self._tuning, self._rounding = tuning, target.rounding
+        self._tuning, self._rounding, self._deviations = tuning, target.rounding, target.deviations
         self._jacobian = [] if target.jacobian is None else list(target.jacobian)
         self._values = functools.cache(lambda term: dictionary.values[[*term]].prod(axis=0))
         self._tried: set[frozenset[Term]] = set()
@@ -182,9 +183,9 @@ class _Pursuit:
     def _reweight(self) -> None:
         self._weights = 1 / np.hypot(self._errors, self._scale() + self._rounding)
 
-    def _scale(self) -> float:
-        typical = np.sort(np.abs(self._errors))[int(TYPICAL * len(self._errors))]
-        return max(float(typical), self._least_scale)
+    def _scale(self) -> np.ndarray | float:
+        typical = np.sort(np.abs(self._errors) / self._deviations)[int(TYPICAL * len(self._errors))]
+        return np.maximum(float(typical) * self._deviations, self._least_scale)
 
     def _table(self, terms: list[Term]) -> np.ndarray:
         return np.array(list(map(self._values, terms)))

@@ -1,0 +1,113 @@
+"""Finds sinusoids of many cycles whose phase is a sum of terms, such as waves and chirps.
+
+A fit has no gradient toward such a phase until nearly all of it is right, so evolution takes the
+sinusoid for noise. Here periodograms find the phase, in what a baseline leaves of the target.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from gesr_jax.language import operators as op
+from gesr_jax.language.tree import Node, call, frozen, values
+from gesr_jax.problem.options import Options
+from gesr_jax.problem.problem import Problem
+from gesr_jax.sources.base import (
+    Proposal,
+    SearchState,
+    Source,
+    Steps,
+    resumed,
+    why_no_sums,
+    without_warnings,
+)
+from gesr_jax.sources.sinusoids.baselines import Split, likeliest_split
+from gesr_jax.sources.sinusoids.connection import PhaseConnection
+from gesr_jax.sources.sinusoids.periodogram import spreads
+from gesr_jax.sources.sinusoids.phases import ALL_ROWS, PhaseFitter, Subsets
+from gesr_jax.sources.sinusoids.sampled_pursuit import SampledPursuit
+from gesr_jax.sources.sinusoids.unwrapping import Unwrapping
+from gesr_jax.sources.sums import linear_combination
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sinusoids(Source):
+    name = "sinusoids"
+    after: int = 150_000
+    least_rows: int = 50
+    rows: int = 1024
+    most_columns: int = 12
+    terms: int = 6000  # in the dictionary of an unwrapped phase
+    scanned_terms: int = 1200  # the simplest, which is also the size of the baseline's dictionary
+    most_kurtosis: float = 3.3  # beyond that of Gaussian noise, in which a sinusoid may yet hide
+    monomials: int = 100  # that define the subsets, if the signal is plainly a sinusoid
+    expansions: int = 12
+    least_score: float = 15  # nats
+    most_unexplained: float = 0.8  # by a phase that suits a subset best, if it is to be unwrapped
+    least_cycles: float = 2  # a slower sinusoid imitates any bend, and is left to evolution
+    most_waves: int = 3
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if op.SIN.token not in options.operators:
+            return "It needs the operator sin."
+        return why_no_sums(problem, options, self.most_columns)
+
+    def load(self) -> None:
+        import scipy.fft  # noqa: F401
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        yield from resumed(self._proposals(search), memory)
+        return None
+
+    def _proposals(self, search: SearchState) -> Iterator[Proposal]:
+        """None for a small table, on which some phase would fit the noise."""
+        table = search.sample(self.rows, np.random.default_rng(search.options.seed))
+        if table.rows >= self.least_rows and table.searched_columns:
+            with contextlib.suppress(np.linalg.LinAlgError):  # the target's square may overflow
+                for trees in without_warnings(self._formulas(table, search.options.operators)):
+                    yield Proposal(list(filter(search.polisher().uses_allowed_operators, trees)))
+
+    def _formulas(self, table: Problem, operators: frozenset[int]) -> Iterator[list[Node]]:
+        """After each slice of work. Each has one more sinusoid than the last."""
+        operators -= {op.TANH.token}  # with it, a wrong sum imitates signs and plateaus
+        aperiodic = operators - {op.SIN.token, op.COS.token}  # or a baseline takes part of the wave
+        of_baselines, of_phases = SampledPursuit(table, aperiodic, self.scanned_terms), None
+        powers = (1, 2)[: 1 + (table.y.min() >= 0 or table.y.max() <= 0)]
+        earlier = frozen(0)
+        for _ in range(self.most_waves):
+            known = values(earlier, table.columns)
+            split = likeliest_split(of_baselines, {p: table.y**p - known for p in powers})
+            if not split.kurtosis < self.most_kurtosis:
+                return
+            of_phases = of_phases or SampledPursuit(table, operators, self.terms)
+            if not (phase := (yield from self._phase(split, of_phases))):
+                return
+            for wave in Unwrapping(of_phases, split).waves(earlier, phase):
+                powers, earlier, tree = (split.power,), wave.sinusoids, wave.tree
+                yield []
+            root = call(op.MUL, frozen(np.sign(table.y.sum())), call(op.SQRT, tree))
+            yield [tree if split.power == 1 else root]
+
+    def _phase(
+        self, split: Split, pursuit: SampledPursuit
+    ) -> Generator[list[Node], None, Node | None]:
+        table, trees = pursuit.table, pursuit.simplest_terms(self.scanned_terms)
+        terms = np.array([values(tree, table.columns) for tree in trees])
+        is_usable = np.isfinite(terms).all(axis=1) & (spreads(terms) > 0)
+        if not (trees := list(itertools.compress(trees, is_usable))):
+            return None
+        subsets = Subsets(table.columns[table.searched_columns], self.monomials * split.is_plain)
+        fitter = PhaseFitter(split.signal, terms[is_usable], subsets)
+        for phase in PhaseConnection(fitter).phases(self.expansions):
+            is_slow = spreads(fitter.angles(phase)) < 2 * np.pi * self.least_cycles
+            is_clear = phase.score > self.least_score and not is_slow
+            if not (is_clear or split.is_plain):
+                break
+            yield []
+        if not is_clear or (phase.subset != ALL_ROWS and phase.unexplained > self.most_unexplained):
+            return None
+        return linear_combination(phase.frequencies, [trees[place] for place in phase.terms])

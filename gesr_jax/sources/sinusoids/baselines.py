@@ -1,0 +1,68 @@
+"""Splits a target into a baseline, and an envelope times a signal that may be a sinusoid."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gesr_jax.language.tree import Node, constant, frozen, values
+from gesr_jax.sources.pursuit.greedy import Tuning, median
+from gesr_jax.sources.sinusoids.envelopes import envelope_of, errors_of, robustly_fitted, sizes_of
+from gesr_jax.sources.sinusoids.sampled_pursuit import SampledPursuit
+
+BASELINE = Tuning(steps=8, patience=2, factors=100, price=0.02, entry_price=0.02)
+ENVELOPES = 3  # that are tried
+RIVAL_DEVIATION = 1.6  # a split whose errors are within this factor of the least is as good
+PLAIN_KURTOSIS = 2.0
+
+
+class Split(NamedTuple):
+    power: int  # of the target, which is what is split
+    baseline: Node
+    envelope: Node
+    signal: np.ndarray  # [N]
+    deviation: float  # the typical error, in the unit of the target itself
+
+    @property
+    def kurtosis(self) -> float:
+        """Without the largest hundredth: 1.5 for a sinusoid, and 2.6 for Gaussian noise."""
+        squares = np.sort(self.signal**2)[: len(self.signal) * 99 // 100]
+        return float(np.nan_to_num(np.mean(squares**2) / np.mean(squares) ** 2, nan=np.inf))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its values crowd at two crests, so that no sinusoid need be seen to know it."""
+        return self.kurtosis < PLAIN_KURTOSIS
+
+
+def likeliest_split(pursuit: SampledPursuit, powers: dict[int, np.ndarray]) -> Split:
+    """A baseline may absorb the slow part of a chirp, so the closest split need not be the one."""
+    splits = [split for power in powers.items() for split in _splits(pursuit, *power)]
+    closest = min(splits, key=lambda split: np.fmin(split.deviation, np.inf))
+    rivals = (split for split in splits if split.deviation < RIVAL_DEVIATION * closest.deviation)
+    plain = (split for split in rivals if split.is_plain)
+    return min(plain, key=lambda split: split.kurtosis, default=closest)
+
+
+def _splits(pursuit: SampledPursuit, power: int, target: np.ndarray) -> Iterator[Split]:
+    """With a constant baseline; then with the baseline and the envelope found in turn."""
+    y, table = pursuit.table.y, pursuit.table.with_target(target)
+    magnification = _geometric_mean(power * np.abs(y[y != 0]) ** (power - 1))
+
+    def split(baseline: Node, envelope: Node) -> Split:
+        sizes, signs = sizes_of(envelope, table), np.sign(values(envelope, table.columns))
+        baseline = robustly_fitted(baseline, table, sizes, steps=1)
+        signal = errors_of(baseline, table, sizes) * signs
+        deviation = np.quantile(np.abs(signal), 0.8) * _geometric_mean(sizes) / magnification
+        return Split(power, baseline, envelope, signal, float(deviation))
+
+    level, envelopes = constant(median(target)), [frozen(1)]
+    for envelope in dict.fromkeys([*envelopes, envelope_of(table, target - level.value)]):
+        yield split(level, envelope)
+    while len(envelopes) <= ENVELOPES and (envelope := envelopes[-1]) not in envelopes[:-1]:
+        yield (last := split(pursuit.sum(target, sizes_of(envelope, table), BASELINE), envelope))
+        envelopes.append(envelope_of(table, target - values(last.baseline, table.columns)))
+
+
+def _geometric_mean(sizes: np.ndarray) -> np.float64:
+    return np.float64(np.exp(np.mean(np.log(sizes))))
