@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gesr_jax.algebra import normal_form
-from gesr_jax.algebra.normal_form import Base, Product, Sum, add, only_base, scaled
+from gesr_jax.algebra.factoring import with_factored_sums
+from gesr_jax.algebra.normal_form import Base, Product, Sum, add, collected, only_base, scaled
 from gesr_jax.algebra.simplification import normal_forms, to_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
@@ -27,6 +28,8 @@ def limiting_forms(tree: Node, columns: np.ndarray) -> Iterator[Node]:
         parts = with_logarithms(node, columns) if position == 0 or node in arguments else []
         parts += filter(None, [_as_line(node, columns), _at_double_frequency(node)])
         yield from (tree.replace(position, part) for part in parts)
+    if (factored := with_factored_sums(tree)) != tree:
+        yield factored
 
 
 def with_other_tails(tree: Node) -> Iterator[Node]:
@@ -77,7 +80,7 @@ def with_parabolas(tree: Node, columns: np.ndarray) -> Node:
 
 
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
-    """With each term of small powers, c*u**e, in its limits c + c*e*log(u) and c, if it has any.
+    """With each small power in its terms, u**e, in its limits 1 + e*log(u) and 1, if it has any.
 
     An exponential that stays near 1 counts as such a power.
     """
@@ -87,20 +90,17 @@ def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
             exponent = np.abs(values(to_tree(base.arguments[0]), columns)).max()
         return abs(exponent) < SMALL_EXPONENT
 
-    def has_small_powers(product: Product) -> bool:
-        return bool(product) and all(is_small(*factor) for factor in product)
-
     def limit(product: Product, order: int) -> Sum:
-        if not has_small_powers(product):
-            return ((product, 1.0),)
-        logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in product)
-        terms = (scaled(normal_form.single(logarithm), e) for logarithm, e in logarithms)
-        return add(normal_form.number(1), *(terms if order else ()))
+        rest = tuple(factor for factor in product if not is_small(*factor))
+        small = (factor for factor in product if order and factor not in rest)
+        logarithms = ((Base(op.LOG.token, (normal_form.opened(b),)), e) for b, e in small)
+        terms = ((collected([*rest, (logarithm, 1.0)]), e) for logarithm, e in logarithms)
+        return collected([(rest, 1.0), *terms])
 
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with where_defined():
-            if any(has_small_powers(product) for product, _ in form):
+            if any(is_small(*factor) for product, _ in form for factor in product):
                 for order in (1, 0):
                     trees.append(to_tree(add(*(scaled(limit(p, order), c) for p, c in form))))
     return trees

@@ -99,6 +99,14 @@ class Polisher:
         return min(self._equivalent_forms(tree) or [tree], key=self.size)
 
     def simplify(self, tree: Node) -> Candidate:
+        """By algebra, and for a close fit also by a limiting form, which may be the law itself."""
+        best = self._simplified(tree)
+        if not self.options.polish or best.fitted.loss >= CLOSE or self.out_of_time():
+            return best
+        trials = self._under(best.length + 20, self.limiting_forms(best.tree), 1)
+        return shortest([best, *(self._simplified(trial.tree) for trial in trials)])
+
+    def _simplified(self, tree: Node) -> Candidate:
         """Alternates algebra and snapping, since each opens the way for the other."""
         tree = self._in_open_parts(_with_folded_constants, tree) if self.options.polish else tree
         best, seen = self.fit(tree, steps=0), {skeleton(tree)}
