@@ -30,7 +30,7 @@ def _factored(total: Sum) -> Sum:
     lead = _leading(total)
     monic = _divided(total, lead)
     for power in (2, 3):
-        if root := _solved(monic, lambda part, n=power: _product(*[part] * n), slope=power):
+        if root := _solved(monic, functools.partial(_raised, power=power), slope=power):
             return _BRACKETING.times((lead,), _BRACKETING.power(_as_factor(root), power))
     for divisor in _divisors(total):
         if rest := _solved(monic, functools.partial(_product, divisor), slope=1):
@@ -40,12 +40,12 @@ def _factored(total: Sum) -> Sum:
 
 def _divisors(total: Sum) -> list[Sum]:
     """A factor without some base divides what multiplies each power of it, so try the shortest."""
-    shortest = []
+    shortest: list[Sum] = []
     for base in sorted({base for product, _ in total for base, _ in product}):
         by_power = defaultdict[float, list[Term]](list)
         for term in total:
             by_power[dict(term[0]).get(base, 0)].append(term)
-        shortest.append(tuple(min(by_power.values(), key=len)))
+        shortest.append(min(map(tuple, by_power.values()), key=len))
     return [_divided(terms, _leading(terms)) for terms in shortest if 1 < len(terms) < len(total)]
 
 
@@ -57,7 +57,9 @@ def _solved(monic: Sum, multiplied: Callable[[Sum], Sum], slope: int) -> Sum | N
             break
         wanted, reached = dict(monic), dict(image)
         pairs = ((p, wanted.get(p, 0), reached.get(p, 0)) for p in wanted | reached)
-        rest = [(p, (a - b) / slope) for p, a, b in pairs if not math.isclose(a, b, rel_tol=TOLERANCE)]
+        rest = [
+            (p, (a - b) / slope) for p, a, b in pairs if not math.isclose(a, b, rel_tol=TOLERANCE)
+        ]
         if not rest:
             return part
         part = add(part, (_leading(tuple(rest)),))
@@ -82,9 +84,10 @@ def _divided(total: Sum, by: Term) -> Sum:
     return _product(total, ((inverse, 1 / by[1]),))
 
 
-def _product(*sums: Sum) -> Sum:
+def _raised(total: Sum, power: int) -> Sum:
+    return functools.reduce(_product, [total] * power)
+
+
+def _product(left: Sum, right: Sum) -> Sum:
     """Multiplied out, with each base taken as a variable of its own."""
-    return functools.reduce(
-        lambda left, right: collected((collected(p + q), c * d) for p, c in left for q, d in right),
-        sums,
-    )
+    return collected((collected(p + q), c * d) for p, c in left for q, d in right)

@@ -3,9 +3,11 @@ import math
 
 import numpy as np
 import pytest
+import sympy
 from oracles import python_value, random_formula
 from scipy import optimize
 
+from gesr_jax.algebra.factoring import with_factored_sums
 from gesr_jax.algebra.limits import with_other_tails
 from gesr_jax.algebra.simplification import rewrites
 from gesr_jax.language.parsing import parse
@@ -16,6 +18,7 @@ from gesr_jax.problem.transforms import TargetTransform, make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Polisher
+from gesr_jax.selection.pool import CandidatePool
 from gesr_jax.selection.prior import form_of
 from gesr_jax.selection.selector import ModelSelector
 from gesr_jax.sources.sparse_regression import SparseRegression
@@ -74,6 +77,47 @@ def test_a_clumsy_exact_fit_becomes_the_law(found, law):
     best, front = choose([found], python_value(law, X))
     assert str(best) == law
     assert front[-1] is best
+
+
+@pytest.mark.parametrize("noise", [0, 0.003])
+@pytest.mark.parametrize(
+    ("outer", "factors"),
+    [
+        ("{}", "(1 + 0.37*x0)*(1 + 2.1*x1)"),
+        ("{}", "(x0 - 1.7*x1 + 0.4)**2"),
+        ("{}", "(x0 + 0.63*x2)**3"),
+        ("{}", "(1 + 0.37*x0)**2*(x1 - 0.83*sin(x2))"),
+        ("x2/({})", "(1 + 0.37*x0 + 2.1*x1)**2"),
+    ],
+)
+def test_a_sum_that_is_a_product_is_reported_in_factors(outer, factors, noise):
+    law, expanded = outer.format(factors), outer.format(sympy.expand(factors))
+    y = python_value(law, X)
+    best, _ = choose([expanded], y + noise * y.std() * NOISE)
+    assert form_of(best.tree, True) == form_of(parse(law), True)
+    np.testing.assert_allclose(best.predict(X), y, atol=max(noise, 1e-12) * y.std())
+
+
+def test_a_sum_that_is_only_near_a_product_keeps_its_terms():
+    near = "0.777*x0*x1 + 0.38*x0 + 2.1*x1 + 1"
+    assert with_factored_sums(parse(near)).size < parse(near).size
+    best, _ = choose([near], y := python_value(near, X))
+    np.testing.assert_allclose(best.predict(X), y, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("found", "law"),
+    [
+        ("100000*x0*x2*(x1**0.00001 - 1)", "x0*x2*log(x1)"),
+        # The large constant makes up for the power's second order.
+        ("sin(x2 - 0.5*x0*(x1**0.01 - 1)*(log(x1) - 200))", "sin(x0*log(x1) + x2)"),
+    ],
+)
+def test_a_nearly_exact_formula_becomes_the_law_that_is_its_limit(found, law):
+    selector = ModelSelector(check_problem(X, python_value(law, X)), check_options())
+    _, verdict = CandidatePool(selector, lambda: math.inf).judge(parse(found))
+    assert verdict.exact
+    assert form_of(verdict.tree, True) == form_of(parse(law), True)
 
 
 def test_terms_that_fit_noise_are_dropped_and_real_ones_kept():
