@@ -39,7 +39,8 @@ class Measurement(NamedTuple):
 BLACKBOX = [f"search/run.py blackbox --data DIR --seed {seed}" for seed in range(3)]
 CERTIFIED = "Gauss1 Gauss3 Lanczos3 MGH17 ENSO Rat43"
 UNSEEN = """--options '{"unseen": true}'"""
-NO_RATIONAL_LAWS = """--options '{"unseen": true, "without": "rational laws"}'"""
+WITHOUT = """--options '{{"unseen": true, "without": "{}"}}'"""
+SOURCE_SUITES = {"ratios": ("rational laws", ""), "waves": ("sinusoids", " --noise 0.03")}
 HARD = {  # by the end of the measurement's name
     "": (UNSEEN, "us"),
     "-unguided": ("""--options '{"unseen": true, "guidance": "none"}'""", "us"),
@@ -63,9 +64,15 @@ MEASUREMENTS = {
         for suite in ("feynman", "classic", "sciences", "composites")
     },
     "composites-noisy": Measurement([f"search/run.py composites --noise 0.001 {UNSEEN}"]),
-    "ratios": Measurement([f"search/run.py ratios {UNSEEN}"]),
-    "ratios-without": Measurement([f"search/run.py ratios {NO_RATIONAL_LAWS}"]),
-    "ratios-baseline": Measurement(["search/run.py ratios"], "baseline"),
+    **{
+        suite + arm: Measurement([f"search/run.py {suite}{noise}{options}"], by)
+        for suite, (source, noise) in SOURCE_SUITES.items()
+        for arm, options, by in (
+            ("", f" {UNSEEN}", "us"),
+            ("-without", f" {WITHOUT.format(source)}", "us"),
+            ("-baseline", "", "baseline"),
+        )
+    },
     "kernel": Measurement(["kernels/bench_operon.py --baseline BASELINE"]),
     "start": Measurement(["kernels/bench_start.py BASELINE"]),
     "cores": Measurement(["kernels/bench_cores.py --baseline BASELINE"]),

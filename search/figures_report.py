@@ -141,8 +141,16 @@ def laws(rows: Rows) -> str:
 
 
 def ratios(rows: Rows) -> str:
+    return _with_and_without("ratios", rows)
+
+
+def waves(rows: Rows) -> str:
+    return _with_and_without("waves", rows)
+
+
+def _with_and_without(suite: str, rows: Rows) -> str:
     arms = {"": "The default", "-without": "Without that source", "-baseline": "The baseline"}
-    runs = ((label, rows[f"ratios{arm}"]) for arm, label in arms.items())
+    runs = ((label, rows[suite + arm]) for arm, label in arms.items())
     lines = ([label, _count(part), *_size_and_time(part)] for label, part in runs)
     return tabulate("Search|Recovered|Mean size|Mean seconds", lines)
 
@@ -409,6 +417,7 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
 
 
 TABLES = (
-    *(experts, formulas, certified, small, probabilities, intervals, laws, ratios, hard, longer),
+    *(experts, formulas, certified, small, probabilities, intervals, laws, ratios, waves),
+    *(hard, longer),
     *(paper, operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
 )

@@ -58,6 +58,7 @@ ARMS: dict[str, Arm] = {
     "no-enumeration": given(config=Config().without("enumeration")),
     "no-pursuit": given(config=Config().without("matching pursuit")),
     "no-rational": given(config=Config().without("rational laws")),
+    "no-sinusoids": given(config=Config().without("sinusoids")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),
     "whole-fits": islands(stops_hopeless_fits=False),
     "no-transforms": islands(target_transforms=(TargetTransform.NONE,)),

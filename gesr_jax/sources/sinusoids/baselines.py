@@ -10,7 +10,7 @@ from gesr_jax.sources.pursuit.greedy import Tuning, median
 from gesr_jax.sources.sinusoids.envelopes import envelope_of, errors_of, robustly_fitted, sizes_of
 from gesr_jax.sources.sinusoids.sampled_pursuit import SampledPursuit
 
-BASELINE = Tuning(steps=8, patience=2, factors=100, price=0.02, entry_price=0.02)
+BASELINE = Tuning(steps=8, patience=2, factors=100, price=0.012, entry_price=0.012)
 ENVELOPES = 3  # that are tried
 RIVAL_DEVIATION = 1.6  # a split whose errors are within this factor of the least is as good
 PLAIN_KURTOSIS = 2.0
@@ -38,7 +38,8 @@ class Split(NamedTuple):
 def likeliest_split(pursuit: SampledPursuit, powers: dict[int, np.ndarray]) -> Split:
     """A baseline may absorb the slow part of a chirp, so the closest split need not be the one."""
     splits = [split for power in powers.items() for split in _splits(pursuit, *power)]
-    closest = min(splits, key=lambda split: np.fmin(split.deviation, np.inf))
+    # The target's square must be clearly closer, since its root makes the formula longer.
+    closest = min(splits, key=lambda split: np.fmin(split.deviation * split.power**0.5, np.inf))
     rivals = (split for split in splits if split.deviation < RIVAL_DEVIATION * closest.deviation)
     plain = (split for split in rivals if split.is_plain)
     return min(plain, key=lambda split: split.kurtosis, default=closest)
@@ -65,4 +66,4 @@ def _splits(pursuit: SampledPursuit, power: int, target: np.ndarray) -> Iterator
 
 
 def _geometric_mean(sizes: np.ndarray) -> np.float64:
-    return np.float64(np.exp(np.mean(np.log(sizes))))
+    return np.float64(np.exp(np.log(sizes).sum() / len(sizes)))

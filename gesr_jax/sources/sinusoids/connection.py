@@ -5,16 +5,29 @@ Each further term widens the subset of rows that the phase explains, until that 
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gesr_jax.sources.sinusoids import periodogram
 from gesr_jax.sources.sinusoids.phases import ALL_ROWS, Phase, PhaseFitter, Start
 
-UNIT_TERMS, PAIRED_TERMS = 400, 64  # the first, that are tried with a frequency of 1 or -1
-PLANE_TERMS = {2: 16, 3: 5}  # the first, of which so many have their frequencies scanned at once
+
+class Scan(NamedTuple):
+    """A periodogram in each choice of so many `dimensions` among the first `terms`."""
+
+    dimensions: int
+    terms: int | None  # None for all
+    bins: int
+
+
+EVERY_TERM = Scan(1, None, 512)
+FIRST_SCANS = (Scan(1, 16, 1 << 15), Scan(2, 16, 128), Scan(2, 4, 512), Scan(3, 5, 64))
+SMALL_SCANS = (Scan(1, 400, 512), Scan(2, 8, 128))
 SMALL_ROWS = 128  # a larger subset would still hold cycles of the terms that are lacking
+UNIT_TERMS, PAIRED_TERMS = 400, 64  # the first, that are tried with a frequency of 1 or -1
 CONNECTED = 0.3  # the share of the signal that a phase of all rows may leave
+LEAST_GAIN = 3  # nats, for the same terms to be extended again
 
 
 class PhaseConnection:
@@ -23,19 +36,17 @@ class PhaseConnection:
         self._limits = periodogram.nyquist_frequencies(fitter.terms)
         rotations = np.exp(-1j * fitter.terms[:UNIT_TERMS]).astype(np.complex64)
         self._rotations = np.stack([rotations, rotations.conj()], axis=1)  # [T, 2, N]
+        self._empty = fitter.judged(Start((), np.zeros(0), ALL_ROWS))
         self._found: dict[frozenset[int], Phase] = {}
         self._waiting: dict[frozenset[int], Phase] = {}
 
     def phases(self, expansions: int) -> Iterator[Phase]:
         """The best so far, after each step of a best-first search."""
-        empty = self._fitter.judged(Start((), np.zeros(0), ALL_ROWS))
-        yield (
-            best := self._add([*self._extensions(empty), *self._plane_waves(ALL_ROWS, PLANE_TERMS)])
-        )
-        if best.unexplained > 2 * CONNECTED:
-            yield (best := self._add(self._unit_pairs()))
-        if best.unexplained > 2 * CONNECTED:
-            yield (best := self._add(self._scans_near_zero()))
+        self._add(self._extensions(self._empty))
+        yield (best := self._add(self._scanned(self._empty, ALL_ROWS, FIRST_SCANS)))
+        for costlier_starts in (self._unit_pairs, self._scanned_near_zero):
+            if best.unexplained > 2 * CONNECTED:
+                yield (best := self._add(costlier_starts()))
         for _ in range(expansions):
             phase = max(self._waiting.values(), key=lambda phase: phase.score, default=None)
             if not phase or phase.score < best.score / 2:
@@ -46,45 +57,45 @@ class PhaseConnection:
             yield (best := self._add(self._extensions(phase)))
 
     def _add(self, starts: Iterable[Start]) -> Phase:
+        """Fits them, and returns the best of all."""
         for start in starts:
             if len(set(start.terms)) == len(start.terms):
                 phase = self._fitter.fitted(start)
                 known = self._found.get(key := frozenset(phase.terms))
-                if not known or phase.score > known.score + 3:
+                if not known or phase.score > known.score + LEAST_GAIN:
                     self._found[key] = self._waiting[key] = phase
         return max(self._found.values(), key=lambda phase: phase.score)
 
     def _extensions(self, phase: Phase) -> Iterator[Start]:
-        demodulated = self._fitter.signal * np.exp(-1j * self._fitter.angles(phase))
-        subsets = {phase.subset, int(self._subsets.wider[phase.subset]) * bool(phase.terms)}
-        additions = itertools.chain(
-            self._unit_terms(demodulated),
-            *(self._scanned_terms(demodulated, subset) for subset in sorted(subsets)),
-            self._small_terms(phase) if phase.terms else (),
-        )
-        for term, frequency, subset in additions:
-            yield Start((*phase.terms, term), np.append(phase.frequencies, frequency), subset)
+        yield from self._with_unit_terms(phase)
+        wider = int(self._subsets.wider[phase.subset]) if phase.terms else ALL_ROWS
+        for subset in sorted({phase.subset, wider}):
+            yield from self._scanned(phase, subset, [EVERY_TERM])
+        if phase.terms:
+            yield from self._with_small_terms(phase)
 
-    def _unit_terms(self, demodulated: np.ndarray) -> Iterator[tuple[int, float, int]]:
+    def _with_unit_terms(self, phase: Phase) -> Iterator[Start]:
         """With a frequency of 1 or -1, which is cheap enough to try on every subset."""
         fitter, weights = self._fitter, self._subsets.weights
-        products = np.concatenate(self._rotations * demodulated.astype(np.complex64))
+        products = np.concatenate(self._rotations * fitter.demodulated(phase))
         powers = (weights @ products.real.T) ** 2 + (weights @ products.imag.T) ** 2
-        scores = powers / fitter.squares[:, None] - self._subsets.prices[:, None]
+        scores = np.nan_to_num(powers / fitter.squares[:, None]) - self._subsets.prices[:, None]
         prices = fitter.prices[: len(self._rotations)].repeat(2)
-        for place in np.argsort(prices - np.nanmax(scores, axis=0))[:6].tolist():
-            yield place // 2, (1, -1)[place % 2], int(np.nanargmax(scores[:, place]))
+        for place in np.argsort(prices - scores.max(axis=0))[:6].tolist():
+            yield phase.extended([place // 2], [(1, -1)[place % 2]], int(scores[:, place].argmax()))
 
-    def _scanned_terms(
-        self, demodulated: np.ndarray, subset: int
-    ) -> Iterator[tuple[int, float, int]]:
+    def _scanned(self, phase: Phase, subset: int, scans: Iterable[Scan]) -> Iterator[Start]:
         fitter, rows = self._fitter, self._subsets.has_row[subset]
-        coordinates, limits = fitter.terms[:, None, rows], self._limits[:, None]
-        powers, frequencies = periodogram.peaks(demodulated[rows], coordinates, limits)
-        for term in np.argsort(fitter.prices - powers / fitter.squares[subset])[:3].tolist():
-            yield term, frequencies[term, 0], subset
+        signal = fitter.demodulated(phase)[rows]
+        for dimensions, count, bins in scans:
+            terms = fitter.terms[:count, rows]
+            if len(groups := np.array([*itertools.combinations(range(len(terms)), dimensions)])):
+                powers, found = periodogram.peaks(signal, terms[groups], self._limits[groups], bins)
+                costs = fitter.prices[groups].sum(axis=1) - powers / fitter.squares[subset]
+                for place in np.argsort(costs)[:3]:
+                    yield phase.extended(groups[place].tolist(), found[place], subset)
 
-    def _small_terms(self, phase: Phase) -> Iterator[tuple[int, float, int]]:
+    def _with_small_terms(self, phase: Phase) -> Iterator[Start]:
         """Those of too few cycles for a periodogram, by the score test."""
         errors, jacobian, slopes = self._fitter.linearised(phase)
         basis = np.linalg.qr(jacobian.T)[0]
@@ -92,30 +103,17 @@ class PhaseConnection:
         moves = self._fitter.terms[:, self._subsets.has_row[phase.subset]] * slopes
         squares = np.einsum("tn,tn->t", moves, moves)
         free = squares - ((moves @ basis) ** 2).sum(axis=1)
-        shares = np.where(free > 1e-9 * squares, (moves @ errors) ** 2 / free, 0) / (
-            errors @ errors
-        )
-        costs = self._fitter.prices + len(errors) / 2 * np.log(1.001 - shares)
-        return ((term, 0.0, phase.subset) for term in np.argsort(costs)[:2].tolist())
+        gains = np.where(free > 1e-9 * squares, (moves @ errors) ** 2 / free, 0)
+        costs = self._fitter.prices + len(errors) / 2 * np.log(1.001 - gains / (errors @ errors))
+        for term in np.argsort(costs)[:2].tolist():
+            yield phase.extended([term], [0], phase.subset)
 
-    def _scans_near_zero(self) -> list[Start]:
+    def _scanned_near_zero(self) -> list[Start]:
         """Where one column is small, since any term that holds it then drops out."""
-        fitter, subsets, starts = self._fitter, self._subsets, list[Start]()
-        for subset in np.flatnonzero(subsets.is_by_column & (subsets.counts <= SMALL_ROWS)):
-            starts += self._plane_waves(int(subset), {1: UNIT_TERMS, 2: 8})
-        return sorted(starts, key=lambda start: -fitter.judged(start).score)[:10]
-
-    def _plane_waves(self, subset: int, counts: dict[int, int]) -> Iterator[Start]:
-        fitter, rows = self._fitter, self._subsets.has_row[subset]
-        for dimensions, count in counts.items():
-            places = range(min(count, len(fitter.terms)))
-            if not len(groups := np.array(list(itertools.combinations(places, dimensions)))):
-                continue
-            coordinates, limits = fitter.terms[:count, rows][groups], self._limits[groups]
-            powers, frequencies = periodogram.peaks(fitter.signal[rows], coordinates, limits)
-            costs = fitter.prices[groups].sum(axis=1) - powers / fitter.squares[subset]
-            for place in np.argsort(costs)[:3]:
-                yield Start(tuple(groups[place].tolist()), frequencies[place], subset)
+        is_small = self._subsets.is_by_column & (self._subsets.counts <= SMALL_ROWS)
+        subsets = np.flatnonzero(is_small).tolist()
+        starts = (start for s in subsets for start in self._scanned(self._empty, s, SMALL_SCANS))
+        return sorted(starts, key=lambda start: -self._fitter.judged(start).score)[:10]
 
     def _unit_pairs(self) -> list[Start]:
         """Two terms of which neither explains any subset alone."""
@@ -126,8 +124,8 @@ class PhaseConnection:
         for subset in {ALL_ROWS, *np.flatnonzero(subsets.counts <= SMALL_ROWS).tolist()}:
             kept = rotations[..., rows := subsets.has_row[subset]]
             sums = (kept[:, 0] * fitter.signal[rows].astype(np.float32)) @ np.concatenate(kept).T
-            scores = np.abs(sums) ** 2 / fitter.squares[subset] - subsets.prices[subset] - prices
+            scores = np.nan_to_num(np.abs(sums) ** 2 / fitter.squares[subset]) - prices
             first, second = divmod(int(scores.argmax()), scores.shape[1])
-            start = Start((first, second // 2), np.array([1.0, (1, -1)[second % 2]]), subset)
-            scored.append((np.nan_to_num(-scores[first, second], nan=np.inf), start))
+            start = self._empty.extended([first, second // 2], [1, (1, -1)[second % 2]], subset)
+            scored.append((subsets.prices[subset] - scores[first, second], start))
         return [start for _, start in sorted(scored, key=lambda pair: pair[0])[:10]]

@@ -1,40 +1,37 @@
 """Periodograms of a complex signal on scattered rows, in many coordinates at once.
 
-Axes: B periodograms, K coordinates of each, N rows.
+Axes: T terms, B periodograms, K coordinates of each, N rows.
 """
 
 import numpy as np
 
-BINS = {1: 512, 2: 128, 3: 64}  # by K, for each coordinate; they reach a quarter as many cycles
 CHUNK_BINS = 1 << 18  # stay in cache
 
 
-def spreads(coordinates: np.ndarray) -> np.ndarray:
+def spreads(terms: np.ndarray) -> np.ndarray:
     """The range of the middle rows, which those beside a pole do not sway."""
-    ordered, tenth = np.sort(coordinates), coordinates.shape[-1] // 10
+    ordered, tenth = np.sort(terms), terms.shape[-1] // 10
     return np.asarray(ordered[..., -1 - tenth] - ordered[..., tenth])
 
 
-def nyquist_frequencies(coordinates: np.ndarray) -> np.ndarray:
-    """Above these, rows on a grid cannot tell a frequency from a lower one."""
-    gaps = np.diff(np.sort(coordinates))
-    is_step = gaps > 1e-9 * spreads(coordinates)[..., None]
-    ordered = np.sort(np.where(is_step, gaps, np.inf))
-    middle = is_step.sum(axis=-1, keepdims=True) // 2
-    return np.asarray(np.pi / np.take_along_axis(ordered, middle, axis=-1)[..., 0])
+def nyquist_frequencies(terms: np.ndarray) -> np.ndarray:
+    """[T]: above these, rows on a grid cannot tell a frequency from a lower one."""
+    gaps = np.diff(ordered := np.sort(terms))
+    return np.asarray(np.pi / gaps.min(1, initial=np.inf, where=gaps > 1e-9 * abs(ordered[:, 1:])))
 
 
 def peaks(
-    signal: np.ndarray, coordinates: np.ndarray, limits: np.ndarray
+    signal: np.ndarray, coordinates: np.ndarray, limits: np.ndarray, bins: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The highest power [B] of each, and its frequencies [B, K]: not 0, and within `limits`.
 
     The power is |sum(signal * exp(-i * frequencies @ coordinates))|², to within the binning.
+    Each coordinate has so many `bins`, a power of 2, which reach a quarter as many cycles.
     """
     count, dimensions, _ = coordinates.shape
-    chunk = max(CHUNK_BINS // BINS[dimensions] ** dimensions, 1)
+    chunk = max(CHUNK_BINS // bins**dimensions, 1)
     parts = [
-        _peaks(signal, coordinates[first : first + chunk], limits[first : first + chunk])
+        _peaks(signal, coordinates[first : first + chunk], limits[first : first + chunk], bins)
         for first in range(0, count, chunk)
     ]
     powers, frequencies = map(np.concatenate, zip(*parts, strict=True))
@@ -42,15 +39,14 @@ def peaks(
 
 
 def _peaks(
-    signal: np.ndarray, coordinates: np.ndarray, limits: np.ndarray
+    signal: np.ndarray, coordinates: np.ndarray, limits: np.ndarray, bins: int
 ) -> tuple[np.ndarray, np.ndarray]:
     from scipy import fft  # NumPy's takes several times as long
 
     count, dimensions, _ = coordinates.shape
-    bins = BINS[dimensions]
     steps = np.nan_to_num(np.pi / spreads(coordinates), posinf=0)
     # Every frequency of the grid repeats itself after all the bins, so they may wrap round.
-    places = np.rint(coordinates * (steps * bins / (2 * np.pi))[..., None]).astype(int) & bins - 1
+    places = np.rint(coordinates * (steps * bins / (2 * np.pi))[..., None]).astype(int) & (bins - 1)
     cells = np.arange(count)[:, None]
     for axis in range(dimensions):
         cells = cells * bins + places[:, axis]

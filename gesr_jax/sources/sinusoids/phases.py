@@ -8,6 +8,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gesr_jax.selection.refit import linear_fit
 from gesr_jax.sources.pursuit.dictionaries import monomial_exponents
@@ -32,6 +33,9 @@ class Phase(NamedTuple):
     subset: int  # that it suits best
     score: float  # the log-likelihood that it gains there, less the price of its choices
     unexplained: float  # the share of the signal's square, on all rows
+
+    def extended(self, terms: list[int], frequencies: ArrayLike, subset: int) -> Start:
+        return Start((*self.terms, *terms), np.append(self.frequencies, frequencies), subset)
 
 
 class Subsets:
@@ -64,6 +68,10 @@ class PhaseFitter:
 
     def angles(self, phase: Phase | Start) -> np.ndarray:
         return np.asarray(phase.frequencies @ self.terms[[*phase.terms]])
+
+    def demodulated(self, phase: Phase) -> np.ndarray:
+        """The signal, turned back by that phase, so that it turns only with what is lacking."""
+        return np.asarray(self.signal * np.exp(-1j * self.angles(phase)), np.complex64)
 
     def judged(self, start: Start) -> Phase:
         """By a least-squares fit of a sine and a cosine on every subset."""
