@@ -115,10 +115,16 @@ def why_no_least_squares(problem: Problem, options: Options) -> str | None:
     return why_not_rescaled(problem, options)
 
 
-def why_no_sums(problem: Problem, options: Options, most_columns: int) -> str | None:
+def why_no_sums(
+    problem: Problem, options: Options, most_columns: int, least_rows: int = 0
+) -> str | None:
     """For one that builds sums of products in that way."""
     if not {op.ADD.token, op.MUL.token} <= options.operators:
         return "It needs the operators + and *."
     if not 0 < len(problem.searched_columns) <= most_columns:
         return f"It needs from 1 to {most_columns} columns that vary."
-    return why_no_least_squares(problem, options)
+    if reason := why_no_least_squares(problem, options):
+        return reason
+    if least_rows and problem.of_largest_group().rows < least_rows:
+        return f"It needs {least_rows} rows of one group."
+    return None

@@ -49,11 +49,7 @@ class MatchingPursuit(Source):
     retries: int = 3  # of the decomposition on other rows, since its path depends on the sample
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        if reason := why_no_sums(problem, options, self.most_columns):
-            return reason
-        if problem.of_largest_group().rows < self.least_rows:
-            return f"It needs {self.least_rows} rows of one group."
-        return None
+        return why_no_sums(problem, options, self.most_columns, self.least_rows)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)

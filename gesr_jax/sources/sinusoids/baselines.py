@@ -13,26 +13,22 @@ from gesr_jax.sources.sinusoids.sampled_pursuit import SampledPursuit
 BASELINE = Tuning(steps=8, patience=2, factors=100, price=0.012, entry_price=0.012)
 ENVELOPES = 3  # that are tried
 RIVAL_DEVIATION = 1.6  # a split whose errors are within this factor of the least is as good
-PLAIN_KURTOSIS = 2.0
+BIMODAL_KURTOSIS = 2.1
+OUTLIER = 2.5  # times the typical error
 
 
 class Split(NamedTuple):
     power: int  # of the target, which is what is split
     baseline: Node
     envelope: Node
-    signal: np.ndarray  # [N]
+    signal: np.ndarray  # [N]: the errors over the envelope, with 0 for outliers
     deviation: float  # the typical error, in the unit of the target itself
+    kurtosis: float  # without the outliers: 1.5 for a sinusoid, and 2.9 for Gaussian noise
 
     @property
-    def kurtosis(self) -> float:
-        """Without the largest hundredth: 1.5 for a sinusoid, and 2.6 for Gaussian noise."""
-        squares = np.sort(self.signal**2)[: len(self.signal) * 99 // 100]
-        return float(np.nan_to_num(np.mean(squares**2) / np.mean(squares) ** 2, nan=np.inf))
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether its values crowd at two crests, so that no sinusoid need be seen to know it."""
-        return self.kurtosis < PLAIN_KURTOSIS
+    def is_bimodal(self) -> bool:
+        """Whether the signal crowds at two crests, which betrays a sinusoid of any phase."""
+        return self.kurtosis < BIMODAL_KURTOSIS
 
 
 def likeliest_split(pursuit: SampledPursuit, powers: dict[int, np.ndarray]) -> Split:
@@ -41,8 +37,8 @@ def likeliest_split(pursuit: SampledPursuit, powers: dict[int, np.ndarray]) -> S
     # The target's square must be clearly closer, since its root makes the formula longer.
     closest = min(splits, key=lambda split: np.fmin(split.deviation * split.power**0.5, np.inf))
     rivals = (split for split in splits if split.deviation < RIVAL_DEVIATION * closest.deviation)
-    plain = (split for split in rivals if split.is_plain)
-    return min(plain, key=lambda split: split.kurtosis, default=closest)
+    bimodal = (split for split in rivals if split.is_bimodal)
+    return min(bimodal, key=lambda split: split.kurtosis, default=closest)
 
 
 def _splits(pursuit: SampledPursuit, power: int, target: np.ndarray) -> Iterator[Split]:
@@ -54,8 +50,12 @@ def _splits(pursuit: SampledPursuit, power: int, target: np.ndarray) -> Iterator
         sizes, signs = sizes_of(envelope, table), np.sign(values(envelope, table.columns))
         baseline = robustly_fitted(baseline, table, sizes, steps=1)
         signal = errors_of(baseline, table, sizes) * signs
-        deviation = np.quantile(np.abs(signal), 0.8) * _geometric_mean(sizes) / magnification
-        return Split(power, baseline, envelope, signal, float(deviation))
+        typical = np.quantile(np.abs(signal), 0.8)
+        is_kept = np.abs(signal) <= OUTLIER * typical
+        squares = (signal[is_kept] / typical) ** 2
+        kurtosis = np.fmin(len(squares) * (squares @ squares) / squares.sum() ** 2, np.inf)
+        deviation = typical * _geometric_mean(sizes) / magnification
+        return Split(power, baseline, envelope, signal * is_kept, float(deviation), float(kurtosis))
 
     level, envelopes = constant(median(target)), [frozen(1)]
     for envelope in dict.fromkeys([*envelopes, envelope_of(table, target - level.value)]):

@@ -17,7 +17,7 @@ def spreads(terms: np.ndarray) -> np.ndarray:
 def nyquist_frequencies(terms: np.ndarray) -> np.ndarray:
     """[T]: above these, rows on a grid cannot tell a frequency from a lower one."""
     gaps = np.diff(ordered := np.sort(terms))
-    return np.asarray(np.pi / gaps.min(1, initial=np.inf, where=gaps > 1e-9 * abs(ordered[:, 1:])))
+    return np.asarray(np.pi / gaps.min(1, initial=np.inf, where=gaps > 1e-14 * abs(ordered[:, 1:])))
 
 
 def peaks(

@@ -62,6 +62,7 @@ class Subsets:
 class PhaseFitter:
     def __init__(self, signal: np.ndarray, terms: np.ndarray, subsets: Subsets) -> None:
         """`terms` [T, N] have the simplest first."""
+        signal = signal / np.abs(signal).max()  # or its squares might overflow
         self.signal, self.terms = signal / np.sqrt(np.mean(signal**2)), terms
         self.subsets, self.squares = subsets, subsets.weights @ self.signal**2
         self.prices = np.log(np.arange(len(terms)) + 4.0)
@@ -85,7 +86,8 @@ class PhaseFitter:
         gains = -counts / 2 * np.log(unexplained) - self.subsets.prices
         tuned = np.sum(np.abs(np.abs(start.frequencies) - 1) > NEARLY_ONE)
         score = gains.max() - self.prices[[*start.terms]].sum() - FREQUENCY_PRICE * tuned
-        return Phase(*start[:2], int(gains.argmax()), float(score), float(unexplained[ALL_ROWS]))
+        subset, left = int(gains.argmax()), float(unexplained[ALL_ROWS])
+        return Phase(start.terms, start.frequencies, subset, float(score), left)
 
     def fitted(self, start: Start) -> Phase:
         """Gauss-Newton steps, on ever wider subsets as the frequencies sharpen."""
@@ -98,7 +100,7 @@ class PhaseFitter:
             last, best = best, max(best, self.judged(start), key=lambda phase: phase.score)
             if best.subset == start.subset and best.score < last.score + 0.5:
                 break
-            start = Start(*best[:3])
+            start = Start(best.terms, best.frequencies, best.subset)
         if len(best.terms) > 1 and best.score > 0 and (shorter := self._without_weakest(best)):
             return max(best, self.fitted(shorter), key=lambda phase: phase.score)
         return best

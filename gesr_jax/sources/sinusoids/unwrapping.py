@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesr_jax.language import operators as op
-from gesr_jax.language.tree import Node, call, constant, values
+from gesr_jax.language.tree import Node, call, constant, sum_of, values
 from gesr_jax.selection.refit import linear_fit
 from gesr_jax.sources.pursuit.greedy import ROUNDING, TYPICAL, Tuning, median
 from gesr_jax.sources.sinusoids.baselines import Split
@@ -19,6 +19,7 @@ from gesr_jax.sources.sinusoids.sampled_pursuit import SampledPursuit
 
 PURSUIT = Tuning(steps=10, patience=2, splits=True, price=0.03, entry_price=0.1)
 ROUNDS, LEAST_GAIN, NODE_PRICE = 4, 0.1, 0.02  # the last two in log loss
+ABOVE_NOISE = 5  # times the median error, for a row to show the envelope
 LEAST_SLOPE = 0.2  # at a crest the phase is poorly known, though not infinitely so
 
 
@@ -51,7 +52,6 @@ class Unwrapping:
         self._pursuit, self._split = pursuit, split
         self._table = pursuit.table.with_target(pursuit.table.y**split.power)
         self._sizes = sizes_of(split.envelope, self._table)
-        self._rounding = ROUNDING * median(np.abs(self._table.y / self._sizes))
 
     def waves(self, earlier: Node, phase: Node) -> Iterator[Wave]:
         """The best after each round, in which its parts are sought again in turn."""
@@ -59,20 +59,34 @@ class Unwrapping:
         a, b = linear_fit(np.array([np.sin(angles), np.cos(angles)]), split.signal)
         amplitude = call(op.MUL, constant(np.hypot(a, b)), split.envelope)
         shifted = call(op.ADD, phase, constant(np.arctan2(b, a)))
-        cost, wave = self._fitted(Wave(split.baseline, earlier, amplitude, shifted))
+        _, wave = self._fitted(Wave(split.baseline, earlier, amplitude, shifted))
         for _ in range(ROUNDS):
-            last = cost
+            # Unlike the wave, the noise that it leaves may not follow the envelope.
+            errors = errors_of(wave.tree, self._table, 1)
+            self._sizes = sizes_of(envelope_of(self._table, errors), self._table)
+            first_cost, wave = self._fitted(wave)
+            cost, wave = self._pruned(first_cost, wave)
             for change in (self._with_baseline, self._with_amplitude, self._with_phase):
                 cost, wave = min((cost, wave), self._fitted(change(wave)))
             yield wave
-            if not cost < last - LEAST_GAIN:
+            if not cost < first_cost - LEAST_GAIN:
                 return
+
+    def _pruned(self, cost: float, wave: Wave) -> tuple[float, Wave]:
+        """A term that only scrambles a few rows would confirm itself once they are unwrapped."""
+        for place in reversed(range(len(_terms(wave.phase)))):
+            terms = _terms(wave.phase)
+            if terms.pop(place).columns() and len(terms) > 1:
+                cost, wave = min((cost, wave), self._fitted(wave._replace(phase=sum_of(terms))))
+        return cost, wave
 
     def _fitted(self, wave: Wave) -> tuple[float, Wave]:
         """After its Cauchy loss, with the price of its nodes."""
         tree = robustly_fitted(wave.tree, self._table, self._sizes, steps=6)
         errors = np.abs(errors_of(tree, self._table, self._sizes))
-        scale = np.quantile(errors, TYPICAL) + self._rounding
+        scale = np.quantile(errors, TYPICAL) + ROUNDING * median(
+            np.abs(self._table.y / self._sizes)
+        )
         cost = 2 * np.mean(np.log(scale + errors**2 / scale)) + NODE_PRICE * tree.size
         return float(np.fmin(cost, np.inf)), Wave.of(tree)
 
@@ -82,8 +96,12 @@ class Unwrapping:
 
     def _with_amplitude(self, wave: Wave) -> Wave:
         baseline, earlier, _, angles = (values(part, self._table.columns) for part in wave)
-        sines = np.where(np.abs(np.sin(angles)) > 0.5, np.sin(angles), np.nan)
-        envelope = envelope_of(self._table, ratios := (self._table.y - baseline - earlier) / sines)
+        sines, rest = np.sin(angles), self._table.y - baseline - earlier
+        noise = self._sizes * median(np.abs(errors_of(wave.tree, self._table, self._sizes)))
+        ratios = np.where(
+            (np.abs(sines) > 0.5) & (np.abs(rest) > ABOVE_NOISE * noise), rest / sines, np.nan
+        )
+        envelope = envelope_of(self._table, ratios)
         factor = np.nanmedian([*ratios / values(envelope, self._table.columns), 0])
         return wave._replace(amplitude=call(op.MUL, constant(factor), envelope))
 
@@ -94,5 +112,11 @@ class Unwrapping:
         principal = np.arcsin(np.clip(sines, -1, 1))
         shifts = (np.array([principal, np.pi - principal]) - angles + np.pi) % (2 * np.pi) - np.pi
         unwrapped = angles + np.where(np.abs(shifts[0]) < np.abs(shifts[1]), *shifts)
-        deviations = 1 / np.maximum(np.cos(principal), LEAST_SLOPE)
+        slopes = sizes_of(wave.amplitude, self._table) * np.maximum(np.cos(principal), LEAST_SLOPE)
+        deviations = self._sizes / slopes
         return wave._replace(phase=self._pursuit.sum(unwrapped, deviations, PURSUIT))
+
+
+def _terms(tree: Node) -> list[Node]:
+    is_sum = tree.token == op.ADD.token
+    return [term for child in tree.children for term in _terms(child)] if is_sum else [tree]
