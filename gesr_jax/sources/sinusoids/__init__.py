@@ -50,7 +50,7 @@ class Sinusoids(Source):
     most_unexplained: float = 0.8  # of the signal; some wave takes a little of any misfit
     least_cycles: float = 2  # a slower sinusoid imitates any bend, and is left to evolution
     most_waves: int = 3
-    most_size: float = 1.6  # times `max_size`, since its formulas have yet to be simplified
+    spare_nodes: int = 24  # beyond `max_size`, since its formulas have yet to be simplified
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if op.SIN.token not in options.operators:
@@ -90,7 +90,7 @@ class Sinusoids(Source):
             for wave in Unwrapping(of_phases, split).waves(earlier, phase):
                 powers, earlier, tree = [split.power], wave.sinusoids, wave.tree
                 yield []
-            if tree.size > self.most_size * options.max_size:
+            if tree.size > options.max_size + self.spare_nodes:
                 return
             root = call(op.MUL, frozen(np.sign(table.y.sum())), call(op.SQRT, tree))
             yield [tree if split.power == 1 else root]

@@ -21,7 +21,7 @@ FREQUENCY_PRICE, NEARLY_ONE = 3.0, 0.03  # nats, for a frequency that is not so 
 WIDENINGS = 5
 
 
-class Start(NamedTuple):
+class PhaseGuess(NamedTuple):
     terms: tuple[int, ...]
     frequencies: np.ndarray
     subset: int  # on which it is first fitted
@@ -34,8 +34,8 @@ class Phase(NamedTuple):
     score: float  # the log-likelihood that it gains there, less the price of its choices
     unexplained: float  # the share of the signal's square, on all rows
 
-    def extended(self, terms: list[int], frequencies: ArrayLike, subset: int) -> Start:
-        return Start((*self.terms, *terms), np.append(self.frequencies, frequencies), subset)
+    def extended(self, terms: list[int], frequencies: ArrayLike, subset: int) -> PhaseGuess:
+        return PhaseGuess((*self.terms, *terms), np.append(self.frequencies, frequencies), subset)
 
 
 class Subsets:
@@ -67,16 +67,16 @@ class PhaseFitter:
         self.subsets, self.squares = subsets, subsets.weights @ self.signal**2
         self.prices = np.log(np.arange(len(terms)) + 4.0)
 
-    def angles(self, phase: Phase | Start) -> np.ndarray:
+    def angles(self, phase: Phase | PhaseGuess) -> np.ndarray:
         return np.asarray(phase.frequencies @ self.terms[[*phase.terms]])
 
     def demodulated(self, phase: Phase) -> np.ndarray:
         """The signal, turned back by that phase, so that it turns only with what is lacking."""
         return np.asarray(self.signal * np.exp(-1j * self.angles(phase)), np.complex64)
 
-    def judged(self, start: Start) -> Phase:
+    def judged(self, guess: PhaseGuess) -> Phase:
         """By a least-squares fit of a sine and a cosine on every subset."""
-        angles, counts = self.angles(start), self.subsets.counts
+        angles, counts = self.angles(guess), self.subsets.counts
         cos, sin = np.cos(angles), np.sin(angles)
         moments = np.array([cos * self.signal, sin * self.signal, cos**2, cos * sin], np.float32)
         a, b, cc, cs = (moments @ self.subsets.weights.T).astype(float)
@@ -84,28 +84,28 @@ class PhaseFitter:
         explained = (ss * a * a - 2 * cs * a * b + cc * b * b) / (cc * ss - cs * cs)
         unexplained = np.nan_to_num(1 - explained / self.squares, nan=1)
         gains = -counts / 2 * np.log(unexplained) - self.subsets.prices
-        tuned = np.sum(np.abs(np.abs(start.frequencies) - 1) > NEARLY_ONE)
-        score = gains.max() - self.prices[[*start.terms]].sum() - FREQUENCY_PRICE * tuned
+        tuned = np.sum(np.abs(np.abs(guess.frequencies) - 1) > NEARLY_ONE)
+        score = gains.max() - self.prices[[*guess.terms]].sum() - FREQUENCY_PRICE * tuned
         subset, left = int(gains.argmax()), float(unexplained[ALL_ROWS])
-        return Phase(start.terms, start.frequencies, subset, float(score), left)
+        return Phase(guess.terms, guess.frequencies, subset, float(score), left)
 
-    def fitted(self, start: Start) -> Phase:
+    def fitted(self, guess: PhaseGuess) -> Phase:
         """Gauss-Newton steps, on ever wider subsets as the frequencies sharpen."""
-        best = self.judged(start)
+        best = self.judged(guess)
         for _ in range(WIDENINGS):
             for _ in range(2):
-                errors, jacobian, _ = self.linearised(start)
+                errors, jacobian, _ = self.linearised(guess)
                 step = linear_fit(jacobian, errors)[:-2]
-                start = start._replace(frequencies=start.frequencies + step)
-            last, best = best, max(best, self.judged(start), key=lambda phase: phase.score)
-            if best.subset == start.subset and best.score < last.score + 0.5:
+                guess = guess._replace(frequencies=guess.frequencies + step)
+            last, best = best, max(best, self.judged(guess), key=lambda phase: phase.score)
+            if best.subset == guess.subset and best.score < last.score + 0.5:
                 break
-            start = Start(best.terms, best.frequencies, best.subset)
+            guess = PhaseGuess(best.terms, best.frequencies, best.subset)
         if len(best.terms) > 1 and best.score > 0 and (shorter := self._without_weakest(best)):
             return max(best, self.fitted(shorter), key=lambda phase: phase.score)
         return best
 
-    def linearised(self, phase: Phase | Start) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def linearised(self, phase: Phase | PhaseGuess) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """On its subset: the errors, their Jacobian, and their derivative in the phase itself.
 
         The Jacobian is in the frequencies and two amplitudes. A row where a term is huge is
@@ -121,7 +121,7 @@ class PhaseFitter:
         slopes = b * cos - a * sin
         return signal - amplitudes @ waves, np.vstack([terms * slopes, waves]), slopes
 
-    def _without_weakest(self, phase: Phase) -> Start | None:
+    def _without_weakest(self, phase: Phase) -> PhaseGuess | None:
         """If by Wald's test a term does not pay its price. The others make up for it."""
         errors, jacobian, _ = self.linearised(phase)
         norms = np.linalg.norm(jacobian, axis=1) + 1e-300
@@ -132,4 +132,4 @@ class PhaseFitter:
             return None
         shift = phase.frequencies[place] * covariance[place] / covariance[place, place]
         terms = phase.terms[:place] + phase.terms[place + 1 :]
-        return Start(terms, np.delete(phase.frequencies - shift, place), phase.subset)
+        return PhaseGuess(terms, np.delete(phase.frequencies - shift, place), phase.subset)

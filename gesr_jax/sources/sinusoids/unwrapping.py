@@ -23,7 +23,7 @@ ABOVE_NOISE = 5  # times the median error, for a row to show the envelope
 LEAST_SLOPE = 0.2  # at a crest the phase is poorly known, though not infinitely so
 
 
-class Wave(NamedTuple):
+class WaveFormula(NamedTuple):
     """`baseline + earlier + amplitude * sin(phase)`, where `earlier` holds other sinusoids."""
 
     baseline: Node
@@ -32,7 +32,7 @@ class Wave(NamedTuple):
     phase: Node
 
     @classmethod
-    def of(cls, tree: Node) -> "Wave":
+    def of(cls, tree: Node) -> "WaveFormula":
         baseline, sinusoids = tree.children
         earlier, last = sinusoids.children
         amplitude, sine = last.children
@@ -53,13 +53,13 @@ class Unwrapping:
         self._table = pursuit.table.with_target(pursuit.table.y**split.power)
         self._sizes = sizes_of(split.envelope, self._table)
 
-    def waves(self, earlier: Node, phase: Node) -> Iterator[Wave]:
+    def waves(self, earlier: Node, phase: Node) -> Iterator[WaveFormula]:
         """The best after each round, in which its parts are sought again in turn."""
         split, angles = self._split, values(phase, self._table.columns)
         a, b = linear_fit(np.array([np.sin(angles), np.cos(angles)]), split.signal)
         amplitude = call(op.MUL, constant(np.hypot(a, b)), split.envelope)
         shifted = call(op.ADD, phase, constant(np.arctan2(b, a)))
-        _, wave = self._fitted(Wave(split.baseline, earlier, amplitude, shifted))
+        _, wave = self._fitted(WaveFormula(split.baseline, earlier, amplitude, shifted))
         for _ in range(ROUNDS):
             # Unlike the wave, the noise that it leaves may not follow the envelope.
             errors = errors_of(wave.tree, self._table, 1)
@@ -72,7 +72,7 @@ class Unwrapping:
             if not cost < first_cost - LEAST_GAIN:
                 return
 
-    def _pruned(self, cost: float, wave: Wave) -> tuple[float, Wave]:
+    def _pruned(self, cost: float, wave: WaveFormula) -> tuple[float, WaveFormula]:
         """A term that only scrambles a few rows would confirm itself once they are unwrapped."""
         for place in reversed(range(len(_terms(wave.phase)))):
             terms = _terms(wave.phase)
@@ -80,32 +80,30 @@ class Unwrapping:
                 cost, wave = min((cost, wave), self._fitted(wave._replace(phase=sum_of(terms))))
         return cost, wave
 
-    def _fitted(self, wave: Wave) -> tuple[float, Wave]:
-        """After its Cauchy loss, with the price of its nodes."""
+    def _fitted(self, wave: WaveFormula) -> tuple[float, WaveFormula]:
+        """Its Cauchy loss with the price of its nodes, and the refitted formula."""
         tree = robustly_fitted(wave.tree, self._table, self._sizes, steps=6)
         errors = np.abs(errors_of(tree, self._table, self._sizes))
-        scale = np.quantile(errors, TYPICAL) + ROUNDING * median(
-            np.abs(self._table.y / self._sizes)
-        )
+        rounding = ROUNDING * median(np.abs(self._table.y / self._sizes))
+        scale = np.quantile(errors, TYPICAL) + rounding
         cost = 2 * np.mean(np.log(scale + errors**2 / scale)) + NODE_PRICE * tree.size
-        return float(np.fmin(cost, np.inf)), Wave.of(tree)
+        return float(np.fmin(cost, np.inf)), WaveFormula.of(tree)
 
-    def _with_baseline(self, wave: Wave) -> Wave:
+    def _with_baseline(self, wave: WaveFormula) -> WaveFormula:
         rest = self._table.y - values(wave.sinusoids, self._table.columns)
         return wave._replace(baseline=self._pursuit.sum(rest, self._sizes, PURSUIT))
 
-    def _with_amplitude(self, wave: Wave) -> Wave:
+    def _with_amplitude(self, wave: WaveFormula) -> WaveFormula:
         baseline, earlier, _, angles = (values(part, self._table.columns) for part in wave)
         sines, rest = np.sin(angles), self._table.y - baseline - earlier
         noise = self._sizes * median(np.abs(errors_of(wave.tree, self._table, self._sizes)))
-        ratios = np.where(
-            (np.abs(sines) > 0.5) & (np.abs(rest) > ABOVE_NOISE * noise), rest / sines, np.nan
-        )
+        shows_envelope = (np.abs(sines) > 0.5) & (np.abs(rest) > ABOVE_NOISE * noise)
+        ratios = np.where(shows_envelope, rest / sines, np.nan)
         envelope = envelope_of(self._table, ratios)
         factor = np.nanmedian([*ratios / values(envelope, self._table.columns), 0])
         return wave._replace(amplitude=call(op.MUL, constant(factor), envelope))
 
-    def _with_phase(self, wave: Wave) -> Wave:
+    def _with_phase(self, wave: WaveFormula) -> WaveFormula:
         """Pursues the angles that meet the target, and are nearest to those that it has."""
         baseline, earlier, amplitude, angles = (values(part, self._table.columns) for part in wave)
         sines = np.nan_to_num((self._table.y - baseline - earlier) / amplitude)
