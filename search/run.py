@@ -20,7 +20,7 @@ def attempt(problem: problems.Problem, settings: Row) -> Row:
     rng = np.random.default_rng(settings["seed"])
     if settings["noise_kind"] == "span":
         y = y + settings["noise"] * np.ptp(y) * rng.uniform(-1, 1, len(y))
-    else:
+    elif settings["noise"]:  # the deviation of huge values overflows, and 0 times that is NaN
         y = y + settings["noise"] * y.std() * rng.standard_normal(len(y))
     method, start = METHODS[settings["method"]], time.perf_counter()
     try:
