@@ -417,7 +417,6 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
 
 
 TABLES = (
-    *(experts, formulas, certified, small, probabilities, intervals, laws, ratios, waves),
-    *(hard, longer),
-    *(paper, operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
+    *(experts, formulas, certified, small, probabilities, intervals, laws, ratios, waves, hard),
+    *(longer, paper, operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
 )

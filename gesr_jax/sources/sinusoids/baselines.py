@@ -57,12 +57,16 @@ def _splits(pursuit: SampledPursuit, power: int, target: np.ndarray) -> Iterator
         deviation = typical * _geometric_mean(sizes) / magnification
         return Split(power, baseline, envelope, signal * is_kept, float(deviation), float(kurtosis))
 
-    level, envelopes = constant(median(target)), [frozen(1)]
-    for envelope in dict.fromkeys([*envelopes, envelope_of(table, target - level.value)]):
+    level = constant(median(target))
+    for envelope in dict.fromkeys([frozen(1), envelope_of(table, target - level.value)]):
         yield split(level, envelope)
-    while len(envelopes) <= ENVELOPES and (envelope := envelopes[-1]) not in envelopes[:-1]:
+    envelope, tried = frozen(1), list[Node]()
+    while envelope not in tried:
+        tried.append(envelope)
         yield (last := split(pursuit.sum(target, sizes_of(envelope, table), BASELINE), envelope))
-        envelopes.append(envelope_of(table, target - values(last.baseline, table.columns)))
+        if len(tried) == ENVELOPES:
+            return
+        envelope = envelope_of(table, target - values(last.baseline, table.columns))
 
 
 def _geometric_mean(sizes: np.ndarray) -> np.float64:
