@@ -203,4 +203,4 @@ def test_four_devices_on_two_hosts_match_one_device_and_stop_together(shared, wh
         first.kill(), second.kill()
     assert 9 <= len(losses(tmp_path)) < 20
     assert "on 1 cpu device(s)" in finish(start(shared, tmp_path))
-    np.testing.assert_allclose(losses(tmp_path)[:20], losses(whole)[:20], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(losses(tmp_path)[:20], losses(whole)[:20], rtol=1e-4)
