@@ -15,6 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple, cast
 
 from gesr_jax.evolution import compilation
+from gesr_jax.evolution.cores import CoreSemaphore
 from gesr_jax.evolution.generation import Sizes
 from gesr_jax.evolution.hardware import LARGE, Placement
 from gesr_jax.evolution.shard import Epoch, IslandShard
@@ -22,12 +23,13 @@ from gesr_jax.kernels.contract import Backend
 from gesr_jax.kernels.native import Kernel
 
 ISLANDS_A_SHARD = 4  # fewer would cost a tenth more for each child
-MOST_AHEAD = 4  # epochs; more would take the cores from the sources
+MOST_AHEAD = 4  # epochs, which even out the sources' long steps and short ones
 
 
 class Sharding(NamedTuple):
     shards: int  # the same on any number of cores, since the results depend on it
     workers: int  # threads
+    cores: int  # which they share with the host
     placement: Placement  # of each shard
 
 
@@ -35,19 +37,20 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
     """Only the fit can use several cores, so a large generation on a CPU is split."""
     backend, devices = placement.backend, placement.devices
     if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
-        return Sharding(1, 1, placement)
+        return Sharding(1, 1, 1, placement)
     shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(shards, cores or 1)
-    if isinstance(backend, Kernel) and backend.threads < (cores or 1):
-        workers = min(workers, backend.threads)
-        backend = cast(Backend, dataclasses.replace(backend, threads=backend.threads // workers))
-    return Sharding(shards, workers, placement._replace(backend=backend))
+    workers = min(shards, cores := cores or 1)
+    # With a shard on every core, the kernel's further threads would only displace the host.
+    if isinstance(backend, Kernel) and (backend.threads < cores or workers == cores):
+        workers = min(workers, threads := min(backend.threads, cores))
+        backend = cast(Backend, dataclasses.replace(backend, threads=threads // workers))
+    return Sharding(shards, workers, cores, placement._replace(backend=backend))
 
 
 class EpochRunner:
-    def __init__(self, shards: list[IslandShard], workers: int) -> None:
-        self._shards = shards
+    def __init__(self, shards: list[IslandShard], workers: int, cores: int) -> None:
+        self._shards, self._cores = shards, CoreSemaphore(cores)
         # A shard keeps to one thread, which runs its epochs in order.
         self._workers = [ThreadPoolExecutor(1, "gesr-shard") for _ in range(workers)]
         self._started: deque[list[Future[Epoch]]] = deque()  # by epoch, then by shard
@@ -64,7 +67,8 @@ class EpochRunner:
             epochs = [shard.await_epoch(state, allowance) for shard, state in queued]
         else:
             self._start_epochs(allowance, length)
-            meanwhile()
+            with self._cores.reserved():
+                meanwhile()
             epochs = [future.result() for future in self._started[0]]
             self._started.popleft()
         for index, shard in enumerate(self._shards):
@@ -99,11 +103,14 @@ class EpochRunner:
             futures: list[Future[Epoch]] = []
             for index, shard in enumerate(self._shards):
                 before = self._started[-1][index] if self._started else None
-                task = functools.partial(_after, before, shard, allowance, length)
+                task = functools.partial(self._after, before, shard, allowance, length)
                 worker = self._workers[index % len(self._workers)]
                 futures.append(worker.submit(contextvars.copy_context().run, task))
             self._started.append(futures)
 
-
-def _after(before: Future[Epoch] | None, shard: IslandShard, allowance: int, length: int) -> Epoch:
-    return shard.run_epoch(before.result().state if before else shard.state, allowance, length)
+    def _after(
+        self, before: Future[Epoch] | None, shard: IslandShard, allowance: int, length: int
+    ) -> Epoch:
+        state = before.result().state if before else shard.state
+        with self._cores.acquired():
+            return shard.run_epoch(state, allowance, length)

@@ -26,8 +26,10 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
 
 UNFITTED = 1e20  # the loss of a guess
-SHORT_EPOCH, LONG_EPOCH = 3, 8  # generations
-EARLY_GENERATIONS = 120  # in short epochs, since the sources take one step an epoch
+# In generations on FIRST_ROWS. A long epoch takes one core about as long as the sources' steps take
+# another. Short ones come first, since most laws fall to the sources' first steps.
+SHORT_EPOCH, LONG_EPOCH = 3, 8
+EARLY_GENERATIONS = 24
 
 
 class _Island(NamedTuple):
@@ -69,13 +71,13 @@ class Evolution:
         count = len(self._devices) * self.sizes.islands
         configs = island_configs.island_configs(self._studied, options, config)
         self._islands = list(map(self._new_island, itertools.islice(configs, count)))
-        shard_count, workers, placement = sharding_for(placement, self.sizes)
+        shard_count, workers, cores, placement = sharding_for(placement, self.sizes)
         share = self.sizes._replace(islands=self.sizes.islands // shard_count)
         self._shards = [
             IslandShard(placement, fitter, share, problem, seeds + offset, config)
             for offset in np.array([(index, 0) for index in range(shard_count)], np.uint32)
         ]
-        self._runner = EpochRunner(self._shards, workers)
+        self._runner = EpochRunner(self._shards, workers, cores)
         self._start_shards(np.tile(repeats.empty_memory(self.sizes.children), len(self._devices)))
         archive = empty_archive(count, self.sizes.slots)
         for index, island in enumerate(self._islands):
@@ -163,11 +165,12 @@ class Evolution:
 
     def _epoch_length(self) -> int:
         """Generations between two looks of the host, each of which costs a quarter of one."""
-        if self._is_small or self._backend.NAME == "jax" or self._sample.rows > FIRST_ROWS:
+        if self._is_small or self._backend.NAME == "jax":
             return 1
         is_costly = self._problem.group_labels or not self._problem.knowledge.loss.is_least_squares
         is_short = is_costly or self.generations < EARLY_GENERATIONS
-        return SHORT_EPOCH if is_short and self._devices.platform == "cpu" else LONG_EPOCH
+        length = SHORT_EPOCH if is_short and self._devices.platform == "cpu" else LONG_EPOCH
+        return max(length * FIRST_ROWS // max(self._sample.rows, FIRST_ROWS), 1)
 
     def _by_shard(self, whole: Any) -> list[Any]:
         count = len(whole) // len(self._shards)

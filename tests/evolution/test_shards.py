@@ -69,6 +69,15 @@ def test_epochs_run_ahead_change_nothing_when_they_grow_longer(on_cores, monkeyp
     assert_alike(*searches)
 
 
+@pytest.mark.parametrize(("rows", "length"), [(128, 8), (200, 5), (512, 2), (2048, 1)])
+def test_an_epoch_has_fewer_generations_on_more_rows(monkeypatch, rows, length):
+    monkeypatch.setattr("gesr_jax.evolution.islands.EARLY_GENERATIONS", 0)
+    columns = np.random.default_rng(0).normal(size=(3000, 2))
+    table = check_problem(columns, columns.prod(axis=1))
+    parts = (table, check_options(), hardware.place("cpu"), LevenbergMarquardt(), EvolutionConfig())
+    assert Evolution(*parts, rows=rows)._epoch_length() == length
+
+
 @pytest.mark.parametrize(
     ("fitter", "is_whole"),
     [
@@ -117,6 +126,8 @@ def test_shards_spend_one_budget_exactly(on_cores, budget):
     [
         ({"population": 512, "threads": 8}, (1, 1, 8)),
         ({"population": 8192, "threads": 1}, (2, 1, 1)),
+        ({"population": 8192}, (2, 2, cpu.KERNEL.threads)),
+        ({"population": 34816}, (17, 16, 1)),
         ({"population": 8192, "threads": 6}, (2, 2, 3)),
         ({"population": 65536, "threads": 4}, (8, 4, 1)),
         ({"population": 18432, "threads": 12}, (9, 9, 1)),
