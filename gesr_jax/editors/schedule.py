@@ -19,7 +19,7 @@ from gesr_jax.problem.problem import Problem
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
 # accelerator gains more on the editors' matrix products than on fitting.
 CHEAP_CANDIDATES = Guidance(
-    mutation=1 / 256, crossover=0, insertion=1 / 32, adaptive=True, after=150_000
+    mutation=1 / 256, crossover=0, insertion=1 / 8, adaptive=True, after=150_000
 )
 COSTLY_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
 ACCELERATED = Guidance(mutation=1 / 16, crossover=0, insertion=1 / 32, after=1_000_000)

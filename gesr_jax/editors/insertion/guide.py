@@ -25,7 +25,7 @@ from gesr_jax.kernels.contract import Data
 from gesr_jax.language.population import stacked
 
 FEW_ROWS, MANY_ROWS = 64, 256  # in a pass: many once the sample has grown against noise
-PARENT_COST = 520  # in evaluations of random children
+PARENT_COST = 160  # in evaluations of random children
 
 
 class InsertionGuide:

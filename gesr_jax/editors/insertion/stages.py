@@ -23,11 +23,11 @@ from gesr_jax.kernels.contract import Backend, Data
 from gesr_jax.language import operators as op
 from gesr_jax.language.population import lengths
 
-PLACES, CONSTANTS, TERMS = 12, 3, 512  # M, F and T
+PLACES, CONSTANTS, TERMS = 12, 3, 256  # M, F and T
 SUBSAMPLES = 4  # of an island's rows, from which each pass takes one
 NUDGE = 1 / 256  # the relative step of the finite differences
 # In log loss. A parent is the best at a random price of a node, so that all of the front has turns.
-PARENT_PRICES, TERM_PRICE = (0.02, 0.4), 0.02
+PARENT_PRICES, TERM_PRICE = (0.02, 0.4), 0.05
 NEARLY_ONE = 0.3  # the farthest from 1 or -1 that a coefficient may be taken for it
 OTHER_FORM = 0.45  # the share of children that are written in the last of their kind's forms
 
