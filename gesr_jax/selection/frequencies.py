@@ -24,6 +24,10 @@ BATCH_CORRELATION, COMPARED_ROWS = 0.1, 2000  # of the errors of replicates; in 
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 _SUMS = {op.ADD.token, op.SUB.token}
+_SMOOTH = _SUMS | {
+    operator.token
+    for operator in (op.MUL, op.NEG, op.SQUARE, op.CUBE, op.EXP, op.EXPNEG, op.SIN, op.COS)
+}
 
 
 class _Wave(NamedTuple):
@@ -56,12 +60,19 @@ def has_alias(tree: Node, columns: np.ndarray) -> bool:
     return any(wave.is_fitted and _is_aliased(wave.phases) for wave in _waves(tree, columns))
 
 
-def reads_digits(tree: Node, columns: np.ndarray) -> bool:
+def reads_digits(tree: Node, columns: np.ndarray, is_exact: bool = False) -> bool:
     """Whether it has an aliased sawtooth, such as asin(cos(900*x)), which is x's last digits.
 
-    Those can tell the target exactly where points were read off a plot, and are still no law.
+    Those can tell the target exactly where points were read off a plot, and are still no law. Any
+    function with a corner or a pole can bend a wave nearly into one, but not exactly.
     """
-    return any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk())
+    if is_exact:
+        return any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk())
+    if tree.token in _SMOOTH:
+        return any(reads_digits(child, columns) for child in tree.children)
+    if tree.token == op.DIV.token:
+        return reads_digits(tree.children[0], columns) or has_alias(tree.children[1], columns)
+    return has_alias(tree, columns)
 
 
 def _waves(

@@ -51,6 +51,26 @@ def test_a_sawtooth_that_reads_the_digits_of_a_column_is_no_law():
     assert choose(["2*x0 + 0.5*asin(cos(3.7*x0))", "1.9*x0"], X, y).best.loss < 1e-20
 
 
+def test_nor_is_a_wave_that_is_bent_into_such_a_sawtooth():
+    pixels = np.random.default_rng(0).integers(0, 450, 26)
+    y = 2 * pixels / 450 + 0.3 * NOISE[:26]
+    x = (pixels + 0.2 * y) / 450  # read off a plot whose axes are slightly skewed
+    sawtooth = "0.9 + 1.6*tan(1413.7*x0 - 0.6) + 0.01*x0"
+    for text in (sawtooth, "0.9 + 1.6*sin(2827.4*x0 - 1.2)/(cos(2827.4*x0 - 1.2) + 1.01)"):
+        assert not any(has_alias(f.tree, x[None]) for f in choose([text, "2*x0"], x, y).front)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_kept_with_noise"),
+    [("exp(0.7*sin(91.7*x0))/(x0 + 1.3)", True), ("x0/(1.3 + sin(91.7*x0))", False)],
+)
+def test_an_aliased_wave_may_be_bent_smoothly_or_exactly(text, is_kept_with_noise):
+    y = values(parse(text), X[None])
+    assert choose([text, "1.9*x0"], X, y).best.loss < 1e-20
+    noisy = choose([text, "1.9*x0"], X, y * (1 + 1e-4 * NOISE))
+    assert (noisy.best.r2 > 0.999) == is_kept_with_noise
+
+
 def test_runs_of_rows_that_show_no_cycle_alias_the_sinusoid():
     sinusoid, years = parse("sin(6.2832*x0)"), np.arange(6.0)[:, None]
     assert has_alias(sinusoid, (years + np.linspace(0, 0.2, 5)).reshape(1, -1))
