@@ -86,10 +86,12 @@ class ProfiledSearch:
     def phases(self) -> dict[str, Any]:
         """Seconds a generation. `host` is the rest: mostly reading the archive."""
         with timing_phases() as seconds:
-            generations, evaluations, total = self.run(TIMED_GENERATIONS, TIMED_SECONDS)
+            generations, _, total = self.run(TIMED_GENERATIONS, TIMED_SECONDS)
         by_phase = {name: seconds[name] for name in PHASES}
         by_phase["host"] = total - sum(seconds.values())
+        # Timing the phases runs the shards in turn, which a search does not.
+        _, evaluations, elapsed = self.run(TIMED_GENERATIONS, TIMED_SECONDS)
         return {
             "seconds_a_generation": {name: spent / generations for name, spent in by_phase.items()},
-            "candidates_a_second": evaluations / total,
+            "candidates_a_second": evaluations / elapsed,
         }
