@@ -1,4 +1,4 @@
-"""Keeps the host's linear algebra to one thread while the kernel has the cores."""
+"""Keeps the host's linear algebra to one thread while evolution has the other cores."""
 
 import contextlib
 import functools

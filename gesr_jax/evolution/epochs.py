@@ -41,8 +41,8 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
     shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = min(shards, cores := cores or 1)
-    # With a shard on every core, the kernel's further threads would only displace the host.
-    if isinstance(backend, Kernel) and (backend.threads < cores or workers == cores):
+    # If the shards fill the cores evenly, the kernel's further threads only displace the host.
+    if isinstance(backend, Kernel) and (backend.threads < cores or shards % cores == 0):
         workers = min(workers, threads := min(backend.threads, cores))
         backend = cast(Backend, dataclasses.replace(backend, threads=threads // workers))
     return Sharding(shards, workers, cores, placement._replace(backend=backend))

@@ -29,7 +29,7 @@ UNFITTED = 1e20  # the loss of a guess
 # In generations on FIRST_ROWS. A long epoch takes one core about as long as the sources' steps take
 # another. Short ones come first, since most laws fall to the sources' first steps.
 SHORT_EPOCH, LONG_EPOCH = 3, 8
-EARLY_GENERATIONS = 24
+EARLY_GENERATIONS = 48
 
 
 class _Island(NamedTuple):

@@ -127,7 +127,7 @@ def test_shards_spend_one_budget_exactly(on_cores, budget):
         ({"population": 512, "threads": 8}, (1, 1, 8)),
         ({"population": 8192, "threads": 1}, (2, 1, 1)),
         ({"population": 8192}, (2, 2, cpu.KERNEL.threads)),
-        ({"population": 34816}, (17, 16, 1)),
+        ({"population": 34816}, (17, 16, cpu.KERNEL.threads)),
         ({"population": 8192, "threads": 6}, (2, 2, 3)),
         ({"population": 65536, "threads": 4}, (8, 4, 1)),
         ({"population": 18432, "threads": 12}, (9, 9, 1)),
@@ -138,3 +138,10 @@ def test_the_shards_together_keep_to_the_threads_given(monkeypatch, settings, ex
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     sharding = sharding_for(placement, hardware.sizes_of(settings["population"], 40))
     assert (sharding.shards, sharding.workers, sharding.placement.backend.threads) == expected
+
+
+@pytest.mark.parametrize(("cores", "is_single"), [(2, True), (4, True), (6, False), (8, True)])
+def test_a_fit_has_one_thread_where_the_shards_fill_the_cores(monkeypatch, cores, is_single):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    sharding = sharding_for(hardware.place("cpu"), hardware.sizes_of(65536, 40))
+    assert (sharding.placement.backend.threads == 1) == is_single
