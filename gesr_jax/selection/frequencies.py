@@ -21,13 +21,10 @@ PART_CYCLE_PRICE = 20.0  # for under three quarters of a cycle
 LEAST_ARC, LEAST_CYCLE = 0.3, 1.5 * math.pi  # radians
 WHOLE_CYCLE = 1.75 * math.pi  # rows once around a circle end a step short of it
 BATCH_CORRELATION, COMPARED_ROWS = 0.1, 2000  # of the errors of replicates; in counting those
+PLOTTED_ROWS = 100  # few people read more points off a plot
 _INVERSES = {op.ASIN.token, op.ACOS.token, op.ATAN.token}
 _PERIODIC = {operator.token for operator in op.OPERATORS if operator.is_periodic}
 _SUMS = {op.ADD.token, op.SUB.token}
-_SMOOTH = _SUMS | {
-    operator.token
-    for operator in (op.MUL, op.NEG, op.SQUARE, op.CUBE, op.EXP, op.EXPNEG, op.SIN, op.COS)
-}
 
 
 class _Wave(NamedTuple):
@@ -60,19 +57,34 @@ def has_alias(tree: Node, columns: np.ndarray) -> bool:
     return any(wave.is_fitted and _is_aliased(wave.phases) for wave in _waves(tree, columns))
 
 
-def reads_digits(tree: Node, columns: np.ndarray, is_exact: bool = False) -> bool:
+@np.errstate(all="ignore")
+def reads_digits(tree: Node, columns: np.ndarray) -> bool:
     """Whether it has an aliased sawtooth, such as asin(cos(900*x)), which is x's last digits.
 
-    Those can tell the target exactly where points were read off a plot, and are still no law. Any
-    function with a corner or a pole can bend a wave nearly into one, but not exactly.
+    Those can tell the target exactly where points were read off a plot, and are still no law. Most
+    functions can bend a wave nearly into one, but a variable star's curve is bent too. So those
+    count only on as few rows as a plot has, and with more cycles than rows.
     """
-    if is_exact:
-        return any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk())
-    if tree.token in _SMOOTH:
-        return any(reads_digits(child, columns) for child in tree.children)
-    if tree.token == op.DIV.token:
-        return reads_digits(tree.children[0], columns) or has_alias(tree.children[1], columns)
-    return has_alias(tree, columns)
+    if any(node.token in _INVERSES and has_alias(node, columns) for node in tree.walk()):
+        return True
+    if (rows := columns.shape[1]) > PLOTTED_ROWS:
+        return False
+    waves = (wave for part in _nonlinear_parts(tree) for wave in _waves(part, columns))
+    return any(wave.is_fitted and np.ptp(wave.phases) > 2 * math.pi * rows for wave in waves)
+
+
+def _nonlinear_parts(node: Node) -> Iterator[Node]:
+    """The subtrees in which a wave is no plain sinusoid. The square of one still is."""
+    if node.token in (op.SIN.token, op.COS.token):
+        yield from node.children
+    elif node.token == op.DIV.token:
+        yield from _nonlinear_parts(node.children[0])
+        yield node.children[1]
+    elif node.token in (*_SUMS, op.NEG.token, op.MUL.token, op.SQUARE.token):
+        for child in node.children:
+            yield from _nonlinear_parts(child)
+    else:
+        yield node
 
 
 def _waves(

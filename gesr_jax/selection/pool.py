@@ -72,12 +72,11 @@ def _verdict(
     limit = max(FLOAT32_LIMIT, evidence.floor)
     if fitted.loss > limit or (not options.polish and evidence.loss(tree) > limit):
         return None
-    columns, is_exact = selector.sample.columns, evidence.is_exact(fitted.loss)
-    if not problem.knowledge.template and reads_digits(tree, columns, is_exact):
+    if not problem.knowledge.template and reads_digits(tree, selector.sample.columns):
         return None
     polisher = selector.polisher(evidence, options, out_of_time)
     constant_count = len(polisher.smallest_form(fitted.tree).free_values())
-    if not is_exact and constant_count > MOST_BASE_CONSTANTS:
+    if not evidence.is_exact(fitted.loss) and constant_count > MOST_BASE_CONSTANTS:
         return None
     candidate = polisher.simplify(fitted.tree if options.polish else tree)
     if not candidate.is_feasible:

@@ -109,7 +109,7 @@ class ModelSelector:
     ) -> Ranked:
         """`recombined` makes more finalists of the likeliest."""
         if not self.problem.knowledge.template:
-            finalists = [tree for tree in finalists if not self._reads_digits(tree)]
+            finalists = [tree for tree in finalists if not reads_digits(tree, self.sample.columns)]
         evidence, reserve = self._model_of_errors(finalists), self._final_seconds
         polisher = self.polisher(evidence, self.options, lambda: seconds_left() < reserve)
         more = self.finalists(self._recombined(finalists, polisher, recombined), seconds_left)
@@ -126,12 +126,6 @@ class ModelSelector:
             f"No formula was found that honours {', '.join(broken) or 'all that was given'}. "
             f"Search for longer, or loosen that."
         )
-
-    def _reads_digits(self, tree: Node) -> bool:
-        columns, strict = self.sample.columns, self.strict
-        if not reads_digits(tree, columns):  # which spares nearly all their loss
-            return False
-        return reads_digits(tree, columns, strict.is_exact(strict.loss(tree)))
 
     def _recombined(
         self, finalists: Sequence[Node], polisher: Polisher, recombined: Recombination

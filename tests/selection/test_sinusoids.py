@@ -60,15 +60,23 @@ def test_nor_is_a_wave_that_is_bent_into_such_a_sawtooth():
         assert not any(has_alias(f.tree, x[None]) for f in choose([text, "2*x0"], x, y).front)
 
 
+SEASONS = (np.arange(6.0)[:, None] + np.linspace(0, 0.4, 10)).ravel()
+NIGHTS = np.random.default_rng(0).uniform(0, 500, 200)
+
+
 @pytest.mark.parametrize(
-    ("text", "is_kept_with_noise"),
-    [("exp(0.7*sin(91.7*x0))/(x0 + 1.3)", True), ("x0/(1.3 + sin(91.7*x0))", False)],
+    ("text", "x"),
+    [
+        ("1/(1.3 + sin(6.283*x0))", SEASONS),
+        ("log(1.3 + sin(6.283*x0))", NIGHTS),
+        ("1.3 + 0.01*x0*sin(6.283*x0)", NIGHTS[:60]),
+    ],
 )
-def test_an_aliased_wave_may_be_bent_smoothly_or_exactly(text, is_kept_with_noise):
-    y = values(parse(text), X[None])
-    assert choose([text, "1.9*x0"], X, y).best.loss < 1e-20
-    noisy = choose([text, "1.9*x0"], X, y * (1 + 1e-4 * NOISE))
-    assert (noisy.best.r2 > 0.999) == is_kept_with_noise
+def test_a_wave_that_is_seen_in_seasons_or_on_many_rows_or_is_plain_is_kept(text, x):
+    tree = parse(text)
+    assert has_alias(tree, x[None])
+    y = values(tree, x[None]) + np.random.default_rng(1).normal(0, 0.01, len(x))
+    assert choose([text, "1.9*x0"], x, y).best.r2 > 0.99
 
 
 def test_runs_of_rows_that_show_no_cycle_alias_the_sinusoid():
