@@ -1,4 +1,4 @@
-"""Keeps the shards' threads from crowding out the host, whose sources they would then wait for."""
+"""Limits how many shards run at once, so that the sources keep a core."""
 
 import contextlib
 import threading
@@ -26,8 +26,8 @@ class CoreSemaphore:
             self._add(1)
 
     @contextlib.contextmanager
-    def reserved(self) -> Iterator[None]:
-        self._add(-1)
+    def reserved_for_host(self) -> Iterator[None]:
+        self._add(-1)  # below 0 until a running thread ends, if all cores were taken
         try:
             yield
         finally:

@@ -29,21 +29,23 @@ MOST_AHEAD = 4  # epochs, which even out the sources' long steps and short ones
 class Sharding(NamedTuple):
     shards: int  # the same on any number of cores, since the results depend on it
     workers: int  # threads
-    cores: int  # which they share with the host
+    cores: int  # for those threads and the host
     placement: Placement  # of each shard
 
 
 def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
     """Only the fit can use several cores, so a large generation on a CPU is split."""
     backend, devices = placement.backend, placement.devices
-    if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
-        return Sharding(1, 1, 1, placement)
-    shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(shards, cores := cores or 1)
-    # If the shards fill the cores evenly, the kernel's further threads only displace the host.
-    if isinstance(backend, Kernel) and (backend.threads < cores or shards % cores == 0):
-        workers = min(workers, threads := min(backend.threads, cores))
+    cores = cores or 1
+    if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
+        return Sharding(1, 1, cores, placement)
+    shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
+    workers = min(shards, cores)
+    fills_cores = shards % cores == 0  # so the kernel's further threads only displace the host
+    if isinstance(backend, Kernel) and (backend.threads < cores or fills_cores):
+        threads = min(backend.threads, cores)
+        workers = min(workers, threads)
         backend = cast(Backend, dataclasses.replace(backend, threads=threads // workers))
     return Sharding(shards, workers, cores, placement._replace(backend=backend))
 
@@ -67,7 +69,7 @@ class EpochRunner:
             epochs = [shard.await_epoch(state, allowance) for shard, state in queued]
         else:
             self._start_epochs(allowance, length)
-            with self._cores.reserved():
+            with self._cores.reserved_for_host():
                 meanwhile()
             epochs = [future.result() for future in self._started[0]]
             self._started.popleft()
@@ -103,12 +105,12 @@ class EpochRunner:
             futures: list[Future[Epoch]] = []
             for index, shard in enumerate(self._shards):
                 before = self._started[-1][index] if self._started else None
-                task = functools.partial(self._after, before, shard, allowance, length)
+                task = functools.partial(self._run_after, before, shard, allowance, length)
                 worker = self._workers[index % len(self._workers)]
                 futures.append(worker.submit(contextvars.copy_context().run, task))
             self._started.append(futures)
 
-    def _after(
+    def _run_after(
         self, before: Future[Epoch] | None, shard: IslandShard, allowance: int, length: int
     ) -> Epoch:
         state = before.result().state if before else shard.state

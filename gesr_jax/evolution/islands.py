@@ -27,9 +27,9 @@ from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
 
 UNFITTED = 1e20  # the loss of a guess
 # In generations on FIRST_ROWS. A long epoch takes one core about as long as the sources' steps take
-# another. Short ones come first, since most laws fall to the sources' first steps.
+# another. Short ones come first, since most laws are found in the sources' first steps.
 SHORT_EPOCH, LONG_EPOCH = 3, 8
-EARLY_GENERATIONS = 48
+EARLY_GENERATIONS = 48  # in short epochs
 
 
 class _Island(NamedTuple):
@@ -170,6 +170,7 @@ class Evolution:
         is_costly = self._problem.group_labels or not self._problem.knowledge.loss.is_least_squares
         is_short = is_costly or self.generations < EARLY_GENERATIONS
         length = SHORT_EPOCH if is_short and self._devices.platform == "cpu" else LONG_EPOCH
+        # About the same work on any sample.
         return max(length * FIRST_ROWS // max(self._sample.rows, FIRST_ROWS), 1)
 
     def _by_shard(self, whole: Any) -> list[Any]:

@@ -26,7 +26,7 @@ def test_a_thread_waits_for_the_core_that_the_host_has():
             entered.set()
 
     with ThreadPoolExecutor(1) as pool, cores.acquired():
-        with cores.reserved():
+        with cores.reserved_for_host():
             pool.submit(enter)
             until(lambda: cores._waiting)
             assert not entered.is_set()
@@ -50,6 +50,6 @@ def test_a_thread_that_asks_again_goes_behind_one_that_waits():
 
 def test_the_host_never_waits_and_an_error_gives_the_cores_back():
     cores = CoreSemaphore(1)
-    with pytest.raises(ZeroDivisionError), cores.acquired(), cores.reserved():
+    with pytest.raises(ZeroDivisionError), cores.acquired(), cores.reserved_for_host():
         raise ZeroDivisionError
     assert cores._free == 1

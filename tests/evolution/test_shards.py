@@ -1,6 +1,7 @@
 """Shards run side by side and ahead of the host, and none of that shows in a result."""
 
 import dataclasses
+import time
 
 import jax
 import numpy as np
@@ -69,13 +70,29 @@ def test_epochs_run_ahead_change_nothing_when_they_grow_longer(on_cores, monkeyp
     assert_alike(*searches)
 
 
-@pytest.mark.parametrize(("rows", "length"), [(128, 8), (200, 5), (512, 2), (2048, 1)])
-def test_an_epoch_has_fewer_generations_on_more_rows(monkeypatch, rows, length):
-    monkeypatch.setattr("gesr_jax.evolution.islands.EARLY_GENERATIONS", 0)
+@pytest.mark.parametrize(("rows", "lengths"), [(128, (3, 8)), (200, (1, 5)), (2048, (1, 1))])
+def test_an_epoch_has_fewer_generations_early_and_on_more_rows(rows, lengths):
     columns = np.random.default_rng(0).normal(size=(3000, 2))
     table = check_problem(columns, columns.prod(axis=1))
     parts = (table, check_options(), hardware.place("cpu"), LevenbergMarquardt(), EvolutionConfig())
-    assert Evolution(*parts, rows=rows)._epoch_length() == length
+    search = Evolution(*parts, rows=rows)
+    early, search.generations = search._epoch_length(), 48
+    assert (early, search._epoch_length()) == lengths
+
+
+def test_one_of_two_shards_runs_while_the_host_works(on_cores):
+    search = advance(on_cores(2), 1)
+    cores, deadline = search._runner._cores, time.monotonic() + 60
+    search._runner.discard()
+    with cores.acquired():  # as if one shard were running
+
+        def meanwhile():
+            while len(cores._waiting) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+
+        search.advance(PLENTY, meanwhile)
+    search.pause()
 
 
 @pytest.mark.parametrize(
