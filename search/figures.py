@@ -47,7 +47,6 @@ HARD = {  # by the end of the measurement's name
     "-baseline": ("", "baseline"),
     "-insertion": ("""--options '{"unseen": true, "guidance": "insertion"}'""", "us"),
 }
-GUIDED = "mutation both insertion 'mutation and insertion'"
 MEASUREMENTS = {
     "experts": Measurement(["search/measured.py DIR/experts.csv --other-units"]),
     "certified": Measurement([f"search/measured.py DIR/experts.csv --all-rows --only {CERTIFIED}"]),
@@ -82,7 +81,7 @@ MEASUREMENTS = {
         suite: Measurement([f"search/odes.py {suite} --methods gesr --noises 0.02"])
         for suite in ("odes", "odes-beyond")
     },
-    "editors": Measurement([f"search/ablation.py evaluations --seeds 0 --only {GUIDED}"]),
+    "editors": Measurement(["search/ablation.py evaluations --seeds 0 1 2 --only mutation both"]),
     "evaluations": Measurement(
         [f"search/ablation.py evolution hard:{half} --seeds 0" for half in ("tuning", "held-out")]
     ),

@@ -309,12 +309,14 @@ def odes(rows: Rows) -> str:
 
 
 def editors(rows: Rows) -> str:
-    unguided, lines = _where(rows["editors"], guidance="none"), []
+    lines, above = [], []
     for name in dict.fromkeys(row["guidance"] for row in rows["editors"]):
         arm = _where(rows["editors"], guidance=name)
-        gain = "" if name == "none" else _gain(arm, unguided, "+.0f")[0]
+        gain = _gain(arm, above, "+.1f")[0] if above else ""
         lines.append([f"`{name}`", _count(arm), gain, _mean(arm, "seconds", ".1f")])
-    return tabulate("Guidance|Recovered|Points gained, with the 95% interval|Mean seconds", lines)
+        above = arm
+    gain_heading = "Points over the row above, with the 95% interval"
+    return tabulate(f"Guidance|Recovered|{gain_heading}|Mean seconds", lines)
 
 
 def evaluations(rows: Rows) -> str:

@@ -201,9 +201,16 @@ def test_the_bootstrap_keeps_the_seeds_of_a_law_together(tables):
 def test_arms_are_told_apart_by_guidance_and_budget(tables):
     arms = (("none", 100_000, "0000"), ("none", 400_000, "1000"), ("insertion", 100_000, "1111"))
     runs = [searches(0, found, guidance=name, limit=limit) for name, limit, found in arms]
-    texts = tables({"evaluations": runs[0] + runs[1] + runs[2], "editors": runs[0] + runs[2]})
-    assert "| `none` | 400,000 | 1 of 4 | 1 of 2 | 0 of 2 |" in texts["evaluations"]
-    assert "| `insertion` | 4 of 4 | +100 (+100 to +100) |" in texts["editors"]
+    table = tables({"evaluations": runs[0] + runs[1] + runs[2]})["evaluations"]
+    assert "| `none` | 400,000 | 1 of 4 | 1 of 2 | 0 of 2 |" in table
+
+
+def test_each_kind_of_guidance_is_compared_with_the_one_that_it_adds_to(tables):
+    arms = (("none", "0000"), ("mutation", "1111"), ("both", "1111"))
+    rows = [row for name, found in arms for row in searches(0, found, guidance=name)]
+    table = tables({"editors": rows})["editors"]
+    assert "| `mutation` | 4 of 4 | +100.0 (+100.0 to +100.0) |" in table
+    assert "| `both` | 4 of 4 | +0.0 (+0.0 to +0.0) |" in table
 
 
 def test_a_crash_counts_as_a_miss(tables):
