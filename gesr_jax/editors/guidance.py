@@ -8,7 +8,7 @@ from gesr_jax.editors.weights import Editors
 from gesr_jax.evolution.guides import FOR_EVER, Periods
 from gesr_jax.problem.options import check_between, check_switch, check_whole, suggestion
 
-SLOWEST = 4  # an adaptive guide keeps one pass in so many, to show when it pays again
+SLOWEST = 16  # an adaptive guide keeps one pass in so many, to show when it pays again
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,8 @@ def passes_by_epoch(guidance, gains_a_pass, shortest=1):
 
 def test_a_guide_slows_while_it_gains_less_than_its_cost_would_and_then_recovers():
     counts = passes_by_epoch(Guidance(adaptive=True), [1.1] * 2 + [0.9] * 9 + [1.1] * 7)
-    assert counts[:11] == [8, 8, 8, 4] + [2] * 7
+    assert counts[:6] == [8, 8, 8, 4, 2, 1]
+    assert sum(counts[6:10]) == 2
     assert counts[-2:] == [8, 8]
 
 
