@@ -15,7 +15,7 @@ from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
-# kernel fits by LM, a guided child costs about twenty random ones, so only the fittest get any.
+# kernel fits by LM, an editor's child costs about twenty random ones, so only the fittest get any.
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
 # accelerator gains more on the editors' matrix products than on fitting.
 CHEAP_CANDIDATES = Guidance(
