@@ -13,6 +13,17 @@ from gesr_jax.editors.architecture import Architecture
 UNSET = nn.initializers.zeros
 
 
+class Embed(nn.Embed):
+    """For training, as a product with one-hot rows. The class's name is part of the weights' paths.
+
+    The gradient of a look-up is a scatter, whose many updates to a few rows queue up on a GPU.
+    """
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        rows = nn.one_hot(inputs, self.num_embeddings, dtype=self.dtype)
+        return rows @ self.embedding.astype(self.dtype)
+
+
 class SizedModule(nn.Module):
     """Anything built to the architecture's sizes. Weights stay float32 whatever `dtype` is."""
 
@@ -30,7 +41,8 @@ class SizedModule(nn.Module):
 
     @nn.nowrap
     def embedding(self, count: int, **more: Any) -> nn.Embed:
-        return nn.Embed(count, self.sizes.width, self.dtype, embedding_init=UNSET, **more)
+        kind = Embed if self.training else nn.Embed
+        return kind(count, self.sizes.width, self.dtype, embedding_init=UNSET, **more)
 
     @nn.nowrap
     def norm(self, **more: Any) -> nn.RMSNorm:

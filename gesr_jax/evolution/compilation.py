@@ -17,6 +17,9 @@ from gesr_jax.kernels import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PHASES = ("propose", "edit", "fit", "select")
+# Timing rival kernels for each matrix product is most of a GPU's compiling. The winner, and so the
+# rounding, could also differ from one process to the next.
+GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _seconds = contextvars.ContextVar[dict[str, float] | None]("seconds", default=None)
 
 
@@ -81,7 +84,8 @@ def compile_ahead(
     shapes = tuple(
         jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=devices.sharding) for a in leaves
     )
-    options = _cpu_options(effort, is_serial) if devices.platform == "cpu" else {}
+    by_platform = {"cpu": _cpu_options(effort, is_serial), "gpu": GPU_OPTIONS}
+    options = by_platform.get(devices.platform, {})
     return _start(function, devices, static, structure, shapes, tuple(options.items()))
 
 

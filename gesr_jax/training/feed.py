@@ -54,8 +54,8 @@ def blocks(recipe: Recipe, stage: int) -> list[Block]:
     """A stage's shards. Each next one comes from the source that is furthest behind its share."""
     made: Counter[tuple[str, str]] = Counter()
     for earlier in recipe.stages[: stage + 1]:
-        needed = math.ceil(earlier.steps / recipe.data.shard_steps)
-        fresh: list[Block] = [{} for _ in range(math.ceil(needed / earlier.epochs))]
+        needed, uses = math.ceil(earlier.steps / recipe.data.shard_steps), 1 + earlier.echoes
+        fresh: list[Block] = [{} for _ in range(math.ceil(needed / (earlier.epochs * uses)))]
         for editor in EDITORS:
             shares = getattr(earlier, editor)
             taken = dict.fromkeys(shares, 0)  # in this stage
@@ -66,7 +66,7 @@ def blocks(recipe: Recipe, stage: int) -> list[Block]:
                     shard = Shard(editor, source, made[editor, source], recipe.data.shard_steps)
                     block.setdefault(editor, []).append(shard)
                     made[editor, source] += 1
-    return [fresh[index % len(fresh)] for index in range(needed)]
+    return [fresh[index // uses % len(fresh)] for index in range(needed)]
 
 
 def prepared(recipe: Recipe, shard: Shard, folders: Folders) -> BatchPart:
@@ -107,12 +107,16 @@ class Feed:
         length, plan = self.recipe.data.shard_steps, blocks(self.recipe, stage)
 
         def stream(ordered: dict[Shard, Pending]) -> Iterator[Batch]:
-            for index in range(first // length, len(plan)):
-                ready, block = ordered, plan[index].items()
-                if index + 1 < len(plan) and plan[index + 1] is not plan[index]:
-                    ordered = self._order(plan[index + 1], stage)
-                for step in range(max(first - index * length, 0), length):
-                    yield {editor: self._share(shards, ready, step) for editor, shards in block}
+            start = first
+            while start < len(plan) * length:
+                ready, block, end = ordered, plan[start // length], start // length + 1
+                while end < len(plan) and plan[end] is block:
+                    end += 1
+                if end < len(plan):
+                    ordered = self._order(plan[end], stage)
+                for step in range(start, end * length):
+                    yield {name: self._share(block[name], ready, step % length) for name in block}
+                start = end * length
 
         return stream(self._order(plan[first // length], stage))
 

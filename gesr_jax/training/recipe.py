@@ -18,7 +18,7 @@ MUTATION_SOURCES = ("tokens", "subtrees", "damage", "searches", "relaxed", "miss
 CROSSOVER_SOURCES = ("searches", "guided")
 # Release 0.3.0 lacked these keys. While unset they are left out of a run's settings and of the
 # seeds of its examples, so that its runs resume.
-_LATER_KEYS = re.compile(r"start|data\.nested|data\.corpus|stages\[\d+\]\.length")
+_LATER_KEYS = re.compile(r"start|data\.nested|data\.corpus|stages\[\d+\]\.(length|echoes)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Stage:
     mutation: Mapping[str, float] = dataclasses.field(default_factory=dict)
     crossover: Mapping[str, float] = dataclasses.field(default_factory=dict)
     length: int = setting(0, 8, 64)  # nodes in its longest formula; if unset, the model's
+    echoes: int = setting(0, 0)  # further passes over a shard, while the next one is made
 
     @property
     def editors(self) -> tuple[str, ...]:

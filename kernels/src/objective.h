@@ -26,7 +26,7 @@ template <class T, class F>
 GESR_INLINE double sum_over(int64_t count, F f) {
   constexpr int kChains = kSumBlocks * kBlock<T>;
   double result = 0;
-  for (int64_t start = 0; start < count; start += 8 * kTile<T>) {
+  GESR_NO_UNROLL for (int64_t start = 0; start < count; start += 8 * kTile<T>) {
     const int64_t end = lesser<int64_t>(count, start + 8 * kTile<T>);
     Vector<T> sums[kChains] = {};
     int64_t at = start;
@@ -76,7 +76,7 @@ class Objective {
       const double loss = unscaled_loss(tape, only_moving, limit);
       return loss < limit && finite(T(loss)) ? Outcome{loss, 1, 0} : kUndefined;
     }
-    for (Tile tile{0, 0}; tile.first < count_; tile.first += tile.count) {
+    GESR_NO_UNROLL for (Tile tile{0, 0}; tile.first < count_; tile.first += tile.count) {
       tape.forward(tile = tile_at<T>(tile.first, count_), only_moving);
       if (quadratic_ && tile.first + tile.count == count_) break;  // the loss will tell
       const M* f = values + tile.first;
@@ -90,7 +90,7 @@ class Objective {
   // Each tile only adds to the loss, so most bad steps are known after the first.
   GESR_INLINE double unscaled_loss(Tape<T>& tape, bool only_moving, double limit) {
     double loss = centred_norm = 0;
-    for (Tile tile{0, 0}; tile.first < count_ && loss < limit; tile.first += tile.count) {
+    GESR_NO_UNROLL for (Tile tile{0, 0}; tile.first < count_ && loss < limit; tile.first += tile.count) {
       tape.forward(tile = tile_at<T>(tile.first, count_), only_moving);
       const M *u = root + tile.first, *f = values + tile.first, *y = target_ + tile.first;
       M* r = residual + tile.first;
@@ -109,7 +109,7 @@ class Objective {
     const M* u = root;
     root_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return u[i] * u[i]; });
     target_mean_ = mean_of(target);
-    for (int64_t i = 0; i < count_; ++i) centred_target_[i] = u[i] * (target(i) - target_mean_);
+    GESR_NO_UNROLL for (int64_t i = 0; i < count_; ++i) centred_target_[i] = u[i] * (target(i) - target_mean_);
   }
 
   template <class F>
@@ -174,7 +174,7 @@ class Objective {
     // The step needs the columns of the scale and offset under the final weights.
     root_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return root[i] * root[i]; });
     const T mean = mean_of([&](int64_t i) GESR_LAMBDA { return V(values[i]); });
-    for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values[i] - mean);
+    GESR_NO_UNROLL for (int64_t i = 0; i < count_; ++i) centred[i] = root[i] * (values[i] - mean);
     if (centred_norm > 0) centred_norm = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return centred[i] * centred[i]; });
     // Reweighting stops short of the best scaling. The constants must not be blamed for the rest.
     if (scaling_ & kOffset) remove_from_residual(root, root_norm);
@@ -184,7 +184,7 @@ class Objective {
 
   GESR_CODE void remove_from_residual(const M* column, double norm) {
     const T share = sum_over<T>(count_, [&](int64_t i) GESR_LAMBDA { return column[i] * residual[i]; }) / norm;
-    for (int64_t i = 0; i < count_; ++i) residual[i] -= share * column[i];
+    GESR_NO_UNROLL for (int64_t i = 0; i < count_; ++i) residual[i] -= share * column[i];
   }
 
   GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values[i] + T(at.offset); }
@@ -223,7 +223,7 @@ class Objective {
     for (int64_t first = 0; first < count_; first += kTile<T>) {
       const int count = int(lesser<int64_t>(kTile<T>, count_ - first));
       // The inputs lie where the results will go, each of which is written after its row is read.
-      for (int64_t i = first; i < first + count; ++i) residual[i] = predicted(at, i), working_root_[i] = closest;
+      GESR_NO_UNROLL for (int64_t i = first; i < first + count; ++i) residual[i] = predicted(at, i), working_root_[i] = closest;
       auto tile = [&](const M* rows) GESR_LAMBDA { return TileRows<T>{rows + first, kBlock<T>}; };
       const auto terms = custom_.run(kLossSubroutine, {{tile(residual), tile(target_), tile(working_root_)}}, count);
       loss += sum_over<T>(count, [&](int64_t i) GESR_LAMBDA {

@@ -39,7 +39,7 @@ struct Program {
 
   // Must come before `read`. `operators` has a bit for each id.
   GESR_CODE void allow(uint64_t operators) {
-    each(kFirstVariable, [&](int id) { kinds[id] = {int16_t(operators >> id & 1 ? 1 - arity(id) : -kMaxSlots), true, false}; });
+    each(int(kFirstVariable), [&](int id) { kinds[id] = {int16_t(operators >> id & 1 ? 1 - arity(id) : -kMaxSlots), true, false}; });
     once([&] { kinds[kConstant] = kinds[kFrozen] = {1, false, true}, kinds[kFirstVariable] = {1, false, false}; });
   }
 
@@ -49,7 +49,7 @@ struct Program {
     int64_t depth = 0, operator_total = 0, number_total = 0;  // the stack's top is at `depth`
     uint32_t highest = 0;
     stack[0] = 0;
-    for (int64_t slot = filled - 1; slot >= 0; --slot) {
+    GESR_NO_UNROLL for (int64_t slot = filled - 1; slot >= 0; --slot) {
       const uint32_t token = tokens[slot];
       const TokenKind& kind = kinds[lesser<uint32_t>(token, kFirstVariable)];
       const int64_t is_operator = kind.is_operator, is_number = kind.is_number;
@@ -66,11 +66,11 @@ struct Program {
 
   // Numbers the free constants from the left. Those past `max_free` are held as if frozen.
   GESR_CODE void find_parameters(const int32_t* tokens, const int32_t* ties, int max_free) {
-    for (int i = number_count - 1; i >= 0; --i) {
+    GESR_NO_UNROLL for (int i = number_count - 1; i >= 0; --i) {
       const int16_t slot = numbers[i];
       if (tokens[slot] != kConstant) continue;
       int16_t parameter = ties ? 0 : parameter_count;
-      while (parameter < parameter_count && ties[parameters[parameter]] != ties[slot]) ++parameter;
+      GESR_NO_UNROLL while (parameter < parameter_count && ties[parameters[parameter]] != ties[slot]) ++parameter;
       if (parameter >= max_free) continue;
       if (parameter == parameter_count) parameters[parameter_count++] = slot;
       uses[use_count++] = {slot, parameter};

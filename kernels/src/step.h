@@ -31,12 +31,12 @@ struct NormalEquations {
   // The two columns are orthogonal. A norm of 0 stands for one that is not fitted.
   template <class Count>
   GESR_INLINE void project_out_line(Count count, double offset_norm, double scale_norm) {
-    for (int i = 0; i < count; ++i) norm[i] = row(count, i)[kCurvature + i];
+    GESR_NO_UNROLL for (int i = 0; i < count; ++i) norm[i] = row(count, i)[kCurvature + i];
     if (!(offset_norm > 0 || scale_norm > 0)) return;
     const double per_offset = offset_norm > 0 ? 1 / offset_norm : 0, per_scale = scale_norm > 0 ? 1 / scale_norm : 0;
-    for (int i = 0; i < count; ++i) {
+    GESR_NO_UNROLL for (int i = 0; i < count; ++i) {
       const double by_offset = row(count, i)[kAlongOffset] * per_offset, by_scale = row(count, i)[kAlongScale] * per_scale;
-      for (int j = 0; j <= i; ++j)
+      GESR_NO_UNROLL for (int j = 0; j <= i; ++j)
         row(count, i)[kCurvature + j] -= by_offset * row(count, j)[kAlongOffset] + by_scale * row(count, j)[kAlongScale];
     }
   }
@@ -55,15 +55,15 @@ struct NormalEquations {
   static GESR_OUTLINED double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
                                   double* __restrict factor, double* __restrict step) {
     auto product = [&](int i, int j) GESR_LAMBDA { return products[i * row_length(count) + j]; };
-    for (int i = 0; i < count; ++i) {
+    GESR_NO_UNROLL for (int i = 0; i < count; ++i) {
       double* row = factor + triangle(i);
       double pivot = product(i, kCurvature + i) + damping * norm[i], rest = -product(i, kGradient);
-      for (int j = 0; j < i; ++j) {
+      GESR_NO_UNROLL for (int j = 0; j < i; ++j) {
         double entry = product(i, kCurvature + j);
-        for (int k = 0; k < j; ++k) entry -= row[k] * factor[triangle(j) + k];
+        GESR_NO_UNROLL for (int k = 0; k < j; ++k) entry -= row[k] * factor[triangle(j) + k];
         row[j] = entry;
       }
-      for (int j = 0; j < i; ++j) {
+      GESR_NO_UNROLL for (int j = 0; j < i; ++j) {
         const double lower = row[j] * factor[triangle(j) + j];
         pivot -= lower * row[j], rest -= lower * step[j], row[j] = lower;
       }
@@ -72,9 +72,9 @@ struct NormalEquations {
       step[i] = usable ? rest : 0;
     }
     double promised = 0;
-    for (int i = count - 1; i >= 0; --i) {
+    GESR_NO_UNROLL for (int i = count - 1; i >= 0; --i) {
       step[i] *= factor[triangle(i) + i];
-      for (int j = i + 1; j < count; ++j) step[i] -= factor[triangle(j) + i] * step[j];
+      GESR_NO_UNROLL for (int j = i + 1; j < count; ++j) step[i] -= factor[triangle(j) + i] * step[j];
       promised += step[i] * (damping * norm[i] * step[i] - product(i, kGradient));
     }
     return promised;

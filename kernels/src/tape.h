@@ -2,8 +2,13 @@
 // Each pass is planned once, as a list of operations, because a fit repeats it many times.
 #pragma once
 
-#include "interpreter.h"
 #include "program.h"
+
+#ifdef GESR_WARP
+#include "warp/interpreter.h"
+#else
+#include "cpu/interpreter.h"
+#endif
 
 namespace gesr::GESR_ISA {
 
@@ -41,7 +46,7 @@ class Tape {
     });
     once([&] {
       // Tied constants read the number of the first of them.
-      for (int i = 0; program.use_count > program.parameter_count && i < program.use_count; ++i)
+      GESR_NO_UNROLL for (int i = 0; program.use_count > program.parameter_count && i < program.use_count; ++i)
         sources_[program.uses[i].slot] = sources_[program.parameters[program.uses[i].parameter]];
       const uintptr_t values = address(values_) | keeps_rows * Source::kAdvances;
       const size_t value_bytes = (keeps_rows ? spacing(vectors) : kTile<T>) * sizeof(M);
@@ -54,7 +59,7 @@ class Tape {
   }
 
   GESR_CODE void set_numbers(const T* constants) {
-    for (int i = 0; i < program.number_count; ++i) set_number(program.numbers[i], constants[program.numbers[i]]);
+    GESR_NO_UNROLL for (int i = 0; i < program.number_count; ++i) set_number(program.numbers[i], constants[program.numbers[i]]);
   }
 
   // With `only_moving`, kept values that no free constant affects are not computed again.
@@ -62,7 +67,7 @@ class Tape {
     Interpreter<T>::run(only_moving && kept_ ? moving_ : forward_, custom, tile);
     if (!output_ || sources_[0].is(Source::kComputed | Source::kHasRows)) return;
     const TileRows<T> leaf = last_output(tile);
-    for (int i = 0; i < tile.count; ++i) output_[tile.first + i] = Vector<T>(leaf.data[leaf.block_stride ? i : 0]);
+    GESR_NO_UNROLL for (int i = 0; i < tile.count; ++i) output_[tile.first + i] = Vector<T>(leaf.data[leaf.block_stride ? i : 0]);
   }
 
   GESR_INLINE TileRows<T> last_output(Tile tile) const { return sources_[0].rows<T>(tile.first); }
@@ -129,7 +134,7 @@ class Tape {
     Operation *operation = forward_, *moving = moving_;
     Source* const sources = sources_;
     const uintptr_t numbers = address(numbers_), output = address(output_) | Source::kAdvances;
-    for (const Instruction *step = program.instructions, *end = step + program.instruction_count; step < end; ++step) {
+    GESR_NO_UNROLL for (const Instruction *step = program.instructions, *end = step + program.instruction_count; step < end; ++step) {
       const int16_t slot = step->slot, second_slot = step->second;
       const int32_t code = step->token * kForms;
       const Source first = sources[slot + 1], second = sources[second_slot];
@@ -157,7 +162,7 @@ class Tape {
     const uintptr_t seed = address(adjoints_) | Source::kHasRows;
     uintptr_t latest = seed;
     adjoint_of[0] = {seed};
-    for (const Operation* node = moving_ + moving_count_; node-- != moving_;) {
+    GESR_NO_UNROLL for (const Operation* node = moving_ + moving_count_; node-- != moving_;) {
       const int token = node->code / kForms, code = (node->code & ~(kSide | kReloads)) + kIsChainRule;
       const Source above = adjoint_of[node->slot], first = node->argument[0], second = node->argument[1], value = node->out;
       const int slots[] = {node->slot + 1, node->second_slot};

@@ -88,27 +88,32 @@ class Worker {
 
   GESR_CODE Outcome fit_loaded(T* constants) {
     tape_.set_numbers(job_.constants + first_slot_);
-    if (program().parameter_count == 0) return measure(false, kInfinity);
     const Outcome outcome = with_count(program().parameter_count, [&](auto count) GESR_LAMBDA { return levenberg_marquardt(count); });
     each(program().use_count, [&](int i) { constants[program().uses[i].slot] = point_[program().uses[i].parameter]; });
     return outcome;
   }
 
+  // Each of its parts is called from one place, so that a GPU has one copy of their code.
   template <class Count>
   GESR_CODE Outcome levenberg_marquardt(Count count) {
-    each(count, [&](int i) { point_[i] = trial_[i] = within_bounds(i, job_.constants[slot_of(i)]); });
-    Outcome best = measure_trial(count, false, kInfinity);
-    if (!finite(best.loss)) return best;
-
+    each(int(count), [&](int i) { point_[i] = trial_[i] = within_bounds(i, job_.constants[slot_of(i)]); });
+    Outcome best = {kInfinity, 1, 0};
     double damping = kFirstDamping;
-    bool moved = true;
-    for (int step = 0; step < job_.steps; ++step) {
+    GESR_NO_UNROLL for (int step = 0;; ++step) {
+      const Outcome outcome = measure_trial(count, step > 0, best.loss);
+      const bool moved = outcome.loss < best.loss;
+      if (moved) best = outcome;
+      if (step > 0) {
+        if (moved) each(int(count), [&](int i) { point_[i] = trial_[i]; });
+        damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>) : greater(damping * kDampingFactor, kFirstDamping);
+      }
+      if (step >= job_.steps || count == 0 || !finite(best.loss)) break;
       if (moved) {
         differentiate(best, /*with_curvature=*/true);
         once([&] {
           equations_.project_out_line(count, scaling_ & kOffset ? objective_.root_norm : 0, objective_.centred_norm);
-          for (int i = 0; job_.lower && i < count; ++i)
-            if (point_[i] == (equations_.row(count, i)[kGradient] > 0 ? job_.lower : job_.upper)[slot_of(i)]) equations_.hold(i);
+          GESR_NO_UNROLL for (int i = 0; job_.lower && i < count; ++i)
+            if (is_held_at_bound(i, equations_.row(count, i)[kGradient])) equations_.hold(i);
         });
       }
       double promised = 0;  // known only to the lane that solves
@@ -121,12 +126,7 @@ class Worker {
         if (!moved || !is_promising()) break;
       }
       if (ask_once([&] { return best.loss - kOptimism * promised > to_beat_; })) break;
-      each(count, [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
-      const Outcome outcome = measure_trial(count, true, best.loss);
-      moved = outcome.loss < best.loss;
-      if (moved) best = outcome, each(count, [&](int i) { point_[i] = trial_[i]; });
-      damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>)
-                      : greater(damping * kDampingFactor, kFirstDamping);
+      each(int(count), [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
     }
     return best;
   }
@@ -137,9 +137,14 @@ class Worker {
     return job_.lower ? lesser(job_.upper[slot_of(parameter)], greater(job_.lower[slot_of(parameter)], value)) : value;
   }
 
+  GESR_CODE bool is_held_at_bound(int parameter, double gradient) {
+    const T lower = job_.lower[slot_of(parameter)], upper = job_.upper[slot_of(parameter)];
+    return point_[parameter] == (gradient > 0 ? lower : upper);
+  }
+
   template <class Count>
   GESR_INLINE Outcome measure_trial(Count count, bool only_moving, double limit) {
-    for (int i = 0; i < count; ++i) tape_.set_number(program().parameters[i], trial_[i]);
+    GESR_NO_UNROLL for (int i = 0; i < count; ++i) tape_.set_number(program().parameters[i], trial_[i]);
     return measure(only_moving, limit);
   }
 
@@ -153,7 +158,7 @@ class Worker {
     }
     for (;; choose_columns(/*gathers=*/true)) {
       double gradients = 0;
-      for (Tile tile{0, 0}; tile.first < vectors_; tile.first += tile.count) {
+      GESR_NO_UNROLL for (Tile tile{0, 0}; tile.first < vectors_; tile.first += tile.count) {
         tape_.backward(tile = tile_at<T>(tile.first, vectors_), T(at.scale), objective_.root);
         if (gathers_) gather_jacobian(tile.count);
         with_width<T>(tile, [&](auto width) GESR_LAMBDA { gradients += add_products<width.value>(tile.first, with_curvature); });
@@ -178,25 +183,25 @@ class Worker {
     const M* const* columns = columns_;
     const int count = program().parameter_count;
     double gradients = 0;
-    for (int i = 0; i < count; ++i) {
+    GESR_NO_UNROLL for (int i = 0; i < count; ++i) {
       V column[kCount];
       GESR_UNROLL for (int u = 0; u < kCount; ++u) column[u] = columns[i][u];
-      auto add_four = [&](int place, const M* a, const M* b, const M* c, const M* d) GESR_LAMBDA {
+      // Four products at a time. Without linear scaling its two are left out.
+      GESR_NO_UNROLL for (int place = scaling_ ? kAlongOffset : kGradient; place <= (with_curvature ? kCurvature + i : kGradient); place += 4) {
+        const M *a, *b, *c, *d;
+        if (place == kAlongOffset) a = root, b = centred, c = residual, d = columns[0];
+        else a = place == kGradient ? residual : columns[place - kCurvature], b = columns[place - 2], c = columns[place - 1], d = columns[place];
         V sums[4] = {column[0] * a[0], column[0] * b[0], column[0] * c[0], column[0] * d[0]};
         GESR_UNROLL for (int u = 1; u < kCount; ++u)
           sums[0] += column[u] * a[u], sums[1] += column[u] * b[u], sums[2] += column[u] * c[u], sums[3] += column[u] * d[u];
         double totals[4], *to = equations_.row(count, i) + place;
         four_totals(sums, totals);
-        if (place <= kGradient) gradients += totals[kGradient - place];
+        if (place <= kGradient) gradients += place == kGradient ? totals[0] : totals[kGradient];
         once([&]() GESR_LAMBDA {
           if (first) for (int k = 0; k < 4; ++k) totals[k] += to[k];
           for (int k = 0; k < 4; ++k) to[k] = totals[k];
         });
-      };
-      if (scaling_) add_four(kAlongOffset, root, centred, residual, columns[0]);
-      else add_four(kGradient, residual, columns[0], columns[1], columns[2]);
-      for (int j = scaling_ ? 1 : 3; with_curvature && j <= i; j += 4)
-        add_four(kCurvature + j, columns[j], columns[j + 1], columns[j + 2], columns[j + 3]);
+      }
     }
     return gradients;
   }
@@ -204,12 +209,12 @@ class Worker {
   // Adds up tied constants. A row without a finite derivative, such as sqrt(c * x) at x = 0, says
   // nothing about c, so counts as 0.
   GESR_CODE void gather_jacobian(int count) {
-    for (int i = 0; i < program().use_count; ++i) {
+    GESR_NO_UNROLL for (int i = 0; i < program().use_count; ++i) {
       const Use use = program().uses[i];
       M* column = jacobian_ + use.parameter * kTile<T>;
       const M* derivative = tape_.adjoint(use.slot);
       auto fill = [&](auto store) GESR_LAMBDA {
-        for (int at = 0; at < count; ++at) store(column[at], abs(derivative[at]) < T(kInfinity) ? V(derivative[at]) : V{});
+        GESR_NO_UNROLL for (int at = 0; at < count; ++at) store(column[at], abs(derivative[at]) < T(kInfinity) ? V(derivative[at]) : V{});
       };
       // Two loops: with the choice inside one, GCC 12's AVX-512 code gives tied constants a wrong sum.
       if (program().parameters[use.parameter] != use.slot) fill([](M& sum, V entry) GESR_LAMBDA { sum += entry; });

@@ -26,6 +26,12 @@ X = np.arange(5, dtype=np.float32)
 HOST = jax.local_devices(backend="cpu")[:1]
 
 
+@pytest.fixture(autouse=True)
+def on_the_host():
+    with jax.default_device(HOST[0]):
+        yield
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("GESR_CACHE", str(tmp_path))

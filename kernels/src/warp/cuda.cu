@@ -16,6 +16,8 @@ constexpr int kResidentBlocks = 3;  // leaves each lane 168 registers, so that f
 GESR_CODE int lane() { return threadIdx.x % kWarpLanes; }
 GESR_CODE void meet() { __syncwarp(); }
 template <class Value> GESR_CODE Value from_lane(Value own, int other) { return __shfl_sync(kAllLanes, own, other); }
+template <class Value> GESR_CODE Value from_partner(Value own, int gap) { return __shfl_xor_sync(kAllLanes, own, gap); }
+GESR_CODE bool in_any_lane(bool holds) { return __any_sync(kAllLanes, holds); }
 GESR_CODE int64_t take_ticket(int64_t* counter) { return atomicAdd(reinterpret_cast<unsigned long long*>(counter), 1ull); }
 
 template <class Kernel>

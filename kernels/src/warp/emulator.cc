@@ -95,6 +95,9 @@ GESR_CODE Value from_lane(Value value, int other) {
   return value;
 }
 
+template <class Value> GESR_CODE Value from_partner(Value value, int gap) { return from_lane(value, lane() ^ gap); }
+GESR_CODE bool in_any_lane(bool holds) { return total(int(holds)) > 0; }
+
 struct OnHost {
   static constexpr int64_t kResidentWarps = 4;
   using First = ffi::ThreadPool;

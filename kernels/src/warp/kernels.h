@@ -34,7 +34,7 @@ struct Prepare {
     double sum = 0;
     for (int64_t row = lane(); weights && row < inputs.rows; row += kWarpLanes)
       if (is_kept(row)) rows = row + 1, sum += weights[row];
-    for (int gap = kWarpLanes / 2; gap; gap /= 2) rows = greater(rows, from_lane(rows, lane() ^ gap));
+    for (int gap = kWarpLanes / 2; gap; gap /= 2) rows = greater(rows, from_partner(rows, gap));
     sum = total(sum);
     // The host cannot see the loss without waiting, so an unknown one leaves every program undefined.
     const int32_t loss = inputs.loss ? *inputs.loss : kSquared;

@@ -15,6 +15,8 @@ namespace gesr::GESR_ISA {
 GESR_CODE int lane();
 GESR_CODE void meet();  // waits for all lanes, and lets each see what the others wrote
 template <class Value> GESR_CODE Value from_lane(Value value, int other);
+template <class Value> GESR_CODE Value from_partner(Value value, int gap);  // the lane whose number differs in these bits
+GESR_CODE bool in_any_lane(bool holds);
 GESR_CODE int64_t take_ticket(int64_t* counter);
 
 using Floats = float;
@@ -61,13 +63,18 @@ template <class F> GESR_APART double each_lane(double x, double y, F f) { return
 // Pairs add the same two numbers, so all lanes end with the same bits.
 template <class T>
 GESR_INLINE double total(T x) {
-  for (int gap = kWarpLanes / 2; gap; gap /= 2) x += from_lane(x, lane() ^ gap);
+  for (int gap = kWarpLanes / 2; gap; gap /= 2) x += from_partner(x, gap);
   return x;
 }
 
+// Transposing as it adds, it takes the shuffles of two totals.
 template <class T>
 GESR_INLINE void four_totals(const T (&x)[4], double (&totals)[4]) {
-  for (int k = 0; k < 4; ++k) totals[k] = total(x[k]);
+  auto fold = [](T even, T odd, int gap) { return (lane() & gap ? odd : even) + from_partner(lane() & gap ? even : odd, gap); };
+  const T low = fold(x[0], x[1], 1), high = fold(x[2], x[3], 1);
+  T sum = fold(low, high, 2);
+  for (int gap = 4; gap < kWarpLanes; gap *= 2) sum += from_partner(sum, gap);
+  for (int k = 0; k < 4; ++k) totals[k] = from_lane(sum, k);
 }
 
 template <class Value> GESR_INLINE void share(Value& value) { value = from_lane(value, 0); }
@@ -86,16 +93,16 @@ GESR_INLINE bool ask_once(F f) {
   return from_lane(answer, 0);
 }
 
-template <class F>
-GESR_INLINE void each(int64_t count, F f) {
+template <class Count, class F>
+GESR_INLINE void each(Count count, F f) {
   meet();
-  for (int64_t i = lane(); i < count; i += kWarpLanes) f(i);
+  GESR_NO_UNROLL for (Count i = lane(); i < count; i += kWarpLanes) f(i);
   meet();
 }
 
 GESR_INLINE int count_nonzero(const int32_t* values, int count) {
   int nonzero = 0;
-  for (int at = 0; at < count; ++at) nonzero += values[at] != 0;
+  GESR_NO_UNROLL for (int at = 0; at < count; ++at) nonzero += values[at] != 0;
   return nonzero;
 }
 
