@@ -26,10 +26,11 @@ X = rng.uniform(1, 3, (128, 4))
 y = X[:, 0] * np.sin(X[:, 1] * X[:, 2]) + X[:, 1] * np.exp(-X[:, 3])
 y += rng.normal(0, 0.1 * y.std(), 128)
 # A first search compiles, and a budget keeps the second from ending early.
-gesr_jax.search(X, y, max_evaluations=180_000, polish=False, progress=False)
+options = dict(progress=False, backend={backend!r})
+gesr_jax.search(X, y, max_evaluations=180_000, polish=False, **options)
 epochs, kernel, host = [], cpu.busy_seconds(), time.thread_time()
 result = gesr_jax.search(
-    X, y, seed=0, time_limit={seconds}, max_evaluations=10**9, progress=False,
+    X, y, seed=0, time_limit={seconds}, max_evaluations=10**9, **options,
     callback=lambda progress: epochs.append((progress.evaluations, progress.seconds)),
 )
 spent = dict(kernel=cpu.busy_seconds() - kernel, host=time.thread_time() - host)
@@ -37,8 +38,8 @@ print(json.dumps(dict(spent, seconds=result.seconds, epochs=epochs, best=str(res
 """
 
 
-def searched(python: str, cores: list[int], seconds: float) -> dict:
-    code = SEARCH.format(cores=cores, seconds=seconds)
+def searched(python: str, cores: list[int], seconds: float, backend: str = "cpu") -> dict:
+    code = SEARCH.format(cores=cores, seconds=seconds, backend=backend)
     # From kernels/, so that each Python imports its own release.
     output = subprocess.check_output([python, "-c", code], cwd=Path(__file__).parent)
     run = json.loads(output)

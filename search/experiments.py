@@ -67,8 +67,8 @@ EDITORS = {
     "Unguided": _edited(guidance="none"),
     "Untrained": _edited(editors="untrained"),
     "16,000 examples": _edited(editors=BRIEF_EDITORS),
-    "1.64M examples": _edited(),
-    "1.64M examples, greedy": _edited(guidance={"mutation": 0.75, "crossover": 0, "greedy": True}),
+    "4.4M examples": _edited(),
+    "4.4M examples, greedy": _edited(guidance={"mutation": 0.75, "crossover": 0, "greedy": True}),
 }
 
 

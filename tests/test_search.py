@@ -39,7 +39,7 @@ def same(formula, law):
 def test_an_exact_law_ends_the_search(capfd):
     result = search(X, LAW, progress=False)
     assert str(result.best) == "2.5*x0*sin(x1) + 1"
-    assert (result.stop_reason, result.backend) == ("exact", "cpu")
+    assert result.stop_reason == "exact" and result.backend in ("cpu", "cuda")
     assert result.evaluations < 500_000
     assert capfd.readouterr() == ("", "")
 

@@ -27,7 +27,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.population import Population
 from gesr_jax.problem.measures import NODE_PRICE
 
-PARENT_COST = 800  # in evaluations of random children
+CPU_PARENT_COST, ACCELERATOR_PARENT_COST = 800, 130  # in evaluations of random children
 
 _ContextOf = Callable[[str], EditorContext]  # by editor
 
@@ -49,7 +49,9 @@ class EditorGuide:
         self._encodings = EncodingCache(editors, placement.devices, guidance.temperature)
         self._guidance, self._backend, self._sizes = guidance, placement.backend, sizes
         self.periods = guidance.period_range(guidance.period(sizes.parents))
-        self.cost: float = PARENT_COST * sum(guidance.parents(sizes.parents))
+        is_cpu = placement.devices.platform == "cpu"
+        parent_cost = CPU_PARENT_COST if is_cpu else ACCELERATOR_PARENT_COST
+        self.cost: float = parent_cost * sum(guidance.parents(sizes.parents))
         self._island_data: list[IslandData] = []
         # Optimised code is thrice as fast and as slow to compile, so only busy passes get it.
         busy = () if guidance.first_population_only else (passes.describe, _mutate)

@@ -16,13 +16,13 @@ from gesr_jax.problem.problem import Problem
 
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
 # kernel fits by LM, an editor's child costs about twenty random ones, so only the fittest get any.
-# With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. An
-# accelerator gains more on the editors' matrix products than on fitting.
+# With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. On
+# an accelerator a pass takes about as long for many parents as for few.
 CHEAP_CANDIDATES = Guidance(
     mutation=1 / 256, crossover=0, insertion=1 / 8, adaptive=True, after=150_000
 )
 COSTLY_CANDIDATES = Guidance(mutation=0.5, crossover=0, after=10_000)
-ACCELERATED = Guidance(mutation=1 / 16, crossover=0, insertion=1 / 32, after=1_000_000)
+ACCELERATED = Guidance(mutation=1 / 4, crossover=0, insertion=1 / 8, adaptive=True, after=1_000_000)
 SHIPPED_SIZES = Architecture(length=48, span=24)  # which a search knows before it loads them
 LEAST_INSERTION_ROWS = 50  # on fewer, some of so many terms fit by chance
 

@@ -28,7 +28,7 @@ MOST_AHEAD = 4  # epochs, which even out the sources' long steps and short ones
 
 class Sharding(NamedTuple):
     shards: int  # the same on any number of cores, since the results depend on it
-    workers: int  # threads
+    workers: int  # threads; with 0, the host itself queues each epoch, and none runs ahead
     cores: int  # for those threads and the host
     placement: Placement  # of each shard
 
@@ -39,7 +39,9 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cores = cores or 1
     if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
-        return Sharding(1, 1, cores, placement)
+        # Queuing waits for an accelerator. Several devices must all be given the same epochs.
+        is_lone_accelerator = devices.platform != "cpu" and len(devices) == 1
+        return Sharding(1, int(is_lone_accelerator and cores > 1), cores, placement)
     shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)
     workers = min(shards, cores)
     fills_cores = shards % cores == 0  # so the kernel's further threads only displace the host
@@ -47,7 +49,9 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
         threads = min(backend.threads, cores)
         workers = min(workers, threads)
         backend = cast(Backend, dataclasses.replace(backend, threads=threads // workers))
-    return Sharding(shards, workers, cores, placement._replace(backend=backend))
+    return Sharding(
+        shards, workers if workers > 1 else 0, cores, placement._replace(backend=backend)
+    )
 
 
 class EpochRunner:
@@ -61,7 +65,7 @@ class EpochRunner:
 
     def run(self, allowance: int, length: int, meanwhile: Callable[[], None]) -> list[Epoch]:
         """The next epoch of each shard, within one allowance for them all."""
-        if len(self._workers) == 1 or compilation.is_timing_phases():
+        if not self._workers or compilation.is_timing_phases():
             self.discard()
             states = [shard.queue_epoch(shard.state, allowance, length) for shard in self._shards]
             meanwhile()

@@ -94,9 +94,13 @@ def _open_arguments(tokens: jax.Array) -> jax.Array:
 
 def subtree_ends(tokens: jax.Array) -> jax.Array:
     """[P, L] -> [P, L]: the slot just past the subtree that starts at each slot."""
-    length = tokens.shape[-1]
-    after = _open_arguments(tokens).T
-    closed = after - arities(tokens).T  # what is owed once the slot's own subtree is complete
+    after = _open_arguments(tokens)
+    closed = after - arities(tokens)  # what is owed once the slot's own subtree is complete
+    return jax.lax.platform_dependent(after, closed, cpu=_ends_by_loop, default=_ends_at_once)
+
+
+def _ends_by_loop(after: jax.Array, closed: jax.Array) -> jax.Array:
+    length, after, closed = after.shape[-1], after.T, closed.T
     slots = np.arange(length, dtype=np.int32)[:, None]
 
     def close_at(done: jax.Array, ends: jax.Array) -> jax.Array:
@@ -104,6 +108,14 @@ def subtree_ends(tokens: jax.Array) -> jax.Array:
         return jnp.where((closed == after[last][None]) & (slots <= last), last + 1, ends)
 
     return jax.lax.fori_loop(0, length, close_at, jnp.full(after.shape, length, jnp.int32)).T
+
+
+def _ends_at_once(after: jax.Array, closed: jax.Array) -> jax.Array:
+    """On a GPU, each step of that loop would launch two kernels."""
+    length = after.shape[-1]
+    slot, last = (jax.lax.broadcasted_iota(jnp.int32, (1, length, length), axis) for axis in (1, 2))
+    closes = (closed[:, :, None] == after[:, None, :]) & (slot <= last)
+    return jnp.where(closes, last + 1, length).min(axis=-1)
 
 
 def well_formed(tokens: jax.Array, columns: int) -> jax.Array:

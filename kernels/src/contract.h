@@ -5,13 +5,15 @@
 #include <cstdint>
 
 // GESR_CODE marks what a GPU runs, and GESR_ANYWHERE what its host runs too.
-// GESR_APART and GESR_NO_UNROLL keep nvcc from copying long code. Without them it takes minutes to compile.
+// GESR_APART and GESR_NO_UNROLL keep nvcc from copying long code, which would not fit the instruction
+// cache. Only rare cases stand apart, since a call puts the worker in memory and lengthens every load.
 #ifdef __CUDACC__
 #define GESR_CODE __device__ __forceinline__
 #define GESR_INLINE GESR_CODE
 #define GESR_ANYWHERE __host__ GESR_CODE
 #define GESR_APART __device__ __noinline__
 #define GESR_OUTLINED GESR_APART
+#define GESR_CPU_OUTLINED GESR_CODE
 #define GESR_LAMBDA
 #define GESR_UNROLL _Pragma("unroll")
 #define GESR_NO_UNROLL _Pragma("unroll 1")
@@ -21,6 +23,7 @@
 #define GESR_ANYWHERE GESR_INLINE
 #define GESR_APART inline
 #define GESR_OUTLINED __attribute__((noinline))
+#define GESR_CPU_OUTLINED GESR_OUTLINED
 #define GESR_LAMBDA __attribute__((always_inline))
 #define GESR_UNROLL _Pragma("GCC unroll 8")
 #define GESR_NO_UNROLL

@@ -120,7 +120,7 @@ class Objective {
   }
 
   // Most tables of a search are one tile, whose sums need no loop.
-  GESR_APART Outcome least_squares() {
+  GESR_CODE Outcome least_squares() {
     const Tile tile = tile_at<T>(0, count_);
     if (tile.count < count_) return least_squares([&](auto f) GESR_LAMBDA { return sum_over<T>(count_, f); });
     Outcome outcome;
@@ -190,7 +190,7 @@ class Objective {
   GESR_INLINE V predicted(const Outcome& at, int64_t i) const { return T(at.scale) * values[i] + T(at.offset); }
 
   // Sets `root` and `residual` about a prediction, and returns its loss.
-  GESR_APART double linearise(const Outcome& at) {
+  GESR_CODE double linearise(const Outcome& at) {
     const M* w = weight_root_;
     const V one = splat(T(1)), delta = splat(delta_);
     auto error = [&](int64_t i) GESR_LAMBDA { return predicted(at, i) - target_[i]; };

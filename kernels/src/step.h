@@ -52,7 +52,7 @@ struct NormalEquations {
 
  private:
   template <class Count>
-  static GESR_OUTLINED double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
+  static GESR_CPU_OUTLINED double solve(Count count, double damping, const double* __restrict products, const double* __restrict norm,
                                   double* __restrict factor, double* __restrict step) {
     auto product = [&](int i, int j) GESR_LAMBDA { return products[i * row_length(count) + j]; };
     GESR_NO_UNROLL for (int i = 0; i < count; ++i) {

@@ -64,7 +64,7 @@ class Tape {
 
   // With `only_moving`, kept values that no free constant affects are not computed again.
   GESR_INLINE void forward(Tile tile, bool only_moving = false) {
-    Interpreter<T>::run(only_moving && kept_ ? moving_ : forward_, custom, tile);
+    Interpreter<T>::forward(only_moving && kept_ ? moving_ : forward_, custom, tile);
     if (!output_ || sources_[0].is(Source::kComputed | Source::kHasRows)) return;
     const TileRows<T> leaf = last_output(tile);
     GESR_NO_UNROLL for (int i = 0; i < tile.count; ++i) output_[tile.first + i] = Vector<T>(leaf.data[leaf.block_stride ? i : 0]);
@@ -81,9 +81,10 @@ class Tape {
     if (!kept_) forward(tile);
     M* seed = adjoints_;
     with_width<T>(tile, [&](auto width) GESR_LAMBDA {
-      GESR_UNROLL for (int u = 0; u < width.value; ++u) seed[u] = factor * weights[tile.first + u];
+      GESR_UNROLL for (int at = 0; at < width.value; at += kBlock<T>)
+        fill_block<T>(seed + at, [&](int u) GESR_LAMBDA { return factor * weights[tile.first + at + u]; });
     });
-    Interpreter<T>::run(backward_, custom, tile);
+    Interpreter<T>::backward(backward_, custom, tile);
   }
 
   GESR_INLINE const M* adjoint(int slot) const { return adjoint_of_[slot].at<T>(0); }

@@ -145,10 +145,8 @@ class Worker {
   template <class Count>
   GESR_INLINE Outcome measure_trial(Count count, bool only_moving, double limit) {
     GESR_NO_UNROLL for (int i = 0; i < count; ++i) tape_.set_number(program().parameters[i], trial_[i]);
-    return measure(only_moving, limit);
+    return objective_.measure(tape_, only_moving, limit);
   }
-
-  GESR_APART Outcome measure(bool only_moving, double limit) { return objective_.measure(tape_, only_moving, limit); }
 
   // Fills the normal equations at the point that was last measured.
   GESR_CODE void differentiate(const Outcome& at, bool with_curvature) {

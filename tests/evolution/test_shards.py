@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,10 +12,11 @@ from gesr_jax import Hardware
 from gesr_jax.editors.schedule import CHEAP_CANDIDATES, guidance_schedule
 from gesr_jax.evolution import hardware
 from gesr_jax.evolution.config import EvolutionConfig
+from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.epochs import sharding_for
 from gesr_jax.evolution.islands import Evolution
 from gesr_jax.fitters import LevenbergMarquardt
-from gesr_jax.kernels import cpu
+from gesr_jax.kernels import cpu, portable
 from gesr_jax.language.tree import variable
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
@@ -141,8 +143,8 @@ def test_shards_spend_one_budget_exactly(on_cores, budget):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"population": 512, "threads": 8}, (1, 1, 8)),
-        ({"population": 8192, "threads": 1}, (2, 1, 1)),
+        ({"population": 512, "threads": 8}, (1, 0, 8)),
+        ({"population": 8192, "threads": 1}, (2, 0, 1)),
         ({"population": 8192}, (2, 2, cpu.KERNEL.threads)),
         ({"population": 34816}, (17, 16, cpu.KERNEL.threads)),
         ({"population": 8192, "threads": 6}, (2, 2, 3)),
@@ -162,3 +164,11 @@ def test_a_fit_has_one_thread_where_the_shards_fill_the_cores(monkeypatch, cores
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
     sharding = sharding_for(hardware.place("cpu"), hardware.sizes_of(65536, 40))
     assert (sharding.placement.backend.threads == 1) == is_single
+
+
+@pytest.mark.parametrize(("devices", "cores", "workers"), [(1, 8, 1), (1, 1, 0), (2, 8, 0)])
+def test_a_lone_accelerator_runs_ahead_of_the_host(monkeypatch, devices, cores, workers):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    placement = hardware.Placement(portable, Devices((SimpleNamespace(platform="gpu"),) * devices))
+    sharding = sharding_for(placement, hardware.sizes_of(65536, 40))
+    assert (sharding.shards, sharding.workers) == (1, workers)

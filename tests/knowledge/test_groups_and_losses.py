@@ -177,7 +177,7 @@ def test_own_operators_run_in_the_kernel_and_are_asked_for_by_name(tmp_path):
     y = 3 * np.hypot(X[:, 0], 2 * X[:, 1]) + 1
     result = search(X, y, operators=operators, guidance="mutation")
     best = result.best
-    assert (str(best), result.backend) == ("3*blend(x0, x1) + 1", "cpu")
+    assert str(best) == "3*blend(x0, x1) + 1" and result.backend in ("cpu", "cuda")
     assert (str(best.sympy()), best.latex().count("operatorname{blend}")) == (str(best), 1)
     function, constants = pickle.loads(pickle.dumps(best)).jax()
     np.testing.assert_allclose(function(constants, X), y, rtol=1e-5)

@@ -105,7 +105,9 @@ def test_encode_pads_preorder_and_decodes():
         decode(population._replace(tokens=population.tokens.at[1, 2].set(0)))
 
 
-def test_subtree_ends_match_the_tree():
+@pytest.mark.parametrize("form", ["cpu", "default"])
+def test_subtree_ends_match_the_tree(monkeypatch, form):
+    monkeypatch.setattr("jax.lax.platform_dependent", lambda *given, **forms: forms[form](*given))
     rng = np.random.default_rng(2)
     texts = [random_formula(rng, 4) for _ in range(50)]
     for text, ends in zip(texts, np.asarray(subtree_ends(encode(texts).tokens)), strict=True):

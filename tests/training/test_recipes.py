@@ -51,11 +51,10 @@ def test_a_bad_recipe_is_refused_by_its_key(tmp_path, old, new, named):
         read_recipe(tmp_path / "bad.toml")
 
 
-def test_the_shipped_editors_are_those_of_their_recipes():
-    recipe, further = (read_recipe(RECIPES / f"{name}.toml") for name in ("shipped", "misses"))
-    editors = load_editors()
-    assert editors.architecture == further.model == SHIPPED_SIZES
-    assert editors.steps == recipe.steps + further.steps
+def test_the_shipped_editors_are_those_of_their_recipe():
+    recipe, editors = read_recipe(RECIPES / "shipped.toml"), load_editors()
+    assert editors.architecture == recipe.model == SHIPPED_SIZES
+    assert editors.steps == recipe.steps
     assert len(editors.to_bytes()) < 8e6
     assert recipe.steps * recipe.batch.mutation > 1e6
 
@@ -125,6 +124,21 @@ def test_kept_shards_are_prepared_once_for_all_epochs(tmp_path, monkeypatch, kep
     np.testing.assert_equal(batches[10:], batches[:10])
 
 
+@pytest.mark.parametrize("first", [0, 7, 13])
+def test_echoes_repeat_a_shard_at_once_and_prepare_it_once(tmp_path, monkeypatch, first):
+    def batches(stage, first):
+        recipe = dataclasses.replace(read_recipe(TINY), stages=(stage,))
+        with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as source:
+            return list(source.batches(0, first))
+
+    fresh = batches(Stage(steps=10, mutation={"tokens": 1}), 0)
+    made, prepared = [], feed.prepared
+    monkeypatch.setattr(feed, "prepared", lambda *given: made.append(given[1]) or prepared(*given))
+    echoed = batches(Stage(steps=20, echoes=1, mutation={"tokens": 1}), first)
+    np.testing.assert_equal(echoed, (fresh[:5] * 2 + fresh[5:] * 2)[first:])
+    assert set(Counter(made).values()) == {1}
+
+
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     recipe = read_recipe(RECIPES / "paper.toml")
     trainer, parts = Trainer(recipe, backends.choose("jax"), "gpu"), feed.dummy_parts(recipe)
@@ -136,6 +150,9 @@ def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "x2048xbf16>" in text and "all_reduce" in text
     assert "gesr_evaluate" not in text
+    # On a GPU, scatters into the embeddings made a step forty times as long.
+    scattered = re.findall(r'"stablehlo\.scatter".*?\}\) : .*? -> tensor<(\w+)>', text, re.DOTALL)
+    assert scattered and not [shape for shape in scattered if re.fullmatch(r"\d+x512xbf16", shape)]
     assert {array.dtype for array in jax.tree.leaves(state.weights)} == {np.dtype("float32")}
 
 

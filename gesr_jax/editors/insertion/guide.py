@@ -25,7 +25,7 @@ from gesr_jax.kernels.contract import Data
 from gesr_jax.language.population import stacked
 
 FEW_ROWS, MANY_ROWS = 64, 256  # in a pass: many once the sample has grown against noise
-PARENT_COST = 160  # in evaluations of random children
+CPU_PARENT_COST, ACCELERATOR_PARENT_COST = 160, 50  # in evaluations of random children
 
 
 class InsertionGuide:
@@ -35,7 +35,8 @@ class InsertionGuide:
         self._backend, self._devices = placement.backend, placement.devices
         parents = guidance.insertion * sizes.parents
         self._parents, self.periods = math.ceil(parents), guidance.period_range(round(1 / parents))
-        self.cost: float = self._parents * PARENT_COST
+        is_cpu = self._devices.platform == "cpu"
+        self.cost: float = self._parents * (CPU_PARENT_COST if is_cpu else ACCELERATOR_PARENT_COST)
         self._chain = StageChain(self._devices, is_serial=True)
 
     def look(self, island_data: list[IslandData]) -> None:

@@ -13,9 +13,11 @@ class Interpreter {
   using M = Stored<T>;
 
  public:
-  static GESR_INLINE void run(const Operation* list, const Subroutines<T>& custom, Tile tile) {
+  static GESR_INLINE void forward(const Operation* list, const Subroutines<T>& custom, Tile tile) {
     with_width<T>(tile, [&](auto width) GESR_LAMBDA { run_tile<width.value>(list, custom, tile.first); });
   }
+
+  static GESR_INLINE void backward(const Operation* list, const Subroutines<T>& custom, Tile tile) { forward(list, custom, tile); }
 
  private:
 #define GESR_FORM(token, form) \

@@ -11,7 +11,9 @@ namespace gesr::gpu {
 
 constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr int kBlockWarps = 4;
-constexpr int kResidentBlocks = 3;  // leaves each lane 168 registers, so that few are spilt
+// Three leave each lane 168 registers, so that few are spilt. Evaluation needs no more than 128.
+template <class Kernel> constexpr int kResidentBlocks = 3;
+template <class T> constexpr int kResidentBlocks<Work<T, Task::kEvaluate>> = 4;
 
 GESR_CODE int lane() { return threadIdx.x % kWarpLanes; }
 GESR_CODE void meet() { __syncwarp(); }
@@ -21,7 +23,7 @@ GESR_CODE bool in_any_lane(bool holds) { return __any_sync(kAllLanes, holds); }
 GESR_CODE int64_t take_ticket(int64_t* counter) { return atomicAdd(reinterpret_cast<unsigned long long*>(counter), 1ull); }
 
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockWarps * kWarpLanes, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockWarps * kWarpLanes, kResidentBlocks<Kernel>)
 on_warps(const Kernel kernel, int64_t warps, size_t shared_bytes) {
   extern __shared__ __align__(kSharedAlignment) char shared[];
   const int in_block = threadIdx.x / kWarpLanes;

@@ -13,18 +13,22 @@ class Interpreter {
   using M = Stored<T>;
   static constexpr int kCount = kTile<T>;
   static_assert(kCount == kBlock<T>, "a number must fill a tile");
+  using Lanes = T[kCount];
 
  public:
-  static GESR_OUTLINED void run(const Operation* operation, const Subroutines<T> custom, Tile tile) {
-    T accumulator[kCount] = {};
-    for (int32_t code; (code = operation->code) != Operation::kEnd; ++operation) {
+  static GESR_CODE void forward(const Operation* list, const Subroutines<T>& custom, Tile tile) { run<false>(list, custom, tile); }
+  static GESR_CODE void backward(const Operation* list, const Subroutines<T>& custom, Tile tile) { run<true>(list, custom, tile); }
+
+ private:
+  template <bool kIsDerivative>
+  static GESR_CODE void run(const Operation* operation, const Subroutines<T> custom, Tile tile) {
+    Lanes accumulator = {};
+    GESR_NO_UNROLL for (int32_t code; (code = operation->code) != Operation::kEnd; ++operation) {
       const int token = uint32_t(code) / kForms, side = code & kSide ? 1 : 0;
-      if (code & kReloads) load(accumulator, code & kIsChainRule ? operation->adjoint : operation->argument[side], tile);
-      const bool is_done = !custom.defines(token) && (code & kIsChainRule ? times_derivative(accumulator, *operation, token, side, tile)
-                                                                          : to_value(accumulator, *operation, token, side, tile));
-      if (is_done) {
-        M* out = operation->out.at<T>(tile.first);
-        GESR_UNROLL for (int u = 0; u < kCount; ++u) out[u] = accumulator[u];
+      if (code & kReloads) load(accumulator, kIsDerivative ? operation->adjoint : operation->argument[side], tile);
+      if (kIsDerivative ? times_derivative(accumulator, *operation, token, side, tile) : to_value(accumulator, *operation, token, side, tile)) {
+        T* out = rows_of(operation->out, tile);
+        GESR_UNROLL for (int u = 0; u < kCount; ++u) out[u * kWarpLanes] = accumulator[u];
       } else {
         in_memory<T>(*operation, Subroutines<T>(custom), tile);
         load(accumulator, operation->out, tile);
@@ -32,28 +36,33 @@ class Interpreter {
     }
   }
 
- private:
-  static GESR_INLINE void load(T (&to)[kCount], Source source, Tile tile) {
-    const M* from = source.at<T>(tile.first);
-    GESR_UNROLL for (int u = 0; u < kCount; ++u) to[u] = from[u];
+  // This lane's first row. Its others follow at every kWarpLanes.
+  static GESR_INLINE T* rows_of(Source source, Tile tile) {
+    const int64_t in_first_tile = lane() * sizeof(T), in_this_tile = in_first_tile + tile.first * sizeof(M);
+    return reinterpret_cast<T*>((source.bits & ~Source::kFlags) + (source.is(Source::kAdvances) ? in_this_tile : in_first_tile));
   }
 
-  static GESR_INLINE bool is_far(const T (&angles)[kCount]) {
+  static GESR_INLINE void load(Lanes& to, Source source, Tile tile) {
+    const T* from = rows_of(source, tile);
+    GESR_UNROLL for (int u = 0; u < kCount; ++u) to[u] = from[u * kWarpLanes];
+  }
+
+  static GESR_INLINE bool is_far(const Lanes& angles) {
     bool is_far = false;
     GESR_UNROLL for (int u = 0; u < kCount; ++u) is_far |= abs(angles[u]) > T(kMaxAngle);
     return in_any_lane(is_far);
   }
 
-  // These two return false to leave a far angle to `in_memory`.
-  static GESR_INLINE bool to_value(T (&accumulator)[kCount], const Operation& operation, int token, int side, Tile tile) {
-    T second[kCount] = {};
-    if (arity(token) == 2) {
+  // These two return false to leave a custom id, or a far angle, to `in_memory`.
+  static GESR_INLINE bool to_value(Lanes& accumulator, const Operation& operation, int token, int side, Tile tile) {
+    Lanes second = {};
+    if (token < kSquare) {
       load(second, operation.argument[1 - side], tile);
       GESR_UNROLL for (int u = 0; u < kCount; ++u) {
         const T other = second[u];
         if (side) second[u] = accumulator[u], accumulator[u] = other;
       }
-    } else if (is_periodic(token) && is_far(accumulator)) {
+    } else if (token >= kFirstCustom || (is_periodic(token) && is_far(accumulator))) {
       return false;
     }
     with_operator<T, false>(token, 0, false, [&](auto f) GESR_LAMBDA {
@@ -62,15 +71,12 @@ class Interpreter {
     return true;
   }
 
-  static GESR_INLINE bool times_derivative(T (&accumulator)[kCount], const Operation& operation, int token, int side, Tile tile) {
-    const M *first = operation.argument[0].at<T>(tile.first), *second = operation.argument[1].at<T>(tile.first);
-    const M* value = operation.value.at<T>(tile.first);
-    if (T angles[kCount]; is_periodic(token) && (load(angles, operation.argument[0], tile), is_far(angles))) return false;
-    // The compiler drops the loads that a derivative has no use for.
+  static GESR_INLINE bool times_derivative(Lanes& accumulator, const Operation& operation, int token, int side, Tile tile) {
+    Lanes value, first, second;
+    load(value, operation.value, tile), load(first, operation.argument[0], tile), load(second, operation.argument[1], tile);
+    if (token >= kFirstCustom || (is_periodic(token) && is_far(first))) return false;
     with_operator<T, true>(token, side, false, [&](auto f) GESR_LAMBDA {
-      T v[kCount], a[kCount], b[kCount];
-      GESR_UNROLL for (int u = 0; u < kCount; ++u) v[u] = value[u], a[u] = first[u], b[u] = second[u];
-      GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] *= f(v[u], a[u], b[u]);
+      GESR_UNROLL for (int u = 0; u < kCount; ++u) accumulator[u] *= f(value[u], first[u], second[u]);
     });
     return true;
   }
