@@ -19,12 +19,12 @@ def main() -> None:
     parser.add_argument("--backend", default="cuda", help="the one that is compared with the CPU's")
     args = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["GESR_CACHE"] = folder
-        for backend in ("auto", "cpu"):
+    with tempfile.TemporaryDirectory() as host_cache, tempfile.TemporaryDirectory() as cache:
+        for backend, folder in (("auto", cache), ("cpu", host_cache)):
             code = EASY.format(f"backend={backend!r}")
             first, later = (round(timed(sys.executable, code, folder)[-1], 1) for _ in range(2))
             print(json.dumps({"backend": backend, "first_run": first, "later_run": later}))
+        os.environ["GESR_CACHE"] = cache  # which spares the kernels a second check
         runs = (searched(sys.executable, cores, args.seconds, b) for b in (args.backend, "cpu"))
         gpu, host = (round(run["rate"]) for run in runs)
     print(

@@ -39,7 +39,8 @@ def sharding_for(placement: Placement, sizes: Sizes) -> Sharding:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cores = cores or 1
     if devices.platform != "cpu" or len(devices) > 1 or sizes.children < LARGE:
-        # Queuing waits for an accelerator. Several devices must all be given the same epochs.
+        # Queuing an epoch blocks on an accelerator, so a thread does it. But several devices, which
+        # may be on several hosts, must all be given the same epochs.
         is_lone_accelerator = devices.platform != "cpu" and len(devices) == 1
         return Sharding(1, int(is_lone_accelerator and cores > 1), cores, placement)
     shards = sizes.islands // math.gcd(sizes.islands, ISLANDS_A_SHARD)

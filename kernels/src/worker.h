@@ -96,7 +96,7 @@ class Worker {
   // Each of its parts is called from one place, so that a GPU has one copy of their code.
   template <class Count>
   GESR_CODE Outcome levenberg_marquardt(Count count) {
-    each(int(count), [&](int i) { point_[i] = trial_[i] = within_bounds(i, job_.constants[slot_of(i)]); });
+    each(count, [&](int i) { point_[i] = trial_[i] = within_bounds(i, job_.constants[slot_of(i)]); });
     Outcome best = {kInfinity, 1, 0};
     double damping = kFirstDamping;
     GESR_NO_UNROLL for (int step = 0;; ++step) {
@@ -104,7 +104,7 @@ class Worker {
       const bool moved = outcome.loss < best.loss;
       if (moved) best = outcome;
       if (step > 0) {
-        if (moved) each(int(count), [&](int i) { point_[i] = trial_[i]; });
+        if (moved) each(count, [&](int i) { point_[i] = trial_[i]; });
         damping = moved ? greater(damping / kDampingFactor, kLeastDamping<T>) : greater(damping * kDampingFactor, kFirstDamping);
       }
       if (step >= job_.steps || count == 0 || !finite(best.loss)) break;
@@ -126,7 +126,7 @@ class Worker {
         if (!moved || !is_promising()) break;
       }
       if (ask_once([&] { return best.loss - kOptimism * promised > to_beat_; })) break;
-      each(int(count), [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
+      each(count, [&](int i) { trial_[i] = within_bounds(i, point_[i] + equations_.step[i]); });
     }
     return best;
   }
@@ -187,8 +187,9 @@ class Worker {
       // Four products at a time. Without linear scaling its two are left out.
       GESR_NO_UNROLL for (int place = scaling_ ? kAlongOffset : kGradient; place <= (with_curvature ? kCurvature + i : kGradient); place += 4) {
         const M *a, *b, *c, *d;
+        const int j = place - kCurvature;
         if (place == kAlongOffset) a = root, b = centred, c = residual, d = columns[0];
-        else a = place == kGradient ? residual : columns[place - kCurvature], b = columns[place - 2], c = columns[place - 1], d = columns[place];
+        else a = place == kGradient ? residual : columns[j], b = columns[j + 1], c = columns[j + 2], d = columns[j + 3];
         V sums[4] = {column[0] * a[0], column[0] * b[0], column[0] * c[0], column[0] * d[0]};
         GESR_UNROLL for (int u = 1; u < kCount; ++u)
           sums[0] += column[u] * a[u], sums[1] += column[u] * b[u], sums[2] += column[u] * c[u], sums[3] += column[u] * d[u];

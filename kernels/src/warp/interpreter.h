@@ -53,7 +53,7 @@ class Interpreter {
     return in_any_lane(is_far);
   }
 
-  // These two return false to leave a custom id, or a far angle, to `in_memory`.
+  // These two return false to leave a far angle to `in_memory`, or an id that may be a custom one.
   static GESR_INLINE bool to_value(Lanes& accumulator, const Operation& operation, int token, int side, Tile tile) {
     Lanes second = {};
     if (token < kSquare) {
