@@ -12,6 +12,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import jaxlib
 
@@ -38,18 +39,22 @@ class Report:
         start, words = time.monotonic(), [str(word) for word in command]
         # Unlike subprocess's own time-out, this ends the command's children too.
         limit = ["timeout", "-k", "5", str(max(1, int(min(seconds, self.deadline - start))))]
-        done = subprocess.run(
-            limit + words, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
-        )
-        verdict = {0: "passed", 124: "OUT OF TIME"}.get(done.returncode, "FAILED")
+        # Into files, since a process that outlives the limit would hold a pipe open.
+        with TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
+            how = {"cwd": ROOT, "env": os.environ | environment, "stdout": out, "stderr": errors}
+            status = subprocess.run(limit + words, **how).returncode
+            out.seek(0)
+            errors.seek(0)
+            printed, complaints = out.read(), errors.read()
+        verdict = {0: "passed", 124: "OUT OF TIME"}.get(status, "FAILED")
         heading = f"{title}: {verdict} in {time.monotonic() - start:.0f} s"
-        output = done.stdout + (done.stderr if done.returncode else "")
+        output = printed + (complaints if status else "")
         shown = "\n".join(output.splitlines()[-SHOWN_LINES:])
         self.sections.append(f"## {heading}\n\n```\n$ {shlex.join(words)}\n{shown}\n```\n")
-        self.failures += [title] * bool(done.returncode)
+        self.failures += [title] * bool(status)
         self.write("Unfinished.")
         print(heading, flush=True)
-        return None if done.returncode else done.stdout
+        return None if status else printed
 
     def write(self, verdict: str) -> None:
         self.path.write_text("\n".join(["# GPU check\n", f"{verdict}\n", *self.sections]))
@@ -81,13 +86,13 @@ def check(report: Report, on_gpu: bool) -> None:
         name = "cuda" if on_gpu else "cpu"  # of the library, and of its platform
         first_use = [sys.executable, "-m", "gesr_jax.kernels.cuda_check", name, name]
         steps.append(pool.submit(report.run, "The check on first use", first_use, 200))
+        # One at a time: of several that start together, all but one may crash or hang.
         for tool in ("memcheck", "racecheck", "synccheck") if on_gpu else ():
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
             command += ["--kernel-name", "kns=on_warps", "--report-api-errors", "no"]
             command += [*PYTEST, "tests/kernels", "-m", "gpu", "-k", SANITISED]
             # Within JAX's one large allocation, an overrun would not show.
-            apart = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
-            steps.append(pool.submit(report.run, tool, command, 200, **apart))
+            report.run(tool, command, 70, XLA_PYTHON_CLIENT_ALLOCATOR="platform")
     for step in steps:
         step.result()
 

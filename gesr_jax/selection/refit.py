@@ -70,7 +70,8 @@ class JacobianSVD(NamedTuple):
         """The damped Gauss-Newton step, and the fall in loss that it promises."""
         shares = self._inverses(damping)
         promised = float((shares * self.singular_values * self.errors**2).sum())
-        return -(shares * self.errors) @ self.vectors / self.norms, promised
+        with np.errstate(over="ignore"):  # a constant that hardly matters gets an infinite step
+            return -(shares * self.errors) @ self.vectors / self.norms, promised
 
     def damping_within(self, radius: float) -> float:
         """The least that keeps the step about that short: Newton's method on 1 / length."""

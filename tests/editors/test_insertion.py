@@ -75,6 +75,12 @@ def one_pass(backend, parents, offspring, grammar, vocabulary, data, generation)
 compiled_pass = jax.jit(functools.partial(one_pass, cpu.KERNEL))
 
 
+@pytest.fixture(autouse=True)
+def on_the_host():
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
 def arguments(formulas, y, names=DEFAULT_OPERATORS, max_size=40, authors=(RANDOM, RANDOM)):
     """One island with two parents, the first of which fits better, and 32 blank children each."""
     operators = frozenset(op.BY_NAME[name].token for name in names)

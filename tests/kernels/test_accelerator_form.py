@@ -37,7 +37,8 @@ def data_dependent(jaxpr, around=()):
     found = collections.Counter()
     for equation in jaxpr.eqns:
         name = equation.primitive.name
-        if name in ("while", "cond"):
+        # A choice between platforms is made while lowering.
+        if name in ("while", "cond") and not equation.params.get("branches_platforms"):
             found[*around, name] += 1
         inside = (*around, name) if name in ("while", "scan") else around
         for inner in jaxprs_in_params(equation.params):

@@ -26,12 +26,6 @@ X = np.arange(5, dtype=np.float32)
 HOST = jax.local_devices(backend="cpu")[:1]
 
 
-@pytest.fixture(autouse=True)
-def on_the_host():
-    with jax.default_device(HOST[0]):
-        yield
-
-
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("GESR_CACHE", str(tmp_path))
@@ -46,7 +40,8 @@ def is_traced(power=2):
         traces.append(x)
         return jnp.cumsum(x**power)
 
-    compiled, outputs = cache.load_or_compile(function, ("powers", power), [X], HOST)
+    with jax.default_device(HOST[0]):
+        compiled, outputs = cache.load_or_compile(function, ("powers", power), [X], HOST)
     np.testing.assert_array_equal(compiled.result()(X), np.cumsum(X**power))
     assert (outputs.shape, outputs.dtype) == (X.shape, X.dtype)
     return bool(traces)
@@ -84,7 +79,7 @@ def test_an_entry_that_xla_refuses_is_compiled_under_the_callers_settings(home, 
         raise RuntimeError("Symbols not found")
 
     def halved(x):
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(HOST[0]):
             return cache.load_or_compile(lambda a: a / 2, "halved", [x], HOST)[0].result()(x)
 
     x = np.float64([1 + 1e-12])

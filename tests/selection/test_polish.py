@@ -20,6 +20,7 @@ from gesr_jax.selection.poles import PoleFinder
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.pool import CandidatePool
 from gesr_jax.selection.prior import form_of
+from gesr_jax.selection.refit import JacobianSVD
 from gesr_jax.selection.selector import ModelSelector
 from gesr_jax.sources.sparse_regression import SparseRegression
 
@@ -329,3 +330,10 @@ def test_pruning_reaches_a_neighbouring_law(law, found):
     polisher = Polisher(Evidence(problem), check_options(), lambda: False)
     best = polisher.prune(polisher.fit(parse(found)))
     assert form_of(best.tree, True) == form_of(parse(law), True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_constant_that_hardly_matters_overflows_its_step_quietly():
+    r_factor = np.array([[1e-160, 1e150], [0, 1]])
+    step, promised = JacobianSVD.of(r_factor).step()
+    assert step.tolist() == [-np.inf] and promised == pytest.approx(1e300, rel=1e-3)
