@@ -409,7 +409,8 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
             facts.append(f"pyoperon {record['pyoperon']}")
         if "baseline" in record:
             facts.append(f"baseline {record['baseline']}")
-    text = f"Commit {commits}, on {first['cores']} cores of {first['processor']}; "
+    cores = f"{first['cores']} core" + "s" * (first["cores"] > 1)
+    text = f"Commit {commits}, on {cores} of {first['processor']}; "
     text += f"{', '.join(dict.fromkeys(facts))}."
     for by, whose in (("us", "Our"), ("operon", "Operon's"), ("baseline", "The baseline's")):
         runs = (row for name in used if used[name]["by"] == by for row in rows[name])

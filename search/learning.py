@@ -67,6 +67,20 @@ def summary(rows: list[Row], unguided: list[Row]) -> str:
     )
 
 
+def plot(arms: dict[str, list[Row]], path: Path) -> None:
+    """Editors are placed by their steps, so they should be checkpoints of one run."""
+    from matplotlib.figure import Figure
+
+    found = {rows[0]["steps"]: sum(row["error"] < EXACT for row in rows) for rows in arms.values()}
+    figure = Figure((5, 3), layout="constrained")
+    axes, count = figure.subplots(), len(arms["none"])
+    axes.axhline(found.pop(0), color="grey", linestyle="--", label="Unguided")
+    axes.plot(*zip(*sorted(found.items()), strict=True), "o-", label="Guided mutation")
+    axes.set(xlabel="Steps of training", ylabel=f"Laws recovered, of {count}", xlim=0, ylim=0)
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("editors", nargs="+", help="folders of editors, or 'shipped'")
@@ -75,6 +89,7 @@ def main() -> None:
     parser.add_argument("--evaluations", type=int, default=40_000, help="the budget of each search")
     parser.add_argument("--seed", type=int, default=0, help="of the searches")
     parser.add_argument("--out", type=Path, default=Path("runs/learning.jsonl"))
+    parser.add_argument("--plot", type=Path, help="a picture of recovery against the steps")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
 
@@ -96,6 +111,8 @@ def main() -> None:
             for key, law in zip(keys, laws, strict=True)
         ]
         print(f"| {name} | {steps} | {summary(arms[name], arms['none'])} |", flush=True)
+    if args.plot:
+        plot(arms, args.plot)
 
 
 if __name__ == "__main__":
