@@ -1,6 +1,7 @@
 """A GPU beside its host's cores: a new process's time to an answer, and a whole search's rate.
 
-The tables are those of bench_start.py and bench_cores.py. Linux only.
+The tables are those of bench_start.py and bench_cores.py. Linux only. Unless the CUDA kernels are
+already built, the first run also compiles them.
 """
 
 import argparse
@@ -20,6 +21,7 @@ def main() -> None:
     args = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as host_cache, tempfile.TemporaryDirectory() as cache:
+        timed(sys.executable, "from gesr_jax import search", cache)  # which writes bytecode
         for backend, folder in (("auto", cache), ("cpu", host_cache)):
             code = EASY.format(f"backend={backend!r}")
             first, later = (round(timed(sys.executable, code, folder)[-1], 1) for _ in range(2))

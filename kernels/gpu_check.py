@@ -7,10 +7,12 @@ import argparse
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -27,6 +29,24 @@ ASK_GPU = (
 )
 
 
+def _outcome(words: list[str], seconds: float, environment: dict) -> tuple[int, str, str]:
+    """The exit status, the output and the errors. The command's children end with it."""
+    # Into files, since a child that leaves the group would hold a pipe open.
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
+        how = {"cwd": ROOT, "env": environment, "stdout": out, "stderr": errors}
+        # Through `env`, a missing program is a failed step and not an exception.
+        with subprocess.Popen(["env", *words], start_new_session=True, **how) as process:
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(seconds)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        out.seek(0)
+        errors.seek(0)
+        return process.returncode, out.read(), errors.read()
+
+
 class Report:
     """Rewritten after each step, so that it holds all that ran however the check ends."""
 
@@ -37,16 +57,9 @@ class Report:
     def run(self, title: str, command: list, seconds: float, **environment: str) -> str | None:
         """The command's output, or None if it failed."""
         start, words = time.monotonic(), [str(word) for word in command]
-        # Unlike subprocess's own time-out, this ends the command's children too.
-        limit = ["timeout", "-k", "5", str(max(1, int(min(seconds, self.deadline - start))))]
-        # Into files, since a process that outlives the limit would hold a pipe open.
-        with TemporaryFile("w+") as out, TemporaryFile("w+") as errors:
-            how = {"cwd": ROOT, "env": os.environ | environment, "stdout": out, "stderr": errors}
-            status = subprocess.run(limit + words, **how).returncode
-            out.seek(0)
-            errors.seek(0)
-            printed, complaints = out.read(), errors.read()
-        verdict = {0: "passed", 124: "OUT OF TIME"}.get(status, "FAILED")
+        limit = max(1, min(seconds, self.deadline - start))
+        status, printed, complaints = _outcome(words, limit, os.environ | environment)
+        verdict = {0: "passed", -signal.SIGKILL: "OUT OF TIME"}.get(status, "FAILED")
         heading = f"{title}: {verdict} in {time.monotonic() - start:.0f} s"
         output = printed + (complaints if status else "")
         shown = "\n".join(output.splitlines()[-SHOWN_LINES:])

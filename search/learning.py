@@ -71,11 +71,12 @@ def plot(arms: dict[str, list[Row]], path: Path) -> None:
     """Editors are placed by their steps, so they should be checkpoints of one run."""
     from matplotlib.figure import Figure
 
-    found = {rows[0]["steps"]: sum(row["error"] < EXACT for row in rows) for rows in arms.values()}
+    found = {name: sum(row["error"] < EXACT for row in rows) for name, rows in arms.items()}
     figure = Figure((5, 3), layout="constrained")
     axes, count = figure.subplots(), len(arms["none"])
-    axes.axhline(found.pop(0), color="grey", linestyle="--", label="Unguided")
-    axes.plot(*zip(*sorted(found.items()), strict=True), "o-", label="Guided mutation")
+    axes.axhline(found.pop("none"), color="grey", linestyle="--", label="Unguided")
+    points = sorted((arms[name][0]["steps"], recovered) for name, recovered in found.items())
+    axes.plot(*zip(*points, strict=True), "o-", label="Guided mutation")
     axes.set(xlabel="Steps of training", ylabel=f"Laws recovered, of {count}", xlim=0, ylim=0)
     axes.legend(loc="lower right")
     figure.savefig(path, dpi=110, metadata={"Software": None})

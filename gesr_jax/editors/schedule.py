@@ -17,7 +17,7 @@ from gesr_jax.problem.problem import Problem
 # The cost model of "auto". It is fixed, since a clock would keep a seed from repeating. Where the
 # kernel fits by LM, an editor's child costs about twenty random ones, so only the fittest get any.
 # With another fitter, or the JAX machine on a CPU, a child's fit costs more than its writing. On
-# an accelerator a pass takes about as long for many parents as for few.
+# an accelerator much of a pass's time is fixed, so passes are large, and rare unless they pay.
 CHEAP_CANDIDATES = Guidance(
     mutation=1 / 256, crossover=0, insertion=1 / 8, adaptive=True, after=150_000
 )

@@ -40,7 +40,7 @@ def library_for(capabilities: Iterable[str]) -> str:
     atexit.register(shutil.rmtree, library.parent, ignore_errors=True)
 
     def compiled() -> bytes:
-        print("gesr-jax is compiling its CUDA kernels, for about a minute.", file=sys.stderr)
+        print("gesr-jax is compiling its CUDA kernels, for a minute or two.", file=sys.stderr)
         command = [f"{toolkit}/bin/nvcc", *flags, f"-L{toolkit}/lib", f"{sources}/warp/cuda.cu"]
         command += ["-isystem", jax.ffi.include_dir(), "-o", str(library)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")

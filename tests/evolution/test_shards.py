@@ -10,7 +10,7 @@ import pytest
 
 from gesr_jax import Hardware
 from gesr_jax.editors.schedule import CHEAP_CANDIDATES, guidance_schedule
-from gesr_jax.evolution import hardware
+from gesr_jax.evolution import hardware, islands
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.devices import Devices
 from gesr_jax.evolution.epochs import sharding_for
@@ -172,3 +172,14 @@ def test_a_lone_accelerator_runs_ahead_of_the_host(monkeypatch, devices, cores, 
     placement = hardware.Placement(portable, Devices((SimpleNamespace(platform="gpu"),) * devices))
     sharding = sharding_for(placement, hardware.sizes_of(65536, 40))
     assert (sharding.shards, sharding.workers) == (1, workers)
+
+
+def test_one_worker_runs_ahead_to_the_results_of_none(on_cores, monkeypatch):
+    inline = on_cores(1)
+    monkeypatch.setattr(islands, "sharding_for", lambda *a: sharding_for(*a)._replace(workers=1))
+    threaded = on_cores(1)
+    for search in (inline, threaded):
+        advance(search, 3)
+    assert threaded._runner._started and not inline._runner._started
+    threaded.pause()
+    assert_alike(inline, threaded)

@@ -139,6 +139,17 @@ def test_echoes_repeat_a_shard_at_once_and_prepare_it_once(tmp_path, monkeypatch
     assert set(Counter(made).values()) == {1}
 
 
+def test_the_next_shards_are_made_during_the_first_echo(tmp_path, monkeypatch):
+    ordered, make = [], feed.Feed._make
+    monkeypatch.setattr(feed.Feed, "_make", lambda *given: ordered.append(given[1]) or make(*given))
+    stages = (Stage(steps=30, echoes=1, mutation={"tokens": 1}),)
+    recipe = dataclasses.replace(read_recipe(TINY), stages=stages)
+    with contextlib.closing(feed.Feed(recipe, tmp_path, None, feed.Layout(1))) as source:
+        next(source.batches(0, 0))
+    first, _, second, *_ = feed.blocks(recipe, 0)
+    assert ordered == first["mutation"] + second["mutation"]
+
+
 def test_the_paper_sized_step_lowers_for_accelerators_in_mixed_precision():
     recipe = read_recipe(RECIPES / "paper.toml")
     trainer, parts = Trainer(recipe, backends.choose("jax"), "gpu"), feed.dummy_parts(recipe)
