@@ -1,6 +1,7 @@
 """The formulas that a fitted one nears when its constants are extreme, or a part is small."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 SMALL_EXPONENT, MOST_POWER = 0.2, 8
+NEARLY_ROUND = 0.1  # how far a wrong part elsewhere may have moved a coefficient or an exponent
 LINE_SIZE, STRAIGHT = 5, 0.99  # the nodes of a*x + b, and the correlation of what passes for it
 
 
@@ -61,6 +63,20 @@ def with_round_exponents(tree: Node) -> Node:
         if half and abs(exponent.value - half) < SMALL_EXPONENT:
             return raised(tree.children[0], frozen(half))
     return tree
+
+
+def with_round_numbers(total: Sum) -> Sum:
+    """With coefficients near 1 or -1 as those, and exponents near a multiple of 1/2 as that."""
+
+    def nearest(value: float, round_value: float) -> float:
+        return round_value if abs(value - round_value) < NEARLY_ROUND else value
+
+    def factors(product: Product) -> Product:
+        bases = (Base(b.token, tuple(map(with_round_numbers, b.arguments))) for b, _ in product)
+        exponents = (nearest(exponent, round(2 * exponent) / 2) for _, exponent in product)
+        return collected(zip(bases, exponents, strict=True))
+
+    return collected((factors(product), nearest(c, math.copysign(1, c))) for product, c in total)
 
 
 def with_parabolas(tree: Node, columns: np.ndarray) -> Node:

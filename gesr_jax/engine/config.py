@@ -10,6 +10,9 @@ from gesr_jax.sources.components import Components
 from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.exhaustive import ExhaustiveSearch
 from gesr_jax.sources.guesses import Guesses
+from gesr_jax.sources.leaders.redecomposition import Redecomposition
+from gesr_jax.sources.leaders.single_index import SingleIndex
+from gesr_jax.sources.leaders.subexpressions import Subexpressions
 from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.rational import RationalLaws
 from gesr_jax.sources.residual import ResidualSearch
@@ -65,9 +68,12 @@ class Config:
         Guesses(),
         ResidualSearch(),
         MatchingPursuit(),
+        Redecomposition(),
         RationalLaws(),
         Sinusoids(),
         SymmetryDetection(),
+        SingleIndex(),
+        Subexpressions(),
         Enumeration(),
         TextbookForms(),
         Components(),

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from gesr_jax.evolution.hall_of_fame import HallOfFame
-from gesr_jax.problem.measures import NODE_PRICE
+from gesr_jax.problem.measures import NODE_PRICE, node_price
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,7 @@ class Patience:
         most_nodes: Of a formula that may end the search.
         most_loss: The share of the variance that it may leave.
         least_gain: The fall in log loss, less the price of the nodes, that counts as better.
+        most_lag: In the same measure, by which it may trail a longer formula on many rows.
     """
 
     evaluations: float = 1_000_000
@@ -26,6 +27,7 @@ class Patience:
     most_nodes: int = 10
     most_loss: float = 0.5
     least_gain: float = 0.03
+    most_lag: float = 0.1
 
 
 class Convergence:
@@ -54,8 +56,12 @@ class Convergence:
             if score < self._scores.get(kind, math.inf) - patience.least_gain:
                 improved_at = evaluations if kind in self._scores else improved_at
                 self._scores[kind] = score
-        best = min(leaders.values(), key=lambda elite: elite.score(NODE_PRICE))
+        key = min(leaders, key=lambda key: leaders[key].score(NODE_PRICE))
+        # On many rows, a longer formula that gains little for each node is still the likelier.
+        best, price = leaders[key], min(node_price(key[1]), NODE_PRICE)
+        likeliest = min(elite.score(price) for elite in hall_of_fame.by_transform[key].values())
         is_plain = best.size <= patience.most_nodes and best.loss <= patience.most_loss
+        is_plain &= best.score(price) < likeliest + patience.most_lag
         wanted = max(patience.evaluations, patience.factor * improved_at)
         has_waited = evaluations - improved_at >= wanted
         self.is_reached, self._improved_at = is_plain and has_waited, improved_at

@@ -1,6 +1,7 @@
 """Gives each source its steps when they are due, and keeps its state for a checkpoint."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gesr_jax.engine.threads import one_blas_thread
@@ -8,74 +9,111 @@ from gesr_jax.evolution import schema
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.selection.polish import Polisher
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps
+from gesr_jax.sources.base import IDLE, Proposal, SearchState, Source, Steps
+
+
+class _SourceRuns:
+    """One kind of steps of every source, by the source's name."""
+
+    def __init__(self, sources: Sequence[Source], stored: dict[str, Any] | None = None) -> None:
+        """A source with no memory starts afresh, so a resumed search may get new guesses."""
+        memories, ended = (stored["memories"], stored["ended"]) if stored else ({}, {})
+        self.memories: dict[str, Any] = {s.name: memories.get(s.name, {}) for s in sources}
+        # With the reason, if one gave up.
+        self.ended = {name: why for name, why in ended.items() if self.memories.get(name)}
+        self.running: dict[str, Steps] = {}
+        self._idle: dict[str, bool] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return not all(map(self._idle.get, self.running))
+
+    def start(self, name: str, steps: Callable[[dict[str, Any]], Steps]) -> None:
+        if name not in self.running and name not in self.ended:
+            self.running[name] = steps(self.memories[name])
+
+    def step(self, name: str) -> Iterator[Proposal]:
+        if name in self.running:
+            try:
+                proposal = next(self.running[name])
+            except StopIteration as end:
+                self.ended[name] = end.value
+                del self.running[name]
+            else:
+                self._idle[name] = proposal is IDLE
+                yield proposal
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"memories": self.memories, "ended": self.ended}
 
 
 class SourceSchedule:
     def __init__(self, sources: Sequence[Source], state: SearchState) -> None:
         self.state, self._sources = state, sources
-        self._memories: dict[str, dict[str, Any]] = {source.name: {} for source in sources}
-        self._ended: dict[str, str | None] = {}  # with the reason, if one gave up
-        self._running: dict[str, Steps] = {}
+        self._plain, self._reduced = _SourceRuns(sources), _SourceRuns(sources)
+        self._loaded = set[str]()
 
     @property
     def is_done(self) -> bool:
-        return all(source.name in self._ended for source in self._sources)
+        return len(self._plain.ended) == len(self._sources) and not self._reduced.running
 
     @property
     def is_busy(self) -> bool:
-        """Whether a source that has started has yet to come to its end."""
-        return any(s.name in self._running and not s.is_endless for s in self._sources)
+        """Whether a source that has started is still at work."""
+        return self._plain.is_busy or self._reduced.is_busy
 
     @property
     def reasons(self) -> dict[str, str]:
         """Why sources gave up after they had started."""
-        return {name: reason for name, reason in self._ended.items() if reason}
+        return {name: reason for name, reason in self._plain.ended.items() if reason}
 
     @property
     def complete_size(self) -> int:
         """Up to which a source has tried every formula."""
-        return max(
-            (memory.get("complete_size", 0) for memory in self._memories.values()), default=0
-        )
+        return max((m.get("complete_size", 0) for m in self._plain.memories.values()), default=0)
 
     def start_due(self, evaluations: int) -> None:
+        self.state.evaluations = evaluations
         for source in self._sources:
-            is_new = source.name not in self._running and source.name not in self._ended
-            if is_new and evaluations >= source.after:
+            if evaluations >= source.after and source.name not in self._loaded:
                 source.load()
-                self._running[source.name] = source.steps(self.state, self._memories[source.name])
+                self._loaded.add(source.name)
+                self._plain.start(source.name, functools.partial(source.steps, self.state))
+        self._start_reduced()
 
     @one_blas_thread()
     def step(self) -> list[Proposal]:
-        """One of each source that has started, and that waits for no other."""
+        """One of each kind from each source that has started, and that waits for no other."""
         proposals = []
         for source in self._sources:
-            self.state.pending = pending = self._memories.keys() - self._ended.keys()
-            if source.name in self._running and pending.isdisjoint(source.waits_for):
-                try:
-                    proposals.append(proposal := next(self._running[source.name]))
-                except StopIteration as end:
-                    self._ended[source.name] = end.value
-                    del self._running[source.name]
-                    continue
-                if isinstance(proposal.reformulation, ChangeOfVariables):
-                    self.state.reduction = proposal.reformulation
+            pending = self._plain.memories.keys() - self._plain.ended.keys()
+            for runs in (self._plain, self._reduced) * pending.isdisjoint(source.waits_for):
+                for proposal in runs.step(source.name):
+                    proposals.append(proposal)
+                    if isinstance(proposal.reformulation, ChangeOfVariables):
+                        self.state.reduction = proposal.reformulation
+                        self._reduced = _SourceRuns(self._sources)
+                        self._start_reduced()
         return proposals
 
     def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
         return [tree for source in self._sources for tree in source.last_step(finalists, polisher)]
 
     def snapshot(self) -> dict[str, Any]:
-        reduction = self.state.reduction
-        return {
-            "memories": self._memories,
-            "ended": self._ended,
-            "reduction": reduction and schema.of_substitution(reduction),
+        reduction = self.state.reduction and schema.of_substitution(self.state.reduction)
+        return self._plain.snapshot() | {
+            "reduction": reduction,
+            "reduced": self._reduced.snapshot(),
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        """A source with no memory starts afresh, so a resumed search may get new guesses."""
-        self._memories = {name: stored["memories"].get(name, {}) for name in self._memories}
-        self._ended = {n: why for n, why in stored["ended"].items() if self._memories.get(n)}
+        self._plain = _SourceRuns(self._sources, stored)
+        self._reduced = _SourceRuns(self._sources, stored.get("reduced"))
         self.state.reduction = stored["reduction"] and schema.to_substitution(stored["reduction"])
+
+    def _start_reduced(self) -> None:
+        for source in self._sources if self.state.change_of_variables() else ():
+            if source.name in self._loaded:
+                self._reduced.start(
+                    source.name, functools.partial(source.reduced_steps, self.state)
+                )

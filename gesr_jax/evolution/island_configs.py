@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.kernels.contract import OFFSET, SCALE
-from gesr_jax.language.tree import Node, values, variable
+from gesr_jax.language.tree import Node, frozen, values, variable
 from gesr_jax.problem import transforms
 from gesr_jax.problem.knowledge.constraints import NO_LIMIT
 from gesr_jax.problem.knowledge.rules import Knowledge
@@ -75,6 +75,17 @@ def reduced_configs(
     wide, turned = ChangeOfVariables(both, reduction.prefactor), cycle(reduction.orientations())
     substitutions = [wide if i % 3 == 2 else next(turned) for i in range(MOST_SUBSTITUTIONS)]
     seen = _transforms(sample, options, config, substitutions)
+    return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size))
+
+
+def widened_configs(
+    sample: Problem, options: Options, config: EvolutionConfig, further: Sequence[Node]
+) -> Iterator[IslandConfig]:
+    """With further variables beside the table's columns, unless the kernels have no room."""
+    groups = tuple(map(Expression, (*map(variable, sample.searched_columns), *further)))
+    if len(groups) > NARROW_TABLE:
+        return iter(())
+    seen = _transforms(sample, options, config, [ChangeOfVariables(groups, Expression(frozen(1)))])
     return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size))
 
 

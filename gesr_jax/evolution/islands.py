@@ -23,7 +23,7 @@ from gesr_jax.language.population import host_arrays
 from gesr_jax.problem.knowledge.rules import Knowledge
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import Reformulation, Residual, TargetTransform
+from gesr_jax.problem.transforms import FurtherVariables, Reformulation, Residual, TargetTransform
 
 UNFITTED = 1e20  # the loss of a guess
 # In generations on FIRST_ROWS. A long epoch takes one core about as long as the sources' steps take
@@ -114,10 +114,13 @@ class Evolution:
         if isinstance(reformulation, Residual):
             config = island_configs.residual_config(self._sample, self._options, reformulation.base)
             self._restart({0: config, 1: config})
+            return
+        given = (self._studied, self._options, self._config)
+        if isinstance(reformulation, FurtherVariables):
+            configs = island_configs.widened_configs(*given, reformulation.formulas)
         else:
-            given = (self._studied, self._options, self._config, reformulation)
-            configs = island_configs.reduced_configs(*given)
-            self._restart(dict(zip(range(1, len(self._islands), 2), configs, strict=False)))
+            configs = island_configs.reduced_configs(*given, reformulation)
+        self._restart(dict(zip(range(1, len(self._islands), 2), configs, strict=False)))
 
     def shorten(self, elite: Elite) -> None:
         """Sets every island to look for a smaller equivalent of an exact program."""

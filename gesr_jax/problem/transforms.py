@@ -49,8 +49,14 @@ class Residual(NamedTuple):
     base: Node
 
 
+class FurtherVariables(NamedTuple):
+    """Formulas that a program may use as it does a column."""
+
+    formulas: tuple[Node, ...]
+
+
 # Another way to pose a problem, which a source can hand to the islands.
-Reformulation = ChangeOfVariables | Residual
+Reformulation = ChangeOfVariables | FurtherVariables | Residual
 
 
 class Arrays(NamedTuple):

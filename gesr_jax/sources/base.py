@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -21,6 +21,10 @@ class Proposal(NamedTuple):
     reformulation: Reformulation | None = None  # for some islands to search
 
 
+# From a source that only waits. After any other proposal, the search takes it to be at work.
+IDLE = Proposal()
+
+
 @dataclasses.dataclass
 class SearchState:
     """What sources may read. It is brought up to date before each step."""
@@ -31,7 +35,8 @@ class SearchState:
     reduction: ChangeOfVariables | None = None  # the last that a source proposed
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
     seems_noisy: bool = False  # whether evolution's large formulas gain little on its small ones
-    pending: Collection[str] = ()  # the sources that have yet to end
+    evaluations: int = 0
+    leaders: Callable[[], list[Node]] = list  # evolution's formulas that fit best for their size
 
     def sample(self, rows: int, rng: np.random.Generator) -> Problem:
         """Of the largest group, without limits, a shape or a robust loss."""
@@ -64,7 +69,6 @@ class Source:
 
     name: ClassVar[str]  # in `result.skipped`, `Config.without` and checkpoints
     waits_for: ClassVar[tuple[str, ...]] = ()  # sources that must have ended first
-    is_endless: ClassVar[bool] = False  # else a search does not converge before it has ended
     after: int = 0
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
@@ -83,6 +87,11 @@ class Source:
         yield from ()
         return None
 
+    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        """The same, for work in `search.change_of_variables()`. They start anew if that changes."""
+        yield from ()
+        return None
+
     def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
         """More formulas, made from the finalists just before selection."""
         return []
@@ -93,6 +102,13 @@ def resumed(proposals: Iterator[Proposal], memory: dict[str, Any]) -> Iterator[P
     for proposal in itertools.islice(proposals, memory.setdefault("steps", 0), None):
         memory["steps"] += 1
         yield proposal
+
+
+def at_doublings(search: SearchState, memory: dict[str, Any]) -> bool:
+    """Whether the evaluations have doubled since this last held, for a source that never ends."""
+    if is_due := search.evaluations >= memory.get("due", 0):
+        memory["due"] = 2 * search.evaluations
+    return is_due
 
 
 def without_warnings(rounds: Iterator[list[Node]]) -> Iterator[list[Node]]:

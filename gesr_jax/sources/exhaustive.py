@@ -1,4 +1,4 @@
-"""Fits every small formula of one or two columns."""
+"""Fits every small formula of one or two columns, or of the one variable that they reduce to."""
 
 import dataclasses
 import itertools
@@ -9,6 +9,7 @@ import numpy as np
 
 from gesr_jax.kernels.contract import OFFSET, SCALE
 from gesr_jax.language import operators as op
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
@@ -26,6 +27,7 @@ Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
 # Where the last argument is a leaf, whose sign is free, the first adds nothing to the second.
 _REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
+PREFACTOR_POWERS = (0, 0.5, -0.5, 1, -1)  # of a single variable, which a reduction leaves open
 MOST_NODES = 9  # so that the coefficients of five columns still fit in the slots
 
 
@@ -39,39 +41,71 @@ class ExhaustiveSearch(Source):
     most_formulas: int = 50_000
     starts: int = 2  # for each formula; then the best have a batch to themselves
     proposed: int = 8
+    most_reduced: int = 3000  # formulas of a single variable, each of which takes ten forms
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        if len(problem.searched_columns) > self.most_columns:
-            return f"It needs at most {self.most_columns} columns that vary."
         if options.custom:
             return "Your own operators do not run in the C++ kernel."
         return why_no_multistart(problem, options)
 
     def load(self) -> None:
-        compile_fits(SCALE | OFFSET)
+        for linear_scaling in (SCALE | OFFSET, SCALE):
+            compile_fits(linear_scaling)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         columns, operators = search.problem.searched_columns, search.options.operators
+        if len(columns) > self.most_columns:
+            return f"It needs at most {self.most_columns} columns that vary."
         by_size = every_formula(columns, operators, self.most_formulas)
-        yield from resumed(self._proposals(search, by_size), memory)
+        yield from resumed(self._proposals(search, *_programs(by_size, [()])), memory)
         memory["complete_size"] = len(by_size)
         return None
 
-    def _proposals(self, search: SearchState, by_size: list[list[Program]]) -> Iterator[Proposal]:
+    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        if not (singles := search.single_variables()):
+            return None
+        by_size = every_formula([0], search.options.operators, self.most_reduced)
+        power = (op.MUL.token, op.POW.token, op.FIRST_VARIABLE, op.FROZEN)
+        prefixes = [power, (*power, op.ADD.token, *NUMBER)]
+        tokens, starts, priors = _programs(by_size, prefixes * len(PREFACTOR_POWERS))
+        starts[:, len(power) - 1] = np.repeat(
+            PREFACTOR_POWERS, len(tokens) // len(PREFACTOR_POWERS)
+        )
+        reduced = (self._proposals(search, tokens, starts, priors, single) for single in singles)
+        yield from resumed(itertools.chain(*reduced), memory)
+        return None
+
+    def _proposals(
+        self,
+        search: SearchState,
+        tokens: np.ndarray,
+        starts: np.ndarray,
+        priors: np.ndarray,
+        reduction: ChangeOfVariables | None = None,
+    ) -> Iterator[Proposal]:
         rng = np.random.default_rng(search.options.seed)
-        table = search.sample(ROWS, rng)
-        sizes = np.repeat(np.arange(len(by_size)), list(map(len, by_size)))
-        tokens = np.full((len(sizes), SLOTS), op.PAD, np.int32)
-        for row, program in enumerate(program for level in by_size for program in level):
-            tokens[row, : len(program)] = program
-        starts = np.where(tokens == op.CONSTANT, np.nan, 0)
-        fitter, priors = Multistart(table, tokens, starts, SCALE | OFFSET), NODE_COST * sizes
+        linear_scaling = SCALE if reduction else SCALE | OFFSET
+        fitter = Multistart(search.sample(ROWS, rng), tokens, starts, linear_scaling, reduction)
         for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
             fitter.fit(np.arange(first, first + BATCH) % len(tokens), rng)
             if batch % fitter.batches_a_step == 0:
                 yield Proposal()
         fitter.refine(priors, BATCH // 8, rng)
-        yield Proposal(list(fitter.likeliest(priors, self.proposed, search.polisher())))
+        count = self.proposed // (2 if reduction else 1)
+        yield Proposal(list(fitter.likeliest(priors, count, search.polisher())))
+
+
+def _programs(
+    by_size: list[list[Program]], prefixes: Sequence[Program]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tokens, the starts and the priors of all of them after each prefix in turn."""
+    programs = [(*p, *program) for p in prefixes for level in by_size for program in level]
+    tokens = np.full((len(programs), SLOTS), op.PAD, np.int32)
+    for row, program in enumerate(programs):
+        tokens[row, : len(program)] = program
+    sizes = np.repeat(np.arange(len(by_size)), list(map(len, by_size)))
+    priors = NODE_COST * np.add.outer(list(map(len, prefixes)), sizes).ravel()
+    return tokens, np.where(tokens == op.CONSTANT, np.nan, 0), priors
 
 
 def every_formula(

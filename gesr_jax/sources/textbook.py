@@ -70,11 +70,11 @@ class TextbookForms(Source):
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search, None), memory)
-        # `waits_for` would also hold back the fits above, which need no symmetry.
-        while len(search.problem.searched_columns) > 1 and "symmetry detection" in search.pending:
-            yield Proposal()
+        return None
+
+    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         reduced = (self._proposals(search, reduction) for reduction in search.single_variables())
-        yield from resumed(itertools.chain(*reduced), memory.setdefault("reduced", {}))
+        yield from resumed(itertools.chain(*reduced), memory)
         return None
 
     def _proposals(

@@ -7,7 +7,6 @@ from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.options import check_options
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
-from gesr_jax.sources import pursuit
 from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.computed import may_be_computed
 from gesr_jax.sources.pursuit import MatchingPursuit, inverses
@@ -26,9 +25,9 @@ def table_of(law):
     return check_problem(rows, law(*rows.T))
 
 
-def steps_of(source, problem, memory, seems_noisy=False):
+def steps_of(source, problem, memory):
     polisher = Polisher(Evidence(problem), OPTIONS, lambda: False)
-    search = SearchState(problem, OPTIONS, lambda: polisher, seems_noisy=seems_noisy)
+    search = SearchState(problem, OPTIONS, lambda: polisher)
     return source.steps(search, memory)
 
 
@@ -73,27 +72,6 @@ def test_the_source_decomposes_unless_switched_off_and_resumes_where_it_stopped(
     problem, memory = table_of(law), {}
     assert not is_found(steps_of(MatchingPursuit(terms=2000, widths=()), problem, memory))
     assert is_found(steps_of(MatchingPursuit(terms=2000), problem, memory))
-
-
-@pytest.mark.parametrize(
-    ("rows", "seems_noisy", "attempts"), [(400, False, 3), (400, True, 1), (399, False, 1)]
-)
-def test_a_failed_decomposition_is_retried_on_other_rows(monkeypatch, rows, seems_noisy, attempts):
-    samples = []
-
-    class Failing:
-        def __init__(self, table, *_):
-            samples.append(frozenset(table.y.tolist()))
-
-        def formulas(self, *_):
-            yield []
-
-    monkeypatch.setattr(pursuit, "Decomposition", Failing)
-    problem, memory = check_problem(X[:rows], rational(*X[:rows].T)), {}
-    source = MatchingPursuit(terms=100, bases=0, retries=2)
-    list(steps_of(source, problem, memory, seems_noisy))
-    assert len(set(samples)) == len(samples) == attempts
-    assert list(steps_of(source, problem, memory, seems_noisy)) == []
 
 
 def test_solving_undoes_each_function():

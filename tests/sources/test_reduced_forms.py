@@ -62,7 +62,7 @@ def test_the_likeliest_pair_under_noise_is_the_law(law):
 
 
 def test_a_noisy_pair_keeps_to_the_users_operators():
-    options = check_options(operators=["+", "*", "/", "exp"])
+    options = check_options(operators=["+", "-", "*", "/", "exp"])
     found = likeliest_pairs(noisy("x0*tanh(x1/x2)"), RATIO, options)
     assert found
     assert {n.token for tree in found for n in tree.walk() if n.children} <= options.operators

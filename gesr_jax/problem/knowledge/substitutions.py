@@ -59,6 +59,12 @@ class ChangeOfVariables:
         choices = [(group, *inverses.get(group, [])) for group in self.groups]
         return [ChangeOfVariables(groups, self.prefactor) for groups in itertools.product(*choices)]
 
+    def with_power(self, power: float) -> "ChangeOfVariables":
+        """With this power of the first group in the prefactor, which the rows leave open too."""
+        factor = product_of({self.groups[0].tree(): power})
+        prefactor = Expression(call(op.MUL, self.prefactor.tree(), factor))
+        return ChangeOfVariables(self.groups, prefactor) if power else self
+
     def to_user(self, tree: Node) -> Node:
         expanded = tree.map_columns(lambda column: self.groups[column].tree())
         return call(op.MUL, self.prefactor.tree(), expanded)

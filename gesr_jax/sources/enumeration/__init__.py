@@ -15,6 +15,8 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_
 from gesr_jax.sources.enumeration.least_squares import likeliest_pairs
 from gesr_jax.sources.enumeration.meet_in_the_middle import MATCHED_ROWS, pair_searches
 
+PREFACTOR_POWERS = (0, -1)  # of the single variable; the other orientation gives the opposite one
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Enumeration(Source):
@@ -34,18 +36,31 @@ class Enumeration(Source):
         return why_not_rescaled(problem, options)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        table, options = search.problem.of_largest_group(), search.options
-        columns = tuple(Expression(variable(column)) for column in table.searched_columns)
-        unchanged = ChangeOfVariables(columns, Expression(frozen(1)))
-        variables = search.change_of_variables() or unchanged
-        if len(variables.groups) > self.most_variables:
+        table, change = search.problem.of_largest_group(), search.change_of_variables()
+        if len(change.groups if change else table.searched_columns) > self.most_variables:
             return f"The table does not reduce to {self.most_variables} variables."
-        exact = (pair_searches(table, oriented, options) for oriented in variables.orientations())
-        # Without free constants, a formula of columns in arbitrary units fits only by chance.
-        noisy = (partial(likeliest_pairs, table, one, options) for one in search.single_variables())
-        searches: Iterator[Callable[[], list[Node]]] = itertools.chain(*exact, noisy)
-        # Unlike `resumed`, this skips the searches before a checkpoint without running them.
-        for run_search in itertools.islice(searches, memory.setdefault("steps", 0), None):
-            memory["steps"] += 1
-            yield Proposal(run_search())
+        if not change:
+            columns = tuple(Expression(variable(column)) for column in table.searched_columns)
+            unchanged = ChangeOfVariables(columns, Expression(frozen(1)))
+            yield from _run(pair_searches(table, unchanged, search.options), memory)
         return None
+
+    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        table, options = search.problem.of_largest_group(), search.options
+        if not (change := search.change_of_variables()) or len(change.groups) > self.most_variables:
+            return None
+        exact = (pair_searches(table, oriented, options) for oriented in change.orientations())
+        # Without free constants, a formula of columns in arbitrary units fits only by chance.
+        singles = (s.with_power(p) for p in PREFACTOR_POWERS for s in search.single_variables())
+        noisy = (partial(likeliest_pairs, table, single, options) for single in singles)
+        yield from _run(itertools.chain(*exact, noisy), memory)
+        return None
+
+
+def _run(
+    searches: Iterator[Callable[[], list[Node]]], memory: dict[str, Any]
+) -> Iterator[Proposal]:
+    """Unlike `resumed`, this skips the searches before a checkpoint without running them."""
+    for run_search in itertools.islice(searches, memory.setdefault("steps", 0), None):
+        memory["steps"] += 1
+        yield Proposal(run_search())

@@ -7,17 +7,18 @@ are a few matrix products. A cheap formula is paired with many others, and a cos
 import functools
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gesr_jax.language import operators as op
 from gesr_jax.language.operators import Primitive
-from gesr_jax.language.tree import Node, call, constant, sum_of, values
+from gesr_jax.language.tree import Node, call, constant, frozen, values
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
+from gesr_jax.selection.prior import hypothesis_of
 from gesr_jax.sources.enumeration.linear_algebra import (
     centred,
     orthogonal_parts,
@@ -70,7 +71,11 @@ def likeliest_pairs(
             if fit := _fitted(pair, formulas, substituted, sqrt_weights):
                 length, tree = fit
                 lengths[tree] = length + NODE_NATS * nodes
-        found += heapq.nsmallest(PROPOSED, lengths, key=lengths.__getitem__)
+        # Many pairs spell one formula, and would take all the places.
+        firsts: dict[Hashable, Node] = {}
+        for tree in heapq.nsmallest(4 * PROPOSED, lengths, key=lengths.__getitem__):
+            firsts.setdefault(hypothesis_of(tree), tree)
+        found += list(firsts.values())[:PROPOSED]
     return [substitution.to_user(tree) for tree in dict.fromkeys(found)]
 
 
@@ -123,7 +128,7 @@ def _fitted(
 
     The coefficients are free, or have round ratios if that is shorter.
     """
-    first, second, one = formulas.tree(pair.first), formulas.tree(pair.second), constant(1)
+    first, second, one = formulas.tree(pair.first), formulas.tree(pair.second), frozen(1)
     if pair.operator is op.ADD:
         terms, operator, factor = [first, second, one], op.MUL, one
     else:
@@ -141,11 +146,16 @@ def _fitted(
         constants = free_count / 2 * np.log(len(target) / loss)  # each to its standard error
         return len(target) / 2 * np.log(loss) + constants + RATIO_NATS * (len(terms) - free_count)
 
-    fits = [(length(free, len(terms)), free), (length(rounded, 1), rounded)]
-    shortest, coefficients = min(fits, key=lambda fit: fit[0])
+    # Selection would charge a round ratio for its digits, if it were left free.
+    fits = [(length(free, len(terms)), free, constant), (length(rounded, 1), rounded, frozen)]
+    shortest, coefficients, number = min(fits, key=lambda fit: fit[0])
     if not np.isfinite(shortest):
         return None
     others = zip(coefficients[1:] / coefficients[0], terms[1:], strict=True)
-    scaled = [call(op.MUL, constant(ratio), term) for ratio, term in others if ratio]
-    tree = call(operator, sum_of([first, *scaled]), factor)
+    tree = first
+    for ratio, term in ((ratio, term) for ratio, term in others if ratio):
+        size = number(abs(ratio))
+        scaled = size if term == one else term if size == one else call(op.MUL, size, term)
+        tree = call(op.ADD if ratio > 0 else op.SUB, tree, scaled)
+    tree = tree if factor == one else call(operator, tree, factor)
     return shortest, call(op.MUL, constant(coefficients[0]), tree)

@@ -46,23 +46,12 @@ class MatchingPursuit(Source):
     widths: tuple[int, ...] = (2, 5, 5, 4)  # of the decomposition's beam, by depth; () for none
     expanded: int = 2  # of the beam, at each depth
     decomposed_rows: int = 200
-    retries: int = 3  # of the decomposition on other rows, since its path depends on the sample
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         return why_no_sums(problem, options, self.most_columns, self.least_rows)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         yield from resumed(self._proposals(search), memory)
-        if search.problem.of_largest_group().rows < 2 * self.decomposed_rows:
-            return None
-        for retry in range(1, self.retries + 1):
-            # Each has a memory of its own, so that a resumed search repeats only the last.
-            if (key := f"retry {retry}") not in memory and search.seems_noisy:
-                break
-            rng = np.random.default_rng([search.options.seed, retry])
-            if not memory.setdefault(key, {}).get("has_ended"):
-                yield from resumed(self._decomposed(search, rng), memory[key])
-                memory[key]["has_ended"] = True
         return None
 
     def _proposals(self, search: SearchState) -> Iterator[Proposal]:

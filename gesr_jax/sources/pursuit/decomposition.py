@@ -45,9 +45,11 @@ class Decomposition:
         self._y, self._searched = variable(len(table.columns)), table.searched_columns
         self._seen = set[Hashable]()
 
-    def formulas(self, widths: Sequence[int], expanded: int) -> Iterator[list[Node]]:
+    def formulas(
+        self, widths: Sequence[int], expanded: int, starts: Sequence[Node] = ()
+    ) -> Iterator[list[Node]]:
         """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
-        screened, best_score = self._screened([self._y]), np.inf
+        screened, best_score = self._screened(starts or [self._y]), np.inf
         for depth, width in enumerate(widths, 1):
             pursued = list[list[_InverseFit]]()
             for _ in range(width):

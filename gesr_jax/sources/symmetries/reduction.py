@@ -109,9 +109,11 @@ def _next_reductions(
     # A rough surrogate overlooks weak columns, so doing without one comes last.
     likeliest: dict[Hashable, Symmetry] = {}
     for symmetry in sorted(found, key=lambda symmetry: symmetry.misfit / symmetry.effect):
-        involved = frozenset({symmetry.column, *dict(symmetry.partners)})
-        likeliest.setdefault((symmetry.kind, involved), symmetry)
-    tried = dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]])
+        likeliest.setdefault((symmetry.kind, symmetry.involved), symmetry)
+    tried = list(dict.fromkeys([*list(likeliest.values())[:TRIES], *sorted(found)[:1]]))
+    # Once a and b are divided by c, a - b is lost. But (a - b)/c can still be found after a - b.
+    sums = [symmetry.involved for symmetry in tried if symmetry.kind == "sum"]
+    tried.sort(key=lambda s: s.kind == "product" and any(part < s.involved for part in sums))
     return [_without(current, symmetry, columns) for symmetry in tried]
 
 

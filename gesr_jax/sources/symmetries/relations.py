@@ -28,6 +28,10 @@ class Symmetry(NamedTuple):
     partners: tuple[tuple[int, float], ...]  # those that take it in, and with what power or sign
     power: float  # with which it multiplies y
 
+    @property
+    def involved(self) -> frozenset[int]:
+        return frozenset({self.column, *dict(self.partners)})
+
 
 def symmetries_of(columns: np.ndarray, gradients: Gradients) -> list[Symmetry]:
     """The best of each kind for each column."""
