@@ -98,12 +98,12 @@ def with_parabolas(tree: Node, columns: np.ndarray) -> Node:
 def with_logarithms(tree: Node, columns: np.ndarray) -> list[Node]:
     """With each small power in its terms, u**e, in its limits 1 + e*log(u) and 1, if it has any.
 
-    An exponential that stays near 1 counts as such a power.
+    An exponential that stays near 1 counts as such a power, and so does any u**v.
     """
 
     def is_small(base: Base, exponent: float) -> bool:
-        if base.token == op.EXP.token:
-            exponent = np.abs(values(to_tree(base.arguments[0]), columns)).max()
+        if base.token in (op.EXP.token, op.POW.token):
+            exponent *= np.abs(np.log(values(to_tree(normal_form.single(base)), columns))).max()
         return abs(exponent) < SMALL_EXPONENT
 
     def limit(product: Product, order: int) -> Sum:

@@ -12,7 +12,7 @@ import numpy as np
 from gesr_jax.evolution.guides import FOR_EVER
 from gesr_jax.files import check_format, check_writable, local_path, write_local
 
-FORMAT, VERSION = "gesr-jax checkpoint", 4
+FORMAT, VERSION = "gesr-jax checkpoint", 5
 _HEADER, _ARRAY = "header.json", "$array"
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -76,7 +76,13 @@ class Checkpoint:
 
 def _migrated(state: dict[str, Any], version: int) -> dict[str, Any]:
     state = _with_sources(state) if version < 3 else state
-    return _with_paces(state) if version < 4 else state
+    state = _with_paces(state) if version < 4 else state
+    return _with_reduced_steps(state) if version < 5 else state
+
+
+def _with_reduced_steps(state: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 4, these had no memories of their own. They start again."""
+    return state | {"sources": state["sources"] | {"change": None, "reduced": None}}
 
 
 def _with_paces(state: dict[str, Any]) -> dict[str, Any]:

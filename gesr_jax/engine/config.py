@@ -11,8 +11,8 @@ from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.exhaustive import ExhaustiveSearch
 from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.leaders.redecomposition import Redecomposition
-from gesr_jax.sources.leaders.single_index import SingleIndex
 from gesr_jax.sources.leaders.subexpressions import Subexpressions
+from gesr_jax.sources.leaders.univariate_parts import UnivariateParts
 from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.rational import RationalLaws
 from gesr_jax.sources.residual import ResidualSearch
@@ -72,7 +72,7 @@ class Config:
         RationalLaws(),
         Sinusoids(),
         SymmetryDetection(),
-        SingleIndex(),
+        UnivariateParts(),
         Subexpressions(),
         Enumeration(),
         TextbookForms(),

@@ -48,10 +48,12 @@ class _SourceRuns:
 
 
 class SourceSchedule:
+    """Each source works on the table, and beside that in the latest change of variables."""
+
     def __init__(self, sources: Sequence[Source], state: SearchState) -> None:
-        self.state, self._sources = state, sources
+        self.state, self._sources, self._due = state, sources, set[str]()
         self._plain, self._reduced = _SourceRuns(sources), _SourceRuns(sources)
-        self._loaded = set[str]()
+        self._change = state.change_of_variables()
 
     @property
     def is_done(self) -> bool:
@@ -75,9 +77,9 @@ class SourceSchedule:
     def start_due(self, evaluations: int) -> None:
         self.state.evaluations = evaluations
         for source in self._sources:
-            if evaluations >= source.after and source.name not in self._loaded:
+            if evaluations >= source.after and source.name not in self._due:
                 source.load()
-                self._loaded.add(source.name)
+                self._due.add(source.name)
                 self._plain.start(source.name, functools.partial(source.steps, self.state))
         self._start_reduced()
 
@@ -87,33 +89,40 @@ class SourceSchedule:
         proposals = []
         for source in self._sources:
             pending = self._plain.memories.keys() - self._plain.ended.keys()
-            for runs in (self._plain, self._reduced) * pending.isdisjoint(source.waits_for):
-                for proposal in runs.step(source.name):
+            if pending.isdisjoint(source.waits_for):
+                for proposal in self._plain.step(source.name):
                     proposals.append(proposal)
                     if isinstance(proposal.reformulation, ChangeOfVariables):
-                        self.state.reduction = proposal.reformulation
-                        self._reduced = _SourceRuns(self._sources)
-                        self._start_reduced()
+                        self._take_up(proposal.reformulation)
+                proposals += self._reduced.step(source.name)
         return proposals
 
     def last_step(self, finalists: Sequence[Node], polisher: Polisher) -> list[Node]:
         return [tree for source in self._sources for tree in source.last_step(finalists, polisher)]
 
     def snapshot(self) -> dict[str, Any]:
-        reduction = self.state.reduction and schema.of_substitution(self.state.reduction)
+        reduction, change = self.state.reduction, self._change
         return self._plain.snapshot() | {
-            "reduction": reduction,
+            "reduction": reduction and schema.of_substitution(reduction),
+            "change": change and schema.of_substitution(change),
             "reduced": self._reduced.snapshot(),
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
         self._plain = _SourceRuns(self._sources, stored)
-        self._reduced = _SourceRuns(self._sources, stored.get("reduced"))
+        self._reduced = _SourceRuns(self._sources, stored["reduced"])
         self.state.reduction = stored["reduction"] and schema.to_substitution(stored["reduction"])
+        change = stored["change"] and schema.to_substitution(stored["change"])
+        self._change = change or self.state.change_of_variables()
+
+    def _take_up(self, change: ChangeOfVariables) -> None:
+        if not change.context:
+            self.state.reduction = change
+        self._change, self._reduced = change, _SourceRuns(self._sources)
+        self._start_reduced()
 
     def _start_reduced(self) -> None:
-        for source in self._sources if self.state.change_of_variables() else ():
-            if source.name in self._loaded:
-                self._reduced.start(
-                    source.name, functools.partial(source.reduced_steps, self.state)
-                )
+        for source in self._sources:
+            if self._change and source.name in self._due:
+                steps = functools.partial(source.reduced_steps, self.state, self._change)
+                self._reduced.start(source.name, steps)

@@ -69,7 +69,8 @@ def reduced_configs(
     columns = [Expression(variable(column)) for column in sample.searched_columns]
     parts = (*reduction.groups, reduction.prefactor)
     least_size = sum(1 + part.tree().size for part in parts) - 3
-    if list(reduction.groups) == columns or least_size > options.max_size:
+    # A context may be wrong, and the islands would lose what they have for it.
+    if reduction.context or list(reduction.groups) == columns or least_size > options.max_size:
         return iter(())
     both = tuple(dict.fromkeys([*reduction.groups, *columns]))[:NARROW_TABLE]
     wide, turned = ChangeOfVariables(both, reduction.prefactor), cycle(reduction.orientations())

@@ -120,7 +120,8 @@ class Evolution:
             configs = island_configs.widened_configs(*given, reformulation.formulas)
         else:
             configs = island_configs.reduced_configs(*given, reformulation)
-        self._restart(dict(zip(range(1, len(self._islands), 2), configs, strict=False)))
+        if changed := dict(zip(range(1, len(self._islands), 2), configs, strict=False)):
+            self._restart(changed)
 
     def shorten(self, elite: Elite) -> None:
         """Sets every island to look for a smaller equivalent of an exact program."""

@@ -14,7 +14,7 @@ from gesr_jax.evolution.guides import Pace
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.evolution.island_configs import IslandConfig
 from gesr_jax.language.tree import from_lists, to_lists
-from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression, Product
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Context, Expression, Product
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import DataTransform, Scaling, TargetTransform
 
@@ -34,7 +34,11 @@ def of_substitution(substitution: ChangeOfVariables) -> Stored:
         return [group.powers, group.factor]
 
     groups = list(map(plain, substitution.groups))
-    return {"groups": groups, "prefactor": plain(substitution.prefactor)}
+    stored = {"groups": groups, "prefactor": plain(substitution.prefactor)}
+    if context := substitution.context:
+        trees = {"formula": to_lists(context.formula), "estimate": to_lists(context.estimate)}
+        stored["context"] = trees | {"hole": context.hole}
+    return stored
 
 
 def to_substitution(stored: Stored) -> ChangeOfVariables:
@@ -43,7 +47,11 @@ def to_substitution(stored: Stored) -> ChangeOfVariables:
             return Expression(from_lists(entry["formula"]))
         return Product(powers=tuple(map(tuple, entry[0])), factor=entry[1])
 
-    return ChangeOfVariables(tuple(map(group, stored["groups"])), group(stored["prefactor"]))
+    if context := stored.get("context"):
+        formula, estimate = from_lists(context["formula"]), from_lists(context["estimate"])
+        context = Context(formula, context["hole"], estimate)
+    groups = tuple(map(group, stored["groups"]))
+    return ChangeOfVariables(groups, group(stored["prefactor"]), context)
 
 
 def of_transform(transform: DataTransform) -> Stored:

@@ -150,7 +150,9 @@ class Problem:
         columns = change.group_values(self.columns)
         unit = values(change.prefactor.tree(), self.columns)
         with np.errstate(all="ignore"):
-            y = self.y / unit
+            context = change.context
+            y, derivative = context.linearised(self.columns, self.y) if context else (self.y, 1)
+            y, unit = y / unit, unit * derivative
             usable = np.isfinite(columns).all(axis=0) & np.isfinite(y) & np.isfinite(unit)
             sizes = np.where(usable, 1.0 if relative else np.abs(unit), 0)
             weights = self.weights * (sizes / sizes.max()) ** (2 - self.knowledge.loss.is_robust)

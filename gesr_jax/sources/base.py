@@ -46,9 +46,9 @@ class SearchState:
         """That of the symmetries, or else that of the units."""
         return self.reduction or next(iter(self.problem.knowledge.substitutions), None)
 
-    def single_variables(self) -> list[ChangeOfVariables]:
-        """The orientations of that change, if it reduces several columns to one group."""
-        change = self.change_of_variables()
+    def single_variables(self, change: ChangeOfVariables | None = None) -> list[ChangeOfVariables]:
+        """The orientations of that change or this, if it reduces several columns to one group."""
+        change = change or self.change_of_variables()
         if change and len(change.groups) == 1 < len(self.problem.searched_columns):
             return change.orientations()
         return []
@@ -87,8 +87,10 @@ class Source:
         yield from ()
         return None
 
-    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        """The same, for work in `search.change_of_variables()`. They start anew if that changes."""
+    def reduced_steps(
+        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
+    ) -> Steps:
+        """The same, for the work in a change of variables. They start anew with each change."""
         yield from ()
         return None
 

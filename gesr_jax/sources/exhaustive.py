@@ -41,7 +41,7 @@ class ExhaustiveSearch(Source):
     most_formulas: int = 50_000
     starts: int = 2  # for each formula; then the best have a batch to themselves
     proposed: int = 8
-    most_reduced: int = 3000  # formulas of a single variable, each of which takes ten forms
+    most_reduced: int = 3000  # formulas of a single variable, each of which takes 20 forms
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if options.custom:
@@ -61,16 +61,16 @@ class ExhaustiveSearch(Source):
         memory["complete_size"] = len(by_size)
         return None
 
-    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        if not (singles := search.single_variables()):
+    def reduced_steps(
+        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
+    ) -> Steps:
+        if not (singles := search.single_variables(change)):
             return None
         by_size = every_formula([0], search.options.operators, self.most_reduced)
-        power = (op.MUL.token, op.POW.token, op.FIRST_VARIABLE, op.FROZEN)
-        prefixes = [power, (*power, op.ADD.token, *NUMBER)]
+        power, baseline = (op.POW.token, op.FIRST_VARIABLE, op.FROZEN), (op.ADD.token, *NUMBER)
+        prefixes = [(o.token, *power, *rest) for o in (op.MUL, op.DIV) for rest in ((), baseline)]
         tokens, starts, priors = _programs(by_size, prefixes * len(PREFACTOR_POWERS))
-        starts[:, len(power) - 1] = np.repeat(
-            PREFACTOR_POWERS, len(tokens) // len(PREFACTOR_POWERS)
-        )
+        starts[:, len(power)] = np.repeat(PREFACTOR_POWERS, len(tokens) // len(PREFACTOR_POWERS))
         reduced = (self._proposals(search, tokens, starts, priors, single) for single in singles)
         yield from resumed(itertools.chain(*reduced), memory)
         return None

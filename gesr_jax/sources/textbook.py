@@ -72,8 +72,12 @@ class TextbookForms(Source):
         yield from resumed(self._proposals(search, None), memory)
         return None
 
-    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        reduced = (self._proposals(search, reduction) for reduction in search.single_variables())
+    def reduced_steps(
+        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
+    ) -> Steps:
+        reduced = (
+            self._proposals(search, reduction) for reduction in search.single_variables(change)
+        )
         yield from resumed(itertools.chain(*reduced), memory)
         return None
 

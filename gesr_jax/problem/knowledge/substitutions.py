@@ -38,12 +38,32 @@ class Expression(NamedTuple):
         return self.formula
 
 
+class Context(NamedTuple):
+    """A formula for y with one part left open."""
+
+    formula: Node
+    hole: int  # the column that stands for that part
+    estimate: Node  # of the part
+
+    def filled(self, part: Node) -> Node:
+        return self.formula.map_columns(lambda c: part if c == self.hole else variable(c))
+
+    def linearised(self, columns: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """To first order, the values that the part should have, and the derivative of y in it."""
+        part, columns = values(self.estimate, columns), columns[: self.hole]
+        step = 1e-6 * (np.abs(part) + 1e-3 * np.median(np.abs(part)))
+        low, high = (values(self.formula, np.vstack([columns, part + s])) for s in (-step, step))
+        derivative = (high - low) / (2 * step)
+        return part + (y - (low + high) / 2) / derivative, derivative
+
+
 @dataclasses.dataclass(frozen=True)
 class ChangeOfVariables:
-    """y is `prefactor` times a function of the `groups`."""
+    """y is `prefactor` times a function of the `groups`, or that fills the hole of a `context`."""
 
     groups: tuple[Product | Expression, ...]
     prefactor: Product | Expression
+    context: Context | None = None
 
     def group_values(self, columns: np.ndarray) -> np.ndarray:
         return np.array([values(group.tree(), columns) for group in self.groups])
@@ -55,19 +75,21 @@ class ChangeOfVariables:
     def orientations(self) -> list["ChangeOfVariables"]:
         """Itself, and with its first products upside down. The rows cannot tell a/b from b/a."""
         products = [g for g in self.groups if g.tree().token in (op.MUL.token, op.DIV.token)]
+        products = list(self.groups) if self.context else products
         inverses = {g: [Expression(call(op.DIV, frozen(1), g.tree()))] for g in products[:2]}
         choices = [(group, *inverses.get(group, [])) for group in self.groups]
-        return [ChangeOfVariables(groups, self.prefactor) for groups in itertools.product(*choices)]
+        return [dataclasses.replace(self, groups=groups) for groups in itertools.product(*choices)]
 
     def with_power(self, power: float) -> "ChangeOfVariables":
         """With this power of the first group in the prefactor, which the rows leave open too."""
         factor = product_of({self.groups[0].tree(): power})
         prefactor = Expression(call(op.MUL, self.prefactor.tree(), factor))
-        return ChangeOfVariables(self.groups, prefactor) if power else self
+        return dataclasses.replace(self, prefactor=prefactor) if power else self
 
     def to_user(self, tree: Node) -> Node:
         expanded = tree.map_columns(lambda column: self.groups[column].tree())
-        return call(op.MUL, self.prefactor.tree(), expanded)
+        formula = call(op.MUL, self.prefactor.tree(), expanded)
+        return self.context.filled(formula) if self.context else formula
 
     def from_user(self, tree: Node) -> Node:
         """A consistent formula keeps its form when the columns that all groups share are 1."""

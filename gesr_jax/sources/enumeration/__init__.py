@@ -45,13 +45,19 @@ class Enumeration(Source):
             yield from _run(pair_searches(table, unchanged, search.options), memory)
         return None
 
-    def reduced_steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+    def reduced_steps(
+        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
+    ) -> Steps:
         table, options = search.problem.of_largest_group(), search.options
-        if not (change := search.change_of_variables()) or len(change.groups) > self.most_variables:
+        if len(change.groups) > self.most_variables:
             return None
-        exact = (pair_searches(table, oriented, options) for oriented in change.orientations())
+        # The fitted constants of a context are never exact.
+        orientations = [] if change.context else change.orientations()
+        exact = (pair_searches(table, oriented, options) for oriented in orientations)
         # Without free constants, a formula of columns in arbitrary units fits only by chance.
-        singles = (s.with_power(p) for p in PREFACTOR_POWERS for s in search.single_variables())
+        singles = (
+            s.with_power(p) for p in PREFACTOR_POWERS for s in search.single_variables(change)
+        )
         noisy = (partial(likeliest_pairs, table, single, options) for single in singles)
         yield from _run(itertools.chain(*exact, noisy), memory)
         return None

@@ -48,14 +48,14 @@ class SymmetryDetection(Source):
         for table, fitted in zip(tables, processes, strict=False):
             found = None
             for reduction in reductions(table, search.options, fitted, self.least_rows):
-                found = reduction if keeps_units(reduction, table) else found
+                found = reduction if _keeps_units(reduction, table) else found
                 yield Proposal()
             if found:
                 yield Proposal(reformulation=found)
                 return
 
 
-def keeps_units(reduction: ChangeOfVariables | None, problem: Problem) -> bool:
+def _keeps_units(reduction: ChangeOfVariables | None, problem: Problem) -> bool:
     """Whether any function of its groups has the target's unit."""
     dimensions = problem.knowledge.dimensions
     if not (reduction and dimensions):
