@@ -54,6 +54,8 @@ SEARCHES = {
 if hasattr(Guidance, "insertion"):  # not in 0.3.0
     PACED = Guidance(mutation=1 / 48, crossover=0, insertion=0.25, adaptive=True)
     SEARCHES["paced"] = (TABLE, NOISY, {"guidance": PACED}, 8000)
+    PART = np.round(2**12 * (A * np.sqrt(C + B * B / (1 + B * B * B)) + NOISE / 2**10)[:60]) / 2**12
+    SEARCHES["part"] = (TABLE, PART, LARGE, 900_000)
 SAVED_RESULTS = ("groups", "units", "template", "custom", "huber")
 
 

@@ -21,14 +21,14 @@ from gesr_jax.sources.residual import ResidualSearch
 PLAIN = DataTransform((Scaling(),), Scaling())
 
 
-def stops_at(history):
+def stops_at(history, rows=128):
     """`history` gives the size and loss that appear at some counts of evaluations."""
     convergence, hall = Convergence(Patience(evaluations=10)), HallOfFame()
     for evaluations in range(min(history), 300):
         if evaluations in history:
             size, loss = history[evaluations]
             elite = Elite(loss, size, PLAIN, *[np.zeros(0)] * 3)
-            hall.by_transform.setdefault((PLAIN, 128), {})[size] = elite
+            hall.by_transform.setdefault((PLAIN, rows), {})[size] = elite
         convergence.update(hall, evaluations)
         if convergence.is_reached:
             return evaluations
@@ -49,6 +49,11 @@ def stops_at(history):
 )
 def test_only_a_short_good_formula_that_stays_unbeaten_ends_it(history, expected):
     assert stops_at(history) == expected
+
+
+def test_on_many_rows_a_longer_formula_that_pays_for_its_nodes_keeps_it_going():
+    history = {1: (5, 0.01), 6: (25, 0.004)}
+    assert (stops_at(history, rows=128), stops_at(history, rows=1000)) == (11, None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -66,17 +66,22 @@ def with_round_exponents(tree: Node) -> Node:
 
 
 def with_round_numbers(total: Sum) -> Sum:
-    """With coefficients near 1 or -1 as those, and exponents near a multiple of 1/2 as that."""
+    """With coefficients near 1 or -1 as those, and exponents near a multiple of 1/2 as that.
+
+    Terms or factors that would then merge or cancel are left as they are.
+    """
 
     def nearest(value: float, round_value: float) -> float:
-        return round_value if abs(value - round_value) < NEARLY_ROUND else value
+        return round_value if round_value and abs(value - round_value) < NEARLY_ROUND else value
 
     def factors(product: Product) -> Product:
         bases = (Base(b.token, tuple(map(with_round_numbers, b.arguments))) for b, _ in product)
         exponents = (nearest(exponent, round(2 * exponent) / 2) for _, exponent in product)
-        return collected(zip(bases, exponents, strict=True))
+        rounded = collected(zip(bases, exponents, strict=True))
+        return rounded if len(rounded) == len(product) else product
 
-    return collected((factors(product), nearest(c, math.copysign(1, c))) for product, c in total)
+    terms = collected((factors(product), nearest(c, math.copysign(1, c))) for product, c in total)
+    return terms if len(terms) == len(total) else total
 
 
 def with_parabolas(tree: Node, columns: np.ndarray) -> Node:

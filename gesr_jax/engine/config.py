@@ -8,7 +8,7 @@ from gesr_jax.problem.options import suggestion
 from gesr_jax.sources.base import Source
 from gesr_jax.sources.components import Components
 from gesr_jax.sources.enumeration import Enumeration
-from gesr_jax.sources.exhaustive import ExhaustiveSearch
+from gesr_jax.sources.exhaustive import ExhaustiveSearch, SmallFunctions
 from gesr_jax.sources.guesses import Guesses
 from gesr_jax.sources.leaders.redecomposition import Redecomposition
 from gesr_jax.sources.leaders.subexpressions import Subexpressions
@@ -78,6 +78,7 @@ class Config:
         TextbookForms(),
         Components(),
         ExhaustiveSearch(),
+        SmallFunctions(),
         SparseRegression(),
     )
     evolution: EvolutionConfig = dataclasses.field(default_factory=EvolutionConfig)

@@ -56,11 +56,13 @@ class Convergence:
             if score < self._scores.get(kind, math.inf) - patience.least_gain:
                 improved_at = evaluations if kind in self._scores else improved_at
                 self._scores[kind] = score
-        key = min(leaders, key=lambda key: leaders[key].score(NODE_PRICE))
+        most_rows = max(rows for _, rows in leaders)
+        latest = (key for key in leaders if key[1] == most_rows)
+        best = leaders[key := min(latest, key=lambda key: leaders[key].score(NODE_PRICE))]
         # On many rows, a longer formula that gains little for each node is still the likelier.
-        best, price = leaders[key], min(node_price(key[1]), NODE_PRICE)
+        price = min(node_price(most_rows), NODE_PRICE)
         likeliest = min(elite.score(price) for elite in hall_of_fame.by_transform[key].values())
-        is_plain = best.size <= patience.most_nodes and best.loss <= patience.most_loss
+        is_plain = best.expanded_size <= patience.most_nodes and best.loss <= patience.most_loss
         is_plain &= best.score(price) < likeliest + patience.most_lag
         wanted = max(patience.evaluations, patience.factor * improved_at)
         has_waited = evaluations - improved_at >= wanted

@@ -16,11 +16,10 @@ class _SourceRuns:
     """One kind of steps of every source, by the source's name."""
 
     def __init__(self, sources: Sequence[Source], stored: dict[str, Any] | None = None) -> None:
-        """A source with no memory starts afresh, so a resumed search may get new guesses."""
         memories, ended = (stored["memories"], stored["ended"]) if stored else ({}, {})
         self.memories: dict[str, Any] = {s.name: memories.get(s.name, {}) for s in sources}
         # With the reason, if one gave up.
-        self.ended = {name: why for name, why in ended.items() if self.memories.get(name)}
+        self.ended = {name: why for name, why in ended.items() if name in self.memories}
         self.running: dict[str, Steps] = {}
         self._idle: dict[str, bool] = {}
 
@@ -89,6 +88,7 @@ class SourceSchedule:
         proposals = []
         for source in self._sources:
             pending = self._plain.memories.keys() - self._plain.ended.keys()
+            self.state.is_reducing = bool(self._reduced.running)
             if pending.isdisjoint(source.waits_for):
                 for proposal in self._plain.step(source.name):
                     proposals.append(proposal)
@@ -109,7 +109,9 @@ class SourceSchedule:
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        self._plain = _SourceRuns(self._sources, stored)
+        """A source with no memory starts afresh, so a resumed search may get new guesses."""
+        ended = {name: why for name, why in stored["ended"].items() if stored["memories"].get(name)}
+        self._plain = _SourceRuns(self._sources, stored | {"ended": ended})
         self._reduced = _SourceRuns(self._sources, stored["reduced"])
         self.state.reduction = stored["reduction"] and schema.to_substitution(stored["reduction"])
         change = stored["change"] and schema.to_substitution(stored["change"])

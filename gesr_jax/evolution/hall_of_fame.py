@@ -23,6 +23,14 @@ class Elite(NamedTuple):
         program = from_preorder(self.tokens, self.constants)
         return self.transform.to_user(program, *self.linear_scaling.tolist())
 
+    @property
+    def expanded_size(self) -> int:
+        """With the groups of a change of variables written out."""
+        if not (change := self.transform.substitution):
+            return self.size
+        program = from_preorder(self.tokens, self.constants)
+        return program.map_columns(lambda column: change.groups[column].tree()).size
+
     def score(self, node_price: float) -> float:
         """Lower is better."""
         return math.log(self.loss) + node_price * self.size

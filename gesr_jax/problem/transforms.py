@@ -84,11 +84,7 @@ class DataTransform:
         y = (seen.y - self.target.shift) / self.target.unit
         target, gain = transformed(_winsorized(y) if loss.is_robust else y, self.target_transform)
         # Dividing by the derivative keeps an error in the new target worth what it is in y.
-        errors = self.substitution and sample.substituted(self.substitution, self.relative)
-        errors = errors or sample
-        floor = errors.target_floor if self.relative else None
-        sqrt_weights = np.nan_to_num(errors.error_weights(floor) / gain, posinf=0)
-        sqrt_weights = sqrt_weights * (self.target.unit if self.relative else 1)
+        sqrt_weights = np.nan_to_num(self._error_weights(sample) / gain, posinf=0)
         # Rows too far from the typical for float32 to weigh or hold are left to the host.
         fits = (np.abs(target) < 1e15) & (np.abs(sqrt_weights) < 1e15)
         target, weights = np.where(fits, target, 0), np.where(fits, sqrt_weights**2, 0)
@@ -96,6 +92,16 @@ class DataTransform:
         columns = self._scaled(seen.columns).astype(np.float32)
         variance = variance if variance > 1e-37 else 1.0
         return Arrays(columns, target.astype(np.float32), weights.astype(np.float32), variance)
+
+    def _error_weights(self, sample: Problem) -> np.ndarray:
+        change = self.substitution
+        if self.relative and change and change.context:  # relative to y, and not to the part
+            factors = sample.error_weights(sample.target_floor)
+            weighted = dataclasses.replace(sample, weights=(factors / factors.max()) ** 2)
+            return weighted.substituted(change).error_weights(None)
+        errors = sample.substituted(change, self.relative) if change else sample
+        floor = errors.target_floor if self.relative else None
+        return errors.error_weights(floor) * (self.target.unit if self.relative else 1)
 
     def _scaled(self, columns: np.ndarray) -> np.ndarray:
         shifts, units = np.array(self.columns).T[..., None]

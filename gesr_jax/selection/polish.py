@@ -273,7 +273,7 @@ class Polisher:
             return self._rewrites[tree]
         columns = self.evidence.problem.columns
         forms = rewrites(with_linear_indicators(tree, self._indicators), columns)
-        # A law that was found after a change of variables is written in their ratios.
+        # A change of variables leaves ratios of columns inside sums, and so may an exact law.
         if len(tree.columns()) > 1 or self.evidence.is_exact(self.evidence.loss(tree)):
             forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return self._rewrites.setdefault(tree, list(filter(self.uses_allowed_operators, forms)))

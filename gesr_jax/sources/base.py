@@ -32,9 +32,10 @@ class SearchState:
     problem: Problem  # a sample of a large table
     options: Options
     polisher: Callable[[], Polisher]  # fits and judges formulas as the search does at present
-    reduction: ChangeOfVariables | None = None  # the last that a source proposed
+    reduction: ChangeOfVariables | None = None  # of the whole table, if a source found one
     nearly_exact: Node | None = None  # new in this epoch, and closer than float32 can improve on
     seems_noisy: bool = False  # whether evolution's large formulas gain little on its small ones
+    is_reducing: bool = False  # whether sources are still at work in a change of variables
     evaluations: int = 0
     leaders: Callable[[], list[Node]] = list  # evolution's formulas that fit best for their size
 

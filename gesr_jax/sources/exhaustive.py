@@ -27,53 +27,20 @@ Program = tuple[int, ...]
 NUMBER: Program = (op.CONSTANT,)
 # Where the last argument is a leaf, whose sign is free, the first adds nothing to the second.
 _REDUNDANT = {op.SUB.token: op.ADD.token, op.EXPNEG.token: op.EXP.token}
-PREFACTOR_POWERS = (0, 0.5, -0.5, 1, -1)  # of a single variable, which a reduction leaves open
 MOST_NODES = 9  # so that the coefficients of five columns still fit in the slots
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExhaustiveSearch(Source):
-    """Each column has a free coefficient, and the whole a free scale and offset. None is a node."""
-
-    name, waits_for = "small formulas", ("textbook forms",)
+class _Exhaustive(Source):
+    waits_for = ("textbook forms",)
     after: int = 150_000
-    most_columns: int = 2
-    most_formulas: int = 50_000
     starts: int = 2  # for each formula; then the best have a batch to themselves
     proposed: int = 8
-    most_reduced: int = 3000  # formulas of a single variable, each of which takes 20 forms
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
         if options.custom:
             return "Your own operators do not run in the C++ kernel."
         return why_no_multistart(problem, options)
-
-    def load(self) -> None:
-        for linear_scaling in (SCALE | OFFSET, SCALE):
-            compile_fits(linear_scaling)
-
-    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
-        columns, operators = search.problem.searched_columns, search.options.operators
-        if len(columns) > self.most_columns:
-            return f"It needs at most {self.most_columns} columns that vary."
-        by_size = every_formula(columns, operators, self.most_formulas)
-        yield from resumed(self._proposals(search, *_programs(by_size, [()])), memory)
-        memory["complete_size"] = len(by_size)
-        return None
-
-    def reduced_steps(
-        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
-    ) -> Steps:
-        if not (singles := search.single_variables(change)):
-            return None
-        by_size = every_formula([0], search.options.operators, self.most_reduced)
-        power, baseline = (op.POW.token, op.FIRST_VARIABLE, op.FROZEN), (op.ADD.token, *NUMBER)
-        prefixes = [(o.token, *power, *rest) for o in (op.MUL, op.DIV) for rest in ((), baseline)]
-        tokens, starts, priors = _programs(by_size, prefixes * len(PREFACTOR_POWERS))
-        starts[:, len(power)] = np.repeat(PREFACTOR_POWERS, len(tokens) // len(PREFACTOR_POWERS))
-        reduced = (self._proposals(search, tokens, starts, priors, single) for single in singles)
-        yield from resumed(itertools.chain(*reduced), memory)
-        return None
 
     def _proposals(
         self,
@@ -83,7 +50,7 @@ class ExhaustiveSearch(Source):
         priors: np.ndarray,
         reduction: ChangeOfVariables | None = None,
     ) -> Iterator[Proposal]:
-        rng = np.random.default_rng(search.options.seed)
+        rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
         linear_scaling = SCALE if reduction else SCALE | OFFSET
         fitter = Multistart(search.sample(ROWS, rng), tokens, starts, linear_scaling, reduction)
         for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
@@ -91,8 +58,59 @@ class ExhaustiveSearch(Source):
             if batch % fitter.batches_a_step == 0:
                 yield Proposal()
         fitter.refine(priors, BATCH // 8, rng)
-        count = self.proposed // (2 if reduction else 1)
-        yield Proposal(list(fitter.likeliest(priors, count, search.polisher())))
+        likeliest = fitter.likeliest(priors, self.proposed, polisher)
+        yield Proposal(list(filter(polisher.uses_allowed_operators, likeliest)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExhaustiveSearch(_Exhaustive):
+    """Each column has a free coefficient, and the whole a free scale and offset. None is a node."""
+
+    name = "small formulas"
+    most_columns: int = 2
+    most_formulas: int = 50_000
+
+    def why_skipped(self, problem: Problem, options: Options) -> str | None:
+        if len(problem.searched_columns) > self.most_columns:
+            return f"It needs at most {self.most_columns} columns that vary."
+        return super().why_skipped(problem, options)
+
+    def load(self) -> None:
+        compile_fits(SCALE | OFFSET)
+
+    def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
+        columns, operators = search.problem.searched_columns, search.options.operators
+        by_size = every_formula(columns, operators, self.most_formulas)
+        yield from resumed(self._proposals(search, *_programs(by_size, [()])), memory)
+        memory["complete_size"] = len(by_size)
+        return None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SmallFunctions(_Exhaustive):
+    """Of a single variable. Each, alone or on a baseline, multiplies or divides a power of it."""
+
+    name = "small functions"
+    proposed: int = 4
+    most_formulas: int = 3000
+    powers: tuple[float, ...] = (0, 0.5, -0.5, 1, -1)
+
+    def load(self) -> None:
+        compile_fits(SCALE)
+
+    def reduced_steps(
+        self, search: SearchState, change: ChangeOfVariables, memory: dict[str, Any]
+    ) -> Steps:
+        if not (singles := search.single_variables(change)):
+            return None
+        by_size = every_formula([0], search.options.operators, self.most_formulas)
+        power, baseline = (op.POW.token, op.FIRST_VARIABLE, op.FROZEN), (op.ADD.token, *NUMBER)
+        prefixes = [(o.token, *power, *rest) for o in (op.MUL, op.DIV) for rest in ((), baseline)]
+        tokens, starts, priors = _programs(by_size, prefixes * len(self.powers))
+        starts[:, len(power)] = np.repeat(self.powers, len(tokens) // len(self.powers))
+        reduced = (self._proposals(search, tokens, starts, priors, single) for single in singles)
+        yield from resumed(itertools.chain(*reduced), memory)
+        return None
 
 
 def _programs(

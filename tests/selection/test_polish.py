@@ -220,6 +220,12 @@ def test_a_faint_power_becomes_its_logarithm():
     assert "log(x0 + x1)" in str(best) and best.size == 8
 
 
+def test_so_does_one_with_a_column_in_its_exponent():
+    y = 2.37 * np.log(X[:, 0] + X[:, 1]) / X[:, 0] + 0.001 * NOISE
+    best, _ = choose(["23700 * (x0 + x1) ** (0.0001 / x0) - 23700"], y)
+    assert "log(x0 + x1)/x0" in str(best) and best.size == 8
+
+
 @pytest.mark.parametrize(
     ("text", "has_pole"),
     [

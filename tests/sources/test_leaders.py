@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 import gesr_jax
+from gesr_jax.algebra.simplification import normal_forms, to_tree
 from gesr_jax.engine.schedule import SourceSchedule
+from gesr_jax.evolution import schema
 from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.evolution.island_configs import widened_configs
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values, variable
 from gesr_jax.problem.checking import check_problem
-from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Context, Expression
 from gesr_jax.problem.options import check_options
+from gesr_jax.problem.transforms import make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import IDLE, SearchState
@@ -23,8 +26,8 @@ from gesr_jax.sources.leaders import redecomposition
 from gesr_jax.sources.leaders.inversion import inverses_of
 from gesr_jax.sources.leaders.reading import closest_forms, shared_subexpressions
 from gesr_jax.sources.leaders.redecomposition import Redecomposition
-from gesr_jax.sources.leaders.single_index import SingleIndex
 from gesr_jax.sources.leaders.subexpressions import Subexpressions
+from gesr_jax.sources.leaders.univariate_parts import UnivariateParts, changes_for
 
 RNG = np.random.default_rng(0)
 X, FAR = RNG.uniform(1, 3, (400, 4)), RNG.uniform(0.5, 6, (30, 4))
@@ -50,59 +53,73 @@ def is_multiple(tree, formula):
     return np.allclose(ratios, ratios[0], 1e-9, 0)
 
 
-def single_index(law, leader, noise=1e-3, **more):
-    state = state_of(table_of(law, 100, noise), [leader], **more)
-    return next(SingleIndex().steps(state, {})).reformulation
+IMITATION = "(0.4*(U)**1.3 + 0.7)**0.6"
 
 
-def imitation(index):
-    return f"(0.5 + 0.1*{index} + 0.01*({index})**2)/(1.2 + 0.3*{index} + 0.2*({index})**2)"
-
-
-@pytest.mark.parametrize(
-    ("prefactor", "index"),
-    [("x0**2/x3", "(x1/x2 + x3)"), ("sqrt(x0)*x1", "x1*(x2 - x3 + x0**2)"), ("1", "(x0*x1 + x2)")],
-)
-def test_an_imitation_gives_the_index_and_the_prefactor_away(prefactor, index):
-    law = f"{prefactor}*log(3 + {index})/(3 + {index})"
-    found = single_index(law, f"{prefactor}*{imitation(index)}")
-    assert is_multiple(found.groups[0].tree(), index)
-    assert is_multiple(found.prefactor.tree(), prefactor)
-
-
-def test_an_index_that_is_a_product_leaves_whole_powers_in_the_prefactor():
-    found = single_index("x0*tanh(x1/x2)", "x0*(x1/x2)**0.7/(1.1 + 0.3*(x1/x2)**2)**0.4")
-    assert is_multiple(found.groups[0].tree(), "x1/x2")
-    assert any(is_multiple(found.prefactor.tree(), f"x0*(x1/x2)**{power}") for power in (0, 1))
+def part_of(leader, law=None, **more):
+    state = state_of(table_of(law or leader, 100, 1e-3), [leader], **more)
+    return next(UnivariateParts().steps(state, {})).reformulation
 
 
 @pytest.mark.parametrize(
-    ("law", "leader"),
+    ("outer", "index"),
     [
-        ("x0*tanh(x1/x2) + 0.05*x3", "1.1*x0*tanh(x1/x2) + 0.04*x3"),
-        ("x0**2*x3", "x0**2*x3*(1.0 + 0.001*sin(x1/x2))"),
-        ("sin(9*x0*x3) + x1", "0.3*exp(x1/x2) + 1.5"),
+        ("x0**2*PART/x3", "x1/x2 + x3"),
+        ("x0*exp(-x2*(x1 + x3*PART))", "x2*x0"),
+        ("x0/log(x1*x2*PART + x0)", "x3"),
+        ("x0*x1 + sin(x2)*PART*tanh(0.8*(x1/x3))", "x1/x3"),
     ],
-    ids=["two indices", "only a product", "a poor fit"],
 )
-def test_no_index_is_proposed_that_the_rows_do_not_bear_out(law, leader):
-    assert single_index(law, leader) is None
+def test_the_part_that_holds_the_constants_is_cut_out_with_its_variable(outer, index):
+    leader = outer.replace("PART", IMITATION.replace("U", index))
+    (form, *_) = normal_forms(parse(leader), X.T)
+    change = next(c for c in changes_for(form, X.T) if is_multiple(c.groups[0].tree(), index))
+    assert change.context.formula.free_values() == []
+    whole = change.context.filled(change.context.estimate)
+    np.testing.assert_allclose(values(whole, FAR.T), values(parse(leader), FAR.T), rtol=1e-12)
 
 
-def test_an_index_that_is_already_known_is_not_proposed_again():
+@pytest.mark.parametrize(
+    "leader",
+    ["x0*tanh(0.7*x1/x2)*tanh(0.3*x3*x0 + 1.4*x1) + 0.3*x2", "2.5*x0*sin(x1/x2)"],
+    ids=["constants elsewhere", "no imitation"],
+)
+def test_no_part_is_proposed_for_such_a_leader(leader):
+    assert part_of(leader) is None
+
+
+def test_no_part_is_proposed_for_a_poor_fit_or_a_table_of_one_variable():
+    leader = "x0*" + IMITATION.replace("U", "x1/x2")
+    assert part_of(leader)
+    assert part_of(leader, law=f"{leader} + sin(9*x3)") is None
     known = ChangeOfVariables((Expression(parse("x2/x1")),), Expression(parse("x0")))
-    assert single_index("x0*tanh(x1/x2)", f"x0*{imitation('x1/x2')}", reduction=known) is None
+    assert part_of(leader, reduction=known) is None
 
 
-def test_a_new_index_starts_the_other_sources_on_it():
-    law = "x0*x3*tanh(x1/x2 + x0/x3)/(x1/x2 + x0/x3)"
-    state = state_of(table_of(law, 100, 1e-3), [f"x0*x3*{imitation('(x1/x2 + x0/x3)')}"])
-    schedule = SourceSchedule([Enumeration(), SingleIndex()], state)
+def test_a_context_gives_the_values_and_the_weights_of_its_part():
+    table = table_of("x0*exp(-x1*tanh(x2))")
+    context = Context(parse("x0*exp(-x1*x4)"), 4, parse("tanh(x2) + 1e-4"))
+    change = ChangeOfVariables((Expression(parse("x2")),), Expression(parse("x3")), context)
+    seen, (_, b, c, d) = table.substituted(change), table.columns
+    np.testing.assert_allclose(seen.y, np.tanh(c) / d, atol=1e-7)
+    weights = (b * d * table.y) ** 2
+    np.testing.assert_allclose(seen.weights, weights / weights.mean(), rtol=1e-3)
+    assert schema.to_substitution(schema.of_substitution(change)) == change
+
+
+def test_the_other_sources_find_the_law_in_place_of_the_imitation():
+    outer, index = "x0*exp(-x2*(x1 + x3*PART)/4)", "x2*x0"
+    law = outer.replace("PART", "log(1 + U)/(U)".replace("U", index))
+    leader = outer.replace("PART", "1/" + IMITATION.replace("U", index))
+    schedule = SourceSchedule(
+        [Enumeration(), UnivariateParts()], state_of(table_of(law, 100, 1e-5), [leader])
+    )
     schedule.start_due(10**6)
     found = []
     while schedule.is_busy:
         found += [tree for proposal in schedule.step() for tree in proposal.formulas]
-    assert any(np.allclose(values(t, FAR.T), values(parse(law), FAR.T), 1e-3, 0) for t in found)
+    assert any(np.allclose(values(t, FAR.T), values(parse(law), FAR.T), 1e-2, 0) for t in found)
+    assert schedule.state.reduction is None
 
 
 @pytest.mark.parametrize(
@@ -222,10 +239,46 @@ def test_a_widened_island_sees_the_columns_and_the_further_variables():
 def test_a_search_with_these_sources_resumes_to_the_same_result(tmp_path):
     y = values(parse("x2*sin(x0 - x1)/(1.3 + sin(x0 - x1)**2) + x3**0.7*sin(x2*x3)"), X[:150].T)
     early = {"after": 6000}
-    sources = (SingleIndex(**early), Subexpressions(**early), Redecomposition(terms=300, **early))
+    sources = (
+        UnivariateParts(**early),
+        Subexpressions(**early),
+        Redecomposition(terms=300, **early),
+    )
     how = {"config": gesr_jax.Config(sources=sources), "guidance": "none", "progress": False}
     how["backend"] = gesr_jax.Hardware(population=512)
     whole = gesr_jax.search(X[:150], y, max_evaluations=20_000, **how)
     how |= {"max_evaluations": 20_000, "checkpoint": tmp_path / "search.npz"}
     gesr_jax.search(X[:150], y, callback=lambda progress: progress.evaluations > 9000, **how)
     assert str(gesr_jax.search(X[:150], y, **how).best) == str(whole.best)
+
+
+@pytest.mark.parametrize(
+    "leader",
+    ["x2*exp(x0**1.04 - x0**0.95)", "x2*exp(x0**0.08 - x1**0.05)", "20*x1*(x0**0.05 - 1)"],
+)
+def test_rounding_a_leader_cancels_nothing(leader):
+    table = table_of(leader)
+    (form,) = closest_forms([parse(leader)], table)
+    np.testing.assert_allclose(values(to_tree(form), table.columns), table.y, rtol=1e-6)
+
+
+def test_a_part_is_found_in_a_table_whose_first_rows_are_0():
+    columns = X[:100].T * (np.arange(100) > 20)
+    form, *_ = normal_forms(parse("x0*(0.4*(x1*x2)**1.3 + 0.7)**0.6"), columns)
+    with np.errstate(all="ignore"):
+        (change,) = changes_for(form, columns)
+    assert is_multiple(change.groups[0].tree(), "x1*x2")
+
+
+def test_relative_errors_in_a_context_are_those_of_y():
+    table = table_of("x0*exp(-4*x1*x2)")
+    context = Context(parse("x0*exp(x4)"), 4, parse("-4*x1*x2"))
+    change = ChangeOfVariables((Expression(parse("x1*x2")),), Expression(parse("1")), context)
+    weights = make_transform(table, relative=True, substitution=change).arrays(table).weights
+    expected = (table.y / (table.y + table.target_floor)) ** 2
+    np.testing.assert_allclose(weights / weights.max(), expected / expected.max(), rtol=1e-4)
+
+
+def test_a_part_waits_for_the_work_in_the_last_change_of_variables():
+    leader = "x0*" + IMITATION.replace("U", "x1/x2")
+    assert part_of(leader, is_reducing=True) is None

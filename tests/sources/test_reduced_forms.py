@@ -5,6 +5,7 @@ import pytest
 
 from gesr_jax.engine.schedule import SourceSchedule
 from gesr_jax.kernels import cpu
+from gesr_jax.language import operators as op
 from gesr_jax.language.parsing import parse
 from gesr_jax.language.tree import values
 from gesr_jax.problem.checking import check_problem
@@ -15,6 +16,7 @@ from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import SearchState
 from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.enumeration.least_squares import likeliest_pairs
+from gesr_jax.sources.exhaustive import SmallFunctions
 from gesr_jax.sources.symmetries import SymmetryDetection
 from gesr_jax.sources.textbook import TextbookForms
 
@@ -83,3 +85,28 @@ def test_textbook_forms_wait_for_a_symmetry_and_take_its_group():
     found = proposed(SourceSchedule([SymmetryDetection(), TextbookForms()], state_of(problem)))
     truth = values(law, far.T)
     assert any(np.allclose(values(tree, far.T), truth, rtol=1e-2) for tree in found)
+
+
+def test_a_pair_with_round_ratios_has_one_free_constant():
+    first, *_ = likeliest_pairs(noisy("2.7*x0*(tanh(x1/x2) - x1/x2)"), RATIO, check_options())
+    assert np.abs(first.free_values()) == pytest.approx([2.7], rel=1e-3)
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
+@pytest.mark.parametrize(
+    "law", ["x0*sqrt(x1/x2)*sin(0.9*sqrt(x1/x2))", "x0*x2/x1/log(1.4 + x1/x2)"]
+)
+def test_small_formulas_are_tried_in_the_single_variable_times_a_power_of_it(law):
+    found = proposed(SourceSchedule([SmallFunctions()], state_of(noisy(law, 1e-4), RATIO)))
+    assert any(holds_far_from_the_rows(tree, law, 5e-3) for tree in found)
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="the C++ kernel is not built")
+def test_small_functions_take_no_root_unless_the_user_allows_it():
+    problem = noisy("x0*sqrt(x1/x2)*exp(-0.7*x1/x2)")
+    options = check_options(operators=["+", "-", "*", "/", "exp"])
+    polisher = Polisher(Evidence(problem), options, lambda: False)
+    state = SearchState(problem, options, lambda: polisher, RATIO)
+    found = proposed(SourceSchedule([SmallFunctions()], state))
+    assert not [n for t in found for n in t.walk() if n.token == op.SQRT.token]
+    assert not [n for t in found for n in t.walk() if n.token == op.FROZEN and n.value % 1]

@@ -81,3 +81,11 @@ def test_a_reduction_keeps_to_the_users_operators():
 def test_a_grid_is_reduced_in_the_order_in_which_it_was_written():
     grid = np.array(list(itertools.product(*(np.linspace(1, 3, count) for count in (16, 10, 10)))))
     assert len(reduced(grid, grid[:, 0] * np.log(1 + grid[:, 1] / grid[:, 2])).groups) == 1
+
+
+def test_a_difference_is_taken_before_a_ratio_of_its_columns():
+    shifted = X + np.array([0, 3, 0, 3, 0])
+    _, b, c, d, e = shifted.T
+    y = X[:, 0] * np.arctan(2 * (b - c) / (d - e))
+    noise = 1 + 1e-3 * np.random.default_rng(1).standard_normal(100)
+    assert len(reduced(shifted, y * noise).groups) == 1

@@ -15,7 +15,7 @@ from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_
 from gesr_jax.sources.enumeration.least_squares import likeliest_pairs
 from gesr_jax.sources.enumeration.meet_in_the_middle import MATCHED_ROWS, pair_searches
 
-PREFACTOR_POWERS = (0, -1)  # of the single variable; the other orientation gives the opposite one
+PAIRED_POWERS = (0, -1)  # of a single variable in the prefactor; its inverse gives the opposite
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,9 +55,7 @@ class Enumeration(Source):
         orientations = [] if change.context else change.orientations()
         exact = (pair_searches(table, oriented, options) for oriented in orientations)
         # Without free constants, a formula of columns in arbitrary units fits only by chance.
-        singles = (
-            s.with_power(p) for p in PREFACTOR_POWERS for s in search.single_variables(change)
-        )
+        singles = (s.with_power(p) for p in PAIRED_POWERS for s in search.single_variables(change))
         noisy = (partial(likeliest_pairs, table, single, options) for single in singles)
         yield from _run(itertools.chain(*exact, noisy), memory)
         return None

@@ -14,7 +14,7 @@ from gesr_jax.sources.enumeration.small_formulas import distinct_directions
 from gesr_jax.sources.sinusoids.envelopes import robustly_fitted
 
 SCREENED, REFITTED, READ = 200, 12, 8  # of the leaders
-NODE_PRICE = 0.05  # in the mean logarithm of the squared errors
+SIZE_PRICE = 0.05  # of a node, in the mean logarithm of the squared errors
 LEAST_HOLDERS, LEAST_SIZE, MOST_SUBEXPRESSIONS = 3, 3, 3
 
 
@@ -24,7 +24,7 @@ def closest_forms(leaders: Sequence[Node], table: Problem) -> list[Sum]:
 
     def score(tree: Node) -> float:
         errors = np.abs(values(tree, table.columns) - table.y) + 1e-15 * np.abs(table.y) + 1e-300
-        return float(np.fmin(2 * np.log(errors).mean() + NODE_PRICE * tree.size, np.inf))
+        return float(np.fmin(2 * np.log(errors).mean() + SIZE_PRICE * tree.size, np.inf))
 
     distinct = {skeleton(tree): tree for tree in reversed(leaders[:SCREENED])}.values()
     likely = (tree for tree in sorted(distinct, key=score)[:REFITTED] if score(tree) < np.inf)

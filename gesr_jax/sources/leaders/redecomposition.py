@@ -31,6 +31,7 @@ class Redecomposition(Source):
 
     name, waits_for = "redecomposition", ("matching pursuit",)
     after: int = 60_000
+    least_rows: int = 50
     rows: int = 200
     most_columns: int = 12
     terms: int = 6000
@@ -41,15 +42,12 @@ class Redecomposition(Source):
     pause: int = 8  # epochs before a later round, for each that has failed
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        return why_no_sums(problem, options, self.most_columns)
+        return why_no_sums(problem, options, self.most_columns, self.least_rows)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         while may_be_computed(table := self._table(search, count := memory.setdefault("count", 0))):
             if "round" not in memory:
-                pauses = (
-                    max(count + 1 - self.eager_rounds, 0) + self.eager_rounds * search.seems_noisy
-                )
-                while memory.setdefault("waited", 0) < self.pause * pauses:
+                while memory.setdefault("waited", 0) < self._pause(count, search.seems_noisy):
                     memory["waited"] += 1
                     yield IDLE
                 memory["round"] = self._planned(search, table, count)
@@ -57,6 +55,11 @@ class Redecomposition(Source):
             del memory["round"]
             memory.update(count=count + 1, waited=0)
         return None
+
+    def _pause(self, count: int, seems_noisy: bool) -> int:
+        """The epochs to wait, after so many rounds."""
+        later_rounds = max(count + 1 - self.eager_rounds, 0)
+        return self.pause * (later_rounds + self.eager_rounds * seems_noisy)
 
     def _table(self, search: SearchState, count: int) -> Problem:
         return search.sample(self.rows, np.random.default_rng([search.options.seed, count + 1]))

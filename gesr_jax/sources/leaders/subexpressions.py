@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.language.tree import from_lists, to_lists
+from gesr_jax.language.tree import Node, from_lists, to_lists
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
 from gesr_jax.problem.transforms import FurtherVariables
@@ -42,10 +42,17 @@ class Subexpressions(Source):
             return None
         while True:
             is_due = at_doublings(search, memory) and not search.single_variables()
-            forms = closest_forms(search.leaders(), table) if is_due else []
-            shared = shared_subexpressions(forms, table) if forms else []
+            shared = _allowed_subexpressions(search, table) if is_due else []
             if set(shared) <= set(map(from_lists, memory.get("proposed", []))):
                 yield IDLE
             else:
                 memory["proposed"] = list(map(to_lists, shared))
-                yield Proposal(reformulation=FurtherVariables(tuple(shared)))
+                # These islands had the groups of any symmetries, and keep them.
+                groups = (g.tree() for g in search.reduction.groups) if search.reduction else ()
+                further = dict.fromkeys([*shared, *(tree for tree in groups if tree.children)])
+                yield Proposal(reformulation=FurtherVariables(tuple(further)))
+
+
+def _allowed_subexpressions(search: SearchState, table: Problem) -> list[Node]:
+    shared = shared_subexpressions(closest_forms(search.leaders(), table), table)
+    return list(filter(search.polisher().uses_allowed_operators, shared))

@@ -57,7 +57,9 @@ class UnivariateParts(Source):
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         table = search.sample(self.rows, np.random.default_rng(search.options.seed))
         while len(table.searched_columns) > 1 and table.rows >= self.least_rows:
-            is_due = at_doublings(search, memory) and not search.single_variables()
+            # A new change of variables would cut short the work in the last.
+            is_free = not (search.is_reducing or search.single_variables())
+            is_due = is_free and at_doublings(search, memory)
             changes = self._changes(search, table) if is_due else []
             tried = memory.setdefault("tried", [])
             fresh = (change for change in changes if _form_of(change) not in tried)
@@ -80,7 +82,7 @@ class UnivariateParts(Source):
             for form in normal_forms(settled, table.columns)[:1]:
                 with where_defined():
                     changes += changes_for(form, table.columns)
-        return changes
+        return [c for c in changes if polisher.uses_allowed_operators(c.to_user(variable(0)))]
 
 
 def changes_for(form: Sum, columns: np.ndarray) -> Iterator[ChangeOfVariables]:
@@ -153,15 +155,18 @@ def _cut(total: Sum, is_pure: Callable[[Base], bool], hole: Sum) -> tuple[Sum, S
 
 
 def _is_function_of(index: Node, columns: np.ndarray, base: Base) -> bool:
-    """Whether their gradients are parallel on some rows."""
-    first, second = (
-        _directions(t, columns[:, :TESTED_ROWS]) for t in (index, to_tree(single(base)))
-    )
-    return bool(np.nanmedian(1 - np.abs(np.sum(first * second, axis=0))) < PARALLEL)
+    """Whether their gradients are parallel, on some rows from all over the table."""
+    tree, used = to_tree(single(base)), index.columns()
+    if tree.columns() != used:
+        return False
+    rows = columns[:, :: max(columns.shape[1] // TESTED_ROWS, 1)]
+    cosines = np.sum(_directions(index, rows, used) * _directions(tree, rows, used), axis=0)
+    defined = cosines[np.isfinite(cosines)]
+    return bool(defined.size and np.median(1 - np.abs(defined)) < PARALLEL)
 
 
-def _directions(tree: Node, columns: np.ndarray) -> np.ndarray:
-    """[D, N]: those of its gradients."""
-    shifts = STEP * np.eye(len(columns))[..., None] * columns
+def _directions(tree: Node, columns: np.ndarray, used: list[int]) -> np.ndarray:
+    """[U, N]: those of its gradients in the `used` columns."""
+    shifts = STEP * np.eye(len(columns))[used, :, None] * columns
     changes = np.array([values(tree, columns + s) - values(tree, columns - s) for s in shifts])
     return np.asarray(changes / np.linalg.norm(changes, axis=0))

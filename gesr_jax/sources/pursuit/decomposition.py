@@ -21,6 +21,7 @@ THOROUGH = Tuning(steps=12, splits=True, price=PRICE)
 PRODUCT = Tuning(steps=8, patience=2, factors=0, price=0.02, entry_price=0.02)
 REFIT = Tuning(steps=0, price=PRICE)
 MARGIN = 1.5  # in score, beyond which a runner-up is not expanded
+STARTS_A_SLICE = 100
 MOST_CONSTANTS = 4  # of an inverse
 
 
@@ -49,7 +50,10 @@ class Decomposition:
         self, widths: Sequence[int], expanded: int, starts: Sequence[Node] = ()
     ) -> Iterator[list[Node]]:
         """After each slice of work. At each depth, so many inverses get a thorough pursuit."""
-        screened, best_score = self._screened(starts or [self._y]), np.inf
+        screened, best_score = self._screened(starts[:STARTS_A_SLICE] or [self._y]), np.inf
+        for first in range(STARTS_A_SLICE, len(starts), STARTS_A_SLICE):
+            yield []
+            screened += self._screened(starts[first : first + STARTS_A_SLICE])
         for depth, width in enumerate(widths, 1):
             pursued = list[list[_InverseFit]]()
             for _ in range(width):
