@@ -4,6 +4,7 @@
 the public interface alone, and its tables are exact in binary, so their hashes never differ.
 """
 
+import dataclasses
 import json
 import sys
 import warnings
@@ -54,8 +55,12 @@ SEARCHES = {
 if hasattr(Guidance, "insertion"):  # not in 0.3.0
     PACED = Guidance(mutation=1 / 48, crossover=0, insertion=0.25, adaptive=True)
     SEARCHES["paced"] = (TABLE, NOISY, {"guidance": PACED}, 8000)
-    PART = np.round(2**12 * (A * np.sqrt(C + B * B / (1 + B * B * B)) + NOISE / 2**10)[:60]) / 2**12
-    SEARCHES["part"] = (TABLE, PART, LARGE, 900_000)
+if hasattr(gesr_jax, "Config"):  # nor this
+    NAMES = ("guesses", "univariate parts", "small functions")
+    SOURCES = (source for source in gesr_jax.Config().sources if source.name in NAMES)
+    EARLY = tuple(dataclasses.replace(s, after=min(s.after, 9000)) for s in SOURCES)
+    PART = np.round(2**12 * (A * C / (B * B * np.sqrt(B) + B + 0.5))[:60]) / 2**12
+    SEARCHES["part"] = (TABLE, PART, {"config": gesr_jax.Config(sources=EARLY)}, 10_000)
 SAVED_RESULTS = ("groups", "units", "template", "custom", "huber")
 
 

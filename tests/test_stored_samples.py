@@ -101,7 +101,9 @@ def test_a_stored_checkpoint_opens_whole_and_carries_on(name, tmp_path):
     assert (after.stop_reason == "exact") == (name in ("residual", "shortening"))
 
 
-@pytest.mark.parametrize(("name", "version"), [("units", 3), ("enumeration", 3), ("paced", 4)])
+@pytest.mark.parametrize(
+    ("name", "version"), [("units", 3), ("enumeration", 3), ("paced", 4), ("part", 5)]
+)
 def test_a_checkpoint_of_a_later_format_opens_whole_and_carries_on(name, version, tmp_path):
     path, caught_at = shutil.copy(LATER / f"{name}.npz", tmp_path), SEARCHES[name][-1]
     stored_searches.search(name, path, caught_at)
@@ -109,8 +111,10 @@ def test_a_checkpoint_of_a_later_format_opens_whole_and_carries_on(name, version
     del old["sources"]["ended"]["guesses"]  # a resumed search may be given new ones
     if version == 3:
         old["evolution"]["paces"] = old["evolution"].pop("guide_turn")  # no guide had joined
-    else:
+    elif version == 4:
         assert old["evolution"]["paces"][0].keys() == {"editors", "insertion"}
+    else:
+        assert old["sources"]["change"]["context"]
     new = state_in(path)
     # Another NumPy may round the same guess differently, which then joins the pool again.
     del new["examined"][len(old["examined"]) :]

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 Number: TypeAlias = Any  # a float or a Fraction; one form never holds both
 
 MAX_BITS = 4096  # longer fractions are rounded to float64
+MOST_MULTIPLE, FITTED_ROUNDING = 13, 1e-9  # of two constants that were fitted to exact data
 
 
 def as_float(value: Number) -> float:
@@ -62,3 +63,11 @@ def raised(base: Number, exponent: Number) -> Number:
 
 def _bits(value: Fraction) -> int:
     return value.numerator.bit_length() + value.denominator.bit_length()
+
+
+def are_in_whole_ratio(first: Number, second: Number) -> bool:
+    """Whether one of two positive numbers is a small multiple of the other, but for rounding."""
+    smaller, larger = (first, second) if first < second else (second, first)
+    if not larger < MOST_MULTIPLE * smaller:
+        return False
+    return bool(abs((ratio := larger / smaller) - round(ratio)) < FITTED_ROUNDING)

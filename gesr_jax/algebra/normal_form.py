@@ -13,7 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesr_jax.algebra.arithmetic import Number, as_float, checked, nonzero, plus, raised
+from gesr_jax.algebra.arithmetic import (
+    Number,
+    are_in_whole_ratio,
+    as_float,
+    checked,
+    nonzero,
+    plus,
+    raised,
+)
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node
 
@@ -70,12 +78,20 @@ def exponent_of(operator: op.Primitive) -> float | None:
 
 
 def leading_coefficient(terms: Sequence[Term]) -> Number:
-    """The one to take out of a bracket: that of u in u - c, or the commonest, or the largest."""
+    """The one to take out of a bracket: that of u in u - c, or the commonest, or the largest.
+
+    But if another leaves more of them round, it is that: u + 2*v + 2.4, not 0.42*u + 0.83*v + 1.
+    """
     sizes = [abs(c) for _, c in terms]
     is_shift = len(terms) == 2 and not terms[0][0]
     if is_shift and sizes[0] != sizes[1]:
         return terms[1][1]
-    return max((c for _, c in terms), key=lambda c: (sizes.count(abs(c)), abs(c), c))
+    usual = max((c for _, c in terms), key=lambda c: (sizes.count(abs(c)), abs(c), c))
+    if len(terms) < 3:
+        return usual
+    counts = {size: sum(are_in_whole_ratio(size, other) for other in sizes) for size in sizes}
+    roundest = max((c for _, c in terms), key=lambda c: (counts[abs(c)], -abs(c), c))
+    return roundest if counts[abs(roundest)] > counts[abs(usual)] else usual
 
 
 def collected(pairs: Iterable[tuple[tuple, Number]]) -> tuple:

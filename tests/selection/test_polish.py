@@ -121,6 +121,12 @@ def test_a_nearly_exact_formula_becomes_the_law_that_is_its_limit(found, law):
     assert form_of(verdict.tree, True) == form_of(parse(law), True)
 
 
+def test_a_bracket_is_scaled_so_that_its_round_ratios_show():
+    y = python_value("x2/(x0 + 2*x1 + 2.4033)", X)
+    best, _ = choose(["0.41609*x2/(0.41609*x0 + 0.83219*x1 + 1.0)"], y)
+    assert str(best) == "x2/(x0 + 2*x1 + 2.4033)"
+
+
 def test_terms_that_fit_noise_are_dropped_and_real_ones_kept():
     y = 2 * X[:, 0] * X[:, 1] + 0.3 * X[:, 2] + 0.05 * NOISE
     best, _ = choose(
