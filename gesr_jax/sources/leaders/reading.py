@@ -29,7 +29,7 @@ def closest_forms(leaders: Sequence[Node], table: Problem) -> list[Sum]:
     distinct = {skeleton(tree): tree for tree in reversed(leaders[:SCREENED])}.values()
     likely = (tree for tree in sorted(distinct, key=score)[:REFITTED] if score(tree) < np.inf)
     refitted = (robustly_fitted(tree, table, np.ones(table.rows), steps=4) for tree in likely)
-    forms = []
+    forms: list[Sum] = []
     for tree in sorted(refitted, key=score)[:READ]:
         with where_defined():
             forms += map(with_round_numbers, normal_forms(tree, table.columns)[:1])
