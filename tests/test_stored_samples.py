@@ -108,7 +108,8 @@ def test_a_checkpoint_of_a_later_format_opens_whole_and_carries_on(name, version
     path, caught_at = shutil.copy(LATER / f"{name}.npz", tmp_path), SEARCHES[name][-1]
     stored_searches.search(name, path, caught_at)
     old = state_in(LATER / f"{name}.npz")
-    del old["sources"]["ended"]["guesses"]  # a resumed search may be given new ones
+    for source in ("guesses", "small functions"):  # with no memory, these start afresh
+        old["sources"]["ended"].pop(source, None)
     if version == 3:
         old["evolution"]["paces"] = old["evolution"].pop("guide_turn")  # no guide had joined
     elif version == 4:
