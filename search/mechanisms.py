@@ -56,7 +56,10 @@ ARMS: dict[str, Arm] = {
     "no-structure": given(config=Config().without("symmetry detection", "enumeration")),
     "no-symmetries": given(config=Config().without("symmetry detection")),
     "no-enumeration": given(config=Config().without("enumeration")),
-    "no-pursuit": given(config=Config().without("matching pursuit")),
+    "no-pursuit": given(config=Config().without("matching pursuit", "redecomposition")),
+    "no-elites": given(
+        config=Config().without("univariate parts", "redecomposition", "subexpressions")
+    ),
     "no-rational": given(config=Config().without("rational laws")),
     "no-sinusoids": given(config=Config().without("sinusoids")),
     "no-refining": islands(refining_share=0, wait_after_growth=1),

@@ -12,7 +12,10 @@ from gesr_jax.engine.convergence import Convergence, Patience
 from gesr_jax.engine.search import Search
 from gesr_jax.evolution.hall_of_fame import Elite, HallOfFame
 from gesr_jax.kernels import cpu
+from gesr_jax.language.parsing import parse
+from gesr_jax.language.population import host_arrays
 from gesr_jax.problem.checking import check_problem
+from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
 from gesr_jax.problem.options import check_options
 from gesr_jax.problem.transforms import DataTransform, Scaling
 from gesr_jax.sources.base import Proposal, Source
@@ -54,6 +57,18 @@ def test_only_a_short_good_formula_that_stays_unbeaten_ends_it(history, expected
 def test_on_many_rows_a_longer_formula_that_pays_for_its_nodes_keeps_it_going():
     history = {1: (5, 0.01), 6: (25, 0.004)}
     assert (stops_at(history, rows=128), stops_at(history, rows=1000)) == (11, None)
+
+
+@pytest.mark.parametrize(("group", "is_reached"), [("x0/x1", True), ("sin(x0 - x1)/x1", False)])
+def test_the_nodes_inside_a_new_variable_count_too(group, is_reached):
+    change = ChangeOfVariables((Expression(parse(group)),), Expression(parse("x0")))
+    transform = dataclasses.replace(PLAIN, substitution=change)
+    (tokens,), (constants,) = host_arrays([parse("x0*exp(x0)")], 8)
+    convergence, hall = Convergence(Patience(evaluations=10)), HallOfFame()
+    hall.by_transform[transform, 128] = {4: Elite(0.01, 4, transform, tokens, constants, None)}
+    for evaluations in (1, 100):
+        convergence.update(hall, evaluations)
+    assert convergence.is_reached == is_reached
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -87,7 +87,7 @@ def leading_coefficient(terms: Sequence[Term]) -> Number:
     if is_shift and sizes[0] != sizes[1]:
         return terms[1][1]
     usual = max((c for _, c in terms), key=lambda c: (sizes.count(abs(c)), abs(c), c))
-    if len(terms) < 3:
+    if len(terms) < 3 or sizes.count(abs(usual)) > 1:
         return usual
     counts = {size: sum(are_in_whole_ratio(size, other) for other in sizes) for size in sizes}
     roundest = max((c for _, c in terms), key=lambda c: (counts[abs(c)], -abs(c), c))

@@ -7,12 +7,12 @@ from gesr_jax.evolution.config import EvolutionConfig
 from gesr_jax.problem.options import suggestion
 from gesr_jax.sources.base import Source
 from gesr_jax.sources.components import Components
+from gesr_jax.sources.elites.redecomposition import Redecomposition
+from gesr_jax.sources.elites.subexpressions import Subexpressions
+from gesr_jax.sources.elites.univariate_parts import UnivariateParts
 from gesr_jax.sources.enumeration import Enumeration
 from gesr_jax.sources.exhaustive import ExhaustiveSearch, SmallFunctions
 from gesr_jax.sources.guesses import Guesses
-from gesr_jax.sources.leaders.redecomposition import Redecomposition
-from gesr_jax.sources.leaders.subexpressions import Subexpressions
-from gesr_jax.sources.leaders.univariate_parts import UnivariateParts
 from gesr_jax.sources.pursuit import MatchingPursuit
 from gesr_jax.sources.rational import RationalLaws
 from gesr_jax.sources.residual import ResidualSearch

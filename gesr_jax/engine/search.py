@@ -55,7 +55,7 @@ class Search:
         sample = problem.sample(MOST_ROWS, np.random.default_rng(options.seed))
         self._skipped = setup.skipped() | self._selector.skipped()
         sources = [source for source in self._config.sources if source.name not in self._skipped]
-        state = SearchState(sample, options, self._polisher, leaders=self._leaders)
+        state = SearchState(sample, options, self._polisher, elites=self._elites)
         self._sources = SourceSchedule(sources, state)
         self._last_generation, self._epoch_seconds, self._has_converged = math.inf, 0.0, False
         self._next_save = 0.0 if kept and kept.path else math.inf  # memory does not outlive a kill
@@ -198,7 +198,7 @@ class Search:
         strict, options = self._selector.strict, self._setup.options
         return self._selector.polisher(strict, options, lambda: self._clock.seconds_left() < 0)
 
-    def _leaders(self) -> list[Node]:
+    def _elites(self) -> list[Node]:
         elites = self.evolution.hall_of_fame.finalists()
         elites.sort(key=lambda elite: elite.score(NODE_PRICE))
         return [elite.formula() for elite in elites]

@@ -82,10 +82,10 @@ def reduced_configs(
 def widened_configs(
     sample: Problem, options: Options, config: EvolutionConfig, further: Sequence[Node]
 ) -> Iterator[IslandConfig]:
-    """With further variables beside the table's columns, unless the kernels have no room."""
-    groups = tuple(map(Expression, (*map(variable, sample.searched_columns), *further)))
-    if len(groups) > NARROW_TABLE:
+    """Beside the table's columns, with as many further variables as the kernels have room for."""
+    if len(columns := sample.searched_columns) >= NARROW_TABLE:
         return iter(())
+    groups = tuple(map(Expression, (*map(variable, columns), *further)))[:NARROW_TABLE]
     seen = _transforms(sample, options, config, [ChangeOfVariables(groups, Expression(frozen(1)))])
     return map(IslandConfig, seen, repeat(options.operators), repeat(options.max_size))
 

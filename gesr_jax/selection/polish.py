@@ -274,7 +274,8 @@ class Polisher:
         columns = self.evidence.problem.columns
         forms = rewrites(with_linear_indicators(tree, self._indicators), columns)
         # A change of variables leaves ratios of columns inside sums, and so may an exact law.
-        if len(tree.columns()) > 1 or self.evidence.is_exact(self.evidence.loss(tree)):
+        has_ratios = self.knowledge.substitutions or _has_ratio_in_a_sum(tree)
+        if has_ratios or self.evidence.is_exact(self.evidence.loss(tree)):
             forms += rewrites(cleared(tree, (columns >= 0).all(axis=1)), columns)
         return self._rewrites.setdefault(tree, list(filter(self.uses_allowed_operators, forms)))
 
@@ -319,6 +320,12 @@ class Polisher:
                 if skeleton(cut) not in seen:
                     seen.add(skeleton(cut))
                     yield cut
+
+
+def _has_ratio_in_a_sum(tree: Node) -> bool:
+    sums = (node for node in tree.walk() if node.token in (op.ADD.token, op.SUB.token))
+    ratios = (node for total in sums for node in total.walk() if node.token == op.DIV.token)
+    return len(tree.columns()) > 1 and any(ratio.children[1].columns() for ratio in ratios)
 
 
 def _with_folded_constants(node: Node) -> Node:

@@ -143,7 +143,7 @@ def _crossings(model: Model, point: np.ndarray, place: int, columns: np.ndarray)
     for argument in _arguments(model):
         program, ties, roots = Program(argument), constants_in(argument), point[place] * ones
         for _ in range(NEWTON_STEPS):
-            leaves = [roots if tie == place else point[tie] for tie in ties]
+            leaves = [roots if tie == place else point[tie] * ones for tie in ties]
             value, jacobian = program.jacobian(leaves, columns, ones)
             move = value / jacobian[np.equal(ties, place)].sum(axis=0)
             roots = roots - move

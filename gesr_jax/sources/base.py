@@ -37,7 +37,7 @@ class SearchState:
     seems_noisy: bool = False  # whether evolution's large formulas gain little on its small ones
     is_reducing: bool = False  # whether sources are still at work in a change of variables
     evaluations: int = 0
-    leaders: Callable[[], list[Node]] = list  # evolution's formulas that fit best for their size
+    elites: Callable[[], list[Node]] = list  # evolution's formulas that fit best for their size
 
     def sample(self, rows: int, rng: np.random.Generator) -> Problem:
         """Of the largest group, without limits, a shape or a robust loss."""

@@ -50,7 +50,7 @@ class _Exhaustive(Source):
         priors: np.ndarray,
         reduction: ChangeOfVariables | None = None,
     ) -> Iterator[Proposal]:
-        rng, polisher = np.random.default_rng(search.options.seed), search.polisher()
+        rng = np.random.default_rng(search.options.seed)
         linear_scaling = SCALE if reduction else SCALE | OFFSET
         fitter = Multistart(search.sample(ROWS, rng), tokens, starts, linear_scaling, reduction)
         for batch, first in enumerate(range(0, self.starts * len(tokens), BATCH), 1):
@@ -58,8 +58,7 @@ class _Exhaustive(Source):
             if batch % fitter.batches_a_step == 0:
                 yield Proposal()
         fitter.refine(priors, BATCH // 8, rng)
-        likeliest = fitter.likeliest(priors, self.proposed, polisher)
-        yield Proposal(list(filter(polisher.uses_allowed_operators, likeliest)))
+        yield Proposal(list(fitter.likeliest(priors, self.proposed, search.polisher())))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,8 +105,10 @@ class SmallFunctions(_Exhaustive):
         by_size = every_formula([0], search.options.operators, self.most_formulas)
         power, baseline = (op.POW.token, op.FIRST_VARIABLE, op.FROZEN), (op.ADD.token, *NUMBER)
         prefixes = [(o.token, *power, *rest) for o in (op.MUL, op.DIV) for rest in ((), baseline)]
-        tokens, starts, priors = _programs(by_size, prefixes * len(self.powers))
-        starts[:, len(power)] = np.repeat(self.powers, len(tokens) // len(self.powers))
+        has_roots = bool({op.SQRT.token, op.POW.token} & search.options.operators)
+        exponents = [exponent for exponent in self.powers if has_roots or exponent % 1 == 0]
+        tokens, starts, priors = _programs(by_size, prefixes * len(exponents))
+        starts[:, len(power)] = np.repeat(exponents, len(tokens) // len(exponents))
         reduced = (self._proposals(search, tokens, starts, priors, single) for single in singles)
         yield from resumed(itertools.chain(*reduced), memory)
         return None

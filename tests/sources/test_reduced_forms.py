@@ -64,10 +64,11 @@ def test_the_likeliest_pair_under_noise_is_the_law(law):
 
 
 def test_a_noisy_pair_keeps_to_the_users_operators():
-    options = check_options(operators=["+", "-", "*", "/", "exp"])
+    options = check_options(operators=["+", "*", "/", "exp"])
     found = likeliest_pairs(noisy("x0*tanh(x1/x2)"), RATIO, options)
     assert found
-    assert {n.token for tree in found for n in tree.walk() if n.children} <= options.operators
+    tokens = {n.token for tree in found for n in tree.walk() if n.children}
+    assert tokens <= options.operators | {op.SUB.token}  # which any result may use
 
 
 def test_noisy_pairs_are_tried_only_after_a_reduction():
@@ -108,5 +109,5 @@ def test_small_functions_take_no_root_unless_the_user_allows_it():
     polisher = Polisher(Evidence(problem), options, lambda: False)
     state = SearchState(problem, options, lambda: polisher, RATIO)
     found = proposed(SourceSchedule([SmallFunctions()], state))
-    assert not [n for t in found for n in t.walk() if n.token == op.SQRT.token]
+    assert found and not [n for t in found for n in t.walk() if n.token == op.SQRT.token]
     assert not [n for t in found for n in t.walk() if n.token == op.FROZEN and n.value % 1]

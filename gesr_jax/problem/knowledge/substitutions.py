@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gesr_jax.language import operators as op
+from gesr_jax.language.jacobian import Program
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 MOST_SUBSTITUTIONS = 11  # that islands take in turn
@@ -50,11 +51,10 @@ class Context(NamedTuple):
 
     def linearised(self, columns: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """To first order, the values that the part should have, and the derivative of y in it."""
-        part, columns = values(self.estimate, columns), columns[: self.hole]
-        step = 1e-6 * (np.abs(part) + 1e-3 * np.median(np.abs(part)))
-        low, high = (values(self.formula, np.vstack([columns, part + s])) for s in (-step, step))
-        derivative = (high - low) / (2 * step)
-        return part + (y - (low + high) / 2) / derivative, derivative
+        part, fixed = values(self.estimate, columns), self.formula.map_free(frozen)
+        program = Program(self._replace(formula=fixed).filled(constant(0)))
+        predicted, (derivative,) = program.jacobian([part], columns, np.ones(len(y)))
+        return part + (y - predicted) / derivative, derivative
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Gives some islands the leaders' subexpressions as further variables.
+"""Gives some islands the elites' subexpressions as further variables.
 
 A law that holds `sin(a - b)` three times is long, and must be built three times. In the variable
 `s = sin(a - b)` it is short. This is what genetic programming calls subtree encapsulation.
@@ -23,7 +23,7 @@ from gesr_jax.sources.base import (
     why_no_least_squares,
 )
 from gesr_jax.sources.computed import may_be_computed
-from gesr_jax.sources.leaders.reading import closest_forms, shared_subexpressions
+from gesr_jax.sources.elites.reading import closest_forms, shared_subexpressions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,5 +54,5 @@ class Subexpressions(Source):
 
 
 def _allowed_subexpressions(search: SearchState, table: Problem) -> list[Node]:
-    shared = shared_subexpressions(closest_forms(search.leaders(), table), table)
+    shared = shared_subexpressions(closest_forms(search.elites(), table), table)
     return list(filter(search.polisher().uses_allowed_operators, shared))

@@ -1,6 +1,7 @@
 """Decomposes a table that may be exact again and again, with what evolution has learned of it."""
 
 import dataclasses
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,8 +21,8 @@ from gesr_jax.sources.base import (
     without_warnings,
 )
 from gesr_jax.sources.computed import may_be_computed
-from gesr_jax.sources.leaders.inversion import inverses_of
-from gesr_jax.sources.leaders.reading import closest_forms, shared_subexpressions
+from gesr_jax.sources.elites.inversion import inverses_of
+from gesr_jax.sources.elites.reading import closest_forms, shared_subexpressions
 from gesr_jax.sources.pursuit.decomposition import Decomposition
 
 
@@ -31,18 +32,17 @@ class Redecomposition(Source):
 
     name, waits_for = "redecomposition", ("matching pursuit",)
     after: int = 60_000
-    least_rows: int = 50
     rows: int = 200
     most_columns: int = 12
     terms: int = 6000
     widths: tuple[int, ...] = (3, 5, 5, 4)
     expanded: int = 2
-    inverted: int = 4  # of the leaders
+    inverted: int = 4  # of the elites
     eager_rounds: int = 3  # that follow each other at once, unless the table seems noisy
-    pause: int = 8  # epochs before a later round, for each that has failed
+    pause: int = 8  # epochs before a later round, for each that has failed; at least 1
 
     def why_skipped(self, problem: Problem, options: Options) -> str | None:
-        return why_no_sums(problem, options, self.most_columns, self.least_rows)
+        return why_no_sums(problem, options, self.most_columns)
 
     def steps(self, search: SearchState, memory: dict[str, Any]) -> Steps:
         while may_be_computed(table := self._table(search, count := memory.setdefault("count", 0))):
@@ -51,7 +51,9 @@ class Redecomposition(Source):
                     memory["waited"] += 1
                     yield IDLE
                 memory["round"] = self._planned(search, table, count)
-            yield from resumed(self._proposals(search, table, memory["round"]), memory["round"])
+            if (digest := _digest(table, memory["round"])) not in memory.setdefault("tried", []):
+                yield from resumed(self._proposals(search, table, memory["round"]), memory["round"])
+                memory["tried"].append(digest)
             del memory["round"]
             memory.update(count=count + 1, waited=0)
         return None
@@ -65,12 +67,11 @@ class Redecomposition(Source):
         return search.sample(self.rows, np.random.default_rng([search.options.seed, count + 1]))
 
     def _planned(self, search: SearchState, table: Problem, count: int) -> dict[str, Any]:
-        """Leaders can mislead, so every second round starts from y, if that makes it a new one."""
-        forms = closest_forms(search.leaders(), table)
+        """Elites can mislead, so every second round starts from y."""
+        forms = closest_forms(search.elites(), table)
         shared = shared_subexpressions(forms, table)
         target = variable(len(table.columns) + len(shared))
-        is_blind = count % 2 and (shared or search.problem.rows >= 2 * self.rows)
-        starts = [] if is_blind else inverses_of(forms[: self.inverted], target)
+        starts = [] if count % 2 else inverses_of(forms[: self.inverted], target)
         return {"shared": list(map(to_lists, shared)), "starts": list(map(to_lists, starts))}
 
     def _proposals(
@@ -85,3 +86,9 @@ class Redecomposition(Source):
             formulas = (tree.map_columns(meanings.__getitem__) for tree in trees)
             yield Proposal(list(filter(search.polisher().uses_allowed_operators, formulas)))
         yield Proposal()  # so that a round that fails at once still takes a step
+
+
+def _digest(table: Problem, plan: dict[str, Any]) -> int:
+    """Alike for rounds on the same rows whose plans differ only in their constants."""
+    tokens = [sorted(tree["tokens"] for tree in plan[key]) for key in ("shared", "starts")]
+    return zlib.crc32(repr((table.digest, tokens)).encode())

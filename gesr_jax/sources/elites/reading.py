@@ -1,4 +1,4 @@
-"""Chooses the leaders that are closest to an exact law, and lists the parts that they agree on."""
+"""Chooses the elites that are closest to an exact law, and lists the parts that they agree on."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,20 +13,20 @@ from gesr_jax.problem.problem import Problem
 from gesr_jax.sources.enumeration.small_formulas import distinct_directions
 from gesr_jax.sources.sinusoids.envelopes import robustly_fitted
 
-SCREENED, REFITTED, READ = 200, 12, 8  # of the leaders
+SCREENED, REFITTED, READ = 200, 12, 8  # of the elites
 SIZE_PRICE = 0.05  # of a node, in the mean logarithm of the squared errors
 LEAST_HOLDERS, LEAST_SIZE, MOST_SUBEXPRESSIONS = 3, 3, 3
 
 
 @np.errstate(all="ignore")
-def closest_forms(leaders: Sequence[Node], table: Problem) -> list[Sum]:
+def closest_forms(elites: Sequence[Node], table: Problem) -> list[Sum]:
     """Of those that are closest on a typical row, with their nearly round numbers rounded."""
 
     def score(tree: Node) -> float:
         errors = np.abs(values(tree, table.columns) - table.y) + 1e-15 * np.abs(table.y) + 1e-300
         return float(np.fmin(2 * np.log(errors).mean() + SIZE_PRICE * tree.size, np.inf))
 
-    distinct = {skeleton(tree): tree for tree in reversed(leaders[:SCREENED])}.values()
+    distinct = {skeleton(tree): tree for tree in reversed(elites[:SCREENED])}.values()
     likely = (tree for tree in sorted(distinct, key=score)[:REFITTED] if score(tree) < np.inf)
     refitted = (robustly_fitted(tree, table, np.ones(table.rows), steps=4) for tree in likely)
     forms: list[Sum] = []

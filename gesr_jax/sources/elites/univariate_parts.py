@@ -1,4 +1,4 @@
-"""Finds the part of a leader that only imitates a function of one variable.
+"""Finds the part of an elite that only imitates a function of one variable.
 
 On noisy rows, evolution soon has `n*exp(-c*t - a*t/(1 - tanh(0.17*b*t))**3)`. It fits as well as
 the law, so nothing leads on from it. But all of its fitted constants are in one function of `b*t`,
@@ -32,7 +32,7 @@ from gesr_jax.sources.base import (
     at_doublings,
     why_no_least_squares,
 )
-from gesr_jax.sources.leaders.reading import factors_in
+from gesr_jax.sources.elites.reading import factors_in
 
 TESTED_ROWS, STEP, PARALLEL = 8, 1e-5, 1e-4  # of two gradients, in the logarithms of the columns
 MOST_CONTEXT_CONSTANTS = 3
@@ -41,13 +41,13 @@ CONSTANT_NODES = 4  # that a fitted constant counts for, in a context
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UnivariateParts(Source):
-    """Looks at evolution's leaders whenever the evaluations have doubled."""
+    """Looks at evolution's elites whenever the evaluations have doubled."""
 
     name, waits_for = "univariate parts", ("symmetry detection",)
     after: int = 400_000
     least_rows: int = 30
     rows: int = 128
-    screened: int = 30  # of the leaders
+    screened: int = 30  # of the elites
     read: int = 4  # of those, the likeliest
     most_loss: float = 0.01  # in a rougher fit, the rest is unlikely to be right
 
@@ -74,15 +74,17 @@ class UnivariateParts(Source):
     def _changes(self, search: SearchState, table: Problem) -> list[ChangeOfVariables]:
         evidence = Evidence(table, table.rounding_floor if table.spans_decades else None)
         polisher = Polisher(evidence, search.options, lambda: False)
-        fitted = (evidence.fit(tree, steps=2).tree for tree in search.leaders()[: self.screened])
+        fitted = (evidence.fit(tree, steps=2).tree for tree in search.elites()[: self.screened])
         close = (tree for tree in fitted if evidence.loss(tree) < self.most_loss)
         changes: list[ChangeOfVariables] = []
-        for leader in sorted(close, key=evidence.rough)[: self.read]:
-            settled = polisher.settle(polisher.smallest_form(leader)).tree
+        for elite in sorted(close, key=evidence.rough)[: self.read]:
+            settled = polisher.settle(polisher.smallest_form(elite)).tree
             for form in normal_forms(settled, table.columns)[:1]:
                 with where_defined():
                     changes += changes_for(form, table.columns)
-        return [c for c in changes if polisher.uses_allowed_operators(c.to_user(variable(0)))]
+        allowed = (c for c in changes if polisher.uses_allowed_operators(c.to_user(variable(0))))
+        # A part that is saturated, or lost beside the rest, has no weight.
+        return [c for c in allowed if (table.substituted(c).weights > 0).sum() >= self.least_rows]
 
 
 def changes_for(form: Sum, columns: np.ndarray) -> Iterator[ChangeOfVariables]:

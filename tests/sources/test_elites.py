@@ -1,9 +1,10 @@
-"""Sources that learn from evolution's leaders."""
+"""Sources that learn from evolution's elites."""
 
 import itertools
 
 import numpy as np
 import pytest
+from test_stored_samples import state_in
 
 import gesr_jax
 from gesr_jax.algebra.simplification import normal_forms, to_tree
@@ -21,13 +22,13 @@ from gesr_jax.problem.transforms import make_transform
 from gesr_jax.selection.evidence import Evidence
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.sources.base import IDLE, SearchState
+from gesr_jax.sources.elites import redecomposition
+from gesr_jax.sources.elites.inversion import inverses_of
+from gesr_jax.sources.elites.reading import closest_forms, shared_subexpressions
+from gesr_jax.sources.elites.redecomposition import Redecomposition
+from gesr_jax.sources.elites.subexpressions import Subexpressions
+from gesr_jax.sources.elites.univariate_parts import UnivariateParts, changes_for
 from gesr_jax.sources.enumeration import Enumeration
-from gesr_jax.sources.leaders import redecomposition
-from gesr_jax.sources.leaders.inversion import inverses_of
-from gesr_jax.sources.leaders.reading import closest_forms, shared_subexpressions
-from gesr_jax.sources.leaders.redecomposition import Redecomposition
-from gesr_jax.sources.leaders.subexpressions import Subexpressions
-from gesr_jax.sources.leaders.univariate_parts import UnivariateParts, changes_for
 
 RNG = np.random.default_rng(0)
 X, FAR = RNG.uniform(1, 3, (400, 4)), RNG.uniform(0.5, 6, (30, 4))
@@ -40,12 +41,12 @@ def table_of(law, rows=200, noise=0.0):
     return check_problem(X[:rows], y + noise * y.std() * NOISE[:rows])
 
 
-def state_of(problem, leaders=(), **more):
-    """The leaders come fitted, as evolution's do."""
+def state_of(problem, elites=(), **more):
+    """The elites come fitted, as evolution's do."""
     evidence = Evidence(problem)
-    trees = [evidence.fit(parse(leader), steps=200).tree for leader in leaders]
+    trees = [evidence.fit(parse(elite), steps=200).tree for elite in elites]
     polisher = Polisher(evidence, OPTIONS, lambda: False)
-    return SearchState(problem, OPTIONS, lambda: polisher, leaders=lambda: trees, **more)
+    return SearchState(problem, OPTIONS, lambda: polisher, elites=lambda: trees, **more)
 
 
 def is_multiple(tree, formula):
@@ -56,8 +57,8 @@ def is_multiple(tree, formula):
 IMITATION = "(0.4*(U)**1.3 + 0.7)**0.6"
 
 
-def part_of(leader, law=None, **more):
-    state = state_of(table_of(law or leader, 100, 1e-3), [leader], **more)
+def part_of(elite, law=None, **more):
+    state = state_of(table_of(law or elite, 100, 1e-3), [elite], **more)
     return next(UnivariateParts().steps(state, {})).reformulation
 
 
@@ -71,29 +72,29 @@ def part_of(leader, law=None, **more):
     ],
 )
 def test_the_part_that_holds_the_constants_is_cut_out_with_its_variable(outer, index):
-    leader = outer.replace("PART", IMITATION.replace("U", index))
-    (form, *_) = normal_forms(parse(leader), X.T)
+    elite = outer.replace("PART", IMITATION.replace("U", index))
+    (form, *_) = normal_forms(parse(elite), X.T)
     change = next(c for c in changes_for(form, X.T) if is_multiple(c.groups[0].tree(), index))
     assert change.context.formula.free_values() == []
     whole = change.context.filled(change.context.estimate)
-    np.testing.assert_allclose(values(whole, FAR.T), values(parse(leader), FAR.T), rtol=1e-12)
+    np.testing.assert_allclose(values(whole, FAR.T), values(parse(elite), FAR.T), rtol=1e-12)
 
 
 @pytest.mark.parametrize(
-    "leader",
+    "elite",
     ["x0*tanh(0.7*x1/x2)*tanh(0.3*x3*x0 + 1.4*x1) + 0.3*x2", "2.5*x0*sin(x1/x2)"],
     ids=["constants elsewhere", "no imitation"],
 )
-def test_no_part_is_proposed_for_such_a_leader(leader):
-    assert part_of(leader) is None
+def test_no_part_is_proposed_for_such_an_elite(elite):
+    assert part_of(elite) is None
 
 
 def test_no_part_is_proposed_for_a_poor_fit_or_a_table_of_one_variable():
-    leader = "x0*" + IMITATION.replace("U", "x1/x2")
-    assert part_of(leader)
-    assert part_of(leader, law=f"{leader} + sin(9*x3)") is None
+    elite = "x0*" + IMITATION.replace("U", "x1/x2")
+    assert part_of(elite)
+    assert part_of(elite, law=f"{elite} + sin(9*x3)") is None
     known = ChangeOfVariables((Expression(parse("x2/x1")),), Expression(parse("x0")))
-    assert part_of(leader, reduction=known) is None
+    assert part_of(elite, reduction=known) is None
 
 
 def test_a_context_gives_the_values_and_the_weights_of_its_part():
@@ -110,9 +111,9 @@ def test_a_context_gives_the_values_and_the_weights_of_its_part():
 def test_the_other_sources_find_the_law_in_place_of_the_imitation():
     outer, index = "x0*exp(-x2*(x1 + x3*PART)/4)", "x2*x0"
     law = outer.replace("PART", "log(1 + U)/(U)".replace("U", index))
-    leader = outer.replace("PART", "1/" + IMITATION.replace("U", index))
+    elite = outer.replace("PART", "1/" + IMITATION.replace("U", index))
     schedule = SourceSchedule(
-        [Enumeration(), UnivariateParts()], state_of(table_of(law, 100, 1e-5), [leader])
+        [Enumeration(), UnivariateParts()], state_of(table_of(law, 100, 1e-5), [elite])
     )
     schedule.start_due(10**6)
     found = []
@@ -131,10 +132,10 @@ def test_the_other_sources_find_the_law_in_place_of_the_imitation():
         ("(x0 + sin(x1)*PART)**2/x3", "x2 + x3"),
     ],
 )
-def test_some_inverse_is_linear_in_the_part_that_a_leader_has_wrong(outer, part):
+def test_some_inverse_is_linear_in_the_part_that_an_elite_has_wrong(outer, part):
     table = table_of(outer.replace("PART", f"({part})"))
-    leader = parse(outer.replace("PART", "tanh(x2*x3)"))
-    (form,) = closest_forms([leader], table.with_target(values(leader, table.columns)))
+    elite = parse(outer.replace("PART", "tanh(x2*x3)"))
+    (form,) = closest_forms([elite], table.with_target(values(elite, table.columns)))
     columns, wanted = np.vstack([table.columns, table.y]), values(parse(part), table.columns)
     outputs = (values(inverse, columns) for inverse in inverses_of([form], variable(4)))
     with np.errstate(all="ignore"):
@@ -142,12 +143,12 @@ def test_some_inverse_is_linear_in_the_part_that_a_leader_has_wrong(outer, part)
     assert np.nanmax(correlations) == pytest.approx(1, abs=1e-12)
 
 
-def test_a_leader_leads_the_decomposition_to_a_law_that_it_misses_alone():
+def test_an_elite_leads_the_decomposition_to_a_law_that_it_misses_alone():
     outer = "sin(1.3*x0*x1 + x2) + x3*log(x0 + PART)"
     law = outer.replace("PART", "0.6*x1*x2**2 + 1.9/x3")
 
-    def is_found(leaders):
-        state, memory = state_of(table_of(law), leaders), {}
+    def is_found(elites):
+        state, memory = state_of(table_of(law), elites), {}
         steps = Redecomposition(terms=2000).steps(state, memory)
         first_round = itertools.takewhile(lambda _: not memory["count"], steps)
         trees = (tree for proposal in first_round for tree in proposal.formulas)
@@ -212,9 +213,9 @@ IMITATIONS = [
 ]
 
 
-def test_only_subexpressions_that_several_leaders_hold_without_a_constant_are_shared():
+def test_only_subexpressions_that_several_elites_hold_without_a_constant_are_shared():
     table = table_of("x2*sin(x0 - x1)/(1 + sin(x0 - x1)**2)")
-    forms = closest_forms(state_of(table, IMITATIONS).leaders(), table)
+    forms = closest_forms(state_of(table, IMITATIONS).elites(), table)
     shared = shared_subexpressions(forms, table)
     assert len(shared) == 1 and is_multiple(shared[0], "sin(x0 - x1)")
 
@@ -232,33 +233,33 @@ def test_a_widened_island_sees_the_columns_and_the_further_variables():
     config = next(widened_configs(table, OPTIONS, EvolutionConfig(), further))
     formula = config.transform.to_user(parse("x4*x2"), 1, 0)
     assert is_multiple(formula, "sin(x0 - x1)*x2")
-    assert next(widened_configs(table, OPTIONS, EvolutionConfig(), further * 13), None) is None
+    crowded = next(widened_configs(table, OPTIONS, EvolutionConfig(), further * 13))
+    assert len(crowded.transform.substitution.groups) == 16
 
 
 @pytest.mark.skipif(bool(cpu.why_missing()), reason="too slow without the kernel")
-def test_a_search_with_these_sources_resumes_to_the_same_result(tmp_path):
-    y = values(parse("x2*sin(x0 - x1)/(1.3 + sin(x0 - x1)**2) + x3**0.7*sin(x2*x3)"), X[:150].T)
+def test_a_search_with_these_sources_resumes_to_the_same_state(tmp_path):
+    y = values(parse("x0*x3*sin(x1 - x2)/(1.3 + x3**2.3)**0.7"), X[:150].T)
     early = {"after": 6000}
-    sources = (
-        UnivariateParts(**early),
-        Subexpressions(**early),
-        Redecomposition(terms=300, **early),
-    )
-    how = {"config": gesr_jax.Config(sources=sources), "guidance": "none", "progress": False}
+    sources = (UnivariateParts(**early), Subexpressions(**early), Enumeration(**early))
+    config = gesr_jax.Config(sources=(*sources, Redecomposition(terms=300, **early)))
+    how = {"config": config, "guidance": "none", "progress": False, "max_evaluations": 16_000}
     how["backend"] = gesr_jax.Hardware(population=512)
-    whole = gesr_jax.search(X[:150], y, max_evaluations=20_000, **how)
-    how |= {"max_evaluations": 20_000, "checkpoint": tmp_path / "search.npz"}
-    gesr_jax.search(X[:150], y, callback=lambda progress: progress.evaluations > 9000, **how)
-    assert str(gesr_jax.search(X[:150], y, **how).best) == str(whole.best)
+    whole, broken = tmp_path / "whole.npz", tmp_path / "broken.npz"
+    gesr_jax.search(X[:150], y, checkpoint=whole, **how)
+    gesr_jax.search(X[:150], y, checkpoint=broken, callback=lambda p: p.evaluations > 9000, **how)
+    assert state_in(broken)["sources"]["change"]["context"]
+    gesr_jax.search(X[:150], y, checkpoint=broken, **how)
+    np.testing.assert_equal(state_in(broken), state_in(whole))
 
 
 @pytest.mark.parametrize(
-    "leader",
+    "elite",
     ["x2*exp(x0**1.04 - x0**0.95)", "x2*exp(x0**0.08 - x1**0.05)", "20*x1*(x0**0.05 - 1)"],
 )
-def test_rounding_a_leader_cancels_nothing(leader):
-    table = table_of(leader)
-    (form,) = closest_forms([parse(leader)], table)
+def test_rounding_an_elite_cancels_nothing(elite):
+    table = table_of(elite)
+    (form,) = closest_forms([parse(elite)], table)
     np.testing.assert_allclose(values(to_tree(form), table.columns), table.y, rtol=1e-6)
 
 
@@ -280,5 +281,23 @@ def test_relative_errors_in_a_context_are_those_of_y():
 
 
 def test_a_part_waits_for_the_work_in_the_last_change_of_variables():
-    leader = "x0*" + IMITATION.replace("U", "x1/x2")
-    assert part_of(leader, is_reducing=True) is None
+    elite = "x0*" + IMITATION.replace("U", "x1/x2")
+    assert part_of(elite, is_reducing=True) is None
+
+
+def test_a_round_is_not_repeated_on_the_same_rows(samples):
+    steps = Redecomposition(pause=1).steps(state_of(table_of("x0/(x1 + x2)")), {})
+    assert pattern(steps, 12) == "xxx........."
+
+
+def test_a_row_on_which_the_part_is_undefined_is_the_only_one_lost():
+    table, least = table_of("x0*sqrt(x1)"), float(np.sort(X[:200, 1])[:2].mean())
+    context = Context(parse("x0*x4"), 4, parse(f"sqrt(x1 - {least})"))
+    change = ChangeOfVariables((Expression(parse("x1")),), Expression(parse("1")), context)
+    assert (table.substituted(change).weights > 0).sum() == 199
+
+
+def test_a_threshold_with_two_constants_can_be_settled():
+    state = state_of(table_of("x2*step(x0 - 0.5*x1 - 0.9) + x3"))
+    settled = state.polisher().settle(parse("x2*step(x0 - 0.5*x1 - 0.8) + x3"))
+    assert settled.fitted.loss < 1e-20

@@ -1,0 +1,1 @@
+"""Sources that learn from evolution's elites, which often have most parts of a law right."""
