@@ -60,9 +60,15 @@ MEASUREMENTS = {
     "small-uniform": Measurement(["search/measured.py sciences --prior uniform"]),
     **{
         f"{suite}-unseen": Measurement([f"search/run.py {suite} {UNSEEN}"])
-        for suite in ("feynman", "classic", "sciences", "composites")
+        for suite in ("feynman", "classic", "sciences")
     },
-    "composites-noisy": Measurement([f"search/run.py composites --noise 0.001 {UNSEEN}"]),
+    **{
+        name: Measurement(
+            [f"search/run.py composites{noise} --seed {s} {UNSEEN}" for s in range(3)]
+        )
+        for name, noise in (("composites", ""), ("composites-noisy", " --noise 0.001"))
+    },
+    "compound": Measurement([f"search/run.py search/compound/held-out.csv --noise 0.001 {UNSEEN}"]),
     **{
         suite + arm: Measurement([f"search/run.py {suite}{noise}{options}"], by)
         for suite, (source, noise) in SOURCE_SUITES.items()

@@ -130,14 +130,25 @@ def _size_and_time(rows: list[Row]) -> list[str]:
 
 def laws(rows: Rows) -> str:
     suites = {"`feynman`": "feynman", "`feynman:4`, 1% noise": "feynman-noisy"}
-    for suite in ("feynman", "classic", "sciences", "composites"):
+    for suite in ("feynman", "classic", "sciences"):
         suites[f"`{suite}`, forms left out"] = f"{suite}-unseen"
-    suites["The same, 0.1% noise"] = "composites-noisy"
     lines = (
         [label, *_with_halves(rows[name]), *_size_and_time(rows[name])]
         for label, name in suites.items()
     )
     return tabulate("Suite|Recovered|Tuning half|Held-out half|Mean size|Mean seconds", lines)
+
+
+def composites(rows: Rows) -> str:
+    exact, noisy, new = rows["composites"], rows["composites-noisy"], rows["compound"]
+    runs = (
+        ("`composites`, three seeds", exact, ""),
+        ("The same, 0.1% noise", noisy, _gain(noisy, exact, "+.1f")[0]),
+        ("`compound`, held out, 0.1% noise", new, ""),
+    )
+    lines = ([label, _count(part), gain, *_size_and_time(part)] for label, part, gain in runs)
+    gain_heading = "Points over exact data, with the 95% interval"
+    return tabulate(f"Suite|Recovered|{gain_heading}|Mean size|Mean seconds", lines)
 
 
 def ratios(rows: Rows) -> str:
@@ -420,6 +431,7 @@ def conditions(rows: Rows, used: dict[str, Row]) -> str:
 
 
 TABLES = (
-    *(experts, formulas, certified, small, probabilities, intervals, laws, ratios, waves, hard),
-    *(longer, paper, operon, kernel, cores, start, custom, odes, editors, evaluations, nist),
+    *(experts, formulas, certified, small, probabilities, intervals, laws, composites, ratios),
+    *(waves, hard, longer, paper, operon, kernel, cores, start, custom, odes, editors),
+    *(evaluations, nist),
 )
