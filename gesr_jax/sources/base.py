@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class SearchState:
 
 
 Steps = Generator[Proposal, None, str | None]
+_Step = TypeVar("_Step")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,11 +101,11 @@ class Source:
         return []
 
 
-def resumed(proposals: Iterator[Proposal], memory: dict[str, Any]) -> Iterator[Proposal]:
-    """Counts them in `memory`, and passes over those that were made before a checkpoint."""
-    for proposal in itertools.islice(proposals, memory.setdefault("steps", 0), None):
+def resumed(steps: Iterator[_Step], memory: dict[str, Any]) -> Iterator[_Step]:
+    """Counts them in `memory`, and passes over those that were taken before a checkpoint."""
+    for step in itertools.islice(steps, memory.setdefault("steps", 0), None):
         memory["steps"] += 1
-        yield proposal
+        yield step
 
 
 def at_doublings(search: SearchState, memory: dict[str, Any]) -> bool:

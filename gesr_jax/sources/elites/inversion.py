@@ -12,6 +12,7 @@ from gesr_jax.algebra.normal_form import GROUP, Base, Product, Sum, add, number,
 from gesr_jax.algebra.simplification import to_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen
+from gesr_jax.sources.elites.reading import is_fitted
 
 
 def inverses_of(forms: Sequence[Sum], target: Node) -> list[Node]:
@@ -26,7 +27,7 @@ def inverses_of(forms: Sequence[Sum], target: Node) -> list[Node]:
 def _through_sum(inverse: Node, total: Sum) -> Iterator[Node]:
     """Given that `inverse` is about `total`. Any one term may be wrong, or all that were fitted."""
     yield inverse
-    yield _less(inverse, tuple(term for term in total if term[0] and not _is_fitted(term[0])))
+    yield _less(inverse, tuple(term for term in total if term[0] and not is_fitted(term[0])))
     for product, coefficient in (term for term in total if term[0]):
         others = tuple(term for term in total if term[0] != product)
         # An offset is often only there to make up for the wrong part.
@@ -37,7 +38,7 @@ def _through_sum(inverse: Node, total: Sum) -> Iterator[Node]:
 def _through_product(inverse: Node, product: Product, coefficient: float) -> Iterator[Node]:
     """Likewise for the factors."""
     yield inverse
-    yield _over(inverse, tuple(factor for factor in product if not _is_fitted((factor,))))
+    yield _over(inverse, tuple(factor for factor in product if not is_fitted((factor,))))
     for base, exponent in (factor for factor in product if factor[0].arguments):
         yield (rest := _over(inverse, tuple(factor for factor in product if factor[0] != base)))
         rest = rest if coefficient > 0 else call(op.DIV, rest, frozen(-1))
@@ -55,10 +56,6 @@ def _through_function(inverse: Node, base: Base, scale: float) -> Iterator[Node]
         yield from _through_sum(call(op.LOG, inverse), add(argument, number(math.log(scale))))
     elif base.token == op.LOG.token:
         yield from _through_sum(call(op.EXP, call(op.MUL, inverse, _number(1 / scale))), argument)
-
-
-def _is_fitted(product: Product) -> bool:
-    return bool(to_tree(((product, 1.0),)).free_values())
 
 
 def _less(inverse: Node, terms: Sum) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gesr_jax.algebra.limits import with_round_numbers
-from gesr_jax.algebra.normal_form import Base, Sum
+from gesr_jax.algebra.normal_form import Base, Product, Sum
 from gesr_jax.algebra.simplification import normal_forms, to_tree, where_defined
 from gesr_jax.language.tree import Node, skeleton, values
 from gesr_jax.problem.problem import Problem
@@ -50,6 +50,11 @@ def shared_subexpressions(forms: Sequence[Sum], table: Problem) -> list[Node]:
     outputs = np.array([*table.columns, *(values(tree, table.columns) for tree in shared)])
     places = distinct_directions(outputs)[0] - len(table.columns)
     return [shared[place] for place in places[places >= 0][:MOST_SUBEXPRESSIONS]]
+
+
+def is_fitted(product: Product) -> bool:
+    """Whether it holds a fitted constant."""
+    return bool(to_tree(((product, 1.0),)).free_values())
 
 
 def factors_in(total: Sum) -> Iterator[tuple[Base, float]]:

@@ -32,7 +32,7 @@ from gesr_jax.sources.base import (
     at_doublings,
     why_no_least_squares,
 )
-from gesr_jax.sources.elites.reading import factors_in
+from gesr_jax.sources.elites.reading import factors_in, is_fitted
 
 TESTED_ROWS, STEP, PARALLEL = 8, 1e-5, 1e-4  # of two gradients, in the logarithms of the columns
 MOST_CONTEXT_CONSTANTS = 3
@@ -94,7 +94,7 @@ def changes_for(form: Sum, columns: np.ndarray) -> Iterator[ChangeOfVariables]:
     indices = dict.fromkeys(index for argument in inner for index in _indices(argument))
     for index in (index for index in indices if index.columns() and not index.free_values()):
         is_pure = functools.cache(functools.partial(_is_function_of, index, columns))
-        if cut := _cut(form, is_pure, single(Base(hole.token))):
+        if cut := _cut(form, is_pure, Base(hole.token)):
             context = Context(to_tree(cut[0]), hole.column, to_tree(cut[1]))
             # With more constants than the part, the context is likely to be an imitation too.
             most = min(len(context.estimate.free_values()), MOST_CONTEXT_CONSTANTS)
@@ -124,14 +124,12 @@ def _indices(total: Sum) -> Iterator[Node]:
         yield to_tree(with_round_numbers(((lowest, 1.0),)))
 
 
-def _cut(total: Sum, is_pure: Callable[[Base], bool], hole: Sum) -> tuple[Sum, Sum] | None:
+def _cut(total: Sum, is_pure: Callable[[Base], bool], hole: Base) -> tuple[Sum, Sum] | None:
     """The sum with a hole in place of its fitted functions of the variable, and what it held."""
 
-    def is_imitation(base: Base, exponent: float) -> bool:
-        return is_pure(base) and bool(to_tree(((((base, exponent),), 1.0),)).free_values())
-
     def holds_one(product: Product) -> bool:
-        return any(is_imitation(*factor) for factor in factors_in(((product, 1.0),)))
+        factors = factors_in(((product, 1.0),))
+        return any(is_pure(factor[0]) and is_fitted((factor,)) for factor in factors)
 
     def cofactor(product: Product) -> Product:
         return tuple(factor for factor in product if not is_pure(factor[0]))
@@ -144,7 +142,7 @@ def _cut(total: Sum, is_pure: Callable[[Base], bool], hole: Sum) -> tuple[Sum, S
         rest = tuple(term for term in total if cofactor(term[0]) != shared)
         alike = (term for term in total if term not in rest)
         part = add(tuple((tuple(f for f in p if f not in shared), c) for p, c in alike))
-        return add(rest, (((*shared, *hole[0][0]), 1.0),)), part
+        return add(rest, (((*shared, (hole, 1.0)), 1.0),)), part
     (product, coefficient), *others = holders
     (base, exponent), *more = (factor for factor in product if holds_one((factor,)))
     if others or more or len(base.arguments) > 1:

@@ -11,7 +11,7 @@ from gesr_jax.language.tree import Node, frozen, variable
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables, Expression
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, why_not_rescaled
+from gesr_jax.sources.base import Proposal, SearchState, Source, Steps, resumed, why_not_rescaled
 from gesr_jax.sources.enumeration.least_squares import likeliest_pairs
 from gesr_jax.sources.enumeration.meet_in_the_middle import MATCHED_ROWS, pair_searches
 
@@ -64,7 +64,5 @@ class Enumeration(Source):
 def _run(
     searches: Iterator[Callable[[], list[Node]]], memory: dict[str, Any]
 ) -> Iterator[Proposal]:
-    """Unlike `resumed`, this skips the searches before a checkpoint without running them."""
-    for run_search in itertools.islice(searches, memory.setdefault("steps", 0), None):
-        memory["steps"] += 1
-        yield Proposal(run_search())
+    """Those before a checkpoint are skipped without being run."""
+    return (Proposal(run_search()) for run_search in resumed(searches, memory))
