@@ -5,25 +5,28 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from gesr_jax.algebra import normal_form
-from gesr_jax.algebra.arithmetic import Number
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, scaled
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 
-def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
-    """With brackets kept, and multiplied out. They have the tree's values on `columns` [D, N]."""
+def algebra_on(columns: np.ndarray, expand: bool) -> Algebra:
+    """Its normal forms have a formula's values on `columns` [D, N]."""
 
     @functools.cache
     def is_positive(base: Base) -> bool:
         return bool((values(_TreeBuilder(False).base(base), columns) >= 0).all())
 
-    forms = []
+    return Algebra(is_positive, expand)
+
+
+def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
+    """With brackets kept, and multiplied out."""
+    forms, is_positive = [], algebra_on(columns, expand=False).is_positive
     for expand in (False, True):
         with where_defined():
             forms.append(Algebra(is_positive, expand).read(tree))
@@ -35,72 +38,11 @@ def rewrites(tree: Node, columns: np.ndarray) -> list[Node]:
     trees = []
     for form in dict.fromkeys(normal_forms(tree, columns)):
         with where_defined():
-            trees += [_TreeBuilder(pull_scale).sum(form) for pull_scale in (False, True)]
+            trees += [to_tree(form, pull_scale) for pull_scale in (False, True)]
     if not _has_abs(tree):
         # The search may not be allowed the abs that (x*x)**c brings in.
         trees += [_without_abs(each) for each in trees if _has_abs(each)]
     return list(dict.fromkeys(trees))
-
-
-def as_published(tree: Node) -> list[Node]:
-    """With its sigmoids and logarithms as journals write them, if they are not so already.
-
-    a/(exp(b*x) + c) becomes K/(1 + exp(b*(x - m))), which shows the plateau and the midpoint, and
-    a*log(c*x) becomes a*log(x) + b, which shows the intercept. Either c may be as small as 1e-85.
-    """
-    algebra = _PublishedAlgebra()
-    with where_defined():
-        form = algebra.read(tree)
-        if algebra.applied:
-            # A midpoint shows only once b is taken out of b*x - b*m.
-            return [_TreeBuilder(pull_scale="sigmoid" in algebra.applied).sum(form)]
-    return []
-
-
-def _log_with_intercept(argument: Sum) -> tuple[Sum, Sum] | None:
-    """For log(c*u): u and the intercept log(c). None if there is no c to take out."""
-    product, coefficient = argument[0]
-    # The 1 of log(1 + k*x) is a constant of the law, and no choice of units.
-    if not product or (size := abs(coefficient)) == 1:
-        return None
-    return tuple((p, c / size) for p, c in argument), normal_form.number(math.log(size))
-
-
-def _sigmoid_with_midpoint(total: Sum) -> Sum | None:
-    """c + d*exp(u) as c*(1 + exp(u + log(d/c))). None for any other sum, or if c is d."""
-    if len(total) != 2 or total[0][0]:
-        return None
-    (_, level), (product, scale) = total
-    growth = normal_form.only_base(product, op.EXP.token)
-    if not growth or (ratio := scale / level) <= 0 or ratio == 1:
-        return None
-    argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
-    moved = normal_form.single(Base(op.EXP.token, (argument,)))
-    return scaled(normal_form.add(normal_form.number(1), moved), level)
-
-
-class _PublishedAlgebra(Algebra):
-    """Tries those two rewrites on each logarithm and power, and notes which were `applied`."""
-
-    def __init__(self) -> None:
-        super().__init__(lambda base: base.token == op.EXP.token, expand=False)
-        self.applied: set[Literal["logarithm", "sigmoid"]] = set()
-
-    def log(self, argument: Sum) -> Sum:
-        if not (parts := _log_with_intercept(argument)):
-            return super().log(argument)
-        self.applied.add("logarithm")
-        inner, intercept = parts
-        match inner:
-            case [([(base, -1)], 1)]:  # log(1/x)
-                return normal_form.add(scaled(super().log(normal_form.opened(base)), -1), intercept)
-        return normal_form.add(super().log(inner), intercept)
-
-    def power(self, base: Sum, exponent: Number) -> Sum:
-        if exponent == 1 or not (rewritten := _sigmoid_with_midpoint(base)):
-            return super().power(base, exponent)
-        self.applied.add("sigmoid")
-        return super().power(rewritten, exponent)
 
 
 def _has_abs(tree: Node) -> bool:
@@ -136,21 +78,26 @@ def where_defined() -> Iterator[None]:
         yield
 
 
-def to_tree(form: Sum) -> Node:
-    return _TreeBuilder(pull_scale=True).sum(form)
+def to_tree(form: Sum, pull_scale: bool = True) -> Node:
+    """With `pull_scale`, one coefficient stands before each sum, so that equal ones can show."""
+    return _TreeBuilder(pull_scale).sum(form)
+
+
+def to_unfactored_tree(form: Sum) -> Node:
+    """With no brackets but its own."""
+    return _TreeBuilder(pull_scale=False, may_factor=False).sum(form)
 
 
 class _TreeBuilder:
-    """With `pull_scale`, one coefficient stands before each sum, so that equal ones can show."""
-
-    def __init__(self, pull_scale: bool) -> None:
-        self.pull_scale = pull_scale
+    def __init__(self, pull_scale: bool, may_factor: bool = True) -> None:
+        self.pull_scale, self.may_factor = pull_scale, may_factor
         self.sum = functools.cache(self._sum)
 
     def _sum(self, total: Sum) -> Node:
         if (value := normal_form.as_number(total)) is not None:
             return constant(value)
-        forms = [total, *_factorings(total, self.pull_scale)] if len(total) > 1 else [total]
+        forms = [total]
+        forms += _factorings(total, self.pull_scale) if self.may_factor and len(total) > 1 else []
         return _smallest(list(map(self._terms, forms[::-1] if self.pull_scale else forms)))
 
     def _terms(self, total: Sum) -> Node:

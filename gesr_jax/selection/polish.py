@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesr_jax.algebra.fewest_digits import with_fewest_digits
 from gesr_jax.algebra.limits import limiting_forms, with_other_tails, with_round_exponents
-from gesr_jax.algebra.simplification import as_published, rewrites, with_linear_indicators
+from gesr_jax.algebra.published import as_published, without_double_negatives
+from gesr_jax.algebra.simplification import rewrites, with_linear_indicators
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import Node, call, constant, frozen, skeleton, thawed, values
@@ -29,6 +31,8 @@ _IMPLIED = {op.EXP: op.EXPNEG, op.EXPNEG: op.EXP, op.POW: op.SQRT}
 # Sources may propose these. Evolution does not draw them, since it could not place a threshold.
 _THRESHOLDS = {op.STEP.token, op.RELU.token}
 UNUSUAL = 10.0  # nats of prior, from which an exact law is better written at greater length
+# An exact law's constants are good to so many times the table's precision, or to that tolerance.
+CONDITION, LEAST_TOLERANCE = 20, 1e-9
 VIOLATION_COST = 1e7  # nats for each violation, so that polishing first repairs them
 
 
@@ -158,10 +162,18 @@ class Polisher:
         return best
 
     def plainly_written(self, candidate: Candidate) -> Fitted:
+        """The same formula, in the form that is easiest to read."""
+        if self.evidence.is_exact(candidate.fitted.loss):
+            fitted = self._in_usual_form(self._with_fewest_digits(candidate)).fitted
+        else:
+            fitted = self._with_readable_constants(candidate)
+        plain = without_double_negatives(fitted.tree, self.evidence.problem.columns)
+        is_taken = plain != fitted.tree and not (self.knowledge.template or self.violations(plain))
+        return self.evidence.fit(plain, steps=0) if is_taken else fitted
+
+    def _with_readable_constants(self, candidate: Candidate) -> Fitted:
         """As published, or with a coefficient on each term: a*u + b*v, not a*(u + c*v)."""
         tree, loss, _ = candidate.fitted
-        if self.evidence.is_exact(loss):
-            return self._in_usual_form(candidate).fitted
         exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
         exact |= {1 / value for value in exact if value and (1 / value).is_integer()}  # x/0.5
         forms = [f for f in self._as_published(tree) if self.size(f) <= self.options.max_size]
@@ -206,6 +218,18 @@ class Polisher:
 
     def thawed(self, tree: Node) -> Node:
         return self._in_open_parts(thawed, tree)
+
+    def _with_fewest_digits(self, law: Candidate) -> Candidate:
+        problem = self.evidence.problem
+        if self.knowledge.template or problem.group_labels or self.out_of_time():
+            return law
+        tolerance = max(LEAST_TOLERANCE, CONDITION * problem.precision)
+        form = with_fewest_digits(law.tree, problem.columns, tolerance)
+        if form == law.tree or form.size > self.options.max_size:
+            return law
+        plain = self.settle(form)
+        is_allowed = plain.is_feasible and self.uses_allowed_operators(plain.tree)
+        return plain if is_allowed and self.evidence.is_exact(plain.fitted.loss) else law
 
     def _in_usual_form(self, law: Candidate) -> Candidate:
         """An exact law multiplied out, if its factors save no constant and are far less usual."""
@@ -265,7 +289,7 @@ class Polisher:
         return [template.changed(tree, smallest)]
 
     def _as_published(self, tree: Node) -> list[Node]:
-        forms = () if self.knowledge.template else as_published(tree)
+        forms = () if self.knowledge.template else as_published(tree, self.evidence.problem.columns)
         return list(filter(self.uses_allowed_operators, forms))
 
     def _rewritten(self, tree: Node) -> list[Node]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Sum, only_base
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, only_base
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_form
 from gesr_jax.language.tree import Node
@@ -41,6 +41,7 @@ UNREADABLE = 1e3  # nats for a formula whose constant part overflows
 
 Form = tuple[Any, ...]  # sorted terms; a term is sorted (kind, exponent, forms of the arguments)
 _EXPONENTIALS = (op.EXP.token, op.EXPNEG.token)
+_WITHOUT_UNIT = (op.EXP.token, op.SIN.token, op.COS.token, op.TANH.token)
 _ALGEBRA = Algebra(lambda base: base.token >= VARIABLE or base.token == op.EXP.token, expand=False)
 
 
@@ -273,11 +274,11 @@ def _coincidences(total: Sum, context: int) -> float:
     bare = [product for product, coefficient in total if abs(coefficient) == 1]
     count = sum(any(base.token >= VARIABLE for base, _ in product) for product in bare)
     if context == ROOT:
-        count = len(bare)
+        count = len(set(map(_unit_of, bare)))
     elif context == GROUP or (context == op.LOG.token and len(total) == 1):
         count = min(count, max(len(bare) - 1, 0))  # one coefficient stands outside
-    # Like terms may share a coefficient, as two decays do that cancel at the start.
-    shared = {(abs(c), _form(((product, c),), True)) for product, c in total if abs(c) != 1}
+    # Terms of one unit may share a coefficient, as in a*(1 - exp(-b*x)), which starts at 0.
+    shared = {(abs(c), _unit_of(product)) for product, c in total if abs(c) != 1}
     count += len(shared) - len({size for size, _ in shared})
     # In other units, the logarithm of a column would have a constant beside it.
     logarithms = (only_base(product, op.LOG.token) for product, _ in total)
@@ -289,6 +290,12 @@ def _coincidences(total: Sum, context: int) -> float:
     weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
     below = (_coincidences(inner, base.token) for base in bases for inner in base.arguments)
     return weight * count + sum(below)
+
+
+def _unit_of(product: Product) -> Form:
+    """The form of its factors, but for those that are of the size of 1 in any units."""
+    factors = tuple(factor for factor in product if factor[0].token not in _WITHOUT_UNIT)
+    return _form(((factors, 1.0),), is_exact=True)
 
 
 def _columns(total: Sum) -> set[int]:

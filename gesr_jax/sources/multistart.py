@@ -25,6 +25,9 @@ from gesr_jax.sources.base import why_no_least_squares
 BATCH, SLOTS, COLUMNS = 8192, 48, 16  # fixed, so that few compilations serve all tables
 FEW_ROWS, ROWS = 32, 128
 MOST_FREE = 16
+# On the loss, for each negative constant. Two fits can be one curve, and (b - x**2)**2 + c*x**2
+# shows a resonance only with the signs that it is written with.
+SIGN_PENALTY = 1.005
 # A quick fit costs half as much, and nearly always tells whether a form deserves a thorough one.
 QUICK, THOROUGH = Effort(np.int32(20), np.float32(1e-2)), Effort(np.int32(30), np.float32(1e-3))
 
@@ -81,6 +84,7 @@ class Multistart:
         programs = Population._make((self._tokens[chosen], starts))
         fit = jax.device_get(self._fit_batch(programs, self._data, transform_ids, effort))
         losses = np.nan_to_num(fit.loss / self._variances[transform_ids], nan=np.inf)
+        losses *= SIGN_PENALTY ** ((programs.tokens == op.CONSTANT) & (fit.constants < 0)).sum(1)
         kinds = np.array([transform.relative for transform in self._transforms], int)[transform_ids]
         np.minimum.at(self._losses, (chosen, kinds), losses)
         is_best = losses == self._losses[chosen, kinds]
