@@ -12,6 +12,7 @@ from gesr_jax.algebra.simplification import algebra_on, to_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, frozen, values
 
+_SUMS = (op.ADD.token, op.SUB.token)
 FARTHEST_SCALE = 10  # times the column's values; beyond that, the rows do not show it
 
 
@@ -34,15 +35,23 @@ def as_published(tree: Node, columns: np.ndarray) -> list[Node]:
     return trees
 
 
-def without_double_negatives(tree: Node, columns: np.ndarray) -> Node:
+def with_plain_signs(tree: Node, columns: np.ndarray) -> Node:
     """-a*(u - 1) as a*(1 - u), if u - 1 is negative on all of `columns` [D, N]."""
     if tree.token == op.SUB.token and (turned := _turned(tree.children[1], columns)):
-        first, *last = turned.children if turned.token == op.SUB.token else [turned]
-        tree = call(op.ADD, tree.children[0], first)
-        tree = call(op.SUB, tree, *last) if last else tree
+        tree = call(op.ADD, tree.children[0], turned)
+    elif tree.token == op.SQUARE.token and (turned := _turned(tree.children[0], columns)):
+        tree = call(op.SQUARE, turned)
     elif (positive := _without_sign(tree)) and (turned := _turned(positive, columns)):
         tree = turned
-    return tree.map_children(lambda child: without_double_negatives(child, columns))
+    return _left_associated(tree.map_children(lambda child: with_plain_signs(child, columns)))
+
+
+def _left_associated(tree: Node) -> Node:
+    """a + (b - c) as a + b - c."""
+    if tree.token != op.ADD.token or (last := tree.children[1]).token not in _SUMS:
+        return tree
+    first = _left_associated(call(op.ADD, tree.children[0], last.children[0]))
+    return _left_associated(last._replace(children=(first, last.children[1])))
 
 
 def _without_sign(product: Node) -> Node | None:
@@ -117,16 +126,19 @@ def _log_with_intercept(argument: Sum) -> tuple[Sum, Sum] | None:
     return tuple((p, c / size) for p, c in argument), normal_form.number(math.log(size))
 
 
-def _sigmoid_with_midpoint(total: Sum) -> Sum | None:
-    """c + d*exp(u) as c*(1 + exp(u + log(d/c))). None for any other sum, or if c is d."""
+def _sigmoid_with_midpoint(total: Sum, may_cancel: bool) -> Sum | None:
+    """c + d*exp(u) as c*(1 + exp(u + log(d/c))). None for any other sum, or if c is d.
+
+    If the terms `may_cancel`, also c - d*exp(u), which then shows where it is 0.
+    """
     if len(total) != 2 or total[0][0]:
         return None
     (_, level), (product, scale) = total
     growth = normal_form.only_base(product, op.EXP.token)
-    if not growth or (ratio := scale / level) <= 0 or ratio == 1:
+    if not growth or abs(ratio := scale / level) == 1 or not (ratio > 0 or may_cancel):
         return None
-    argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(ratio)))
-    moved = normal_form.single(Base(op.EXP.token, (argument,)))
+    argument = normal_form.add(growth.arguments[0], normal_form.number(math.log(abs(ratio))))
+    moved = scaled(normal_form.single(Base(op.EXP.token, (argument,))), math.copysign(1, ratio))
     return scaled(normal_form.add(normal_form.number(1), moved), level)
 
 
@@ -155,7 +167,7 @@ class _PublishedAlgebra(Algebra):
     def power(self, base: Sum, exponent: Number) -> Sum:
         if exponent < 0 and len(base) == 1 and normal_form.only_base(base[0][0], op.EXP.token):
             self.applied.add("decay")
-        if exponent == 1 or not (rewritten := _sigmoid_with_midpoint(base)):
+        if exponent == 1 or not (rewritten := _sigmoid_with_midpoint(base, exponent > 0)):
             return super().power(base, exponent)
         self.applied.add("sigmoid")
         return super().power(rewritten, exponent)

@@ -11,6 +11,7 @@ import numpy as np
 from gesr_jax.algebra import normal_form
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, scaled
 from gesr_jax.language import operators as op
+from gesr_jax.language.degrees import frozen_if_degrees
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 
@@ -149,7 +150,9 @@ class _TreeBuilder:
             return power
         if base.token == op.EXP.token and all(c < 0 for _, c in base.arguments[0]):
             return call(op.EXPNEG, self.sum(scaled(base.arguments[0], -1)))
-        return Node(base.token, tuple(map(self.sum, base.arguments)))
+        tree = Node(base.token, tuple(map(self.sum, base.arguments)))
+        is_periodic = base.arguments and op.BY_TOKEN[base.token].is_periodic
+        return tree.map_free(frozen_if_degrees) if is_periodic else tree
 
     def _whole_base(self, argument: Sum) -> Node | None:
         """exp(0.693...*x) as 2**x."""
@@ -183,7 +186,7 @@ def _factorings(total: Sum, pull_scale: bool) -> list[Sum]:
     sharing = [t for t in total if any(b == base and (e > 0) == above for b, e in t[0])]
     if count > 1 and (factor := _common_factor(sharing)):
         forms.append(_bracketed(total, sharing, factor))
-    size, count = Counter(abs(c) for product, c in total if product).most_common(1)[0]
+    size, count = Counter(abs(c) for _, c in total).most_common(1)[0]
     if count > 1 and size != 1:
         forms.append(_bracketed(total, [t for t in total if abs(t[1]) == size], ()))
     elif pull_scale and all(abs(c) != 1 for _, c in total):

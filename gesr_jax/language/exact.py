@@ -26,6 +26,10 @@ class Exact(NamedTuple):
         return 1 + digits + 2 * abs(self.pi_power)
 
 
+# What multiplies an angle in degrees inside a sine: for the angle, its half and its double.
+DEGREE, *_ = DEGREES = (Exact(1, 180, 1), Exact(1, 360, 1), Exact(1, 90, 1))
+
+
 @functools.cache
 def exact_numbers() -> dict[float, Exact]:
     """Every exact number, by its value."""
@@ -33,7 +37,7 @@ def exact_numbers() -> dict[float, Exact]:
     fractions += [(p, q) for p in (1, 3) for q in (16, 32)]
     numbers = [Exact(p, q, k) for p, q in fractions if math.gcd(p, q) == 1 for k in range(-2, 3)]
     whole = [Exact(p, 1, k) for p in range(13, 101) for k in (0, 1)]
-    return {number.value: number for number in [*numbers, *whole]}
+    return {number.value: number for number in [*numbers, *whole, *DEGREES, Exact(180, 1, -1)]}
 
 
 def exact_form(value: float) -> Exact | None:

@@ -14,6 +14,8 @@ import numpy as np
 
 from gesr_jax.kernels.contract import OFFSET, SCALE, Data
 from gesr_jax.language import operators as op
+from gesr_jax.language.degrees import may_be_degrees
+from gesr_jax.language.exact import DEGREE
 from gesr_jax.language.tree import Node, call, constant, values, variable
 from gesr_jax.problem.knowledge.losses import Loss
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
@@ -268,4 +270,12 @@ def _column_scalings(columns: np.ndarray, decades: float) -> tuple[Scaling, ...]
     for size in sorted(size for size in sizes if abs(size) > decades):
         exponent = exponent if size - exponent < 1 else min(max(round(size), -307), 308)
         units[size] = 10.0**exponent
-    return tuple(Scaling(shift, units.get(s, 1.0)) for shift, s in zip(shifts, sizes, strict=True))
+    scalings = (Scaling(shift, units.get(s, 1.0)) for shift, s in zip(shifts, sizes, strict=True))
+    return tuple(
+        s if s.unit == 1 else in_radians(c) or s for c, s in zip(columns, scalings, strict=True)
+    )
+
+
+def in_radians(column: np.ndarray) -> Scaling | None:
+    """If it may be an angle in degrees. That brings it as near to 1 as any other unit would."""
+    return Scaling(0, 1 / DEGREE.value) if may_be_degrees(column) else None

@@ -29,7 +29,7 @@ _SUMS = {op.ADD.token, op.SUB.token}
 
 class _Wave(NamedTuple):
     phases: np.ndarray  # on the rows
-    is_fitted: bool  # whether the phases have a free constant
+    is_fitted: bool  # whether its frequency is, and not only its phase
     depth: int  # the sums around it that stand in a divisor, a power or a function
 
 
@@ -93,13 +93,19 @@ def _waves(
     """`is_nonlinear` if a nonlinear function stands between the node and the sum above it."""
     if node.token in _PERIODIC:
         (phase,) = node.children
-        yield _Wave(values(phase, columns), bool(phase.free_values()), depth)
+        yield _Wave(values(phase, columns), _has_fitted_frequency(phase), depth)
     for place, child in enumerate(node.children):
         if node.token in _SUMS:
             yield from _waves(child, columns, depth + is_nonlinear)
         else:
             is_linear = node.token == op.MUL.token or (node.token, place) == (op.DIV.token, 0)
             yield from _waves(child, columns, depth, is_nonlinear or not is_linear)
+
+
+def _has_fitted_frequency(phase: Node) -> bool:
+    if phase.token in _SUMS:
+        return any(map(_has_fitted_frequency, phase.children))
+    return bool(phase.columns() and phase.free_values())
 
 
 @np.errstate(all="ignore")

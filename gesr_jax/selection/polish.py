@@ -9,7 +9,7 @@ import numpy as np
 
 from gesr_jax.algebra.fewest_digits import with_fewest_digits
 from gesr_jax.algebra.limits import limiting_forms, with_other_tails, with_round_exponents
-from gesr_jax.algebra.published import as_published, without_double_negatives
+from gesr_jax.algebra.published import as_published, with_plain_signs
 from gesr_jax.algebra.simplification import rewrites, with_linear_indicators
 from gesr_jax.language import operators as op
 from gesr_jax.language.printing import to_text
@@ -167,7 +167,7 @@ class Polisher:
             fitted = self._in_usual_form(self._with_fewest_digits(candidate)).fitted
         else:
             fitted = self._with_readable_constants(candidate)
-        plain = without_double_negatives(fitted.tree, self.evidence.problem.columns)
+        plain = with_plain_signs(fitted.tree, self.evidence.problem.columns)
         is_taken = plain != fitted.tree and not (self.knowledge.template or self.violations(plain))
         return self.evidence.fit(plain, steps=0) if is_taken else fitted
 
@@ -176,18 +176,22 @@ class Polisher:
         tree, loss, _ = candidate.fitted
         exact = {abs(node.value) for node in tree.walk() if node.token == op.FROZEN} | {1}
         exact |= {1 / value for value in exact if value and (1 / value).is_integer()}  # x/0.5
-        forms = [f for f in self._as_published(tree) if self.size(f) <= self.options.max_size]
-        for form in self._equivalent_forms(tree)[:1]:
+
+        def with_same_constants(forms: list[Node]) -> list[Node]:
+            forms = [
+                f.map_free(lambda v: (frozen if abs(v) in exact else constant)(v)) for f in forms
+            ]
+            return [form for form in forms if len(form.free_values()) == len(tree.free_values())]
+
+        forms = with_same_constants(self._as_published(tree))
+        forms = [form for form in forms if self.size(form) <= self.options.max_size]
+        for form in with_same_constants(self._equivalent_forms(tree))[:1]:
             signs = to_text(form).count("-") - to_text(tree).count("-")
             forms += [form] * (self.size(form) <= candidate.size and signs <= 0)
         for form in forms:
-            form = form.map_leaves(
-                lambda n: frozen(n.value) if n.is_number and abs(n.value) in exact else n
-            )
-            if len(form.free_values()) == len(tree.free_values()):
-                fitted = self.evidence.fit(form, steps=0)
-                if math.isclose(fitted.loss, loss, rel_tol=1e-6) and not self.violations(form):
-                    return fitted
+            fitted = self.evidence.fit(form, steps=0)
+            if math.isclose(fitted.loss, loss, rel_tol=1e-6) and not self.violations(form):
+                return fitted
         return candidate.fitted
 
     def size(self, tree: Node) -> int:

@@ -4,7 +4,8 @@ A form is the normal form without its coefficients, so equivalent ways to write 
 and a free scale on a column or on the target costs no structure. A probabilistic grammar gives each
 sum, term and factor its probability within the function that holds it. Sums and terms that the
 corpus has whole are likelier than their parts suggest, by Witten-Bell interpolation. So is a
-known form in which products of columns stand for single ones, its logarithm, and any short form.
+known form in which products of columns stand for single ones, its logarithm, one on a
+baseline, and any short form.
 """
 
 import functools
@@ -18,7 +19,7 @@ import numpy as np
 
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, only_base
 from gesr_jax.language import operators as op
-from gesr_jax.language.exact import exact_form
+from gesr_jax.language.exact import DEGREE, DEGREES, exact_form
 from gesr_jax.language.tree import Node
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.selection.corpus import textbook_formulas
@@ -28,10 +29,12 @@ COMMON_EXPONENTS, OTHER_FRACTION, FITTED = (1, -1, 2, -2, 0.5, -0.5, 3), 8, 9
 FACTOR_KINDS = 200  # about the operators times the classes of exponent
 REPEAT = 0.2  # the chance that a term has the form of the one before, as a second peak has
 COMPOSED, MOST_REDUCTIONS = 0.3, 48  # that a product in a known form takes one more column
+BASELINE = 0.05  # that a known form is measured on top of a constant
 LOGARITHM = 0.05  # that the target is the logarithm of a known form, as a pH or a magnitude is
 NOVEL, NOVEL_NODE_COST = 0.2, 1.9  # that a law is unlike any in the corpus, and is merely short
 NESTING_COST = 3.0  # for each function inside another, in a form that the corpus does not have
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
+DEGREES_COST = 2.5  # nats for an angle in degrees, and as many again for its half or its double
 MATCHING_UNITS = 0.5  # of that among several columns, which are often given in units that agree
 USUAL_EXPONENTS, EXPONENT_COST = (0.05, 8), 2.0  # and the nats for each factor of e beyond them
 NO_LAW = 0.07  # the chance that the target depends on no column, which no textbook records
@@ -72,6 +75,8 @@ class FormGrammar:
     def _cost(self, form: Form) -> float:
         """Minus the log probability of a whole formula, which may come about in several ways."""
         composed = self._chance_as_known(form, first=1)
+        if form[0] == () and len(form) > 1:
+            composed += BASELINE * self._chance_as_known(form[1:])
         if inner := _under_logarithm(form):
             composed += LOGARITHM * self._chance_as_known(inner)
         known, novel = self._sums.chance(ROOT, form, 0), math.exp(-NOVEL_NODE_COST * _nodes(form))
@@ -188,9 +193,10 @@ def cost_of_details(tree: Node, rows: int) -> float:
                 continue
             is_exponent = node.token == op.POW.token and place == 1
             is_common = is_exponent and number.value in COMMON_EXPONENTS
-            if not is_common and (exact := exact_form(number.value)):
+            if not is_common and (exact := exact_form(number.value)) and exact not in DEGREES:
                 cost += exact.cost + COINCIDENCE * (not is_exponent or bool(exact.pi_power))
-    return cost
+    numbers = {exact_form(node.value) for node in tree.walk() if node.token == op.FROZEN}
+    return cost + sum(DEGREES_COST * (1 + (each != DEGREE)) for each in numbers & {*DEGREES})
 
 
 def _takes_in_a_power(node: Node) -> bool:

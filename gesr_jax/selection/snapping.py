@@ -111,11 +111,14 @@ def _likeliest_exact(size: float, error: float, role: int) -> tuple[float, float
     exact, costs = exact[first:last], costs[first:last]
     # The cost of stating the constant to its precision, less that of naming the number.
     gain = MAGNITUDE_COST + np.log(np.maximum(exact / error, 1)) - costs - EVIDENCE
-    # A factor of 1 takes two nodes with it, and whole powers are far likelier than others.
+    # A factor of 1 takes two nodes with it. Whole powers are far likelier than others, and so is
+    # the 1 of exp(u) - 1.
     if role in (op.MUL.token, op.DIV.token):
         gain += 2 * NODE_COST * (exact == 1)
     elif role == op.POW.token:
         gain += EVIDENCE * (2 * exact % 1 == 0)
+    elif role in (op.ADD.token, op.SUB.token):
+        gain += 2 * EVIDENCE * (exact == 1)
     gain -= ((exact - size) / error) ** 2 / 2
     return gain.max(), exact[gain.argmax()]
 

@@ -11,12 +11,13 @@ import numpy as np
 from gesr_jax.kernels import backends, cache, cpu
 from gesr_jax.kernels.contract import Backend, Data, Effort, Fit, Objective
 from gesr_jax.language import operators as op
+from gesr_jax.language.degrees import with_degrees
 from gesr_jax.language.population import Population
 from gesr_jax.language.tree import Node, from_preorder
 from gesr_jax.problem.knowledge.substitutions import ChangeOfVariables
 from gesr_jax.problem.options import Options
 from gesr_jax.problem.problem import Problem
-from gesr_jax.problem.transforms import DataTransform, Scaling, padded
+from gesr_jax.problem.transforms import DataTransform, Scaling, in_radians, padded
 from gesr_jax.selection.frequencies import price_of_frequencies
 from gesr_jax.selection.polish import Polisher
 from gesr_jax.selection.prior import hypothesis_of
@@ -107,6 +108,7 @@ class Multistart:
                 program = from_preorder(self._tokens[place], constants)
                 transform = self._transforms[self._transform_ids[place, kind]]
                 tree = polisher.smallest_form(transform.to_user(program, scale, offset))
+                tree = with_degrees(tree, self._table.columns)
                 scores[tree] = costs[place, kind] + polisher.evidence.cost_of_form(tree)
                 scores[tree] += price_of_frequencies(tree, self._table.columns)
             distinct = {hypothesis_of(t): t for t in sorted(scores, key=scores.__getitem__)[::-1]}
@@ -138,12 +140,16 @@ class Multistart:
 def _transforms(
     table: Problem, linear_scaling: int, substitution: ChangeOfVariables | None
 ) -> list[DataTransform]:
-    """Columns near unit size, which suits the starts; shifted to begin at 0; and as they are."""
+    """Columns near unit size, which suits the starts; shifted to begin at 0, or else read as
+    degrees; and as they are.
+    """
     substituted = table.substituted(substitution) if substitution else table
     sizes, spans = np.abs(substituted.columns).max(axis=1), np.ptp(substituted.columns, axis=1)
     scaled = tuple(Scaling(0, size / 2 or 1) for size in sizes.tolist())
     shifted = tuple(
-        Scaling(float(column.min()), float(span) / 2) if 0 < span < size / 2 else plain
+        Scaling(float(column.min()), float(span) / 2)
+        if 0 < span < size / 2
+        else in_radians(column) or plain
         for column, span, size, plain in zip(substituted.columns, spans, sizes, scaled, strict=True)
     )
     unscaled = (Scaling(),) * len(sizes) if len(sizes) > 1 else scaled
