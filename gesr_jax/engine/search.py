@@ -20,6 +20,7 @@ from gesr_jax.evolution.hall_of_fame import Elite, likeliest_first
 from gesr_jax.evolution.hardware import FIRST_ROWS, MOST_ROWS
 from gesr_jax.language.tree import Node, constant
 from gesr_jax.problem.measures import NODE_PRICE, node_price
+from gesr_jax.problem.options import SIZE_LIMIT
 from gesr_jax.problem.transforms import Reformulation
 from gesr_jax.results.diagnostics import warnings_about
 from gesr_jax.results.outcome import StopReason
@@ -156,7 +157,7 @@ class Search:
             guided_evaluations=self.evolution.guided_evaluations,
             devices=str(setup.placement.devices),
             data_hash=setup.data_hash,
-            warnings=warnings_about(best, setup.problem, exact),
+            warnings=(*warnings_about(best, setup.problem, exact), *self._about_max_size()),
             options=setup.record | {"backend": recording.plain(setup.placement.settings())},
             versions=recording.versions(),
             skipped=self._skipped | self._on_first_host(lambda: self._sources.reasons),
@@ -182,6 +183,14 @@ class Search:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         now = self._clock.elapsed()
         self._next_save = now + max(config.saving_pause, (now - start) / config.saving_share)
+
+    def _about_max_size(self) -> list[str]:
+        if not (size := self._on_first_host(self._pool.size_needed)):
+            return []
+        return [
+            f"A formula of {size} nodes fits every row exactly, but max_size allows only "
+            f"{self._setup.options.max_size}. It can be raised as far as {SIZE_LIMIT}."
+        ]
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._pool.restore(state)

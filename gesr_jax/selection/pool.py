@@ -19,6 +19,7 @@ class Verdict(NamedTuple):
     tree: Node  # polished, unless that is switched off
     exact: bool  # if not, it is closer than float32 can improve on, and may hide a small term
     length: float
+    size: int
 
 
 class CandidatePool:
@@ -41,13 +42,25 @@ class CandidatePool:
 
     def add(self, trees: Sequence[Node], verdict: Verdict | None) -> None:
         self.trees = list(dict.fromkeys([*self.trees, *trees]))
-        if verdict and verdict.exact:
+        if verdict and verdict.size > self._selector.options.max_size:
+            self.trees += [verdict.tree] * (verdict.exact and verdict.tree not in self.trees)
+        elif verdict and verdict.exact:
             if self.exact is None or verdict.tree.size < self.exact.size:
                 self.exact = verdict.tree
                 self.trees.append(verdict.tree)
         elif verdict and not self.exact and verdict.length < self._closest_length - LEAST_GAIN:
             self.nearly_exact, self._closest_length = verdict.tree, verdict.length
             self.trees.append(verdict.tree)
+
+    def size_needed(self) -> int | None:
+        """That of an exact formula, if only `max_size` keeps it from being reported."""
+        strict, most = self._selector.strict, self._selector.options.max_size
+        large = (tree for tree in self.trees if not self.exact and tree.size > most)
+        exact = (tree for tree in large if strict.is_exact(strict.loss(tree)))
+        if not (tree := min(exact, key=lambda tree: tree.size, default=None)):
+            return None
+        verdict = _verdict(tree, strict.fit(tree), self._selector, lambda: True)
+        return verdict.size if verdict and verdict.exact and verdict.size > most else None
 
     def snapshot(self) -> dict[str, Any]:
         return {
@@ -67,7 +80,7 @@ class CandidatePool:
 def _verdict(
     tree: Node, fitted: Fitted, selector: ModelSelector, out_of_time: Callable[[], bool]
 ) -> Verdict | None:
-    """None unless the formula is at least as close as float32 can tell, and may be reported."""
+    """None unless the formula is at least as close as float32 can tell, and breaks no rule."""
     evidence, problem, options = selector.strict, selector.problem, selector.options
     limit = max(FLOAT32_LIMIT, evidence.floor)
     if fitted.loss > limit or (not options.polish and evidence.loss(tree) > limit):
@@ -87,13 +100,13 @@ def _verdict(
     # Many constants can interpolate a few rows by chance.
     points = evidence.points(candidate.tree, fitted.loss)
     most_constants = max(points // 3, min(2, points - 1))
-    if len(candidate.tree.free_values()) > most_constants or candidate.size > options.max_size:
+    if len(candidate.tree.free_values()) > most_constants:
         return None
     proof = candidate.fitted if options.polish else fitted
     exact = evidence.is_exact(proof.loss)
     if exact and selector.sample is not problem:
         exact = _meets_every_row(proof.tree, evidence, selector.table)
-    return Verdict(candidate.tree, exact, candidate.length)
+    return Verdict(candidate.tree, exact, candidate.length, candidate.size)
 
 
 def _meets_every_row(tree: Node, sampled: Evidence, table: Problem) -> bool:

@@ -84,8 +84,9 @@ class Multistart:
         starts = self._starts(chosen, transform_ids, rng)
         programs = Population._make((self._tokens[chosen], starts))
         fit = jax.device_get(self._fit_batch(programs, self._data, transform_ids, effort))
-        losses = np.nan_to_num(fit.loss / self._variances[transform_ids], nan=np.inf)
-        losses *= SIGN_PENALTY ** ((programs.tokens == op.CONSTANT) & (fit.constants < 0)).sum(1)
+        negatives = np.sum((programs.tokens == op.CONSTANT) & (fit.constants < 0), axis=1)
+        losses = fit.loss * SIGN_PENALTY**negatives / self._variances[transform_ids]
+        losses = np.nan_to_num(losses, nan=np.inf)
         kinds = np.array([transform.relative for transform in self._transforms], int)[transform_ids]
         np.minimum.at(self._losses, (chosen, kinds), losses)
         is_best = losses == self._losses[chosen, kinds]
