@@ -1,4 +1,4 @@
-"""Selection among given formulas, on a table of one column."""
+"""Selection among given formulas, on a table or on one column."""
 
 import dataclasses
 import math
@@ -10,11 +10,11 @@ from gesr_jax.selection.selector import ModelSelector
 
 
 def problem_of(x, y):
-    problem = check_problem(x[:, None], y)
+    problem = check_problem(x.reshape(len(y), -1), y)
     knowledge = dataclasses.replace(problem.knowledge, prior="science")
     return dataclasses.replace(problem, knowledge=knowledge)
 
 
-def choose(texts, x, y):
-    selector = ModelSelector(problem_of(x, y), check_options(max_evaluations=1))
+def choose(texts, x, y, **options):
+    selector = ModelSelector(problem_of(x, y), check_options(max_evaluations=1, **options))
     return selector.choose(list(map(parse, texts)), lambda: math.inf)

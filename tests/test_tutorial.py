@@ -16,7 +16,10 @@ ROOT = Path(__file__).parents[1]
     "page",
     [
         "README.md",
-        *(f"docs/{n}.md" for n in ("tutorial", "results", "noise", "knowledge", "exports")),
+        *(
+            f"docs/{n}.md"
+            for n in ("tutorial", "search", "results", "noise", "knowledge", "exports")
+        ),
     ],
 )
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):

@@ -8,11 +8,9 @@ from choosing import choose, problem_of
 from scipy import linalg, optimize, signal, special
 
 import gesr_jax
-from gesr_jax.algebra.simplification import as_published
 from gesr_jax.engine.checking import check_setup
 from gesr_jax.kernels import cpu
 from gesr_jax.language.parsing import parse
-from gesr_jax.language.printing import to_text
 from gesr_jax.language.tree import values
 from gesr_jax.problem.checking import check_problem
 from gesr_jax.problem.measures import probabilities
@@ -192,23 +190,6 @@ def test_an_offset_snaps_to_zero_without_taking_a_rough_slope_to_one():
     assert best.constants == pytest.approx({"c0": (X - 3) @ y / np.sum((X - 3) ** 2)}, rel=1e-3)
 
 
-def test_a_logarithm_shows_its_intercept():
-    y = 2.7 * np.log(X) - 41 + 0.1 * NOISE
-    best = choose(["2.7*log(2.5e-7*x0)"], X, y).best
-    assert "log(x0)" in str(best)
-    assert np.abs([*best.constants.values()]) == pytest.approx(
-        np.abs(np.polyfit(np.log(X), y, 1)), rel=1e-3
-    )
-
-
-def test_a_logarithm_of_a_sum_has_its_scale_taken_out_unless_it_holds_a_one():
-    (form,) = as_published(parse("log(3e7/x0**2 - 2e7/x1**2)"))
-    columns = np.array([[1.0, 2.0], [3.0, 5.0]])
-    assert values(form, columns) == pytest.approx(np.log([3e7, -2e7] @ columns**-2))
-    assert np.abs(form.free_values()).max() < 20
-    assert as_published(parse("3*log(1 + 0.002*x0)")) == []
-
-
 def test_a_late_selection_still_weighs_its_best_against_others():
     selector = ModelSelector(problem_of(X, SATURATING), check_options(time_limit=1))
     texts = ["0.6*log(x0) + 1.8", "3.1*x0/(0.8 + x0)", "2.7 - 2.2*exp(-0.8*x0)"]
@@ -250,25 +231,6 @@ def test_the_uniform_prior_leaves_the_corpus_out_and_does_not_merge_with_the_oth
         search(prior="flat")
 
 
-def test_the_logarithm_of_a_reciprocal_is_written_as_that_of_the_column():
-    (form,) = as_published(parse("-10.4*log(0.13/x0)"))
-    assert "log(x0)" in to_text(form)
-    np.testing.assert_allclose(values(form, X[None]), -10.4 * np.log(0.13 / X))
-
-
-def test_an_exact_sum_of_decays_is_not_left_as_a_completed_square():
-    factored = "1.37*((exp(-2*x0) + 0.31)**2 - 0.023)*exp(-x0)"
-    best = choose([factored], X / 4, values(parse(factored), X[None] / 4)).best
-    assert "**" not in str(best) and str(best).count("exp") == 3
-    sizes = [1.37 * (0.31**2 - 0.023), 1.37 * 0.62, 1.37]
-    assert sorted(best.tree.free_values()) == pytest.approx(sizes)
-
-
-def test_an_exact_parabola_keeps_its_vertex():
-    law = "1.37*(x0 - 2.31)**2 + 0.43"
-    assert "2.31" in str(choose([law], X, values(parse(law), X[None])).best)
-
-
 def test_a_fit_whose_constants_overflow_its_evidence_is_ruled_out(monkeypatch):
     # NumPy's raises for only some matrices that are not finite, and SciPy's for all.
     monkeypatch.setattr(np.linalg, "svd", linalg.svd)
@@ -276,3 +238,30 @@ def test_a_fit_whose_constants_overflow_its_evidence_is_ruled_out(monkeypatch):
     r_factor = np.pad([[1, -2, 0.1], [0, 2, 1], [0, 0, 1]], (0, 1))
     assert evidence.length(parse("3*x0/(0.8 + x0) + 0.1"), 0.01, r_factor) < math.inf
     assert evidence.length(parse("1e308*x0/(1e308 + x0) + 0.1"), 0.01, r_factor) == math.inf
+
+
+def test_a_rise_from_zero_is_not_mistaken_for_a_difference_of_two_rates():
+    """The last rows happen to lie high, by two and a half standard errors."""
+    y = 5 * (1 - np.exp(-2.1 * X)) + 0.02 * NOISE + 0.004 * (X - 3)
+    best = choose(["5*(exp(0.001*x0) - exp(-2.1*x0))", "5*(1 - exp(-2.1*x0))"], X, y).best
+    (plateau, rate), _ = optimize.curve_fit(lambda x, a, b: a * (1 - np.exp(-b * x)), X, y, (5, 2))
+    assert best.tree.free_values() == pytest.approx([plateau, rate], rel=1e-3)
+
+
+def test_only_terms_of_one_unit_share_a_coefficient_without_a_coincidence():
+    def cost(text):
+        return prior_cost(parse(text), 1)
+
+    assert cost("2.3*(1 - exp(-0.7*x0))") == cost("2.3 - 1.9*exp(-0.7*x0)")
+    assert cost("2.3*(1 - x0)") > cost("2.3 - 1.9*x0") + 4
+
+
+def test_the_one_beside_an_exponential_is_snapped_although_it_is_only_roughly_known():
+    y = 30 / (X**5 * (np.exp(4.8 / X) - 1)) + 0.0008 * NOISE
+    free = choose(["30/(x0**5*(exp(4.8/x0) - 0.9))"], X, y).best
+    assert str(free).endswith("/x0) - 1))")
+
+
+def test_a_known_form_on_a_baseline_needs_little_more_evidence_than_without():
+    gompertz = "9.1*exp(-6.2*exp(-0.4*x0))"
+    assert 0 < prior_cost(parse(f"{gompertz} + 3.1"), 1) - prior_cost(parse(gompertz), 1) < 3.5

@@ -172,3 +172,11 @@ def test_components_take_more_steps_for_the_same_proposals_on_a_table_that_looks
     computed, measured = sizes_of_steps(y), sizes_of_steps(y.round(7))
     assert len(computed) > 2 * len(measured)
     assert list(filter(None, computed)) == measured
+
+
+@pytest.mark.skipif(bool(cpu.why_missing()), reason="needs the C++ kernel")
+def test_a_resonance_has_the_signs_of_its_textbook_form():
+    y = 1e4 / np.sqrt((52**2 - X[:, 0] ** 2) ** 2 + (7 * X[:, 0]) ** 2) + 0.05 * NOISE
+    best = min(proposals(TextbookForms(), y), key=lambda candidate: candidate.length)
+    inner = [node for node in best.tree.walk() if node.token == parse("x0**2").token]
+    assert any(values(square, np.array([[52.0]]))[0] < 100 for square in inner)

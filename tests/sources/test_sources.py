@@ -222,3 +222,25 @@ def test_sources_have_one_blas_thread_until_the_last_search_is_done():
         assert threads() == {1}
         second.__exit__(None, None, None)
         assert threads() == before
+
+
+def test_an_exact_law_that_is_larger_than_max_size_gets_a_warning(tmp_path):
+    exact = parse("0.3*x0*x1**2 - 1.7*cos(x2) + 2.2*x0/x3")
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Once(Source):
+        name = "once"
+
+        def steps(self, search, memory):
+            if not memory:
+                memory["done"] = True
+                yield Proposal([exact])
+
+    options = {"config": gesr_jax.Config(sources=(Once(),)), "guidance": "none", "max_size": 12}
+    options |= {"checkpoint": tmp_path / "search.npz"}
+    for evaluations in (1000, 2000):  # the second search is resumed
+        with pytest.warns(
+            gesr_jax.DataWarning, match=f"{exact.size} nodes fits every row.*only 12"
+        ):
+            result = gesr_jax.search(X, values(exact, X.T), max_evaluations=evaluations, **options)
+        assert result.best.size <= 12 and result.stop_reason == "max_evaluations"
