@@ -21,6 +21,7 @@ from gesr_jax.algebra.normal_form import (
     number,
     scaled,
 )
+from gesr_jax.algebra.published import as_published
 from gesr_jax.algebra.simplification import algebra_on, to_tree, to_unfactored_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_numbers
@@ -42,6 +43,9 @@ def with_fewest_digits(tree: Node, columns: np.ndarray, tolerance: float) -> Nod
         # Multiplying out and factoring anew gives other brackets.
         expanded = algebra_on(columns, expand=True).read(tree)
         cost, found = forms.cheapest([bracketed, expanded, forms.algebra.read(to_tree(expanded))])
+        for published in (*as_published(tree, columns), *as_published(found, columns)):
+            if (other := forms.cost_of(published, ()) + STEP_COST) < cost:
+                cost, found = other, published
         if cost <= forms.cost_of(tree, bracketed):
             # A free 1 in a bracket would leave its scale undetermined.
             best = found.map_free(lambda value: (frozen if abs(value) == 1 else constant)(value))

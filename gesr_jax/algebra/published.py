@@ -27,23 +27,28 @@ def as_published(tree: Node, columns: np.ndarray) -> list[Node]:
     algebra, trees = _PublishedAlgebra(columns), list[Node]()
     with where_defined():
         form = algebra.read(tree)
-        # A midpoint shows only once b is taken out of b*x - b*m.
-        pull_scale = "sigmoid" in algebra.applied
-        trees += [to_tree(form, pull_scale)] * bool(algebra.applied)
-        if (rescaled := _with_scales(form, columns)) != form:
-            trees.insert(0, to_tree(rescaled, pull_scale))
-    return trees
+        rescaled = _with_scales(form, columns)
+        forms = [rescaled] * (rescaled != form) + [form] * bool(algebra.applied)
+        # A midpoint shows only once b is taken out of b*x - b*m, and a*(1 - u) has a only once.
+        ways = (True,) if "sigmoid" in algebra.applied else (False, True)
+        trees = [to_tree(each, pull_scale) for each in forms for pull_scale in ways]
+    return list(dict.fromkeys(trees))
 
 
 def with_plain_signs(tree: Node, columns: np.ndarray) -> Node:
     """-a*(u - 1) as a*(1 - u), if u - 1 is negative on all of `columns` [D, N]."""
     if tree.token == op.SUB.token and (turned := _turned(tree.children[1], columns)):
         tree = call(op.ADD, tree.children[0], turned)
-    elif tree.token == op.SQUARE.token and (turned := _turned(tree.children[0], columns)):
+    elif _is_square_without_centre(tree) and (turned := _turned(tree.children[0], columns)):
         tree = call(op.SQUARE, turned)
     elif (positive := _without_sign(tree)) and (turned := _turned(positive, columns)):
         tree = turned
     return _left_associated(tree.map_children(lambda child: with_plain_signs(child, columns)))
+
+
+def _is_square_without_centre(tree: Node) -> bool:
+    """(x - 3)**2 is usual, wherever the rows lie."""
+    return tree.token == op.SQUARE.token and tree.children[0].size > 3
 
 
 def _left_associated(tree: Node) -> Node:

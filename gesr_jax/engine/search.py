@@ -187,10 +187,9 @@ class Search:
     def _about_max_size(self) -> list[str]:
         if not (size := self._on_first_host(self._pool.size_needed)):
             return []
-        return [
-            f"A formula of {size} nodes fits every row exactly, but max_size allows only "
-            f"{self._setup.options.max_size}. It can be raised as far as {SIZE_LIMIT}."
-        ]
+        limit = f"max_size allows only {self._setup.options.max_size}. Raise it to see that formula"
+        limit = limit if size <= SIZE_LIMIT else f"none of over {SIZE_LIMIT} can be reported"
+        return [f"A formula of {size} nodes fits every row exactly, but {limit}."]
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._pool.restore(state)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, only_base
+from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Sum, only_base
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import DEGREE, DEGREES, exact_form
 from gesr_jax.language.tree import Node
@@ -34,8 +34,9 @@ LOGARITHM = 0.05  # that the target is the logarithm of a known form, as a pH or
 NOVEL, NOVEL_NODE_COST = 0.2, 1.9  # that a law is unlike any in the corpus, and is merely short
 NESTING_COST = 3.0  # for each function inside another, in a form that the corpus does not have
 COINCIDENCE = 5.0  # nats for an exact coefficient, which a change of units would spoil
-DEGREES_COST = 2.5  # nats for an angle in degrees, and as many again for its half or its double
+LEVEL = 0.2  # of that, for a curve that starts at exactly 0, as many do
 MATCHING_UNITS = 0.5  # of that among several columns, which are often given in units that agree
+DEGREES_COST = 2.5  # nats for an angle in degrees, and as many again for its half or its double
 USUAL_EXPONENTS, EXPONENT_COST = (0.05, 8), 2.0  # and the nats for each factor of e beyond them
 NO_LAW = 0.07  # the chance that the target depends on no column, which no textbook records
 TIE_BREAK = 0.1  # nats a node, so that of two ways to write one form the shorter is chosen
@@ -44,7 +45,7 @@ UNREADABLE = 1e3  # nats for a formula whose constant part overflows
 
 Form = tuple[Any, ...]  # sorted terms; a term is sorted (kind, exponent, forms of the arguments)
 _EXPONENTIALS = (op.EXP.token, op.EXPNEG.token)
-_WITHOUT_UNIT = (op.EXP.token, op.SIN.token, op.COS.token, op.TANH.token)
+WITHOUT_UNIT = (*_EXPONENTIALS, op.SIN.token, op.COS.token, op.TANH.token)
 _ALGEBRA = Algebra(lambda base: base.token >= VARIABLE or base.token == op.EXP.token, expand=False)
 
 
@@ -277,14 +278,15 @@ def _uses(form: Form) -> int:
 
 def _coincidences(total: Sum, context: int) -> float:
     """The terms with a unit that have no coefficient of their own to convert it."""
-    bare = [product for product, coefficient in total if abs(coefficient) == 1]
+    terms = _without_levels(total) if context == ROOT else total
+    bare = [product for product, coefficient in terms if abs(coefficient) == 1]
     count = sum(any(base.token >= VARIABLE for base, _ in product) for product in bare)
     if context == ROOT:
-        count = len(set(map(_unit_of, bare)))
+        count = len(bare)
     elif context == GROUP or (context == op.LOG.token and len(total) == 1):
         count = min(count, max(len(bare) - 1, 0))  # one coefficient stands outside
-    # Terms of one unit may share a coefficient, as in a*(1 - exp(-b*x)), which starts at 0.
-    shared = {(abs(c), _unit_of(product)) for product, c in total if abs(c) != 1}
+    # Like terms may share a coefficient, as two decays do that cancel at the start.
+    shared = {(abs(c), _form(((product, c),), True)) for product, c in terms if abs(c) != 1}
     count += len(shared) - len({size for size, _ in shared})
     # In other units, the logarithm of a column would have a constant beside it.
     logarithms = (only_base(product, op.LOG.token) for product, _ in total)
@@ -295,13 +297,14 @@ def _coincidences(total: Sum, context: int) -> float:
     bases = (base for product, _ in total for base, _ in product)
     weight = MATCHING_UNITS if len(_columns(total)) > 1 else 1
     below = (_coincidences(inner, base.token) for base in bases for inner in base.arguments)
-    return weight * count + sum(below)
+    return weight * count + LEVEL * (len(total) - len(terms)) + sum(below)
 
 
-def _unit_of(product: Product) -> Form:
-    """The form of its factors, but for those that are of the size of 1 in any units."""
-    factors = tuple(factor for factor in product if factor[0].token not in _WITHOUT_UNIT)
-    return _form(((factors, 1.0),), is_exact=True)
+def _without_levels(total: Sum) -> Sum:
+    """Without the a of a*(1 - exp(-b*x)), which equals the other coefficient in any units."""
+    cofactors = ((tuple(f for f in p if f[0].token not in WITHOUT_UNIT), p, c) for p, c in total)
+    levels = {(cofactor, abs(c)) for cofactor, product, c in cofactors if cofactor != product}
+    return tuple((product, c) for product, c in total if (product, abs(c)) not in levels)
 
 
 def _columns(total: Sum) -> set[int]:

@@ -12,11 +12,13 @@ from gesr_jax.language.exact import exact_numbers
 from gesr_jax.language.tree import Node, call, frozen
 from gesr_jax.problem.measures import NODE_COST
 from gesr_jax.selection.evidence import MAGNITUDE_COST, Evidence
+from gesr_jax.selection.prior import WITHOUT_UNIT
 from gesr_jax.selection.refit import Fitted, JacobianSVD, column_norms
 
 MAX_CHI_SQUARE = 10.0  # a little over three standard errors
 # Some fraction lies near any noisy constant, so one is taken only at odds of about 20 to 1.
 EVIDENCE = 3.0
+_LEVEL = -1  # the role of a constant that is added to a function without a unit
 
 
 class _Snap(NamedTuple):
@@ -117,17 +119,21 @@ def _likeliest_exact(size: float, error: float, role: int) -> tuple[float, float
         gain += 2 * NODE_COST * (exact == 1)
     elif role == op.POW.token:
         gain += EVIDENCE * (2 * exact % 1 == 0)
-    elif role in (op.ADD.token, op.SUB.token):
+    elif role == _LEVEL:
         gain += 2 * EVIDENCE * (exact == 1)
     gain -= ((exact - size) / error) ** 2 / 2
     return gain.max(), exact[gain.argmax()]
 
 
 def _roles(tree: Node) -> list[int]:
-    """For each free constant, the operator above it."""
+    """For each free constant, the operator above it, or else `_LEVEL`."""
     roles = [op.PAD] if tree.token == op.CONSTANT else []
+    is_sum = tree.token in (op.ADD.token, op.SUB.token)
+    is_level = is_sum and any(child.token in WITHOUT_UNIT for child in tree.children)
     for child in tree.children:
-        roles += [tree.token] if child.token == op.CONSTANT else _roles(child)
+        roles += (
+            [_LEVEL if is_level else tree.token] if child.token == op.CONSTANT else _roles(child)
+        )
     return roles
 
 

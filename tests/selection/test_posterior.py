@@ -248,11 +248,13 @@ def test_a_rise_from_zero_is_not_mistaken_for_a_difference_of_two_rates():
     assert best.tree.free_values() == pytest.approx([plateau, rate], rel=1e-3)
 
 
-def test_only_terms_of_one_unit_share_a_coefficient_without_a_coincidence():
+def test_a_start_at_zero_is_a_smaller_coincidence_than_other_equal_coefficients():
     def cost(text):
         return prior_cost(parse(text), 1)
 
-    assert cost("2.3*(1 - exp(-0.7*x0))") == cost("2.3 - 1.9*exp(-0.7*x0)")
+    assert cost("2.3*(1 - exp(-0.7*x0))") < cost("2.3 - 1.9*exp(-0.7*x0)") + 2
+    peak, decay = "exp(-0.4*(x0 - 3)**2)", "exp(-0.7*x0)"
+    assert cost(f"2.3*({peak} + {decay})") > cost(f"2.3*{peak} + 1.9*{decay}") + 4
     assert cost("2.3*(1 - x0)") > cost("2.3 - 1.9*x0") + 4
 
 
@@ -260,6 +262,11 @@ def test_the_one_beside_an_exponential_is_snapped_although_it_is_only_roughly_kn
     y = 30 / (X**5 * (np.exp(4.8 / X) - 1)) + 0.0008 * NOISE
     free = choose(["30/(x0**5*(exp(4.8/x0) - 0.9))"], X, y).best
     assert str(free).endswith("/x0) - 1))")
+
+
+def test_a_roughly_known_phase_is_not_snapped_to_one():
+    best = choose(["3*sin(2.3*x0 + 1.1)"], X, 3 * np.sin(2.3 * X + 1.05) + 0.4 * NOISE).best
+    assert len(best.tree.free_values()) == 3
 
 
 def test_a_known_form_on_a_baseline_needs_little_more_evidence_than_without():

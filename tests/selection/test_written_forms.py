@@ -1,5 +1,7 @@
 """Which of the equal ways to write a formula is reported."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from choosing import choose
@@ -18,19 +20,21 @@ TABLE = np.random.default_rng(1).uniform([1, 4, 0.5], [3, 6, 2], (60, 3))
 
 @pytest.mark.parametrize("low", [0.3, -2])
 def test_every_way_to_write_a_random_formula_has_its_values(low):
-    rng, changed = np.random.default_rng(0), 0
+    rng, changed = np.random.default_rng(0), Counter()
     for _ in range(150):
         text, rows = random_formula(rng, 4), rng.uniform(low, 2, (40, 3))
         expected, tree = python_value(text, rows), parse(text)
         if (is_used := np.abs(expected) < 1e4).sum() < 10:
             continue
         columns = rows[is_used].T
-        forms = [with_fewest_digits(tree, columns, 1e-13), with_plain_signs(tree, columns)]
-        for form in {*forms, *as_published(tree, columns)} - {tree}:
+        forms = dict.fromkeys(as_published(tree, columns), "published")
+        forms[with_fewest_digits(tree, columns, 1e-13)] = "digits"
+        forms[with_plain_signs(tree, columns)] = "signs"
+        for form in forms.keys() - {tree}:
             found = python_value(to_text(form), columns.T)
             np.testing.assert_allclose(found, expected[is_used], 1e-6, 1e-6, err_msg=text)
-            changed += 1
-    assert changed > 50
+            changed[forms[form]] += 1
+    assert len(changed) == 3
 
 
 @pytest.mark.parametrize(
@@ -39,6 +43,8 @@ def test_every_way_to_write_a_random_formula_has_its_values(low):
         ("2.3/1.7/((x1 + 1/0.62)*(0.62/1.7)/x0 + 1)", "2.3*x0/(1.7*x0 + 0.62*x1 + 1)"),
         ("0.2**3.5*x0*(x1**2 + 5)**3.5", "x0*(0.2*x1**2 + 1)**3.5"),
         ("exp(4.65)*exp(-14.3/(x0 + 0.46))", "exp(4.65 - 14.3/(x0 + 0.46))"),
+        ("93/4.1**2.7/(1/x0**2.7 + 1/4.1**2.7)", "93/((4.1/x0)**2.7 + 1)"),
+        ("34*exp(-(x0 - 2.2)**2/0.69**2)", "34*exp(-((x0 - 2.2)/0.69)**2)"),
         ("sqrt(2)*sqrt(x0*x1)", "sqrt(2*x0*x1)"),
         ("-3*x0*(tanh(x2)**2 - 1)", "3*x0*(1 - tanh(x2)**2)"),
         ("x0/sqrt(1 - (x2/x1)**2)", "x0/sqrt(1 - (x2/x1)**2)"),
@@ -93,8 +99,14 @@ def test_a_plateau_that_shows_already_or_a_scale_far_beyond_the_rows_is_left(tex
     assert as_published(parse(text), X[None]) == []
 
 
+def test_a_rise_to_a_plateau_shows_its_scale_too():
+    y = 9 * (1 - np.exp(-((X / 3.4) ** 3.8))) + 0.02 * NOISE
+    best = choose(["9*(1 - exp(-0.01*x0**3.8))"], X, y).best
+    assert best.tree.free_values() == pytest.approx([9, 3.4, 3.8], rel=0.01)
+
+
 def test_a_decay_is_not_written_as_a_division():
-    (form,) = as_published(parse("74 - 148/exp(0.76*x0)"), X[None])
+    form, *_ = as_published(parse("74 - 148/exp(0.76*x0)"), X[None])
     assert to_text(form) == "74 - 148*exp(-0.76*x0)"
 
 
@@ -123,14 +135,14 @@ def test_a_logarithm_shows_its_intercept():
 
 def test_a_logarithm_of_a_sum_has_its_scale_taken_out_unless_it_holds_a_one():
     columns = np.array([[1.0, 2.0], [3.0, 5.0]])
-    (form,) = as_published(parse("log(3e7/x0**2 - 2e7/x1**2)"), columns)
+    form, *_ = as_published(parse("log(3e7/x0**2 - 2e7/x1**2)"), columns)
     assert values(form, columns) == pytest.approx(np.log([3e7, -2e7] @ columns**-2))
     assert np.abs(form.free_values()).max() < 20
     assert as_published(parse("3*log(1 + 0.002*x0)"), columns) == []
 
 
 def test_the_logarithm_of_a_reciprocal_is_written_as_that_of_the_column():
-    (form,) = as_published(parse("-10.4*log(0.13/x0)"), X[None])
+    form, *_ = as_published(parse("-10.4*log(0.13/x0)"), X[None])
     assert "log(x0)" in to_text(form)
     np.testing.assert_allclose(values(form, X[None]), -10.4 * np.log(0.13 / X))
 
