@@ -22,7 +22,12 @@ from gesr_jax.algebra.normal_form import (
     scaled,
 )
 from gesr_jax.algebra.published import as_published
-from gesr_jax.algebra.simplification import algebra_on, to_tree, to_unfactored_tree, where_defined
+from gesr_jax.algebra.simplification import (
+    positivity_on,
+    to_tree,
+    to_unfactored_tree,
+    where_defined,
+)
 from gesr_jax.language import operators as op
 from gesr_jax.language.exact import exact_numbers
 from gesr_jax.language.tree import Node, constant, frozen
@@ -36,12 +41,12 @@ MOST_EXPANDED = 10
 
 def with_fewest_digits(tree: Node, columns: np.ndarray, tolerance: float) -> Node:
     """By a best-first search over equal forms. Its numbers are only good to `tolerance`."""
-    best = tree
+    best, is_positive = tree, positivity_on(columns)
     with where_defined():
-        forms = _EqualForms(algebra_on(columns, expand=False), tolerance)
+        forms = _EqualForms(Algebra(is_positive, expand=False), tolerance)
         bracketed = forms.algebra.read(tree)
         # Multiplying out and factoring anew gives other brackets.
-        expanded = algebra_on(columns, expand=True).read(tree)
+        expanded = Algebra(is_positive, expand=True).read(tree)
         cost, found = forms.cheapest([bracketed, expanded, forms.algebra.read(to_tree(expanded))])
         for published in (*as_published(tree, columns), *as_published(found, columns)):
             if (other := forms.cost_of(published, ()) + STEP_COST) < cost:

@@ -8,7 +8,7 @@ import numpy as np
 from gesr_jax.algebra import normal_form
 from gesr_jax.algebra.arithmetic import Number
 from gesr_jax.algebra.normal_form import GROUP, Algebra, Base, Product, Sum, Term, scaled
-from gesr_jax.algebra.simplification import algebra_on, to_tree, where_defined
+from gesr_jax.algebra.simplification import positivity_on, to_tree, where_defined
 from gesr_jax.language import operators as op
 from gesr_jax.language.tree import Node, call, frozen, values
 
@@ -155,7 +155,7 @@ class _PublishedAlgebra(Algebra):
 
     def __init__(self, columns: np.ndarray) -> None:
         # Were the columns' signs known too, log(x**2) would not stay as it was found.
-        is_positive, kinds = algebra_on(columns, False).is_positive, (op.EXP.token, GROUP)
+        is_positive, kinds = positivity_on(columns), (op.EXP.token, GROUP)
         super().__init__(lambda base: base.token in kinds and is_positive(base), expand=False)
         self.applied: set[Literal["logarithm", "sigmoid", "decay"]] = set()
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -15,19 +15,19 @@ from gesr_jax.language.degrees import frozen_if_degrees
 from gesr_jax.language.tree import Node, call, constant, frozen, quotient, raised, values, variable
 
 
-def algebra_on(columns: np.ndarray, expand: bool) -> Algebra:
-    """Its normal forms have a formula's values on `columns` [D, N]."""
+def positivity_on(columns: np.ndarray) -> Callable[[Base], bool]:
+    """Tells an `Algebra` whether a base is never negative on `columns` [D, N]."""
 
     @functools.cache
     def is_positive(base: Base) -> bool:
         return bool((values(_TreeBuilder(False).base(base), columns) >= 0).all())
 
-    return Algebra(is_positive, expand)
+    return is_positive
 
 
 def normal_forms(tree: Node, columns: np.ndarray) -> list[Sum]:
-    """With brackets kept, and multiplied out."""
-    forms, is_positive = [], algebra_on(columns, expand=False).is_positive
+    """With brackets kept, and multiplied out. They have the tree's values on `columns` [D, N]."""
+    forms, is_positive = [], positivity_on(columns)
     for expand in (False, True):
         with where_defined():
             forms.append(Algebra(is_positive, expand).read(tree))
